@@ -1,0 +1,93 @@
+//! The `hookwire` command line.
+
+mod check;
+mod client;
+mod demo;
+mod emit;
+mod init;
+mod recording;
+mod replay;
+mod serve;
+mod status;
+mod table;
+
+use std::{io, process::ExitCode};
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, Subcommand};
+use hookwire_plugins::BUILTINS;
+use hookwire_proto::names;
+use hookwire_sdk::Home;
+
+/// Runs an AI agent's lifecycle-hook plugins as gRPC sidecars.
+///
+/// Every command finds the broker through HOOKWIRE_HOME, which is ~/.hookwire by default.
+#[derive(Parser)]
+#[command(name = "hookwire", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the whole job in a few seconds, with no set-up
+    Demo,
+    /// Write a first hookwire.yaml
+    Init,
+    /// Report every mistake in the configuration
+    Check(check::Args),
+    /// Run the broker and its plugins in the foreground, until SIGTERM or Ctrl-C
+    Serve,
+    /// Show each profile, plugin and hook
+    Status(status::Args),
+    /// Send one event down the real path, and print the decision
+    Emit(emit::Args),
+    /// Send an event file down the real path
+    Replay(replay::Args),
+    /// Run a bundled plugin; the broker does this itself
+    Plugin {
+        /// Its name
+        name: String,
+    },
+    #[command(hide = true)]
+    Warden,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    hookwire_sdk::tune_allocator();
+    match run(Cli::parse().command) {
+        Ok(code) => code,
+        // Whoever was reading, such as `head`, has seen enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Demo => block_on(demo::run())?,
+        Command::Init => init::run(&Home::from_env()?)?,
+        Command::Check(args) => check::run(&Home::from_env()?, args)?,
+        Command::Serve => serve::run(&Home::from_env()?)?,
+        Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
+        Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
+        Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,
+        Command::Plugin { name } => {
+            let unknown = || anyhow!(names::unknown("plugin", &name, BUILTINS.iter().map(|builtin| builtin.name)));
+            return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());
+        }
+        Command::Warden => crate::launch::warden::run(),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}

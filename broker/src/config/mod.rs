@@ -1,0 +1,140 @@
+//! `hookwire.yaml`, read and checked. Nothing that comes out of here needs checking again.
+
+mod document;
+mod plugin;
+mod reader;
+mod subscription;
+mod template;
+mod yaml;
+
+use std::{
+    collections::BTreeMap,
+    fmt, fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use hookwire_proto::catalogue::Catalogue;
+use indexmap::IndexMap;
+
+pub(crate) use plugin::{Plugin, Program, Transport};
+use reader::{Findings, Reader};
+#[cfg(test)]
+pub(crate) use subscription::Roles;
+pub(crate) use subscription::Subscription;
+pub(crate) use template::{Filling, Template};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_REPORTED: usize = 50;
+
+/// The broker's environment variables.
+pub type Environment = BTreeMap<String, String>;
+
+/// A configuration without mistakes.
+pub struct Config {
+    /// Where the file is, and so where plugins are launched.
+    pub(crate) folder: PathBuf,
+    pub(crate) environment: Environment,
+    pub(crate) hermes_home: PathBuf,
+    /// With the configured hooks and budgets.
+    pub(crate) catalogue: Catalogue,
+    /// Each listed profile's plugins in order, those of `"*"` first.
+    pub(crate) profiles: IndexMap<String, Vec<Arc<Plugin>>>,
+    /// The plugins of `"*"`, if it is listed.
+    pub(crate) every_profile: Option<Vec<Arc<Plugin>>>,
+    /// `unlisted_profiles`, if it is written out.
+    pub(crate) unlisted_profiles: Option<Unlisted>,
+    pub(crate) limits: Limits,
+    /// What is allowed but probably not meant, each with its file and line.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unlisted {
+    Allow,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// How many unlisted profiles are served. Each may cost processes.
+    pub(crate) unlisted_profiles: usize,
+    /// How long a launched process may go without connecting, or without answering.
+    pub(crate) unresponsive: Duration,
+    /// How long a stopping broker waits for its plugins.
+    pub(crate) drain: Duration,
+}
+
+/// Everything that is wrong with a configuration, each with its file and line.
+#[derive(Debug, thiserror::Error)]
+pub struct Mistakes(pub Vec<String>);
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.0.as_slice() {
+            [only] => formatter.write_str(only),
+            all => write!(formatter, "the configuration has mistakes:\n{}", all.join("\n")),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the file at `path`, with this process's environment.
+    pub fn load(path: &Path) -> Result<Self, Mistakes> {
+        let whole_file = |why: &dyn fmt::Display| Mistakes(vec![format!("{}: {why}", path.display())]);
+        let mut bytes = Vec::new();
+        match fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Err(whole_file(&"no such file; write one with `hookwire init`, or set HOOKWIRE_HOME"));
+            }
+            Err(error) => return Err(whole_file(&error)),
+            Ok(length) if length as u64 > MAX_FILE_BYTES => return Err(whole_file(&"it is over the limit of 4 MiB")),
+            Ok(_) => {}
+        }
+        let source = String::from_utf8(bytes).map_err(|_| whole_file(&"it is not UTF-8; save it as UTF-8"))?;
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self::parse(&source, path, variables.collect())
+    }
+
+    /// Reads `source` as if it were the file at `path`.
+    pub fn parse(source: &str, path: &Path, environment: Environment) -> Result<Self, Mistakes> {
+        let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+        let place = |line: Option<usize>| format!("{}:{}", path.display(), line.unwrap_or(1));
+        let root = yaml::parse(source).map_err(|error| {
+            Mistakes(vec![format!("{}: cannot be read as YAML: {error}", place(error.location().map(|at| at.line())))])
+        })?;
+        let reader = Reader { environment: &environment, mistakes: Findings::default(), warnings: Findings::default() };
+        let config = document::read(&reader, &root, path.parent().unwrap_or(Path::new(".")));
+
+        let report = |findings: Findings| {
+            let findings = findings.into_inner();
+            let more = findings.len().checked_sub(MAX_REPORTED + 1).map(|more| format!("and {} more", more + 1));
+            let located = |(number, message)| format!("{}: {message}", place(yaml::line_of(source, number)));
+            let mut lines: Vec<_> = findings.into_iter().take(MAX_REPORTED).map(located).chain(more).collect();
+            // An anchor's mistake recurs with each alias.
+            let mut seen = std::collections::HashSet::new();
+            lines.retain(|line| seen.insert(line.clone()));
+            lines
+        };
+        match report(reader.mistakes) {
+            mistakes if mistakes.is_empty() => Ok(Self { warnings: report(reader.warnings), ..config }),
+            mistakes => Err(Mistakes(mistakes)),
+        }
+    }
+
+    /// Every plugin as each profile has it, `"*"` included.
+    pub(crate) fn plugins(&self) -> impl Iterator<Item = &Arc<Plugin>> {
+        self.every_profile.iter().chain(self.profiles.values()).flatten()
+    }
+}
+
+/// The home of a Hermes profile, given the home of the default one.
+pub(crate) fn profile_home(hermes_home: &Path, profile: &str) -> PathBuf {
+    if profile == "default" { hermes_home.to_owned() } else { hermes_home.join("profiles").join(profile) }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,263 @@
+//! One plugin as one profile has it: a builtin's defaults, then its definition, then the profile's amendments.
+
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
+
+use hookwire_plugins::{BUILTINS, Builtin, EXEC};
+use hookwire_proto::catalogue::Catalogue;
+use serde_json::Value;
+
+use super::{
+    Filling, Subscription, Template, profile_home,
+    reader::{Entry, Map, Reader, get},
+    subscription::SubscriptionReader,
+    yaml::{self, Kind, Node},
+};
+use crate::{decision::BreakerPolicy, delivery::QueueLimits, link::Lanes};
+
+const KINDS: [&str; 3] = ["builtin", "command", "exec"];
+const KEYS: [&str; 11] =
+    ["builtin", "command", "exec", "hooks", "config", "env", "fields", "shared", "transport", "queue", "breaker"];
+/// What may differ between the profiles that one process serves.
+const PER_PROFILE_KEYS: [&str; 4] = ["hooks", "config", "fields", "breaker"];
+
+pub(crate) struct Plugin {
+    pub(crate) name: String,
+    pub(crate) program: Program,
+    pub(crate) env: BTreeMap<String, Template>,
+    /// An object whose strings are templates.
+    pub(crate) config: Value,
+    pub(crate) subscriptions: Vec<Subscription>,
+    pub(crate) shared: bool,
+    pub(crate) transport: Transport,
+    pub(crate) queue: QueueLimits,
+    pub(crate) breaker: BreakerPolicy,
+}
+
+pub(crate) enum Program {
+    Builtin(&'static Builtin),
+    Command(Vec<Template>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Unix,
+    Tcp,
+}
+
+impl Plugin {
+    /// The lanes that its subscriptions use.
+    pub(crate) fn lanes(&self) -> Lanes {
+        let lanes = |it: &Subscription| Lanes { decisions: it.roles.decides(), observer: it.roles.observe };
+        self.subscriptions.iter().map(lanes).fold(Lanes::default(), Lanes::union)
+    }
+
+    /// Its subscription to `hook`: the one that names it, or else `"*"`.
+    pub(crate) fn subscription(&self, hook: &str, catalogue: &Catalogue) -> Option<usize> {
+        let named = |name: &str| self.subscriptions.iter().position(|subscription| subscription.hook == name);
+        named(hook).or_else(|| named("*").filter(|_| catalogue.hooks.get(hook).is_some_and(|hook| !hook.by_name)))
+    }
+}
+
+/// A plugin's keys after all its layers.
+#[derive(Default)]
+struct Layered<'n> {
+    keys: Map<'n>,
+    hooks: Map<'n>,
+    config: Map<'n>,
+    env: Map<'n>,
+}
+
+pub(super) struct PluginReader<'a> {
+    pub(super) reader: &'a Reader<'a>,
+    pub(super) catalogue: &'a Catalogue,
+    pub(super) folder: &'a Path,
+    pub(super) hermes_home: &'a Path,
+}
+
+impl PluginReader<'_> {
+    /// `profile` is `None` for a plugin that no profile lists, whose program need not exist.
+    pub(super) fn read(
+        &self,
+        name: &str,
+        definition: Entry,
+        amendments: &[&Node],
+        profile: Option<&str>,
+    ) -> Option<Plugin> {
+        let reader = self.reader;
+        let own = reader.record(definition.value, &KEYS);
+        let shared = get(&own, "shared", |node| reader.flag(node)).unwrap_or(false);
+        let amendments: Vec<_> = amendments.iter().map(|node| self.amendment(node, shared)).collect();
+        let builtin = amendments.iter().rev().chain([&own]).find_map(|keys| keys.get("builtin")).and_then(|entry| {
+            let choices: Vec<_> = BUILTINS.iter().map(|builtin| (builtin.name, *builtin)).collect();
+            reader.choice(entry.value, "builtin", &choices)
+        });
+        let defaults = defaults(builtin, definition.key);
+        let mut base = reader.map(&defaults);
+        base.extend(own);
+        let layered = self.layer(std::iter::once(base).chain(amendments));
+
+        let mut env = self.env(&layered.env);
+        let mut config: serde_json::Map<_, _> =
+            layered.config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect();
+        let subscriptions = SubscriptionReader { reader, catalogue: self.catalogue, plugin: name };
+        let subscriptions = subscriptions.read_all(&layered.hooks, layered.keys.get("fields").map(|entry| entry.value));
+        let transports = [("unix", Transport::Unix), ("tcp", Transport::Tcp)];
+        let transport = get(&layered.keys, "transport", |node| reader.choice(node, "transport", &transports));
+        let (queue, breaker) = (self.queue(&layered.keys), self.breaker(&layered.keys));
+
+        let kinds: Vec<_> = layered.keys.iter().filter(|(key, _)| KINDS.contains(key)).collect();
+        let [(&kind, how)] = kinds[..] else {
+            return reader
+                .mistake(definition.key, format!("plugin `{name}` needs exactly one of: {}", KINDS.join(", ")));
+        };
+        if layered.hooks.is_empty() && (kind != "builtin" || builtin.is_some()) {
+            let lines = "    hooks:\n      pre_tool_call: {role: veto}    # or observe, or transform";
+            reader
+                .report(definition.key, format!("plugin `{name}` has no hooks, so it would never run; add:\n{lines}"));
+        }
+        let home = profile_home(self.hermes_home, profile.unwrap_or_default());
+        let filling = Filling { profile: profile.unwrap_or_default(), profile_home: &home };
+        let command = if kind == "builtin" { Vec::new() } else { self.command(how.value)? };
+        if let (Some(program), Some(profile)) = (command.first(), profile)
+            && (profile != "*" || program.fixed().is_some())
+        {
+            self.check_program(how.value, &filling.text(program), env.get("PATH").map(|path| filling.text(path)));
+        }
+        let launched_with = env.values().chain(command.iter().filter(|_| kind == "command"));
+        if shared && launched_with.into_iter().any(|text| text.fixed().is_none()) {
+            reader.report(definition.key, "a shared plugin has one process, so only its `config` can name the profile");
+        }
+
+        let program = match kind {
+            "builtin" => Program::Builtin(builtin?),
+            "command" => Program::Command(command),
+            _ => {
+                config.insert("command".to_owned(), command.into());
+                if !shared {
+                    env.entry("HERMES_HOME".to_owned()).or_insert_with(Template::profile_home);
+                }
+                Program::Builtin(EXEC)
+            }
+        };
+        let config = Value::from(config);
+        if let Program::Builtin(builtin) = program
+            && let Err(error) = (builtin.check)(&filling.json(&config))
+        {
+            let at = layered.keys.get("config").map_or(definition.key, |entry| entry.key);
+            reader.report(at, format!("the `config` of plugin `{name}` is wrong: {error}"));
+        }
+        let transport = transport.unwrap_or(Transport::Unix);
+        Some(Plugin { name: name.to_owned(), program, env, config, subscriptions, shared, transport, queue, breaker })
+    }
+
+    fn amendment<'n>(&self, node: &'n Node, shared: bool) -> Map<'n> {
+        let keys = self.reader.record(node, &KEYS);
+        for (key, entry) in &keys {
+            if *key == "shared" {
+                self.reader.report(entry.key, "`shared` holds for all profiles; move it to the plugin's definition");
+            } else if shared && !PER_PROFILE_KEYS.contains(key) {
+                let remedy = "use `config`, or remove `shared: true`";
+                self.reader
+                    .report(entry.key, format!("a shared plugin has one process, so no `{key}` by profile; {remedy}"));
+            }
+        }
+        keys
+    }
+
+    fn layer<'n>(&self, layers: impl Iterator<Item = Map<'n>>) -> Layered<'n> {
+        let mut layered = Layered::default();
+        for layer in layers {
+            if KINDS.iter().any(|kind| layer.contains_key(kind)) {
+                layered.keys.retain(|key, _| !KINDS.contains(key));
+            }
+            for (key, merged) in
+                [("hooks", &mut layered.hooks), ("config", &mut layered.config), ("env", &mut layered.env)]
+            {
+                merged.extend(get(&layer, key, |node| Some(self.reader.map(node))).unwrap_or_default());
+            }
+            layered.keys.extend(layer);
+        }
+        layered
+    }
+
+    fn env(&self, variables: &Map) -> BTreeMap<String, Template> {
+        const OURS: [&str; 4] = ["HOOKWIRE_ADDRESS", "HOOKWIRE_TOKEN", "HOOKWIRE_PROFILE", "HOOKWIRE_DATA_DIR"];
+        let read = |(&name, entry): (&&str, &Entry)| match entry.value.kind {
+            _ if OURS.contains(&name) => self.reader.mistake(entry.key, format!("the broker sets `{name}`; remove it")),
+            _ if name.is_empty() || name.contains(['=', '\0']) => {
+                self.reader.mistake(entry.key, "this cannot name a variable; write `NAME: value`")
+            }
+            Kind::Null => Some((name.to_owned(), Template::default())),
+            _ => Some((name.to_owned(), self.reader.template(entry.value)?)),
+        };
+        variables.iter().filter_map(read).collect()
+    }
+
+    fn command(&self, node: &Node) -> Option<Vec<Template>> {
+        let reader = self.reader;
+        match (&node.kind, reader.list(node)) {
+            (Kind::Scalar { text, .. }, _) if text.contains(' ') => {
+                reader.mistake(node, "no shell splits this; write the words as a list, as in `[node, plugin.js]`")
+            }
+            (_, []) => reader.mistake(node, "name a program, as in `[node, plugin.js]`"),
+            (_, words) => {
+                let read = |word| Some(reader.template(word)?.expand_tilde(reader.environment));
+                words.iter().map(read).collect::<Vec<_>>().into_iter().collect()
+            }
+        }
+    }
+
+    fn check_program(&self, at: &Node, program: &str, own_path: Option<String>) {
+        let is_executable =
+            |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
+        let path = own_path.or_else(|| self.reader.environment.get("PATH").cloned()).unwrap_or("/bin:/usr/bin".into());
+        let local = self.folder.join(program);
+        let problem = match program.contains('/') {
+            true if is_executable(&local) => return,
+            false if path.split(':').any(|folder| is_executable(&self.folder.join(folder).join(program))) => return,
+            true if local.is_file() => format!("is not executable; run `chmod +x {}`", local.display()),
+            true => format!("was not found at {}; install it, or correct the path", local.display()),
+            false if local.is_file() => {
+                format!("was not found on PATH; write `./{program}` for the file in this folder")
+            }
+            false => "was not found on PATH; install it, or give its path".to_owned(),
+        };
+        self.reader.report(at, format!("program `{}` {problem}", program.escape_debug()));
+    }
+
+    fn queue(&self, keys: &Map) -> QueueLimits {
+        let (reader, default) = (self.reader, QueueLimits::default());
+        let queue = get(keys, "queue", |node| Some(reader.record(node, &["events", "bytes"]))).unwrap_or_default();
+        QueueLimits {
+            events: get(&queue, "events", |node| reader.count(node)).map_or(default.events, u64::from),
+            bytes: get(&queue, "bytes", |node| reader.bytes(node)).unwrap_or(default.bytes),
+        }
+    }
+
+    fn breaker(&self, keys: &Map) -> BreakerPolicy {
+        let (reader, default) = (self.reader, BreakerPolicy::default());
+        let breaker =
+            get(keys, "breaker", |node| Some(reader.record(node, &["failures", "cooldown"]))).unwrap_or_default();
+        BreakerPolicy {
+            failures: get(&breaker, "failures", |node| reader.count(node)).unwrap_or(default.failures),
+            cooldown: get(&breaker, "cooldown", |node| reader.duration(node)).unwrap_or(default.cooldown),
+        }
+    }
+}
+
+/// A builtin's defaults, as if they were written at `at`.
+fn defaults(builtin: Option<&Builtin>, at: &Node) -> Node {
+    fn renumber(node: &mut Node, number: usize) {
+        node.number = number;
+        match &mut node.kind {
+            Kind::List(items) => items.iter_mut().for_each(|item| renumber(item, number)),
+            Kind::Map(entries) => {
+                entries.iter_mut().flat_map(|(key, value)| [key, value]).for_each(|it| renumber(it, number))
+            }
+            Kind::Null | Kind::Scalar { .. } => {}
+        }
+    }
+    let mut defaults = yaml::parse(builtin.map_or("", |builtin| builtin.defaults)).expect("each builtin is tested");
+    renumber(&mut defaults, at.number);
+    defaults
+}

@@ -1,0 +1,181 @@
+//! A plugin's role on one hook.
+
+use std::time::Duration;
+
+use hookwire_proto::{
+    catalogue::{Catalogue, Hook},
+    v1::{FieldSelection, Interest},
+};
+
+use super::{
+    reader::{Entry, Map, Reader, get},
+    yaml::{Kind, Node},
+};
+
+const KEYS: [&str; 5] = ["role", "tools", "deadline", "on_failure", "fields"];
+const ROLES: [&str; 4] = ["transform", "veto", "track", "observe"];
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    /// A hook's name, or `"*"`.
+    pub(crate) hook: String,
+    pub(crate) roles: Roles,
+    pub(crate) deadline: Duration,
+    /// Its plugin, tools, fields and failure policy, as the plan states them.
+    pub(crate) interest: Interest,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Roles {
+    pub(crate) transform: bool,
+    pub(crate) veto: bool,
+    pub(crate) track: bool,
+    pub(crate) observe: bool,
+}
+
+impl Roles {
+    /// Whether the host waits for this plugin.
+    pub(crate) fn decides(self) -> bool {
+        self.has_powers() || self.track
+    }
+
+    fn has_powers(self) -> bool {
+        self.transform || self.veto
+    }
+
+    pub(crate) fn names(self) -> Vec<String> {
+        let held = ROLES.iter().zip([self.transform, self.veto, self.track, self.observe]);
+        held.filter(|(_, is_held)| *is_held).map(|(name, _)| (*name).to_owned()).collect()
+    }
+}
+
+pub(super) struct SubscriptionReader<'a> {
+    pub(super) reader: &'a Reader<'a>,
+    pub(super) catalogue: &'a Catalogue,
+    pub(super) plugin: &'a str,
+}
+
+impl SubscriptionReader<'_> {
+    /// `fields` is the plugin's own, for the hooks that do not say.
+    pub(super) fn read_all(&self, hooks: &Map, fields: Option<&Node>) -> Vec<Subscription> {
+        let all: Vec<_> = hooks.iter().filter_map(|(name, entry)| self.read(name, *entry, fields)).collect();
+        if all.len() == hooks.len() && !all.iter().any(|subscription| subscription.roles.has_powers()) {
+            for tracked in all.iter().filter(|subscription| subscription.roles.track) {
+                let message = "only a plugin that also vetoes or transforms may track; use `role: observe`";
+                self.reader.report(hooks[tracked.hook.as_str()].key, message);
+            }
+        }
+        all
+    }
+
+    fn read(&self, name: &str, entry: Entry, plugin_fields: Option<&Node>) -> Option<Subscription> {
+        let reader = self.reader;
+        // `hook: veto` is short for `hook: {role: veto}`.
+        let keys = match entry.value.kind {
+            Kind::Scalar { .. } | Kind::List(_) => Map::from([("role", entry)]),
+            _ => reader.record(entry.value, &KEYS),
+        };
+        let known = self.catalogue.hooks.keys().map(String::as_str);
+        let is_known = name == "*" || reader.known(entry.key, "hook", name, known);
+        let roles = self.roles(name, entry.key, &keys);
+        let deadline = get(&keys, "deadline", |node| reader.duration(node));
+        let blocks =
+            get(&keys, "on_failure", |node| reader.choice(node, "policy", &[("block", true), ("skip", false)]));
+        let tools = get(&keys, "tools", |node| self.tools(node)).unwrap_or_default();
+        let any_hook = Hook::default();
+        let (roles, hook) = (roles.filter(|_| is_known)?, self.catalogue.hooks.get(name).unwrap_or(&any_hook));
+
+        let complain = |key: &str, wrong: bool, message: &str| {
+            if let (true, Some(entry)) = (wrong, keys.get(key)) {
+                reader.report(entry.value, message);
+            }
+        };
+        let lacks = |power: &str| match name {
+            "*" => "the hook \"*\" may only observe; name each hook that this plugin decides".to_owned(),
+            _ => format!("`{name}` has no {power}; its roles are: {}", possible_roles(hook).names().join(", ")),
+        };
+        complain("role", roles.veto && hook.veto.is_empty(), &lacks("veto"));
+        complain("role", roles.transform && hook.transform.is_none(), &lacks("transform"));
+        complain("role", roles.track && name == "*", &lacks("track"));
+        complain(
+            "role",
+            roles.track && roles.has_powers(),
+            "a plugin that decides a hook sees it already; remove `track`",
+        );
+        complain("tools", !hook.tool, &format!("`{name}` has no tool to filter by; remove `tools`"));
+        complain("deadline", !roles.decides(), "nobody waits for an observer; remove `deadline`, or change the `role`");
+        let can_block = roles.veto || (roles.transform && hook.replaces_value());
+        let message = "only a guard, or a transform of a value, can block when it fails; remove `on_failure`";
+        complain("on_failure", blocks == Some(true) && !can_block, message);
+
+        let budget = Duration::from_millis(hook.budget_ms.into());
+        if let Some(entry) = keys.get("deadline").filter(|_| deadline > Some(budget)) {
+            reader
+                .warn(entry.value, format!("this deadline is cut to the budget of {budget:?}; raise `budgets.{name}`"));
+        }
+        let fields = keys.get("fields").map(|entry| entry.value).or(plugin_fields).map(|node| {
+            let mut selection = self.fields(node);
+            if roles.has_powers() && !hook.field.is_empty() {
+                selection.fields.insert(hook.field.clone(), 0);
+            }
+            selection
+        });
+        let fail_closed = blocks.unwrap_or(roles.veto && hook.fail_closed);
+        Some(Subscription {
+            hook: name.to_owned(),
+            roles,
+            deadline: deadline.unwrap_or(DEFAULT_DEADLINE).min(budget),
+            interest: Interest { plugin: self.plugin.to_owned(), tools, fields, fail_closed },
+        })
+    }
+
+    fn roles(&self, hook: &str, at: &Node, keys: &Map) -> Option<Roles> {
+        let nodes = get(keys, "role", |node| Some(self.reader.list(node))).unwrap_or_default();
+        if nodes.is_empty() {
+            return self.reader.mistake(at, format!("give this hook a role, as in `{hook}: {{role: observe}}`"));
+        }
+        let choices = ROLES.map(|role| (role, role));
+        let named: Vec<_> = nodes.iter().filter_map(|node| self.reader.choice(node, "role", &choices)).collect();
+        let [transform, veto, track, observe] = ROLES.map(|role| named.contains(&role));
+        (named.len() == nodes.len()).then_some(Roles { transform, veto, track, observe })
+    }
+
+    fn tools(&self, node: &Node) -> Option<Vec<String>> {
+        let glob = |node| match self.reader.text(node)? {
+            // A Hermes `matcher` pasted here would match nothing, and so switch a guard off.
+            glob if glob.is_empty()
+                || glob.contains(['|', '[', '{', '(', '^', '\\', ',', ' '])
+                || glob.contains(".*") =>
+            {
+                self.reader
+                    .mistake(node, "`tools` is a list of globs with `*` and `?` only, as in `[terminal, \"mcp_*\"]`")
+            }
+            glob => Some(glob),
+        };
+        match self.reader.list(node) {
+            [] => self.reader.mistake(node, "`tools` is empty; list some, or remove it to cover every tool"),
+            globs => Some(globs.iter().filter_map(glob).collect()),
+        }
+    }
+
+    fn fields(&self, node: &Node) -> FieldSelection {
+        let reader = self.reader;
+        let mut selection = FieldSelection::default();
+        for item in reader.list(node) {
+            if !matches!(item.kind, Kind::Map(_)) {
+                selection.fields.extend(reader.text(item).map(|name| (name, 0)));
+                continue;
+            }
+            for (name, entry) in reader.map(item) {
+                let last = get(&reader.record(entry.value, &["last"]), "last", |node| reader.count(node));
+                selection.fields.insert(name.to_owned(), last.unwrap_or(0));
+            }
+        }
+        selection
+    }
+}
+
+fn possible_roles(hook: &Hook) -> Roles {
+    Roles { transform: hook.transform.is_some(), veto: !hook.veto.is_empty(), track: true, observe: true }
+}

@@ -1,0 +1,193 @@
+use serde_json::json;
+
+use super::*;
+
+fn parse(source: &str) -> Result<Config, Mistakes> {
+    let environment = [("PATH", "/bin:/usr/bin"), ("HOME", "/home/user"), ("SECRET", "a$$b{profile}")];
+    Config::parse(
+        source,
+        Path::new("/etc/hookwire.yaml"),
+        environment.map(|(k, v)| (k.to_owned(), v.to_owned())).into(),
+    )
+}
+
+fn mistakes(source: &str) -> Vec<String> {
+    parse(source).err().expect("it has mistakes").0
+}
+
+/// A file whose one plugin has these keys, on line 3.
+fn with_plugin(keys: &str) -> String {
+    format!("version: 1\nplugins:\n  p: {{{keys}}}\nprofiles:\n  work: {{plugins: [p]}}\n")
+}
+
+fn names(config: &Config, profile: &str) -> Vec<String> {
+    config.profiles[profile].iter().map(|plugin| plugin.name.clone()).collect()
+}
+
+#[test]
+fn a_file_as_people_save_it_loads() {
+    let source = "\u{feff}---\nversion: 1\nx-base: &base\n  exec: [sleep, 010]\n  hooks:\n    pre_tool_call: &guard {role: veto}\n\
+                  plugins:\n  1.10:\n    <<: *base\n  007:\n    <<: [*base]\n    env: {RATE: 1.10, ON: yes, BLANK: }\n\
+                  profiles:\n  2024:\n    plugins:\n      - 007\n  no:\n    plugins:\n  0x10:\n  true: {plugins: 007}\nbudgets:\n";
+    let config = parse(&source.replace("1.10:", "1e3:").replace('\n', "\r\n")).unwrap();
+    assert_eq!(config.profiles.keys().collect::<Vec<_>>(), ["2024", "no", "0x10", "true"]);
+    let plugin = &config.profiles["2024"][0];
+    assert_eq!((plugin.name.as_str(), &plugin.config), ("007", &json!({"command": ["sleep", "010"]})));
+    assert_eq!(["RATE", "ON", "BLANK"].map(|name| plugin.env[name].fixed().unwrap()), ["1.10", "yes", ""]);
+    assert_eq!(config.warnings, ["/etc/hookwire.yaml:8: plugin `1e3` is in no profile, so it never runs"]);
+}
+
+#[test]
+fn mistakes_are_reported_together_and_once_with_line_and_nearest_name() {
+    let source = "version: 1
+plugins:
+  guard:
+    command: [sh]
+    hooks:
+      pre_tool_cal: {role: veto}
+      pre_verify: {role: vetto, dedline: 1s}
+    env: {KEY: '${MISSING}'}
+  guard2: {builtin: jsonl}
+  guard2: {builtin: jsonn}
+profiles:
+  a: {plugins: [guard, gaurd]}
+  b: {plugins: [guard]}
+budget: {}
+";
+    let wanted = [
+        "6: unknown hook `pre_tool_cal`; did you mean `pre_tool_call`?",
+        "7: unknown role `vetto`; did you mean `veto`?",
+        "7: unknown key `dedline`; did you mean `deadline`?",
+        "8: `${MISSING}` is not set; set it, or write `$$` for a plain `$`",
+        "10: duplicate key `guard2`; keep one of them",
+        "10: unknown builtin `jsonn`; did you mean `jsonl`?",
+        "12: unknown plugin `gaurd`; did you mean `guard`?",
+        "14: unknown key `budget`; did you mean `budgets`?",
+    ];
+    assert_eq!(mistakes(source), wanted.map(|line| format!("/etc/hookwire.yaml:{line}")));
+}
+
+#[test]
+fn each_mistake_in_a_plugin_names_its_remedy() {
+    let hooked = |hooks: &str| format!("command: [sh], hooks: {{{hooks}}}");
+    let observer = |keys: &str| format!("hooks: {{'*': observe}}, {keys}");
+    for (keys, complaint) in [
+        (hooked("post_tool_call: veto"), "has no veto; its roles are: track, observe"),
+        (hooked("pre_verify: transform"), "has no transform"),
+        (hooked("'*': veto"), "may only observe"),
+        (hooked("post_tool_call: track"), "only a plugin that also vetoes or transforms"),
+        (hooked("pre_tool_call: "), "give this hook a role"),
+        (hooked("pre_verify: {role: veto, tools: [a]}"), "has no tool"),
+        (hooked("pre_tool_call: {role: veto, tools: []}"), "`tools` is empty"),
+        (hooked("pre_tool_call: {role: veto, tools: 'a|b'}"), "list of globs"),
+        (hooked("pre_tool_call: {role: veto, deadline: 200}"), "a time with its unit"),
+        (hooked("pre_tool_call: {role: veto, on_failure: allow}"), "unknown policy `allow`"),
+        (hooked("pre_llm_call: {role: transform, on_failure: block}"), "remove `on_failure`"),
+        (hooked(""), "has no hooks"),
+        (observer(""), "exactly one of"),
+        (observer("command: [sh], exec: [sh]"), "exactly one of"),
+        (observer("command: sh x.sh"), "write the words as a list"),
+        (observer("command: [no-such-program]"), "`no-such-program` was not found on PATH"),
+        (observer("exec: [./passwd]"), "is not executable"),
+        (observer("command: [sh], env: {HOOKWIRE_TOKEN: x}"), "the broker sets"),
+        (observer("command: [sh, '{profile}'], shared: true"), "only its `config` can name the profile"),
+        (observer("builtin: jsonl, config: {pth: x}"), "unknown field `pth`"),
+    ] {
+        let found = mistakes(&with_plugin(&keys));
+        assert!(matches!(&found[..], [one] if one.contains(":3: ") && one.contains(complaint)), "{keys}: {found:?}");
+    }
+}
+
+#[test]
+fn each_mistake_in_the_document_names_its_remedy() {
+    let profiles =
+        |text: &str| format!("version: 1\nplugins: {{p: {{builtin: jsonl, shared: true}}}}\nprofiles: {text}");
+    let laughs = (0..30)
+        .fold("x-0: &a0 [1, 1]\n".to_owned(), |text, n| format!("{text}x-{m}: &a{m} [*a{n}, *a{n}]\n", m = n + 1));
+    for (source, complaint) in [
+        (String::new(), "start it with `version: 1`"),
+        ("version: 2".to_owned(), "`version: 1` only"),
+        ("version: 1\nplugins:\n\tp: 1".to_owned(), ":3: cannot be read as YAML"),
+        (profiles("{../up: }"), "cannot name a profile"),
+        (profiles("{work: [p]}"), "goes under `plugins:`"),
+        (profiles("{work: {plugins: [p, p]}}"), "listed twice"),
+        (profiles("{work: {plugins: [p: {env: {A: b}}]}}"), "no `env` by profile"),
+        ("version: 1\nhooks: {mine: {transform: text}}".to_owned(), "name the `field`"),
+        ("[".repeat(1_000_000), "nests too deeply"),
+        ("- ".repeat(100_000), "recursion limit"),
+        (laughs, "cannot be read as YAML"),
+    ] {
+        let found = mistakes(&source);
+        assert!(matches!(&found[..], [one] if one.contains(complaint)), "{complaint}: {found:?}");
+    }
+}
+
+#[test]
+fn an_entry_merges_env_config_and_hooks_by_key_and_star_comes_first() {
+    let config = parse(
+        "version: 1
+plugins:
+  own: {builtin: jsonl}
+  all:
+    command: [sh]
+    env: {A: 1, B: 1}
+    config: {a: 1, b: {x: 1}}
+    hooks: {pre_tool_call: {role: veto, deadline: 2s}, pre_verify: veto}
+profiles:
+  work:
+    plugins:
+      - own
+      - all: {command: [cat], env: {B: 2}, config: {b: {y: 2}}, hooks: {pre_tool_call: observe}}
+  home:
+  '*': {plugins: [all]}",
+    )
+    .unwrap();
+    assert_eq!(
+        (names(&config, "work"), names(&config, "home")),
+        (vec!["all".into(), "own".into()], vec!["all".into()])
+    );
+    let (amended, plain) = (&config.profiles["work"][0], &config.profiles["home"][0]);
+    assert_eq!(["A", "B"].map(|name| amended.env[name].fixed().unwrap()), ["1", "2"]);
+    assert_eq!(amended.config, json!({"a": 1, "b": {"y": 2}}));
+    assert!(matches!(&amended.program, Program::Command(words) if words[0].fixed().unwrap() == "cat"));
+    assert_eq!(
+        amended.subscriptions.iter().map(|it| it.roles.names().join("")).collect::<Vec<_>>(),
+        ["observe", "veto"]
+    );
+    assert!(plain.subscriptions[0].roles.veto && plain.env["B"].fixed().unwrap() == "1");
+}
+
+#[test]
+fn text_is_filled_in_once_so_that_a_secret_stays_as_it_is() {
+    let keys = "command: [sh], hooks: {'*': observe}, config: {a: ['${SECRET} $$ $${X} $Y {profile} {profile_home}']}";
+    let config = parse(&with_plugin(keys)).unwrap();
+    let filling = Filling { profile: "work", profile_home: &profile_home(&config.hermes_home, "work") };
+    let wanted = json!({"a": ["a$$b{profile} $ ${X} $Y work /home/user/.hermes/profiles/work"]});
+    assert_eq!(filling.json(&config.profiles["work"][0].config), wanted);
+}
+
+#[test]
+fn deadlines_and_failure_policies_have_the_stated_defaults() {
+    let hooks =
+        "pre_tool_call: veto, pre_gateway_dispatch: veto, tool_request: transform, mine: {role: veto, fields: [a]}";
+    let added = "hooks: {mine: {veto: [block], fail_closed: true, field: x}}\nbudgets: {mine: 300ms}";
+    let config = parse(&(with_plugin(&format!("command: [sh], hooks: {{{hooks}}}")) + added)).unwrap();
+    let subscriptions = &config.profiles["work"][0].subscriptions;
+    let found: Vec<_> = subscriptions.iter().map(|it| (it.deadline.as_millis(), it.interest.fail_closed)).collect();
+    assert_eq!(found, [(1000, true), (100, false), (1000, false), (300, true)]);
+    let fields = &subscriptions[3].interest.fields.as_ref().unwrap().fields;
+    assert_eq!(fields.keys().collect::<Vec<_>>(), ["a", "x"], "a guard always gets the field that it judges");
+}
+
+#[test]
+fn the_star_hook_leaves_out_middleware_and_deltas_and_yields_to_a_name() {
+    let config = parse(&with_plugin("command: [sh], hooks: {'*': observe, pre_tool_call: veto}")).unwrap();
+    let subscription = |hook| config.profiles["work"][0].subscription(hook, &config.catalogue);
+    let hooks = ["post_tool_call", "pre_tool_call", "tool_request", "llm_request", "on_stream_delta"];
+    assert_eq!(hooks.map(subscription), [Some(0), Some(1), None, None, None]);
+}
+
+#[test]
+fn each_builtins_defaults_can_be_read() {
+    assert!(hookwire_plugins::BUILTINS.iter().all(|builtin| yaml::parse(builtin.defaults).is_ok()));
+}

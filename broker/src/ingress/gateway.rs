@@ -1,0 +1,117 @@
+//! The gateway service.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use hookwire_proto::v1::{
+    DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, Decision, PublishRequest,
+    PublishResponse, WatchPlanRequest, WatchPlanResponse, decide_response::Answer,
+    gateway_service_server::GatewayService,
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::deciding::{Undecided, decide};
+use crate::{
+    delivery::{Batch, Dispatcher},
+    routing::Table,
+};
+
+/// Several times what one profile may have under way, so that a flooding profile is refused before it holds up the rest.
+const CALLS_PER_STREAM: usize = 16_384;
+const UNACKNOWLEDGED_BATCHES: usize = 64;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(super) struct Gateway {
+    pub(super) table: Arc<Table>,
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) stopping: CancellationToken,
+}
+
+impl Gateway {
+    /// A stream's requests until the broker stops. What was not read by then, the client sends again to the next broker.
+    fn until_stopping<T>(
+        &self,
+        request: Request<Streaming<T>>,
+    ) -> impl futures::Stream<Item = Result<T, Status>> + use<T> {
+        request.into_inner().take_until(self.stopping.clone().cancelled_owned())
+    }
+}
+
+#[tonic::async_trait]
+impl GatewayService for Gateway {
+    async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
+        let answer = match decide(&self.table, request.into_inner()).await {
+            Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
+            Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
+            Ok((mut event, decision)) => {
+                if let Some(planned) =
+                    self.table.plan.hook(&event.profile, &event.hook).filter(|it| !it.observers.is_empty())
+                {
+                    if decision.is_block() || planned.deciders.iter().any(|decider| decider.covers(&event.tool)) {
+                        let field = &self.table.config.catalogue.hooks[&event.hook].field;
+                        event.settle(field, decision.clone());
+                    }
+                    self.dispatcher.publish_now(event);
+                }
+                Answer::Decision(decision)
+            }
+        };
+        Ok(Response::new(DecideResponse { answer: Some(answer) }))
+    }
+
+    type DecideStreamStream = Answers<DecideStreamResponse>;
+
+    async fn decide_stream(&self, request: Request<Streaming<DecideStreamRequest>>) -> Reply<Self::DecideStreamStream> {
+        let table = Arc::clone(&self.table);
+        let answers = self.until_stopping(request).map_ok(move |call| {
+            let table = Arc::clone(&table);
+            async move {
+                let answer = match decide(&table, call.request.unwrap_or_default()).await {
+                    Ok((_, decision)) => Answer::Decision(decision),
+                    Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
+                    // An error would end every session's calls. No guard can be configured for a hook that we lack.
+                    Err(Undecided::UnknownHook(_)) => Answer::Decision(Decision::allow()),
+                };
+                Ok(DecideStreamResponse {
+                    call_id: call.call_id,
+                    response: Some(DecideResponse { answer: Some(answer) }),
+                })
+            }
+        });
+        Ok(Response::new(answers.try_buffer_unordered(CALLS_PER_STREAM).boxed()))
+    }
+
+    type PublishStream = Answers<PublishResponse>;
+
+    async fn publish(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStream> {
+        let (dispatcher, mut source) = (Arc::clone(&self.dispatcher), None);
+        let stopped = || Status::unavailable("the broker is stopping");
+        let handed_over = self.until_stopping(request).and_then(move |batch| {
+            source = source.take().or(batch.source.filter(|source| !source.id.is_empty()).map(Arc::new));
+            let (dispatcher, source) = (Arc::clone(&dispatcher), source.clone());
+            async move {
+                let source =
+                    source.ok_or_else(|| Status::invalid_argument("the first batch needs a source with an id"))?;
+                let sequence = batch.first_sequence.saturating_add(batch.entries.len() as u64).saturating_sub(1);
+                let batch = Batch { origin: Some((source, batch.first_sequence)), entries: batch.entries };
+                let accepted = dispatcher.publish(batch).await.ok_or_else(stopped)?;
+                Ok(async move { accepted.await.map(|()| PublishResponse { sequence }).map_err(|_| stopped()) })
+            }
+        });
+        Ok(Response::new(handed_over.try_buffered(UNACKNOWLEDGED_BATCHES).boxed()))
+    }
+
+    type WatchPlanStream = Answers<WatchPlanResponse>;
+
+    async fn watch_plan(&self, request: Request<Streaming<WatchPlanRequest>>) -> Reply<Self::WatchPlanStream> {
+        let plan = WatchPlanResponse { plan: Some(self.table.plan.clone()) };
+        let until_the_client_is_done = self.until_stopping(request).try_filter_map(|_| async { Ok(None) });
+        Ok(Response::new(stream::iter([Ok(plan)]).chain(until_the_client_is_done).boxed()))
+    }
+}

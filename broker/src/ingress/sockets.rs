@@ -1,0 +1,83 @@
+//! The broker's claim on its home, and the sockets in it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::{fs::PermissionsExt, net::SocketAddr},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, bail};
+use hookwire_sdk::Home;
+use tokio::net::UnixListener;
+
+/// Fails if the sockets of `home` could not be bound or dialled.
+pub(crate) fn check_paths(home: &Home) -> Result<()> {
+    let longest = home.socket("gateway");
+    if SocketAddr::from_pathname(&longest).is_err() {
+        bail!(
+            "the socket path {} is too long: it has {} bytes, and the system allows about 100; \
+             set HOOKWIRE_HOME to a shorter path",
+            longest.display(),
+            longest.as_os_str().len()
+        );
+    }
+    Ok(())
+}
+
+/// The sole right to serve a home. The system ends it with the process, however that ends.
+pub(crate) struct Claim {
+    home: Home,
+    sockets: Vec<PathBuf>,
+    _lock: File,
+}
+
+impl Claim {
+    pub(crate) fn take(home: &Home) -> Result<Self> {
+        check_paths(home)?;
+        let path = home.run_dir().join("broker.lock");
+        let opened =
+            Home::create_private(&home.run_dir()).and_then(|()| File::options().append(true).create(true).open(&path));
+        let mut lock = opened.with_context(|| format!("cannot create {}", path.display()))?;
+        match lock.try_lock() {
+            Ok(()) => lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()))?,
+            Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another broker (pid {}) is already running for {}; stop it, or set HOOKWIRE_HOME to another folder",
+                fs::read_to_string(&path)?.trim(),
+                home.path().display()
+            ),
+        }
+        Ok(Self { home: home.clone(), sockets: Vec::new(), _lock: lock })
+    }
+
+    /// Binds a service's socket, private to its owner, in place of any that a dead broker left.
+    pub(crate) fn listen(&mut self, service: &str) -> Result<UnixListener> {
+        let path = self.home.socket(service);
+        // Bound under another name first, so that the real one never exists with wider permissions.
+        let unready = path.with_extension("new");
+        let bind = || -> io::Result<UnixListener> {
+            remove(&unready)?;
+            let listener = UnixListener::bind(&unready)?;
+            fs::set_permissions(&unready, fs::Permissions::from_mode(0o600))?;
+            fs::rename(&unready, &path).map(|()| listener)
+        };
+        let listener = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
+        self.sockets.push(path);
+        Ok(listener)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        for path in &self.sockets {
+            if let Err(error) = remove(path) {
+                tracing::warn!(%error, "cannot remove {}", path.display());
+            }
+        }
+    }
+}
+
+fn remove(path: &std::path::Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,157 @@
+//! The processes that the broker launches. All of it runs on a runtime that serves no decisions.
+
+mod output;
+mod supervisor;
+mod tokens;
+pub(crate) mod warden;
+
+use std::{collections::HashMap, ffi::OsString, io, net::SocketAddr, path::PathBuf, process::Command, sync::Arc};
+
+use hookwire_proto::v1::ProfileSettings;
+use hookwire_sdk::Home;
+use parking_lot::Mutex;
+use tokio::{
+    runtime,
+    time::{Instant, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
+
+use crate::{
+    config::{Config, Filling, Plugin, Program, Transport, profile_home},
+    fair::Seat,
+    link::{Lanes, Sidecar},
+};
+pub(crate) use output::printable;
+use supervisor::Supervisor;
+pub(crate) use tokens::Tokens;
+use warden::Warden;
+
+/// All that a plugin inherits. Anything else in the broker's environment may be another profile's secret.
+const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
+/// Every launched plugin.
+pub(crate) struct Fleet {
+    config: Arc<Config>,
+    home: Home,
+    /// The `hookwire` command, which is also the warden and each builtin.
+    hookwire: PathBuf,
+    /// Where the plugin service listens on loopback, if any plugin needs that.
+    tcp_address: Option<SocketAddr>,
+    pub(crate) tokens: Tokens,
+    warden: Warden,
+    /// By plugin name.
+    shared: Mutex<HashMap<String, Arc<Sidecar>>>,
+    runtime: runtime::Handle,
+    supervisors: TaskTracker,
+    stopping: CancellationToken,
+    out_of_time: CancellationToken,
+}
+
+impl Fleet {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        home: Home,
+        hookwire: PathBuf,
+        tcp_address: Option<SocketAddr>,
+        runtime: runtime::Handle,
+    ) -> io::Result<Arc<Self>> {
+        let warden = Warden::start(&hookwire)?;
+        let (tokens, shared, supervisors, stopping, out_of_time) = Default::default();
+        Ok(Arc::new(Self {
+            config,
+            home,
+            hookwire,
+            tcp_address,
+            tokens,
+            warden,
+            shared,
+            runtime,
+            supervisors,
+            stopping,
+            out_of_time,
+        }))
+    }
+
+    /// The sidecar that serves `plugin` in `profile`, launched now if it is new.
+    pub(crate) fn seat(self: &Arc<Self>, plugin: &Arc<Plugin>, profile: &str) -> (Arc<Sidecar>, Seat) {
+        let home = profile_home(&self.config.hermes_home, profile);
+        let filling = Filling { profile, profile_home: &home };
+        let data_dir = self.home.data_dir().join(&plugin.name).join(profile);
+        let config = filling.json(&plugin.config).to_string().into();
+        let settings = ProfileSettings { config, data_dir: data_dir.display().to_string() };
+
+        let mut shared = self.shared.lock();
+        let running = shared.get(&plugin.name).cloned();
+        let sidecar = running.clone().unwrap_or_else(|| Sidecar::new(&plugin.name, plugin.queue));
+        let seat = sidecar.exchange().add_profile(profile, settings);
+        if plugin.shared {
+            shared.insert(plugin.name.clone(), Arc::clone(&sidecar));
+            // Its process may be running already, and will hear of this folder at once.
+            if let Err(error) = Home::create_private(&data_dir) {
+                tracing::error!(%error, "cannot create {}", data_dir.display());
+            }
+        }
+        if running.is_none() {
+            let span = tracing::info_span!("plugin", name = plugin.name, profile = (!plugin.shared).then_some(profile));
+            let launch = self.launch(plugin, &filling);
+            let supervisor = Supervisor { fleet: Arc::clone(self), sidecar: Arc::clone(&sidecar), launch };
+            self.supervisors.spawn_on(supervisor.run().instrument(span), &self.runtime);
+        }
+        (sidecar, seat)
+    }
+
+    fn launch(&self, plugin: &Plugin, filling: &Filling) -> Launch {
+        let words: Vec<OsString> = match &plugin.program {
+            Program::Builtin(builtin) => vec![self.hookwire.clone().into(), "plugin".into(), builtin.name.into()],
+            Program::Command(words) => words.iter().map(|word| filling.text(word).into()).collect(),
+        };
+        let profile = (!plugin.shared).then_some(filling.profile);
+        let mut data_dir = self.home.data_dir().join(&plugin.name);
+        data_dir.extend(profile);
+        let address = match (plugin.transport, self.tcp_address) {
+            (Transport::Tcp, Some(address)) => address.to_string(),
+            _ => self.home.target("plugin"),
+        };
+
+        let inherited = self.config.environment.iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
+        let mut env: Vec<(String, OsString)> = inherited.map(|(name, value)| (name.clone(), value.into())).collect();
+        env.extend(plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value).into())));
+        env.extend(profile.map(|profile| ("HOOKWIRE_PROFILE".to_owned(), profile.into())));
+        env.push(("HOOKWIRE_ADDRESS".to_owned(), address.into()));
+        env.push(("HOOKWIRE_DATA_DIR".to_owned(), data_dir.clone().into()));
+        Launch { words, env, folder: self.config.folder.clone(), data_dir, lanes: plugin.lanes() }
+    }
+
+    /// Lets each plugin finish its queue until `deadline`, and then ends every process.
+    pub(crate) async fn stop(&self, deadline: Instant) -> io::Result<()> {
+        self.stopping.cancel();
+        self.supervisors.close();
+        if timeout_at(deadline, self.supervisors.wait()).await.is_err() {
+            self.out_of_time.cancel();
+            self.supervisors.wait().await;
+        }
+        self.warden.dismiss()
+    }
+}
+
+/// How one sidecar's process is started.
+struct Launch {
+    words: Vec<OsString>,
+    env: Vec<(String, OsString)>,
+    folder: PathBuf,
+    data_dir: PathBuf,
+    /// Those that it must keep connected.
+    lanes: Lanes,
+}
+
+impl Launch {
+    fn prepare(&self) -> io::Result<Command> {
+        Home::create_private(&self.data_dir)?;
+        let (program, arguments) = self.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let is_path = program.as_encoded_bytes().contains(&b'/');
+        let mut command = Command::new(if is_path { self.folder.join(program).into() } else { program.clone() });
+        command.args(arguments).current_dir(&self.folder).env_clear().envs(self.env.iter().cloned());
+        Ok(command)
+    }
+}

@@ -1,0 +1,36 @@
+//! The hookwire broker: runs an AI agent's lifecycle-hook plugins as gRPC sidecars.
+//!
+//! An event flows one way: `ingress`, `routing`, then `decision` or `delivery`, then a plugin's `link`. `config` is read
+//! before any of them starts, and `launch` keeps the processes running.
+
+mod broker;
+pub mod cli;
+mod config;
+mod decision;
+mod delivery;
+mod fair;
+mod ingress;
+mod launch;
+mod link;
+mod routing;
+
+use std::time::SystemTime;
+
+pub use broker::serve;
+pub use config::{Config, Environment, Mistakes};
+use hookwire_proto::{unix_nanos, v1::Event};
+
+/// An id that is unique, and that nobody can guess.
+fn new_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Fills in the id and the time that a simple client left out.
+fn stamp(event: &mut Event) {
+    if event.id.is_empty() {
+        event.id = new_id();
+    }
+    if event.time_unix_nano == 0 {
+        event.time_unix_nano = unix_nanos(SystemTime::now());
+    }
+}

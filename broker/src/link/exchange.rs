@@ -1,0 +1,345 @@
+//! Everything that passes between the broker and one plugin process: what waits, what is in flight, and what to send
+//! next. It is handed the time and does no I/O. The broker keeps the cursor, so it outlives streams and processes.
+
+use std::{
+    sync::atomic::Ordering,
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use hookwire_proto::{
+    Cause, Failure,
+    encoded::{Delivery, Frame},
+    v1::{self, Call, Event, Hello, Outcome, ProfileSettings, Reply},
+    wire,
+};
+use prost::Message;
+use tokio::time::Instant;
+
+use super::{
+    Lanes,
+    stream::{Answerer, InFlight, Stream},
+};
+use crate::{
+    delivery::{Gap, Item, Queue, QueueLimits},
+    fair::{Fair, Key, Seat},
+};
+
+/// An event that was alone in flight at this many disconnects is taken to cause them.
+const POISON_STRIKES: u8 = 3;
+/// An observer that keeps a suspect this long is holding its acknowledgements, and may be waiting for more events.
+const SUSPECT_PATIENCE: Duration = Duration::from_secs(1);
+
+struct Waiting {
+    event: Bytes,
+    powers: Call,
+    deadline: Instant,
+    answerer: Answerer,
+}
+
+pub(crate) struct Exchange {
+    plugin: String,
+    /// By seat.
+    profiles: Vec<(String, ProfileSettings)>,
+    /// At most one for each lane.
+    streams: Vec<Stream>,
+    /// Bounded by what the ingress admits for each profile.
+    calls: Fair<Waiting>,
+    queue: Queue,
+    next_id: u64,
+    /// How many observed items were in flight at the last disconnect. They go one by one, to single out a poisonous one.
+    suspects: usize,
+    suspect_sent: Option<Instant>,
+    /// No process can connect before this time.
+    absent_until: Option<Instant>,
+    draining: bool,
+    /// When a stream for decisions last connected.
+    pub(crate) connected_at: Option<Instant>,
+    /// When the first call was sent that timed out with no answer to any since.
+    pub(crate) silent_since: Option<Instant>,
+    last_answer: Option<Instant>,
+    pub(crate) late_replies: u64,
+}
+
+impl Exchange {
+    pub(crate) fn new(plugin: String, limits: QueueLimits) -> Self {
+        Self {
+            plugin,
+            profiles: Vec::new(),
+            streams: Vec::new(),
+            calls: Fair::default(),
+            queue: Queue::new(limits),
+            next_id: 0,
+            suspects: 0,
+            suspect_sent: None,
+            absent_until: None,
+            draining: false,
+            connected_at: None,
+            silent_since: None,
+            last_answer: None,
+            late_replies: 0,
+        }
+    }
+
+    pub(crate) fn add_profile(&mut self, name: &str, settings: ProfileSettings) -> Seat {
+        self.profiles.push((name.to_owned(), settings));
+        self.wake(|_| true);
+        self.profiles.len() - 1
+    }
+
+    pub(crate) fn profiles(&self) -> impl Iterator<Item = &(String, ProfileSettings)> {
+        self.profiles.iter()
+    }
+
+    /// The lanes that are connected.
+    pub(crate) fn lanes(&self) -> Lanes {
+        self.streams.iter().map(|stream| stream.lanes).fold(Lanes::default(), Lanes::union)
+    }
+
+    pub(crate) fn has_unsent(&self) -> bool {
+        !self.calls.items.is_empty() || !self.queue.is_empty()
+    }
+
+    pub(crate) fn has_in_flight(&self) -> bool {
+        self.streams.iter().any(|stream| !stream.in_flight.is_empty())
+    }
+
+    /// How many of this seat's observed events are unacknowledged, and how many have become gaps.
+    pub(crate) fn queued_and_dropped(&self, seat: Seat) -> (u64, u64) {
+        let (waiting, dropped) = self.queue.waiting_and_dropped(seat);
+        let in_flight = self.streams.iter().flat_map(|stream| stream.in_flight.values());
+        let own = in_flight.filter(|sent| matches!(sent, InFlight::Observed(key, _) if key.0 == seat));
+        (waiting + own.count() as u64, dropped)
+    }
+
+    /// Opens a stream, in place of any that served one of its lanes, and returns its id.
+    pub(crate) fn handle_hello(&mut self, hello: &Hello, now: Instant) -> u64 {
+        let mut stream = Stream::new(self.new_id(), hello);
+        self.close_streams(|old| old.lanes.overlaps(stream.lanes));
+        if stream.lanes.decisions {
+            self.connected_at = Some(now);
+        }
+        if self.draining {
+            stream.notices.push_back(Frame::Drain(v1::Drain {}));
+        }
+        self.streams.push(stream);
+        self.next_id
+    }
+
+    pub(crate) fn handle_disconnect(&mut self, stream_id: u64) {
+        self.close_streams(|stream| stream.id == stream_id);
+    }
+
+    /// The process has ended, and the next starts at `restart`. Calls that cannot wait that long fail at once.
+    pub(crate) fn handle_exit(&mut self, restart: Instant) {
+        self.close_streams(|_| true);
+        self.absent_until = Some(restart);
+        self.silent_since = None;
+        // Dropping a call's answerer tells its caller that the plugin is unavailable.
+        self.calls.items.retain(|_, call| call.deadline > restart);
+    }
+
+    fn close_streams(&mut self, is_closed: impl Fn(&Stream) -> bool) {
+        for mut stream in self.streams.extract_if(.., |stream| is_closed(stream)) {
+            stream.wake();
+            let was_alone = stream.in_flight.len() == 1;
+            let mut returned = 0;
+            for sent in stream.in_flight.into_values().rev() {
+                match sent {
+                    InFlight::Call { answerer, .. } => answer(answerer, Err(Cause::Disconnected.into())),
+                    InFlight::Observed(key, Item::Event(event)) if was_alone && event.strikes + 1 == POISON_STRIKES => {
+                        tracing::warn!(plugin = self.plugin, "dropped an event that ended three connections");
+                        self.queue.lose(key, Gap::new("poison", Some(1)));
+                    }
+                    InFlight::Observed(key, mut item) => {
+                        if let Item::Event(event) = &mut item {
+                            event.strikes += u8::from(was_alone);
+                        }
+                        self.queue.put(key, item);
+                        returned += 1;
+                    }
+                }
+            }
+            self.suspects = self.suspects.max(returned);
+            self.suspect_sent = None;
+        }
+    }
+
+    /// Queues a call. Its answerer gets the reply or the failure, or is dropped if the plugin is unavailable.
+    pub(crate) fn handle_call(
+        &mut self,
+        seat: Seat,
+        event: Bytes,
+        powers: Call,
+        deadline: Instant,
+        answerer: Answerer,
+    ) -> Key {
+        let key = (seat, self.new_id());
+        if !self.draining && self.absent_until.is_none_or(|restart| restart < deadline) {
+            self.calls.items.insert(key, Waiting { event, powers, deadline, answerer });
+            self.wake(|stream| stream.lanes.decisions);
+        }
+        key
+    }
+
+    /// Forgets a call that nobody waits for any more, and says why it had no answer.
+    pub(crate) fn handle_withdrawal(&mut self, key: Key, expired: bool) -> Cause {
+        self.calls.items.remove(&key);
+        let Some(stream) = self.streams.iter_mut().find(|stream| stream.lanes.decisions) else {
+            return Cause::Unavailable;
+        };
+        // It may have been the large one that others were waiting behind.
+        stream.wake();
+        let Some(InFlight::Call { sent, .. }) = stream.remove(key.1) else { return Cause::Overloaded };
+        stream.notices.push_back(Frame::Cancel(v1::Cancel { delivery_id: key.1 }));
+        if expired && self.last_answer <= Some(sent) {
+            self.silent_since.get_or_insert(sent);
+        }
+        Cause::Timeout
+    }
+
+    pub(crate) fn handle_observed(&mut self, seat: Seat, item: Item) {
+        self.queue.push(seat, item);
+        self.wake(|stream| stream.lanes.observer && stream.has_room_for(0));
+    }
+
+    /// A reply counts only on the stream that its delivery went out on, so no plugin can answer another's call.
+    pub(crate) fn handle_reply(&mut self, stream_id: u64, reply: Reply, now: Instant) {
+        let Some(stream) = self.streams.iter_mut().find(|stream| stream.id == stream_id) else { return };
+        let sent = stream.remove(reply.delivery_id);
+        if self.draining || !self.calls.items.is_empty() || !self.queue.is_empty() {
+            stream.wake();
+        }
+        match sent {
+            Some(InFlight::Observed(_, item)) => {
+                if let (Item::Event(event), Outcome::Error) = (item, reply.outcome()) {
+                    event.counts.failures.fetch_add(1, Ordering::Relaxed);
+                }
+                self.suspects = self.suspects.saturating_sub(1);
+                self.suspect_sent = None;
+                return;
+            }
+            Some(InFlight::Call { answerer, .. }) => answer(answerer, Ok(reply)),
+            None => self.late_replies += 1,
+        }
+        (self.silent_since, self.last_answer) = (None, Some(now));
+    }
+
+    /// Call it about twice a second.
+    pub(crate) fn handle_tick(&mut self, now: Instant) {
+        if self.suspect_sent.is_some_and(|sent| now - sent >= SUSPECT_PATIENCE) {
+            (self.suspects, self.suspect_sent) = (0, None);
+            self.wake(|stream| stream.lanes.observer);
+        }
+    }
+
+    /// Sends nothing more. Each stream ends once what it has in flight is answered.
+    pub(crate) fn handle_drain(&mut self) {
+        self.draining = true;
+        self.streams.iter_mut().for_each(|stream| stream.notices.push_back(Frame::Drain(v1::Drain {})));
+        self.wake(|_| true);
+    }
+
+    /// The stream's next frame, or `None` when it has ended.
+    pub(crate) fn poll_frame(&mut self, stream_id: u64, now: Instant, waker: &Waker) -> Poll<Option<Frame>> {
+        let Some(index) = self.streams.iter().position(|stream| stream.id == stream_id) else {
+            return Poll::Ready(None);
+        };
+        let stream = &mut self.streams[index];
+        let frame = if stream.welcomed.replace(self.profiles.len()) != Some(self.profiles.len()) {
+            Some(self.welcome())
+        } else if self.draining || !stream.notices.is_empty() {
+            stream.notices.pop_front()
+        } else {
+            self.next_call(index, now).or_else(|| self.next_observed(index, now))
+        };
+        if frame.is_some() || (self.draining && self.streams[index].in_flight.is_empty()) {
+            return Poll::Ready(frame);
+        }
+        self.streams[index].waker = Some(waker.clone());
+        Poll::Pending
+    }
+
+    fn welcome(&self) -> Frame {
+        Frame::Welcome(v1::Welcome {
+            plugin: self.plugin.clone(),
+            profiles: self.profiles.iter().cloned().collect(),
+            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
+            features: vec![wire::GAP_REPLIES.to_owned(), wire::HEALTH.to_owned()],
+        })
+    }
+
+    fn next_call(&mut self, index: usize, now: Instant) -> Option<Frame> {
+        let stream = Some(&mut self.streams[index]).filter(|stream| stream.lanes.decisions)?;
+        loop {
+            let ((_, id), call) = self.calls.pop_if(|call| stream.has_room_for(call.event.len()))?;
+            let Waiting { event, powers, deadline, answerer } = call;
+            if deadline <= now {
+                answer(answerer, Err(Cause::Overloaded.into()));
+            } else if event.len() > stream.max_event_bytes {
+                let sizes = format!("{} bytes, and the plugin accepts {}", event.len(), stream.max_event_bytes);
+                answer(answerer, Err(Cause::Oversize.with(sizes)));
+            } else {
+                stream.insert(id, InFlight::Call { answerer, bytes: event.len(), sent: now });
+                let call = Call { time_left_ms: wire::millis(deadline - now), ..powers };
+                return Some(Frame::Delivery(Delivery { id, event, call: Some(call) }));
+            }
+        }
+    }
+
+    fn next_observed(&mut self, index: usize, now: Instant) -> Option<Frame> {
+        let stream = &self.streams[index];
+        let yields_to_a_call = stream.lanes.decisions && !self.calls.items.is_empty();
+        if !stream.lanes.observer || yields_to_a_call || (self.suspects > 0 && self.suspect_sent.is_some()) {
+            return None;
+        }
+        let (key, mut item) = self.queue.pop_if(|item| stream.has_room_for(item.bytes()))?;
+        let id = self.new_id();
+        let stream = &mut self.streams[index];
+        let frame = match &mut item {
+            Item::Event(observed) => match fit(&observed.encoded, stream.max_event_bytes) {
+                Some(event) => Frame::Delivery(Delivery { id, event, call: None }),
+                None => {
+                    self.queue.lose(key, Gap::new("oversize", Some(1)));
+                    return self.next_observed(index, now);
+                }
+            },
+            Item::Gap(gap) => Frame::Gap(v1::Gap {
+                delivery_id: id,
+                id: gap.id.get_or_insert_with(crate::new_id).clone(),
+                profile: self.profiles[key.0].0.clone(),
+                reason: gap.reason.to_owned(),
+                count: gap.count,
+            }),
+        };
+        if stream.answers_gaps || matches!(item, Item::Event(_)) {
+            stream.insert(id, InFlight::Observed(key, item));
+            self.suspect_sent = Some(now).filter(|_| self.suspects > 0);
+        }
+        Some(frame)
+    }
+
+    fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id
+    }
+
+    fn wake(&mut self, is_concerned: impl Fn(&Stream) -> bool) {
+        self.streams.iter_mut().filter(|stream| is_concerned(stream)).for_each(Stream::wake);
+    }
+}
+
+fn answer(answerer: Answerer, answer: Result<Reply, Failure>) {
+    // The caller may have left this very moment, and then nobody needs the answer.
+    drop(answerer.send(answer));
+}
+
+/// The event without its largest fields, if that is what it takes to fit.
+fn fit(encoded: &Bytes, max_bytes: usize) -> Option<Bytes> {
+    if encoded.len() <= max_bytes {
+        return Some(encoded.clone());
+    }
+    let mut event = Event::decode(encoded.clone()).ok()?;
+    event.trim_to(max_bytes).then(|| event.encode_to_vec().into())
+}

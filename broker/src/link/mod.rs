@@ -1,0 +1,177 @@
+//! The broker's end of its link to one plugin process.
+
+mod exchange;
+mod lanes;
+mod stream;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use hookwire_proto::{
+    Cause, Failure,
+    encoded::Frame,
+    v1::{Call, Hello, PluginFrame, PluginStatus, Reply, plugin_frame},
+    wire,
+};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    delivery::QueueLimits,
+    fair::{Key, Seat},
+};
+pub(crate) use exchange::Exchange;
+pub(crate) use lanes::Lanes;
+
+/// One plugin for one profile, or for all of them if it is shared. It lasts through its process's restarts.
+pub(crate) struct Sidecar {
+    exchange: Mutex<Exchange>,
+    pub(crate) process: Mutex<Process>,
+}
+
+/// What `status` tells of a sidecar's process.
+#[derive(Default)]
+pub(crate) struct Process {
+    pub(crate) pid: Option<u32>,
+    pub(crate) restarts: u64,
+    /// How the last one ended.
+    pub(crate) last_end: String,
+    pub(crate) last_output: VecDeque<String>,
+    /// What it reports itself, by profile. The empty name stands for all of them.
+    pub(crate) problems: BTreeMap<String, String>,
+}
+
+impl Sidecar {
+    pub(crate) fn new(plugin: &str, queue: QueueLimits) -> Arc<Self> {
+        Arc::new(Self { exchange: Mutex::new(Exchange::new(plugin.to_owned(), queue)), process: Mutex::default() })
+    }
+
+    pub(crate) fn exchange(&self) -> MutexGuard<'_, Exchange> {
+        self.exchange.lock()
+    }
+
+    /// Makes one call, which ends by `deadline` whatever the plugin does. Dropping it cancels the call.
+    pub(crate) async fn call(
+        &self,
+        seat: Seat,
+        event: Bytes,
+        powers: Call,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        let (answerer, answer) = oneshot::channel();
+        let key = self.exchange().handle_call(seat, event, powers, deadline, answerer);
+        let mut pending = Pending { sidecar: self, key: Some(key) };
+        let answer = timeout_at(deadline, answer).await;
+        pending.key = None;
+        match answer {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_)) => Err(Cause::Unavailable.with(&self.process.lock().last_end)),
+            Err(_) => Err(self.exchange().handle_withdrawal(key, true).into()),
+        }
+    }
+
+    /// Opens a stream. It closes when either half is dropped.
+    pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
+        let stream_id = self.exchange().handle_hello(hello, Instant::now());
+        let half = || Half { sidecar: Arc::clone(self), stream_id };
+        (Inbound(half()), Outbound(half()))
+    }
+
+    /// Its state in one profile, which needs these lanes. The caller adds the name and the hooks.
+    pub(crate) fn status(&self, seat: Seat, profile: &str, needs: Lanes) -> PluginStatus {
+        let (lanes, (queued, dropped), late_replies) = {
+            let exchange = self.exchange();
+            (exchange.lanes(), exchange.queued_and_dropped(seat), exchange.late_replies)
+        };
+        let is_connected = lanes.covers(needs);
+        let process = self.process.lock();
+        let problem = process.problems.get(profile).or_else(|| process.problems.get(""));
+        let (state, detail) = match (is_connected, problem) {
+            (true, None) => ("ready", ""),
+            (true, Some(problem)) => ("degraded", problem.as_str()),
+            (false, _) if process.pid.is_none() && !process.last_end.is_empty() => ("down", process.last_end.as_str()),
+            (false, _) => ("starting", process.last_end.as_str()),
+        };
+        PluginStatus {
+            state: state.to_owned(),
+            detail: detail.to_owned(),
+            pid: process.pid,
+            restarts: process.restarts,
+            last_output: process.last_output.iter().filter(|_| !is_connected).cloned().collect(),
+            queued,
+            dropped,
+            late_replies,
+            ..PluginStatus::default()
+        }
+    }
+}
+
+struct Pending<'a> {
+    sidecar: &'a Sidecar,
+    key: Option<Key>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.sidecar.exchange().handle_withdrawal(key, false);
+        }
+    }
+}
+
+struct Half {
+    sidecar: Arc<Sidecar>,
+    stream_id: u64,
+}
+
+impl Drop for Half {
+    fn drop(&mut self) {
+        self.sidecar.exchange().handle_disconnect(self.stream_id);
+    }
+}
+
+/// Takes a stream's frames from the plugin.
+pub(crate) struct Inbound(Half);
+
+impl Inbound {
+    pub(crate) fn handle(&self, frame: PluginFrame) {
+        let Half { sidecar, stream_id } = &self.0;
+        match frame.frame {
+            Some(plugin_frame::Frame::Reply(reply)) => {
+                sidecar.exchange().handle_reply(*stream_id, reply, Instant::now())
+            }
+            Some(plugin_frame::Frame::Health(health)) => {
+                let is_served = sidecar.exchange().profiles().any(|(name, _)| *name == health.profile);
+                let problems = &mut sidecar.process.lock().problems;
+                if health.problem.is_empty() {
+                    problems.remove(&health.profile);
+                } else if is_served || health.profile.is_empty() {
+                    problems.insert(health.profile, wire::cut(health.problem, 1024));
+                }
+            }
+            Some(plugin_frame::Frame::Hello(_)) | None => {}
+        }
+    }
+}
+
+/// A stream's frames for the plugin. HTTP/2 pulls them, so nothing leaves the exchange that cannot be written at once.
+pub(crate) struct Outbound(Half);
+
+impl futures::Stream for Outbound {
+    type Item = Frame;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
+        self.0.sidecar.exchange().poll_frame(self.0.stream_id, Instant::now(), context.waker())
+    }
+}
+
+#[cfg(test)]
+mod tests;

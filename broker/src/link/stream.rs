@@ -1,0 +1,88 @@
+//! One stream to a plugin: what it is for, and what it has in flight.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    task::Waker,
+};
+
+use hookwire_proto::{
+    Failure,
+    encoded::Frame,
+    v1::{Hello, Reply},
+    wire,
+};
+use tokio::{sync::oneshot, time::Instant};
+
+use super::Lanes;
+use crate::{delivery::Item, fair::Key};
+
+const MAX_IN_FLIGHT: u32 = 4096;
+const MAX_IN_FLIGHT_BYTES: usize = 8 << 20;
+
+pub(super) type Answerer = oneshot::Sender<Result<Reply, Failure>>;
+
+pub(super) enum InFlight {
+    Call { answerer: Answerer, bytes: usize, sent: Instant },
+    Observed(Key, Item),
+}
+
+impl InFlight {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Call { bytes, .. } => *bytes,
+            Self::Observed(_, item) => item.bytes(),
+        }
+    }
+}
+
+pub(super) struct Stream {
+    pub(super) id: u64,
+    pub(super) lanes: Lanes,
+    pub(super) answers_gaps: bool,
+    pub(super) max_event_bytes: usize,
+    /// How many of the sidecar's profiles it has been told of.
+    pub(super) welcomed: Option<usize>,
+    /// Cancels, and a drain. They go out before anything new, so there are never more than the window holds.
+    pub(super) notices: VecDeque<Frame>,
+    pub(super) waker: Option<Waker>,
+    pub(super) in_flight: BTreeMap<u64, InFlight>,
+    in_flight_bytes: usize,
+    window: usize,
+}
+
+impl Stream {
+    pub(super) fn new(id: u64, hello: &Hello) -> Self {
+        Self {
+            id,
+            lanes: hello.lane().into(),
+            answers_gaps: hello.features.iter().any(|feature| feature == wire::GAP_REPLIES),
+            max_event_bytes: wire::content_limit(hello.max_frame_bytes),
+            welcomed: None,
+            notices: VecDeque::new(),
+            waker: None,
+            in_flight: BTreeMap::new(),
+            in_flight_bytes: 0,
+            window: hello.max_in_flight.clamp(1, MAX_IN_FLIGHT) as usize,
+        }
+    }
+
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        let fits = self.in_flight.len() < self.window && self.in_flight_bytes + bytes <= MAX_IN_FLIGHT_BYTES;
+        fits || self.in_flight.is_empty()
+    }
+
+    pub(super) fn insert(&mut self, delivery_id: u64, sent: InFlight) {
+        self.in_flight_bytes += sent.bytes();
+        self.in_flight.insert(delivery_id, sent);
+    }
+
+    pub(super) fn remove(&mut self, delivery_id: u64) -> Option<InFlight> {
+        self.in_flight.remove(&delivery_id).inspect(|sent| self.in_flight_bytes -= sent.bytes())
+    }
+
+    pub(super) fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! From an event's profile, hook and tool to its subscribers. Nothing here can reach from one profile to another.
+
+mod plan;
+mod profile;
+mod subscriber;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+use hookwire_proto::{
+    names,
+    v1::{Plan, StatusResponse},
+};
+use indexmap::IndexMap;
+use parking_lot::RwLock;
+
+use crate::{config::Config, launch::Fleet};
+pub(crate) use profile::Profile;
+pub(crate) use subscriber::{Counts, Subscriber};
+
+/// The routing table. It never changes, except that unlisted profiles join it as they are first seen.
+pub(crate) struct Table {
+    pub(crate) config: Arc<Config>,
+    pub(crate) plan: Plan,
+    listed: IndexMap<String, Arc<Profile>>,
+    unlisted: RwLock<IndexMap<String, Arc<Profile>>>,
+    unroutable: AtomicU64,
+    fleet: Arc<Fleet>,
+}
+
+impl Table {
+    /// Compiles the table, and has the fleet start the listed profiles' plugins.
+    pub(crate) fn new(config: Arc<Config>, fleet: Arc<Fleet>) -> Self {
+        let listed = config.profiles.iter().map(|(name, plugins)| {
+            (name.clone(), Profile::new(name, true, plugins, &config.catalogue, |plugin| fleet.seat(plugin, name)))
+        });
+        let (listed, plan) = (listed.collect(), plan::compile(&config));
+        Self { config, plan, listed, unlisted: RwLock::default(), unroutable: AtomicU64::new(0), fleet }
+    }
+
+    /// The profile of this name. `None` if the name is empty or invalid, or there are too many unlisted ones.
+    pub(crate) fn profile(&self, name: &str) -> Option<Arc<Profile>> {
+        let known = self.listed.get(name).cloned().or_else(|| self.unlisted.read().get(name).cloned());
+        let profile = known.or_else(|| self.admit(name));
+        if profile.is_none() && self.unroutable.fetch_add(1, Ordering::Relaxed) == 0 {
+            tracing::warn!("an event's profile is missing, invalid or one too many; `hookwire status` counts these");
+        }
+        profile
+    }
+
+    fn admit(&self, name: &str) -> Option<Arc<Profile>> {
+        let mut unlisted = self.unlisted.write();
+        if !unlisted.contains_key(name)
+            && names::is_valid(name)
+            && unlisted.len() < self.config.limits.unlisted_profiles
+        {
+            tracing::info!(profile = name, "first event of a profile that is not listed");
+            let plugins = self.config.every_profile.as_deref().unwrap_or_default();
+            let profile = Profile::new(name, false, plugins, &self.config.catalogue, |it| self.fleet.seat(it, name));
+            unlisted.insert(name.to_owned(), profile);
+        }
+        unlisted.get(name).cloned()
+    }
+
+    /// The listed profiles, and the unlisted ones that have been seen.
+    pub(crate) fn profiles(&self) -> Vec<Arc<Profile>> {
+        self.listed.values().chain(self.unlisted.read().values()).cloned().collect()
+    }
+
+    pub(crate) fn status(&self) -> StatusResponse {
+        let profiles: Vec<_> = self.profiles().iter().map(|profile| profile.status()).collect();
+        let mut states = profiles.iter().flat_map(|profile| &profile.plugins).map(|plugin| plugin.state.as_str());
+        StatusResponse {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            pid: std::process::id(),
+            ready: states.all(|state| matches!(state, "ready" | "degraded")),
+            plan_id: self.plan.id.clone(),
+            unroutable_events: self.unroutable.load(Ordering::Relaxed),
+            profiles,
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The configuration as a gateway needs to know it.
+
+use std::sync::Arc;
+
+use hookwire_proto::v1::{Plan, ProfilePlan};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+use crate::config::{Config, Plugin, Unlisted};
+
+const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other profiles guard this hook. \
+                        Add it under `profiles`, or set `unlisted_profiles: allow`.";
+const NO_PROFILE: &str = "the event names no profile, so its guards cannot be found. \
+                          Send the profile, or set `unlisted_profiles: allow`.";
+
+pub(super) fn compile(config: &Config) -> Plan {
+    let every_profile = config.every_profile.as_deref();
+    let default = if every_profile.is_some() { Unlisted::Allow } else { Unlisted::Block };
+    let mut unlisted = of_profile(config, every_profile.unwrap_or_default());
+    let mut no_profile = ProfilePlan::default();
+    let subscriptions = config.plugins().flat_map(|plugin| &plugin.subscriptions);
+    for guarded in subscriptions.filter(|subscription| subscription.interest.fail_closed) {
+        for (plan, default, refusal) in
+            [(&mut unlisted, default, UNLISTED), (&mut no_profile, Unlisted::Block, NO_PROFILE)]
+        {
+            if config.unlisted_profiles.unwrap_or(default) == Unlisted::Block {
+                refusal.clone_into(&mut plan.hooks.entry(guarded.hook.clone()).or_default().refusal);
+            }
+        }
+    }
+    let plan = Plan {
+        id: String::new(),
+        hooks: config.catalogue.hooks.iter().map(|(name, hook)| (name.clone(), hook.traits())).collect(),
+        profiles: config.profiles.iter().map(|(name, plugins)| (name.clone(), of_profile(config, plugins))).collect(),
+        unlisted_profile: Some(unlisted),
+        no_profile: Some(no_profile),
+    };
+    let id = Sha256::digest(plan.encode_to_vec())[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    Plan { id, ..plan }
+}
+
+fn of_profile(config: &Config, plugins: &[Arc<Plugin>]) -> ProfilePlan {
+    let mut plan = ProfilePlan::default();
+    for plugin in plugins {
+        for hook in config.catalogue.hooks.keys() {
+            let Some(index) = plugin.subscription(hook, &config.catalogue) else { continue };
+            let (subscription, wanted) = (&plugin.subscriptions[index], plan.hooks.entry(hook.clone()).or_default());
+            wanted.deciders.extend(subscription.roles.decides().then(|| subscription.interest.clone()));
+            wanted.observers.extend(subscription.roles.observe.then(|| subscription.interest.clone()));
+        }
+    }
+    plan
+}

@@ -1,0 +1,79 @@
+//! `exec`: runs a Hermes shell hook unchanged, one process for each event.
+
+mod directive;
+mod process;
+mod python_style;
+
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+
+use hookwire_sdk::{Event, Plugin, Result, proto::json};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use process::Finished;
+
+/// Each call is a process, so this bounds how many there are. Further calls wait in the broker.
+const CONCURRENT_SCRIPTS: u32 = 64;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Config {
+    command: Vec<String>,
+    /// For an observed event, which has no deadline. By default Hermes's own 60 seconds.
+    #[serde(default, with = "humantime_serde")]
+    timeout: Option<Duration>,
+}
+
+pub(crate) fn plugin() -> Plugin {
+    Plugin::new()
+        .max_concurrent_calls(CONCURRENT_SCRIPTS)
+        .decide("*", |event| async move { directive::answer(&event, &run(&event).await?) })
+        .observe("*", |event| async move {
+            // The error is logged, and what the script printed may hold the payload.
+            let status = run(&event).await?.status;
+            if status.success() { Ok(()) } else { Err(format!("the script ended with {status}").into()) }
+        })
+}
+
+async fn run(event: &Event) -> Result<Finished> {
+    let config: Config = event.settings().config()?;
+    // The broker cancels a call at its deadline. The extra second leaves it to say so, and covers a broker that cannot.
+    let limit = match event.call() {
+        Some(call) => Duration::from_millis(call.time_left_ms.into()) + Duration::from_secs(1),
+        None => config.timeout.unwrap_or(Duration::from_secs(60)),
+    };
+    let finished = tokio::time::timeout(limit, process::run(&config.command, &stdin(event)?)).await;
+    finished.map_err(|_| format!("the script was killed after {limit:?}"))?
+}
+
+/// What Hermes writes to a shell hook, in its order.
+#[derive(Serialize)]
+struct Stdin<'a> {
+    hook_event_name: &'a str,
+    tool_name: Option<&'a str>,
+    tool_input: Option<Cow<'a, RawValue>>,
+    session_id: &'a str,
+    cwd: &'a str,
+    profile: &'a str,
+    extra: BTreeMap<&'a str, Cow<'a, RawValue>>,
+}
+
+fn stdin(event: &Event) -> Result<Vec<u8>> {
+    const NOT_EXTRA: [&str; 4] = ["tool_name", "args", "session_id", "parent_session_id"];
+    let args = event.payload.get("args").filter(|args| args.trim_ascii_start().starts_with(b"{"));
+    let tool_input = args.map(|args| json::check(args).map_err(|invalid| format!("`args` {invalid}"))).transpose()?;
+    let extra = event.payload.iter().filter(|(name, _)| !NOT_EXTRA.contains(&name.as_str()));
+    let stdin = Stdin {
+        hook_event_name: &event.hook,
+        tool_name: Some(event.tool.as_str()).filter(|tool| !tool.is_empty()),
+        tool_input: tool_input.map(Cow::Borrowed),
+        session_id: if event.session_id.is_empty() { &event.parent_session_id } else { &event.session_id },
+        cwd: event.source.as_ref().map_or("", |source| &source.cwd),
+        profile: &event.profile,
+        extra: extra.map(|(name, text)| (name.as_str(), json::embeddable(text))).collect(),
+    };
+    Ok(python_style::respace(&serde_json::to_string(&stdin)?).into_bytes())
+}
+
+#[cfg(test)]
+mod tests;

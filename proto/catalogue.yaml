@@ -1,0 +1,145 @@
+# Every hook that hookwire knows, in Hermes's vocabulary. A configuration's `hooks` section adds more, in the same form.
+#
+#   veto         what a guard may say besides allow: block, ask
+#   transform    what a transform may do: replace `field` with an `object` or a `text`, or add `context`
+#   field        the payload field that is judged or transformed
+#   fail_closed  a failed guard blocks, unless its subscription says otherwise
+#   tool         events name a tool, so subscriptions may filter by `tools`
+#   by_name      left out of the hook "*"
+#   budget_ms    the default budget, if not 5000
+#   metadata     fields that hold no content, besides the common ones
+#   content      the other known fields
+
+common_metadata:
+  [session_id, task_id, turn_id, api_request_id, tool_call_id, parent_session_id, tool_name, model, platform,
+   telemetry_schema_version, middleware_schema_version]
+
+hooks:
+  pre_tool_call:
+    veto: [block, ask]
+    transform: object
+    field: args
+    fail_closed: true
+    tool: true
+    content: [args, middleware_trace]
+  post_tool_call:
+    tool: true
+    metadata: [duration_ms, status, error_type]
+    content: [args, result, error_message, middleware_trace]
+  transform_tool_result:
+    transform: text
+    field: result
+    tool: true
+    metadata: [duration_ms, status, error_type]
+    content: [args, result, error_message]
+  transform_terminal_output:
+    transform: text
+    field: output
+    metadata: [returncode, env_type]
+    content: [command, output]
+
+  pre_llm_call:
+    transform: context
+    metadata: [is_first_turn]
+    content: [user_message, conversation_history, sender_id]
+  transform_llm_output:
+    transform: text
+    field: response_text
+    content: [response_text]
+  post_llm_call:
+    metadata: [failed, interrupted]
+    content: [user_message, assistant_response, conversation_history, error]
+  pre_verify:
+    veto: [block]
+    field: final_response
+    metadata: [coding, attempt]
+    content: [final_response, changed_paths]
+  pre_gateway_dispatch:
+    veto: [block]
+    transform: text
+    field: text
+    budget_ms: 100
+    content: [text, event]
+
+  pre_api_request:
+    metadata:
+      [provider, api_mode, api_call_count, message_count, tool_count, approx_input_tokens, request_char_count,
+       max_tokens, started_at, retry_count]
+    content: [base_url, user_message, conversation_history, request_messages, request, middleware_trace]
+  post_api_request:
+    metadata:
+      [provider, api_mode, api_call_count, api_duration, started_at, ended_at, finish_reason, response_model, usage,
+       message_count, assistant_content_chars, assistant_tool_call_count]
+    content: [base_url, response, assistant_message]
+  api_request_error:
+    metadata:
+      [provider, api_mode, api_call_count, api_duration, started_at, ended_at, status_code, retry_count, max_retries,
+       retryable, reason]
+    content: [base_url, error, request]
+
+  on_session_start: {}
+  on_session_end:
+    metadata: [completed, interrupted, failed, reason, turn_exit_reason]
+  on_session_finalize:
+    metadata: [reason, old_session_id, new_session_id]
+  on_session_reset:
+    metadata: [reason, old_session_id, new_session_id]
+  subagent_start:
+    metadata: [parent_turn_id, parent_subagent_id, child_session_id, child_subagent_id, child_role]
+    content: [child_goal]
+  subagent_stop:
+    metadata: [parent_turn_id, child_session_id, child_role, child_status, duration_ms]
+    content: [child_summary]
+
+  pre_approval_request:
+    metadata: [pattern_key, pattern_keys, surface]
+    content: [command, description, session_key]
+  post_approval_response:
+    metadata: [pattern_key, pattern_keys, surface, choice, decided_by]
+    content: [command, description, session_key]
+
+  kanban_task_claimed:
+    metadata: [profile_name, board, assignee, run_id]
+  kanban_task_completed:
+    metadata: [profile_name, board, assignee, run_id]
+    content: [summary]
+  kanban_task_blocked:
+    metadata: [profile_name, board, assignee, run_id]
+    content: [reason]
+
+  # Middleware.
+  tool_request:
+    transform: object
+    field: args
+    tool: true
+    by_name: true
+    content: [args, original_args]
+  llm_request:
+    transform: object
+    field: request
+    by_name: true
+    metadata: [provider, api_mode, api_call_count]
+    content: [base_url, request, original_request]
+
+  # Hermes after 0.19.0. These can only be observed or tracked, and all but their common fields count as content.
+  post_gateway_admission: {}
+  pre_transcription: {}
+  transform_api_error_classification: {}
+  on_stream_start: {}
+  on_stream_delta: {by_name: true}
+  on_stream_end: {}
+  on_interim_message: {}
+  on_room_member_activity: {}
+  pre_auxiliary_call: {}
+  post_auxiliary_call: {}
+  agent_loop_stopped: {}
+  on_skill_lifecycle: {}
+  gateway_platform_event: {}
+  pre_command: {}
+  on_human_input_request: {}
+  on_human_input_resolved: {}
+  on_kanban_worker_spawned: {}
+  on_kanban_worker_exited: {}
+  on_kanban_worker_stale_claim: {}
+  on_kanban_task_updated: {}
+  on_kanban_dispatch_tick: {}

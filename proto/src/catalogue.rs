@@ -1,0 +1,138 @@
+//! The catalogue: every hook's powers and fields, read from `catalogue.yaml`.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use serde::Deserialize;
+
+use crate::v1::{Call, HookTraits};
+
+/// Hooks by name.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Catalogue {
+    /// Fields that hold no content, on whichever hook they appear.
+    pub common_metadata: Vec<String>,
+    /// The hooks.
+    pub hooks: BTreeMap<String, Hook>,
+}
+
+impl Catalogue {
+    /// The hooks that need no configuration.
+    pub fn bundled() -> &'static Self {
+        static BUNDLED: LazyLock<Catalogue> = LazyLock::new(|| {
+            serde_yaml::from_str(include_str!("../catalogue.yaml")).expect("the bundled catalogue is tested")
+        });
+        &BUNDLED
+    }
+}
+
+/// What plugins may do on one hook, and what its events hold.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Hook {
+    /// What a guard may say besides allow. Empty if the hook has no guards.
+    pub veto: Vec<Veto>,
+    /// What a transform may do, if anything.
+    pub transform: Option<Transform>,
+    /// The payload field that is judged or transformed. Empty if there is none.
+    pub field: String,
+    /// A failed guard blocks by default.
+    pub fail_closed: bool,
+    /// Its events name a tool.
+    pub tool: bool,
+    /// The hook `"*"` leaves it out.
+    pub by_name: bool,
+    /// The longest that a decision may take.
+    pub budget_ms: u32,
+    /// Fields that hold no content.
+    pub metadata: Vec<String>,
+    /// The other known fields.
+    pub content: Vec<String>,
+}
+
+impl Default for Hook {
+    fn default() -> Self {
+        Self {
+            veto: Vec::new(),
+            transform: None,
+            field: String::new(),
+            fail_closed: false,
+            tool: false,
+            by_name: false,
+            budget_ms: 5000,
+            metadata: Vec::new(),
+            content: Vec::new(),
+        }
+    }
+}
+
+/// A guard's word against an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Veto {
+    /// Do not go on.
+    Block,
+    /// Go on only if a human agrees.
+    Ask,
+}
+
+/// What a hook's transforms do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Transform {
+    /// Replace the field, which is a JSON object.
+    Object,
+    /// Replace the field, which is a JSON string.
+    Text,
+    /// Add context, and replace nothing.
+    Context,
+}
+
+impl Hook {
+    /// The powers of a call to a plugin that is acting in these roles.
+    pub fn powers(&self, veto: bool, transform: bool) -> Call {
+        Call {
+            may_block: veto && self.veto.contains(&Veto::Block),
+            may_ask: veto && self.veto.contains(&Veto::Ask),
+            may_transform: transform && self.replaces_value(),
+            may_add_context: transform && self.transform == Some(Transform::Context),
+            field: self.field.clone(),
+            time_left_ms: 0,
+        }
+    }
+
+    /// Whether its transforms replace `field`, and so must run one after another.
+    pub fn replaces_value(&self) -> bool {
+        matches!(self.transform, Some(Transform::Object | Transform::Text))
+    }
+
+    /// Whether a block replaces its text with a placeholder, because the host offers no veto there.
+    pub fn withholds(&self) -> bool {
+        self.veto.is_empty() && self.transform == Some(Transform::Text)
+    }
+
+    /// What a gateway needs to know of it.
+    pub fn traits(&self) -> HookTraits {
+        HookTraits { budget_ms: self.budget_ms, field: self.field.clone(), withholds: self.withholds() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_covers_hermes_its_middleware_and_upstream() {
+        assert_eq!(Catalogue::bundled().hooks.len(), 23 + 2 + 21);
+    }
+
+    #[test]
+    fn a_judged_field_is_content_and_no_field_is_both() {
+        for (name, hook) in &Catalogue::bundled().hooks {
+            assert!(hook.field.is_empty() || hook.content.contains(&hook.field), "{name}");
+            assert!(!hook.replaces_value() || !hook.field.is_empty(), "{name}");
+            assert!(!hook.metadata.iter().any(|field| hook.content.contains(field)), "{name}");
+        }
+    }
+}

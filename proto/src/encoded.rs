@@ -1,0 +1,92 @@
+//! The frames that carry queued events, with each event already encoded.
+//!
+//! On the wire an embedded message and `bytes` are the same. So an event is encoded once, however often it is sent,
+//! and a queue knows exactly how much it holds.
+
+use bytes::Bytes;
+
+use crate::v1::{Call, Cancel, Drain, Gap, Source, Welcome};
+
+pub use generated::plugin_service_server::{PluginService, PluginServiceServer};
+
+#[allow(missing_docs, unreachable_pub)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/hookwire.v1.PluginService.rs"));
+}
+
+/// The same on the wire as [`crate::v1::BrokerFrame`].
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct BrokerFrame {
+    /// What it holds.
+    #[prost(oneof = "Frame", tags = "1, 2, 3, 4, 5")]
+    pub frame: Option<Frame>,
+}
+
+/// The same on the wire as [`crate::v1::broker_frame::Frame`].
+#[derive(Clone, PartialEq, prost::Oneof)]
+#[allow(missing_docs)]
+pub enum Frame {
+    #[prost(message, tag = "1")]
+    Welcome(Welcome),
+    #[prost(message, tag = "2")]
+    Delivery(Delivery),
+    #[prost(message, tag = "3")]
+    Gap(Gap),
+    #[prost(message, tag = "4")]
+    Cancel(Cancel),
+    #[prost(message, tag = "5")]
+    Drain(Drain),
+}
+
+/// The same on the wire as [`crate::v1::Delivery`].
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Delivery {
+    /// The id that the reply quotes.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// An encoded [`crate::v1::Event`].
+    #[prost(bytes = "bytes", tag = "2")]
+    pub event: Bytes,
+    /// Present if the host waits.
+    #[prost(message, optional, tag = "3")]
+    pub call: Option<Call>,
+}
+
+/// The same on the wire as [`crate::v1::PublishRequest`].
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PublishRequest {
+    /// Set on a stream's first batch.
+    #[prost(message, optional, tag = "1")]
+    pub source: Option<Source>,
+    /// The number of the first entry.
+    #[prost(uint64, tag = "2")]
+    pub first_sequence: u64,
+    /// Each an encoded [`crate::v1::Entry`].
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub entries: Vec<Bytes>,
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+    use crate::v1::{self, broker_frame};
+
+    #[test]
+    fn every_frame_is_the_contracts_on_the_wire() {
+        let event = v1::Event::new("pre_tool_call", "work");
+        let call = Some(Call { may_block: true, ..Call::default() });
+        let encoded = Delivery { id: 7, event: event.encode_to_vec().into(), call: call.clone() };
+        for (ours, contract) in [
+            (Frame::Delivery(encoded), broker_frame::Frame::Delivery(v1::Delivery { id: 7, event: Some(event), call })),
+            (Frame::Welcome(Welcome::default()), broker_frame::Frame::Welcome(Welcome::default())),
+            (Frame::Gap(Gap::default()), broker_frame::Frame::Gap(Gap::default())),
+            (Frame::Cancel(Cancel::default()), broker_frame::Frame::Cancel(Cancel::default())),
+            (Frame::Drain(Drain {}), broker_frame::Frame::Drain(Drain {})),
+        ] {
+            let contract = v1::BrokerFrame { frame: Some(contract) };
+            assert_eq!(BrokerFrame { frame: Some(ours) }.encode_to_vec(), contract.encode_to_vec());
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Making events, and fitting them to a size.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::v1::{Decision, Event};
+
+/// Each top-level field's name and JSON text.
+pub type Payload = BTreeMap<String, Bytes>;
+
+/// A time as the wire has it.
+pub fn unix_nanos(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
+}
+
+impl Event {
+    /// An event with nothing but its hook and profile.
+    pub fn new(hook: impl Into<String>, profile: impl Into<String>) -> Self {
+        Self { hook: hook.into(), profile: profile.into(), ..Self::default() }
+    }
+
+    /// Whether it ends a turn or a session. Such events are the last to be dropped.
+    pub fn is_closing(&self) -> bool {
+        matches!(self.hook.as_str(), "post_llm_call" | "on_session_end" | "on_session_finalize")
+    }
+
+    /// Fills the envelope's empty ids from the fields in which Hermes has them.
+    pub fn take_ids_from(&mut self, payload: &Payload) {
+        for (id, field) in [
+            (&mut self.session_id, "session_id"),
+            (&mut self.turn_id, "turn_id"),
+            (&mut self.call_id, "tool_call_id"),
+            (&mut self.parent_session_id, "parent_session_id"),
+            (&mut self.tool, "tool_name"),
+        ] {
+            if id.is_empty() {
+                *id = payload.get(field).and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Makes it the settled event: `field` gets the final value, and the decision is attached.
+    pub fn settle(&mut self, field: &str, mut decision: Decision) {
+        if let Some(value) = decision.value.take() {
+            self.payload.insert(field.to_owned(), value);
+        }
+        self.decision = Some(Box::new(decision));
+    }
+
+    /// Omits its largest fields until it fits in `bytes`. False if even that is not enough.
+    #[must_use]
+    pub fn trim_to(&mut self, bytes: usize) -> bool {
+        let mut excess = self.encoded_len().saturating_sub(bytes);
+        if excess == 0 {
+            return true;
+        }
+        let mut fields: Vec<_> = std::mem::take(&mut self.payload).into_iter().collect();
+        fields.sort_by_key(|(_, text)| Reverse(text.len()));
+        for (name, text) in fields {
+            if excess == 0 {
+                self.payload.insert(name, text);
+            } else {
+                excess = excess.saturating_sub(text.len());
+                self.omitted_fields.push(name);
+            }
+        }
+        self.encoded_len() <= bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trimming_omits_only_the_largest_fields() {
+        let sized = |name: &str, bytes| (name.to_owned(), Bytes::from(vec![b'1'; bytes]));
+        let payload = [sized("a", 10), sized("b", 3000), sized("c", 2000), sized("d", 500)].into();
+        let mut event = Event { payload, ..Event::new("post_tool_call", "work") };
+        assert!(event.trim_to(1000));
+        assert_eq!(event.omitted_fields, ["b", "c"]);
+        assert_eq!(event.payload.keys().collect::<Vec<_>>(), ["a", "d"]);
+        assert!(!event.trim_to(5));
+    }
+}

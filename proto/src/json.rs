@@ -1,0 +1,135 @@
+//! Looks at JSON text without building its values, so that numbers stay exact and large payloads stay cheap.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+/// How deeply a payload field may nest. Common parsers give up at 128, so this leaves room for what wraps the field.
+pub const MAX_DEPTH: usize = 100;
+
+/// Why text is not a usable JSON value. It never quotes the text.
+#[derive(Debug, thiserror::Error)]
+pub enum Invalid {
+    /// It nests deeper than [`MAX_DEPTH`].
+    #[error("nests more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    /// It is not JSON.
+    #[error("is not JSON ({0})")]
+    Malformed(#[from] serde_json::Error),
+}
+
+/// Checks that `text` is one JSON value within [`MAX_DEPTH`], and returns it without the space around it.
+pub fn check(text: &[u8]) -> Result<&RawValue, Invalid> {
+    if is_too_deep(text) {
+        return Err(Invalid::TooDeep);
+    }
+    Ok(serde_json::from_slice(text)?)
+}
+
+/// Whether `text` nests deeper than [`MAX_DEPTH`]. It need not be valid.
+pub fn is_too_deep(text: &[u8]) -> bool {
+    // Counting brackets is far quicker than following strings, and settles most payloads.
+    if memchr::memchr2_iter(b'[', b'{', text).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
+    let (mut depth, mut rest) = (0_usize, text);
+    while let [byte, tail @ ..] = rest {
+        rest = tail;
+        match byte {
+            b'"' => rest = after_string(rest),
+            b'[' | b'{' if depth == MAX_DEPTH => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Skips the rest of a string whose opening quote has been read.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+/// The type of the JSON value that `text` starts with, with its article: "an object", "a string" and so on.
+pub fn type_of(text: &[u8]) -> &'static str {
+    match text.trim_ascii_start().first() {
+        Some(b'{') => "an object",
+        Some(b'[') => "a list",
+        Some(b'"') => "a string",
+        Some(b't' | b'f') => "a boolean",
+        Some(b'n') | None => "null",
+        Some(_) => "a number",
+    }
+}
+
+/// `text` as a JSON string.
+pub fn string(text: &str) -> Bytes {
+    serde_json::Value::from(text).to_string().into()
+}
+
+/// The last `count` items of a JSON list. Anything else comes back as it is.
+pub fn last_items(text: &Bytes, count: usize) -> Bytes {
+    match serde_json::from_slice::<Vec<&RawValue>>(text) {
+        Ok(items) if items.len() > count => {
+            let kept: Vec<&str> = items[items.len() - count..].iter().map(|item| item.get()).collect();
+            format!("[{}]", kept.join(",")).into()
+        }
+        _ => text.clone(),
+    }
+}
+
+/// A payload field, fit to be embedded in one line of JSON. Text that fails [`check`] is kept, as a string.
+pub fn embeddable(text: &[u8]) -> Cow<'_, RawValue> {
+    let owned = match check(text) {
+        Ok(value) if memchr::memchr2(b'\n', b'\r', value.get().as_bytes()).is_none() => return Cow::Borrowed(value),
+        // In valid JSON a line break can only be white space.
+        Ok(value) => RawValue::from_string(value.get().replace(['\n', '\r'], " ")),
+        Err(_) => serde_json::value::to_raw_value(&String::from_utf8_lossy(text)),
+    };
+    Cow::Owned(owned.expect("both forms are valid JSON"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nested(depth: usize) -> String {
+        "[".repeat(depth) + &"]".repeat(depth)
+    }
+
+    #[test]
+    fn depth_is_limited_exactly() {
+        assert!(check(nested(MAX_DEPTH).as_bytes()).is_ok());
+        assert!(matches!(check(nested(MAX_DEPTH + 1).as_bytes()), Err(Invalid::TooDeep)));
+        assert!(matches!(check("[".repeat(5_000_000).as_bytes()), Err(Invalid::TooDeep)));
+    }
+
+    #[test]
+    fn brackets_in_strings_and_siblings_are_not_depth() {
+        let text = serde_json::json!([format!("\\\"{}\\", "{[".repeat(500)), vec![vec![1]; 500]]).to_string();
+        assert!(check(text.as_bytes()).is_ok());
+        assert!(is_too_deep(format!(r#"["\\",{}]"#, nested(MAX_DEPTH)).as_bytes()));
+    }
+
+    #[test]
+    fn last_items_keeps_their_text() {
+        let list = Bytes::from(r#"[1, 1.0, 9007199254740993, {"a": "],"}]"#);
+        assert_eq!(last_items(&list, 3), r#"[1.0,9007199254740993,{"a": "],"}]"#);
+        assert_eq!(last_items(&list, 4), list);
+        assert_eq!(last_items(&Bytes::from("\"text\""), 1), "\"text\"");
+    }
+
+    #[test]
+    fn any_bytes_can_be_embedded_in_one_line() {
+        assert_eq!(embeddable(b" {\r\n\"a\": \"\\n\"}\n").get(), r#"{  "a": "\n"}"#);
+        assert_eq!(embeddable(b"1}\n{\"hook\": \xff").get(), "\"1}\\n{\\\"hook\\\": \u{fffd}\"");
+    }
+}

@@ -1,0 +1,23 @@
+//! The `hookwire.v1` contract, and the few rules that a gateway, the broker and a plugin must all apply alike.
+
+pub mod catalogue;
+mod decision;
+pub mod encoded;
+mod event;
+pub mod json;
+pub mod names;
+mod plan;
+mod reply;
+pub mod wire;
+
+pub use decision::{CAUSE_FAILURE, CAUSE_POLICY, Cause, Failure};
+pub use event::{Payload, unix_nanos};
+
+/// The generated messages, clients and servers. The `.proto` files are their reference.
+#[allow(missing_docs, clippy::large_enum_variant, clippy::use_self)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/hookwire.v1.rs"));
+}
+
+/// The contract as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

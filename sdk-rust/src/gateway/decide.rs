@@ -1,0 +1,120 @@
+//! One decision, from the gateway's side: its budget, its retries, and the verdict when the broker gives none.
+
+use std::time::Duration;
+
+use hookwire_proto::{
+    Cause, Failure,
+    catalogue::{Catalogue, Hook},
+    v1::{self, Decision, Event, FieldSelection, HookTraits, Interest, Plan, decide_response::Answer},
+    wire,
+};
+use prost::Message;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{
+    Fields,
+    link::{Link, Phase, State},
+};
+
+/// How often an absent broker is tried, while a call that would otherwise block has time left.
+const RETRY_EVERY: Duration = Duration::from_millis(20);
+
+/// Whether the host must wait for a decision.
+pub(super) fn is_needed(state: &State, profile: &str, hook: &str, tool: &str) -> bool {
+    let wanted = state.plan.as_ref().and_then(|plan| plan.hook(profile, hook));
+    let planned = wanted.is_some_and(|it| !it.refusal.is_empty() || it.deciders.iter().any(|one| one.covers(tool)));
+    // A plan that is not live may lack a guard that the broker has by now.
+    let can_be_decided = |hook: &Hook| !hook.veto.is_empty() || hook.transform.is_some();
+    planned || (state.session().is_none() && Catalogue::bundled().hooks.get(hook).is_some_and(can_be_decided))
+}
+
+pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
+    let bundled = || Catalogue::bundled().hooks.get(hook).map_or_else(|| Hook::default().traits(), Hook::traits);
+    plan.and_then(|plan| plan.hooks.get(hook)).cloned().unwrap_or_else(bundled)
+}
+
+pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fields: &impl Fields) -> Decision {
+    let started = Instant::now();
+    let (mut tried, mut whole_payload) = (false, false);
+    loop {
+        let (plan, session, unresponsive, absent) = {
+            let state = link.state();
+            if !is_needed(&state, &event.profile, &event.hook, &event.tool) {
+                return Decision::allow();
+            }
+            (state.plan.clone(), state.session().cloned(), state.unresponsive, matches!(state.phase, Phase::Absent))
+        };
+        let plan = plan.as_deref();
+        let deadline = started + Duration::from_millis(traits(plan, &event.hook).budget_ms.into());
+        let fail = |cause: Cause| without_broker(plan, event, &cause.into());
+
+        // Only a call that would be blocked is worth the wait for a broker that is in trouble.
+        if unresponsive && !fail(Cause::BrokerTimeout).is_block() {
+            return fail(Cause::BrokerTimeout);
+        }
+        let Some(session) = session else {
+            if absent && tried {
+                let decision = fail(Cause::BrokerUnreachable);
+                // No plugin is named by a refusal or by the lack of a plan, and waiting would change neither.
+                if decision.decided_by.is_empty() || Instant::now() + RETRY_EVERY >= deadline {
+                    return decision;
+                }
+                sleep_until(Instant::now() + RETRY_EVERY).await;
+            }
+            if timeout_at(deadline, link.attempt()).await.is_err() {
+                link.set_unresponsive(!absent);
+                return fail(if absent { Cause::BrokerUnreachable } else { Cause::BrokerTimeout });
+            }
+            tried = true;
+            continue;
+        };
+
+        let wanted = deciders(plan, event).map(|decider| decider.fields.as_ref());
+        let selection = FieldSelection::union(wanted).filter(|_| !whole_payload);
+        let sent = Event { payload: fields.encode(selection.as_ref()), source: Some(source.clone()), ..event.clone() };
+        if sent.encoded_len() > wire::MAX_EVENT_BYTES {
+            return without_broker(plan, event, &Cause::Oversize.with("the limit is 32 MiB"));
+        }
+        let request = v1::DecideRequest {
+            event: Some(sent),
+            time_left_ms: wire::millis(deadline.saturating_duration_since(Instant::now())),
+            plan_id: selection.and(plan).map(|plan| plan.id.clone()).unwrap_or_default(),
+            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
+            standalone: false,
+        };
+        match timeout_at(deadline, session.call(request)).await.map(|response| response.map(|it| it.answer)) {
+            Ok(Some(Some(Answer::Decision(decision)))) if decision.verdict().name().is_some() => return decision,
+            Ok(Some(Some(Answer::StalePlan(_)))) if !whole_payload => whole_payload = true,
+            Ok(Some(_)) => return without_broker(plan, event, &Cause::BrokerUnreachable.with("its answer is unknown")),
+            Ok(None) => {}
+            Err(_) => {
+                link.set_unresponsive(true);
+                return fail(Cause::BrokerTimeout);
+            }
+        }
+    }
+}
+
+fn deciders<'a>(plan: Option<&'a Plan>, event: &'a Event) -> impl Iterator<Item = &'a Interest> {
+    let wanted = plan.and_then(|plan| plan.hook(&event.profile, &event.hook));
+    wanted.into_iter().flat_map(|wanted| &wanted.deciders).filter(|decider| decider.covers(&event.tool))
+}
+
+/// The verdict when no decider could be asked: each has failed, and follows its own policy.
+pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failure) -> Decision {
+    let mut decision = Decision::allow();
+    let withholds = traits(plan, &event.hook).withholds;
+    match plan.map(|plan| plan.hook(&event.profile, &event.hook)) {
+        Some(Some(wanted)) if !wanted.refusal.is_empty() => decision.refuse(&wanted.refusal, withholds),
+        None if Catalogue::bundled().hooks.get(&event.hook).is_some_and(|hook| hook.fail_closed) => decision.refuse(
+            "the broker does not answer, and no saved plan says whether this call has a guard. \
+             Start the broker with `hookwire serve`.",
+            withholds,
+        ),
+        _ => {}
+    }
+    for decider in deciders(plan, event) {
+        decision.fail(&decider.plugin, failure, decider.fail_closed, withholds);
+    }
+    decision
+}

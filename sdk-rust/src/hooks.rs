@@ -1,0 +1,79 @@
+//! The fields of the common hooks, for [`Event::parse`](crate::Event::parse).
+//!
+//! A field that the host did not send, or that the subscription did not select, has its type's default. For other hooks
+//! and fields, parse into a type of your own or use [`Event::field`](crate::Event::field).
+#![allow(missing_docs, reason = "each field is the host's argument of the same name")]
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Object;
+
+/// `pre_tool_call` and `tool_request`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ToolCall {
+    pub tool_name: String,
+    pub args: Object,
+}
+
+/// `post_tool_call` and `transform_tool_result`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ToolResult {
+    pub tool_name: String,
+    pub args: Object,
+    pub result: String,
+    pub duration_ms: u64,
+    /// `ok`, `error`, `blocked` or `cancelled`.
+    pub status: String,
+    pub error_type: Option<String>,
+    pub error_message: Option<String>,
+}
+
+/// `transform_terminal_output`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TerminalOutput {
+    pub command: String,
+    pub output: String,
+    pub returncode: i64,
+}
+
+/// `pre_llm_call` and `post_llm_call`, which open and close a turn.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Turn {
+    /// A string, or a list of parts.
+    pub user_message: Value,
+    pub assistant_response: String,
+    pub conversation_history: Vec<Value>,
+    pub is_first_turn: bool,
+    pub model: String,
+    pub platform: String,
+}
+
+/// `transform_llm_output`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LlmOutput {
+    pub response_text: String,
+    pub model: String,
+    pub platform: String,
+}
+
+/// `on_session_end`, which ends each turn, not the session.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TurnEnd {
+    pub completed: bool,
+    pub interrupted: bool,
+    pub model: String,
+    pub platform: String,
+}

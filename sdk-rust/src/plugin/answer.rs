@@ -1,0 +1,88 @@
+//! What a deciding handler says.
+
+use bytes::Bytes;
+use hookwire_proto::{
+    v1::{Outcome, Reply, Verdict},
+    wire,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::Result;
+
+/// A plugin's answer to a call.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Answer(pub(super) Reply);
+
+impl Answer {
+    fn new(outcome: Outcome, message: String) -> Self {
+        let message = wire::cut(message, wire::MAX_MESSAGE_BYTES);
+        Self(Reply { outcome: outcome.into(), message, ..Reply::default() })
+    }
+
+    /// Go on.
+    pub fn allow() -> Self {
+        Self::new(Outcome::Allow, String::new())
+    }
+
+    /// Do not go on. The model reads the message.
+    pub fn block(message: impl Into<String>) -> Self {
+        Self::new(Outcome::Block, message.into())
+    }
+
+    /// Go on only if a human agrees. The human reads the message.
+    pub fn ask(message: impl Into<String>) -> Self {
+        Self::new(Outcome::Ask, message.into())
+    }
+
+    /// Go on with `value` in place of the hook's whole transformable field. It must be of the same JSON type.
+    pub fn replace(value: &(impl Serialize + ?Sized)) -> Result<Self> {
+        Ok(Self::allow().with_json(serde_json::to_vec(value)?))
+    }
+
+    /// This answer, also replacing the transformable field with this JSON text.
+    pub fn with_json(mut self, text: impl Into<Bytes>) -> Self {
+        self.0.value = Some(text.into());
+        self
+    }
+
+    /// This answer, also adding to the model's context.
+    pub fn with_context(mut self, context: impl Into<String>) -> Self {
+        self.0.context = Some(context.into());
+        self
+    }
+
+    /// Allow, ask or block.
+    pub fn verdict(&self) -> Verdict {
+        match self.0.outcome() {
+            Outcome::Block => Verdict::Block,
+            Outcome::Ask => Verdict::Ask,
+            _ => Verdict::Allow,
+        }
+    }
+
+    /// The message of a block or an ask.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The replacement value, if there is one.
+    pub fn value<T: DeserializeOwned>(&self) -> serde_json::Result<Option<T>> {
+        self.0.value.as_deref().map(serde_json::from_slice).transpose()
+    }
+
+    /// The added context, if there is any.
+    pub fn context(&self) -> Option<&str> {
+        self.0.context.as_deref()
+    }
+
+    /// The reply for what a handler returned, within the broker's limit of `max_bytes`.
+    pub(super) fn reply(result: Result<Self>, delivery_id: u64, max_bytes: usize) -> Reply {
+        let answer = match result {
+            Ok(answer) if prost::Message::encoded_len(&answer.0) <= max_bytes => answer,
+            Ok(_) => Self::new(Outcome::Error, format!("its reply is over the broker's limit of {max_bytes} bytes")),
+            Err(error) => Self::new(Outcome::Error, error.to_string()),
+        };
+        Reply { delivery_id, ..answer.0 }
+    }
+}

@@ -1,0 +1,140 @@
+//! What a handler is given.
+
+use std::{
+    collections::BTreeMap,
+    ops::Deref,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use hookwire_proto::v1;
+use serde::{Deserialize, de::DeserializeOwned, de::value::MapDeserializer};
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+
+use crate::Result;
+
+/// Each profile's present problem, where the empty string is none.
+pub(super) type Problems = watch::Sender<BTreeMap<String, String>>;
+
+/// What the plugin knows of one profile.
+#[derive(Debug)]
+pub struct Profile {
+    name: String,
+    config: Bytes,
+    data_dir: PathBuf,
+    problems: Problems,
+}
+
+impl Profile {
+    pub(super) fn new(name: String, settings: v1::ProfileSettings, problems: Problems) -> Arc<Self> {
+        let config = if settings.config.is_empty() { Bytes::from("{}") } else { settings.config };
+        Arc::new(Self { name, config, data_dir: settings.data_dir.into(), problems })
+    }
+
+    /// The profile's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The plugin's `config` for this profile.
+    pub fn config<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_slice(&self.config).map_err(|error| format!("its `config` is wrong: {error}").into())
+    }
+
+    /// A private folder for this plugin's files about this profile.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// Shows the plugin as degraded in `hookwire status`, until it reports `None`. Put no secret in the text.
+    pub fn report_problem(&self, problem: Option<&str>) {
+        let problem = problem.unwrap_or_default();
+        self.problems.send_if_modified(|problems| {
+            let changed = problems.get(&self.name).map_or("", String::as_str) != problem;
+            if changed {
+                problems.insert(self.name.clone(), problem.to_owned());
+            }
+            changed
+        });
+    }
+}
+
+/// One event. It dereferences to the [envelope](v1::Event), with `hook`, `profile`, `session_id`, `tool` and the rest.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub(super) wire: v1::Event,
+    pub(super) call: Option<v1::Call>,
+    pub(super) settings: Arc<Profile>,
+}
+
+impl Deref for Event {
+    type Target = v1::Event;
+
+    fn deref(&self) -> &v1::Event {
+        &self.wire
+    }
+}
+
+impl Event {
+    /// The payload as one of the types in [`hooks`](crate::hooks), or as a type of your own. Null fields count as absent.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut fields = Vec::with_capacity(self.payload.len());
+        for (name, text) in &self.payload {
+            let text: &RawValue = serde_json::from_slice(text).map_err(|error| unreadable(name, &error))?;
+            if text.get() != "null" {
+                fields.push((name.as_str(), text));
+            }
+        }
+        T::deserialize(MapDeserializer::new(fields.into_iter())).map_err(|error| unreadable("payload", &error))
+    }
+
+    /// One payload field, or `None` if it is absent or null. Its raw JSON text is in `payload`.
+    pub fn field<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<Option<T>> {
+        let Some(text) = self.payload.get(name) else { return Ok(None) };
+        serde_json::from_slice(text).map_err(|error| unreadable(name, &error))
+    }
+
+    /// The call's powers and time, if the host is waiting for an answer.
+    pub fn call(&self) -> Option<&v1::Call> {
+        self.call.as_ref()
+    }
+
+    /// The settings of the event's profile.
+    pub fn settings(&self) -> &Arc<Profile> {
+        &self.settings
+    }
+}
+
+/// serde's message would quote the value, and errors may end up in a log.
+fn unreadable(name: &str, error: &serde_json::Error) -> crate::Error {
+    let message = error.to_string();
+    let why = match message.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message,
+    };
+    format!("cannot read the event's `{name}`: {why}").into()
+}
+
+/// A notice of missing events. It dereferences to [`v1::Gap`], with `profile`, `reason` and `count`.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    pub(super) wire: v1::Gap,
+    pub(super) settings: Arc<Profile>,
+}
+
+impl Deref for Gap {
+    type Target = v1::Gap;
+
+    fn deref(&self) -> &v1::Gap {
+        &self.wire
+    }
+}
+
+impl Gap {
+    /// The settings of the profile whose events are missing.
+    pub fn settings(&self) -> &Arc<Profile> {
+        &self.settings
+    }
+}

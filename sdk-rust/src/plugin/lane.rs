@@ -1,0 +1,188 @@
+//! One stream to the broker: frames in, handlers run, replies out.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::{AbortHandle, BoxFuture, abortable},
+    stream::FuturesUnordered,
+};
+use hookwire_proto::{
+    v1::{self, BrokerFrame, PluginFrame, broker_frame, plugin_frame},
+    wire,
+};
+use tokio::sync::mpsc;
+use tonic::Status;
+
+use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, repeats::Repeats};
+use crate::Result;
+
+/// Something for the observing handlers, which take one at a time.
+enum Observed {
+    Event(Box<Event>),
+    Gap(Gap),
+}
+
+/// A handler's end.
+enum Finished {
+    Call { delivery_id: u64, answer: Result<Answer> },
+    Cancelled,
+    Observed { delivery_id: u64, id: Arc<str>, result: Result<()> },
+}
+
+/// The state of one stream. What it holds is bounded by the `max_in_flight` that it stated.
+pub(super) struct Lane<'a> {
+    plugin: &'a Plugin,
+    problems: &'a Problems,
+    repeats: &'a mut Repeats,
+    profiles: HashMap<String, Arc<Profile>>,
+    max_reply_bytes: usize,
+    running: FuturesUnordered<BoxFuture<'a, Finished>>,
+    calls: HashMap<u64, AbortHandle>,
+    backlog: VecDeque<(u64, Observed)>,
+    observing: bool,
+    draining: bool,
+}
+
+impl<'a> Lane<'a> {
+    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a mut Repeats) -> Self {
+        Self {
+            plugin,
+            problems,
+            repeats,
+            profiles: HashMap::new(),
+            max_reply_bytes: wire::content_limit(0),
+            running: FuturesUnordered::new(),
+            calls: HashMap::new(),
+            backlog: VecDeque::new(),
+            observing: false,
+            draining: false,
+        }
+    }
+
+    /// Serves until it has been drained. Any other end is an error.
+    pub(super) async fn run(
+        mut self,
+        inbound: &mut (impl Stream<Item = Result<BrokerFrame, Status>> + Unpin),
+        outbound: mpsc::Sender<PluginFrame>,
+    ) -> Result<(), Status> {
+        let ended = || Status::unavailable("the broker ended the stream");
+        let send = async |frame| outbound.send(PluginFrame { frame: Some(frame) }).await.map_err(|_| ended());
+        let mut problems = self.problems.subscribe();
+        problems.mark_changed();
+        while !(self.draining && self.running.is_empty()) {
+            tokio::select! {
+                biased;
+                Some(finished) = self.running.next() => {
+                    if let Some(reply) = self.handle_finished(finished) {
+                        send(plugin_frame::Frame::Reply(reply)).await?;
+                    }
+                }
+                frame = inbound.next() => self.handle_frame(frame.ok_or_else(ended)??),
+                Ok(()) = problems.changed() => {
+                    let problems = problems.borrow_and_update().clone();
+                    for (profile, problem) in problems {
+                        send(plugin_frame::Frame::Health(v1::Health { profile, problem })).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_frame(&mut self, frame: BrokerFrame) {
+        match frame.frame {
+            Some(broker_frame::Frame::Welcome(welcome)) => {
+                self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
+                for (name, settings) in welcome.profiles {
+                    self.profiles.insert(name.clone(), Profile::new(name, settings, self.problems.clone()));
+                }
+            }
+            Some(broker_frame::Frame::Delivery(v1::Delivery { id, event, call })) => {
+                let wire = event.unwrap_or_default();
+                let event = Event { settings: self.profile(&wire.profile), wire, call };
+                match event.call {
+                    Some(_) => self.start_call(id, event),
+                    None => self.queue(id, Observed::Event(Box::new(event))),
+                }
+            }
+            Some(broker_frame::Frame::Gap(wire)) => {
+                self.queue(wire.delivery_id, Observed::Gap(Gap { settings: self.profile(&wire.profile), wire }));
+            }
+            Some(broker_frame::Frame::Cancel(cancel)) => {
+                if let Some(call) = self.calls.remove(&cancel.delivery_id) {
+                    call.abort();
+                }
+            }
+            Some(broker_frame::Frame::Drain(_)) => self.draining = true,
+            None => {}
+        }
+    }
+
+    fn profile(&self, name: &str) -> Arc<Profile> {
+        let unknown = || Profile::new(name.to_owned(), v1::ProfileSettings::default(), self.problems.clone());
+        self.profiles.get(name).cloned().unwrap_or_else(unknown)
+    }
+
+    fn start_call(&mut self, delivery_id: u64, event: Event) {
+        let (call, abort) = abortable(self.plugin.handle_call(event));
+        self.calls.insert(delivery_id, abort);
+        let finish = move |answer: Result<_, _>| match answer {
+            Ok(answer) => Finished::Call { delivery_id, answer },
+            Err(_) => Finished::Cancelled,
+        };
+        self.running.push(call.map(finish).boxed());
+    }
+
+    fn queue(&mut self, delivery_id: u64, observed: Observed) {
+        self.backlog.push_back((delivery_id, observed));
+        if !self.observing {
+            self.observe_next();
+        }
+    }
+
+    fn observe_next(&mut self) {
+        let next = self.backlog.pop_front();
+        self.observing = next.is_some();
+        let Some((delivery_id, observed)) = next else { return };
+        let id: Arc<str> = match &observed {
+            Observed::Event(event) => event.id.as_str().into(),
+            Observed::Gap(gap) => gap.id.as_str().into(),
+        };
+        let (plugin, is_repeat) = (self.plugin, self.repeats.contains(&id));
+        self.running.push(Box::pin(async move {
+            let result = match observed {
+                _ if is_repeat => Ok(()),
+                Observed::Event(event) => plugin.handle_observed(*event).await,
+                Observed::Gap(gap) => plugin.handle_gap(gap).await,
+            };
+            Finished::Observed { delivery_id, id, result }
+        }));
+    }
+
+    fn handle_finished(&mut self, finished: Finished) -> Option<v1::Reply> {
+        let (delivery_id, answer) = match finished {
+            Finished::Cancelled => return None,
+            Finished::Call { delivery_id, answer } => {
+                self.calls.remove(&delivery_id);
+                (delivery_id, answer)
+            }
+            Finished::Observed { delivery_id, id, result } => {
+                // Nobody reads the reply's message, so the log is the only place where this error can show.
+                if let Err(error) = &result {
+                    eprintln!("failed to observe event {id}: {error}");
+                }
+                self.repeats.remember(id);
+                self.observe_next();
+                (delivery_id, result.map(|()| Answer::allow()))
+            }
+        };
+        Some(Answer::reply(answer, delivery_id, self.max_reply_bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,116 @@
+//! The plugin side: handlers, and what runs them.
+
+mod answer;
+mod event;
+mod harness;
+mod lane;
+mod repeats;
+mod serve;
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use crate::Result;
+pub use answer::Answer;
+pub use event::{Event, Gap, Profile};
+pub use harness::Harness;
+pub use serve::{Connection, ServeError};
+
+type Handler<In, Out> = Arc<dyn Fn(In) -> BoxFuture<'static, Result<Out>> + Send + Sync>;
+
+/// A plugin: handlers by hook. The broker's configuration says which of them are called, and with what powers.
+///
+/// Calls run concurrently, and a handler is dropped when its call is cancelled. Observed events run one at a time, in
+/// order, on another thread, and a repeat is not shown twice. A handler that returns an error or panics fails that one
+/// event. Deciding handlers share a thread, so move long blocking work to `tokio::task::spawn_blocking`.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Plugin {
+    deciders: HashMap<String, Handler<Event, Answer>>,
+    observers: HashMap<String, Handler<Event, ()>>,
+    gaps: Option<Handler<Gap, ()>>,
+    max_concurrent_calls: Option<u32>,
+}
+
+impl Plugin {
+    /// A plugin with no handlers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Answers calls on `hook`: vetoes, transforms and tracking. `"*"` takes the hooks that have no handler of their own.
+    /// A call that finds no handler fails, so that a guard cannot vanish through a misspelt name.
+    pub fn decide<F>(mut self, hook: &str, handler: impl Fn(Event) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Answer>> + Send + 'static,
+    {
+        self.deciders.insert(hook.to_owned(), contain(handler));
+        self
+    }
+
+    /// Sees observed events of `hook`, each acknowledged when the handler returns. `"*"` takes all other hooks.
+    pub fn observe<F>(mut self, hook: &str, handler: impl Fn(Event) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.observers.insert(hook.to_owned(), contain(handler));
+        self
+    }
+
+    /// Hears of observed events that are missing, in their place in the order. By default a gap is logged.
+    pub fn on_gap<F>(mut self, handler: impl Fn(Gap) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.gaps = Some(contain(handler));
+        self
+    }
+
+    /// How many calls may run at once; 1024 by default. The rest wait in the broker, within their deadlines.
+    pub fn max_concurrent_calls(mut self, calls: u32) -> Self {
+        self.max_concurrent_calls = Some(calls);
+        self
+    }
+
+    async fn handle_call(&self, event: Event) -> Result<Answer> {
+        match handler_for(&self.deciders, &event.hook) {
+            Some(handler) => handler(event).await,
+            None => Err(format!("it has no handler that decides `{}`", event.hook).into()),
+        }
+    }
+
+    async fn handle_observed(&self, event: Event) -> Result<()> {
+        match handler_for(&self.observers, &event.hook) {
+            Some(handler) => handler(event).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn handle_gap(&self, gap: Gap) -> Result<()> {
+        if let Some(handler) = &self.gaps {
+            return handler(gap).await;
+        }
+        let count = gap.count.map_or_else(|| "an unknown number of".to_owned(), |count| count.to_string());
+        eprintln!("missed {count} events of profile {}: {}", gap.profile, gap.reason);
+        Ok(())
+    }
+}
+
+fn handler_for<'a, T>(handlers: &'a HashMap<String, T>, hook: &str) -> Option<&'a T> {
+    handlers.get(hook).or_else(|| handlers.get("*"))
+}
+
+/// Boxes a handler, and turns its panics into errors.
+fn contain<In, Out, F>(handler: impl Fn(In) -> F + Send + Sync + 'static) -> Handler<In, Out>
+where
+    In: Send + 'static,
+    F: Future<Output = Result<Out>> + Send + 'static,
+{
+    let handler = Arc::new(handler);
+    Arc::new(move |input| {
+        let handler = Arc::clone(&handler);
+        let run = AssertUnwindSafe(async move { handler(input).await });
+        run.catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err("its handler panicked".into()))).boxed()
+    })
+}
