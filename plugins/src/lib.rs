@@ -13,6 +13,8 @@ pub struct Builtin {
     pub name: &'static str,
     /// The keys of a plugin's configuration that it brings, as YAML. The operator's own replace them.
     pub defaults: &'static str,
+    /// Whether it answers calls, or only observes.
+    pub decides: bool,
     /// Says what is wrong with a `config`, before any process is started.
     pub check: fn(&Value) -> Result<()>,
     /// The plugin itself.
@@ -20,7 +22,8 @@ pub struct Builtin {
 }
 
 /// Runs a shell hook. The configuration's `exec` key stands for it.
-pub const EXEC: &Builtin = &Builtin { name: "exec", defaults: "", check: parses::<exec::Config>, plugin: exec::plugin };
+pub const EXEC: &Builtin =
+    &Builtin { name: "exec", defaults: "", decides: true, check: parses::<exec::Config>, plugin: exec::plugin };
 
 /// Every bundled plugin.
 pub const BUILTINS: &[&Builtin] = &[
@@ -28,6 +31,7 @@ pub const BUILTINS: &[&Builtin] = &[
     &Builtin {
         name: "jsonl",
         defaults: r#"hooks: {"*": {role: observe}}"#,
+        decides: false,
         check: parses::<jsonl::Config>,
         plugin: jsonl::plugin,
     },

@@ -40,6 +40,8 @@ pub enum Cause {
     BrokerUnreachable,
     /// The broker did not answer within the budget.
     BrokerTimeout,
+    /// The host could not make the call, or could not apply its answer.
+    HostError,
 }
 
 impl Cause {
@@ -61,6 +63,7 @@ impl Cause {
             Self::Error => ("error", "it reported an error", "Mend the plugin or its settings."),
             Self::IllegalReply => ("illegal_reply", "its reply was not allowed", "Mend the plugin or its `role`."),
             Self::Oversize => ("oversize", "the call is too large", "Send less in one call."),
+            Self::HostError => ("host_error", "the host could not ask it", "Read the host's log."),
             Self::TooDeep => ("too_deep", "the call nests too deeply", "Send a flatter value."),
             Self::BrokerUnreachable => {
                 ("broker_unreachable", "the broker is unreachable", "Start it with `hookwire serve`.")

@@ -45,6 +45,13 @@ impl Event {
         }
     }
 
+    /// The same, from its own payload.
+    pub fn take_own_ids(&mut self) {
+        let payload = std::mem::take(&mut self.payload);
+        self.take_ids_from(&payload);
+        self.payload = payload;
+    }
+
     /// Makes it the settled event: `field` gets the final value, and the decision is attached.
     pub fn settle(&mut self, field: &str, mut decision: Decision) {
         if let Some(value) = decision.value.take() {

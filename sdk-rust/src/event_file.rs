@@ -1,13 +1,10 @@
 //! The event file: JSON Lines, as the `jsonl` plugin writes them and `hookwire replay` reads them.
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
-use hookwire_proto::{Payload, json, unix_nanos, v1};
+use hookwire_proto::{Payload, json, v1};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
@@ -32,14 +29,11 @@ struct Written<'a> {
 
 /// An event as one line, with its line feed.
 pub fn event_line(event: &v1::Event) -> String {
-    let time = u64::try_from(event.time_unix_nano).ok().filter(|&nanos| nanos > 0);
+    let time = Timestamp::from_nanosecond(event.time_unix_nano.into()).ok().filter(|time| !time.is_zero());
     let envelope = known([
         ("format", FORMAT.into()),
         ("id", event.id.as_str().into()),
-        (
-            "time",
-            time.map(|n| humantime::format_rfc3339_nanos(UNIX_EPOCH + Duration::from_nanos(n)).to_string()).into(),
-        ),
+        ("time", time.map(|time| format!("{time:.9}")).into()),
         ("session_id", event.session_id.as_str().into()),
         ("turn_id", event.turn_id.as_str().into()),
         ("call_id", event.call_id.as_str().into()),
@@ -126,9 +120,8 @@ pub fn read_line(line: &[u8]) -> Result<Option<v1::Event>, Unreadable> {
     };
     let payload = read.payload.map_or(Ok(Payload::new()), |text| read_payload(text.get().as_bytes()));
     let payload = payload.map_err(|why| Unreadable(format!("has a payload that {why}")))?;
-    let time = read.time.as_ref().and_then(Value::as_str).and_then(|time| humantime::parse_rfc3339_weak(time).ok());
     let mut event = v1::Event {
-        time_unix_nano: time.map_or(0, unix_nanos),
+        time_unix_nano: read.time.as_ref().map_or(Ok(0), read_time)?,
         session_id: read.session_id.unwrap_or_default(),
         turn_id: read.turn_id.unwrap_or_default(),
         call_id: read.call_id.unwrap_or_default(),
@@ -141,6 +134,16 @@ pub fn read_line(line: &[u8]) -> Result<Option<v1::Event>, Unreadable> {
     };
     event.take_ids_from(&payload);
     Ok(Some(v1::Event { payload, ..event }))
+}
+
+fn read_time(time: &Value) -> Result<i64, Unreadable> {
+    let nanos = match time {
+        Value::String(text) => text.parse::<Timestamp>().ok().map(Timestamp::as_nanosecond),
+        seconds => seconds.as_f64().map(|seconds| (seconds * 1e9) as i128),
+    };
+    let unreadable =
+        || Unreadable("has a \"time\" that is neither like 2026-01-31T09:30:00Z nor Unix seconds".to_owned());
+    nanos.and_then(|nanos| i64::try_from(nanos).ok()).ok_or_else(unreadable)
 }
 
 /// Splits a JSON object into a payload, keeping each field's text.
@@ -200,6 +203,14 @@ mod tests {
                     \"turn_id\": \"theirs\", \"tool_call_id\": null, \"tool_name\": \"t\"}}\r\n";
         let event = read_line(line.as_bytes()).unwrap().unwrap();
         assert_eq!([event.session_id, event.turn_id, event.call_id, event.tool], ["s", "mine", "", "t"]);
+    }
+
+    #[test]
+    fn a_time_may_have_an_offset_or_be_in_seconds() {
+        for time in [json!("1970-01-01T02:00:07+02:00"), json!(7)] {
+            assert_eq!(read_time(&time).unwrap(), 7_000_000_000);
+        }
+        assert!(complaint(r#"{"hook": "h", "time": "yesterday"}"#).contains("\"time\""));
     }
 
     #[test]

@@ -58,9 +58,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let payload = read_payload(&args.payload)?;
     let cwd = std::env::current_dir().map(|cwd| cwd.display().to_string()).unwrap_or_default();
     let source = Source { id: crate::new_id(), cwd, labels: [("command".to_owned(), "emit".to_owned())].into() };
-    let mut event = Event { source: Some(source), ..Event::new(args.hook, args.profile) };
-    event.take_ids_from(&payload);
-    event.payload = payload;
+    let event = Event { source: Some(source), payload, ..Event::new(args.hook, args.profile) };
     ensure!(event.encoded_len() <= wire::MAX_EVENT_BYTES, "the payload is too large: the limit is 32 MiB");
 
     let decision = decide(home, event).await?;

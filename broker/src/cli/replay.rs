@@ -37,6 +37,7 @@ struct Tally {
     asked: u64,
     rewritten: u64,
     failed: u64,
+    unwanted: u64,
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
@@ -55,12 +56,15 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
 
     // An observer may be appending to this very file, so stop where the check did.
     file.rewind()?;
-    let Tally { events, blocked, asked, rewritten, failed } = send(&gateway, io::Read::take(file, length)).await?;
+    let Tally { events, blocked, asked, rewritten, failed, unwanted } =
+        send(&gateway, io::Read::take(file, length)).await?;
     ensure!(
         gateway.close(ACKNOWLEDGED_WITHIN).await,
         "the broker did not acknowledge every event; see `hookwire status`"
     );
-    let outcomes = format!("{blocked} blocked, {asked} asked, {rewritten} rewritten, {failed} with a failed plugin");
+    let outcomes = format!(
+        "{blocked} blocked, {asked} asked, {rewritten} rewritten, {failed} with a failed plugin, {unwanted} wanted by none"
+    );
     Ok(writeln!(io::stdout(), "Replayed {events} events: {outcomes}.")?)
 }
 
@@ -97,6 +101,8 @@ async fn send(gateway: &Gateway, file: impl io::Read) -> Result<Tally> {
         let (number, event) = line?;
         let mut event = event.map_err(|why| anyhow!("the file changed: line {number} {why}"))?;
         let payload = std::mem::take(&mut event.payload);
+        let wanted = gateway.wants(&event.profile, &event.hook, &event.tool);
+        tally.unwanted += u64::from(!wanted.decided && !wanted.observed);
         let decision = gateway.fire(event, &payload).await;
 
         let causes = [Cause::BrokerUnreachable.code(), Cause::BrokerTimeout.code()];

@@ -5,7 +5,7 @@ mod plugin;
 mod reader;
 mod subscription;
 mod template;
-mod yaml;
+pub(crate) mod yaml;
 
 use std::{
     collections::BTreeMap,
@@ -104,7 +104,14 @@ impl Config {
         let source = source.strip_prefix('\u{feff}').unwrap_or(source);
         let place = |line: Option<usize>| format!("{}:{}", path.display(), line.unwrap_or(1));
         let root = yaml::parse(source).map_err(|error| {
-            Mistakes(vec![format!("{}: cannot be read as YAML: {error}", place(error.location().map(|at| at.line())))])
+            let line = error.location().map(|at| at.line());
+            let hint = match source.lines().nth(line.unwrap_or(1).saturating_sub(1)).unwrap_or_default() {
+                text if text.trim_start_matches(' ').starts_with('\t') => "; indent with spaces, not tabs",
+                text if text.contains("*:") => "; write the name `*` in quotes",
+                text if text.contains("${") || text.contains("{profile") => "; quote a value that holds braces",
+                _ => "",
+            };
+            Mistakes(vec![format!("{}: cannot be read as YAML: {error}{hint}", place(line))])
         })?;
         let reader = Reader { environment: &environment, mistakes: Findings::default(), warnings: Findings::default() };
         let config = document::read(&reader, &root, path.parent().unwrap_or(Path::new(".")));

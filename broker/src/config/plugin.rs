@@ -96,7 +96,7 @@ impl PluginReader<'_> {
         base.extend(own);
         let layered = self.layer(std::iter::once(base).chain(amendments));
 
-        let mut env = self.env(&layered.env);
+        let env = self.env(&layered.env);
         let mut config: serde_json::Map<_, _> =
             layered.config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect();
         let subscriptions = SubscriptionReader { reader, catalogue: self.catalogue, plugin: name };
@@ -123,6 +123,10 @@ impl PluginReader<'_> {
         {
             self.check_program(how.value, &filling.text(program), env.get("PATH").map(|path| filling.text(path)));
         }
+        self.warn_of_missing_scripts(how.value, &command);
+        if builtin.is_some_and(|builtin| !builtin.decides) && subscriptions.iter().any(|it| it.roles.decides()) {
+            reader.report(how.value, "this builtin only observes; give each of its hooks `role: observe`");
+        }
         let launched_with = env.values().chain(command.iter().filter(|_| kind == "command"));
         if shared && launched_with.into_iter().any(|text| text.fixed().is_none()) {
             reader.report(definition.key, "a shared plugin has one process, so only its `config` can name the profile");
@@ -133,8 +137,8 @@ impl PluginReader<'_> {
             "command" => Program::Command(command),
             _ => {
                 config.insert("command".to_owned(), command.into());
-                if !shared {
-                    env.entry("HERMES_HOME".to_owned()).or_insert_with(Template::profile_home);
+                if !env.contains_key("HERMES_HOME") {
+                    config.insert("hermes_home".to_owned(), Template::profile_home().into());
                 }
                 Program::Builtin(EXEC)
             }
@@ -223,6 +227,18 @@ impl PluginReader<'_> {
             false => "was not found on PATH; install it, or give its path".to_owned(),
         };
         self.reader.report(at, format!("program `{}` {problem}", program.escape_debug()));
+    }
+
+    /// `sh` exits 2 for a script that it cannot find, and so would block every call.
+    fn warn_of_missing_scripts(&self, at: &Node, command: &[Template]) {
+        let is_script = |word: &String| {
+            !word.contains(' ') && [".sh", ".py", ".js", ".mjs", ".rb", ".pl"].iter().any(|end| word.ends_with(end))
+        };
+        if let Some(script) = command.get(1).and_then(Template::fixed).filter(is_script)
+            && !self.folder.join(&script).exists()
+        {
+            self.reader.warn(at, format!("the script {} does not exist", self.folder.join(script).display()));
+        }
     }
 
     fn queue(&self, keys: &Map) -> QueueLimits {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hookwire_proto::{
     catalogue::{Catalogue, Hook},
+    names,
     v1::{FieldSelection, Interest},
 };
 
@@ -116,6 +117,7 @@ impl SubscriptionReader<'_> {
         }
         let fields = keys.get("fields").map(|entry| entry.value).or(plugin_fields).map(|node| {
             let mut selection = self.fields(node);
+            self.warn_of_unknown_fields(node, &selection);
             if roles.has_powers() && !hook.field.is_empty() {
                 selection.fields.insert(hook.field.clone(), 0);
             }
@@ -144,18 +146,23 @@ impl SubscriptionReader<'_> {
     fn tools(&self, node: &Node) -> Option<Vec<String>> {
         let glob = |node| match self.reader.text(node)? {
             // A Hermes `matcher` pasted here would match nothing, and so switch a guard off.
-            glob if glob.is_empty()
-                || glob.contains(['|', '[', '{', '(', '^', '\\', ',', ' '])
-                || glob.contains(".*") =>
-            {
-                self.reader
-                    .mistake(node, "`tools` is a list of globs with `*` and `?` only, as in `[terminal, \"mcp_*\"]`")
-            }
+            glob if !is_glob(&glob) => self
+                .reader
+                .mistake(node, "`tools` is a list of globs with `*` and `?` only, as in `[terminal, \"mcp_*\"]`"),
             glob => Some(glob),
         };
         match self.reader.list(node) {
             [] => self.reader.mistake(node, "`tools` is empty; list some, or remove it to cover every tool"),
             globs => Some(globs.iter().filter_map(glob).collect()),
+        }
+    }
+
+    /// Only a warning, because a later host may send fields that the catalogue lacks.
+    fn warn_of_unknown_fields(&self, at: &Node, selection: &FieldSelection) {
+        let of_hooks = self.catalogue.hooks.values().flat_map(|hook| hook.metadata.iter().chain(&hook.content));
+        let known = of_hooks.chain(&self.catalogue.common_metadata).map(String::as_str);
+        for name in selection.fields.keys().filter(|name| !known.clone().any(|known| known == *name)) {
+            self.reader.warn(at, names::unknown("field", name, known.clone()));
         }
     }
 
@@ -174,6 +181,11 @@ impl SubscriptionReader<'_> {
         }
         selection
     }
+}
+
+fn is_glob(text: &str) -> bool {
+    let is_plain = |character: char| character.is_alphanumeric() || "_-.:/@*?".contains(character);
+    !text.is_empty() && text.chars().all(is_plain) && !text.contains(".*") && !text.contains(".?")
 }
 
 fn possible_roles(hook: &Hook) -> Roles {

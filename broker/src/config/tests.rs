@@ -32,7 +32,7 @@ fn a_file_as_people_save_it_loads() {
     let config = parse(&source.replace("1.10:", "1e3:").replace('\n', "\r\n")).unwrap();
     assert_eq!(config.profiles.keys().collect::<Vec<_>>(), ["2024", "no", "0x10", "true"]);
     let plugin = &config.profiles["2024"][0];
-    assert_eq!((plugin.name.as_str(), &plugin.config), ("007", &json!({"command": ["sleep", "010"]})));
+    assert_eq!((plugin.name.as_str(), &plugin.config["command"]), ("007", &json!(["sleep", "010"])));
     assert_eq!(["RATE", "ON", "BLANK"].map(|name| plugin.env[name].fixed().unwrap()), ["1.10", "yes", ""]);
     assert_eq!(config.warnings, ["/etc/hookwire.yaml:8: plugin `1e3` is in no profile, so it never runs"]);
 }
@@ -80,6 +80,8 @@ fn each_mistake_in_a_plugin_names_its_remedy() {
         (hooked("pre_verify: {role: veto, tools: [a]}"), "has no tool"),
         (hooked("pre_tool_call: {role: veto, tools: []}"), "`tools` is empty"),
         (hooked("pre_tool_call: {role: veto, tools: 'a|b'}"), "list of globs"),
+        (hooked("pre_tool_call: {role: veto, tools: 'mcp_.+'}"), "list of globs"),
+        ("builtin: jsonl, hooks: {pre_tool_call: veto}".to_owned(), "only observes"),
         (hooked("pre_tool_call: {role: veto, deadline: 200}"), "a time with its unit"),
         (hooked("pre_tool_call: {role: veto, on_failure: allow}"), "unknown policy `allow`"),
         (hooked("pre_llm_call: {role: transform, on_failure: block}"), "remove `on_failure`"),
@@ -107,7 +109,7 @@ fn each_mistake_in_the_document_names_its_remedy() {
     for (source, complaint) in [
         (String::new(), "start it with `version: 1`"),
         ("version: 2".to_owned(), "`version: 1` only"),
-        ("version: 1\nplugins:\n\tp: 1".to_owned(), ":3: cannot be read as YAML"),
+        ("version: 1\nplugins:\n\tp: 1".to_owned(), "indent with spaces"),
         (profiles("{../up: }"), "cannot name a profile"),
         (profiles("{work: [p]}"), "goes under `plugins:`"),
         (profiles("{work: {plugins: [p, p]}}"), "listed twice"),
@@ -185,6 +187,16 @@ fn the_star_hook_leaves_out_middleware_and_deltas_and_yields_to_a_name() {
     let subscription = |hook| config.profiles["work"][0].subscription(hook, &config.catalogue);
     let hooks = ["post_tool_call", "pre_tool_call", "tool_request", "llm_request", "on_stream_delta"];
     assert_eq!(hooks.map(subscription), [Some(0), Some(1), None, None, None]);
+}
+
+#[test]
+fn a_missing_script_and_an_unknown_field_are_warned_of() {
+    let warnings =
+        parse(&with_plugin("exec: [sh, gone.sh], hooks: {'*': observe}, fields: [tool_nmae]")).unwrap().warnings;
+    assert!(
+        warnings[0].contains("/etc/gone.sh does not exist") && warnings[1].contains("`tool_name`?"),
+        "{warnings:?}"
+    );
 }
 
 #[test]

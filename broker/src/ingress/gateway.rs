@@ -46,22 +46,13 @@ impl Gateway {
 #[tonic::async_trait]
 impl GatewayService for Gateway {
     async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
-        let answer = match decide(&self.table, request.into_inner()).await {
-            Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
-            Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
-            Ok((mut event, decision)) => {
-                if let Some(planned) =
-                    self.table.plan.hook(&event.profile, &event.hook).filter(|it| !it.observers.is_empty())
-                {
-                    if decision.is_block() || planned.deciders.iter().any(|decider| decider.covers(&event.tool)) {
-                        let field = &self.table.config.catalogue.hooks[&event.hook].field;
-                        event.settle(field, decision.clone());
-                    }
-                    self.dispatcher.publish_now(event);
-                }
-                Answer::Decision(decision)
-            }
-        };
+        // A task of its own, so that the observers get the event even if the caller gives up.
+        let decided = tokio::spawn(decide_and_publish(
+            Arc::clone(&self.table),
+            Arc::clone(&self.dispatcher),
+            request.into_inner(),
+        ));
+        let answer = decided.await.map_err(|error| Status::internal(error.to_string()))??;
         Ok(Response::new(DecideResponse { answer: Some(answer) }))
     }
 
@@ -114,4 +105,27 @@ impl GatewayService for Gateway {
         let until_the_client_is_done = self.until_stopping(request).try_filter_map(|_| async { Ok(None) });
         Ok(Response::new(stream::iter([Ok(plan)]).chain(until_the_client_is_done).boxed()))
     }
+}
+
+async fn decide_and_publish(
+    table: Arc<Table>,
+    dispatcher: Arc<Dispatcher>,
+    mut request: DecideRequest,
+) -> Result<Answer, Status> {
+    if let Some(event) = &mut request.event {
+        event.take_own_ids();
+    }
+    let (mut event, decision) = match decide(&table, request).await {
+        Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
+        Err(Undecided::Stale(stale)) => return Ok(Answer::StalePlan(stale)),
+        Ok(decided) => decided,
+    };
+    if table.plan.hook(&event.profile, &event.hook).is_some_and(|planned| !planned.observers.is_empty()) {
+        if decision.is_block() || !decision.steps.is_empty() {
+            let field = &table.config.catalogue.hooks[&event.hook].field;
+            event.settle(field, decision.clone());
+        }
+        dispatcher.publish_now(event);
+    }
+    Ok(Answer::Decision(decision))
 }

@@ -109,7 +109,7 @@ impl Supervisor {
             } else if now >= connect_by {
                 return format!("did not connect within {limit:?}");
             }
-            if exchange.silent_since.is_some_and(|since| now - since >= limit) {
+            if exchange.silent_since().is_some_and(|since| now - since >= limit) {
                 return format!("answered no call for {limit:?}");
             }
         }

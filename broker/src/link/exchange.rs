@@ -29,6 +29,7 @@ use crate::{
 /// An event that was alone in flight at this many disconnects is taken to cause them.
 const POISON_STRIKES: u8 = 3;
 /// An observer that keeps a suspect this long is holding its acknowledgements, and may be waiting for more events.
+/// Each further disconnect with nothing acknowledged makes it four times as long, in case the crash is a slow one.
 const SUSPECT_PATIENCE: Duration = Duration::from_secs(1);
 
 struct Waiting {
@@ -51,13 +52,14 @@ pub(crate) struct Exchange {
     /// How many observed items were in flight at the last disconnect. They go one by one, to single out a poisonous one.
     suspects: usize,
     suspect_sent: Option<Instant>,
+    fruitless_disconnects: u32,
     /// No process can connect before this time.
     absent_until: Option<Instant>,
     draining: bool,
     /// When a stream for decisions last connected.
     pub(crate) connected_at: Option<Instant>,
-    /// When the first call was sent that timed out with no answer to any since.
-    pub(crate) silent_since: Option<Instant>,
+    /// How many calls have timed out with no answer to any since, and when the first was sent.
+    silence: Option<(u64, Instant)>,
     last_answer: Option<Instant>,
     pub(crate) late_replies: u64,
 }
@@ -73,10 +75,11 @@ impl Exchange {
             next_id: 0,
             suspects: 0,
             suspect_sent: None,
+            fruitless_disconnects: 0,
             absent_until: None,
             draining: false,
             connected_at: None,
-            silent_since: None,
+            silence: None,
             last_answer: None,
             late_replies: 0,
         }
@@ -95,6 +98,11 @@ impl Exchange {
     /// The lanes that are connected.
     pub(crate) fn lanes(&self) -> Lanes {
         self.streams.iter().map(|stream| stream.lanes).fold(Lanes::default(), Lanes::union)
+    }
+
+    /// Since when it has been sent calls and answered none. One hung call does not count: a restart loses a guard's state.
+    pub(crate) fn silent_since(&self) -> Option<Instant> {
+        self.silence.filter(|&(timeouts, _)| timeouts > 1).map(|(_, since)| since)
     }
 
     pub(crate) fn has_unsent(&self) -> bool {
@@ -135,7 +143,7 @@ impl Exchange {
     pub(crate) fn handle_exit(&mut self, restart: Instant) {
         self.close_streams(|_| true);
         self.absent_until = Some(restart);
-        self.silent_since = None;
+        self.silence = None;
         // Dropping a call's answerer tells its caller that the plugin is unavailable.
         self.calls.items.retain(|_, call| call.deadline > restart);
     }
@@ -162,6 +170,7 @@ impl Exchange {
                 }
             }
             self.suspects = self.suspects.max(returned);
+            self.fruitless_disconnects = self.fruitless_disconnects.saturating_add(u32::from(returned > 0));
             self.suspect_sent = None;
         }
     }
@@ -189,12 +198,11 @@ impl Exchange {
         let Some(stream) = self.streams.iter_mut().find(|stream| stream.lanes.decisions) else {
             return Cause::Unavailable;
         };
-        // It may have been the large one that others were waiting behind.
-        stream.wake();
         let Some(InFlight::Call { sent, .. }) = stream.remove(key.1) else { return Cause::Overloaded };
         stream.notices.push_back(Frame::Cancel(v1::Cancel { delivery_id: key.1 }));
+        stream.wake();
         if expired && self.last_answer <= Some(sent) {
-            self.silent_since.get_or_insert(sent);
+            self.silence.get_or_insert((0, sent)).0 += 1;
         }
         Cause::Timeout
     }
@@ -217,18 +225,19 @@ impl Exchange {
                     event.counts.failures.fetch_add(1, Ordering::Relaxed);
                 }
                 self.suspects = self.suspects.saturating_sub(1);
-                self.suspect_sent = None;
+                (self.suspect_sent, self.fruitless_disconnects) = (None, 0);
                 return;
             }
             Some(InFlight::Call { answerer, .. }) => answer(answerer, Ok(reply)),
             None => self.late_replies += 1,
         }
-        (self.silent_since, self.last_answer) = (None, Some(now));
+        (self.silence, self.last_answer) = (None, Some(now));
     }
 
     /// Call it about twice a second.
     pub(crate) fn handle_tick(&mut self, now: Instant) {
-        if self.suspect_sent.is_some_and(|sent| now - sent >= SUSPECT_PATIENCE) {
+        let patience = SUSPECT_PATIENCE * 4_u32.pow(self.fruitless_disconnects.clamp(1, 5) - 1);
+        if self.suspect_sent.is_some_and(|sent| now - sent >= patience) {
             (self.suspects, self.suspect_sent) = (0, None);
             self.wake(|stream| stream.lanes.observer);
         }
@@ -273,7 +282,7 @@ impl Exchange {
     fn next_call(&mut self, index: usize, now: Instant) -> Option<Frame> {
         let stream = Some(&mut self.streams[index]).filter(|stream| stream.lanes.decisions)?;
         loop {
-            let ((_, id), call) = self.calls.pop_if(|call| stream.has_room_for(call.event.len()))?;
+            let ((_, id), call) = self.calls.pop_if(|_| stream.has_room_for(0))?;
             let Waiting { event, powers, deadline, answerer } = call;
             if deadline <= now {
                 answer(answerer, Err(Cause::Overloaded.into()));
@@ -281,7 +290,7 @@ impl Exchange {
                 let sizes = format!("{} bytes, and the plugin accepts {}", event.len(), stream.max_event_bytes);
                 answer(answerer, Err(Cause::Oversize.with(sizes)));
             } else {
-                stream.insert(id, InFlight::Call { answerer, bytes: event.len(), sent: now });
+                stream.insert(id, InFlight::Call { answerer, sent: now });
                 let call = Call { time_left_ms: wire::millis(deadline - now), ..powers };
                 return Some(Frame::Delivery(Delivery { id, event, call: Some(call) }));
             }
@@ -290,8 +299,7 @@ impl Exchange {
 
     fn next_observed(&mut self, index: usize, now: Instant) -> Option<Frame> {
         let stream = &self.streams[index];
-        let yields_to_a_call = stream.lanes.decisions && !self.calls.items.is_empty();
-        if !stream.lanes.observer || yields_to_a_call || (self.suspects > 0 && self.suspect_sent.is_some()) {
+        if !stream.lanes.observer || (self.suspects > 0 && self.suspect_sent.is_some()) {
             return None;
         }
         let (key, mut item) = self.queue.pop_if(|item| stream.has_room_for(item.bytes()))?;

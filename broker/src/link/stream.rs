@@ -22,14 +22,15 @@ const MAX_IN_FLIGHT_BYTES: usize = 8 << 20;
 pub(super) type Answerer = oneshot::Sender<Result<Reply, Failure>>;
 
 pub(super) enum InFlight {
-    Call { answerer: Answerer, bytes: usize, sent: Instant },
+    Call { answerer: Answerer, sent: Instant },
     Observed(Key, Item),
 }
 
 impl InFlight {
     fn bytes(&self) -> usize {
         match self {
-            Self::Call { bytes, .. } => *bytes,
+            // Calls are bounded where they enter. Counted here too, one large call would hold up every small one.
+            Self::Call { .. } => 0,
             Self::Observed(_, item) => item.bytes(),
         }
     }
@@ -67,8 +68,8 @@ impl Stream {
     }
 
     pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        let fits = self.in_flight.len() < self.window && self.in_flight_bytes + bytes <= MAX_IN_FLIGHT_BYTES;
-        fits || self.in_flight.is_empty()
+        let fits = bytes == 0 || self.in_flight_bytes == 0 || self.in_flight_bytes + bytes <= MAX_IN_FLIGHT_BYTES;
+        fits && self.in_flight.len() < self.window
     }
 
     pub(super) fn insert(&mut self, delivery_id: u64, sent: InFlight) {

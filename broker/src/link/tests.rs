@@ -121,10 +121,10 @@ fn a_deadline_frees_the_place_tells_the_plugin_and_ignores_the_late_reply() {
     let ((hung, _first), (_, mut second)) = (wire.call(0, "hung", 0), wire.call(0, "next", 0));
     assert_eq!(wire.sent(), "hung");
     assert_eq!(wire.exchange.handle_withdrawal(hung, true), Cause::Timeout);
-    assert_eq!((wire.sent().as_str(), wire.exchange.silent_since), ("cancel next", Some(wire.now)));
+    assert_eq!(wire.sent(), "cancel next");
     wire.reply();
     assert!(second.try_recv().is_err(), "the late reply is not taken for the next call's");
-    assert_eq!((wire.exchange.late_replies, wire.exchange.silent_since), (1, None));
+    assert_eq!(wire.exchange.late_replies, 1);
     wire.reply();
     assert!(second.try_recv().unwrap().is_ok());
 }
@@ -163,6 +163,40 @@ fn an_observer_that_holds_its_acknowledgements_is_not_starved_after_a_reconnect(
     assert_eq!(wire.sent(), "a");
     wire.exchange.handle_tick(wire.now + SECOND);
     assert_eq!(wire.sent(), "b c");
+}
+
+#[test]
+fn an_event_that_takes_a_while_to_crash_its_observer_is_singled_out_too() {
+    let mut wire = Wire::new(&window(9));
+    ["poison", "a"].into_iter().for_each(|name| wire.observe(name, 0));
+    for _ in 0..6 {
+        wire.sent();
+        wire.now += 10 * SECOND;
+        wire.exchange.handle_tick(wire.now);
+        wire.sent();
+        wire.connect(&window(9));
+    }
+    assert_eq!([wire.sent(), wire.reply()], ["[poison]", "a"]);
+}
+
+#[test]
+fn a_large_call_holds_up_no_small_one() {
+    let mut wire = Wire::new(&Hello { max_frame_bytes: 32 << 20, ..window(9) });
+    let _answers = [wire.call(0, "large", 9 << 20), wire.call(0, "small", 0)];
+    assert_eq!(wire.sent(), "large small");
+}
+
+#[test]
+fn it_takes_two_timeouts_with_no_answer_to_count_as_silent() {
+    let mut wire = Wire::new(&window(1));
+    for wanted in [None, Some(wire.now)] {
+        let (key, _answer) = wire.call(0, "hung", 0);
+        wire.sent();
+        wire.exchange.handle_withdrawal(key, true);
+        assert_eq!(wire.exchange.silent_since(), wanted);
+    }
+    wire.reply();
+    assert_eq!(wire.exchange.silent_since(), None);
 }
 
 #[test]

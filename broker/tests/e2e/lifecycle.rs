@@ -68,6 +68,7 @@ profiles: {work: {plugins: [script, frozen, patient]}}";
     let mut broker = Broker::ready(config);
     signal(broker.plugin_pid("work", "frozen"), Signal::STOP);
     broker.call("work", json!({}));
+    broker.call("work", json!({}));
     for (plugin, why) in [("script", "answered no call for 3s"), ("frozen", "stopped answering pings")] {
         until("it is restarted", || broker.plugin("work", plugin)["restarts"] == 1 && broker.log().contains(why));
     }

@@ -17,7 +17,7 @@ fn matches(wanted: &str, printed: &str) -> bool {
 
 fn run(broker: &mut Broker, command: &str, wanted: &str) {
     if command == "hookwire serve &" {
-        return broker.start();
+        return broker.spawn();
     }
     let path = format!("{}:{}", Path::new(HOOKWIRE).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");

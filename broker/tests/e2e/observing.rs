@@ -75,6 +75,16 @@ profiles: {work: {plugins: [guard, audit]}}",
 }
 
 #[test]
+fn an_event_is_observed_even_if_its_unary_caller_gives_up() {
+    let config = guarded("deadline: 20s", "config: {sleep_ms: 1000}").replace("role: veto", "role: [veto, observe]");
+    let broker = Broker::ready(&config);
+    let mut caller = broker.command(&["emit", "pre_tool_call", "--profile", "work"]).spawn().unwrap();
+    until("the guard has the call", || !broker.lines("work", "guard", "calls.jsonl").is_empty());
+    caller.kill().and_then(|()| caller.wait()).unwrap();
+    assert_eq!(broker.observed("work", "guard", 1)[0]["decision"]["verdict"], "allow");
+}
+
+#[test]
 fn a_plugin_whose_observer_is_wedged_still_decides() {
     let broker = Broker::ready(&guarded("deadline: 20s", "").replace("hooks: {", "hooks: {'*': observe, "));
     broker.emit("on_session_start", "work", json!({"wedge": true}));

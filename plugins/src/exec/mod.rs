@@ -9,6 +9,7 @@ use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 use hookwire_sdk::{Event, Plugin, Result, proto::json};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokio::process::Command;
 
 use process::Finished;
 
@@ -19,6 +20,7 @@ const CONCURRENT_SCRIPTS: u32 = 64;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
     command: Vec<String>,
+    hermes_home: Option<String>,
     /// For an observed event, which has no deadline. By default Hermes's own 60 seconds.
     #[serde(default, with = "humantime_serde")]
     timeout: Option<Duration>,
@@ -42,7 +44,15 @@ async fn run(event: &Event) -> Result<Finished> {
         Some(call) => Duration::from_millis(call.time_left_ms.into()) + Duration::from_secs(1),
         None => config.timeout.unwrap_or(Duration::from_secs(60)),
     };
-    let finished = tokio::time::timeout(limit, process::run(&config.command, &stdin(event)?)).await;
+    let (program, arguments) = config.command.split_first().ok_or("its `command` is empty")?;
+    let mut script = Command::new(program);
+    // Set for each script, because a shared sidecar serves several profiles.
+    script
+        .args(arguments)
+        .env("HOOKWIRE_PROFILE", &event.profile)
+        .env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
+    script.envs(config.hermes_home.map(|home| ("HERMES_HOME", home))).env_remove("HOOKWIRE_TOKEN");
+    let finished = tokio::time::timeout(limit, process::run(script, &stdin(event)?)).await;
     finished.map_err(|_| format!("the script was killed after {limit:?}"))?
 }
 
@@ -59,10 +69,12 @@ struct Stdin<'a> {
 }
 
 fn stdin(event: &Event) -> Result<Vec<u8>> {
-    const NOT_EXTRA: [&str; 4] = ["tool_name", "args", "session_id", "parent_session_id"];
+    const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
     let args = event.payload.get("args").filter(|args| args.trim_ascii_start().starts_with(b"{"));
     let tool_input = args.map(|args| json::check(args).map_err(|invalid| format!("`args` {invalid}"))).transpose()?;
-    let extra = event.payload.iter().filter(|(name, _)| !NOT_EXTRA.contains(&name.as_str()));
+    // Arguments that are not an object stay in `extra`, so that nothing is hidden from a guard.
+    let is_extra = |name: &str| !NOT_EXTRA.contains(&name) && (name != "args" || tool_input.is_none());
+    let extra = event.payload.iter().filter(|(name, _)| is_extra(name));
     let stdin = Stdin {
         hook_event_name: &event.hook,
         tool_name: Some(event.tool.as_str()).filter(|tool| !tool.is_empty()),

@@ -21,17 +21,14 @@ pub(super) struct Finished {
 }
 
 /// Runs `command` with `input`. If this future is dropped or fails, the script's whole process group is killed.
-pub(super) async fn run(command: &[String], input: &[u8]) -> Result<Finished> {
-    let (program, arguments) = command.split_first().ok_or("its `command` is empty")?;
-    let mut child = Command::new(program)
-        .args(arguments)
-        .env_remove("HOOKWIRE_TOKEN")
+pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> {
+    let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0)
         .spawn()
-        .map_err(|error| format!("cannot run `{program}`: {error}"))?;
+        .map_err(|error| format!("cannot run `{}`: {error}", command.as_std().get_program().display()))?;
     let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())

@@ -37,12 +37,18 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
     let started = Instant::now();
     let (mut tried, mut whole_payload) = (false, false);
     loop {
-        let (plan, session, unresponsive, absent) = {
+        let (plan, session, unresponsive, absent, news) = {
             let state = link.state();
             if !is_needed(&state, &event.profile, &event.hook, &event.tool) {
                 return Decision::allow();
             }
-            (state.plan.clone(), state.session().cloned(), state.unresponsive, matches!(state.phase, Phase::Absent))
+            (
+                state.plan.clone(),
+                state.session().cloned(),
+                state.unresponsive,
+                matches!(state.phase, Phase::Absent),
+                state.news,
+            )
         };
         let plan = plan.as_deref();
         let deadline = started + Duration::from_millis(traits(plan, &event.hook).budget_ms.into());
@@ -62,7 +68,7 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
                 sleep_until(Instant::now() + RETRY_EVERY).await;
             }
             if timeout_at(deadline, link.attempt()).await.is_err() {
-                link.set_unresponsive(!absent);
+                link.note_silence_since(news);
                 return fail(if absent { Cause::BrokerUnreachable } else { Cause::BrokerTimeout });
             }
             tried = true;
@@ -88,7 +94,7 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
             Ok(Some(_)) => return without_broker(plan, event, &Cause::BrokerUnreachable.with("its answer is unknown")),
             Ok(None) => {}
             Err(_) => {
-                link.set_unresponsive(true);
+                link.note_silence_since(news);
                 return fail(Cause::BrokerTimeout);
             }
         }

@@ -37,6 +37,8 @@ pub(super) struct State {
     pub(super) phase: Phase,
     /// The broker has let a deadline pass, and has sent nothing since.
     pub(super) unresponsive: bool,
+    /// Counts the times that the broker was heard from, or was found to be gone.
+    pub(super) news: u64,
 }
 
 pub(super) enum Phase {
@@ -46,6 +48,12 @@ pub(super) enum Phase {
 }
 
 impl State {
+    /// Returns whether the broker had been unresponsive.
+    fn note_news(&mut self) -> bool {
+        self.news += 1;
+        std::mem::take(&mut self.unresponsive)
+    }
+
     pub(super) fn session(&self) -> Option<&Arc<Session>> {
         match &self.phase {
             Phase::Up(session) => Some(session),
@@ -65,7 +73,7 @@ impl Link {
     pub(super) fn new(home: Home, source: v1::Source) -> Self {
         let saved = saved_plan::load(&home).inspect_err(|error| tracing::warn!(%error, "ignoring the saved plan"));
         let plan = saved.ok().flatten().map(Arc::new);
-        let state = watch::Sender::new(State { plan, phase: Phase::Connecting, unresponsive: false });
+        let state = watch::Sender::new(State { plan, phase: Phase::Connecting, unresponsive: false, news: 0 });
         Self { home, source, state, retry_now: Notify::new() }
     }
 
@@ -73,10 +81,10 @@ impl Link {
         self.state.borrow()
     }
 
-    pub(super) fn set_unresponsive(&self, unresponsive: bool) {
-        if self.state().unresponsive != unresponsive {
-            self.state.send_modify(|state| state.unresponsive = unresponsive);
-        }
+    /// Marks the broker unresponsive, unless there has been news since the count was `news`. Otherwise an answer that
+    /// crossed the timeout would leave the mark with nothing to clear it.
+    pub(super) fn note_silence_since(&self, news: u64) {
+        self.state.send_if_modified(|state| state.news == news && !std::mem::replace(&mut state.unresponsive, true));
     }
 
     pub(super) async fn first_attempt(&self) {
@@ -105,16 +113,15 @@ impl Link {
     pub(super) async fn keep_connected(self: Arc<Self>) {
         let mut failures = 0;
         loop {
+            let news = self.state().news;
             let overdue = async {
                 sleep(PLAN_PATIENCE).await;
-                if self.state().session().is_none() {
-                    self.set_unresponsive(true);
-                }
+                self.note_silence_since(news);
                 std::future::pending().await
             };
             let Err(error) = tokio::select! { ended = self.serve() => ended, never = overdue => never };
             self.state.send_modify(|state| {
-                state.unresponsive = false;
+                state.note_news();
                 if let Phase::Up(session) = std::mem::replace(&mut state.phase, Phase::Absent) {
                     tracing::warn!(%error, "lost the broker; following the saved plan");
                     session.close();
@@ -143,7 +150,7 @@ impl Link {
             tokio::select! {
                 biased;
                 answer = answers.message() => {
-                    self.set_unresponsive(false);
+                    self.state.send_if_modified(State::note_news);
                     session.deliver(answer?.ok_or("the broker is stopping")?);
                 }
                 Some(plan) = plans.next() => {
@@ -160,7 +167,10 @@ impl Link {
         if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
             tracing::warn!(%error, "cannot save the plan, so a process that starts without the broker will lack it");
         }
-        self.state.send_replace(State { plan: Some(plan), phase: Phase::Up(session), unresponsive: false });
+        self.state.send_modify(|state| {
+            (state.plan, state.phase) = (Some(plan), Phase::Up(session));
+            state.note_news();
+        });
     }
 }
 

@@ -31,7 +31,7 @@ use std::{
 };
 
 use hookwire_proto::{
-    Payload, unix_nanos,
+    Cause, Payload, unix_nanos,
     v1::{Decision, Event, FieldSelection, Plan, Source},
 };
 use tokio::{task::JoinSet, time::timeout};
@@ -133,13 +133,32 @@ impl Gateway {
 
     /// Decides an event if anyone must, and publishes it as settled. For a host that applies every decision as given.
     pub async fn fire(&self, mut event: Event, fields: &impl Fields) -> Decision {
-        if !self.wants(&event.profile, &event.hook, &event.tool).decided {
+        let is_closing = event.is_closing();
+        let decision = if self.wants(&event.profile, &event.hook, &event.tool).decided {
+            let decision = self.decide(&mut event, fields).await;
+            self.settle(event, fields, decision.clone());
+            decision
+        } else {
             self.emit(event, fields);
-            return Decision::allow();
+            Decision::allow()
+        };
+        if is_closing {
+            self.linger().await;
         }
-        let decision = self.decide(&mut event, fields).await;
-        self.settle(event, fields, decision.clone());
         decision
+    }
+
+    /// Waits up to 50 ms for a live broker's acknowledgement. Do so after a closing event, as [`fire`](Self::fire)
+    /// does: a host may exit at once, with no chance to flush.
+    pub async fn linger(&self) {
+        if self.is_live() {
+            self.flush(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// The verdict for an event that the host could not put to [`decide`](Self::decide): each decider has failed.
+    pub fn undecided(&self, event: &Event, why: &str) -> Decision {
+        decide::without_broker(self.plan().as_deref(), event, &Cause::HostError.with(why))
     }
 
     /// Asks the deciders, within the hook's budget whatever the broker does. `event` is the envelope, and gets its id
