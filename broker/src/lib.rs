@@ -9,6 +9,7 @@ mod config;
 mod decision;
 mod delivery;
 mod fair;
+mod hermes;
 mod ingress;
 mod launch;
 mod link;

@@ -15,5 +15,3 @@ profiles:
   # Every profile gets these, ahead of its own.
   "*":
     plugins: [audit, no-force]
-  default:
-    plugins: []

@@ -4,6 +4,7 @@ mod check;
 mod client;
 mod demo;
 mod emit;
+mod hermes;
 mod init;
 mod recording;
 mod replay;
@@ -45,6 +46,9 @@ enum Command {
     Emit(emit::Args),
     /// Send an event file down the real path
     Replay(replay::Args),
+    /// Switch the bridge on or off in Hermes's profiles
+    #[command(subcommand)]
+    Hermes(hermes::Command),
     /// Run a bundled plugin; the broker does this itself
     Plugin {
         /// Its name
@@ -79,6 +83,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
         Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,
+        Command::Hermes(command) => block_on(hermes::run(&Home::from_env()?, command))?,
         Command::Plugin { name } => {
             let unknown = || anyhow!(names::unknown("plugin", &name, BUILTINS.iter().map(|builtin| builtin.name)));
             return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());

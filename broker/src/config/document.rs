@@ -19,6 +19,7 @@ use super::{
     reader::{Entry, Map, Reader, get},
     yaml::{Kind, Node},
 };
+use crate::hermes::Hermes;
 
 const KEYS: [&str; 8] =
     ["version", "plugins", "profiles", "budgets", "unlisted_profiles", "hooks", "hermes_home", "limits"];
@@ -38,7 +39,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
     }
 
     let catalogue = catalogue(reader, &section("hooks"), &section("budgets"));
-    let hermes_home = hermes_home(reader, &top, folder);
+    let hermes = hermes(reader, &top, folder);
     let definitions = section("plugins");
     let mut listings: IndexMap<&str, Listing> = IndexMap::new();
     for (name, entry) in section("profiles") {
@@ -47,7 +48,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         }
     }
 
-    let plugins = PluginReader { reader, catalogue: &catalogue, folder, hermes_home: &hermes_home };
+    let plugins = PluginReader { reader, catalogue: &catalogue, folder, hermes: &hermes };
     let used: HashSet<&str> = listings.values().flat_map(|listing| listing.keys().copied()).collect();
     for (name, definition) in &definitions {
         if reader.valid_name(definition.key, "plugin", name) && !used.contains(name) {
@@ -79,7 +80,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         folder: folder.to_owned(),
         environment: reader.environment.clone(),
         warnings: Vec::new(),
-        hermes_home,
+        hermes,
         catalogue,
     }
 }
@@ -141,13 +142,12 @@ fn added_hook(reader: &Reader, entry: Entry) -> Option<Hook> {
     }
 }
 
-fn hermes_home(reader: &Reader, top: &Map, folder: &Path) -> PathBuf {
-    let variable = |name| reader.environment.get(name).filter(|value| !value.is_empty()).map(Path::new);
-    let user_home = variable("HOME").unwrap_or(folder);
-    match get(top, "hermes_home", |node| reader.text(node)).map(PathBuf::from) {
-        Some(path) => path.strip_prefix("~").map_or_else(|_| folder.join(&path), |rest| user_home.join(rest)),
-        None => variable("HERMES_HOME").map_or_else(|| user_home.join(".hermes"), Path::to_owned),
-    }
+fn hermes(reader: &Reader, top: &Map, folder: &Path) -> Hermes {
+    let written = get(top, "hermes_home", |node| reader.text(node)).map(|path| match path.starts_with('~') {
+        true => PathBuf::from(path),
+        false => folder.join(path),
+    });
+    Hermes::find(written, reader.environment)
 }
 
 fn limits(reader: &Reader, top: &Map) -> Limits {

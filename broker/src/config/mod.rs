@@ -19,6 +19,7 @@ use std::{
 use hookwire_proto::catalogue::Catalogue;
 use indexmap::IndexMap;
 
+use crate::hermes::Hermes;
 pub(crate) use plugin::{Plugin, Program, Transport};
 use reader::{Findings, Reader};
 #[cfg(test)]
@@ -32,12 +33,17 @@ const MAX_REPORTED: usize = 50;
 /// The broker's environment variables.
 pub type Environment = BTreeMap<String, String>;
 
+/// This process's variables, less any that are not UTF-8.
+pub(crate) fn environment() -> Environment {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
 /// A configuration without mistakes.
 pub struct Config {
     /// Where the file is, and so where plugins are launched.
     pub(crate) folder: PathBuf,
     pub(crate) environment: Environment,
-    pub(crate) hermes_home: PathBuf,
+    pub(crate) hermes: Hermes,
     /// With the configured hooks and budgets.
     pub(crate) catalogue: Catalogue,
     /// Each listed profile's plugins in order, those of `"*"` first.
@@ -94,9 +100,7 @@ impl Config {
             Ok(_) => {}
         }
         let source = String::from_utf8(bytes).map_err(|_| whole_file(&"it is not UTF-8; save it as UTF-8"))?;
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self::parse(&source, path, variables.collect())
+        Self::parse(&source, path, environment())
     }
 
     /// Reads `source` as if it were the file at `path`.
@@ -119,7 +123,8 @@ impl Config {
         let report = |findings: Findings| {
             let findings = findings.into_inner();
             let more = findings.len().checked_sub(MAX_REPORTED + 1).map(|more| format!("and {} more", more + 1));
-            let located = |(number, message)| format!("{}: {message}", place(yaml::line_of(source, number)));
+            let located =
+                |(number, message)| format!("{}: {message}", place(yaml::locate(source, number).map(|at| at.line())));
             let mut lines: Vec<_> = findings.into_iter().take(MAX_REPORTED).map(located).chain(more).collect();
             // An anchor's mistake recurs with each alias.
             let mut seen = std::collections::HashSet::new();
@@ -136,11 +141,6 @@ impl Config {
     pub(crate) fn plugins(&self) -> impl Iterator<Item = &Arc<Plugin>> {
         self.every_profile.iter().chain(self.profiles.values()).flatten()
     }
-}
-
-/// The home of a Hermes profile, given the home of the default one.
-pub(crate) fn profile_home(hermes_home: &Path, profile: &str) -> PathBuf {
-    if profile == "default" { hermes_home.to_owned() } else { hermes_home.join("profiles").join(profile) }
 }
 
 #[cfg(test)]

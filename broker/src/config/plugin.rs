@@ -7,12 +7,12 @@ use hookwire_proto::catalogue::Catalogue;
 use serde_json::Value;
 
 use super::{
-    Filling, Subscription, Template, profile_home,
+    Filling, Subscription, Template,
     reader::{Entry, Map, Reader, get},
     subscription::SubscriptionReader,
     yaml::{self, Kind, Node},
 };
-use crate::{decision::BreakerPolicy, delivery::QueueLimits, link::Lanes};
+use crate::{decision::BreakerPolicy, delivery::QueueLimits, hermes::Hermes, link::Lanes};
 
 const KINDS: [&str; 3] = ["builtin", "command", "exec"];
 const KEYS: [&str; 11] =
@@ -71,7 +71,7 @@ pub(super) struct PluginReader<'a> {
     pub(super) reader: &'a Reader<'a>,
     pub(super) catalogue: &'a Catalogue,
     pub(super) folder: &'a Path,
-    pub(super) hermes_home: &'a Path,
+    pub(super) hermes: &'a Hermes,
 }
 
 impl PluginReader<'_> {
@@ -115,7 +115,7 @@ impl PluginReader<'_> {
             reader
                 .report(definition.key, format!("plugin `{name}` has no hooks, so it would never run; add:\n{lines}"));
         }
-        let home = profile_home(self.hermes_home, profile.unwrap_or_default());
+        let home = self.hermes.profile_home(profile.unwrap_or_default());
         let filling = Filling { profile: profile.unwrap_or_default(), profile_home: &home };
         let command = if kind == "builtin" { Vec::new() } else { self.command(how.value)? };
         if let (Some(program), Some(profile)) = (command.first(), profile)

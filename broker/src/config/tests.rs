@@ -163,7 +163,7 @@ profiles:
 fn text_is_filled_in_once_so_that_a_secret_stays_as_it_is() {
     let keys = "command: [sh], hooks: {'*': observe}, config: {a: ['${SECRET} $$ $${X} $Y {profile} {profile_home}']}";
     let config = parse(&with_plugin(keys)).unwrap();
-    let filling = Filling { profile: "work", profile_home: &profile_home(&config.hermes_home, "work") };
+    let filling = Filling { profile: "work", profile_home: &config.hermes.profile_home("work") };
     let wanted = json!({"a": ["a$$b{profile} $ ${X} $Y work /home/user/.hermes/profiles/work"]});
     assert_eq!(filling.json(&config.profiles["work"][0].config), wanted);
 }

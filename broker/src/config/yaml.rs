@@ -14,14 +14,14 @@ const MAX_NODES: usize = 1_000_000;
 const MAX_OPEN_BRACKETS: usize = 1000;
 
 #[derive(Clone, Debug)]
-pub(super) struct Node {
+pub(crate) struct Node {
     /// Its place in the document's order.
-    pub(super) number: usize,
-    pub(super) kind: Kind,
+    pub(crate) number: usize,
+    pub(crate) kind: Kind,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Null,
     /// `text` is as typed, so that a profile may be called `007`; `value` is as YAML reads it.
     Scalar {
@@ -33,7 +33,7 @@ pub(super) enum Kind {
     Map(Vec<(Node, Node)>),
 }
 
-pub(super) fn parse(source: &str) -> Result<Node, serde_yaml::Error> {
+pub(crate) fn parse(source: &str) -> Result<Node, serde_yaml::Error> {
     let mut open = 0_usize;
     for byte in source.bytes() {
         open =
@@ -51,10 +51,10 @@ pub(super) fn parse(source: &str) -> Result<Node, serde_yaml::Error> {
     Walk(&pass).run(source)
 }
 
-/// The line of the node with this number, counted from 1.
-pub(super) fn line_of(source: &str, number: usize) -> Option<usize> {
+/// Where the node with this number starts.
+pub(crate) fn locate(source: &str, number: usize) -> Option<serde_yaml::Location> {
     let pass = RefCell::new(Pass { fail_at: Some(number), ..Pass::default() });
-    Some(Walk(&pass).run(source).err()?.location()?.line())
+    Walk(&pass).run(source).err()?.location()
 }
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    config::{Config, Filling, Plugin, Program, Transport, profile_home},
+    config::{Config, Filling, Plugin, Program, Transport},
     fair::Seat,
     link::{Lanes, Sidecar},
 };
@@ -75,7 +75,7 @@ impl Fleet {
 
     /// The sidecar that serves `plugin` in `profile`, launched now if it is new.
     pub(crate) fn seat(self: &Arc<Self>, plugin: &Arc<Plugin>, profile: &str) -> (Arc<Sidecar>, Seat) {
-        let home = profile_home(&self.config.hermes_home, profile);
+        let home = self.config.hermes.profile_home(profile);
         let filling = Filling { profile, profile_home: &home };
         let data_dir = self.home.data_dir().join(&plugin.name).join(profile);
         let config = filling.json(&plugin.config).to_string().into();

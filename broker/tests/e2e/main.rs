@@ -5,6 +5,7 @@
 mod commands;
 mod deciding;
 mod gateway;
+mod hermes;
 mod lifecycle;
 mod manual;
 mod observing;

@@ -24,7 +24,7 @@ fn run(broker: &mut Broker, command: &str, wanted: &str) {
     shell
         .args(["-c", &format!("exec 2>&1; {}", command.replace("~/.hookwire", "$HOOKWIRE_HOME"))])
         .current_dir(broker.home.path());
-    shell.env("PATH", path).env("HOOKWIRE_HOME", broker.home.path()).env("HERMES_HOME", broker.path("no-hermes"));
+    shell.env("PATH", path).env("HOOKWIRE_HOME", broker.home.path()).env("HERMES_HOME", broker.path("hermes"));
     let mut printed = String::new();
     // What an observer has written may take a moment to show.
     until(&format!("`{command}` prints:\n{wanted}"), || {
@@ -46,6 +46,7 @@ fn the_manuals_examples_work() {
     for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
         let (text, mut broker) = (fs::read_to_string(&page).unwrap(), Broker::configured(""));
         fs::remove_file(broker.home.config_file()).unwrap();
+        fs::create_dir_all(broker.path("hermes/profiles/work")).unwrap();
         for (language, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
             match language {
                 "yaml" if block.starts_with("version: 1") => {

@@ -75,7 +75,7 @@ impl Broker {
         let mut command = Command::new(HOOKWIRE);
         let scripted = Path::new(HOOKWIRE).with_file_name("examples/scripted");
         command.args(args).env("HOOKWIRE_HOME", self.home.path()).env("SCRIPTED", scripted).env("MARKER", "m4rk3r");
-        command.current_dir(self.home.path());
+        command.env("HERMES_HOME", self.path("hermes")).current_dir(self.home.path());
         command
     }
 

@@ -1,0 +1,51 @@
+//! A Hermes installation, as its files show it.
+
+pub(crate) mod plugin_list;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use hookwire_proto::names;
+
+use crate::Environment;
+
+pub(crate) struct Hermes {
+    /// The home of the profile `default`, which holds the others.
+    pub(crate) root: PathBuf,
+    /// The profile whose home was named.
+    pub(crate) current: String,
+}
+
+impl Hermes {
+    /// The one at `home`, or else at `$HERMES_HOME` or `~/.hermes`. That may be the home of any of its profiles.
+    pub(crate) fn find(home: Option<PathBuf>, environment: &Environment) -> Self {
+        let variable = |name| environment.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let home = home.or_else(|| variable("HERMES_HOME")).unwrap_or_else(|| "~/.hermes".into());
+        let home = home.strip_prefix("~").map_or(home.clone(), |rest| variable("HOME").unwrap_or_default().join(rest));
+        let root = home.parent().filter(|parent| parent.ends_with("profiles")).and_then(Path::parent);
+        match (root, home.file_name()) {
+            (Some(root), Some(name)) => Self { root: root.to_owned(), current: name.display().to_string() },
+            _ => Self { root: home, current: "default".to_owned() },
+        }
+    }
+
+    pub(crate) fn profile_home(&self, profile: &str) -> PathBuf {
+        if profile == "default" { self.root.clone() } else { self.root.join("profiles").join(profile) }
+    }
+
+    /// `default`, and then the others by name. There are none if Hermes has no home.
+    pub(crate) fn profiles(&self) -> io::Result<Vec<String>> {
+        let folder = self.root.join("profiles");
+        let mut profiles = Vec::new();
+        for entry in folder.is_dir().then(|| fs::read_dir(folder)).transpose()?.into_iter().flatten() {
+            let entry = entry?;
+            let name = entry.file_name().into_string().ok().filter(|name| names::is_valid(name) && name != "default");
+            profiles.extend(name.filter(|_| entry.path().is_dir()));
+        }
+        profiles.sort();
+        profiles.splice(..0, self.root.is_dir().then(|| "default".to_owned()));
+        Ok(profiles)
+    }
+}

@@ -1,0 +1,16 @@
+# Sourced after toolchain.sh: makes the Python environments under .tools/ that are missing.
+uv=$tools/uv/bin/uv
+if [ ! -x "$uv" ]; then
+  python3 -m venv "$tools/uv"
+  "$tools/uv/bin/pip" install --quiet --disable-pip-version-check uv
+fi
+
+# python_environment NAME PACKAGE...
+python_environment() {
+  local folder=$tools/$1
+  shift
+  [ -x "$folder/bin/python" ] || "$uv" venv --quiet --python '>=3.11,<3.14' "$folder"
+  "$uv" pip install --quiet --python "$folder" "$@"
+}
+
+python_environment python maturin==1.16.0 mypy==2.5.0 ruff==0.17.8

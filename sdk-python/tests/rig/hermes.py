@@ -1,0 +1,140 @@
+"""Real Hermes, offline: its model is on loopback, and so is the proxy that any other request would go to."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager
+
+from rig import PATIENCE, ROOT, until
+
+API_KEY = "0123456789abcdef0123456789abcdef"
+
+
+class Hermes:
+    """A Hermes home beside the broker's, with the bridge enabled by `hookwire hermes enable --all`."""
+
+    def __init__(self, broker, model, profiles=(), version="0.19.0", **root_config):
+        self.root, self.work = broker.home / "hermes", broker.home / "work"
+        self.command = ROOT / ".tools" / f"hermes-{version}" / "bin" / "hermes"
+        self.work.mkdir()
+        self.env = {
+            "PATH": f"{self.command.parent}:{os.environ['PATH']}",
+            "HOME": str(broker.home),
+            "HERMES_HOME": str(self.root),
+            "HOOKWIRE_HOME": str(broker.home),
+            "HERMES_DISABLE_LAZY_INSTALLS": "1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HTTP_PROXY": model.url,
+            "HTTPS_PROXY": model.url,
+            "NO_PROXY": "127.0.0.1,localhost",
+        }
+        tools = ["terminal", "file", "todo", "delegation", "code_execution"]
+        config = {
+            "model": {
+                "provider": "custom",
+                "default": "mock",
+                "base_url": f"{model.url}/v1",
+                "api_key": "mock",
+                "context_length": 256000,
+            },
+            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+            "model_catalog": {"enabled": False},
+            "curator": {"enabled": False},
+            "lsp": {"enabled": False},
+            "auxiliary": {"title_generation": {"enabled": False}},
+            "agent": {"environment_probe": False, "api_max_retries": 2},
+            "approvals": {"mode": "manual", "timeout": 1, "destructive_slash_confirm": False},
+            "terminal": {"cwd": str(self.work)},
+            "kanban": {"dispatch_in_gateway": False, "auto_decompose": False},
+            "platform_toolsets": {"cli": tools, "api_server": tools, "irc": tools},
+        }
+        self._write_home(self.root, {**config, **root_config}, version)
+        for profile in profiles:
+            self._write_home(self.root / "profiles" / profile, config, version)
+        broker.run("hermes", "enable", "--all")
+
+    def _write_home(self, home, config, version):
+        (home / "cache").mkdir(parents=True)
+        for name, content in {
+            "config.yaml": config,
+            # Fresh copies of what Hermes would otherwise fetch.
+            ".update_check": {"ts": time.time(), "behind": 0, "rev": None, "ver": version},
+            "models_dev_cache.json": {"mock": {"models": {}}},
+            "cache/openrouter_model_metadata.json": {"mock": {"context_length": 256000}},
+        }.items():
+            (home / name).write_text(json.dumps(content))
+
+    def add_plugin(self, name, source):
+        """An in-process plugin of the root profile, which must also name it in `plugins.enabled`."""
+        (folder := self.root / "plugins" / name).mkdir(parents=True)
+        (folder / "plugin.yaml").write_text(f"name: {name}\n")
+        (folder / "__init__.py").write_text(source)
+
+    def start(self, *args, **env):
+        with open(self.work.parent / "hermes.out", "a") as out:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": out}
+            return subprocess.Popen([self.command, *args], env={**self.env, **env}, cwd=self.work, **streams)
+
+    def run(self, *args, **env):
+        """Returns what it printed."""
+        (out := self.work.parent / "hermes.out").write_text("")
+        with stopping(self.start(*args, **env)) as process:
+            process.wait(PATIENCE)
+        print(out.read_text()[-2000:])
+        return out.read_text()
+
+    def wrote(self):
+        return sorted(path.name for path in self.work.iterdir())
+
+    def log(self):
+        return "".join(path.read_text() for path in self.root.rglob("agent.log"))
+
+    @contextmanager
+    def gateway(self, **variables):
+        """Runs the gateway, and gives the function that sends it one turn."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        api = {
+            "API_SERVER_ENABLED": "true",
+            "API_SERVER_HOST": "127.0.0.1",
+            "API_SERVER_PORT": port,
+            "API_SERVER_KEY": API_KEY,
+        }
+        (self.root / ".env").write_text("".join(f"{name}={value}\n" for name, value in {**api, **variables}.items()))
+
+        def chat(profile, message, session=None):
+            prefix = "" if profile == "default" else f"/p/{profile}"
+            headers = {"Authorization": f"Bearer {API_KEY}", "Content-Type": "application/json"}
+            request = urllib.request.Request(
+                f"http://127.0.0.1:{port}{prefix}/v1/chat/completions",
+                json.dumps({"messages": [{"role": "user", "content": message}]}).encode(),
+                {**headers, **({"X-Hermes-Session-Id": session} if session else {})},
+            )
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                request, timeout=PATIENCE
+            ) as response:
+                return json.load(response)["choices"][0]["message"]["content"]
+
+        with stopping(
+            self.start("gateway", "run", **{name: str(value) for name, value in variables.items()})
+        ) as process:
+            until(lambda: process.poll() is not None or _listens(port), "the gateway listens")
+            assert process.poll() is None, (self.work.parent / "hermes.out").read_text()
+            yield chat
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def stopping(process):
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()

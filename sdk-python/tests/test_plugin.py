@@ -1,0 +1,127 @@
+"""The plugin API, behind a real broker."""
+
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import hookwire
+from rig import ROOT, until
+from rig.broker import Broker
+
+PLUGIN = """
+import asyncio, atexit, json, os, sys, threading, hookwire
+plugin = hookwire.Plugin()
+note = lambda text: print(json.dumps({"hook": text}), file=open(os.environ["HOOKWIRE_DATA_DIR"] + "/events.jsonl", "a"))
+atexit.register(note, "atexit")
+
+@plugin.decide("pre_tool_call")
+def sync(event):
+    return eval(event.args["do"])
+
+@plugin.decide("transform_llm_output")
+async def later(event):
+    try:
+        await asyncio.sleep(event.payload["sleep"])
+    except asyncio.CancelledError:
+        note("cancelled")
+        raise
+    return hookwire.replace(event.payload["response_text"] + event.config["suffix"])
+
+@plugin.observe("*")
+async def observe(event):
+    await asyncio.sleep(event.payload["sleep"])
+    event.report_problem(event.payload.get("problem"))
+    note(event.hook)
+
+@plugin.on_gap
+def gap(gap):
+    note(f"{gap.reason} {gap.count}")
+
+plugin.run()
+"""
+
+
+@pytest.fixture
+def broker(tmp_path):
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    hooks = {
+        "pre_tool_call": {"role": ["veto", "transform"], "deadline": "20s"},
+        "transform_llm_output": {"role": "transform", "deadline": "2s"},
+        "*": "observe",
+    }
+    plugin = {"command": [sys.executable, str(tmp_path / "plugin.py")], "hooks": hooks, "config": {"suffix": "!"}}
+    with Broker({"p": plugin}, {"work": ["p"]}) as broker:
+        yield broker
+
+
+def does(broker, expression):
+    return broker.emit("pre_tool_call", "work", tool_name="t", args={"do": expression})
+
+
+def notes(broker):
+    return [it["hook"] for it in broker.lines("work", "p")]
+
+
+def test_each_answer_arrives(broker):
+    assert does(broker, "None")["verdict"] == "allow"
+    assert does(broker, "hookwire.block(event.tool + event.profile)")["message"] == "twork"
+    assert does(broker, "hookwire.ask('?')")["verdict"] == "ask"
+    assert does(broker, "hookwire.replace({'n': 2**70, 'f': 1.0})")["value"] == {"n": 2**70, "f": 1.0}
+    assert broker.emit("transform_llm_output", "work", response_text="", sleep=0)["value"] == "!"
+
+
+def test_a_raise_or_a_stray_return_value_fails_that_call_only(broker):
+    for expression, words in [
+        ("1 / 0", "ZeroDivision"),
+        ("sys.exit(0)", "SystemExit"),
+        ("False", "returns None or an Answer"),
+    ]:
+        answer = does(broker, expression)
+        assert (answer["verdict"], answer["cause"]) == ("block", "failure") and words in answer["message"]
+    assert does(broker, "None")["verdict"] == "allow" and broker.plugin("work", "p")["restarts"] == 0
+
+
+def test_sync_handlers_run_side_by_side(broker):
+    meet = "sys.__dict__.setdefault('meeting', threading.Barrier(8)).wait() and None or None"
+    with ThreadPoolExecutor(8) as pool:
+        assert {it["verdict"] for it in pool.map(lambda _: does(broker, meet), range(8))} == {"allow"}
+
+
+def test_an_async_handler_is_cancelled_at_its_deadline(broker):
+    assert broker.emit("transform_llm_output", "work", response_text="", sleep=600)["value"] is None
+    until(lambda: notes(broker) == ["cancelled"])
+
+
+def test_observers_run_in_order_report_problems_and_exit_cleanly_beside_a_hung_thread(broker):
+    does(broker, "threading.Thread(target=threading.Event().wait).start()")
+    broker.emit("on_session_start", "work", sleep=0.3)
+    broker.emit("on_session_reset", "work", sleep=0, problem="No key.")
+    until(lambda: broker.plugin("work", "p")["detail"] == "No key.")
+    broker.end(signal.SIGTERM)
+    assert notes(broker) == ["on_session_start", "on_session_reset", "atexit"]
+
+
+def test_a_second_handler_for_a_hook_is_refused():
+    plugin = hookwire.Plugin()
+    plugin.decide("pre_tool_call")(print)
+    with pytest.raises(ValueError, match="has a handler already"):
+        plugin.decide("pre_tool_call")(print)
+
+
+def test_the_manuals_examples_work(tmp_path):
+    guard, host = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert len([line for line in guard.splitlines() if line]) <= 10
+    alone = subprocess.run([sys.executable, "-c", guard], capture_output=True, text=True)
+    assert alone.returncode == 1 and "a plugin is started by the broker" in alone.stderr
+
+    (tmp_path / "guard.py").write_text(guard)
+    plugin = {
+        "command": [sys.executable, str(tmp_path / "guard.py")],
+        "hooks": {"pre_tool_call": {"role": "veto", "deadline": "20s"}},
+    }
+    with Broker({"guard": plugin}, {"work": ["guard"]}) as broker:
+        assert subprocess.check_output([sys.executable, "-c", host], env=broker.env) == b"No forced pushes.\n"
