@@ -89,7 +89,7 @@ def test_each_verdict_is_applied(model):
         heard = model.heard(script)
         assert all(words in heard for words in ["It is raining.", "FORTY-TWO", "a-pseudonym", "Not in default."])
         assert "a-name" not in heard and "Quite finished" in printed
-        assert "Really?" in broker.events("default", "pre_approval_request")[0]["payload"]["description"]
+        assert "denying" in printed, "nobody answered the approval prompt"
 
 
 def test_what_fails_closed_is_withheld(model):

@@ -86,11 +86,15 @@ def test_a_routed_chat_and_its_teardown_belong_to_the_profile_that_it_is_routed_
     with Broker({"gate": gate}, {**PROFILES, "alpha": ["audit", "gate"]}) as broker:
         irc = Irc()
         routes = [{"name": "a", "platform": "irc", "chat_id": "#alpha", "profile": "alpha"}]
-        hermes = Hermes(broker, model, ["alpha", "beta"], gateway={**MULTIPLEX, "profile_routes": routes})
-        settings = {"SERVER": "127.0.0.1", "PORT": irc.port, "NICKNAME": "bot", "CHANNEL": "#alpha", "USE_TLS": "false"}
-        with hermes.gateway(GATEWAY_ALLOW_ALL_USERS="true", **{f"IRC_{name}": it for name, it in settings.items()}):
+        server = {"server": "127.0.0.1", "port": irc.port, "nickname": "bot", "channel": "#alpha", "use_tls": False}
+        config = {
+            "gateway": {**MULTIPLEX, "profile_routes": routes},
+            "platforms": {"irc": {"enabled": True, "extra": server}},
+        }
+        hermes = Hermes(broker, model, ["alpha", "beta"], **config)
+        with hermes.gateway(GATEWAY_ALLOW_ALL_USERS="true", IRC_SERVER="127.0.0.1", IRC_CHANNEL="#alpha"):
             spam, kept = model.script(), model.script("An answer.")
-            until(lambda: "Gateway running" in "".join(it.read_text() for it in hermes.root.glob("logs/*.log")))
+            until(lambda: "Press Ctrl+C" in "".join(it.read_text() for it in hermes.root.glob("logs/*.log")))
             irc.tell("#alpha", f"spam {spam}")
             dropped = broker.events("alpha", "pre_gateway_dispatch")[0]
             irc.tell("#alpha", f"rude {kept}")

@@ -44,7 +44,8 @@ class Broker:
         if self.process:
             self.process.send_signal(signal.SIGCONT)
             self.end(signal.SIGTERM)
-        print(self.log()[-3000:])
+        for log in [self.home / "broker.log", *self.home.glob("hermes/logs/*.log")]:
+            print(log.name, log.read_text()[-3000:])
         self._folder.cleanup()
 
     def start(self):

@@ -49,6 +49,7 @@ class Hermes:
             "approvals": {"mode": "manual", "timeout": 1, "destructive_slash_confirm": False},
             "terminal": {"cwd": str(self.work)},
             "kanban": {"dispatch_in_gateway": False, "auto_decompose": False},
+            "platforms": {"irc": {"enabled": False}},
             "platform_toolsets": {"cli": tools, "api_server": tools, "irc": tools},
         }
         self._write_home(self.root, {**config, **root_config}, version)
