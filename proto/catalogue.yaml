@@ -47,7 +47,7 @@ hooks:
     field: response_text
     content: [response_text]
   post_llm_call:
-    metadata: [failed, interrupted]
+    metadata: [failed, interrupted]  # These two and `error` are on synthetic events only.
     content: [user_message, assistant_response, conversation_history, error]
   pre_verify:
     veto: [block]

@@ -52,7 +52,7 @@ async fn run(
     let fleet = Fleet::new(Arc::clone(&config), home.clone(), hookwire, tcp_address, chores)
         .context("cannot start the warden")?;
     let table = Arc::new(Table::new(config, Arc::clone(&fleet)));
-    let dispatcher = Arc::new(Dispatcher::start(Arc::clone(&table))?);
+    let dispatcher = Arc::new(Dispatcher::start(Arc::clone(&table), home)?);
     // Clients save it too, but none may connect before this broker's first outage.
     if let Err(error) = saved_plan::save(home, &table.plan) {
         tracing::warn!(%error, "cannot save the plan");
@@ -84,13 +84,9 @@ async fn run(
     if timeout_at(started + limits.drain / 2, intake.join_all()).await.is_err() {
         tracing::warn!("stopped waiting for a gateway");
     }
-    dispatcher.flush().await;
+    dispatcher.drain(started + limits.drain).await;
     fleet.stop(started + limits.drain).await?;
-    for profile in table.status().profiles {
-        for plugin in profile.plugins.iter().filter(|plugin| plugin.queued > 0) {
-            tracing::warn!(plugin = plugin.name, profile = profile.name, events = plugin.queued, "left undelivered");
-        }
-    }
+    dispatcher.finish().await;
     tracing::info!("stopped");
     outcome
 }

@@ -5,9 +5,11 @@
 
 mod broker;
 pub mod cli;
+mod closing;
 mod config;
 mod decision;
 mod delivery;
+mod durable;
 mod fair;
 mod hermes;
 mod ingress;

@@ -2,8 +2,10 @@
 
 mod exec;
 mod jsonl;
+mod redaction;
 
 use hookwire_sdk::{Plugin, Result};
+pub use redaction::Redactor;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use crate::v1::{Call, Cancel, Drain, Gap, Source, Welcome};
+use crate::v1::{Call, Cancel, Drain, Gap, OpenSession, Source, Welcome};
 
 pub use generated::plugin_service_server::{PluginService, PluginServiceServer};
 
@@ -64,6 +64,9 @@ pub struct PublishRequest {
     /// Each an encoded [`crate::v1::Entry`].
     #[prost(bytes = "bytes", repeated, tag = "3")]
     pub entries: Vec<Bytes>,
+    /// Set on a stream's first batch.
+    #[prost(message, repeated, tag = "4")]
+    pub restated: Vec<OpenSession>,
 }
 
 #[cfg(test)]

@@ -14,6 +14,9 @@ use crate::v1::{Decision, Event};
 /// Each top-level field's name and JSON text.
 pub type Payload = BTreeMap<String, Bytes>;
 
+/// The hooks that end a turn or a session.
+pub const CLOSING_HOOKS: [&str; 3] = ["post_llm_call", "on_session_end", "on_session_finalize"];
+
 /// A time as the wire has it.
 pub fn unix_nanos(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
@@ -27,7 +30,7 @@ impl Event {
 
     /// Whether it ends a turn or a session. Such events are the last to be dropped.
     pub fn is_closing(&self) -> bool {
-        matches!(self.hook.as_str(), "post_llm_call" | "on_session_end" | "on_session_finalize")
+        CLOSING_HOOKS.contains(&self.hook.as_str())
     }
 
     /// Fills the envelope's empty ids from the fields in which Hermes has them.

@@ -33,29 +33,29 @@ pub fn is_too_deep(text: &[u8]) -> bool {
     if memchr::memchr2_iter(b'[', b'{', text).nth(MAX_DEPTH).is_none() {
         return false;
     }
-    let (mut depth, mut rest) = (0_usize, text);
-    while let [byte, tail @ ..] = rest {
-        rest = tail;
+    let (mut depth, mut at) = (0_usize, 0);
+    while let Some(byte) = text.get(at) {
         match byte {
-            b'"' => rest = after_string(rest),
             b'[' | b'{' if depth == MAX_DEPTH => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
+        at += if *byte == b'"' { string_length(&text[at..]) } else { 1 };
     }
     false
 }
 
-/// Skips the rest of a string whose opening quote has been read.
-fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
-        if rest[at] == b'"' {
-            return &rest[at + 1..];
+/// The length of the string literal that `text` starts with, both quotes included.
+pub fn string_length(text: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if text[at + found] == b'"' {
+            return at + found + 1;
         }
-        rest = rest.get(at + 2..).unwrap_or_default();
+        at += found + 2;
     }
-    &[]
+    text.len()
 }
 
 /// The type of the JSON value that `text` starts with, with its article: "an object", "a string" and so on.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use hookwire_sdk::{Gateway, Home, proto::v1};
 use parking_lot::Mutex;
 use pyo3::{
-    exceptions::PyValueError,
+    exceptions::{PyRuntimeError, PyValueError},
     prelude::*,
     types::{PyDict, PyString},
 };
@@ -41,8 +41,8 @@ impl Client {
     /// This process's connection, if it has made one.
     fn current(&self) -> Option<Arc<Connected>> {
         let mut connected = self.connected.lock();
-        // After a fork the runtime's thread is gone and its sockets are the parent's, so it must not even be dropped.
-        std::mem::forget(connected.take_if(|connected| connected.pid != std::process::id()));
+        // After a fork the runtime's thread is gone and its sockets are the parent's. `OPEN` keeps it from being dropped.
+        connected.take_if(|connected| connected.pid != std::process::id());
         connected.clone()
     }
 
@@ -56,14 +56,28 @@ impl Client {
         let gateway = background.wait(py, builder.connect())?;
         let fresh = Arc::new(Connected { pid: std::process::id(), gateway, background });
         // Another thread may have connected while this one waited.
-        Ok(Arc::clone(self.connected.lock().get_or_insert(fresh)))
+        let mut connected = self.connected.lock();
+        OPEN.lock().extend(connected.is_none().then(|| Arc::clone(&fresh)));
+        Ok(Arc::clone(connected.get_or_insert(fresh)))
     }
 }
 
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.current();
+/// Every connection that has not been closed. Locked only with the GIL held, or once Python has ended.
+static OPEN: Mutex<Vec<Arc<Connected>>> = Mutex::new(Vec::new());
+
+/// Has each connection closed after Python's own `atexit` functions, from which a host may still fire hooks.
+#[allow(unsafe_code)]
+pub(crate) fn close_at_exit(_attached: Python<'_>) -> PyResult<()> {
+    extern "C" fn close_all() {
+        let open = std::mem::take(&mut *OPEN.lock());
+        for connected in open.iter().filter(|connected| connected.pid == std::process::id()) {
+            connected.background.handle.block_on(connected.gateway.close(Duration::from_secs(1)));
+        }
+        std::mem::forget(open);
     }
+    // SAFETY: the GIL is held, and `close_all` does not touch Python.
+    let is_registered = unsafe { pyo3::ffi::Py_AtExit(Some(close_all)) } == 0;
+    is_registered.then_some(()).ok_or_else(|| PyRuntimeError::new_err("Python has no room for another exit function"))
 }
 
 #[pymethods]
@@ -129,6 +143,7 @@ impl Client {
     fn close(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {
         let (limit, Some(connected)) = (duration(seconds)?, self.current()) else { return Ok(true) };
         self.connected.lock().take();
+        OPEN.lock().retain(|open| !Arc::ptr_eq(open, &connected));
         connected.background.wait(py, connected.gateway.close(limit))
     }
 }

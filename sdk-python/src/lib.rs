@@ -14,4 +14,9 @@ mod _native {
         gateway::{Client, Decision},
         plugin::{Job, Server},
     };
+
+    #[pymodule_init]
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::gateway::close_at_exit(module.py())
+    }
 }

@@ -23,7 +23,9 @@ use crate::runtime::Background;
 const QUEUED_JOBS: usize = 4096;
 
 enum Work {
-    Event(Box<Event>),
+    /// For a deciding handler. A synthetic close of a tracked hook goes there too.
+    Call(Box<Event>),
+    Observed(Box<Event>),
     Gap(Gap),
     /// The job with this id is no longer wanted.
     Cancel,
@@ -41,7 +43,7 @@ pub(crate) struct Job {
 impl Job {
     fn settings(&self) -> PyResult<&Arc<Profile>> {
         match &self.work {
-            Work::Event(event) => Ok(event.settings()),
+            Work::Call(event) | Work::Observed(event) => Ok(event.settings()),
             Work::Gap(gap) => Ok(gap.settings()),
             Work::Cancel => Err(PyValueError::new_err("a cancellation has no profile")),
         }
@@ -58,8 +60,8 @@ impl Job {
     #[getter]
     fn kind(&self) -> &str {
         match &self.work {
-            Work::Event(event) if event.call().is_some() => "call",
-            Work::Event(_) => "observed",
+            Work::Call(_) => "call",
+            Work::Observed(_) => "observed",
             Work::Gap(_) => "gap",
             Work::Cancel => "cancel",
         }
@@ -78,7 +80,7 @@ impl Job {
             described.set_item("reason", &gap.reason)?;
             described.set_item("count", gap.count)?;
         }
-        let Work::Event(event) = &self.work else { return Ok(described) };
+        let (Work::Call(event) | Work::Observed(event)) = &self.work else { return Ok(described) };
         let source = event.source.clone().unwrap_or_default();
         for (name, text) in [
             ("id", &event.id),
@@ -186,12 +188,12 @@ impl Server {
         let mut plugin = Plugin::new().max_concurrent_calls(max_concurrent_calls);
         for hook in decided {
             let jobs = sender.clone();
-            plugin = plugin.decide(&hook, move |event| jobs.clone().run(Work::Event(Box::new(event))));
+            plugin = plugin.decide(&hook, move |event| jobs.clone().run(Work::Call(Box::new(event))));
         }
         let acknowledge = async |jobs: Jobs, work| jobs.run(work).await.map(drop);
         for hook in observed {
             let jobs = sender.clone();
-            plugin = plugin.observe(&hook, move |event| acknowledge(jobs.clone(), Work::Event(Box::new(event))));
+            plugin = plugin.observe(&hook, move |event| acknowledge(jobs.clone(), Work::Observed(Box::new(event))));
         }
         if hears_gaps {
             plugin = plugin.on_gap(move |gap| acknowledge(sender.clone(), Work::Gap(gap)));

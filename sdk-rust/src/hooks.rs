@@ -53,6 +53,10 @@ pub struct Turn {
     pub assistant_response: String,
     pub conversation_history: Vec<Value>,
     pub is_first_turn: bool,
+    /// This and the next two are set only on a synthetic `post_llm_call`.
+    pub failed: bool,
+    pub interrupted: bool,
+    pub error: Option<String>,
     pub model: String,
     pub platform: String,
 }

@@ -29,7 +29,7 @@ pub(super) fn unresponsive(home: &Home) -> anyhow::Error {
     anyhow!("the broker for {} is not responding; see whether it is stopped, and restart it", home.path().display())
 }
 
-/// A gateway with the live plan.
+/// A gateway with the live plan. One that publishes must be closed.
 pub(super) async fn gateway(home: &Home, command: &str) -> Result<Gateway> {
     dial(home, "gateway").await?;
     let (started, gateway) = (Instant::now(), Gateway::builder(home.clone()).label("command", command).connect().await);

@@ -153,6 +153,7 @@ async fn audited(home: &Home, profile: &str) -> Result<(usize, usize)> {
     }
     let file = File::open(home.data_dir().join("audit").join(profile).join("events.jsonl"))?;
     let lines = recording::lines(file)?.collect::<io::Result<Vec<_>>>()?;
+    let lines: Vec<_> = lines.into_iter().filter(|(_, event)| !event.as_ref().is_ok_and(|it| it.synthetic)).collect();
     let own = lines.iter().filter(|(_, event)| event.as_ref().is_ok_and(|event| event.profile == profile)).count();
     Ok((own, lines.len() - own))
 }

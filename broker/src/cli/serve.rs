@@ -43,6 +43,8 @@ pub(super) fn run(home: &Home) -> Result<()> {
 }
 
 async fn until_signalled() {
+    // With a handler, a limit on file size is an error like a full disk, and does not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
     match (signal(SignalKind::terminate()), signal(SignalKind::interrupt())) {
         (Ok(mut terminate), Ok(mut interrupt)) => {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use hookwire_plugins::Redactor;
 use hookwire_proto::{
     catalogue::{Catalogue, Hook},
     wire,
@@ -19,10 +20,20 @@ use super::{
     reader::{Entry, Map, Reader, get},
     yaml::{Kind, Node},
 };
-use crate::hermes::Hermes;
+use crate::{closing::Timeouts, hermes::Hermes};
 
-const KEYS: [&str; 8] =
-    ["version", "plugins", "profiles", "budgets", "unlisted_profiles", "hooks", "hermes_home", "limits"];
+const KEYS: [&str; 10] = [
+    "version",
+    "plugins",
+    "profiles",
+    "budgets",
+    "unlisted_profiles",
+    "hooks",
+    "hermes_home",
+    "limits",
+    "closing",
+    "redact",
+];
 
 /// A profile's plugins by name, each with the entries that amend it.
 type Listing<'n> = IndexMap<&'n str, Vec<&'n Node>>;
@@ -48,7 +59,8 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         }
     }
 
-    let plugins = PluginReader { reader, catalogue: &catalogue, folder, hermes: &hermes };
+    let redactor = Arc::new(redactor(reader, &top));
+    let plugins = PluginReader { reader, redactor: &redactor, catalogue: &catalogue, folder, hermes: &hermes };
     let used: HashSet<&str> = listings.values().flat_map(|listing| listing.keys().copied()).collect();
     for (name, definition) in &definitions {
         if reader.valid_name(definition.key, "plugin", name) && !used.contains(name) {
@@ -77,6 +89,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         every_profile: every_profile.as_ref().map(|listing| resolve("*", listing)),
         unlisted_profiles: get(&top, "unlisted_profiles", |node| reader.choice(node, "policy", &policies)),
         limits: limits(reader, &top),
+        closing: closing(reader, &top),
         folder: folder.to_owned(),
         environment: reader.environment.clone(),
         warnings: Vec::new(),
@@ -152,7 +165,7 @@ fn hermes(reader: &Reader, top: &Map, folder: &Path) -> Hermes {
 
 fn limits(reader: &Reader, top: &Map) -> Limits {
     let keys = ["unlisted_profiles", "unresponsive", "drain"];
-    let limits = get(top, "limits", |node| Some(reader.record(node, &keys))).unwrap_or_default();
+    let limits = reader.section(top, "limits", &keys);
     let seconds =
         |key, default| get(&limits, key, |node| reader.duration(node)).unwrap_or(Duration::from_secs(default));
     Limits {
@@ -160,4 +173,33 @@ fn limits(reader: &Reader, top: &Map) -> Limits {
         unresponsive: seconds("unresponsive", 30),
         drain: seconds("drain", 3),
     }
+}
+
+fn closing(reader: &Reader, top: &Map) -> Timeouts {
+    let (closing, default) = (
+        reader.section(top, "closing", &["after_error", "idle_turn", "idle_session", "sessions"]),
+        Timeouts::default(),
+    );
+    let time = |key, default| get(&closing, key, |node| reader.duration(node)).unwrap_or(default);
+    Timeouts {
+        after_error: time("after_error", default.after_error),
+        idle_turn: time("idle_turn", default.idle_turn),
+        idle_session: time("idle_session", default.idle_session),
+        max_sessions: get(&closing, "sessions", |node| reader.count(node))
+            .map_or(default.max_sessions, |count| count as usize),
+    }
+}
+
+fn redactor(reader: &Reader, top: &Map) -> Redactor {
+    let (redact, mut redactor) = (reader.section(top, "redact", &["patterns", "keys"]), Redactor::default());
+    let items = |key| get(&redact, key, |node| Some(reader.list(node))).unwrap_or_default();
+    for node in items("patterns") {
+        // The error's other lines quote the pattern, which may be a secret from a variable.
+        if let Some(Err(error)) = reader.text(node).map(|pattern| redactor.add_pattern(&pattern)) {
+            let why = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+            reader.report(node, format!("this is not a usable regular expression: {why}"));
+        }
+    }
+    items("keys").iter().filter_map(|node| reader.text(node)).for_each(|name| redactor.add_key(&name));
+    redactor
 }

@@ -19,12 +19,12 @@ use std::{
 use hookwire_proto::catalogue::Catalogue;
 use indexmap::IndexMap;
 
-use crate::hermes::Hermes;
-pub(crate) use plugin::{Plugin, Program, Transport};
+use crate::{closing::Timeouts, hermes::Hermes};
+pub(crate) use plugin::{Delivery, Plugin, Program, Transport};
 use reader::{Findings, Reader};
 #[cfg(test)]
 pub(crate) use subscription::Roles;
-pub(crate) use subscription::Subscription;
+pub(crate) use subscription::{Capture, Subscription};
 pub(crate) use template::{Filling, Template};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -53,6 +53,7 @@ pub struct Config {
     /// `unlisted_profiles`, if it is written out.
     pub(crate) unlisted_profiles: Option<Unlisted>,
     pub(crate) limits: Limits,
+    pub(crate) closing: Timeouts,
     /// What is allowed but probably not meant, each with its file and line.
     pub warnings: Vec<String>,
 }

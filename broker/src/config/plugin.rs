@@ -1,9 +1,9 @@
 //! One plugin as one profile has it: a builtin's defaults, then its definition, then the profile's amendments.
 
-use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
-use hookwire_plugins::{BUILTINS, Builtin, EXEC};
-use hookwire_proto::catalogue::Catalogue;
+use hookwire_plugins::{BUILTINS, Builtin, EXEC, Redactor};
+use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue};
 use serde_json::Value;
 
 use super::{
@@ -12,13 +12,26 @@ use super::{
     subscription::SubscriptionReader,
     yaml::{self, Kind, Node},
 };
-use crate::{decision::BreakerPolicy, delivery::QueueLimits, hermes::Hermes, link::Lanes};
+use crate::{decision::BreakerPolicy, delivery::QueueLimits, durable::Retention, hermes::Hermes, link::Lanes};
 
 const KINDS: [&str; 3] = ["builtin", "command", "exec"];
-const KEYS: [&str; 11] =
-    ["builtin", "command", "exec", "hooks", "config", "env", "fields", "shared", "transport", "queue", "breaker"];
+const KEYS: [&str; 13] = [
+    "builtin",
+    "command",
+    "exec",
+    "hooks",
+    "config",
+    "env",
+    "fields",
+    "capture",
+    "delivery",
+    "shared",
+    "transport",
+    "queue",
+    "breaker",
+];
 /// What may differ between the profiles that one process serves.
-const PER_PROFILE_KEYS: [&str; 4] = ["hooks", "config", "fields", "breaker"];
+const PER_PROFILE_KEYS: [&str; 5] = ["hooks", "config", "fields", "capture", "breaker"];
 
 pub(crate) struct Plugin {
     pub(crate) name: String,
@@ -29,8 +42,15 @@ pub(crate) struct Plugin {
     pub(crate) subscriptions: Vec<Subscription>,
     pub(crate) shared: bool,
     pub(crate) transport: Transport,
-    pub(crate) queue: QueueLimits,
+    pub(crate) delivery: Delivery,
     pub(crate) breaker: BreakerPolicy,
+}
+
+/// Where an observer's events wait.
+#[derive(Clone, Copy)]
+pub(crate) enum Delivery {
+    Memory(QueueLimits),
+    Durable(Retention),
 }
 
 pub(crate) enum Program {
@@ -47,8 +67,14 @@ pub(crate) enum Transport {
 impl Plugin {
     /// The lanes that its subscriptions use.
     pub(crate) fn lanes(&self) -> Lanes {
-        let lanes = |it: &Subscription| Lanes { decisions: it.roles.decides(), observer: it.roles.observe };
+        let lanes = |it: &Subscription| Lanes { decisions: it.roles.decides(), observer: it.is_observer() };
         self.subscriptions.iter().map(lanes).fold(Lanes::default(), Lanes::union)
+    }
+
+    /// Whether it would get a synthetic close, so that its profile's turns must be followed.
+    pub(crate) fn hears_closes(&self, catalogue: &Catalogue) -> bool {
+        let mut subscriptions = CLOSING_HOOKS.iter().filter_map(|hook| self.subscription(hook, catalogue));
+        subscriptions.any(|index| self.subscriptions[index].is_observer())
     }
 
     /// Its subscription to `hook`: the one that names it, or else `"*"`.
@@ -70,6 +96,7 @@ struct Layered<'n> {
 pub(super) struct PluginReader<'a> {
     pub(super) reader: &'a Reader<'a>,
     pub(super) catalogue: &'a Catalogue,
+    pub(super) redactor: &'a Arc<Redactor>,
     pub(super) folder: &'a Path,
     pub(super) hermes: &'a Hermes,
 }
@@ -99,11 +126,12 @@ impl PluginReader<'_> {
         let env = self.env(&layered.env);
         let mut config: serde_json::Map<_, _> =
             layered.config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect();
-        let subscriptions = SubscriptionReader { reader, catalogue: self.catalogue, plugin: name };
-        let subscriptions = subscriptions.read_all(&layered.hooks, layered.keys.get("fields").map(|entry| entry.value));
+        let subscriptions =
+            SubscriptionReader { reader, catalogue: self.catalogue, redactor: self.redactor, plugin: name };
+        let subscriptions = subscriptions.read_all(&layered.hooks, &layered.keys);
         let transports = [("unix", Transport::Unix), ("tcp", Transport::Tcp)];
         let transport = get(&layered.keys, "transport", |node| reader.choice(node, "transport", &transports));
-        let (queue, breaker) = (self.queue(&layered.keys), self.breaker(&layered.keys));
+        let (delivery, breaker) = (self.delivery(&layered.keys), self.breaker(&layered.keys));
 
         let kinds: Vec<_> = layered.keys.iter().filter(|(key, _)| KINDS.contains(key)).collect();
         let [(&kind, how)] = kinds[..] else {
@@ -151,7 +179,17 @@ impl PluginReader<'_> {
             reader.report(at, format!("the `config` of plugin `{name}` is wrong: {error}"));
         }
         let transport = transport.unwrap_or(Transport::Unix);
-        Some(Plugin { name: name.to_owned(), program, env, config, subscriptions, shared, transport, queue, breaker })
+        Some(Plugin {
+            name: name.to_owned(),
+            program,
+            env,
+            config,
+            subscriptions,
+            shared,
+            transport,
+            delivery,
+            breaker,
+        })
     }
 
     fn amendment<'n>(&self, node: &'n Node, shared: bool) -> Map<'n> {
@@ -241,19 +279,28 @@ impl PluginReader<'_> {
         }
     }
 
-    fn queue(&self, keys: &Map) -> QueueLimits {
-        let (reader, default) = (self.reader, QueueLimits::default());
-        let queue = get(keys, "queue", |node| Some(reader.record(node, &["events", "bytes"]))).unwrap_or_default();
-        QueueLimits {
+    fn delivery(&self, keys: &Map) -> Delivery {
+        let (reader, queue) = (self.reader, self.reader.section(keys, "queue", &["events", "bytes", "age"]));
+        let limits = |default: QueueLimits| QueueLimits {
             events: get(&queue, "events", |node| reader.count(node)).map_or(default.events, u64::from),
             bytes: get(&queue, "bytes", |node| reader.bytes(node)).unwrap_or(default.bytes),
+        };
+        if get(keys, "delivery", |node| reader.choice(node, "delivery", &[("memory", false), ("durable", true)]))
+            == Some(true)
+        {
+            let default = Retention::default();
+            let age = get(&queue, "age", |node| reader.duration(node)).unwrap_or(default.age);
+            return Delivery::Durable(Retention { limits: limits(default.limits), age });
         }
+        if let Some(age) = queue.get("age") {
+            reader.report(age.key, "only a durable queue has an `age`; add `delivery: durable`, or remove it");
+        }
+        Delivery::Memory(limits(QueueLimits::default()))
     }
 
     fn breaker(&self, keys: &Map) -> BreakerPolicy {
         let (reader, default) = (self.reader, BreakerPolicy::default());
-        let breaker =
-            get(keys, "breaker", |node| Some(reader.record(node, &["failures", "cooldown"]))).unwrap_or_default();
+        let breaker = reader.section(keys, "breaker", &["failures", "cooldown"]);
         BreakerPolicy {
             failures: get(&breaker, "failures", |node| reader.count(node)).unwrap_or(default.failures),
             cooldown: get(&breaker, "cooldown", |node| reader.duration(node)).unwrap_or(default.cooldown),

@@ -84,6 +84,11 @@ impl Reader<'_> {
         map
     }
 
+    /// The record under `key`, which is empty if there is none.
+    pub(super) fn section<'n>(&self, map: &Map<'n>, key: &str, keys: &[&str]) -> Map<'n> {
+        map.get(key).map(|entry| self.record(entry.value, keys)).unwrap_or_default()
+    }
+
     /// Whether `name` is among the `valid` ones. If not, the nearest is suggested.
     pub(super) fn known<'a>(
         &self,
@@ -141,10 +146,10 @@ impl Reader<'_> {
         parse(self.text(node)?.trim()).or_else(|| self.expected(node, what))
     }
 
-    pub(super) fn choice<T: Copy>(&self, node: &Node, kind: &str, choices: &[(&str, T)]) -> Option<T> {
+    pub(super) fn choice<T: Clone>(&self, node: &Node, kind: &str, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text(node)?;
         self.known(node, kind, &text, choices.iter().map(|(name, _)| *name));
-        choices.iter().find(|(name, _)| *name == text).map(|(_, choice)| *choice)
+        choices.iter().find(|(name, _)| *name == text).map(|(_, choice)| choice.clone())
     }
 
     pub(super) fn flag(&self, node: &Node) -> Option<bool> {

@@ -1,8 +1,10 @@
 //! A plugin's role on one hook.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use hookwire_plugins::Redactor;
 use hookwire_proto::{
+    CLOSING_HOOKS,
     catalogue::{Catalogue, Hook},
     names,
     v1::{FieldSelection, Interest},
@@ -13,7 +15,7 @@ use super::{
     yaml::{Kind, Node},
 };
 
-const KEYS: [&str; 5] = ["role", "tools", "deadline", "on_failure", "fields"];
+const KEYS: [&str; 6] = ["role", "tools", "deadline", "on_failure", "fields", "capture"];
 const ROLES: [&str; 4] = ["transform", "veto", "track", "observe"];
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -23,8 +25,41 @@ pub(crate) struct Subscription {
     pub(crate) hook: String,
     pub(crate) roles: Roles,
     pub(crate) deadline: Duration,
-    /// Its plugin, tools, fields and failure policy, as the plan states them.
+    /// Its plugin, tools, fields and failure policy. See [`Self::interest_in`] for the fields that it really gets.
     pub(crate) interest: Interest,
+    pub(crate) capture: Capture,
+}
+
+impl Subscription {
+    /// Whether it gets any observed events. One that tracks a closing hook gets the synthetic closes.
+    pub(crate) fn is_observer(&self) -> bool {
+        self.roles.observe || (self.roles.track && CLOSING_HOOKS.contains(&self.hook.as_str()))
+    }
+
+    /// Its interest in one hook that it covers, where `capture: metadata` narrows its fields. What it judges stays.
+    pub(crate) fn interest_in(&self, hook: &Hook, catalogue: &Catalogue) -> Interest {
+        let mut interest = self.interest.clone();
+        if matches!(self.capture, Capture::Metadata) {
+            let content_free = catalogue.common_metadata.iter().chain(&hook.metadata);
+            let is_wanted = |name: &&String| interest.fields.as_ref().is_none_or(|it| it.fields.contains_key(*name));
+            interest.fields =
+                Some(FieldSelection { fields: content_free.filter(is_wanted).map(|name| (name.clone(), 0)).collect() });
+        }
+        if let Some(selection) = interest.fields.as_mut().filter(|_| self.roles.has_powers() && !hook.field.is_empty())
+        {
+            selection.fields.insert(hook.field.clone(), 0);
+        }
+        interest
+    }
+}
+
+/// How much of an event's content a plugin may see.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Capture {
+    #[default]
+    Full,
+    Redacted(Arc<Redactor>),
+    Metadata,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +76,7 @@ impl Roles {
         self.has_powers() || self.track
     }
 
-    fn has_powers(self) -> bool {
+    pub(crate) fn has_powers(self) -> bool {
         self.transform || self.veto
     }
 
@@ -54,13 +89,14 @@ impl Roles {
 pub(super) struct SubscriptionReader<'a> {
     pub(super) reader: &'a Reader<'a>,
     pub(super) catalogue: &'a Catalogue,
+    pub(super) redactor: &'a Arc<Redactor>,
     pub(super) plugin: &'a str,
 }
 
 impl SubscriptionReader<'_> {
-    /// `fields` is the plugin's own, for the hooks that do not say.
-    pub(super) fn read_all(&self, hooks: &Map, fields: Option<&Node>) -> Vec<Subscription> {
-        let all: Vec<_> = hooks.iter().filter_map(|(name, entry)| self.read(name, *entry, fields)).collect();
+    /// `plugin` has the `fields` and `capture` for the hooks that do not say.
+    pub(super) fn read_all(&self, hooks: &Map, plugin: &Map) -> Vec<Subscription> {
+        let all: Vec<_> = hooks.iter().filter_map(|(name, entry)| self.read(name, *entry, plugin)).collect();
         if all.len() == hooks.len() && !all.iter().any(|subscription| subscription.roles.has_powers()) {
             for tracked in all.iter().filter(|subscription| subscription.roles.track) {
                 let message = "only a plugin that also vetoes or transforms may track; use `role: observe`";
@@ -70,7 +106,7 @@ impl SubscriptionReader<'_> {
         all
     }
 
-    fn read(&self, name: &str, entry: Entry, plugin_fields: Option<&Node>) -> Option<Subscription> {
+    fn read(&self, name: &str, entry: Entry, plugin: &Map) -> Option<Subscription> {
         let reader = self.reader;
         // `hook: veto` is short for `hook: {role: veto}`.
         let keys = match entry.value.kind {
@@ -115,19 +151,20 @@ impl SubscriptionReader<'_> {
             reader
                 .warn(entry.value, format!("this deadline is cut to the budget of {budget:?}; raise `budgets.{name}`"));
         }
-        let fields = keys.get("fields").map(|entry| entry.value).or(plugin_fields).map(|node| {
-            let mut selection = self.fields(node);
-            self.warn_of_unknown_fields(node, &selection);
-            if roles.has_powers() && !hook.field.is_empty() {
-                selection.fields.insert(hook.field.clone(), 0);
-            }
-            selection
-        });
+        let inherited = |key| keys.get(key).or_else(|| plugin.get(key)).map(|entry| entry.value);
+        let fields = inherited("fields").map(|node| self.fields(node));
+        let captures = [
+            ("full", Capture::Full),
+            ("redacted", Capture::Redacted(Arc::clone(self.redactor))),
+            ("metadata", Capture::Metadata),
+        ];
+        let capture = inherited("capture").and_then(|node| reader.choice(node, "capture", &captures));
         let fail_closed = blocks.unwrap_or(roles.veto && hook.fail_closed);
         Some(Subscription {
             hook: name.to_owned(),
             roles,
             deadline: deadline.unwrap_or(DEFAULT_DEADLINE).min(budget),
+            capture: capture.unwrap_or_default(),
             interest: Interest { plugin: self.plugin.to_owned(), tools, fields, fail_closed },
         })
     }
@@ -179,6 +216,7 @@ impl SubscriptionReader<'_> {
                 selection.fields.insert(name.to_owned(), last.unwrap_or(0));
             }
         }
+        self.warn_of_unknown_fields(node, &selection);
         selection
     }
 }

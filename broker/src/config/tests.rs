@@ -93,6 +93,8 @@ fn each_mistake_in_a_plugin_names_its_remedy() {
         (observer("exec: [./passwd]"), "is not executable"),
         (observer("command: [sh], env: {HOOKWIRE_TOKEN: x}"), "the broker sets"),
         (observer("command: [sh, '{profile}'], shared: true"), "only its `config` can name the profile"),
+        (observer("command: [sh], queue: {age: 1d}"), "add `delivery: durable`"),
+        (observer("command: [sh], capture: redact"), "did you mean `redacted`?"),
         (observer("builtin: jsonl, config: {pth: x}"), "unknown field `pth`"),
     ] {
         let found = mistakes(&with_plugin(&keys));
@@ -115,6 +117,7 @@ fn each_mistake_in_the_document_names_its_remedy() {
         (profiles("{work: {plugins: [p, p]}}"), "listed twice"),
         (profiles("{work: {plugins: [p: {env: {A: b}}]}}"), "no `env` by profile"),
         ("version: 1\nhooks: {mine: {transform: text}}".to_owned(), "name the `field`"),
+        ("version: 1\nredact: {patterns: ['(']}".to_owned(), "regular expression: unclosed group"),
         ("[".repeat(1_000_000), "nests too deeply"),
         ("- ".repeat(100_000), "recursion limit"),
         (laughs, "cannot be read as YAML"),
@@ -177,7 +180,8 @@ fn deadlines_and_failure_policies_have_the_stated_defaults() {
     let subscriptions = &config.profiles["work"][0].subscriptions;
     let found: Vec<_> = subscriptions.iter().map(|it| (it.deadline.as_millis(), it.interest.fail_closed)).collect();
     assert_eq!(found, [(1000, true), (100, false), (1000, false), (300, true)]);
-    let fields = &subscriptions[3].interest.fields.as_ref().unwrap().fields;
+    let fields =
+        subscriptions[3].interest_in(&config.catalogue.hooks["mine"], &config.catalogue).fields.unwrap().fields;
     assert_eq!(fields.keys().collect::<Vec<_>>(), ["a", "x"], "a guard always gets the field that it judges");
 }
 

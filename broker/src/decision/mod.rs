@@ -12,16 +12,16 @@ use hookwire_proto::{
     catalogue::Hook,
     v1::{Decision, Event, Reply},
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use crate::routing::Subscriber;
+use crate::routing::{Route, Subscriber};
 pub(crate) use breaker::{Breaker, BreakerPolicy};
 use pipeline::{Pipeline, Question};
 
 /// Decides `event` within `budget`, and leaves the final value in its payload.
 pub(crate) async fn decide(
     hook: &Hook,
-    deciders: &[&Subscriber],
+    deciders: &[&Route],
     event: &mut Event,
     budget: Duration,
     max_answer_bytes: usize,
@@ -34,8 +34,8 @@ pub(crate) async fn decide(
     loop {
         while let Some(question) = pipeline.poll_question(Instant::now()) {
             let decider = deciders[question.decider];
-            let encoded = decider.encode(event);
-            calls.push(async move { (ask(decider, encoded, &question).await, question) });
+            let view = decider.view_for_call(event, &hook.field);
+            calls.push(async move { (ask(decider, view, &question).await, question) });
         }
         let next = if pipeline.is_done() { None } else { calls.next().await };
         let Some((answer, question)) = next else { return pipeline.finish() };
@@ -48,7 +48,7 @@ pub(crate) async fn decide(
 }
 
 /// The verdict when an event is not put to its deciders at all: each has failed, and follows its own policy.
-pub(crate) fn fail_all(hook: &Hook, deciders: &[&Subscriber], failure: &Failure) -> Decision {
+pub(crate) fn fail_all(hook: &Hook, deciders: &[&Route], failure: &Failure) -> Decision {
     let mut decision = Decision::allow();
     for decider in deciders {
         let interest = &decider.subscription().interest;
@@ -60,11 +60,18 @@ pub(crate) fn fail_all(hook: &Hook, deciders: &[&Subscriber], failure: &Failure)
 }
 
 /// One call, behind its breaker.
-async fn ask(decider: &Subscriber, event: Bytes, question: &Question) -> Result<Reply, Failure> {
+async fn ask(
+    decider: &Subscriber,
+    view: impl Future<Output = Option<Bytes>>,
+    question: &Question,
+) -> Result<Reply, Failure> {
     decider.counts.calls.fetch_add(1, Ordering::Relaxed);
     if !decider.breaker().admits(question.asked, question.deadline) {
         return Err(Cause::BreakerOpen.into());
     }
+    let Ok(Some(event)) = timeout_at(question.deadline, view).await else {
+        return Err(Cause::Overloaded.with("it could not be redacted in time"));
+    };
     let answer = decider.sidecar.call(decider.seat, event, question.powers.clone(), question.deadline).await;
     // A plugin whom slower ones left almost no time has not shown itself sick.
     let had_time = question.deadline - question.asked >= decider.subscription().deadline / 4;

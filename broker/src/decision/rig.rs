@@ -17,7 +17,7 @@ use crate::{
     config::{Roles, Subscription},
     delivery::QueueLimits,
     link::Sidecar,
-    routing::Subscriber,
+    routing::{Route, Subscriber},
 };
 
 pub(super) const VETO: Roles = Roles { veto: true, transform: false, track: false, observe: false };
@@ -40,7 +40,7 @@ pub(super) struct Seen {
 
 pub(super) struct Rig {
     hook: &'static str,
-    pub(super) subscribers: Vec<Subscriber>,
+    pub(super) subscribers: Vec<Route>,
     pub(super) seen: Arc<Mutex<Vec<Seen>>>,
 }
 
@@ -62,15 +62,16 @@ impl Rig {
         let sidecar = Sidecar::new(name, QueueLimits::default());
         let seat = sidecar.exchange().add_profile("work", Default::default());
         let interest = Interest { plugin: name.to_owned(), fail_closed, ..Interest::default() };
-        let subscription =
-            Subscription { hook: self.hook.into(), roles, deadline: Duration::from_millis(deadline_ms), interest };
-        self.subscribers.push(Subscriber::new(
-            subscription,
-            "work",
-            Arc::clone(&sidecar),
-            seat,
-            BreakerPolicy::default(),
-        ));
+        let subscription = Subscription {
+            hook: self.hook.into(),
+            roles,
+            deadline: Duration::from_millis(deadline_ms),
+            interest,
+            capture: Default::default(),
+        };
+        let subscriber = Subscriber::new(subscription, "work", Arc::clone(&sidecar), seat, BreakerPolicy::default());
+        let catalogue = Catalogue::bundled();
+        self.subscribers.push(Route::new(Arc::new(subscriber), 0, &catalogue.hooks[self.hook], catalogue));
         sidecar
     }
 

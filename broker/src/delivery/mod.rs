@@ -1,124 +1,131 @@
 //! Observing: from a source's batch to each observer's queue, on a thread that serves no decisions.
 
 mod fan_out;
+mod ledger;
 mod queue;
+mod sources;
+mod worker;
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
-use hookwire_proto::v1::{Entry, Event, Loss, Source, entry};
-use indexmap::IndexMap;
+use hookwire_proto::v1::{Event, Loss, OpenSession, PublishRequest, Source};
+use hookwire_sdk::Home;
+use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    time::{Instant, timeout, timeout_at},
+};
 
 use crate::routing::Table;
 pub(crate) use queue::{Gap, Item, Observed, Queue, QueueLimits};
+use worker::Worker;
 
-/// How much may wait for the thread. Streams get half of it at most, which keeps room for unary calls: they cannot wait.
-const BACKLOG_BYTES: usize = 64 << 20;
-const BACKLOG_BATCHES: usize = 16_384;
-/// How many sources' positions are remembered. One that is forgotten may repeat events, which keep their ids.
-const MAX_SOURCES: usize = 16_384;
+/// How much may be on its way to the queues, from streams and again from unary calls, which cannot wait for room.
+const ROOM_BYTES: usize = 32 << 20;
+/// Even an empty batch takes this much room, so that room bounds their number too.
+const LEAST_BYTES: usize = 4096;
+/// How long a stopping broker waits for the disk.
+const FINISH_WITHIN: Duration = Duration::from_secs(2);
 
-/// Entries in their source's order.
+/// A batch of a source's entries.
 pub(crate) struct Batch {
-    /// With the number of its first entry. `None` for a unary caller, who does not send again.
-    pub(crate) origin: Option<(Arc<Source>, u64)>,
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) source: Arc<Source>,
+    /// It opens a stream.
+    pub(crate) is_first: bool,
+    pub(crate) request: PublishRequest,
 }
+
+enum Work {
+    Batch(Batch),
+    Unary {
+        event: Box<Event>,
+        is_standalone: bool,
+    },
+    /// The broker is stopping: feed the observers nothing more from disk.
+    Drain,
+    /// Their processes have ended: note what they missed, and close the store.
+    Finish,
+}
+
+/// Resolves once the work is in every queue, on disk where that is asked for, with the news for its source.
+pub(crate) type Accepted = oneshot::Receiver<Vec<OpenSession>>;
 
 struct Job {
-    batch: Batch,
-    done: oneshot::Sender<()>,
-    _room: OwnedSemaphorePermit,
+    work: Work,
+    done: oneshot::Sender<Vec<OpenSession>>,
+    room: Option<OwnedSemaphorePermit>,
 }
 
-/// The way to the delivery thread, which ends when this is dropped.
+/// The way to the delivery thread.
 pub(crate) struct Dispatcher {
-    table: Arc<Table>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::SyncSender<Box<Job>>,
     stream_room: Arc<Semaphore>,
     unary_room: Arc<Semaphore>,
+    /// Unary events for which there was no room.
+    refused: Arc<Mutex<Vec<Loss>>>,
 }
 
 impl Dispatcher {
-    pub(crate) fn start(table: Arc<Table>) -> io::Result<Self> {
-        let (jobs, mut waiting) = mpsc::channel::<Job>(BACKLOG_BATCHES);
-        let mut worker = Worker { table: Arc::clone(&table), positions: IndexMap::new() };
-        std::thread::Builder::new().name("delivery".to_owned()).spawn(move || {
-            while let Some(job) = waiting.blocking_recv() {
-                worker.handle(job.batch);
-                // A unary caller does not wait to hear.
-                job.done.send(()).unwrap_or_default();
-            }
-        })?;
-        let room = || Arc::new(Semaphore::new(BACKLOG_BYTES / 2));
-        Ok(Self { table, jobs, stream_room: room(), unary_room: room() })
+    pub(crate) fn start(table: Arc<Table>, home: &Home) -> io::Result<Self> {
+        // As many as there is room for, so that sending never blocks.
+        let (jobs, waiting) = mpsc::sync_channel(2 * ROOM_BYTES / LEAST_BYTES + 2);
+        let refused = Arc::default();
+        let worker = Worker::new(table, home, Arc::clone(&refused))?;
+        std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run(&waiting))?;
+        let room = || Arc::new(Semaphore::new(ROOM_BYTES));
+        Ok(Self { jobs, stream_room: room(), unary_room: room(), refused })
     }
 
-    /// Waits for room, and hands a batch over. The receiver resolves once it is in every queue, never waiting for an observer.
-    pub(crate) async fn publish(&self, batch: Batch) -> Option<oneshot::Receiver<()>> {
-        let room = Arc::clone(&self.stream_room).acquire_many_owned(room_for(&batch.entries)).await.ok()?;
-        let (done, accepted) = oneshot::channel();
-        self.jobs.send(Job { batch, done, _room: room }).await.ok()?;
-        Some(accepted)
+    /// Waits for room, and hands a batch over.
+    pub(crate) async fn publish(&self, batch: Batch) -> Option<Accepted> {
+        let room = Arc::clone(&self.stream_room).acquire_many_owned(room_for(&batch.request)).await.ok()?;
+        self.send(Work::Batch(batch), Some(room))
     }
 
     /// Hands one event over without waiting. If there is no room, its observers get a gap.
-    pub(crate) fn publish_now(&self, event: Event) {
-        let room = Arc::clone(&self.unary_room).try_acquire_many_owned(room_for(std::slice::from_ref(&event)));
-        if let (Ok(room), Ok(slot)) = (room, self.jobs.try_reserve()) {
-            let batch = Batch { origin: None, entries: vec![Entry { entry: Some(entry::Entry::Event(event)) }] };
-            return slot.send(Job { batch, done: oneshot::channel().0, _room: room });
+    pub(crate) fn publish_now(&self, event: Event, is_standalone: bool) -> Option<Accepted> {
+        if let Ok(room) = Arc::clone(&self.unary_room).try_acquire_many_owned(room_for(&event)) {
+            return self.send(Work::Unary { event: Box::new(event), is_standalone }, Some(room));
         }
-        let Event { profile, hook, tool, .. } = event;
-        fan_out::loss(&self.table, &Loss { profile, hook, tool, reason: "queue_full".to_owned(), count: Some(1) });
+        let mut refused = self.refused.lock();
+        // Counted by profile alone, which the table bounds.
+        if !refused.iter().any(|loss| loss.profile == event.profile) {
+            refused.push(Loss { profile: event.profile, reason: "queue_full".to_owned(), ..Loss::default() });
+        }
+        None
     }
 
-    /// Waits until all that was handed over is in the queues.
-    pub(crate) async fn flush(&self) {
-        if let Some(accepted) = self.publish(Batch { origin: None, entries: Vec::new() }).await {
-            accepted.await.unwrap_or_default();
-        }
-    }
-}
-
-/// Even an empty batch takes some room, so that room bounds their number too.
-fn room_for(messages: &[impl Message]) -> u32 {
-    let bytes: usize = messages.iter().map(Message::encoded_len).sum();
-    bytes.clamp(BACKLOG_BYTES / BACKLOG_BATCHES, BACKLOG_BYTES / 2) as u32
-}
-
-struct Worker {
-    table: Arc<Table>,
-    /// The number of each source's next entry, the oldest source first.
-    positions: IndexMap<String, u64>,
-}
-
-impl Worker {
-    fn handle(&mut self, batch: Batch) {
-        let repeats =
-            batch.origin.as_ref().map_or(0, |(source, first)| self.advance(source, *first, batch.entries.len()));
-        for entry in batch.entries.into_iter().skip(repeats).filter_map(|entry| entry.entry) {
-            match entry {
-                entry::Entry::Loss(loss) => fan_out::loss(&self.table, &loss),
-                entry::Entry::Event(mut event) => {
-                    crate::stamp(&mut event);
-                    event.source =
-                        event.source.or_else(|| batch.origin.as_ref().map(|(source, _)| Source::clone(source)));
-                    fan_out::event(&self.table, event);
-                }
-            }
+    /// Waits, until `deadline` at most, for all that was handed over to be in the queues.
+    pub(crate) async fn drain(&self, deadline: Instant) {
+        if let Some(drained) = self.send(Work::Drain, None) {
+            // What is still on its way by then has not been acknowledged, and its source will send it again.
+            drop(timeout_at(deadline, drained).await);
         }
     }
 
-    /// Notes that a source has sent these entries, and returns how many of them it had sent before.
-    fn advance(&mut self, source: &Source, first: u64, count: usize) -> usize {
-        if self.positions.len() >= MAX_SOURCES {
-            self.positions.drain(..MAX_SOURCES / 4);
+    /// Call it last, when no observer is running.
+    pub(crate) async fn finish(&self) {
+        if let Some(finished) = self.send(Work::Finish, None)
+            && timeout(FINISH_WITHIN, finished).await.is_err()
+        {
+            tracing::warn!("stopped waiting for the disk; the next start will treat this as a crash");
         }
-        let next = self.positions.entry(source.id.clone()).or_default();
-        let repeats = next.saturating_sub(first);
-        *next = first.saturating_add(count as u64).max(*next);
-        usize::try_from(repeats).unwrap_or(usize::MAX)
+    }
+
+    fn send(&self, work: Work, room: Option<OwnedSemaphorePermit>) -> Option<Accepted> {
+        let (done, accepted) = oneshot::channel();
+        self.jobs.try_send(Box::new(Job { work, done, room })).ok().map(|()| accepted)
     }
 }
+
+fn room_for(message: &impl Message) -> u32 {
+    message.encoded_len().clamp(LEAST_BYTES, ROOM_BYTES) as u32
+}
+
+#[cfg(test)]
+mod simulation;

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, ops::Bound, sync::Arc};
 use bytes::Bytes;
 
 use crate::{
+    durable::Receipt,
     fair::{Fair, Key, Seat},
     routing::Counts,
 };
@@ -13,6 +14,10 @@ use crate::{
 pub(crate) struct QueueLimits {
     pub(crate) events: u64,
     pub(crate) bytes: u64,
+}
+
+impl QueueLimits {
+    pub(crate) const NONE: Self = Self { events: u64::MAX, bytes: u64::MAX };
 }
 
 impl Default for QueueLimits {
@@ -34,21 +39,56 @@ pub(crate) struct Observed {
     pub(crate) is_closing: bool,
     /// How many disconnects it has met while alone in flight.
     pub(crate) strikes: u8,
-    pub(crate) counts: Arc<Counts>,
+    /// Of the subscription that it came by, unless it came from disk.
+    pub(crate) counts: Option<Arc<Counts>>,
+    pub(crate) _receipt: Option<Receipt>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(crate) struct Gap {
     /// One of a fixed few, which bounds how many gaps can stand side by side.
     pub(crate) reason: &'static str,
     pub(crate) count: Option<u64>,
     /// Given when it is first sent. From then on it must not change, or a repeat would hide the difference.
     pub(crate) id: Option<String>,
+    /// A gap from disk has an id already, so that it is joined to no other.
+    pub(crate) _receipt: Option<Receipt>,
 }
 
+impl Observed {
+    pub(crate) fn new(encoded: Bytes, is_closing: bool) -> Self {
+        Self { encoded, is_closing, strikes: 0, counts: None, _receipt: None }
+    }
+}
+
+/// Every reason that a gap can have. The first stands for any other that a source gives.
+const REASONS: [&str; 11] = [
+    "source_loss",
+    "source_overflow",
+    "source_unsent",
+    "source_lost",
+    "broker_restart",
+    "queue_full",
+    "expired",
+    "store_failed",
+    "store_damaged",
+    "oversize",
+    "poison",
+];
+
 impl Gap {
-    pub(crate) fn new(reason: &'static str, count: Option<u64>) -> Self {
-        Self { reason, count, id: None }
+    pub(crate) fn new(reason: &str, count: Option<u64>) -> Self {
+        let reason = REASONS.into_iter().find(|known| *known == reason).unwrap_or(REASONS[0]);
+        Self { reason, count, id: None, _receipt: None }
+    }
+
+    /// Whether the two can be told as one.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.reason, self.count.is_some()) == (other.reason, other.count.is_some())
+    }
+
+    pub(crate) fn absorb(&mut self, count: Option<u64>) {
+        self.count = self.count.zip(count).map(|(ours, theirs)| ours.saturating_add(theirs));
     }
 }
 
@@ -100,12 +140,16 @@ impl Queue {
         self.shares.get(seat).map_or((0, 0), |share| (share.events(), share.dropped))
     }
 
+    pub(crate) fn items(&self, seat: Seat) -> impl Iterator<Item = &Item> {
+        self.waiting.items.range((seat, 0)..=(seat, u64::MAX)).map(|(_, item)| item)
+    }
+
     /// Adds an item. While that leaves the queue over a limit, the profile that holds most loses its newest event.
     pub(crate) fn push(&mut self, seat: Seat, item: Item) {
         self.next_number += 1;
         match item {
-            Item::Gap(gap) => self.lose((seat, self.next_number), gap),
-            event => self.put((seat, self.next_number), event),
+            Item::Gap(gap) if gap.id.is_none() => self.lose((seat, self.next_number), gap),
+            item => self.put((seat, self.next_number), item),
         }
         // One event may be larger than the whole queue, and still pass.
         while self.events > self.limits.events || (self.bytes > self.limits.bytes && self.events > 1) {
@@ -146,9 +190,7 @@ impl Queue {
         let dropped = &mut self.share(key.0).dropped;
         *dropped = dropped.saturating_add(gap.count.unwrap_or(0));
         let items = &self.waiting.items;
-        let is_like = |other: &Gap| {
-            other.id.is_none() && (other.reason, other.count.is_some()) == (gap.reason, gap.count.is_some())
-        };
+        let is_like = |other: &Gap| other.id.is_none() && other.is_like(&gap);
         let nearest = |neighbours: &mut dyn Iterator<Item = (&Key, &Item)>| {
             let mut gaps = neighbours.map_while(|(&at, item)| match item {
                 Item::Gap(other) if at.0 == key.0 => Some((at, other)),
@@ -160,7 +202,7 @@ impl Queue {
         let after = nearest(&mut items.range((Bound::Excluded(key), Bound::Unbounded)));
         for (at, count) in before.into_iter().chain(after) {
             self.waiting.items.remove(&at);
-            gap.count = gap.count.zip(count).map(|(ours, theirs)| ours.saturating_add(theirs));
+            gap.absorb(count);
         }
         self.waiting.items.insert(key, Item::Gap(gap));
     }
@@ -198,7 +240,7 @@ mod tests {
         let mut queue = Queue::new(QueueLimits { events: limits.0, bytes: limits.1 });
         for &(seat, name) in events {
             let (encoded, is_closing) = (name.to_owned().into(), name == name.to_uppercase());
-            queue.push(seat, Item::Event(Observed { encoded, is_closing, strikes: 0, counts: Arc::default() }));
+            queue.push(seat, Item::Event(Observed::new(encoded, is_closing)));
         }
         queue
     }

@@ -64,8 +64,8 @@ async fn route(table: &Table, hook: &Hook, event: &mut Event, budget: Duration, 
         };
     };
 
-    let mut deciders = profile.subscribers(&event.hook, &event.tool);
-    deciders.retain(|subscriber| subscriber.subscription().roles.decides());
+    let mut deciders = profile.routes(&event.hook, &event.tool);
+    deciders.retain(|route| route.subscription().roles.decides());
     if deciders.is_empty() {
         return Decision::allow();
     }

@@ -1,6 +1,6 @@
 //! The gateway service.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt, TryStreamExt,
@@ -83,16 +83,17 @@ impl GatewayService for Gateway {
     async fn publish(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStream> {
         let (dispatcher, mut source) = (Arc::clone(&self.dispatcher), None);
         let stopped = || Status::unavailable("the broker is stopping");
-        let handed_over = self.until_stopping(request).and_then(move |batch| {
-            source = source.take().or(batch.source.filter(|source| !source.id.is_empty()).map(Arc::new));
+        let handed_over = self.until_stopping(request).and_then(move |mut batch| {
+            let is_first = source.is_none();
+            source = source.take().or(batch.source.take().filter(|source| !source.id.is_empty()).map(Arc::new));
             let (dispatcher, source) = (Arc::clone(&dispatcher), source.clone());
             async move {
                 let source =
                     source.ok_or_else(|| Status::invalid_argument("the first batch needs a source with an id"))?;
                 let sequence = batch.first_sequence.saturating_add(batch.entries.len() as u64).saturating_sub(1);
-                let batch = Batch { origin: Some((source, batch.first_sequence)), entries: batch.entries };
-                let accepted = dispatcher.publish(batch).await.ok_or_else(stopped)?;
-                Ok(async move { accepted.await.map(|()| PublishResponse { sequence }).map_err(|_| stopped()) })
+                let accepted =
+                    dispatcher.publish(Batch { source, is_first, request: batch }).await.ok_or_else(stopped)?;
+                Ok(async move { accepted.await.map(|news| PublishResponse { sequence, news }).map_err(|_| stopped()) })
             }
         });
         Ok(Response::new(handed_over.try_buffered(UNACKNOWLEDGED_BATCHES).boxed()))
@@ -115,17 +116,23 @@ async fn decide_and_publish(
     if let Some(event) = &mut request.event {
         event.take_own_ids();
     }
+    let is_standalone = request.standalone;
     let (mut event, decision) = match decide(&table, request).await {
         Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
         Err(Undecided::Stale(stale)) => return Ok(Answer::StalePlan(stale)),
         Ok(decided) => decided,
     };
     if table.plan.hook(&event.profile, &event.hook).is_some_and(|planned| !planned.observers.is_empty()) {
-        if decision.is_block() || !decision.steps.is_empty() {
-            let field = &table.config.catalogue.hooks[&event.hook].field;
-            event.settle(field, decision.clone());
+        let (hook, is_decided) =
+            (&table.config.catalogue.hooks[&event.hook], decision.is_block() || !decision.steps.is_empty());
+        if is_decided {
+            event.settle(&hook.field, decision.clone());
         }
-        dispatcher.publish_now(event);
+        // Here the answer is only an acknowledgement, so it may wait for the disk. A decision never does.
+        let is_awaited = !is_decided && table.is_durable(&event);
+        if let Some(accepted) = dispatcher.publish_now(event, is_standalone).filter(|_| is_awaited) {
+            drop(tokio::time::timeout(Duration::from_millis(hook.budget_ms.into()) / 2, accepted).await);
+        }
     }
     Ok(Answer::Decision(decision))
 }

@@ -18,7 +18,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    config::{Config, Filling, Plugin, Program, Transport},
+    config::{Config, Delivery, Filling, Plugin, Program, Transport},
+    delivery::QueueLimits,
     fair::Seat,
     link::{Lanes, Sidecar},
 };
@@ -81,9 +82,14 @@ impl Fleet {
         let config = filling.json(&plugin.config).to_string().into();
         let settings = ProfileSettings { config, data_dir: data_dir.display().to_string() };
 
+        let queue = match plugin.delivery {
+            Delivery::Memory(limits) => limits,
+            // The store hands over only a bounded part at a time.
+            Delivery::Durable(_) => QueueLimits::NONE,
+        };
         let mut shared = self.shared.lock();
         let running = shared.get(&plugin.name).cloned();
-        let sidecar = running.clone().unwrap_or_else(|| Sidecar::new(&plugin.name, plugin.queue));
+        let sidecar = running.clone().unwrap_or_else(|| Sidecar::new(&plugin.name, queue));
         let seat = sidecar.exchange().add_profile(profile, settings);
         if plugin.shared {
             shared.insert(plugin.name.clone(), Arc::clone(&sidecar));

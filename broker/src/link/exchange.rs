@@ -22,7 +22,7 @@ use super::{
     stream::{Answerer, InFlight, Stream},
 };
 use crate::{
-    delivery::{Gap, Item, Queue, QueueLimits},
+    delivery::{Gap, Item, Observed, Queue, QueueLimits},
     fair::{Fair, Key, Seat},
 };
 
@@ -116,9 +116,22 @@ impl Exchange {
     /// How many of this seat's observed events are unacknowledged, and how many have become gaps.
     pub(crate) fn queued_and_dropped(&self, seat: Seat) -> (u64, u64) {
         let (waiting, dropped) = self.queue.waiting_and_dropped(seat);
-        let in_flight = self.streams.iter().flat_map(|stream| stream.in_flight.values());
-        let own = in_flight.filter(|sent| matches!(sent, InFlight::Observed(key, _) if key.0 == seat));
-        (waiting + own.count() as u64, dropped)
+        (waiting + self.in_flight(seat).count() as u64, dropped)
+    }
+
+    /// How many events this seat would miss if the broker stopped now, unless that is unknown.
+    pub(crate) fn undelivered(&self, seat: Seat) -> Option<u64> {
+        self.queue.items(seat).chain(self.in_flight(seat)).try_fold(0_u64, |sum, item| match item {
+            Item::Event(_) => Some(sum.saturating_add(1)),
+            Item::Gap(gap) => Some(sum.saturating_add(gap.count?)),
+        })
+    }
+
+    fn in_flight(&self, seat: Seat) -> impl Iterator<Item = &Item> {
+        self.streams.iter().flat_map(|stream| stream.in_flight.values()).filter_map(move |sent| match sent {
+            InFlight::Observed(key, item) if key.0 == seat => Some(item),
+            _ => None,
+        })
     }
 
     /// Opens a stream, in place of any that served one of its lanes, and returns its id.
@@ -221,8 +234,8 @@ impl Exchange {
         }
         match sent {
             Some(InFlight::Observed(_, item)) => {
-                if let (Item::Event(event), Outcome::Error) = (item, reply.outcome()) {
-                    event.counts.failures.fetch_add(1, Ordering::Relaxed);
+                if let (Item::Event(Observed { counts: Some(counts), .. }), Outcome::Error) = (item, reply.outcome()) {
+                    counts.failures.fetch_add(1, Ordering::Relaxed);
                 }
                 self.suspects = self.suspects.saturating_sub(1);
                 (self.suspect_sent, self.fruitless_disconnects) = (None, 0);

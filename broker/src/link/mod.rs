@@ -2,6 +2,8 @@
 
 mod exchange;
 mod lanes;
+#[cfg(test)]
+pub(crate) mod observer;
 mod stream;
 
 use std::{
@@ -35,6 +37,17 @@ pub(crate) use lanes::Lanes;
 pub(crate) struct Sidecar {
     exchange: Mutex<Exchange>,
     pub(crate) process: Mutex<Process>,
+    /// By seat, if its delivery is durable.
+    pub(crate) stored: Mutex<BTreeMap<Seat, Stored>>,
+}
+
+/// What `status` tells of a durable queue.
+#[derive(Clone, Default)]
+pub(crate) struct Stored {
+    /// Those that have yet to be handed to the exchange.
+    pub(crate) waiting: u64,
+    pub(crate) dropped: u64,
+    pub(crate) problem: Option<String>,
 }
 
 /// What `status` tells of a sidecar's process.
@@ -51,7 +64,11 @@ pub(crate) struct Process {
 
 impl Sidecar {
     pub(crate) fn new(plugin: &str, queue: QueueLimits) -> Arc<Self> {
-        Arc::new(Self { exchange: Mutex::new(Exchange::new(plugin.to_owned(), queue)), process: Mutex::default() })
+        Arc::new(Self {
+            exchange: Mutex::new(Exchange::new(plugin.to_owned(), queue)),
+            process: Mutex::default(),
+            stored: Mutex::default(),
+        })
     }
 
     pub(crate) fn exchange(&self) -> MutexGuard<'_, Exchange> {
@@ -87,13 +104,15 @@ impl Sidecar {
 
     /// Its state in one profile, which needs these lanes. The caller adds the name and the hooks.
     pub(crate) fn status(&self, seat: Seat, profile: &str, needs: Lanes) -> PluginStatus {
+        // Read first, so that an event on its way from the disk to the exchange is not missed.
+        let stored = self.stored.lock().get(&seat).cloned().unwrap_or_default();
         let (lanes, (queued, dropped), late_replies) = {
             let exchange = self.exchange();
             (exchange.lanes(), exchange.queued_and_dropped(seat), exchange.late_replies)
         };
         let is_connected = lanes.covers(needs);
         let process = self.process.lock();
-        let problem = process.problems.get(profile).or_else(|| process.problems.get(""));
+        let problem = stored.problem.as_ref().or(process.problems.get(profile)).or(process.problems.get(""));
         let (state, detail) = match (is_connected, problem) {
             (true, None) => ("ready", ""),
             (true, Some(problem)) => ("degraded", problem.as_str()),
@@ -106,8 +125,8 @@ impl Sidecar {
             pid: process.pid,
             restarts: process.restarts,
             last_output: process.last_output.iter().filter(|_| !is_connected).cloned().collect(),
-            queued,
-            dropped,
+            queued: queued + stored.waiting,
+            dropped: dropped.saturating_add(stored.dropped),
             late_replies,
             ..PluginStatus::default()
         }

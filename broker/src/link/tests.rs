@@ -48,7 +48,7 @@ impl Wire {
     }
 
     fn observe(&mut self, name: &str, bytes: usize) {
-        let event = Observed { encoded: encoded(name, bytes), is_closing: false, strikes: 0, counts: Arc::default() };
+        let event = Observed::new(encoded(name, bytes), false);
         self.exchange.handle_observed(0, Item::Event(event));
     }
 

@@ -2,6 +2,7 @@
 
 mod plan;
 mod profile;
+mod route;
 mod subscriber;
 
 use std::sync::{
@@ -11,13 +12,17 @@ use std::sync::{
 
 use hookwire_proto::{
     names,
-    v1::{Plan, StatusResponse},
+    v1::{Event, Plan, StatusResponse},
 };
 use indexmap::IndexMap;
 use parking_lot::RwLock;
 
-use crate::{config::Config, launch::Fleet};
-pub(crate) use profile::Profile;
+use crate::{
+    config::{Config, Delivery},
+    launch::Fleet,
+};
+pub(crate) use profile::{Member, Profile};
+pub(crate) use route::Route;
 pub(crate) use subscriber::{Counts, Subscriber};
 
 /// The routing table. It never changes, except that unlisted profiles join it as they are first seen.
@@ -62,6 +67,14 @@ impl Table {
             unlisted.insert(name.to_owned(), profile);
         }
         unlisted.get(name).cloned()
+    }
+
+    /// Whether any subscriber of this event has a durable queue.
+    pub(crate) fn is_durable(&self, event: &Event) -> bool {
+        self.profile(&event.profile).is_some_and(|profile| {
+            let mut routes = profile.routes(&event.hook, &event.tool).into_iter();
+            routes.any(|route| matches!(profile.members[route.member].plugin.delivery, Delivery::Durable(_)))
+        })
     }
 
     /// The listed profiles, and the unlisted ones that have been seen.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use hookwire_proto::v1::{Plan, ProfilePlan};
+use hookwire_proto::v1::{FieldSelection, Interest, Plan, ProfilePlan};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
-use crate::config::{Config, Plugin, Unlisted};
+use crate::{
+    closing,
+    config::{Config, Plugin, Unlisted},
+};
 
 const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other profiles guard this hook. \
                         Add it under `profiles`, or set `unlisted_profiles: allow`.";
@@ -42,12 +45,29 @@ pub(super) fn compile(config: &Config) -> Plan {
 fn of_profile(config: &Config, plugins: &[Arc<Plugin>]) -> ProfilePlan {
     let mut plan = ProfilePlan::default();
     for plugin in plugins {
-        for hook in config.catalogue.hooks.keys() {
+        for (hook, traits) in &config.catalogue.hooks {
             let Some(index) = plugin.subscription(hook, &config.catalogue) else { continue };
             let (subscription, wanted) = (&plugin.subscriptions[index], plan.hooks.entry(hook.clone()).or_default());
-            wanted.deciders.extend(subscription.roles.decides().then(|| subscription.interest.clone()));
-            wanted.observers.extend(subscription.roles.observe.then(|| subscription.interest.clone()));
+            let interest = || subscription.interest_in(traits, &config.catalogue);
+            wanted.deciders.extend(subscription.roles.decides().then(interest));
+            wanted.observers.extend(subscription.roles.observe.then(interest));
         }
     }
+    if plugins.iter().any(|plugin| plugin.hears_closes(&config.catalogue)) {
+        ask_for_lifecycle(&mut plan);
+    }
     plan
+}
+
+/// Adds the broker's own interest: the envelope of each lifecycle hook, and the few fields that closing needs.
+fn ask_for_lifecycle(plan: &mut ProfilePlan) {
+    let mut answered =
+        plan.hooks.get("post_llm_call").into_iter().flat_map(|it| it.observers.iter().chain(&it.deciders));
+    let wants_message = answered.any(|it| it.fields.as_ref().is_none_or(|it| it.fields.contains_key("user_message")));
+    for (hook, fields) in closing::needed_hooks() {
+        let message = (wants_message && hook == "pre_llm_call").then_some(&"user_message");
+        let fields = fields.iter().chain(message).map(|name| ((*name).to_owned(), 0)).collect();
+        let own = Interest { fields: Some(FieldSelection { fields }), ..Interest::default() };
+        plan.hooks.entry(hook.to_owned()).or_default().observers.push(own);
+    }
 }

@@ -8,7 +8,7 @@ use hookwire_proto::{
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Subscriber;
+use super::{Route, Subscriber};
 use crate::{config::Plugin, fair::Seat, link::Sidecar};
 
 /// A profile may have this many calls under way, where each 64 KiB of a large one counts as a call: 256 MiB in all.
@@ -27,8 +27,10 @@ pub(crate) struct Profile {
     pub(crate) name: String,
     pub(crate) is_listed: bool,
     pub(crate) members: Vec<Member>,
+    /// Somebody wants synthetic closes, so its turns are followed.
+    pub(crate) is_followed: bool,
     /// By hook, in configured order.
-    routes: HashMap<String, Vec<Arc<Subscriber>>>,
+    routes: HashMap<String, Vec<Route>>,
     call_slots: Semaphore,
 }
 
@@ -49,19 +51,32 @@ impl Profile {
         };
         let members: Vec<_> = plugins.iter().map(member).collect();
         let mut routes: HashMap<_, Vec<_>> = HashMap::new();
-        for member in &members {
-            for hook in catalogue.hooks.keys() {
+        for (position, member) in members.iter().enumerate() {
+            for (hook, traits) in &catalogue.hooks {
                 if let Some(index) = member.plugin.subscription(hook, catalogue) {
-                    routes.entry(hook.clone()).or_default().push(Arc::clone(&member.subscribers[index]));
+                    routes.entry(hook.clone()).or_default().push(Route::new(
+                        Arc::clone(&member.subscribers[index]),
+                        position,
+                        traits,
+                        catalogue,
+                    ));
                 }
             }
         }
-        Arc::new(Self { name: name.to_owned(), is_listed, members, routes, call_slots: Semaphore::new(CALL_SLOTS) })
+        let is_followed = plugins.iter().any(|plugin| plugin.hears_closes(catalogue));
+        Arc::new(Self {
+            name: name.to_owned(),
+            is_listed,
+            members,
+            is_followed,
+            routes,
+            call_slots: Semaphore::new(CALL_SLOTS),
+        })
     }
 
-    /// Those who subscribe to this hook and tool in any role, in configured order.
-    pub(crate) fn subscribers<'a>(&'a self, hook: &str, tool: &str) -> Vec<&'a Subscriber> {
-        self.routes.get(hook).into_iter().flatten().map(Arc::as_ref).filter(|one| one.covers(tool)).collect()
+    /// To those who subscribe to this hook and tool in any role, in configured order.
+    pub(crate) fn routes<'a>(&'a self, hook: &str, tool: &str) -> Vec<&'a Route> {
+        self.routes.get(hook).into_iter().flatten().filter(|route| route.covers(tool)).collect()
     }
 
     /// Room for one more call of this size. Each profile has its own, so that a busy one starves no other.

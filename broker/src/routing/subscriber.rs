@@ -5,13 +5,8 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
-use bytes::Bytes;
-use hookwire_proto::{
-    Cause,
-    v1::{Event, HookStatus},
-};
+use hookwire_proto::{Cause, v1::HookStatus};
 use parking_lot::{Mutex, MutexGuard};
-use prost::Message;
 
 use crate::{
     config::Subscription,
@@ -67,16 +62,6 @@ impl Subscriber {
             breaker.handle_alive(at);
         }
         breaker
-    }
-
-    /// The event with only this subscriber's fields. It is borrowed mutably to spare a copy, and is left as it was.
-    pub(crate) fn encode(&self, event: &mut Event) -> Bytes {
-        let Some(fields) = &self.subscription.interest.fields else { return event.encode_to_vec().into() };
-        let selected = fields.apply(&event.payload);
-        let whole = std::mem::replace(&mut event.payload, selected);
-        let encoded = event.encode_to_vec().into();
-        event.payload = whole;
-        encoded
     }
 
     /// Counts a call's end. The log gets the first failure and the recovery, not each call.

@@ -2,11 +2,15 @@
 //! stopped for good, and the test shows that the other does not wait for it.
 #![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail a test by panicking too")]
 
+mod capture;
+mod closing;
 mod commands;
 mod deciding;
+mod durable;
 mod gateway;
 mod hermes;
 mod lifecycle;
+mod losses;
 mod manual;
 mod observing;
 mod profiles;

@@ -116,7 +116,7 @@ async fn entries_that_a_source_sends_again_are_delivered_once() {
         let event = |n: u64| v1::Event { call_id: n.to_string(), ..v1::Event::new("on_stream_start", "work") };
         let entries = numbers.clone().map(|n| v1::Entry { entry: Some(v1::entry::Entry::Event(event(n))) }).collect();
         let source = Some(v1::Source { id: "one".into(), ..v1::Source::default() });
-        let batch = v1::PublishRequest { source, first_sequence: *numbers.start(), entries };
+        let batch = v1::PublishRequest { source, first_sequence: *numbers.start(), entries, restated: Vec::new() };
         let mut acks = client.publish(stream::iter([batch])).await.unwrap().into_inner();
         assert_eq!(acks.message().await.unwrap().unwrap().sequence, *numbers.end());
     }

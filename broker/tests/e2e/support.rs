@@ -204,7 +204,14 @@ pub(crate) fn until(what: &str, mut condition: impl FnMut() -> bool) {
 pub(crate) fn recording(name: &str) -> (String, Vec<Value>) {
     let path = format!("{}/recordings/{name}.jsonl.gz", env!("CARGO_MANIFEST_DIR"));
     let mut text = String::new();
-    flate2::read::GzDecoder::new(File::open(&path).unwrap()).read_to_string(&mut text).unwrap();
+    if let Ok(file) = File::open(&path) {
+        flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
+    } else {
+        // The long recording repeats itself beyond gzip's window.
+        let mut bytes = Vec::new();
+        lzma_rs::xz_decompress(&mut &fs::read(Path::new(&path).with_extension("xz")).unwrap()[..], &mut bytes).unwrap();
+        text = String::from_utf8(bytes).unwrap();
+    }
     (path, text.lines().map(|line| line.parse().unwrap()).collect())
 }
 

@@ -3,12 +3,14 @@
 //! Shell hooks often match their input as text, as in `grep '"tool_name": "terminal"'`. Any other spacing or escaping
 //! would switch such a guard off.
 
+use hookwire_sdk::proto::json::string_length;
+
 /// Valid JSON again, with a space after each `,` and `:`, no other, and strings escaped no more than they must be.
 pub(super) fn respace(json: &str) -> String {
     let mut styled = String::with_capacity(json.len() + json.len() / 8);
     let mut rest = json;
     while let Some(next) = rest.chars().next() {
-        let (token, after) = rest.split_at(if next == '"' { string_length(rest) } else { next.len_utf8() });
+        let (token, after) = rest.split_at(if next == '"' { string_length(rest.as_bytes()) } else { next.len_utf8() });
         match next {
             '"' if token.contains("\\u") || token.contains("\\/") => match serde_json::from_str::<String>(token) {
                 Ok(text) => styled.push_str(&serde_json::Value::from(text).to_string()),
@@ -22,15 +24,4 @@ pub(super) fn respace(json: &str) -> String {
         rest = after;
     }
     styled
-}
-
-/// The length of the string literal that `text` starts with, both quotes included.
-fn string_length(text: &str) -> usize {
-    let mut escaped = false;
-    let is_end = |byte: u8| {
-        let ends = byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        ends
-    };
-    text.bytes().skip(1).position(is_end).map_or(text.len(), |at| at + 2)
 }

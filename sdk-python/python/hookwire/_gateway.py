@@ -1,6 +1,5 @@
 """A host's client of the broker."""
 
-import atexit
 import os
 import sys
 from collections.abc import Mapping
@@ -36,7 +35,6 @@ class Gateway:
     def __init__(self, home: str | os.PathLike[str] | None = None, *, labels: Mapping[str, str] | None = None) -> None:
         """`home` is $HOOKWIRE_HOME or ~/.hookwire by default. No broker need be running."""
         self._client = Client(home, dict(labels or {}))
-        atexit.register(self.close)
 
     @property
     def is_live(self) -> bool:
@@ -79,7 +77,7 @@ class Gateway:
         return self._client.flush(timeout)
 
     def close(self, timeout: float = 1.0) -> bool:
-        """Flushes and disconnects, as happens at exit. False if events were left over. A later call connects anew."""
+        """Flushes and says goodbye, as happens at exit. False if events were left over. A later call connects anew."""
         return self._client.close(timeout)
 
     def _linger_if(self, is_closing: bool) -> None:

@@ -17,6 +17,7 @@
 
 mod decide;
 mod link;
+pub mod loss_note;
 mod outbox;
 mod publish;
 pub mod saved_plan;
@@ -91,7 +92,7 @@ impl Builder {
 
 /// One source's connection to the broker. Share it among all the process's sessions.
 ///
-/// Dropping it abandons the events that it still holds, so [`close`](Self::close) it first.
+/// [`close`](Self::close) it before it is dropped, or the broker takes this source for killed.
 pub struct Gateway {
     source: Source,
     link: Arc<Link>,
@@ -151,8 +152,8 @@ impl Gateway {
     /// Waits up to 50 ms for a live broker's acknowledgement. Do so after a closing event, as [`fire`](Self::fire)
     /// does: a host may exit at once, with no chance to flush.
     pub async fn linger(&self) {
-        if self.is_live() {
-            self.flush(Duration::from_millis(50)).await;
+        if !(self.is_live() && self.flush(Duration::from_millis(50)).await) {
+            self.publisher.leave_note(false);
         }
     }
 
@@ -189,9 +190,13 @@ impl Gateway {
         timeout(limit, self.publisher.flush()).await.is_ok()
     }
 
-    /// Flushes, and ends this source. False if events were left unacknowledged.
+    /// Flushes, and says goodbye, so that the broker closes what this source left open. False if events were left
+    /// unacknowledged; their observers then get a gap, whenever the broker returns.
     pub async fn close(&self, limit: Duration) -> bool {
-        self.flush(limit).await
+        let had_unsent = self.publisher.say_goodbye();
+        let flushed = (had_unsent || self.is_live()) && self.flush(limit).await;
+        let is_anything_lost = self.publisher.leave_note(true);
+        flushed || !is_anything_lost
     }
 
     fn publish(&self, mut event: Event, fields: &impl Fields, decision: Option<Decision>) {

@@ -1,10 +1,11 @@
 //! A source's numbered entries, kept until the broker acknowledges them. It does no I/O.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use hookwire_proto::{
-    v1::{Entry, Event, Loss, entry},
+    names,
+    v1::{Entry, Event, Goodbye, Loss, entry},
     wire,
 };
 use prost::Message;
@@ -13,6 +14,7 @@ const MAX_ENTRIES: usize = 16_384;
 const MAX_BYTES: usize = 64 << 20;
 /// Beyond this many kinds of loss, they are counted by profile alone.
 const MAX_LOSS_KINDS: usize = 1024;
+const UNSENT: &str = "source_unsent";
 /// Small enough that the broker gets to a decision between two batches.
 const BATCH_BYTES: usize = 128 << 10;
 
@@ -24,10 +26,20 @@ pub(super) struct Outbox {
     acknowledged: u64,
     /// Drops that have yet to take their place in the order, by profile, hook, tool and reason.
     losses: BTreeMap<(String, String, String, &'static str), u64>,
+    /// The number of the last entry that was ever sent.
+    sent: u64,
+    /// Each profile that has had an entry since the outbox was last empty.
+    profiles: BTreeSet<String>,
 }
 
 impl Outbox {
     pub(super) fn push(&mut self, mut event: Event) {
+        if !self.profiles.contains(&event.profile)
+            && names::is_valid(&event.profile)
+            && self.profiles.len() < MAX_LOSS_KINDS
+        {
+            self.profiles.insert(event.profile.clone());
+        }
         if !event.trim_to(wire::MAX_EVENT_BYTES) {
             return self.lose(Event::new("", wire::cut(event.profile, 65)), "oversize");
         }
@@ -86,6 +98,7 @@ impl Outbox {
             }
             batch.push(entry.clone());
         }
+        self.sent = self.sent.max(sent + batch.len() as u64);
         (sent + 1, batch)
     }
 
@@ -96,6 +109,48 @@ impl Outbox {
             self.bytes -= entry.len();
             self.acknowledged += 1;
         }
+        if self.entries.is_empty() && self.losses.is_empty() {
+            self.profiles.clear();
+        }
+    }
+
+    /// Adds the last entry, and says whether any before it are unacknowledged.
+    pub(super) fn say_goodbye(&mut self) -> bool {
+        let had_unsent = self.end() > self.acknowledged;
+        self.append(entry::Entry::Goodbye(Goodbye {}));
+        had_unsent
+    }
+
+    /// What would be lost if the process ended some time from now: events of these profiles, in unknown number.
+    pub(super) fn at_risk(&self) -> Vec<Loss> {
+        self.profiles
+            .iter()
+            .map(|profile| Loss { profile: profile.clone(), reason: UNSENT.to_owned(), ..Loss::default() })
+            .collect()
+    }
+
+    /// What is lost as the process ends now. It can be counted only if none of it may have reached the broker.
+    pub(super) fn abandoned(&self) -> Vec<Loss> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for entry in self.entries.iter().filter_map(|encoded| Entry::decode(encoded.clone()).ok()?.entry) {
+            match entry {
+                entry::Entry::Event(event) => *counts.entry((event.profile, event.hook, event.tool)).or_default() += 1,
+                entry::Entry::Loss(loss) => {
+                    *counts.entry((loss.profile.clone(), loss.hook.clone(), loss.tool.clone())).or_default() +=
+                        loss.count()
+                }
+                entry::Entry::Goodbye(_) => {}
+            }
+        }
+        let is_exact = self.sent <= self.acknowledged;
+        let loss = |((profile, hook, tool), count)| Loss {
+            profile,
+            hook,
+            tool,
+            reason: UNSENT.to_owned(),
+            count: is_exact.then_some(count),
+        };
+        counts.into_iter().map(loss).collect()
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -134,6 +189,17 @@ mod tests {
             panic!("{:?}", &taken[MAX_ENTRIES..]);
         };
         assert_eq!((before.count, close.hook.as_str(), after.count), (Some(7), "on_session_end", Some(1)));
+    }
+
+    #[test]
+    fn what_is_abandoned_is_counted_only_if_none_of_it_may_have_arrived() {
+        let mut outbox = Outbox::default();
+        (0..3).for_each(|_| outbox.push(Event::new("a", "work")));
+        assert_eq!((outbox.at_risk()[0].count, outbox.abandoned()[0].count), (None, Some(3)));
+        outbox.batch_after(0);
+        assert_eq!(outbox.abandoned()[0].count, None);
+        outbox.acknowledge(3);
+        assert!(!outbox.say_goodbye() && outbox.at_risk().is_empty() && outbox.abandoned().is_empty());
     }
 
     #[test]

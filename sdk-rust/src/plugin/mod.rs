@@ -74,17 +74,23 @@ impl Plugin {
     }
 
     async fn handle_call(&self, event: Event) -> Result<Answer> {
-        match handler_for(&self.deciders, &event.hook) {
+        match self.deciders.get(&event.hook).or_else(|| self.deciders.get("*")) {
             Some(handler) => handler(event).await,
             None => Err(format!("it has no handler that decides `{}`", event.hook).into()),
         }
     }
 
     async fn handle_observed(&self, event: Event) -> Result<()> {
-        match handler_for(&self.observers, &event.hook) {
-            Some(handler) => handler(event).await,
-            None => Ok(()),
+        for hook in [event.hook.clone().as_str(), "*"] {
+            if let Some(handler) = self.observers.get(hook) {
+                return handler(event).await;
+            }
+            // A plugin that tracks a closing hook gets the synthetic closes as observed events.
+            if let Some(handler) = self.deciders.get(hook).filter(|_| event.synthetic) {
+                return handler(event).await.map(drop);
+            }
         }
+        Ok(())
     }
 
     async fn handle_gap(&self, gap: Gap) -> Result<()> {
@@ -95,10 +101,6 @@ impl Plugin {
         eprintln!("missed {count} events of profile {}: {}", gap.profile, gap.reason);
         Ok(())
     }
-}
-
-fn handler_for<'a, T>(handlers: &'a HashMap<String, T>, hook: &str) -> Option<&'a T> {
-    handlers.get(hook).or_else(|| handlers.get("*"))
 }
 
 /// Boxes a handler, and turns its panics into errors.

@@ -1,0 +1,117 @@
+//! One open session and its open turns.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use hookwire_proto::v1::{Event, OpenSession, OpenTurn, Source};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+
+use super::{
+    Timeouts,
+    lifecycle::{self, Closer, Reason, Step},
+};
+
+/// The stream that an event came on. `None` for a unary caller, of whose life we know nothing.
+pub(super) type Origin = Option<Arc<Source>>;
+
+/// When something was last heard of, and from whom.
+#[derive(Clone)]
+pub(super) struct Activity {
+    pub(super) at: Instant,
+    /// The same moment by the source's clock, which is the one that its events are timed by.
+    pub(super) unix_nano: i64,
+    pub(super) origin: Origin,
+}
+
+impl Activity {
+    pub(super) fn is_from(&self, source_id: &str) -> bool {
+        self.origin.as_ref().is_some_and(|source| source.id == source_id)
+    }
+
+    fn unix_nano_at(&self, moment: Instant) -> i64 {
+        self.unix_nano.saturating_add(i64::try_from((moment - self.at).as_nanos()).unwrap_or(i64::MAX))
+    }
+}
+
+pub(super) struct Turn {
+    pub(super) state: OpenTurn,
+    pub(super) last: Activity,
+    /// With its part of the memory that all turns have for these.
+    pub(super) user_message: Option<(Bytes, OwnedSemaphorePermit)>,
+}
+
+impl Turn {
+    pub(super) fn advance(&mut self, step: Step, event: &Event) {
+        let state = &mut self.state;
+        (state.error, state.gave_up) = match step {
+            Step::ApiError => lifecycle::api_error(event),
+            Step::TurnEnd => return,
+            _ => (String::new(), false),
+        };
+        match step {
+            // Hermes asks the model only when every tool has returned, even if one's result was never reported.
+            Step::ApiRequest => state.open_calls = 1,
+            Step::ApiResponse | Step::ApiError => state.open_calls = 0,
+            Step::ToolCall => state.open_calls = state.open_calls.saturating_add(1),
+            Step::ToolResult => state.open_calls = state.open_calls.saturating_sub(1),
+            Step::Answer => (state.answered, state.open_calls) = (true, 0),
+            Step::SessionStart | Step::TurnStart | Step::TurnEnd | Step::SessionEnd => {}
+        }
+    }
+
+    /// Why it is to be closed by now, if it is.
+    pub(super) fn expiry(&self, now: Instant, timeouts: &Timeouts) -> Option<Reason> {
+        let silent_for = |limit: Duration| now - self.last.at >= limit;
+        // A source that is no longer live has had its turns closed.
+        let is_busy = self.state.open_calls > 0 && self.last.origin.is_some();
+        match self.state.gave_up {
+            true => silent_for(timeouts.after_error).then_some(Reason::ApiError),
+            false => (!is_busy && silent_for(timeouts.idle_turn)).then_some(Reason::Idle),
+        }
+    }
+}
+
+pub(super) struct Session {
+    /// Without its turns.
+    pub(super) state: OpenSession,
+    pub(super) last: Activity,
+    /// Oldest first. There are several when, say, Hermes reviews its memory in the background.
+    pub(super) turns: Vec<Turn>,
+}
+
+impl Session {
+    /// The turn with this id. An event without one belongs to the newest.
+    pub(super) fn find_turn(&self, turn_id: &str) -> Option<usize> {
+        self.turns.iter().rposition(|turn| turn_id.is_empty() || turn.state.turn_id == turn_id)
+    }
+
+    /// What a source must restate to another broker.
+    pub(super) fn as_known_to(&self, source_id: &str) -> OpenSession {
+        let own = self.turns.iter().filter(|turn| turn.last.is_from(source_id));
+        let turns: Vec<_> = own.map(|turn| turn.state.clone()).collect();
+        OpenSession { closed: turns.is_empty() && !self.last.is_from(source_id), turns, ..self.state.clone() }
+    }
+
+    /// The events that `turn` lacks, for a close at `moment`.
+    pub(super) fn close_turn(
+        &self,
+        turn: Turn,
+        reason: Reason,
+        moment: Instant,
+    ) -> impl Iterator<Item = Event> + use<> {
+        let has_real_end = matches!(reason, Reason::NoAnswer { .. });
+        // However we came to notice, a turn that had run out of retries ended there and then.
+        let (reason, moment) =
+            if turn.state.gave_up && !has_real_end { (Reason::ApiError, turn.last.at) } else { (reason, moment) };
+        let closer = Closer { session: &self.state, reason, time_unix_nano: turn.last.unix_nano_at(moment) };
+        let answer =
+            (!turn.state.answered).then(|| closer.post_llm_call(&turn.state, turn.user_message.map(|(text, _)| text)));
+        let end = (!has_real_end).then(|| closer.on_session_end(&turn.state));
+        answer.into_iter().chain(end).map(move |event| Event { source: turn.last.origin.as_deref().cloned(), ..event })
+    }
+
+    pub(super) fn finalize(&self, reason: Reason, moment: Instant) -> Event {
+        let closer = Closer { session: &self.state, reason, time_unix_nano: self.last.unix_nano_at(moment) };
+        Event { source: self.last.origin.as_deref().cloned(), ..closer.on_session_finalize() }
+    }
+}

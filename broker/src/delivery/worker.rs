@@ -1,0 +1,184 @@
+//! The delivery thread: takes each entry in its source's order, follows its turn, and fans it out.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, SystemTime},
+};
+
+use hookwire_proto::{
+    unix_nanos,
+    v1::{Event, Loss, OpenSession, Source, entry::Entry},
+};
+use hookwire_sdk::{Home, gateway::loss_note};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Batch, Job, Work, fan_out::FanOut, ledger::Ledger, sources::Sources};
+use crate::{
+    closing::{Reason, Tracker},
+    durable::Durable,
+    routing::Table,
+};
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub(super) struct Worker {
+    home: Home,
+    fan_out: FanOut,
+    sources: Sources,
+    tracker: Tracker,
+    durable: Durable,
+    refused: Arc<Mutex<Vec<Loss>>>,
+    /// Sources cannot be heard any more, so their silence means nothing.
+    is_stopping: bool,
+    can_read_notes: bool,
+}
+
+impl Worker {
+    pub(super) fn new(table: Arc<Table>, home: &Home, refused: Arc<Mutex<Vec<Loss>>>) -> io::Result<Self> {
+        let mut worker = Self {
+            home: home.clone(),
+            sources: Sources::default(),
+            tracker: Tracker::new(table.config.closing),
+            durable: Durable::start(Arc::clone(&table), home)?,
+            fan_out: FanOut::new(Arc::clone(&table), Ledger::new(home)),
+            refused,
+            is_stopping: false,
+            can_read_notes: true,
+        };
+        // Before any source is heard, so that what was lost earlier comes earlier.
+        table.profiles().iter().for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
+        worker.handle_tick(Instant::now());
+        Ok(worker)
+    }
+
+    pub(super) fn run(mut self, jobs: &Receiver<Box<Job>>) {
+        let mut next_tick = Instant::now() + TICK;
+        loop {
+            match jobs.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+                Ok(job) => self.handle_job(*job),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            let now = Instant::now();
+            if now >= next_tick {
+                next_tick = now + TICK;
+                self.handle_tick(now);
+            }
+        }
+    }
+
+    fn handle_job(&mut self, Job { work, done, room }: Job) {
+        // A stream may begin with repeats of entries that are still on their way to the disk.
+        let may_repeat = matches!(work, Work::Batch(Batch { is_first: true, .. }));
+        let news = match work {
+            Work::Batch(batch) => self.handle_batch(batch),
+            Work::Unary { event, is_standalone } => {
+                self.handle_event(*event, None, is_standalone);
+                Vec::new()
+            }
+            Work::Drain => {
+                self.handle_tick(Instant::now());
+                self.is_stopping = true;
+                self.durable.stop_feeding();
+                Vec::new()
+            }
+            Work::Finish => {
+                self.fan_out.finish();
+                self.durable.close();
+                Vec::new()
+            }
+        };
+        // Most unary callers do not wait to hear.
+        let acknowledge = move || drop((done.send(news), room));
+        match std::mem::take(&mut self.fan_out.to_store) {
+            arrivals if arrivals.is_empty() && !may_repeat => acknowledge(),
+            arrivals => self.durable.store(arrivals, acknowledge),
+        }
+    }
+
+    fn handle_batch(&mut self, Batch { source, is_first, request }: Batch) -> Vec<OpenSession> {
+        let now = Instant::now();
+        let repeats = self.sources.handle_batch(&source, request.first_sequence, request.entries.len(), now);
+        if is_first && (request.first_sequence > 1 || repeats > 0) {
+            self.tracker.handle_reconnect(&source);
+        }
+        for session in request.restated {
+            if let Some(profile) = self.fan_out.profile(&session.profile).filter(|profile| profile.is_followed) {
+                self.sources.note_profile(&source, &profile.name);
+                self.tracker.handle_restatement(session, &source, unix_nanos(SystemTime::now()), now);
+            }
+        }
+        self.deliver_synthetic();
+        for entry in request.entries.into_iter().skip(repeats).filter_map(|entry| entry.entry) {
+            match entry {
+                Entry::Event(event) => self.handle_event(event, Some(&source), false),
+                Entry::Loss(loss) => self.fan_out.loss(&loss),
+                Entry::Goodbye(_) => {
+                    if self.sources.end(&source.id).is_some_and(|live| !live.profiles.is_empty()) {
+                        self.tracker.handle_source_end(&source.id, Reason::SourceClosed, now);
+                        self.deliver_synthetic();
+                    }
+                }
+            }
+        }
+        self.tracker.take_news(&source.id)
+    }
+
+    fn handle_event(&mut self, mut event: Event, origin: Option<&Arc<Source>>, is_standalone: bool) {
+        let Some(profile) = self.fan_out.profile(&event.profile) else { return };
+        crate::stamp(&mut event);
+        if let Some(source) = origin {
+            self.sources.note_profile(source, &profile.name);
+            event.source.get_or_insert_with(|| Source::clone(source));
+        }
+        if profile.is_followed && !is_standalone {
+            event.late = self.tracker.handle_event(&event, origin.cloned(), Instant::now());
+            self.deliver_synthetic();
+        }
+        self.fan_out.event(&profile, &event);
+    }
+
+    fn deliver_synthetic(&mut self) {
+        for mut event in self.tracker.take_synthetic() {
+            crate::stamp(&mut event);
+            if let Some(profile) = self.fan_out.profile(&event.profile) {
+                self.fan_out.event(&profile, &event);
+            }
+        }
+    }
+
+    fn handle_tick(&mut self, now: Instant) {
+        if self.is_stopping {
+            return;
+        }
+        let unknown = |profile: &str, reason: &str| Loss {
+            profile: profile.to_owned(),
+            reason: reason.to_owned(),
+            ..Loss::default()
+        };
+        let mut losses = std::mem::take(&mut *self.refused.lock());
+        let collected = loss_note::collect(&self.home, |note| {
+            let of_any_profile =
+                || self.fan_out.table.profiles().iter().map(|it| unknown(&it.name, "source_unsent")).collect();
+            losses.extend(note.unwrap_or_else(of_any_profile));
+        });
+        if let (true, Err(error)) = (std::mem::replace(&mut self.can_read_notes, collected.is_ok()), collected) {
+            tracing::error!(%error, "cannot read the sources' notes of lost events in data/losses.d");
+        }
+        for lost in self.sources.handle_tick(now).into_iter().filter(|lost| !lost.profiles.is_empty()) {
+            tracing::info!(source = ?lost.source.id, "a source has ended without a goodbye");
+            losses.extend(lost.profiles.iter().map(|profile| unknown(profile, "source_lost")));
+            self.tracker.handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
+        }
+        self.tracker.handle_tick(now);
+
+        losses.iter().for_each(|loss| self.fan_out.loss(loss));
+        self.deliver_synthetic();
+        self.durable.store(std::mem::take(&mut self.fan_out.to_store), || {});
+    }
+}

@@ -1,0 +1,80 @@
+"""Turns that real Hermes leaves open."""
+
+import os
+import signal
+
+from rig import PATIENCE, until
+from rig.broker import Broker
+from rig.hermes import Hermes, stopping
+from rig.model import terminal
+
+CLOSES = ["post_llm_call", "on_session_end", "on_session_finalize"]
+# It ends with Hermes, which starts it in a session of its own.
+LONG_TOOL = terminal("touch running; while kill -0 $(cat hermes-pid); do sleep 0.2; done")
+
+
+def closes(broker, profile):
+    broker.events(profile, "on_session_finalize")
+    events = [it for it in broker.events(profile) if it["hook"] in CLOSES]
+    assert [it["hook"] for it in events] == CLOSES and not any(it.get("late") for it in events)
+    return events
+
+
+def signal_in_a_tool(hermes, number, *args, **env):
+    with stopping(hermes.start(*args, **env)) as process:
+        (hermes.work / "hermes-pid").write_text(str(process.pid))
+        until((hermes.work / "running").exists, "the tool runs")
+        os.kill(process.pid, number)
+        process.wait(PATIENCE)
+
+
+def test_a_proper_turn_gets_nothing_extra(model):
+    with Broker({}, {"default": ["audit"]}) as broker:
+        Hermes(broker, model).run("chat", "-q", model.script(terminal("true")))
+        closes(broker, "default")
+        assert not any("synthetic" in it or "gap" in it for it in broker.lines("default"))
+
+
+def test_a_turn_whose_retries_run_out_is_closed_as_failed(model):
+    with Broker({}, {"default": ["audit"]}) as broker:
+        script = model.script(500)
+        Hermes(broker, model).run("chat", "-q", script)
+        answer, end, finalize = closes(broker, "default")
+        assert [it.get("close_reason") for it in (answer, end, finalize)] == ["api_error", "api_error", None]
+        assert (answer["payload"]["failed"], answer["payload"]["user_message"]) == (True, script)
+        assert "as scripted" in answer["payload"]["error"] and end["payload"]["completed"] is False
+
+
+def test_a_failed_turn_of_a_running_gateway_is_closed_after_the_silence(model):
+    with Broker({}, {"default": ["audit"]}, closing={"after_error": "3s"}) as broker:
+        with Hermes(broker, model).gateway() as chat:
+            chat("default", model.script(400))
+            assert broker.events("default", "on_session_end")[0]["close_reason"] == "api_error"
+        assert closes(broker, "default")[2]["close_reason"] == "source_lost"
+
+
+def test_a_process_killed_in_a_tool_is_closed_after_a_gap(model):
+    with Broker({}, {"default": ["audit"]}) as broker:
+        signal_in_a_tool(Hermes(broker, model), signal.SIGKILL, "chat", "-q", model.script(LONG_TOOL))
+        events = closes(broker, "default")
+        assert {it["close_reason"] for it in events} == {"source_lost"} and events[0]["payload"]["failed"]
+        assert broker.lines("default")[-4]["gap"]["reason"] == "source_lost"
+
+
+def test_a_kanban_worker_that_is_terminated_is_closed_once_whoever_wins_the_race(model):
+    with Broker({}, {"alpha": ["audit"]}) as broker:
+        hermes = Hermes(broker, model, ["alpha"])
+        command = ("-p", "alpha", "chat", "-q", model.script(LONG_TOOL))
+        signal_in_a_tool(hermes, signal.SIGTERM, *command, HERMES_KANBAN_TASK="t_1")
+        answer, end, _ = closes(broker, "alpha")
+        assert answer["synthetic"] and answer["source"]["labels"]["kanban_task"] == "t_1"
+        assert answer["payload"]["interrupted"] == end["payload"]["interrupted"] != answer["payload"]["failed"]
+
+
+def test_a_one_shot_that_ends_while_the_broker_is_down_leaves_a_gap(model):
+    with Broker({}, {"default": ["audit"]}) as broker:
+        hermes = Hermes(broker, model)
+        broker.end(signal.SIGTERM)
+        hermes.run("-z", model.script())
+        broker.start()
+        assert until(lambda: broker.lines("default"))[0]["gap"]["reason"] == "source_unsent"
