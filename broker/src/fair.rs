@@ -20,10 +20,10 @@ impl<T> Default for Fair<T> {
 }
 
 impl<T> Fair<T> {
-    /// Takes the oldest item of the seat whose turn it is, if `accept` will have it.
-    pub(crate) fn pop_if(&mut self, accept: impl FnOnce(&T) -> bool) -> Option<(Key, T)> {
+    /// Takes the oldest item of the seat whose turn it is.
+    pub(crate) fn pop(&mut self) -> Option<(Key, T)> {
         let next = self.items.range((self.next_seat, 0)..).next().or_else(|| self.items.first_key_value());
-        let (&key, _) = next.filter(|(_, item)| accept(item))?;
+        let (&key, _) = next?;
         self.next_seat = key.0 + 1;
         self.items.remove_entry(&key)
     }

@@ -3,6 +3,7 @@
 mod exec;
 mod jsonl;
 mod redaction;
+mod tracer;
 
 use hookwire_sdk::{Plugin, Result};
 pub use redaction::Redactor;
@@ -36,6 +37,13 @@ pub const BUILTINS: &[&Builtin] = &[
         decides: false,
         check: parses::<jsonl::Config>,
         plugin: jsonl::plugin,
+    },
+    &Builtin {
+        name: "tracer",
+        defaults: include_str!("tracer/defaults.yaml"),
+        decides: false,
+        check: tracer::check,
+        plugin: tracer::plugin,
     },
 ];
 

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
+use crate::v1::Ends;
+
 /// How deeply a payload field may nest. Common parsers give up at 128, so this leaves room for what wraps the field.
 pub const MAX_DEPTH: usize = 100;
 
@@ -75,15 +77,13 @@ pub fn string(text: &str) -> Bytes {
     serde_json::Value::from(text).to_string().into()
 }
 
-/// The last `count` items of a JSON list. Anything else comes back as it is.
-pub fn last_items(text: &Bytes, count: usize) -> Bytes {
-    match serde_json::from_slice::<Vec<&RawValue>>(text) {
-        Ok(items) if items.len() > count => {
-            let kept: Vec<&str> = items[items.len() - count..].iter().map(|item| item.get()).collect();
-            format!("[{}]", kept.join(",")).into()
-        }
-        _ => text.clone(),
-    }
+/// The wanted ends of a JSON list. Anything else comes back as it is.
+pub fn ends(text: &Bytes, ends: Ends) -> Bytes {
+    let items =
+        (!ends.is_whole()).then(|| serde_json::from_slice::<Vec<&RawValue>>(text).ok()).flatten().unwrap_or_default();
+    let Some(middle) = ends.middle(items.len()) else { return text.clone() };
+    let kept: Vec<&str> = items[..middle.start].iter().chain(&items[middle.end..]).map(|item| item.get()).collect();
+    format!("[{}]", kept.join(",")).into()
 }
 
 /// A payload field, fit to be embedded in one line of JSON. Text that fails [`check`] is kept, as a string.
@@ -120,11 +120,12 @@ mod tests {
     }
 
     #[test]
-    fn last_items_keeps_their_text() {
+    fn the_ends_of_a_list_keep_their_text() {
         let list = Bytes::from(r#"[1, 1.0, 9007199254740993, {"a": "],"}]"#);
-        assert_eq!(last_items(&list, 3), r#"[1.0,9007199254740993,{"a": "],"}]"#);
-        assert_eq!(last_items(&list, 4), list);
-        assert_eq!(last_items(&Bytes::from("\"text\""), 1), "\"text\"");
+        assert_eq!(ends(&list, Ends { first: 0, last: 3 }), r#"[1.0,9007199254740993,{"a": "],"}]"#);
+        assert_eq!(ends(&list, Ends { first: 1, last: 1 }), r#"[1,{"a": "],"}]"#);
+        assert_eq!(ends(&list, Ends { first: 1, last: 3 }), list);
+        assert_eq!(ends(&Bytes::from("\"text\""), Ends { first: 0, last: 1 }), "\"text\"");
     }
 
     #[test]

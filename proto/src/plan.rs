@@ -1,10 +1,12 @@
 //! Reading a plan: who wants an event, and which of its fields.
 
+use std::ops::Range;
+
 use wildmatch::WildMatch;
 
 use crate::{
     Payload, json,
-    v1::{FieldSelection, HookPlan, Interest, Plan},
+    v1::{Ends, FieldSelection, HookPlan, Interest, Plan},
 };
 
 impl Plan {
@@ -23,14 +25,31 @@ impl Interest {
     }
 }
 
+impl Ends {
+    /// All of a field.
+    pub const WHOLE: Self = Self { first: 0, last: 0 };
+
+    /// Whether nothing is left out.
+    pub fn is_whole(self) -> bool {
+        self == Self::WHOLE
+    }
+
+    /// The items that a list of this length loses, if it loses any.
+    pub fn middle(self, length: usize) -> Option<Range<usize>> {
+        Some(self.first as usize..length.saturating_sub(self.last as usize))
+            .filter(|it| !self.is_whole() && !it.is_empty())
+    }
+}
+
 impl FieldSelection {
     /// The smallest selection that serves all of `selections`, where `None` is every field.
     pub fn union<'a>(selections: impl IntoIterator<Item = Option<&'a Self>>) -> Option<Self> {
         let mut union = Self::default();
         for selection in selections {
-            for (name, &last) in &selection?.fields {
-                let kept = union.fields.entry(name.clone()).or_insert(last);
-                *kept = if *kept == 0 || last == 0 { 0 } else { last.max(*kept) };
+            for (name, &ends) in &selection?.fields {
+                let kept = union.fields.entry(name.clone()).or_insert(ends);
+                let both = Ends { first: kept.first.max(ends.first), last: kept.last.max(ends.last) };
+                *kept = if kept.is_whole() || ends.is_whole() { Ends::WHOLE } else { both };
             }
         }
         Some(union)
@@ -38,10 +57,7 @@ impl FieldSelection {
 
     /// The selected part of `payload`.
     pub fn apply(&self, payload: &Payload) -> Payload {
-        let select = |(name, &last): (&String, &u32)| {
-            let text = payload.get(name)?;
-            Some((name.clone(), if last == 0 { text.clone() } else { json::last_items(text, last as usize) }))
-        };
+        let select = |(name, &ends): (&String, &Ends)| Some((name.clone(), json::ends(payload.get(name)?, ends)));
         self.fields.iter().filter_map(select).collect()
     }
 }
@@ -51,7 +67,9 @@ mod tests {
     use super::*;
 
     fn selection(fields: &[(&str, u32)]) -> FieldSelection {
-        FieldSelection { fields: fields.iter().map(|&(name, last)| (name.to_owned(), last)).collect() }
+        FieldSelection {
+            fields: fields.iter().map(|&(name, last)| (name.to_owned(), Ends { first: 0, last })).collect(),
+        }
     }
 
     #[test]

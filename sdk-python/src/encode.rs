@@ -4,7 +4,12 @@ use std::cell::RefCell;
 
 use hookwire_sdk::{
     gateway::Fields,
-    proto::{Payload, json::MAX_DEPTH, v1::FieldSelection, wire::MAX_FRAME_BYTES},
+    proto::{
+        Payload,
+        json::MAX_DEPTH,
+        v1::{Ends, FieldSelection},
+        wire::MAX_FRAME_BYTES,
+    },
 };
 use pyo3::{
     exceptions::PyException,
@@ -16,7 +21,7 @@ use pyo3::{
 /// `value` as the JSON text that a plugin would get for it.
 #[pyfunction]
 pub(crate) fn encode<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(PyBytes::new(value.py(), &Encoder::run(value, 0, MAX_DEPTH + 1)?))
+    Ok(PyBytes::new(value.py(), &Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?))
 }
 
 /// A hook's arguments, encoded when the SDK asks for them.
@@ -45,8 +50,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
         let mut payload = Payload::new();
         for (name, value) in self.arguments.copy()? {
             let name = name.str()?.to_string_lossy().into_owned();
-            if let Some(last) = selection.map_or(Some(0), |selection| selection.fields.get(&name).copied()) {
-                payload.insert(name, Encoder::run(&value, last as usize, self.max_depth)?.into());
+            if let Some(ends) = selection.map_or(Some(Ends::WHOLE), |selection| selection.fields.get(&name).copied()) {
+                payload.insert(name, Encoder::run(&value, ends, self.max_depth)?.into());
             }
         }
         Ok(payload)
@@ -67,12 +72,13 @@ struct Encoder {
 }
 
 impl Encoder {
-    /// If `last` is not zero, a list keeps only so many items.
-    fn run(value: &Bound<'_, PyAny>, last: usize, max_depth: usize) -> PyResult<Vec<u8>> {
+    fn run(value: &Bound<'_, PyAny>, ends: Ends, max_depth: usize) -> PyResult<Vec<u8>> {
         let mut encoder = Self { text: Vec::with_capacity(64), open: Vec::new(), levels_left: max_depth };
-        match value.cast::<PyList>() {
-            Ok(list) if last > 0 => encoder.value(&list.get_slice(list.len().saturating_sub(last), list.len()))?,
-            _ => encoder.value(value)?,
+        match value.cast::<PyList>().ok().and_then(|list| Some((list, ends.middle(list.len())?))) {
+            Some((list, middle)) => {
+                encoder.value(&list.get_slice(0, middle.start).add(list.get_slice(middle.end, list.len()))?)?
+            }
+            None => encoder.value(value)?,
         }
         Ok(encoder.text)
     }

@@ -23,7 +23,7 @@ pub use gateway::Gateway;
 pub use home::Home;
 pub use hookwire_proto as proto;
 pub use object::Object;
-pub use plugin::{Answer, Connection, Event, Gap, Harness, Plugin, Profile, ServeError};
+pub use plugin::{Answer, Connection, Event, Gap, Harness, Hold, Plugin, Profile, ServeError};
 
 /// Any error. A handler that returns one has failed, and the operator's failure policy applies.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

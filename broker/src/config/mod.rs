@@ -1,6 +1,7 @@
 //! `hookwire.yaml`, read and checked. Nothing that comes out of here needs checking again.
 
 mod document;
+mod env_file;
 mod plugin;
 mod reader;
 mod subscription;
@@ -20,6 +21,7 @@ use hookwire_proto::catalogue::Catalogue;
 use indexmap::IndexMap;
 
 use crate::{closing::Timeouts, hermes::Hermes};
+pub(crate) use env_file::EnvFile;
 pub(crate) use plugin::{Delivery, Plugin, Program, Transport};
 use reader::{Findings, Reader};
 #[cfg(test)]

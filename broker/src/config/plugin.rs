@@ -7,7 +7,7 @@ use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue};
 use serde_json::Value;
 
 use super::{
-    Filling, Subscription, Template,
+    EnvFile, Filling, Subscription, Template,
     reader::{Entry, Map, Reader, get},
     subscription::SubscriptionReader,
     yaml::{self, Kind, Node},
@@ -15,13 +15,14 @@ use super::{
 use crate::{decision::BreakerPolicy, delivery::QueueLimits, durable::Retention, hermes::Hermes, link::Lanes};
 
 const KINDS: [&str; 3] = ["builtin", "command", "exec"];
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "builtin",
     "command",
     "exec",
     "hooks",
     "config",
     "env",
+    "env_from",
     "fields",
     "capture",
     "delivery",
@@ -37,6 +38,7 @@ pub(crate) struct Plugin {
     pub(crate) name: String,
     pub(crate) program: Program,
     pub(crate) env: BTreeMap<String, Template>,
+    pub(crate) env_from: Option<EnvFile>,
     /// An object whose strings are templates.
     pub(crate) config: Value,
     pub(crate) subscriptions: Vec<Subscription>,
@@ -124,6 +126,7 @@ impl PluginReader<'_> {
         let layered = self.layer(std::iter::once(base).chain(amendments));
 
         let env = self.env(&layered.env);
+        let env_from = layered.keys.get("env_from").and_then(|entry| EnvFile::configured(reader, *entry));
         let mut config: serde_json::Map<_, _> =
             layered.config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect();
         let subscriptions =
@@ -155,7 +158,10 @@ impl PluginReader<'_> {
         if builtin.is_some_and(|builtin| !builtin.decides) && subscriptions.iter().any(|it| it.roles.decides()) {
             reader.report(how.value, "this builtin only observes; give each of its hooks `role: observe`");
         }
-        let launched_with = env.values().chain(command.iter().filter(|_| kind == "command"));
+        let launched_with = env
+            .values()
+            .chain(env_from.iter().map(|from| &from.path))
+            .chain(command.iter().filter(|_| kind == "command"));
         if shared && launched_with.into_iter().any(|text| text.fixed().is_none()) {
             reader.report(definition.key, "a shared plugin has one process, so only its `config` can name the profile");
         }
@@ -183,6 +189,7 @@ impl PluginReader<'_> {
             name: name.to_owned(),
             program,
             env,
+            env_from,
             config,
             subscriptions,
             shared,

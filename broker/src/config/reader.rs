@@ -136,9 +136,9 @@ impl Reader<'_> {
 
     /// A scalar with its variables filled in.
     pub(super) fn text(&self, node: &Node) -> Option<String> {
-        self.template(node)?
-            .fixed()
-            .or_else(|| self.mistake(node, "only `command`, `exec`, `env` and `config` can name the profile"))
+        self.template(node)?.fixed().or_else(|| {
+            self.mistake(node, "only `command`, `exec`, `env`, `env_from` and `config` can name the profile")
+        })
     }
 
     fn parsed<T>(&self, node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {

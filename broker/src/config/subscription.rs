@@ -7,7 +7,7 @@ use hookwire_proto::{
     CLOSING_HOOKS,
     catalogue::{Catalogue, Hook},
     names,
-    v1::{FieldSelection, Interest},
+    v1::{Ends, FieldSelection, Interest},
 };
 
 use super::{
@@ -42,12 +42,13 @@ impl Subscription {
         if matches!(self.capture, Capture::Metadata) {
             let content_free = catalogue.common_metadata.iter().chain(&hook.metadata);
             let is_wanted = |name: &&String| interest.fields.as_ref().is_none_or(|it| it.fields.contains_key(*name));
-            interest.fields =
-                Some(FieldSelection { fields: content_free.filter(is_wanted).map(|name| (name.clone(), 0)).collect() });
+            interest.fields = Some(FieldSelection {
+                fields: content_free.filter(is_wanted).map(|name| (name.clone(), Ends::WHOLE)).collect(),
+            });
         }
         if let Some(selection) = interest.fields.as_mut().filter(|_| self.roles.has_powers() && !hook.field.is_empty())
         {
-            selection.fields.insert(hook.field.clone(), 0);
+            selection.fields.insert(hook.field.clone(), Ends::WHOLE);
         }
         interest
     }
@@ -208,12 +209,14 @@ impl SubscriptionReader<'_> {
         let mut selection = FieldSelection::default();
         for item in reader.list(node) {
             if !matches!(item.kind, Kind::Map(_)) {
-                selection.fields.extend(reader.text(item).map(|name| (name, 0)));
+                selection.fields.extend(reader.text(item).map(|name| (name, Ends::WHOLE)));
                 continue;
             }
             for (name, entry) in reader.map(item) {
-                let last = get(&reader.record(entry.value, &["last"]), "last", |node| reader.count(node));
-                selection.fields.insert(name.to_owned(), last.unwrap_or(0));
+                let ends = reader.record(entry.value, &["first", "last"]);
+                let [first, last] =
+                    ["first", "last"].map(|end| get(&ends, end, |node| reader.count(node)).unwrap_or(0));
+                selection.fields.insert(name.to_owned(), Ends { first, last });
             }
         }
         self.warn_of_unknown_fields(node, &selection);

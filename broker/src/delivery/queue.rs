@@ -164,9 +164,8 @@ impl Queue {
         }
     }
 
-    /// Takes the next item, if `accept` will have it.
-    pub(crate) fn pop_if(&mut self, accept: impl FnOnce(&Item) -> bool) -> Option<(Key, Item)> {
-        let (key, item) = self.waiting.pop_if(accept)?;
+    pub(crate) fn pop(&mut self) -> Option<(Key, Item)> {
+        let (key, item) = self.waiting.pop()?;
         self.release(key, &item);
         Some((key, item))
     }
@@ -250,7 +249,7 @@ mod tests {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{seat}:{}]", gap.count.unwrap()),
         };
-        std::iter::from_fn(|| queue.pop_if(|_| true)).map(show).collect::<Vec<_>>().join(" ")
+        std::iter::from_fn(|| queue.pop()).map(show).collect::<Vec<_>>().join(" ")
     }
 
     #[test]

@@ -18,7 +18,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    config::{Config, Delivery, Filling, Plugin, Program, Transport},
+    config::{Config, Delivery, EnvFile, Environment, Filling, Plugin, Program, Transport},
     delivery::QueueLimits,
     fair::Seat,
     link::{Lanes, Sidecar},
@@ -120,13 +120,15 @@ impl Fleet {
             _ => self.home.target("plugin"),
         };
 
-        let inherited = self.config.environment.iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
-        let mut env: Vec<(String, OsString)> = inherited.map(|(name, value)| (name.clone(), value.into())).collect();
-        env.extend(plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value).into())));
+        let mut inherited = self.config.environment.clone();
+        inherited.retain(|name, _| INHERITED.contains(&name.as_str()));
+        let env_from = plugin.env_from.clone().map(|from| (self.config.folder.join(filling.text(&from.path)), from));
+        let mut env: Vec<(String, OsString)> =
+            plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value).into())).collect();
         env.extend(profile.map(|profile| ("HOOKWIRE_PROFILE".to_owned(), profile.into())));
         env.push(("HOOKWIRE_ADDRESS".to_owned(), address.into()));
         env.push(("HOOKWIRE_DATA_DIR".to_owned(), data_dir.clone().into()));
-        Launch { words, env, folder: self.config.folder.clone(), data_dir, lanes: plugin.lanes() }
+        Launch { words, inherited, env_from, env, folder: self.config.folder.clone(), data_dir, lanes: plugin.lanes() }
     }
 
     /// Lets each plugin finish its queue until `deadline`, and then ends every process.
@@ -144,6 +146,9 @@ impl Fleet {
 /// How one sidecar's process is started.
 struct Launch {
     words: Vec<OsString>,
+    /// Its variables come from these three, of which the later win.
+    inherited: Environment,
+    env_from: Option<(PathBuf, EnvFile)>,
     env: Vec<(String, OsString)>,
     folder: PathBuf,
     data_dir: PathBuf,
@@ -157,7 +162,11 @@ impl Launch {
         let (program, arguments) = self.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let is_path = program.as_encoded_bytes().contains(&b'/');
         let mut command = Command::new(if is_path { self.folder.join(program).into() } else { program.clone() });
-        command.args(arguments).current_dir(&self.folder).env_clear().envs(self.env.iter().cloned());
+        command.args(arguments).current_dir(&self.folder).env_clear().envs(&self.inherited);
+        if let Some((path, from)) = &self.env_from {
+            command.envs(from.read(path)?);
+        }
+        command.envs(self.env.iter().cloned());
         Ok(command)
     }
 }

@@ -222,7 +222,7 @@ impl Exchange {
 
     pub(crate) fn handle_observed(&mut self, seat: Seat, item: Item) {
         self.queue.push(seat, item);
-        self.wake(|stream| stream.lanes.observer && stream.has_room_for(0));
+        self.wake(|stream| stream.lanes.observer && stream.has_room_for_observed());
     }
 
     /// A reply counts only on the stream that its delivery went out on, so no plugin can answer another's call.
@@ -295,7 +295,7 @@ impl Exchange {
     fn next_call(&mut self, index: usize, now: Instant) -> Option<Frame> {
         let stream = Some(&mut self.streams[index]).filter(|stream| stream.lanes.decisions)?;
         loop {
-            let ((_, id), call) = self.calls.pop_if(|_| stream.has_room_for(0))?;
+            let ((_, id), call) = stream.has_room_for_call().then(|| self.calls.pop())??;
             let Waiting { event, powers, deadline, answerer } = call;
             if deadline <= now {
                 answer(answerer, Err(Cause::Overloaded.into()));
@@ -315,7 +315,7 @@ impl Exchange {
         if !stream.lanes.observer || (self.suspects > 0 && self.suspect_sent.is_some()) {
             return None;
         }
-        let (key, mut item) = self.queue.pop_if(|item| stream.has_room_for(item.bytes()))?;
+        let (key, mut item) = stream.has_room_for_observed().then(|| self.queue.pop())??;
         let id = self.new_id();
         let stream = &mut self.streams[index];
         let frame = match &mut item {

@@ -67,9 +67,13 @@ impl Stream {
         }
     }
 
-    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
-        let fits = bytes == 0 || self.in_flight_bytes == 0 || self.in_flight_bytes + bytes <= MAX_IN_FLIGHT_BYTES;
-        fits && self.in_flight.len() < self.window
+    pub(super) fn has_room_for_call(&self) -> bool {
+        self.in_flight.len() < self.window
+    }
+
+    /// The next event may be of any size: an observer that holds a few may need that very one before it lets them go.
+    pub(super) fn has_room_for_observed(&self) -> bool {
+        self.has_room_for_call() && self.in_flight_bytes < MAX_IN_FLIGHT_BYTES
     }
 
     pub(super) fn insert(&mut self, delivery_id: u64, sent: InFlight) {

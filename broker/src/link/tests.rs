@@ -103,7 +103,7 @@ fn one_is_in_flight_by_default_and_decisions_go_first_with_profiles_in_turn() {
 fn what_is_in_flight_is_bounded_in_bytes() {
     let mut wire = Wire::new(&Hello { max_frame_bytes: 32 << 20, ..window(100) });
     [("a", 3), ("b", 3), ("c", 9), ("d", 0)].into_iter().for_each(|(name, mib)| wire.observe(name, mib << 20));
-    assert_eq!([wire.sent(), wire.reply(), wire.reply(), wire.reply()], ["a b", "", "c", "d"]);
+    assert_eq!([wire.sent(), wire.reply(), wire.reply(), wire.reply()], ["a b c", "", "", "d"]);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn an_oversize_event_is_trimmed_and_an_oversize_call_fails_alone() {
     wire.observe("seen", 5 << 20);
     wire.observe(&"x".repeat(5 << 20), 0);
     let ((_, mut large), _small) = (wire.call(0, "large", 5 << 20), wire.call(0, "small", 0));
-    assert_eq!([wire.sent(), wire.reply(), wire.reply()], ["small seen-big", "", "[oversize]"]);
+    assert_eq!(wire.sent(), "small seen-big [oversize]");
     assert_eq!(large.try_recv().unwrap().unwrap_err().cause, Cause::Oversize);
 }
 

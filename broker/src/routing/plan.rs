@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookwire_proto::v1::{FieldSelection, Interest, Plan, ProfilePlan};
+use hookwire_proto::v1::{Ends, FieldSelection, Interest, Plan, ProfilePlan};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -66,7 +66,7 @@ fn ask_for_lifecycle(plan: &mut ProfilePlan) {
     let wants_message = answered.any(|it| it.fields.as_ref().is_none_or(|it| it.fields.contains_key("user_message")));
     for (hook, fields) in closing::needed_hooks() {
         let message = (wants_message && hook == "pre_llm_call").then_some(&"user_message");
-        let fields = fields.iter().chain(message).map(|name| ((*name).to_owned(), 0)).collect();
+        let fields = fields.iter().chain(message).map(|name| ((*name).to_owned(), Ends::WHOLE)).collect();
         let own = Interest { fields: Some(FieldSelection { fields }), ..Interest::default() };
         plan.hooks.entry(hook.to_owned()).or_default().observers.push(own);
     }

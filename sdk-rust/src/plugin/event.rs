@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     ops::Deref,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use serde::{Deserialize, de::DeserializeOwned, de::value::MapDeserializer};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
+use super::hold::{Acknowledgement, Hold};
 use crate::Result;
 
 /// Each profile's present problem, where the empty string is none.
@@ -66,6 +67,7 @@ impl Profile {
 pub struct Event {
     pub(super) wire: v1::Event,
     pub(super) call: Option<v1::Call>,
+    pub(super) acknowledgement: Weak<Acknowledgement>,
     pub(super) settings: Arc<Profile>,
 }
 
@@ -99,6 +101,12 @@ impl Event {
     /// The call's powers and time, if the host is waiting for an answer.
     pub fn call(&self) -> Option<&v1::Call> {
         self.call.as_ref()
+    }
+
+    /// Keeps an observed event unacknowledged after its handler has returned, for work that is finished later, such as a
+    /// batch. If the process ends first, the event is delivered again. Call it before the handler returns.
+    pub fn hold(&self) -> Hold {
+        Hold(self.acknowledgement.upgrade())
     }
 
     /// The settings of the event's profile.

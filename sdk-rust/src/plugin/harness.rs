@@ -77,6 +77,11 @@ impl Harness {
         self.plugin.handle_observed(self.event(hook, &payload.to_string())?.1).await
     }
 
+    /// Tells the plugin of its profile, as a broker does first.
+    pub fn welcome(&self) {
+        self.plugin.welcome.iter().for_each(|welcome| welcome(&self.settings()));
+    }
+
     /// Delivers a gap.
     pub async fn gap(&self, reason: &str, count: Option<u64>) -> Result<()> {
         let wire = v1::Gap { profile: self.profile.clone(), reason: reason.to_owned(), count, ..v1::Gap::default() };
@@ -98,6 +103,14 @@ impl Harness {
         let payload = event_file::read_payload(payload.as_bytes()).map_err(|why| format!("the payload {why}"))?;
         let mut wire = v1::Event::new(hook, &self.profile);
         wire.take_ids_from(&payload);
-        Ok((traits, Event { wire: v1::Event { payload, ..wire }, call: None, settings: self.settings() }))
+        Ok((
+            traits,
+            Event {
+                wire: v1::Event { payload, ..wire },
+                call: None,
+                acknowledgement: Default::default(),
+                settings: self.settings(),
+            },
+        ))
     }
 }

@@ -1,7 +1,7 @@
 //! One stream to the broker: frames in, handlers run, replies out.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, VecDeque, hash_map::Entry},
     sync::Arc,
 };
 
@@ -17,20 +17,22 @@ use hookwire_proto::{
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, repeats::Repeats};
+use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, hold::Acknowledgement, repeats::Repeats};
 use crate::Result;
 
 /// Something for the observing handlers, which take one at a time.
 enum Observed {
     Event(Box<Event>),
     Gap(Gap),
+    Drain,
 }
 
 /// A handler's end.
 enum Finished {
     Call { delivery_id: u64, answer: Result<Answer> },
     Cancelled,
-    Observed { delivery_id: u64, id: Arc<str>, result: Result<()> },
+    Observed { delivery_id: u64, id: Arc<str>, result: Result<()>, acknowledgement: Arc<Acknowledgement> },
+    Drained(Result<()>),
 }
 
 /// The state of one stream. What it holds is bounded by the `max_in_flight` that it stated.
@@ -41,14 +43,18 @@ pub(super) struct Lane<'a> {
     profiles: HashMap<String, Arc<Profile>>,
     max_reply_bytes: usize,
     running: FuturesUnordered<BoxFuture<'a, Finished>>,
+    /// The replies to observed events, each ready once its handler has returned and its last hold is gone.
+    held: FuturesUnordered<BoxFuture<'static, v1::Reply>>,
     calls: HashMap<u64, AbortHandle>,
     backlog: VecDeque<(u64, Observed)>,
     observing: bool,
+    /// Observed events come on this stream.
+    observes: bool,
     draining: bool,
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a mut Repeats) -> Self {
+    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a mut Repeats, lane: v1::Lane) -> Self {
         Self {
             plugin,
             problems,
@@ -56,9 +62,11 @@ impl<'a> Lane<'a> {
             profiles: HashMap::new(),
             max_reply_bytes: wire::content_limit(0),
             running: FuturesUnordered::new(),
+            held: FuturesUnordered::new(),
             calls: HashMap::new(),
             backlog: VecDeque::new(),
             observing: false,
+            observes: lane != v1::Lane::Decisions,
             draining: false,
         }
     }
@@ -81,6 +89,7 @@ impl<'a> Lane<'a> {
                         send(plugin_frame::Frame::Reply(reply)).await?;
                     }
                 }
+                Some(reply) = self.held.next() => send(plugin_frame::Frame::Reply(reply)).await?,
                 frame = inbound.next() => self.handle_frame(frame.ok_or_else(ended)??),
                 Ok(()) = problems.changed() => {
                     let problems = problems.borrow_and_update().clone();
@@ -90,6 +99,9 @@ impl<'a> Lane<'a> {
                 }
             }
         }
+        while let Some(Some(reply)) = tokio::task::unconstrained(self.held.next()).now_or_never() {
+            send(plugin_frame::Frame::Reply(reply)).await?;
+        }
         Ok(())
     }
 
@@ -98,12 +110,16 @@ impl<'a> Lane<'a> {
             Some(broker_frame::Frame::Welcome(welcome)) => {
                 self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
                 for (name, settings) in welcome.profiles {
-                    self.profiles.insert(name.clone(), Profile::new(name, settings, self.problems.clone()));
+                    if let Entry::Vacant(new) = self.profiles.entry(name.clone()) {
+                        let profile = new.insert(Profile::new(name, settings, self.problems.clone()));
+                        self.plugin.welcome.iter().for_each(|welcome| welcome(profile));
+                    }
                 }
             }
             Some(broker_frame::Frame::Delivery(v1::Delivery { id, event, call })) => {
                 let wire = event.unwrap_or_default();
-                let event = Event { settings: self.profile(&wire.profile), wire, call };
+                let event =
+                    Event { settings: self.profile(&wire.profile), wire, call, acknowledgement: Default::default() };
                 match event.call {
                     Some(_) => self.start_call(id, event),
                     None => self.queue(id, Observed::Event(Box::new(event))),
@@ -117,7 +133,12 @@ impl<'a> Lane<'a> {
                     call.abort();
                 }
             }
-            Some(broker_frame::Frame::Drain(_)) => self.draining = true,
+            Some(broker_frame::Frame::Drain(_)) => {
+                self.draining = true;
+                if self.observes {
+                    self.queue(0, Observed::Drain);
+                }
+            }
             None => {}
         }
     }
@@ -151,15 +172,20 @@ impl<'a> Lane<'a> {
         let id: Arc<str> = match &observed {
             Observed::Event(event) => event.id.as_str().into(),
             Observed::Gap(gap) => gap.id.as_str().into(),
+            Observed::Drain => "".into(),
         };
         let (plugin, is_repeat) = (self.plugin, self.repeats.contains(&id));
         self.running.push(Box::pin(async move {
+            let acknowledgement = Arc::new(Acknowledgement::default());
             let result = match observed {
                 _ if is_repeat => Ok(()),
-                Observed::Event(event) => plugin.handle_observed(*event).await,
+                Observed::Event(event) => {
+                    plugin.handle_observed(Event { acknowledgement: Arc::downgrade(&acknowledgement), ..*event }).await
+                }
                 Observed::Gap(gap) => plugin.handle_gap(gap).await,
+                Observed::Drain => return Finished::Drained(plugin.handle_drain().await),
             };
-            Finished::Observed { delivery_id, id, result }
+            Finished::Observed { delivery_id, id, result, acknowledgement }
         }));
     }
 
@@ -170,13 +196,25 @@ impl<'a> Lane<'a> {
                 self.calls.remove(&delivery_id);
                 (delivery_id, answer)
             }
-            Finished::Observed { delivery_id, id, result } => {
+            Finished::Drained(result) => {
+                result.unwrap_or_else(|error| eprintln!("failed to drain: {error}"));
+                return None;
+            }
+            Finished::Observed { delivery_id, id, result, acknowledgement } => {
                 // Nobody reads the reply's message, so the log is the only place where this error can show.
                 if let Err(error) = &result {
                     eprintln!("failed to observe event {id}: {error}");
                 }
                 self.repeats.remember(id);
                 self.observe_next();
+                if let Some(released) = Acknowledgement::if_held(acknowledgement) {
+                    let max_bytes = self.max_reply_bytes;
+                    let reply = move |released| {
+                        Answer::reply(result.and(released).map(|()| Answer::allow()), delivery_id, max_bytes)
+                    };
+                    self.held.push(released.map(reply).boxed());
+                    return None;
+                }
                 (delivery_id, result.map(|()| Answer::allow()))
             }
         };

@@ -3,6 +3,7 @@
 mod answer;
 mod event;
 mod harness;
+mod hold;
 mod lane;
 mod repeats;
 mod serve;
@@ -15,9 +16,12 @@ use crate::Result;
 pub use answer::Answer;
 pub use event::{Event, Gap, Profile};
 pub use harness::Harness;
+pub use hold::Hold;
 pub use serve::{Connection, ServeError};
 
 type Handler<In, Out> = Arc<dyn Fn(In) -> BoxFuture<'static, Result<Out>> + Send + Sync>;
+
+type Welcome = Arc<dyn Fn(&Arc<Profile>) + Send + Sync>;
 
 /// A plugin: handlers by hook. The broker's configuration says which of them are called, and with what powers.
 ///
@@ -30,6 +34,8 @@ pub struct Plugin {
     deciders: HashMap<String, Handler<Event, Answer>>,
     observers: HashMap<String, Handler<Event, ()>>,
     gaps: Option<Handler<Gap, ()>>,
+    welcome: Option<Welcome>,
+    drain: Option<Handler<(), ()>>,
     max_concurrent_calls: Option<u32>,
 }
 
@@ -67,6 +73,23 @@ impl Plugin {
         self
     }
 
+    /// Hears of each profile before its first event, so that bad settings can be reported at once. It may hear of a profile
+    /// again, on another lane or after a reconnect.
+    pub fn on_profile(mut self, handler: impl Fn(&Arc<Profile>) + Send + Sync + 'static) -> Self {
+        self.welcome = Some(Arc::new(handler));
+        self
+    }
+
+    /// Runs after the last observed event, when the broker is stopping. An event that is still [held](Event::hold) when it
+    /// returns stays unacknowledged.
+    pub fn on_drain<F>(mut self, handler: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.drain = Some(contain(move |()| handler()));
+        self
+    }
+
     /// How many calls may run at once; 1024 by default. The rest wait in the broker, within their deadlines.
     pub fn max_concurrent_calls(mut self, calls: u32) -> Self {
         self.max_concurrent_calls = Some(calls);
@@ -91,6 +114,13 @@ impl Plugin {
             }
         }
         Ok(())
+    }
+
+    async fn handle_drain(&self) -> Result<()> {
+        match &self.drain {
+            Some(handler) => handler(()).await,
+            None => Ok(()),
+        }
     }
 
     async fn handle_gap(&self, gap: Gap) -> Result<()> {

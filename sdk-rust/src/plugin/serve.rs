@@ -146,7 +146,8 @@ impl Plugin {
             loop {
                 let status = match connection.attach(&hello).await {
                     Ok((mut inbound, outbound)) => {
-                        let Err(status) = Lane::new(&self, &problems, &mut repeats).run(&mut inbound, outbound).await
+                        let Err(status) =
+                            Lane::new(&self, &problems, &mut repeats, hello.lane()).run(&mut inbound, outbound).await
                         else {
                             // The broker ends its side once it has read our last replies.
                             while let Some(Ok(_)) = inbound.next().await {}

@@ -21,7 +21,7 @@ async fn play(plugin: &Plugin, repeats: &mut Repeats, frames: Vec<broker_frame::
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
     let (outbound, replies) = mpsc::channel(64);
     let problems = Problems::default();
-    let served = Lane::new(plugin, &problems, repeats).run(&mut inbound, outbound);
+    let served = Lane::new(plugin, &problems, repeats, v1::Lane::Unspecified).run(&mut inbound, outbound);
     tokio::time::timeout(Duration::from_secs(60), served).await.expect("the lane drains").unwrap();
     let reply = |frame: PluginFrame| match frame.frame {
         Some(plugin_frame::Frame::Reply(reply)) => (reply.delivery_id, reply.outcome()),
@@ -63,6 +63,24 @@ async fn observed_events_run_in_order_and_repeats_are_only_acknowledged() {
     let replies = play(&plugin, &mut repeats, vec![delivery(3, "h", "b", None), delivery(4, "h", "c", None)]).await;
     assert_eq!(replies, [(3, Outcome::Allow), (4, Outcome::Allow)]);
     assert_eq!(*seen.lock(), ["a", "b", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_event_is_acknowledged_when_it_is_let_go_and_not_before() {
+    let holds = Arc::new(Mutex::new(Vec::new()));
+    let (taken, drained) = (Arc::clone(&holds), Arc::clone(&holds));
+    let plugin = Plugin::new().observe("held", move |event| {
+        taken.lock().push(event.hold());
+        async { Ok(()) }
+    });
+    let plugin = plugin.on_drain(move || {
+        drained.lock().pop().unwrap().fail();
+        drained.lock().pop();
+        async { Ok(()) }
+    });
+    let frames = [(1, "held"), (2, "held"), (3, "held"), (4, "other")].map(|(id, hook)| delivery(id, hook, "", None));
+    let replies = play(&plugin, &mut Repeats::default(), frames.into()).await;
+    assert_eq!(replies, [(4, Outcome::Allow), (3, Outcome::Error), (2, Outcome::Allow)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,33 @@
+# Only the fields that the tracer reads. The hooks that have none are there for their verdicts.
+capture: redacted
+fields: []
+hooks:
+  pre_llm_call: {role: observe, fields: [user_message, model, platform, sender_id, task_id]}
+  post_llm_call: {role: observe, fields: [user_message, assistant_response, model, platform, failed, interrupted, error]}
+  on_session_end: {role: observe, fields: [completed, interrupted, platform]}
+  on_session_finalize: observe
+  pre_api_request:
+    role: observe
+    fields:
+      [request_messages: {first: 1, last: 12}, api_request_id, api_call_count, api_mode, base_url, provider, model,
+       platform, max_tokens, started_at, task_id]
+  post_api_request:
+    role: observe
+    fields:
+      [assistant_message, usage, response_model, finish_reason, api_request_id, api_call_count, api_duration, provider,
+       model, started_at, ended_at]
+  api_request_error:
+    role: observe
+    fields: [error, status_code, reason, retry_count, api_request_id, api_call_count, provider, model, started_at, ended_at]
+  pre_tool_call: {role: observe, fields: [args, api_request_id, task_id]}
+  post_tool_call: {role: observe, fields: [args, result, status, error_type, error_message, duration_ms, api_request_id, task_id]}
+  pre_approval_request: {role: observe, fields: [command, description, surface]}
+  post_approval_response: {role: observe, fields: [choice, decided_by]}
+  subagent_start: {role: observe, fields: [parent_turn_id, child_session_id, child_role]}
+  subagent_stop: {role: observe, fields: [child_session_id]}
+  pre_verify: observe
+  tool_request: observe
+  llm_request: observe
+  transform_llm_output: observe
+  transform_terminal_output: observe
+  transform_tool_result: observe
