@@ -1,5 +1,5 @@
 # Sourced after toolchain.sh: makes the Python environments under .tools/ that are missing.
-uv=$tools/uv/bin/uv
+uv=${tools:?}/uv/bin/uv
 if [ ! -x "$uv" ]; then
   python3 -m venv "$tools/uv"
   "$tools/uv/bin/pip" install --quiet --disable-pip-version-check uv

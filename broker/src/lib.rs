@@ -22,10 +22,17 @@ use std::time::SystemTime;
 pub use broker::serve;
 pub use config::{Config, Environment, Mistakes};
 use hookwire_proto::{unix_nanos, v1::Event};
+use sha2::{Digest, Sha256};
 
 /// An id that is unique, and that nobody can guess.
 fn new_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// An id that is the same for the same parts.
+fn digest_id(parts: &[impl AsRef<[u8]>]) -> String {
+    let digest = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0]));
+    digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Fills in the id and the time that a simple client left out.

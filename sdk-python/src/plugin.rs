@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use hookwire_sdk::{Answer, Connection, Event, Gap, Plugin, Profile, Result, ServeError};
+use hookwire_sdk::{Answer, Connection, Event, Gap, Plugin, Profile, Result, ServeError, proto::v1::Registration};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyValueError},
@@ -181,11 +181,20 @@ pub(crate) struct Server {
 #[pymethods]
 impl Server {
     #[new]
-    fn new(decided: Vec<String>, observed: Vec<String>, hears_gaps: bool, max_concurrent_calls: u32) -> PyResult<Self> {
+    fn new(
+        decided: Vec<String>,
+        observed: Vec<String>,
+        hears_gaps: bool,
+        max_concurrent_calls: u32,
+        registration: Option<(Vec<String>, Vec<String>)>,
+    ) -> PyResult<Self> {
         let connection = Connection::from_env().map_err(|error| PyConnectionError::new_err(error.to_string()))?;
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
         let sender = Jobs(sender);
         let mut plugin = Plugin::new().max_concurrent_calls(max_concurrent_calls);
+        if let Some((hooks, ignored)) = registration {
+            plugin = plugin.registration(Registration { hooks, ignored });
+        }
         for hook in decided {
             let jobs = sender.clone();
             plugin = plugin.decide(&hook, move |event| jobs.clone().run(Work::Call(Box::new(event))));

@@ -112,7 +112,7 @@ def test_subagents_hang_under_their_parent_and_are_sampled_with_it(langfuse):
     roots = langfuse.roots(1)
     assert 3 < len(roots) < 17 and {it.trace for it in langfuse.spans} == {it.trace for it in roots}
     for root in roots:
-        assert json.dumps(langfuse.tree(root)).count('{"Subagent": ["LLM call 1", "LLM call 2", "LLM call 3"') == 2
+        assert json.dumps(langfuse.tree(root)).count('{"Subagent": ["LLM call 1", "LLM call 2"') == 2
 
 
 def test_usage_arrives_exactly_times_are_the_events_and_an_unknown_cost_stays_absent(langfuse):

@@ -136,7 +136,8 @@ impl Tracker {
         }
         let (key, step) = ((event.profile.clone(), event.session_id.clone()), lifecycle::step(&event.hook));
         let activity = Activity { at: now, unix_nano: event.time_unix_nano, origin };
-        let open_turn = self.sessions.get(&key).and_then(|session| session.find_turn(&event.turn_id));
+        let find_turn = |this: &Self| this.sessions.get(&key).and_then(|session| session.find_turn(&event.turn_id));
+        let open_turn = find_turn(self).or_else(|| self.follow_rename(&key, event, &activity).and(find_turn(self)));
         match (step, open_turn) {
             (Some(Step::SessionEnd), _) => return self.finalize(&key, activity),
             (Some(Step::SessionStart), _) => _ = self.touch(&key, event, &activity),
@@ -174,6 +175,22 @@ impl Tracker {
             let reason = Reason::NoAnswer { interrupted: lifecycle::field(event, "interrupted") == Some(true) };
             self.outcome.close_turns(key, session, now, |other, _| (other == index).then_some(reason));
         }
+    }
+
+    /// Hermes gives a session a new id when it compresses the history, also in mid-turn. The turn keeps its own id, which
+    /// starts with that of the session in which it began, and so can be moved to the new one.
+    fn follow_rename(&mut self, key: &Key, event: &Event, activity: &Activity) -> Option<()> {
+        let source_id = &activity.origin.as_ref()?.id;
+        let mut beginnings = event.turn_id.match_indices(':').map(|(end, _)| &event.turn_id[..end]);
+        let (old_key, turn) = beginnings.find_map(|old_id| {
+            let old_key = (key.0.clone(), old_id.to_owned());
+            let old = self.sessions.get_mut(&old_key)?;
+            let index = old.find_turn(&event.turn_id).filter(|&index| old.turns[index].last.is_from(source_id))?;
+            Some((old_key, old.turns.remove(index)))
+        })?;
+        self.outcome.note_changed(&old_key, &activity.origin);
+        self.touch(key, event, activity).turns.push(turn);
+        Some(())
     }
 
     /// Opens the event's session if need be, and makes it this origin's.

@@ -107,7 +107,14 @@ impl Session {
         let answer =
             (!turn.state.answered).then(|| closer.post_llm_call(&turn.state, turn.user_message.map(|(text, _)| text)));
         let end = (!has_real_end).then(|| closer.on_session_end(&turn.state));
-        answer.into_iter().chain(end).map(move |event| Event { source: turn.last.origin.as_deref().cloned(), ..event })
+        let source = turn.last.origin;
+        answer.into_iter().chain(end).map(move |event| {
+            // A source may restate this turn to the next broker, whose close is then a repeat.
+            let named = source.as_ref().filter(|_| !event.turn_id.is_empty());
+            let id = named
+                .map(|it| crate::digest_id(&[&it.id, &event.profile, &event.session_id, &event.turn_id, &event.hook]));
+            Event { id: id.unwrap_or_default(), source: source.as_deref().cloned(), ..event }
+        })
     }
 
     pub(super) fn finalize(&self, reason: Reason, moment: Instant) -> Event {

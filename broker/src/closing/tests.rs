@@ -210,3 +210,24 @@ fn a_restated_turn_is_closed_by_the_next_broker_but_never_twice_by_the_same() {
         assert_eq!(story.end("a", Reason::SourceClosed), "");
     }
 }
+
+#[test]
+fn a_turn_follows_its_session_to_a_new_id() {
+    let mut story = Story::new();
+    story.play("s:task:1", "pre_llm_call pre_api_request");
+    story.session = "compressed".into();
+    assert_eq!(story.play("s:task:1", "post_api_request post_llm_call on_session_end"), "");
+    assert_eq!(story.end("a", Reason::SourceClosed), "finalize(source_closed)".repeat(2));
+}
+
+#[test]
+fn two_brokers_give_one_close_the_same_id() {
+    let ids = [(); 2].map(|()| {
+        let mut story = Story::new();
+        story.play("t", "pre_llm_call");
+        story.end("a", Reason::SourceLost);
+        [story.delivered[0].id.clone(), story.delivered[1].id.clone()]
+    });
+    assert_eq!(ids[0], ids[1]);
+    assert_ne!(ids[0][0], ids[0][1]);
+}

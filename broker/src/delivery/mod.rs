@@ -21,6 +21,8 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
+use tokio_util::sync::CancellationToken;
+
 use crate::routing::Table;
 pub(crate) use queue::{Gap, Item, Observed, Queue, QueueLimits};
 use worker::Worker;
@@ -37,6 +39,8 @@ pub(crate) struct Batch {
     pub(crate) source: Arc<Source>,
     /// It opens a stream.
     pub(crate) is_first: bool,
+    /// Cancelled if the source ends that stream.
+    pub(crate) hung_up: CancellationToken,
     pub(crate) request: PublishRequest,
 }
 

@@ -9,6 +9,7 @@ use std::{
 use hookwire_proto::v1::Source;
 use indexmap::IndexMap;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 /// A source that sends no heartbeat for this long is dead. A closed socket says nothing: it may be reconnecting, or a
 /// forked child may be keeping the socket open.
@@ -22,6 +23,7 @@ pub(super) struct Live {
     pub(super) profiles: BTreeSet<String>,
     pub(super) heard: Instant,
     next_number: u64,
+    hung_up: CancellationToken,
 }
 
 #[derive(Default)]
@@ -43,9 +45,16 @@ impl Sources {
             profiles: BTreeSet::new(),
             heard: now,
             next_number,
+            hung_up: CancellationToken::new(),
         });
         (live.heard, live.next_number) = (now, first.saturating_add(count as u64).max(next_number));
         usize::try_from(next_number.saturating_sub(first)).unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn note_stream(&mut self, source: &Source, hung_up: CancellationToken) {
+        if let Some(live) = self.live.get_mut(&source.id) {
+            live.hung_up = hung_up;
+        }
     }
 
     pub(super) fn note_profile(&mut self, source: &Source, profile: &str) {
@@ -69,9 +78,17 @@ impl Sources {
         if self.last_tick.replace(now).is_some_and(|last| now - last > SILENCE / 3) {
             self.live.values_mut().for_each(|live| live.heard = now);
         }
-        let silent: Vec<_> =
-            self.live.iter().filter(|(_, live)| now - live.heard >= SILENCE).map(|(id, _)| id.clone()).collect();
-        silent.iter().filter_map(|id| self.end(id)).collect()
+        self.end_all(|live| now - live.heard >= SILENCE)
+    }
+
+    /// Ends the sources that have hung up. A stopping broker cannot wait out their silence, and no other will hear of them.
+    pub(super) fn handle_stop(&mut self) -> Vec<Live> {
+        self.end_all(|live| live.hung_up.is_cancelled())
+    }
+
+    fn end_all(&mut self, is_dead: impl Fn(&Live) -> bool) -> Vec<Live> {
+        let dead: Vec<_> = self.live.iter().filter(|(_, live)| is_dead(live)).map(|(id, _)| id.clone()).collect();
+        dead.iter().filter_map(|id| self.end(id)).collect()
     }
 }
 

@@ -17,7 +17,12 @@ use hookwire_sdk::{Home, gateway::loss_note};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Batch, Job, Work, fan_out::FanOut, ledger::Ledger, sources::Sources};
+use super::{
+    Batch, Job, Work,
+    fan_out::FanOut,
+    ledger::Ledger,
+    sources::{Live, Sources},
+};
 use crate::{
     closing::{Reason, Tracker},
     durable::Durable,
@@ -82,6 +87,8 @@ impl Worker {
                 Vec::new()
             }
             Work::Drain => {
+                let dead = self.sources.handle_stop();
+                self.close_lost(dead);
                 self.handle_tick(Instant::now());
                 self.is_stopping = true;
                 self.durable.stop_feeding();
@@ -101,9 +108,10 @@ impl Worker {
         }
     }
 
-    fn handle_batch(&mut self, Batch { source, is_first, request }: Batch) -> Vec<OpenSession> {
+    fn handle_batch(&mut self, Batch { source, is_first, hung_up, request }: Batch) -> Vec<OpenSession> {
         let now = Instant::now();
         let repeats = self.sources.handle_batch(&source, request.first_sequence, request.entries.len(), now);
+        self.sources.note_stream(&source, hung_up);
         if is_first && (request.first_sequence > 1 || repeats > 0) {
             self.tracker.handle_reconnect(&source);
         }
@@ -152,15 +160,18 @@ impl Worker {
         }
     }
 
+    fn close_lost(&mut self, sources: Vec<Live>) {
+        for lost in sources.into_iter().filter(|lost| !lost.profiles.is_empty()) {
+            tracing::info!(source = ?lost.source.id, "a source has ended without a goodbye");
+            lost.profiles.iter().for_each(|profile| self.fan_out.loss(&unknown(profile, "source_lost")));
+            self.tracker.handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
+        }
+    }
+
     fn handle_tick(&mut self, now: Instant) {
         if self.is_stopping {
             return;
         }
-        let unknown = |profile: &str, reason: &str| Loss {
-            profile: profile.to_owned(),
-            reason: reason.to_owned(),
-            ..Loss::default()
-        };
         let mut losses = std::mem::take(&mut *self.refused.lock());
         let collected = loss_note::collect(&self.home, |note| {
             let of_any_profile =
@@ -170,15 +181,17 @@ impl Worker {
         if let (true, Err(error)) = (std::mem::replace(&mut self.can_read_notes, collected.is_ok()), collected) {
             tracing::error!(%error, "cannot read the sources' notes of lost events in data/losses.d");
         }
-        for lost in self.sources.handle_tick(now).into_iter().filter(|lost| !lost.profiles.is_empty()) {
-            tracing::info!(source = ?lost.source.id, "a source has ended without a goodbye");
-            losses.extend(lost.profiles.iter().map(|profile| unknown(profile, "source_lost")));
-            self.tracker.handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
-        }
+        let dead = self.sources.handle_tick(now);
+        self.close_lost(dead);
         self.tracker.handle_tick(now);
 
         losses.iter().for_each(|loss| self.fan_out.loss(loss));
         self.deliver_synthetic();
         self.durable.store(std::mem::take(&mut self.fan_out.to_store), || {});
     }
+}
+
+/// A loss of unknown size.
+fn unknown(profile: &str, reason: &str) -> Loss {
+    Loss { profile: profile.to_owned(), reason: reason.to_owned(), ..Loss::default() }
 }

@@ -105,10 +105,22 @@ fn additions(text: &str, root: &Node, list: &str) -> Option<Vec<Edit>> {
             [vec![appended], insertions(text, root, &format!("plugins: {{{list}: [{BRIDGE}]}}"), "{}")?].concat(),
         );
     };
-    match member(plugins, list) {
-        Some(names) => insertions(text, names, BRIDGE, "[]"),
-        None => insertions(text, plugins, &format!("{list}: [{BRIDGE}]"), "{}"),
-    }
+    let (blank, lines, others) = match member(plugins, list) {
+        Some(names) => (names, vec![format!("- {BRIDGE}")], insertions(text, names, BRIDGE, "[]")),
+        None => {
+            let others = insertions(text, plugins, &format!("{list}: [{BRIDGE}]"), "{}");
+            (plugins, vec![format!("{list}:"), format!("  - {BRIDGE}")], others)
+        }
+    };
+    Some(block_below(text, blank, &lines).into_iter().chain(others?).collect())
+}
+
+/// Puts `lines` under a key that was left blank, which is where a person would go on writing.
+fn block_below(text: &str, blank: &Node, lines: &[String]) -> Option<Edit> {
+    let (at, before) = start(text, blank).filter(|_| matches!(blank.kind, Kind::Null))?;
+    let indent = &before[..before.len() - before.trim_start().len()];
+    let end = text[at..].find(['\r', '\n']).map_or(text.len(), |offset| at + offset);
+    Some((end..end, lines.iter().map(|line| format!("\n{indent}  {line}")).collect()))
 }
 
 /// The ways to make `item` the first in a list or a map, in block or flow style, which may be empty or blank.
@@ -165,8 +177,8 @@ mod tests {
             ("{a: 1}", "{plugins: {enabled: [hookwire]}, a: 1}", "{plugins: {enabled: []}, a: 1}"),
             (
                 "plugins: # p\nb: 1\n",
-                "plugins: {enabled: [hookwire]} # p\nb: 1\n",
-                "plugins: {enabled: []} # p\nb: 1\n",
+                "plugins: # p\n  enabled:\n    - hookwire\nb: 1\n",
+                "plugins: # p\n  enabled:\nb: 1\n",
             ),
             ("plugins: {}\n", "plugins: {enabled: [hookwire]}\n", "plugins: {enabled: []}\n"),
             ("plugins:\n  x: 1\n", "plugins:\n  enabled: [hookwire]\n  x: 1\n", "plugins:\n  enabled: []\n  x: 1\n"),

@@ -83,16 +83,26 @@ impl GatewayService for Gateway {
     async fn publish(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStream> {
         let (dispatcher, mut source) = (Arc::clone(&self.dispatcher), None);
         let stopped = || Status::unavailable("the broker is stopping");
+        let (hung_up, stopping) = (CancellationToken::new(), self.stopping.clone());
+        let ending = scopeguard::guard(hung_up, move |hung_up| {
+            if !stopping.is_cancelled() {
+                hung_up.cancel();
+                tracing::debug!("a source has hung up");
+            }
+        });
         let handed_over = self.until_stopping(request).and_then(move |mut batch| {
             let is_first = source.is_none();
             source = source.take().or(batch.source.take().filter(|source| !source.id.is_empty()).map(Arc::new));
-            let (dispatcher, source) = (Arc::clone(&dispatcher), source.clone());
+            let (dispatcher, source, hung_up) =
+                (Arc::clone(&dispatcher), source.clone(), CancellationToken::clone(&ending));
             async move {
                 let source =
                     source.ok_or_else(|| Status::invalid_argument("the first batch needs a source with an id"))?;
                 let sequence = batch.first_sequence.saturating_add(batch.entries.len() as u64).saturating_sub(1);
-                let accepted =
-                    dispatcher.publish(Batch { source, is_first, request: batch }).await.ok_or_else(stopped)?;
+                let accepted = dispatcher
+                    .publish(Batch { source, is_first, hung_up, request: batch })
+                    .await
+                    .ok_or_else(stopped)?;
                 Ok(async move { accepted.await.map(|news| PublishResponse { sequence, news }).map_err(|_| stopped()) })
             }
         });

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use hookwire_proto::v1::{Ends, FieldSelection, Interest, Plan, ProfilePlan};
 use prost::Message;
-use sha2::{Digest, Sha256};
 
 use crate::{
     closing,
@@ -38,8 +37,7 @@ pub(super) fn compile(config: &Config) -> Plan {
         unlisted_profile: Some(unlisted),
         no_profile: Some(no_profile),
     };
-    let id = Sha256::digest(plan.encode_to_vec())[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-    Plan { id, ..plan }
+    Plan { id: crate::digest_id(&[plan.encode_to_vec()]), ..plan }
 }
 
 fn of_profile(config: &Config, plugins: &[Arc<Plugin>]) -> ProfilePlan {

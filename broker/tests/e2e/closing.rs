@@ -129,3 +129,16 @@ profiles: {default: {plugins: [audit]}, alpha: {plugins: [guard]}, beta: {plugin
     assert_eq!(column(&broker.observed("beta", "guard", 1), "/session_id"), ["s3-beta"]);
     assert_eq!(broker.plugin("alpha", "guard")["hooks"][1]["observed"], 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stopping_broker_closes_the_turns_of_a_source_that_has_just_died() {
+    let mut broker = Broker::ready(AUDITED);
+    let gateway = broker.gateway().await;
+    fire(&gateway, "pre_llm_call", "work", json!({"session_id": "s", "turn_id": "t"})).await;
+    assert!(gateway.flush(PATIENCE).await);
+    drop(gateway);
+    until("the broker sees it hang up", || broker.log().contains("hung up"));
+    broker.end(Signal::TERM);
+    let closes = closes(&broker.lines("work", "audit", "events.jsonl"));
+    assert_eq!(closes["s"], "turn answer(source_lost failed) end(source_lost failed) finalize(source_lost) ");
+}

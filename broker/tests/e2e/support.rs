@@ -46,7 +46,13 @@ impl Broker {
     /// Starts it, and waits only until it answers.
     pub(crate) fn spawn(&mut self) {
         let log = File::options().append(true).create(true).open(self.path("broker.log")).unwrap();
-        self.process = Some(self.command(&["serve"]).stderr(log).spawn().unwrap());
+        self.process = Some(
+            self.command(&["serve"])
+                .env("HOOKWIRE_LOG", "info,hookwire::ingress::gateway=debug")
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        );
         let mut has_ended = || self.process.as_mut().unwrap().try_wait().unwrap().is_some();
         let socket = self.home.socket("admin");
         until("the broker listens", || has_ended() || std::os::unix::net::UnixStream::connect(&socket).is_ok());

@@ -19,6 +19,8 @@ const MAX_EMBEDDING: usize = 6;
 pub struct Redactor {
     patterns: Vec<Regex>,
     keys: Vec<String>,
+    /// Finds the values that text gives to those keys.
+    assignments: Vec<Regex>,
 }
 
 impl Redactor {
@@ -29,7 +31,11 @@ impl Redactor {
 
     /// Also masks the value of each key of this name, whatever its case and punctuation.
     pub fn add_key(&mut self, name: &str) {
-        self.keys.push(patterns::squeeze(name));
+        let key = patterns::squeeze(name);
+        let spellings = key.chars().map(String::from).collect::<Vec<_>>().join("[_.-]?");
+        let assignment = patterns::assignment(&format!(r"(?-u:\b)(?u:{spellings})"));
+        self.assignments.extend(Regex::new(&format!("(?-u){assignment}")).ok().filter(|_| !key.is_empty()));
+        self.keys.push(key);
     }
 
     /// A payload field's JSON text with its secrets masked, or `None` if it has none. The result is valid JSON.
@@ -51,14 +57,8 @@ impl Redactor {
             patterns::BUNDLED.each.iter().for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
         }
         self.patterns.iter().for_each(|pattern| patterns::find(pattern, bytes, false, &mut found));
-        found.sort_by_key(|range| range.start);
-        // Where matches overlap, all of each is masked.
-        found.dedup_by(|next, kept| {
-            let overlaps = next.start <= kept.end;
-            kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
-            overlaps
-        });
-        splice(text, found.into_iter().map(|range| (range, MASK.into())).collect())
+        self.assignments.iter().for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
+        mask(text, found)
     }
 
     fn is_secret_name(&self, name: &str) -> bool {
@@ -86,10 +86,28 @@ impl Redactor {
     fn string(&self, content: &str, embedding: usize) -> Option<String> {
         let may_be_json = embedding < MAX_EMBEDDING && content.trim_start().starts_with(['{', '[', '"']);
         match may_be_json && serde_json::from_str::<IgnoredAny>(content).is_ok() {
-            true => self.json(content, embedding + 1),
+            true => {
+                // The operator's patterns may span members, or match a number.
+                let masked = self.json(content, embedding + 1);
+                let text = masked.as_deref().unwrap_or(content);
+                let mut found = Vec::new();
+                self.patterns.iter().for_each(|pattern| patterns::find(pattern, text.as_bytes(), false, &mut found));
+                mask(text, found).or(masked)
+            }
             false => self.text(content),
         }
     }
+}
+
+/// Where matches overlap, all of each is masked.
+fn mask(text: &str, mut found: Vec<Range<usize>>) -> Option<String> {
+    found.sort_by_key(|range| range.start);
+    found.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        overlaps
+    });
+    splice(text, found.into_iter().map(|range| (range, MASK.into())).collect())
 }
 
 /// Null, a boolean and the empty string give nothing away.

@@ -6,20 +6,34 @@ use regex::bytes::Regex;
 
 /// Where a pattern has groups, the one that matched is the secret. A token may follow a spelt-out `\n`, and a secret whose
 /// end is cut off is masked as far as it goes.
-const SOURCES: [&str; 6] = [
+const SOURCES: [&str; 5] = [
     // Private keys.
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z0-9 ]{0,50}-----|\z)",
     // Tokens that their issuers give a prefix.
-    r"(?:\b|\\[nrt]|_)((?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|AIza|GOCSPX-|hf_|npm_|pypi-|gsk_|xai-|pplx-|tvly-|dop_v1_|shpat_)[\w-]{16,}|(?:ya29|SG)\.[\w.-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{2,}(?:\.[\w-]*)+)",
+    r"(?:\b|\\[nrt]|_|%[0-9A-Fa-f]{2}|\[[0-9;]{0,20}[mK])((?:sk-|[sr]k_(?:live|test)_|whsec_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|AIza|GOCSPX-|hf_|npm_|pypi-|gsk_|xai-|pplx-|tvly-|dop_v1_|shpat_)[\w-]{16,}|(?:ya29|SG)\.[\w.-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{2,}(?:\.[\w-]*)+)",
     // Telegram's bots, and webhooks whose address is the secret.
     r"\d{8,12}:AA[\w-]{30,}|(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{16,})",
     // Passwords in URLs, and in curl's `-u`.
-    r#"://[^\s/:"]*:([^\s/"]+)@|\s(?:-u|--user)[ =]["']?[\w.@-]+:([^\s"']+)"#,
+    r#"://[^\s/:"]*:([^\s/"]+|[0-9]*[^\s/"@0-9][^\s/"@]*/[^\s"@]*)@|\s(?:-u[ =]?|--user[ =])(?:"[\w.@-]+:([^"\n]+)|'[\w.@-]+:([^'\n]+)|[\w.@-]+:([^\s"']+))"#,
     // HTTP's credentials.
-    r#"(?i:authorization|cookie)\\*["']?[ \t]*[:=][ \t]*\\*["']?([^\r\n"']+)|\b(?i:bearer)[ \t]+([\w.~+/=-]{16,})"#,
-    // A secret name, and the value that is given to it.
-    r#"(?i:(?:password|passwd|passphrase|secret|token|credentials?|(?:api|access|private|secret|signing|encryption|master|account)[_-]?key)\\*["']?[ \t]*(?::=|=>|[:=])|--(?:password|token|secret|api-key)[ \t])[ \t]*(?:"((?:[^"\\\n]|\\.)*)|'([^'\n]*)|\\+"([^"\n]*)|([^\s"'=][^\s"]*))"#,
+    r#"(?i:authorization|cookie)\\*["']?[ \t]*[:=][ \t]*\\*["']?((?:=\\*"[^"\r\n]*"|[^\r\n"'])+)|\b(?i:bearer)[ \t]+([\w.~+/=-]{16,})"#,
 ];
+
+/// The ends of names whose values are secrets, in text.
+const NAMES: &str = "passwords?|passwd|passphrase|[_-]pass|secrets?|token|jwt|credentials?|secret_key_base|\
+                     (?:api|access|private|secret|signing|encryption|master|account)[_-]?keys?";
+
+/// The pattern for a value that is given to one of these names, in code, a command line, YAML or an `.env` file.
+pub(super) fn assignment(names: &str) -> String {
+    let quoted = r#"[bfru]{0,2}"((?:[^"\\\n]|\\.)*)|[bfru]{0,2}'([^'\n]*)|\\+"([^"\n]*)"#;
+    // The lines of a YAML block; then a value without quotes, which after a colon runs to the end of its line.
+    let after_colon = format!(r#"[|>][+-]?((?:\r?\n[ \t]+[^\n]*)+)|{quoted}|([^\s"'=][^\r\n"]*)"#);
+    let after_sign = format!(r#"{quoted}|([^\s"'=][^\s"]*)"#);
+    let sign = r"(?::=|=>|(?::[ \t]*[\w\[\]|. ]{1,40}[ \t])?=)";
+    format!(
+        r#"(?:(?i:{names})\\*["']?[ \t]*{sign}|--[\w-]{{0,30}}(?i:{names})[ \t])[ \t]*(?:{after_sign})|(?i:{names})\\*["']?[ \t]*:[ \t]*(?:{after_colon})"#
+    )
+}
 
 const SECRET_WORDS: [&str; 10] = [
     "password",
@@ -44,8 +58,10 @@ pub(super) struct Patterns {
 
 pub(super) static BUNDLED: LazyLock<Patterns> = LazyLock::new(|| {
     // ASCII classes keep the search on the fast automaton, whatever the text's script.
-    let compile = |source: &str| Regex::new(&format!("(?-u){source}")).expect("the bundled patterns are tested");
-    Patterns { each: SOURCES.map(compile).into(), any: compile(&SOURCES.map(|it| format!("(?:{it})")).join("|")) }
+    let compile = |source: &String| Regex::new(&format!("(?-u){source}")).expect("the bundled patterns are tested");
+    let sources: Vec<_> = SOURCES.map(str::to_owned).into_iter().chain([assignment(NAMES)]).collect();
+    let any = sources.iter().map(|source| format!("(?:{source})")).collect::<Vec<_>>().join("|");
+    Patterns { each: sources.iter().map(compile).collect(), any: compile(&any) }
 });
 
 /// Whether a JSON key names a secret. `max_tokens` and `session_key` do not.

@@ -131,3 +131,30 @@ fn hostile_input_is_finished() {
     let deep = "{\"b\":".repeat(100_000) + "{\"token\":1" + &"}".repeat(100_001);
     assert!(redactor.field("args", deep.as_bytes()).unwrap().contains(MASK));
 }
+
+#[test]
+fn a_secret_is_masked_however_people_write_it() {
+    let mut redactor = Redactor::default();
+    redactor.add_key("pin_code");
+    redactor.add_pattern("4111[0-9]{12}").unwrap();
+    let (coloured, encoded) = (format!("\u{1b}[1;31m{}", token("ghp_")), format!("Bearer%20{}", token("sk-")));
+    for text in [
+        r#"Cookie: a="b"; session=Zq9X"#,
+        r#"Authorization: OAuth key="a", signature="Zq9X""#,
+        r#"DB_PASSWORD: str = "Zq9X Zq9X""#,
+        r#"password = b"Zq9X""#,
+        "password: Zq9X and Zq9X",
+        "password: |\n  Zq9X\n  Zq9X\nuser: me",
+        "curl -u 'me:Zq9X Zq9X' -ume:Zq9X",
+        "postgres://me:Zq9X/Zq9X@db/a",
+        "login --client-secret Zq9X --access-token Zq9X",
+        "API_KEYS=Zq9X PASSWORDS=Zq9X JWT=Zq9X DB_PASS=Zq9X SECRET_KEY_BASE=Zq9X",
+        "PIN-CODE=Zq9X",
+        r#"{"card": 4111111111111111}"#,
+        &coloured,
+        &encoded,
+    ] {
+        let masked = redactor.field("result", json!(text).to_string().as_bytes()).unwrap_or(text.to_owned());
+        assert!(!masked.contains("Zq9X") && !masked.contains("4111"), "{masked}");
+    }
+}

@@ -12,6 +12,8 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
     attributes.set("gen_ai.conversation.id", span.trace.session.as_str());
     attributes.set("service.version", settings.release.as_deref());
     for (name, value) in &span.metadata {
+        // A subagent's own platform must not hide that of its trace.
+        let name = if name == "platform" { "agent_platform" } else { name };
         attributes.set(format!("hookwire.{name}"), value.clone());
     }
     let (kind, operation, subject) = match &span.kind {

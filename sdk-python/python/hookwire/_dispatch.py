@@ -27,8 +27,10 @@ class Dispatcher:
         self._deciding, self._observing, self._loop = Threads(MAX_THREADS), Threads(1), Loop()
         self._awaited: dict[int, Future[None]] = {}
 
-    def serve(self) -> None:
-        for job in Server(list(self._deciders), list(self._observers), self._gaps is not None, MAX_CONCURRENT_CALLS):
+    def serve(self, registration: tuple[list[str], list[str]] | None = None) -> None:
+        """`registration` is for a host of other people's code: the hooks that it registered, and what is ignored."""
+        hears_gaps = self._gaps is not None
+        for job in Server(list(self._deciders), list(self._observers), hears_gaps, MAX_CONCURRENT_CALLS, registration):
             if job.kind != "cancel":
                 self._start(job)
             elif awaited := self._awaited.get(job.id):
@@ -84,5 +86,6 @@ def _failing(job: Job) -> Iterator[None]:
         yield
     except BaseException as error:
         if job.is_wanted:
-            traceback.print_exc(file=sys.stderr)
+            # The exception's own words may quote the payload, so only the caller gets them.
+            print(*traceback.format_tb(error.__traceback__), type(error).__name__, sep="", file=sys.stderr)
             job.finish("error", f"{type(error).__name__}: {error}", None, None)

@@ -59,7 +59,12 @@ class Job:
 @final
 class Server:
     def __new__(
-        cls, decided: list[str], observed: list[str], hears_gaps: bool, max_concurrent_calls: int
+        cls,
+        decided: list[str],
+        observed: list[str],
+        hears_gaps: bool,
+        max_concurrent_calls: int,
+        registration: tuple[list[str], list[str]] | None,
     ) -> Server: ...
     def __iter__(self) -> Server: ...
     def __next__(self) -> Job: ...

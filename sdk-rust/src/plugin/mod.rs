@@ -12,6 +12,8 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 
+use hookwire_proto::v1::Registration;
+
 use crate::Result;
 pub use answer::Answer;
 pub use event::{Event, Gap, Profile};
@@ -37,6 +39,7 @@ pub struct Plugin {
     welcome: Option<Welcome>,
     drain: Option<Handler<(), ()>>,
     max_concurrent_calls: Option<u32>,
+    registration: Option<Registration>,
 }
 
 impl Plugin {
@@ -93,6 +96,12 @@ impl Plugin {
     /// How many calls may run at once; 1024 by default. The rest wait in the broker, within their deadlines.
     pub fn max_concurrent_calls(mut self, calls: u32) -> Self {
         self.max_concurrent_calls = Some(calls);
+        self
+    }
+
+    /// For a host of other people's code: tells the broker which hooks that code has registered.
+    pub fn registration(mut self, registration: Registration) -> Self {
+        self.registration = Some(registration);
         self
     }
 

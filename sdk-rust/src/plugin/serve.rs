@@ -105,6 +105,7 @@ impl Plugin {
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             lane: lane.into(),
             features: vec![wire::GAP_REPLIES.to_owned()],
+            registration: self.registration.clone(),
         };
         let calls = self.max_concurrent_calls.unwrap_or(DEFAULT_CONCURRENT_CALLS);
         let (stopping, problems) = (CancellationToken::new(), Problems::default());

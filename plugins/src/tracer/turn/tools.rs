@@ -1,7 +1,7 @@
 //! A span for each tool call.
 
 use hookwire_sdk::{Event, proto::wire};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Turn;
 use crate::tracer::{
@@ -22,12 +22,12 @@ impl Turn {
         } else {
             (self.root.id, &event.call_id)
         };
-        let (request_id, args) =
-            (label(event, "api_request_id"), event.payload.get("args").cloned().unwrap_or_default());
+        // Parsed, so that the id does not depend on how a source spaces its JSON.
+        let (request_id, args) = (label(event, "api_request_id"), field::<Value>(event, "args").to_string());
         let mut span = self.child(
             Kind::Tool { name, call_id },
             parent,
-            &[b"tool", key.as_bytes(), request_id.as_bytes(), &args],
+            &[b"tool", key.as_bytes(), request_id.as_bytes(), args.as_bytes()],
             event,
         );
         span.note("tool_call_id", wire::cut(event.call_id.clone(), 200));
