@@ -26,6 +26,16 @@ def test_a_block_holds_in_its_own_profile_only(model, command):
         assert [it["decision"]["verdict"] for it in broker.events("alpha", "pre_tool_call")] == ["block", "allow"]
 
 
+@pytest.mark.parametrize("command", [("-z",), ("--yolo", "chat", "-q")])
+def test_an_ask_blocks_where_hermes_would_say_yes_by_itself(model, command):
+    with Broker(GUARD, {"default": ["guard"]}) as broker:
+        hermes = Hermes(broker, model)
+        script = model.script(terminal("touch doubtful"), terminal("touch harmless"))
+        hermes.run(*command, script)
+        assert hermes.wrote() == ["harmless"]
+        assert "a human must agree, and this Hermes cannot ask one" in model.heard(script)
+
+
 def test_a_one_shot_loses_no_event_and_each_has_its_content_and_source(model):
     with Broker({}, {"default": ["audit"]}) as broker:
         hermes = Hermes(broker, model)

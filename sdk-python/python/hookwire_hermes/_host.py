@@ -52,8 +52,17 @@ def _profile_at(home: str | Path) -> str:
 
 
 def can_ask() -> bool:
-    """Whether Hermes puts an `approve` directive to a human. Older versions ignore it, and run the tool."""
-    return _find("tools.approval", "request_tool_approval") is not None
+    """Whether Hermes puts an `approve` directive to a human.
+
+    Older versions ignore it, and run the tool. In yolo mode, which `hermes -z` turns on by itself, Hermes says yes.
+    """
+    return _find("tools.approval", "request_tool_approval") is not None and not _is_yolo()
+
+
+def _is_yolo() -> bool:
+    # Hermes reads HERMES_YOLO_MODE once, on import, so the variable may no longer say what its approval gate will do.
+    in_session: Callable[[], bool] | None = _find("tools.approval", "is_current_session_yolo_enabled")
+    return bool(_find("tools.approval", "_YOLO_MODE_FROZEN")) or (in_session is not None and in_session())
 
 
 def coerce(tool: str, args: dict[str, Any]) -> None:
