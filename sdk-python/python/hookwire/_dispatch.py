@@ -88,4 +88,6 @@ def _failing(job: Job) -> Iterator[None]:
         if job.is_wanted:
             # The exception's own words may quote the payload, so only the caller gets them.
             print(*traceback.format_tb(error.__traceback__), type(error).__name__, sep="", file=sys.stderr)
-            job.finish("error", f"{type(error).__name__}: {error}", None, None)
+            # An observed event has no caller, and its error goes to the log.
+            words = f": {error}" if job.kind == "call" else ""
+            job.finish("error", type(error).__name__ + words, None, None)
