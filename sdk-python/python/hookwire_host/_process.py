@@ -17,7 +17,8 @@ from hookwire_host._errors import CannotLoad
 from hookwire_host._host import Host
 from hookwire_host._loading import load
 
-SECONDS_FOR_THREADS_TO_END = 1.0
+SECONDS_FOR_THREADS_TO_END = 0.2
+"""Short, because the broker soon kills a process that does not exit, and `atexit` needs most of that time."""
 
 
 def main() -> None:
