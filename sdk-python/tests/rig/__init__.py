@@ -5,7 +5,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-HOOKWIRE = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "hookwire"
+BUILT = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "hookwire"
+HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", BUILT))
+TOOLS = Path(os.environ.get("HOOKWIRE_TEST_TOOLS", ROOT / ".tools"))
 PATIENCE = 120
 
 

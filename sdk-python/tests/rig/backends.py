@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from rig import ROOT, until
+from rig import TOOLS, until
 from rig.hermes import stopping
 
 
@@ -30,6 +30,11 @@ class Langfuse(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.max_bytes, self.answers, self.statuses, self.bodies, self.spans = 5_000_000, [], [], [], []
+        self.wanted_headers = {
+            "content-type": "application/x-protobuf",
+            "content-encoding": "gzip",
+            "x-langfuse-ingestion-version": "4",
+        }
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def handle_error(self, *_):
@@ -78,12 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
             return 404
         if (scheme, public, secret) != ("Basic", f"pk-lf-{project}", f"sk-lf-{project}"):
             return 401
-        wanted = {
-            "content-type": "application/x-protobuf",
-            "content-encoding": "gzip",
-            "x-langfuse-ingestion-version": "4",
-        }
-        if any(self.headers[name] != value for name, value in wanted.items()):
+        if any(self.headers[name] != value for name, value in self.server.wanted_headers.items()):
             return 400
         if len(body := gzip.decompress(body)) > self.server.max_bytes:
             return 413
@@ -151,7 +151,7 @@ def phoenix():
     }
     with tempfile.TemporaryDirectory() as home:
         env = {f"PHOENIX_{name}": value for name, value in {**settings, "WORKING_DIR": home}.items()}
-        command = [ROOT / ".tools/phoenix/bin/python", "-c", _LAUNCHER]
+        command = [TOOLS / "phoenix/bin/python", "-c", _LAUNCHER]
         with stopping(
             subprocess.Popen(command, env={**env, "HOME": home, "PATH": os.environ["PATH"]}, stdout=subprocess.DEVNULL)
         ):

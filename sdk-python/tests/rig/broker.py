@@ -19,14 +19,20 @@ def scripted(hooks, **config):
     return {"command": SIDECAR, "hooks": hooks, "config": config}
 
 
+def hosted(target, role, decided=(), **keys):
+    """A Hermes plugin. The hooks in `decided` get a deadline that a busy machine can keep."""
+    hooks = {"hooks": {hook: {"deadline": "20s"} for hook in decided}} if decided else {}
+    return {"hermes_plugin": str(target), "python": sys.executable, "role": role, **hooks, **keys}
+
+
 class Broker:
     """A broker in a temporary home. Each profile is given as its list of plugins."""
 
-    def __init__(self, plugins, profiles, budget="30s", **config):
+    def __init__(self, plugins, profiles, budget="30s", all_start=True, **config):
         self._folder = tempfile.TemporaryDirectory(dir="/tmp")
         self.home = Path(self._folder.name)
         self.env = {**os.environ, "HOOKWIRE_HOME": str(self.home), "HERMES_HOME": str(self.home / "hermes")}
-        self.process = None
+        self.process, self._all_start = None, all_start
         config = {
             "version": 1,
             "plugins": {"audit": {"builtin": "jsonl"}, **plugins},
@@ -53,7 +59,8 @@ class Broker:
             self.process = subprocess.Popen([HOOKWIRE, "serve"], env=self.env, stderr=log)
         until(lambda: self.process.poll() is not None or "serving" in self.log())
         assert self.process.poll() is None, self.log()
-        self.run("status", "--wait", "60s")
+        if self._all_start:
+            self.run("status", "--wait", "60s")
 
     def end(self, number):
         self.process.send_signal(number)
@@ -74,6 +81,12 @@ class Broker:
 
     def emit(self, hook, profile, **payload):
         return json.loads(self.run("emit", hook, "--profile", profile, "--json", "--payload", json.dumps(payload)))
+
+    def replay(self, profile, *events):
+        """Each event is (hook, payload)."""
+        lines = [json.dumps({"hook": hook, "profile": profile, "payload": payload}) for hook, payload in events]
+        (file := self.home / "replayed.jsonl").write_text("\n".join(lines) + "\n")
+        self.run("replay", str(file))
 
     def status(self):
         return json.loads(self.run("status", "--json"))

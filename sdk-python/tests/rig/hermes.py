@@ -8,7 +8,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
-from rig import PATIENCE, ROOT, until
+from rig import PATIENCE, TOOLS, until
 
 API_KEY = "0123456789abcdef0123456789abcdef"
 
@@ -18,7 +18,7 @@ class Hermes:
 
     def __init__(self, broker, model, profiles=(), version="0.19.0", **root_config):
         self.root, self.work = broker.home / "hermes", broker.home / "work"
-        self.command = ROOT / ".tools" / f"hermes-{version}" / "bin" / "hermes"
+        self.command = TOOLS / f"hermes-{version}" / "bin" / "hermes"
         self.work.mkdir()
         self.env = {
             "PATH": f"{self.command.parent}:{os.environ['PATH']}",
