@@ -19,7 +19,7 @@ use crate::{
     delivery::Dispatcher,
     ingress::{self, Claim},
     launch::Fleet,
-    routing::Table,
+    routing::{Router, Table},
 };
 
 /// Runs a broker for `home` on this thread until `stop` resolves, and then drains it.
@@ -52,6 +52,7 @@ async fn run(
     let fleet = Fleet::new(Arc::clone(&config), home.clone(), hookwire, tcp_address, chores)
         .context("cannot start the warden")?;
     let table = Arc::new(Table::new(config, Arc::clone(&fleet)));
+    let router = Router::new(Arc::clone(&table));
     let dispatcher = Arc::new(Dispatcher::start(Arc::clone(&table), home)?);
     // Clients save it too, but none may connect before this broker's first outage.
     if let Err(error) = saved_plan::save(home, &table.plan) {
@@ -60,9 +61,9 @@ async fn run(
 
     let (stopping, never) = (CancellationToken::new(), CancellationToken::new());
     let (mut intake, mut others) = (JoinSet::new(), JoinSet::new());
-    let gateway = ingress::gateway(Arc::clone(&table), Arc::clone(&dispatcher), stopping.clone());
+    let gateway = ingress::gateway(router.clone(), Arc::clone(&dispatcher), stopping.clone());
     intake.spawn(gateway.serve(gateways, limits.unresponsive, stopping.clone()));
-    others.spawn(ingress::admin(Arc::clone(&table)).serve(admins, limits.unresponsive, never.clone()));
+    others.spawn(ingress::admin(router.clone()).serve(admins, limits.unresponsive, never.clone()));
     others.spawn(ingress::plugin(Arc::clone(&fleet)).serve(plugins, limits.unresponsive, never.clone()));
     if let Some(loopback) = loopback {
         // Without this, small frames wait 40 ms for one another.
@@ -71,7 +72,17 @@ async fn run(
     }
     tracing::info!(home = %home.path().display(), profiles = table.config.profiles.len(), plan = table.plan.id, "serving");
 
+    let follow_registrations = async {
+        loop {
+            fleet.registered.notified().await;
+            if let Some(table) = router.table().as_registered().map(Arc::new) {
+                dispatcher.switch(Arc::clone(&table)).await;
+                router.switch(table);
+            }
+        }
+    };
     let outcome = tokio::select! {
+        () = follow_registrations => Ok(()),
         () = stop => Ok(()),
         Some(ended) = intake.join_next() => Err(anyhow!("the gateway service ended: {ended:?}")),
         Some(ended) = others.join_next() => Err(anyhow!("a service ended: {ended:?}")),

@@ -5,13 +5,15 @@ plugins:
   audit:
     builtin: jsonl
 
-  # A guard: any Hermes shell hook. This one blocks by exit code 2. If it hangs or crashes, the call is blocked too.
-  no-force:
-    exec: [sh, -c, 'if grep -q "git push.*--force"; then echo "No forced pushes." >&2; exit 2; fi']
-    hooks:
-      pre_tool_call: {role: veto, tools: [terminal]}
+  # A guard. If it hangs or crashes, the call is blocked too.
+  rules:
+    builtin: policy
+    config:
+      rules:
+        - when: 'tool == "terminal" && args.command.matches("git push.*--force")'
+          block: No forced pushes.
 
 profiles:
   # Every profile gets these, ahead of its own.
   "*":
-    plugins: [audit, no-force]
+    plugins: [audit, rules]

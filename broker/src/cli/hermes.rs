@@ -12,7 +12,7 @@ use hookwire_proto::{names, v1::Plan};
 use hookwire_sdk::{Home, gateway::saved_plan};
 
 use super::{
-    client,
+    client, import,
     table::{self, row},
 };
 use crate::{
@@ -28,6 +28,9 @@ pub(super) enum Command {
     /// Remove the bridge from a Hermes profile's plugins
     #[command(after_help = "Example:\n  hookwire hermes disable --profile work")]
     Disable(Which),
+    /// Print a configuration that runs Hermes's shell hooks and hook plugins as sidecars; nothing is changed
+    #[command(after_help = "Example:\n  hookwire hermes import > imported.yaml")]
+    Import(import::Args),
 }
 
 #[derive(clap::Args)]
@@ -44,13 +47,17 @@ pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
     // A broken or missing hookwire.yaml must not stand in the way of switching the bridge off.
     let hermes = Config::load(&home.config_file())
         .map_or_else(|_| Hermes::find(None, &crate::config::environment()), |it| it.hermes);
-    let (Command::Enable(which) | Command::Disable(which)) = &command;
+
     let all = hermes.profiles().context("cannot list Hermes's profiles")?;
     ensure!(
         !all.is_empty(),
         "there is no Hermes home at {}; run Hermes once, or set HERMES_HOME",
         hermes.root.display()
     );
+    let which = match &command {
+        Command::Enable(which) | Command::Disable(which) => which,
+        Command::Import(args) => return import::run(&hermes, &all, args).await,
+    };
     let chosen = if which.all { all.clone() } else { vec![which.profile.clone().unwrap_or(hermes.current.clone())] };
     ensure!(all.contains(&chosen[0]), names::unknown("Hermes profile", &chosen[0], all.iter().map(String::as_str)));
 
@@ -58,7 +65,7 @@ pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
         Command::Enable(_) => {
             Some(save_plan(home).await.context("nothing was changed, as Hermes's tools would be blocked")?)
         }
-        Command::Disable(_) => None,
+        _ => None,
     };
     let (mut rows, mut failures) = (Vec::new(), 0);
     for profile in &all {

@@ -5,6 +5,7 @@ mod client;
 mod demo;
 mod emit;
 mod hermes;
+mod import;
 mod init;
 mod recording;
 mod replay;
@@ -46,7 +47,7 @@ enum Command {
     Emit(emit::Args),
     /// Send an event file down the real path
     Replay(replay::Args),
-    /// Switch the bridge on or off in Hermes's profiles
+    /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
     #[command(subcommand)]
     Hermes(hermes::Command),
     /// Run a bundled plugin; the broker does this itself
@@ -78,7 +79,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Demo => block_on(demo::run())?,
         Command::Init => init::run(&Home::from_env()?)?,
-        Command::Check(args) => check::run(&Home::from_env()?, args)?,
+        Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
         Command::Serve => serve::run(&Home::from_env()?)?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,

@@ -85,8 +85,13 @@ fn note(plugin: &PluginStatus) -> Option<String> {
         (plugin.late_replies, "late replies"),
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
-    let facts: Vec<_> =
-        Some(printable(&plugin.detail)).filter(|detail| !detail.is_empty()).into_iter().chain(counts).collect();
+    let ignored = (!plugin.ignored.is_empty()).then(|| format!("ignored: {}", printable(&plugin.ignored.join(", "))));
+    let facts: Vec<_> = Some(printable(&plugin.detail))
+        .filter(|detail| !detail.is_empty())
+        .into_iter()
+        .chain(counts)
+        .chain(ignored)
+        .collect();
     let output: String = plugin.last_output.iter().map(|line| format!("\n  | {line}")).collect();
     Some(facts.join("; ") + &output).filter(|note| !note.is_empty())
 }

@@ -194,10 +194,8 @@ fn redactor(reader: &Reader, top: &Map) -> Redactor {
     let (redact, mut redactor) = (reader.section(top, "redact", &["patterns", "keys"]), Redactor::default());
     let items = |key| get(&redact, key, |node| Some(reader.list(node))).unwrap_or_default();
     for node in items("patterns") {
-        // The error's other lines quote the pattern, which may be a secret from a variable.
-        if let Some(Err(error)) = reader.text(node).map(|pattern| redactor.add_pattern(&pattern)) {
-            let why = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-            reader.report(node, format!("this is not a usable regular expression: {why}"));
+        if let Some(Err(why)) = reader.text(node).map(|pattern| redactor.add_pattern(&pattern)) {
+            reader.report(node, why);
         }
     }
     items("keys").iter().filter_map(|node| reader.text(node)).for_each(|name| redactor.add_key(&name));

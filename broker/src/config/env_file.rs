@@ -18,7 +18,7 @@ use super::{
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct EnvFile {
     pub(crate) path: Template,
     keys: Vec<WildMatch>,

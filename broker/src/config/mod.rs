@@ -3,6 +3,7 @@
 mod document;
 mod env_file;
 mod plugin;
+mod program;
 mod reader;
 mod subscription;
 mod template;
@@ -22,11 +23,12 @@ use indexmap::IndexMap;
 
 use crate::{closing::Timeouts, hermes::Hermes};
 pub(crate) use env_file::EnvFile;
-pub(crate) use plugin::{Delivery, Plugin, Program, Transport};
+pub(crate) use plugin::{Delivery, Plugin, Transport};
+pub(crate) use program::{Program, WRAPPERS};
 use reader::{Findings, Reader};
 #[cfg(test)]
 pub(crate) use subscription::Roles;
-pub(crate) use subscription::{Capture, Subscription};
+pub(crate) use subscription::{Capture, Subscription, is_glob};
 pub(crate) use template::{Filling, Template};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -138,6 +140,23 @@ impl Config {
             mistakes if mistakes.is_empty() => Ok(Self { warnings: report(reader.warnings), ..config }),
             mistakes => Err(Mistakes(mistakes)),
         }
+    }
+
+    /// A configuration with just this Hermes plugin, so that it can be loaded to see what it registers.
+    pub(crate) fn hosting(hermes: &Hermes, target: &str, python: Option<&Path>) -> Result<Self, Mistakes> {
+        let text = |text: &str| text.replace('$', "$$");
+        let mut plugin = serde_json::json!({
+            "hermes_plugin": text(target), "role": "observe", "ignore": WRAPPERS,
+            "env_from": {"file": "{profile_home}/.env", "keys": "*"},
+        });
+        if let Some(python) = python {
+            plugin["python"] = text(&python.to_string_lossy()).into();
+        }
+        let source = serde_json::json!({
+            "version": 1, "hermes_home": text(&hermes.root.to_string_lossy()),
+            "plugins": {"it": plugin}, "profiles": {"*": {"plugins": "it"}},
+        });
+        Self::parse(&source.to_string(), &std::env::current_dir().unwrap_or_default().join("-"), environment())
     }
 
     /// Every plugin as each profile has it, `"*"` included.

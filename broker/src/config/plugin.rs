@@ -1,24 +1,28 @@
 //! One plugin as one profile has it: a builtin's defaults, then its definition, then the profile's amendments.
 
-use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use hookwire_plugins::{BUILTINS, Builtin, EXEC, Redactor};
-use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue};
+use hookwire_plugins::{BUILTINS, Builtin, Redactor};
+use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue, v1::Registration};
 use serde_json::Value;
 
 use super::{
-    EnvFile, Filling, Subscription, Template,
+    EnvFile, Filling, Program, Subscription, Template,
+    program::KINDS,
     reader::{Entry, Map, Reader, get},
     subscription::SubscriptionReader,
     yaml::{self, Kind, Node},
 };
 use crate::{decision::BreakerPolicy, delivery::QueueLimits, durable::Retention, hermes::Hermes, link::Lanes};
 
-const KINDS: [&str; 3] = ["builtin", "command", "exec"];
-const KEYS: [&str; 14] = [
+const KEYS: &[&str] = &[
     "builtin",
     "command",
     "exec",
+    "hermes_plugin",
+    "python",
+    "role",
+    "ignore",
     "hooks",
     "config",
     "env",
@@ -34,6 +38,7 @@ const KEYS: [&str; 14] = [
 /// What may differ between the profiles that one process serves.
 const PER_PROFILE_KEYS: [&str; 5] = ["hooks", "config", "fields", "capture", "breaker"];
 
+#[derive(Clone)]
 pub(crate) struct Plugin {
     pub(crate) name: String,
     pub(crate) program: Program,
@@ -55,11 +60,6 @@ pub(crate) enum Delivery {
     Durable(Retention),
 }
 
-pub(crate) enum Program {
-    Builtin(&'static Builtin),
-    Command(Vec<Template>),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Transport {
     Unix,
@@ -67,6 +67,23 @@ pub(crate) enum Transport {
 }
 
 impl Plugin {
+    /// With only those implied subscriptions that its code has asked for. Until it has said, one that decides counts as a
+    /// guard on `pre_tool_call`, so that a failure to load blocks, and an observer is kept everything.
+    pub(crate) fn as_registered(self: &Arc<Self>, registration: Option<&Registration>) -> Arc<Self> {
+        let holds = |it: &&Subscription| match registration {
+            _ if !it.is_implied => true,
+            Some(registration) => it.hook != "*" && registration.hooks.contains(&it.hook),
+            None => it.hook == "*" || (it.hook == "pre_tool_call" && it.roles.veto),
+        };
+        if self.subscriptions.iter().all(|it| holds(&it)) {
+            return Arc::clone(self);
+        }
+        Arc::new(Self {
+            subscriptions: self.subscriptions.iter().filter(holds).cloned().collect(),
+            ..Self::clone(self)
+        })
+    }
+
     /// The lanes that its subscriptions use.
     pub(crate) fn lanes(&self) -> Lanes {
         let lanes = |it: &Subscription| Lanes { decisions: it.roles.decides(), observer: it.is_observer() };
@@ -95,6 +112,29 @@ struct Layered<'n> {
     env: Map<'n>,
 }
 
+/// A plugin as far as it has been read before its program.
+pub(super) struct Draft<'a> {
+    pub(super) name: &'a str,
+    pub(super) at: &'a Node,
+    /// `None` for a plugin that no profile lists.
+    profile: Option<&'a str>,
+    pub(super) filling: Filling<'a>,
+    pub(super) keys: Map<'a>,
+    pub(super) builtin: Option<&'static Builtin>,
+    pub(super) has_hooks: bool,
+    pub(super) subscriptions: Vec<Subscription>,
+    pub(super) env: BTreeMap<String, Template>,
+    pub(super) written_config: Map<'a>,
+    pub(super) config: serde_json::Map<String, Value>,
+}
+
+impl Draft<'_> {
+    /// Whether the plugin will run, and it is known what this path will then be.
+    pub(super) fn must_exist(&self, path: &Template) -> bool {
+        self.profile.is_some_and(|profile| profile != "*" || path.fixed().is_some())
+    }
+}
+
 pub(super) struct PluginReader<'a> {
     pub(super) reader: &'a Reader<'a>,
     pub(super) catalogue: &'a Catalogue,
@@ -113,7 +153,7 @@ impl PluginReader<'_> {
         profile: Option<&str>,
     ) -> Option<Plugin> {
         let reader = self.reader;
-        let own = reader.record(definition.value, &KEYS);
+        let own = reader.record(definition.value, KEYS);
         let shared = get(&own, "shared", |node| reader.flag(node)).unwrap_or(false);
         let amendments: Vec<_> = amendments.iter().map(|node| self.amendment(node, shared)).collect();
         let builtin = amendments.iter().rev().chain([&own]).find_map(|keys| keys.get("builtin")).and_then(|entry| {
@@ -123,84 +163,54 @@ impl PluginReader<'_> {
         let defaults = defaults(builtin, definition.key);
         let mut base = reader.map(&defaults);
         base.extend(own);
-        let layered = self.layer(std::iter::once(base).chain(amendments));
+        let Layered { keys, hooks, config, env } = self.layer(std::iter::once(base).chain(amendments));
 
-        let env = self.env(&layered.env);
-        let env_from = layered.keys.get("env_from").and_then(|entry| EnvFile::configured(reader, *entry));
-        let mut config: serde_json::Map<_, _> =
-            layered.config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect();
+        let env_from = keys.get("env_from").and_then(|entry| EnvFile::configured(reader, *entry));
+        let transports = [("unix", Transport::Unix), ("tcp", Transport::Tcp)];
+        let transport = get(&keys, "transport", |node| reader.choice(node, "transport", &transports));
+        let (delivery, breaker) = (self.delivery(&keys), self.breaker(&keys));
         let subscriptions =
             SubscriptionReader { reader, catalogue: self.catalogue, redactor: self.redactor, plugin: name };
-        let subscriptions = subscriptions.read_all(&layered.hooks, &layered.keys);
-        let transports = [("unix", Transport::Unix), ("tcp", Transport::Tcp)];
-        let transport = get(&layered.keys, "transport", |node| reader.choice(node, "transport", &transports));
-        let (delivery, breaker) = (self.delivery(&layered.keys), self.breaker(&layered.keys));
-
-        let kinds: Vec<_> = layered.keys.iter().filter(|(key, _)| KINDS.contains(key)).collect();
-        let [(&kind, how)] = kinds[..] else {
-            return reader
-                .mistake(definition.key, format!("plugin `{name}` needs exactly one of: {}", KINDS.join(", ")));
-        };
-        if layered.hooks.is_empty() && (kind != "builtin" || builtin.is_some()) {
-            let lines = "    hooks:\n      pre_tool_call: {role: veto}    # or observe, or transform";
-            reader
-                .report(definition.key, format!("plugin `{name}` has no hooks, so it would never run; add:\n{lines}"));
-        }
         let home = self.hermes.profile_home(profile.unwrap_or_default());
-        let filling = Filling { profile: profile.unwrap_or_default(), profile_home: &home };
-        let command = if kind == "builtin" { Vec::new() } else { self.command(how.value)? };
-        if let (Some(program), Some(profile)) = (command.first(), profile)
-            && (profile != "*" || program.fixed().is_some())
-        {
-            self.check_program(how.value, &filling.text(program), env.get("PATH").map(|path| filling.text(path)));
-        }
-        self.warn_of_missing_scripts(how.value, &command);
-        if builtin.is_some_and(|builtin| !builtin.decides) && subscriptions.iter().any(|it| it.roles.decides()) {
-            reader.report(how.value, "this builtin only observes; give each of its hooks `role: observe`");
-        }
-        let launched_with = env
-            .values()
-            .chain(env_from.iter().map(|from| &from.path))
-            .chain(command.iter().filter(|_| kind == "command"));
-        if shared && launched_with.into_iter().any(|text| text.fixed().is_none()) {
-            reader.report(definition.key, "a shared plugin has one process, so only its `config` can name the profile");
-        }
-
-        let program = match kind {
-            "builtin" => Program::Builtin(builtin?),
-            "command" => Program::Command(command),
-            _ => {
-                config.insert("command".to_owned(), command.into());
-                if !env.contains_key("HERMES_HOME") {
-                    config.insert("hermes_home".to_owned(), Template::profile_home().into());
-                }
-                Program::Builtin(EXEC)
-            }
+        let mut draft = Draft {
+            name,
+            at: definition.key,
+            profile,
+            filling: Filling { profile: profile.unwrap_or_default(), profile_home: &home },
+            builtin,
+            has_hooks: !hooks.is_empty() || keys.contains_key("role"),
+            subscriptions: subscriptions.read_all(&hooks, &keys),
+            env: self.env(&env),
+            config: config.iter().map(|(key, entry)| ((*key).to_owned(), reader.json(entry.value))).collect(),
+            written_config: config,
+            keys,
         };
-        let config = Value::from(config);
-        if let Program::Builtin(builtin) = program
-            && let Err(error) = (builtin.check)(&filling.json(&config))
-        {
-            let at = layered.keys.get("config").map_or(definition.key, |entry| entry.key);
-            reader.report(at, format!("the `config` of plugin `{name}` is wrong: {error}"));
+        let program = self.program(&mut draft)?;
+
+        let mut variables = draft.env.values().chain(env_from.iter().map(|from| &from.path));
+        if shared && (program.names_the_profile() || variables.any(|text| text.fixed().is_none())) {
+            let why = match program {
+                Program::Hosted(_) => "a Hermes plugin needs a process for each profile; remove `shared`",
+                _ => "a shared plugin has one process, so only its `config` can name the profile",
+            };
+            reader.report(definition.key, why);
         }
-        let transport = transport.unwrap_or(Transport::Unix);
         Some(Plugin {
             name: name.to_owned(),
             program,
-            env,
+            env: draft.env,
             env_from,
-            config,
-            subscriptions,
+            config: draft.config.into(),
+            subscriptions: draft.subscriptions,
             shared,
-            transport,
+            transport: transport.unwrap_or(Transport::Unix),
             delivery,
             breaker,
         })
     }
 
     fn amendment<'n>(&self, node: &'n Node, shared: bool) -> Map<'n> {
-        let keys = self.reader.record(node, &KEYS);
+        let keys = self.reader.record(node, KEYS);
         for (key, entry) in &keys {
             if *key == "shared" {
                 self.reader.report(entry.key, "`shared` holds for all profiles; move it to the plugin's definition");
@@ -240,50 +250,6 @@ impl PluginReader<'_> {
             _ => Some((name.to_owned(), self.reader.template(entry.value)?)),
         };
         variables.iter().filter_map(read).collect()
-    }
-
-    fn command(&self, node: &Node) -> Option<Vec<Template>> {
-        let reader = self.reader;
-        match (&node.kind, reader.list(node)) {
-            (Kind::Scalar { text, .. }, _) if text.contains(' ') => {
-                reader.mistake(node, "no shell splits this; write the words as a list, as in `[node, plugin.js]`")
-            }
-            (_, []) => reader.mistake(node, "name a program, as in `[node, plugin.js]`"),
-            (_, words) => {
-                let read = |word| Some(reader.template(word)?.expand_tilde(reader.environment));
-                words.iter().map(read).collect::<Vec<_>>().into_iter().collect()
-            }
-        }
-    }
-
-    fn check_program(&self, at: &Node, program: &str, own_path: Option<String>) {
-        let is_executable =
-            |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
-        let path = own_path.or_else(|| self.reader.environment.get("PATH").cloned()).unwrap_or("/bin:/usr/bin".into());
-        let local = self.folder.join(program);
-        let problem = match program.contains('/') {
-            true if is_executable(&local) => return,
-            false if path.split(':').any(|folder| is_executable(&self.folder.join(folder).join(program))) => return,
-            true if local.is_file() => format!("is not executable; run `chmod +x {}`", local.display()),
-            true => format!("was not found at {}; install it, or correct the path", local.display()),
-            false if local.is_file() => {
-                format!("was not found on PATH; write `./{program}` for the file in this folder")
-            }
-            false => "was not found on PATH; install it, or give its path".to_owned(),
-        };
-        self.reader.report(at, format!("program `{}` {problem}", program.escape_debug()));
-    }
-
-    /// `sh` exits 2 for a script that it cannot find, and so would block every call.
-    fn warn_of_missing_scripts(&self, at: &Node, command: &[Template]) {
-        let is_script = |word: &String| {
-            !word.contains(' ') && [".sh", ".py", ".js", ".mjs", ".rb", ".pl"].iter().any(|end| word.ends_with(end))
-        };
-        if let Some(script) = command.get(1).and_then(Template::fixed).filter(is_script)
-            && !self.folder.join(&script).exists()
-        {
-            self.reader.warn(at, format!("the script {} does not exist", self.folder.join(script).display()));
-        }
     }
 
     fn delivery(&self, keys: &Map) -> Delivery {

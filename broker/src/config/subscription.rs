@@ -28,6 +28,8 @@ pub(crate) struct Subscription {
     /// Its plugin, tools, fields and failure policy. See [`Self::interest_in`] for the fields that it really gets.
     pub(crate) interest: Interest,
     pub(crate) capture: Capture,
+    /// It comes from the plugin's own `role`, and holds only if the plugin's code registers this hook.
+    pub(crate) is_implied: bool,
 }
 
 impl Subscription {
@@ -97,8 +99,17 @@ pub(super) struct SubscriptionReader<'a> {
 impl SubscriptionReader<'_> {
     /// `plugin` has the `fields` and `capture` for the hooks that do not say.
     pub(super) fn read_all(&self, hooks: &Map, plugin: &Map) -> Vec<Subscription> {
-        let all: Vec<_> = hooks.iter().filter_map(|(name, entry)| self.read(name, *entry, plugin)).collect();
-        if all.len() == hooks.len() && !all.iter().any(|subscription| subscription.roles.has_powers()) {
+        let choices = [("observe", false), ("decide", true)];
+        let decides = get(plugin, "role", |node| self.reader.choice(node, "role", &choices));
+        let mut all: Vec<_> =
+            hooks.iter().filter_map(|(name, entry)| self.read(name, *entry, plugin, decides)).collect();
+        if let (Some(role), Some(decides)) = (plugin.get("role"), decides) {
+            let blank = Entry { key: role.key, value: &Node { number: role.key.number, kind: Kind::Null } };
+            let names = self.catalogue.hooks.keys().map(String::as_str).chain((!decides).then_some("*"));
+            let implied = names.filter(|name| !hooks.contains_key(name));
+            let implied = implied.filter_map(|name| self.read(name, blank, plugin, Some(decides)));
+            all.extend(implied.map(|subscription| Subscription { is_implied: true, ..subscription }));
+        } else if all.len() == hooks.len() && !all.iter().any(|subscription| subscription.roles.has_powers()) {
             for tracked in all.iter().filter(|subscription| subscription.roles.track) {
                 let message = "only a plugin that also vetoes or transforms may track; use `role: observe`";
                 self.reader.report(hooks[tracked.hook.as_str()].key, message);
@@ -107,7 +118,8 @@ impl SubscriptionReader<'_> {
         all
     }
 
-    fn read(&self, name: &str, entry: Entry, plugin: &Map) -> Option<Subscription> {
+    /// `decides` is the plugin's own `role`, if it has one.
+    fn read(&self, name: &str, entry: Entry, plugin: &Map, decides: Option<bool>) -> Option<Subscription> {
         let reader = self.reader;
         // `hook: veto` is short for `hook: {role: veto}`.
         let keys = match entry.value.kind {
@@ -116,7 +128,10 @@ impl SubscriptionReader<'_> {
         };
         let known = self.catalogue.hooks.keys().map(String::as_str);
         let is_known = name == "*" || reader.known(entry.key, "hook", name, known);
-        let roles = self.roles(name, entry.key, &keys);
+        let roles = match decides.filter(|_| !keys.contains_key("role")) {
+            Some(decides) => Some(implied_roles(self.catalogue.hooks.get(name).filter(|_| decides))),
+            None => self.roles(name, entry.key, &keys),
+        };
         let deadline = get(&keys, "deadline", |node| reader.duration(node));
         let blocks =
             get(&keys, "on_failure", |node| reader.choice(node, "policy", &[("block", true), ("skip", false)]));
@@ -166,6 +181,7 @@ impl SubscriptionReader<'_> {
             roles,
             deadline: deadline.unwrap_or(DEFAULT_DEADLINE).min(budget),
             capture: capture.unwrap_or_default(),
+            is_implied: false,
             interest: Interest { plugin: self.plugin.to_owned(), tools, fields, fail_closed },
         })
     }
@@ -224,9 +240,18 @@ impl SubscriptionReader<'_> {
     }
 }
 
-fn is_glob(text: &str) -> bool {
+pub(crate) fn is_glob(text: &str) -> bool {
     let is_plain = |character: char| character.is_alphanumeric() || "_-.:/@*?".contains(character);
     !text.is_empty() && text.chars().all(is_plain) && !text.contains(".*") && !text.contains(".?")
+}
+
+/// Every power that a decided hook has, or else `track`. Nobody can wait for each token of a stream.
+fn implied_roles(decided: Option<&Hook>) -> Roles {
+    match decided.map(|hook| (Roles { track: false, observe: false, ..possible_roles(hook) }, hook.by_name)) {
+        Some((powers, _)) if powers.has_powers() => powers,
+        Some((_, false)) => Roles { track: true, ..Roles::default() },
+        Some((_, true)) | None => Roles { observe: true, ..Roles::default() },
+    }
 }
 
 fn possible_roles(hook: &Hook) -> Roles {

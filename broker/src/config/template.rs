@@ -52,6 +52,16 @@ impl Template {
         Self(PROFILE_HOME.to_owned())
     }
 
+    /// Text that is to be taken as it is.
+    pub(super) fn plain(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
+    /// A relative path, made absolute.
+    pub(super) fn within(self, folder: &Path) -> Self {
+        Self(folder.join(self.0.trim_start_matches("./")).display().to_string())
+    }
+
     /// Replaces a leading `~/` with the user's home folder.
     pub(super) fn expand_tilde(self, environment: &Environment) -> Self {
         match (self.0.strip_prefix("~/"), environment.get("HOME")) {

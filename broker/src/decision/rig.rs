@@ -68,6 +68,7 @@ impl Rig {
             deadline: Duration::from_millis(deadline_ms),
             interest,
             capture: Default::default(),
+            is_implied: false,
         };
         let subscriber = Subscriber::new(subscription, "work", Arc::clone(&sidecar), seat, BreakerPolicy::default());
         let catalogue = Catalogue::bundled();

@@ -50,6 +50,7 @@ enum Work {
         event: Box<Event>,
         is_standalone: bool,
     },
+    Switch(Arc<Table>),
     /// The broker is stopping: feed the observers nothing more from disk.
     Drain,
     /// Their processes have ended: note what they missed, and close the store.
@@ -77,7 +78,7 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     pub(crate) fn start(table: Arc<Table>, home: &Home) -> io::Result<Self> {
         // As many as there is room for, so that sending never blocks.
-        let (jobs, waiting) = mpsc::sync_channel(2 * ROOM_BYTES / LEAST_BYTES + 2);
+        let (jobs, waiting) = mpsc::sync_channel(2 * ROOM_BYTES / LEAST_BYTES + 3);
         let refused = Arc::default();
         let worker = Worker::new(table, home, Arc::clone(&refused))?;
         std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run(&waiting))?;
@@ -102,6 +103,14 @@ impl Dispatcher {
             refused.push(Loss { profile: event.profile, reason: "queue_full".to_owned(), ..Loss::default() });
         }
         None
+    }
+
+    /// Has what follows routed by another table.
+    pub(crate) async fn switch(&self, table: Arc<Table>) {
+        if let Some(switched) = self.send(Work::Switch(table), None) {
+            // It fails only if the thread is gone, which the sources see for themselves.
+            drop(switched.await);
+        }
     }
 
     /// Waits, until `deadline` at most, for all that was handed over to be in the queues.

@@ -86,6 +86,10 @@ impl Worker {
                 self.handle_event(*event, None, is_standalone);
                 Vec::new()
             }
+            Work::Switch(table) => {
+                self.fan_out.table = table;
+                Vec::new()
+            }
             Work::Drain => {
                 let dead = self.sources.handle_stop();
                 self.close_lost(dead);

@@ -8,9 +8,8 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::BRIDGE;
 use crate::config::yaml::{self, Kind, Node};
-
-const BRIDGE: &str = "hookwire";
 
 type Edit = (Range<usize>, String);
 
@@ -64,7 +63,8 @@ fn meaning(root: &Node, list: &str) -> (Value, Vec<Value>) {
     (document, names)
 }
 
-fn to_json(node: &Node) -> Value {
+/// As Hermes's parser reads it.
+pub(super) fn to_json(node: &Node) -> Value {
     match &node.kind {
         Kind::Null => Value::Null,
         Kind::Scalar { value, .. } => value.clone(),

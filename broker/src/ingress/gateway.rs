@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use hookwire_proto::v1::{
     DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, Decision, PublishRequest,
     PublishResponse, WatchPlanRequest, WatchPlanResponse, decide_response::Answer,
@@ -17,7 +14,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::deciding::{Undecided, decide};
 use crate::{
     delivery::{Batch, Dispatcher},
-    routing::Table,
+    routing::{Router, Table},
 };
 
 /// Several times what one profile may have under way, so that a flooding profile is refused before it holds up the rest.
@@ -28,7 +25,7 @@ type Reply<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) struct Gateway {
-    pub(super) table: Arc<Table>,
+    pub(super) router: Router,
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) stopping: CancellationToken,
 }
@@ -47,11 +44,8 @@ impl Gateway {
 impl GatewayService for Gateway {
     async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
         // A task of its own, so that the observers get the event even if the caller gives up.
-        let decided = tokio::spawn(decide_and_publish(
-            Arc::clone(&self.table),
-            Arc::clone(&self.dispatcher),
-            request.into_inner(),
-        ));
+        let decided =
+            tokio::spawn(decide_and_publish(self.router.table(), Arc::clone(&self.dispatcher), request.into_inner()));
         let answer = decided.await.map_err(|error| Status::internal(error.to_string()))??;
         Ok(Response::new(DecideResponse { answer: Some(answer) }))
     }
@@ -59,9 +53,9 @@ impl GatewayService for Gateway {
     type DecideStreamStream = Answers<DecideStreamResponse>;
 
     async fn decide_stream(&self, request: Request<Streaming<DecideStreamRequest>>) -> Reply<Self::DecideStreamStream> {
-        let table = Arc::clone(&self.table);
+        let router = self.router.clone();
         let answers = self.until_stopping(request).map_ok(move |call| {
-            let table = Arc::clone(&table);
+            let table = router.table();
             async move {
                 let answer = match decide(&table, call.request.unwrap_or_default()).await {
                     Ok((_, decision)) => Answer::Decision(decision),
@@ -112,9 +106,9 @@ impl GatewayService for Gateway {
     type WatchPlanStream = Answers<WatchPlanResponse>;
 
     async fn watch_plan(&self, request: Request<Streaming<WatchPlanRequest>>) -> Reply<Self::WatchPlanStream> {
-        let plan = WatchPlanResponse { plan: Some(self.table.plan.clone()) };
-        let until_the_client_is_done = self.until_stopping(request).try_filter_map(|_| async { Ok(None) });
-        Ok(Response::new(stream::iter([Ok(plan)]).chain(until_the_client_is_done).boxed()))
+        let client_is_done = self.until_stopping(request).try_for_each(|_| async { Ok(()) });
+        let plans = self.router.tables().map(|table| Ok(WatchPlanResponse { plan: Some(table.plan.clone()) }));
+        Ok(Response::new(plans.take_until(client_is_done).boxed()))
     }
 }
 

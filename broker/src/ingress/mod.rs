@@ -24,7 +24,7 @@ use tonic::{
 };
 use tonic_health::ServingStatus;
 
-use crate::{delivery::Dispatcher, launch::Fleet, routing::Table};
+use crate::{delivery::Dispatcher, launch::Fleet, routing::Router};
 pub(crate) use sockets::{Claim, check_paths};
 
 const STREAMS_PER_CONNECTION: u32 = 8192;
@@ -32,21 +32,22 @@ const STREAMS_PER_CONNECTION: u32 = 8192;
 /// A gRPC service, by its full name.
 pub(crate) struct Service(&'static str, Routes);
 
-pub(crate) fn gateway(table: Arc<Table>, dispatcher: Arc<Dispatcher>, stopping: CancellationToken) -> Service {
-    let service = GatewayServiceServer::new(gateway::Gateway { table, dispatcher, stopping });
+pub(crate) fn gateway(router: Router, dispatcher: Arc<Dispatcher>, stopping: CancellationToken) -> Service {
+    let service = GatewayServiceServer::new(gateway::Gateway { router, dispatcher, stopping });
     Service("hookwire.v1.GatewayService", Routes::new(service.max_decoding_message_size(wire::MAX_FRAME_BYTES)))
 }
 
 pub(crate) fn plugin(fleet: Arc<Fleet>) -> Service {
-    let service = PluginServiceServer::new(plugin::Plugins).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+    let service =
+        PluginServiceServer::new(plugin::Plugins(Arc::clone(&fleet))).max_decoding_message_size(wire::MAX_FRAME_BYTES);
     Service(
         "hookwire.v1.PluginService",
         Routes::new(InterceptorLayer::new(plugin::Authenticate(fleet)).named_layer(service)),
     )
 }
 
-pub(crate) fn admin(table: Arc<Table>) -> Service {
-    Service("hookwire.v1.AdminService", Routes::new(AdminServiceServer::new(admin::Admin(table))))
+pub(crate) fn admin(router: Router) -> Service {
+    Service("hookwire.v1.AdminService", Routes::new(AdminServiceServer::new(admin::Admin(router))))
 }
 
 impl Service {

@@ -34,7 +34,7 @@ impl Interceptor for Authenticate {
     }
 }
 
-pub(super) struct Plugins;
+pub(super) struct Plugins(pub(super) Arc<Fleet>);
 
 #[tonic::async_trait]
 impl PluginService for Plugins {
@@ -46,11 +46,12 @@ impl PluginService for Plugins {
     ) -> Result<Response<Self::AttachStream>, Status> {
         let sidecar = request.extensions_mut().remove().ok_or_else(|| Status::unauthenticated("no token"))?;
         // The headers go out first, as some clients wait for them before they send their hello.
-        Ok(Response::new(stream::once(open(sidecar, request.into_inner())).try_flatten().boxed()))
+        Ok(Response::new(stream::once(open(Arc::clone(&self.0), sidecar, request.into_inner())).try_flatten().boxed()))
     }
 }
 
 async fn open(
+    fleet: Arc<Fleet>,
     sidecar: Arc<Sidecar>,
     mut frames: Streaming<PluginFrame>,
 ) -> Result<impl Stream<Item = Result<BrokerFrame, Status>>, Status> {
@@ -59,6 +60,9 @@ async fn open(
         return Err(Status::invalid_argument("send Hello first, within 10 seconds"));
     };
     let (inbound, outbound) = sidecar.attach(&hello);
+    if hello.registration.is_some() {
+        fleet.registered.notify_one();
+    }
     // A task of its own, so that replies are read even while nothing more can be written.
     let reading = AbortOnDropHandle::new(tokio::spawn(async move {
         loop {

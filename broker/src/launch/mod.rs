@@ -1,35 +1,37 @@
 //! The processes that the broker launches. All of it runs on a runtime that serves no decisions.
 
+mod describe;
 mod output;
+mod recipe;
 mod supervisor;
 mod tokens;
 pub(crate) mod warden;
 
-use std::{collections::HashMap, ffi::OsString, io, net::SocketAddr, path::PathBuf, process::Command, sync::Arc};
+use std::{collections::HashMap, io, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use hookwire_proto::v1::ProfileSettings;
 use hookwire_sdk::Home;
 use parking_lot::Mutex;
 use tokio::{
     runtime,
+    sync::Notify,
     time::{Instant, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use crate::{
-    config::{Config, Delivery, EnvFile, Environment, Filling, Plugin, Program, Transport},
+    config::{Config, Delivery, Filling, Plugin, Transport},
     delivery::QueueLimits,
     fair::Seat,
     link::{Lanes, Sidecar},
 };
+pub(crate) use describe::Description;
 pub(crate) use output::printable;
+pub(crate) use recipe::{Purpose, Recipe};
 use supervisor::Supervisor;
 pub(crate) use tokens::Tokens;
 use warden::Warden;
-
-/// All that a plugin inherits. Anything else in the broker's environment may be another profile's secret.
-const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 /// Every launched plugin.
 pub(crate) struct Fleet {
@@ -40,6 +42,8 @@ pub(crate) struct Fleet {
     /// Where the plugin service listens on loopback, if any plugin needs that.
     tcp_address: Option<SocketAddr>,
     pub(crate) tokens: Tokens,
+    /// Notified when a plugin has said anew which hooks it registers.
+    pub(crate) registered: Notify,
     warden: Warden,
     /// By plugin name.
     shared: Mutex<HashMap<String, Arc<Sidecar>>>,
@@ -58,13 +62,14 @@ impl Fleet {
         runtime: runtime::Handle,
     ) -> io::Result<Arc<Self>> {
         let warden = Warden::start(&hookwire)?;
-        let (tokens, shared, supervisors, stopping, out_of_time) = Default::default();
+        let (tokens, registered, shared, supervisors, stopping, out_of_time) = Default::default();
         Ok(Arc::new(Self {
             config,
             home,
             hookwire,
             tcp_address,
             tokens,
+            registered,
             warden,
             shared,
             runtime,
@@ -108,10 +113,6 @@ impl Fleet {
     }
 
     fn launch(&self, plugin: &Plugin, filling: &Filling) -> Launch {
-        let words: Vec<OsString> = match &plugin.program {
-            Program::Builtin(builtin) => vec![self.hookwire.clone().into(), "plugin".into(), builtin.name.into()],
-            Program::Command(words) => words.iter().map(|word| filling.text(word).into()).collect(),
-        };
         let profile = (!plugin.shared).then_some(filling.profile);
         let mut data_dir = self.home.data_dir().join(&plugin.name);
         data_dir.extend(profile);
@@ -120,15 +121,8 @@ impl Fleet {
             _ => self.home.target("plugin"),
         };
 
-        let mut inherited = self.config.environment.clone();
-        inherited.retain(|name, _| INHERITED.contains(&name.as_str()));
-        let env_from = plugin.env_from.clone().map(|from| (self.config.folder.join(filling.text(&from.path)), from));
-        let mut env: Vec<(String, OsString)> =
-            plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value).into())).collect();
-        env.extend(profile.map(|profile| ("HOOKWIRE_PROFILE".to_owned(), profile.into())));
-        env.push(("HOOKWIRE_ADDRESS".to_owned(), address.into()));
-        env.push(("HOOKWIRE_DATA_DIR".to_owned(), data_dir.clone().into()));
-        Launch { words, inherited, env_from, env, folder: self.config.folder.clone(), data_dir, lanes: plugin.lanes() }
+        let recipe = Recipe::new(&self.config, plugin, filling.profile, Purpose::Serve(&self.hookwire));
+        Launch { recipe, address, data_dir, lanes: plugin.lanes() }
     }
 
     /// Lets each plugin finish its queue until `deadline`, and then ends every process.
@@ -145,28 +139,9 @@ impl Fleet {
 
 /// How one sidecar's process is started.
 struct Launch {
-    words: Vec<OsString>,
-    /// Its variables come from these three, of which the later win.
-    inherited: Environment,
-    env_from: Option<(PathBuf, EnvFile)>,
-    env: Vec<(String, OsString)>,
-    folder: PathBuf,
+    recipe: Recipe,
+    address: String,
     data_dir: PathBuf,
     /// Those that it must keep connected.
     lanes: Lanes,
-}
-
-impl Launch {
-    fn prepare(&self) -> io::Result<Command> {
-        Home::create_private(&self.data_dir)?;
-        let (program, arguments) = self.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let is_path = program.as_encoded_bytes().contains(&b'/');
-        let mut command = Command::new(if is_path { self.folder.join(program).into() } else { program.clone() });
-        command.args(arguments).current_dir(&self.folder).env_clear().envs(&self.inherited);
-        if let Some((path, from)) = &self.env_from {
-            command.envs(from.read(path)?);
-        }
-        command.envs(self.env.iter().cloned());
-        Ok(command)
-    }
 }

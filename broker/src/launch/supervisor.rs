@@ -61,10 +61,13 @@ impl Supervisor {
 
     /// Runs one process to its end, and says how it ended.
     async fn run_process(&self) -> io::Result<String> {
+        hookwire_sdk::Home::create_private(&self.launch.data_dir)?;
         let token = self.fleet.tokens.issue(&self.sidecar);
         let (printed, writer) = io::pipe()?;
         let printed = pipe::Receiver::from_owned_fd(printed.into())?;
-        let mut child = Command::from(self.launch.prepare()?)
+        let mut child = Command::from(self.launch.recipe.command(&self.launch.recipe.environment()?)?)
+            .env("HOOKWIRE_ADDRESS", &self.launch.address)
+            .env("HOOKWIRE_DATA_DIR", &self.launch.data_dir)
             .env("HOOKWIRE_TOKEN", &token.secret)
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)

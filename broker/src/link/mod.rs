@@ -17,7 +17,7 @@ use bytes::Bytes;
 use hookwire_proto::{
     Cause, Failure,
     encoded::Frame,
-    v1::{Call, Hello, PluginFrame, PluginStatus, Reply, plugin_frame},
+    v1::{Call, Hello, PluginFrame, PluginStatus, Registration, Reply, plugin_frame},
     wire,
 };
 use parking_lot::{Mutex, MutexGuard};
@@ -37,6 +37,8 @@ pub(crate) use lanes::Lanes;
 pub(crate) struct Sidecar {
     exchange: Mutex<Exchange>,
     pub(crate) process: Mutex<Process>,
+    /// What its last hello said that it registers.
+    pub(crate) registration: Mutex<Option<Registration>>,
     /// By seat, if its delivery is durable.
     pub(crate) stored: Mutex<BTreeMap<Seat, Stored>>,
 }
@@ -67,6 +69,7 @@ impl Sidecar {
         Arc::new(Self {
             exchange: Mutex::new(Exchange::new(plugin.to_owned(), queue)),
             process: Mutex::default(),
+            registration: Mutex::default(),
             stored: Mutex::default(),
         })
     }
@@ -97,6 +100,7 @@ impl Sidecar {
 
     /// Opens a stream. It closes when either half is dropped.
     pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
+        self.registration.lock().clone_from(&hello.registration);
         let stream_id = self.exchange().handle_hello(hello, Instant::now());
         let half = || Half { sidecar: Arc::clone(self), stream_id };
         (Inbound(half()), Outbound(half()))

@@ -16,6 +16,8 @@ use hookwire_proto::{
 };
 use indexmap::IndexMap;
 use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 
 use crate::{
     config::{Config, Delivery},
@@ -25,12 +27,37 @@ pub(crate) use profile::{Member, Profile};
 pub(crate) use route::Route;
 pub(crate) use subscriber::{Counts, Subscriber};
 
+type Profiles = IndexMap<String, Arc<Profile>>;
+
+/// The table that is in force. Take it anew for each event.
+#[derive(Clone)]
+pub(crate) struct Router(watch::Sender<Arc<Table>>);
+
+impl Router {
+    pub(crate) fn new(table: Arc<Table>) -> Self {
+        Self(watch::Sender::new(table))
+    }
+
+    pub(crate) fn table(&self) -> Arc<Table> {
+        Arc::clone(&self.0.borrow())
+    }
+
+    /// This table, and each that follows it.
+    pub(crate) fn tables(&self) -> WatchStream<Arc<Table>> {
+        WatchStream::new(self.0.subscribe())
+    }
+
+    pub(crate) fn switch(&self, table: Arc<Table>) {
+        self.0.send_replace(table);
+    }
+}
+
 /// The routing table. It never changes, except that unlisted profiles join it as they are first seen.
 pub(crate) struct Table {
     pub(crate) config: Arc<Config>,
     pub(crate) plan: Plan,
-    listed: IndexMap<String, Arc<Profile>>,
-    unlisted: RwLock<IndexMap<String, Arc<Profile>>>,
+    listed: Profiles,
+    unlisted: RwLock<Profiles>,
     unroutable: AtomicU64,
     fleet: Arc<Fleet>,
 }
@@ -41,8 +68,28 @@ impl Table {
         let listed = config.profiles.iter().map(|(name, plugins)| {
             (name.clone(), Profile::new(name, true, plugins, &config.catalogue, |plugin| fleet.seat(plugin, name)))
         });
-        let (listed, plan) = (listed.collect(), plan::compile(&config));
-        Self { config, plan, listed, unlisted: RwLock::default(), unroutable: AtomicU64::new(0), fleet }
+        let listed = listed.collect();
+        Self::of(config, fleet, listed, IndexMap::new(), 0)
+    }
+
+    fn of(config: Arc<Config>, fleet: Arc<Fleet>, listed: Profiles, unlisted: Profiles, unroutable: u64) -> Self {
+        let plan = plan::compile(&config, listed.values().chain(unlisted.values()));
+        Self { config, plan, listed, unlisted: unlisted.into(), unroutable: unroutable.into(), fleet }
+    }
+
+    /// The same sidecars with the hooks that they have now registered, unless nothing has changed.
+    pub(crate) fn as_registered(&self) -> Option<Self> {
+        let renew = |profiles: &Profiles| {
+            profiles
+                .iter()
+                .map(|(name, profile)| (name.clone(), profile.as_registered(&self.config.catalogue)))
+                .collect()
+        };
+        self.profiles().iter().any(|profile| profile.is_outdated()).then(|| {
+            let (listed, unlisted) = (renew(&self.listed), renew(&self.unlisted.read()));
+            let unroutable = self.unroutable.load(Ordering::Relaxed);
+            Self::of(Arc::clone(&self.config), Arc::clone(&self.fleet), listed, unlisted, unroutable)
+        })
     }
 
     /// The profile of this name. `None` if the name is empty or invalid, or there are too many unlisted ones.

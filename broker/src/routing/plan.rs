@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hookwire_proto::v1::{Ends, FieldSelection, Interest, Plan, ProfilePlan};
 use prost::Message;
 
+use super::Profile;
 use crate::{
     closing,
     config::{Config, Plugin, Unlisted},
@@ -15,11 +16,9 @@ const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other p
 const NO_PROFILE: &str = "the event names no profile, so its guards cannot be found. \
                           Send the profile, or set `unlisted_profiles: allow`.";
 
-pub(super) fn compile(config: &Config) -> Plan {
-    let every_profile = config.every_profile.as_deref();
-    let default = if every_profile.is_some() { Unlisted::Allow } else { Unlisted::Block };
-    let mut unlisted = of_profile(config, every_profile.unwrap_or_default());
-    let mut no_profile = ProfilePlan::default();
+pub(super) fn compile<'a>(config: &Config, profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Plan {
+    let default = if config.every_profile.is_some() { Unlisted::Allow } else { Unlisted::Block };
+    let (mut unlisted, mut no_profile) = (ProfilePlan::default(), ProfilePlan::default());
     let subscriptions = config.plugins().flat_map(|plugin| &plugin.subscriptions);
     for guarded in subscriptions.filter(|subscription| subscription.interest.fail_closed) {
         for (plan, default, refusal) in
@@ -30,18 +29,26 @@ pub(super) fn compile(config: &Config) -> Plan {
             }
         }
     }
+    let every_profile: Vec<_> = config.every_profile.iter().flatten().map(|it| it.as_registered(None)).collect();
+    let unlisted_profile = of_profile(config, &every_profile, unlisted.clone());
+    let own_plan = |profile: &Arc<Profile>| {
+        let plugins: Vec<_> = profile.members.iter().map(|member| Arc::clone(&member.plugin)).collect();
+        let plan =
+            of_profile(config, &plugins, if profile.is_listed { ProfilePlan::default() } else { unlisted.clone() });
+        (profile.is_listed || plan != unlisted_profile).then(|| (profile.name.clone(), plan))
+    };
     let plan = Plan {
         id: String::new(),
         hooks: config.catalogue.hooks.iter().map(|(name, hook)| (name.clone(), hook.traits())).collect(),
-        profiles: config.profiles.iter().map(|(name, plugins)| (name.clone(), of_profile(config, plugins))).collect(),
-        unlisted_profile: Some(unlisted),
+        profiles: profiles.filter_map(own_plan).collect(),
+        unlisted_profile: Some(unlisted_profile),
         no_profile: Some(no_profile),
     };
     Plan { id: crate::digest_id(&[plan.encode_to_vec()]), ..plan }
 }
 
-fn of_profile(config: &Config, plugins: &[Arc<Plugin>]) -> ProfilePlan {
-    let mut plan = ProfilePlan::default();
+fn of_profile(config: &Config, plugins: &[Arc<Plugin>], refusals: ProfilePlan) -> ProfilePlan {
+    let mut plan = refusals;
     for plugin in plugins {
         for (hook, traits) in &config.catalogue.hooks {
             let Some(index) = plugin.subscription(hook, &config.catalogue) else { continue };

@@ -4,12 +4,16 @@ use std::{collections::HashMap, sync::Arc};
 
 use hookwire_proto::{
     catalogue::Catalogue,
-    v1::{PluginStatus, ProfileStatus},
+    v1::{PluginStatus, ProfileStatus, Registration},
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Route, Subscriber};
-use crate::{config::Plugin, fair::Seat, link::Sidecar};
+use crate::{
+    config::{Plugin, Program},
+    fair::Seat,
+    link::Sidecar,
+};
 
 /// A profile may have this many calls under way, where each 64 KiB of a large one counts as a call: 256 MiB in all.
 const CALL_SLOTS: usize = 4096;
@@ -17,10 +21,19 @@ const BYTES_PER_SLOT: usize = 64 << 10;
 
 /// One plugin in one profile.
 pub(crate) struct Member {
+    configured: Arc<Plugin>,
+    registration: Option<Registration>,
+    /// As that registration narrows it.
     pub(crate) plugin: Arc<Plugin>,
     pub(crate) sidecar: Arc<Sidecar>,
     pub(crate) seat: Seat,
     subscribers: Vec<Arc<Subscriber>>,
+}
+
+impl Member {
+    fn is_outdated(&self) -> bool {
+        matches!(self.configured.program, Program::Hosted(_)) && self.registration != *self.sidecar.registration.lock()
+    }
 }
 
 pub(crate) struct Profile {
@@ -42,12 +55,14 @@ impl Profile {
         catalogue: &Catalogue,
         seat: impl Fn(&Arc<Plugin>) -> (Arc<Sidecar>, Seat),
     ) -> Arc<Self> {
-        let member = |plugin: &Arc<Plugin>| {
-            let (sidecar, seat) = seat(plugin);
+        let member = |configured: &Arc<Plugin>| {
+            let (sidecar, seat) = seat(configured);
+            let registration = sidecar.registration.lock().clone();
+            let plugin = configured.as_registered(registration.as_ref());
             let subscribe =
                 |subscription| Subscriber::new(subscription, name, Arc::clone(&sidecar), seat, plugin.breaker);
             let subscribers = plugin.subscriptions.iter().cloned().map(subscribe).map(Arc::new).collect();
-            Member { plugin: Arc::clone(plugin), sidecar, seat, subscribers }
+            Member { configured: Arc::clone(configured), registration, plugin, sidecar, seat, subscribers }
         };
         let members: Vec<_> = plugins.iter().map(member).collect();
         let mut routes: HashMap<_, Vec<_>> = HashMap::new();
@@ -63,7 +78,7 @@ impl Profile {
                 }
             }
         }
-        let is_followed = plugins.iter().any(|plugin| plugin.hears_closes(catalogue));
+        let is_followed = members.iter().any(|member| member.plugin.hears_closes(catalogue));
         Arc::new(Self {
             name: name.to_owned(),
             is_listed,
@@ -71,6 +86,21 @@ impl Profile {
             is_followed,
             routes,
             call_slots: Semaphore::new(CALL_SLOTS),
+        })
+    }
+
+    pub(super) fn is_outdated(&self) -> bool {
+        self.members.iter().any(Member::is_outdated)
+    }
+
+    pub(super) fn as_registered(self: &Arc<Self>, catalogue: &Catalogue) -> Arc<Self> {
+        if !self.is_outdated() {
+            return Arc::clone(self);
+        }
+        let plugins: Vec<_> = self.members.iter().map(|member| Arc::clone(&member.configured)).collect();
+        Self::new(&self.name, self.is_listed, &plugins, catalogue, |plugin| {
+            let member = self.members.iter().find(|it| it.plugin.name == plugin.name).expect("it is one of them");
+            (Arc::clone(&member.sidecar), member.seat)
         })
     }
 
@@ -88,7 +118,11 @@ impl Profile {
         let plugin = |member: &Member| PluginStatus {
             name: member.plugin.name.clone(),
             hooks: member.subscribers.iter().map(|subscriber| subscriber.status()).collect(),
-            ..member.sidecar.status(member.seat, &self.name, member.plugin.lanes())
+            ignored: member.registration.iter().flat_map(|it| it.ignored.clone()).collect(),
+            ..match member.sidecar.status(member.seat, &self.name, member.plugin.lanes()) {
+                status if member.is_outdated() => PluginStatus { state: "starting".to_owned(), ..status },
+                status => status,
+            }
         };
         ProfileStatus {
             name: self.name.clone(),

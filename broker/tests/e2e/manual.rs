@@ -19,6 +19,9 @@ fn run(broker: &mut Broker, command: &str, wanted: &str) {
     if command == "hookwire serve &" {
         return broker.spawn();
     }
+    if command == "kill %1" {
+        return assert!(broker.end(rustix::process::Signal::TERM).success());
+    }
     let path = format!("{}:{}", Path::new(HOOKWIRE).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     shell

@@ -4,13 +4,15 @@ mod directive;
 mod process;
 mod python_style;
 
-use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
-use hookwire_sdk::{Event, Plugin, Result, proto::json};
-use serde::{Deserialize, Serialize};
+use hookwire_sdk::{Answer, Event, Plugin, Result, proto::json};
+use regex::Regex;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::value::RawValue;
 use tokio::process::Command;
 
+use crate::by_profile::ByProfile;
 use process::Finished;
 
 /// Each call is a process, so this bounds how many there are. Further calls wait in the broker.
@@ -21,24 +23,46 @@ const CONCURRENT_SCRIPTS: u32 = 64;
 pub(crate) struct Config {
     command: Vec<String>,
     hermes_home: Option<String>,
+    /// Hermes's filter: a regular expression over the whole tool name.
+    #[serde(default, deserialize_with = "whole_name")]
+    matcher: Option<Regex>,
     /// For an observed event, which has no deadline. By default Hermes's own 60 seconds.
     #[serde(default, with = "humantime_serde")]
     timeout: Option<Duration>,
 }
 
-pub(crate) fn plugin() -> Plugin {
-    Plugin::new()
-        .max_concurrent_calls(CONCURRENT_SCRIPTS)
-        .decide("*", |event| async move { directive::answer(&event, &run(&event).await?) })
-        .observe("*", |event| async move {
-            // The error is logged, and what the script printed may hold the payload.
-            let status = run(&event).await?.status;
-            if status.success() { Ok(()) } else { Err(format!("the script ended with {status}").into()) }
-        })
+fn whole_name<'de, D: Deserializer<'de>>(pattern: D) -> Result<Option<Regex>, D::Error> {
+    Regex::new(&format!("^(?:{})$", String::deserialize(pattern)?)).map(Some).map_err(D::Error::custom)
 }
 
-async fn run(event: &Event) -> Result<Finished> {
-    let config: Config = event.settings().config()?;
+pub(crate) fn plugin() -> Plugin {
+    let configs = ByProfile::new(crate::parse::<Config>);
+    let handle = Arc::new(move |event: Event| {
+        let config = configs.get(event.settings());
+        async move {
+            let config = config?;
+            if config.matcher.as_ref().is_some_and(|matcher| !event.tool.is_empty() && !matcher.is_match(&event.tool)) {
+                return Ok(Answer::allow());
+            }
+            match run(&event, &config).await? {
+                finished if event.call().is_some() => directive::answer(&event, &finished),
+                finished if finished.status.success() => Ok(Answer::allow()),
+                // The error is logged, and what the script printed may hold the payload.
+                finished => Err(format!("the script ended with {}", finished.status).into()),
+            }
+        }
+    });
+    let decide = Arc::clone(&handle);
+    Plugin::new().max_concurrent_calls(CONCURRENT_SCRIPTS).decide("*", move |event| decide(event)).observe(
+        "*",
+        move |event| {
+            let handled = handle(event);
+            async { handled.await.map(drop) }
+        },
+    )
+}
+
+async fn run(event: &Event, config: &Config) -> Result<Finished> {
     // The broker cancels a call at its deadline. The extra second leaves it to say so, and covers a broker that cannot.
     let limit = match event.call() {
         Some(call) => Duration::from_millis(call.time_left_ms.into()) + Duration::from_secs(1),
@@ -51,7 +75,7 @@ async fn run(event: &Event) -> Result<Finished> {
         .args(arguments)
         .env("HOOKWIRE_PROFILE", &event.profile)
         .env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
-    script.envs(config.hermes_home.map(|home| ("HERMES_HOME", home))).env_remove("HOOKWIRE_TOKEN");
+    script.envs(config.hermes_home.as_ref().map(|home| ("HERMES_HOME", home))).env_remove("HOOKWIRE_TOKEN");
     let finished = tokio::time::timeout(limit, process::run(script, &stdin(event)?)).await;
     finished.map_err(|_| format!("the script was killed after {limit:?}"))?
 }

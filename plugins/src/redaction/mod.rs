@@ -25,8 +25,22 @@ pub struct Redactor {
 
 impl Redactor {
     /// Also masks whatever this regular expression matches.
-    pub fn add_pattern(&mut self, pattern: &str) -> Result<(), regex::Error> {
-        Regex::new(pattern).map(|pattern| self.patterns.push(pattern))
+    pub fn add_pattern(&mut self, pattern: &str) -> Result<(), String> {
+        // The error's other lines quote the pattern, which may be a secret from a variable.
+        Regex::new(pattern).map(|pattern| self.patterns.push(pattern)).map_err(|error| {
+            let why = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
+            format!("this is not a usable regular expression: {why}")
+        })
+    }
+
+    /// The patterns that were added.
+    pub fn patterns(&self) -> Vec<&str> {
+        self.patterns.iter().map(Regex::as_str).collect()
+    }
+
+    /// The keys that were added.
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
     }
 
     /// Also masks the value of each key of this name, whatever its case and punctuation.

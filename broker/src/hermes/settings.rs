@@ -1,0 +1,93 @@
+//! What one Hermes profile's files say of its plugins and shell hooks.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{Manifest, plugin_list::to_json};
+use crate::config::yaml;
+
+pub(crate) struct Settings {
+    home: PathBuf,
+    config: Value,
+}
+
+/// An entry of `hooks`, with Hermes's defaults and limits applied.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ShellHook {
+    pub(crate) hook: String,
+    pub(crate) command: String,
+    pub(crate) matcher: Option<String>,
+    pub(crate) timeout_seconds: u64,
+    pub(crate) is_approved: bool,
+}
+
+/// A file that does not exist is empty.
+pub(super) fn read_yaml(path: &Path) -> Result<Value> {
+    let read = || match fs::read_to_string(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => anyhow::Ok(Value::Null),
+        text => Ok(to_json(&yaml::parse(text?.trim_start_matches('\u{feff}'))?)),
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn texts(list: &Value) -> Vec<String> {
+    items(list).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+impl Settings {
+    pub(crate) fn read(home: PathBuf) -> Result<Self> {
+        Ok(Self { config: read_yaml(&home.join("config.yaml"))?, home })
+    }
+
+    /// The plugins that Hermes loads in this profile.
+    pub(crate) fn plugins(&self) -> Vec<String> {
+        let [mut enabled, disabled] = ["enabled", "disabled"].map(|list| texts(&self.config["plugins"][list]));
+        enabled.retain(|name| !disabled.contains(name));
+        enabled
+    }
+
+    /// The folder of the plugin of this name, if it is one of the profile's own.
+    pub(crate) fn plugin_folder(&self, name: &str) -> Option<PathBuf> {
+        let plugins = self.home.join("plugins");
+        let others = fs::read_dir(&plugins).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut named = others.filter(|it| Manifest::read(it).is_some_and(|it| it.name.as_deref() == Some(name)));
+        Some(plugins.join(name)).filter(|folder| folder.is_dir()).or_else(|| named.next())
+    }
+
+    pub(crate) fn shell_hooks(&self) -> Result<Vec<ShellHook>> {
+        let path = self.home.join("shell-hooks-allowlist.json");
+        let allowlist: Value = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Value::Null,
+            read => serde_json::from_slice(&read?).with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let accepts = &self.config["hooks_auto_accept"];
+        let accepts_all =
+            accepts == true || accepts.as_str().is_some_and(|it| ["1", "true", "yes", "on"].contains(&it));
+        let read = |hook: &String, entry: &Value| {
+            let command = entry["command"].as_str().map(str::trim).filter(|command| !command.is_empty())?;
+            let matcher = entry["matcher"].as_str().map(str::trim).filter(|matcher| !matcher.is_empty());
+            let timeout = entry["timeout"].as_f64().or_else(|| entry["timeout"].as_str()?.parse().ok());
+            let approves = |approval: &Value| approval["event"] == *hook && approval["command"] == command;
+            Some(ShellHook {
+                hook: hook.clone(),
+                command: command.to_owned(),
+                matcher: matcher.filter(|_| hook == "pre_tool_call" || hook == "post_tool_call").map(str::to_owned),
+                timeout_seconds: timeout
+                    .filter(|&seconds| seconds >= 1.0)
+                    .map_or(60, |seconds| seconds.min(300.0) as u64),
+                is_approved: accepts_all || items(&allowlist["approvals"]).iter().any(approves),
+            })
+        };
+        let hooks = self.config["hooks"].as_object().into_iter().flatten();
+        Ok(hooks.flat_map(|(hook, entries)| items(entries).iter().filter_map(move |it| read(hook, it))).collect())
+    }
+}
