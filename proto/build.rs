@@ -6,7 +6,8 @@ use prost::Message;
 use tonic_build::manual::{Builder, Method, Service};
 
 const FILES: [&str; 3] = ["hookwire/v1/admin.proto", "hookwire/v1/gateway.proto", "hookwire/v1/plugin.proto"];
-const PRINTED_AS_JSON: [&str; 4] = ["StatusResponse", "ProfileStatus", "PluginStatus", "HookStatus"];
+const PRINTED_AS_JSON: [&str; 6] =
+    ["Consideration", "BypassStatus", "StatusResponse", "ProfileStatus", "PluginStatus", "HookStatus"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=hookwire");

@@ -1,35 +1,35 @@
 //! Puts the broker together, runs it, and takes it apart in order.
 
-use std::{net::Ipv4Addr, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
-use hookwire_sdk::{Home, gateway::saved_plan};
+use hookwire_sdk::Home;
 use tokio::{
     net::TcpListener,
     runtime,
+    signal::unix::{SignalKind, signal},
     task::JoinSet,
     time::{Instant, timeout_at},
 };
-use tokio_stream::wrappers::UnixListenerStream;
-use tokio_util::sync::CancellationToken;
-use tonic::transport::server::TcpIncoming;
+use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
-    config::{Config, Transport},
-    delivery::Dispatcher,
+    config::{Config, SERVICES},
+    control::Control,
     ingress::{self, Claim},
     launch::Fleet,
-    routing::{Router, Table},
+    routing::Table,
+    web,
 };
 
-/// Runs a broker for `home` on this thread until `stop` resolves, and then drains it.
+/// Runs a broker for `home` on this thread until SIGTERM or SIGINT, and then drains it. SIGHUP reloads it.
 ///
 /// `hookwire` is the path of the `hookwire` command, which the broker starts for each bundled plugin.
-pub fn serve(config: Config, home: &Home, hookwire: PathBuf, stop: impl Future<Output = ()>) -> Result<()> {
+pub(crate) fn serve(config: Config, home: &Home, hookwire: PathBuf, dropped_log_lines: ErrorCounter) -> Result<()> {
     // Passing frames on is quickest on one thread. Whatever may block or take long goes to the other.
     let sockets = runtime::Builder::new_current_thread().enable_all().build()?;
     let chores = runtime::Builder::new_multi_thread().worker_threads(1).thread_name("chores").enable_all().build()?;
-    sockets.block_on(run(Arc::new(config), home, hookwire, chores.handle().clone(), stop))
+    sockets.block_on(run(Arc::new(config), home, hookwire, chores.handle().clone(), dropped_log_lines))
 }
 
 async fn run(
@@ -37,67 +37,73 @@ async fn run(
     home: &Home,
     hookwire: PathBuf,
     chores: runtime::Handle,
-    stop: impl Future<Output = ()>,
+    dropped_log_lines: ErrorCounter,
 ) -> Result<()> {
-    let mut claim = Claim::take(home)?;
-    let mut listen = |service| claim.listen(service).map(UnixListenerStream::new);
-    let (gateways, plugins, admins) = (listen("gateway")?, listen("plugin")?, listen("admin")?);
-    let loopback = match config.plugins().any(|plugin| plugin.transport == Transport::Tcp) {
-        true => Some(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?),
-        false => None,
-    };
-    let tcp_address = loopback.as_ref().map(TcpListener::local_addr).transpose()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    // With a handler, a limit on file size is an error like a full disk, and does not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
 
-    let limits = config.limits;
-    let fleet = Fleet::new(Arc::clone(&config), home.clone(), hookwire, tcp_address, chores)
-        .context("cannot start the warden")?;
-    let table = Arc::new(Table::new(config, Arc::clone(&fleet)));
-    let router = Router::new(Arc::clone(&table));
-    let dispatcher = Arc::new(Dispatcher::start(Arc::clone(&table), home)?);
-    // Clients save it too, but none may connect before this broker's first outage.
-    if let Err(error) = saved_plan::save(home, &table.plan) {
-        tracing::warn!(%error, "cannot save the plan");
+    // Everything that can fail comes before the first plugin is launched.
+    let (mut claim, mut doors, mut listeners) = (Claim::take(home)?, Vec::new(), BTreeMap::new());
+    for service in SERVICES {
+        let door = config.listen.door(service);
+        doors.push((service, claim.listen(service, door)?, bind(service, door.address, &mut listeners).await?));
     }
+    let http = bind("http", config.listen.http, &mut listeners).await?;
+    let fleet = Fleet::new(home.clone(), hookwire, chores).context("cannot start the warden")?;
+    ingress::serve_loopback(&fleet, &config)?;
+    let control = Control::start(Table::new(config, Arc::clone(&fleet)), home, listeners, dropped_log_lines)?;
 
-    let (stopping, never) = (CancellationToken::new(), CancellationToken::new());
     let (mut intake, mut others) = (JoinSet::new(), JoinSet::new());
-    let gateway = ingress::gateway(router.clone(), Arc::clone(&dispatcher), stopping.clone());
-    intake.spawn(gateway.serve(gateways, limits.unresponsive, stopping.clone()));
-    others.spawn(ingress::admin(router.clone()).serve(admins, limits.unresponsive, never.clone()));
-    others.spawn(ingress::plugin(Arc::clone(&fleet)).serve(plugins, limits.unresponsive, never.clone()));
-    if let Some(loopback) = loopback {
-        // Without this, small frames wait 40 ms for one another.
-        let connections = TcpIncoming::from(loopback).with_nodelay(Some(true));
-        others.spawn(ingress::plugin(Arc::clone(&fleet)).serve(connections, limits.unresponsive, never));
+    for (service, socket, tcp) in doors {
+        let servers = if service == "gateway" { &mut intake } else { &mut others };
+        servers.spawn(ingress::serve_socket(service, Arc::clone(&control), socket));
+        tcp.map(|listener| servers.spawn(ingress::serve_tcp(service, Arc::clone(&control), listener)));
     }
-    tracing::info!(home = %home.path().display(), profiles = table.config.profiles.len(), plan = table.plan.id, "serving");
+    http.map(|listener| others.spawn(web::serve(Arc::clone(&control), listener)));
+    let following = Arc::clone(&control);
+    others.spawn(async move { following.follow_registrations().await });
+    tracing::info!(home = %home.path().display(), plan = control.table().plan.id, "serving");
 
-    let follow_registrations = async {
-        loop {
-            fleet.registered.notified().await;
-            if let Some(table) = router.table().as_registered().map(Arc::new) {
-                dispatcher.switch(Arc::clone(&table)).await;
-                router.switch(table);
-            }
+    let reload_on_signal = async {
+        while hang_up.recv().await.is_some() {
+            // It logs its own outcome. Signals that come meanwhile count as one.
+            drop(control.reload(Vec::new()).await);
         }
     };
     let outcome = tokio::select! {
-        () = follow_registrations => Ok(()),
-        () = stop => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        () = reload_on_signal => Ok(()),
         Some(ended) = intake.join_next() => Err(anyhow!("the gateway service ended: {ended:?}")),
         Some(ended) = others.join_next() => Err(anyhow!("a service ended: {ended:?}")),
     };
 
-    tracing::info!("draining for up to {:?}", limits.drain);
-    let started = Instant::now();
-    stopping.cancel();
+    let (started, limit) = (Instant::now(), control.table().config.limits.drain);
+    tracing::info!("draining for up to {limit:?}");
+    control.stopping.cancel();
     // A frozen gateway never closes its connection, and must not use up the observers' time.
-    if timeout_at(started + limits.drain / 2, intake.join_all()).await.is_err() {
+    if timeout_at(started + limit / 2, intake.join_all()).await.is_err() {
         tracing::warn!("stopped waiting for a gateway");
     }
-    dispatcher.drain(started + limits.drain).await;
-    fleet.stop(started + limits.drain).await?;
-    dispatcher.finish().await;
+    control.dispatcher.drain(started + limit).await;
+    fleet.stop(started + limit).await?;
+    control.dispatcher.finish().await;
     tracing::info!("stopped");
     outcome
+}
+
+/// Notes in `bound` the address that it got, which differs if port 0 was asked for.
+async fn bind(
+    service: &str,
+    address: Option<SocketAddr>,
+    bound: &mut BTreeMap<String, String>,
+) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address}; change `listen.{service}`"))?;
+    tracing::info!(service, address = %listener.local_addr()?, "listening");
+    bound.insert(service.to_owned(), listener.local_addr()?.to_string());
+    Ok(Some(listener))
 }

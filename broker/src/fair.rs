@@ -8,6 +8,8 @@ pub(crate) type Seat = usize;
 /// An item's seat, and its number in that seat's order.
 pub(crate) type Key = (Seat, u64);
 
+const LOOKAHEAD: usize = 1024;
+
 pub(crate) struct Fair<T> {
     pub(crate) items: BTreeMap<Key, T>,
     next_seat: Seat,
@@ -20,10 +22,11 @@ impl<T> Default for Fair<T> {
 }
 
 impl<T> Fair<T> {
-    /// Takes the oldest item of the seat whose turn it is.
-    pub(crate) fn pop(&mut self) -> Option<(Key, T)> {
-        let next = self.items.range((self.next_seat, 0)..).next().or_else(|| self.items.first_key_value());
-        let (&key, _) = next?;
+    /// Takes the oldest item that `is_wanted`, from the seat whose turn it is. It looks at only so many.
+    pub(crate) fn pop(&mut self, mut is_wanted: impl FnMut(Seat, &T) -> bool) -> Option<(Key, T)> {
+        let turn = (self.next_seat, 0);
+        let mut in_turn = self.items.range(turn..).chain(self.items.range(..turn)).take(LOOKAHEAD);
+        let (&key, _) = in_turn.find(|(key, item)| is_wanted(key.0, item))?;
         self.next_seat = key.0 + 1;
         self.items.remove_entry(&key)
     }

@@ -1,25 +1,28 @@
 //! The hookwire broker: runs an AI agent's lifecycle-hook plugins as gRPC sidecars.
 //!
-//! An event flows one way: `ingress`, `routing`, then `decision` or `delivery`, then a plugin's `link`. `config` is read
-//! before any of them starts, and `launch` keeps the processes running.
+//! An event flows one way: `ingress`, `routing`, then `decision` or `delivery`, then a plugin's `link`. `config` is
+//! compiled into the table that `control` holds, and `launch` keeps the sidecars connected.
 
 mod broker;
 pub mod cli;
 mod closing;
 mod config;
+mod control;
 mod decision;
 mod delivery;
 mod durable;
 mod fair;
 mod hermes;
 mod ingress;
+mod journal;
 mod launch;
 mod link;
 mod routing;
+mod web;
+mod wording;
 
 use std::time::SystemTime;
 
-pub use broker::serve;
 pub use config::{Config, Environment, Mistakes};
 use hookwire_proto::{unix_nanos, v1::Event};
 use sha2::{Digest, Sha256};

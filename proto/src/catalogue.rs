@@ -24,6 +24,11 @@ impl Catalogue {
         });
         &BUNDLED
     }
+
+    /// Whether a plugin can veto or transform on this hook.
+    pub fn can_be_decided(&self, hook: &str) -> bool {
+        self.hooks.get(hook).is_some_and(|hook| !hook.veto.is_empty() || hook.transform.is_some())
+    }
 }
 
 /// What plugins may do on one hook, and what its events hold.

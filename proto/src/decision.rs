@@ -45,6 +45,9 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Those that only a gateway can find, so that the broker learns of them from the settled event.
+    pub const OF_GATEWAY: [Self; 3] = [Self::BrokerUnreachable, Self::BrokerTimeout, Self::HostError];
+
     /// Its reason code, as in [`Step::failure`].
     pub fn code(self) -> &'static str {
         self.wording().0
@@ -87,6 +90,13 @@ pub struct Failure {
     pub detail: String,
 }
 
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let what = self.cause.wording().1;
+        if self.detail.is_empty() { formatter.write_str(what) } else { write!(formatter, "{what} ({})", self.detail) }
+    }
+}
+
 impl From<Cause> for Failure {
     fn from(cause: Cause) -> Self {
         cause.with("")
@@ -102,6 +112,16 @@ impl Decision {
     /// Whether the host must not go on.
     pub fn is_block(&self) -> bool {
         self.verdict() == Verdict::Block
+    }
+
+    /// Whether any plugin or rule had a part in it.
+    pub fn is_decided(&self) -> bool {
+        self.is_block() || !self.steps.is_empty()
+    }
+
+    /// The steps that failed without the broker's knowing.
+    pub fn gateway_failures(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| Cause::OF_GATEWAY.iter().any(|cause| cause.code() == step.failure))
     }
 
     /// Records that `plugin` failed, and blocks if it fails closed. The first block stands.

@@ -52,6 +52,25 @@ pub struct Delivery {
     pub call: Option<Call>,
 }
 
+/// The few fields of a [`crate::v1::Event`] that a queue needs. Decoding it passes over the payload.
+#[derive(Clone, PartialEq, prost::Message)]
+#[allow(missing_docs)]
+pub struct Heading {
+    #[prost(string, tag = "2")]
+    pub hook: String,
+    #[prost(string, tag = "4")]
+    pub session_id: String,
+    #[prost(string, tag = "7")]
+    pub parent_session_id: String,
+}
+
+impl Heading {
+    /// That of an encoded event.
+    pub fn of(event: &[u8]) -> Self {
+        prost::Message::decode(event).unwrap_or_default()
+    }
+}
+
 /// The same on the wire as [`crate::v1::PublishRequest`].
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct PublishRequest {

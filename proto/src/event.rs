@@ -17,6 +17,9 @@ pub type Payload = BTreeMap<String, Bytes>;
 /// The hooks that end a turn or a session.
 pub const CLOSING_HOOKS: [&str; 3] = ["post_llm_call", "on_session_end", "on_session_finalize"];
 
+/// The label by which a source says that it is one of hookwire's own commands.
+pub const COMMAND_LABEL: &str = "command";
+
 /// A time as the wire has it.
 pub fn unix_nanos(time: SystemTime) -> i64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
@@ -31,6 +34,11 @@ impl Event {
     /// Whether it ends a turn or a session. Such events are the last to be dropped.
     pub fn is_closing(&self) -> bool {
         CLOSING_HOOKS.contains(&self.hook.as_str())
+    }
+
+    /// Whether one of hookwire's own commands sent it, and not a host.
+    pub fn is_trial(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.labels.contains_key(COMMAND_LABEL))
     }
 
     /// Fills the envelope's empty ids from the fields in which Hermes has them.

@@ -11,7 +11,7 @@ mod reply;
 pub mod wire;
 
 pub use decision::{CAUSE_FAILURE, CAUSE_POLICY, Cause, Failure};
-pub use event::{CLOSING_HOOKS, Payload, unix_nanos};
+pub use event::{CLOSING_HOOKS, COMMAND_LABEL, Payload, unix_nanos};
 
 /// The generated messages, clients and servers. The `.proto` files are their reference.
 #[allow(missing_docs, clippy::large_enum_variant, clippy::use_self)]

@@ -20,7 +20,9 @@ pub const HTTP2_CONNECTION_WINDOW: u32 = 32 << 20;
 
 /// The plugin answers gaps, so the broker keeps each one until it has.
 pub const GAP_REPLIES: &str = "gap-replies";
-/// The broker shows a plugin's `Health` frames in its status.
+/// The metadata in which a broker that dials a plugin names the stream's lane.
+pub const LANE_METADATA: &str = "hookwire-lane";
+/// The broker shows `Health` frames in its status; a plugin sends one as soon as it is welcomed.
 pub const HEALTH: &str = "health";
 
 /// The most content that a frame may hold for a receiver that stated this frame limit, where zero is gRPC's default.

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use hookwire_sdk::{Answer, Connection, Event, Gap, Plugin, Profile, Result, ServeError, proto::v1::Registration};
+use hookwire_sdk::{Answer, Event, Gap, Plugin, Profile, Result, ServeError, proto::v1::Registration};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyValueError},
@@ -188,7 +188,6 @@ impl Server {
         max_concurrent_calls: u32,
         registration: Option<(Vec<String>, Vec<String>)>,
     ) -> PyResult<Self> {
-        let connection = Connection::from_env().map_err(|error| PyConnectionError::new_err(error.to_string()))?;
         let (sender, jobs) = mpsc::channel(QUEUED_JOBS);
         let sender = Jobs(sender);
         let mut plugin = Plugin::new().max_concurrent_calls(max_concurrent_calls);
@@ -208,7 +207,7 @@ impl Server {
             plugin = plugin.on_gap(move |gap| acknowledge(sender.clone(), Work::Gap(gap)));
         }
         let background = Background::start()?;
-        let served = Some(background.handle.spawn(plugin.serve(connection, std::future::pending())));
+        let served = Some(background.handle.spawn(plugin.serve(std::future::pending())));
         Ok(Self { jobs, served, background })
     }
 

@@ -64,6 +64,7 @@ fn decision_json(decision: &v1::Decision) -> Value {
             ("verdict", step.verdict().name().into()),
             ("changed", step.changed.into()),
             ("failure", step.failure.as_str().into()),
+            ("bypassed", step.bypassed.into()),
             ("duration_micros", step.duration_micros.into()),
         ]))
     };
@@ -73,6 +74,7 @@ fn decision_json(decision: &v1::Decision) -> Value {
         ("cause", decision.cause.as_str().into()),
         ("context", decision.context.as_deref().into()),
         ("decided_by", decision.decided_by.as_str().into()),
+        ("shadow", decision.shadow.into()),
         ("steps", decision.steps.iter().map(step).collect()),
     ]))
 }
@@ -134,6 +136,16 @@ pub fn read_line(line: &[u8]) -> Result<Option<v1::Event>, Unreadable> {
     };
     event.take_ids_from(&payload);
     Ok(Some(v1::Event { payload, ..event }))
+}
+
+/// The verdict of the decision on a line, if it has one.
+pub fn read_verdict(line: &[u8]) -> Option<v1::Verdict> {
+    #[derive(Deserialize)]
+    struct Decided {
+        decision: Value,
+    }
+    let Decided { decision } = serde_json::from_slice(without_bom(line)).ok()?;
+    v1::Verdict::from_str_name(&format!("VERDICT_{}", decision["verdict"].as_str()?.to_uppercase()))
 }
 
 fn read_time(time: &Value) -> Result<i64, Unreadable> {

@@ -9,7 +9,7 @@
 //! A [`Harness`] tests one with no broker. A host hands its hooks to the broker through a [`Gateway`].
 
 mod allocator;
-mod channel;
+pub mod channel;
 pub mod event_file;
 pub mod gateway;
 mod home;
@@ -18,12 +18,12 @@ mod object;
 mod plugin;
 
 pub use allocator::tune_allocator;
-pub use channel::dial;
+pub use channel::Connection;
 pub use gateway::Gateway;
 pub use home::Home;
 pub use hookwire_proto as proto;
 pub use object::Object;
-pub use plugin::{Answer, Connection, Event, Gap, Harness, Hold, Plugin, Profile, ServeError};
+pub use plugin::{Answer, Event, Gap, Harness, Hold, Plugin, Profile, ServeError};
 
 /// Any error. A handler that returns one has failed, and the operator's failure policy applies.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

@@ -83,7 +83,7 @@ fn subscriptions(profile: &str, plugin: &Plugin) -> impl Iterator<Item = Vec<Str
             profile,
             plugin.name,
             it.hook,
-            it.roles.names().join(","),
+            table::roles(&it.roles.names(), it.is_shadow),
             deadline,
             on_failure,
             it.interest.tools.join(",")
@@ -108,9 +108,11 @@ fn report(whose: &str, description: &Description, plugin: &Plugin, config: &Conf
     }
     if !description.missing_env.is_empty() {
         let keys = list(&description.missing_env);
-        eprintln!(
-            "warning: {whose} asks for variables that it lacks; add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}"
-        );
+        let remedy = match plugin.env_from {
+            Some(_) => "see that the file in its `env_from` has them, and that its `keys` match".to_owned(),
+            None => format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}"),
+        };
+        eprintln!("warning: {whose} asks for {keys}, which it lacks; {remedy}");
     }
     format!("\n{whose} registered: {}; ignored: {}\n", list(&description.hooks), list(&description.ignored))
 }

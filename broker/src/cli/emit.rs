@@ -4,27 +4,23 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, Read, Write},
-    time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hookwire_proto::{
     Payload, json,
-    v1::{
-        DecideRequest, Decision, Event, Source, decide_response::Answer, gateway_service_client::GatewayServiceClient,
-    },
+    v1::{Consideration, DecideRequest, Event},
     wire,
 };
 use hookwire_sdk::{Home, event_file};
 use prost::Message;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
 
 use super::{
     client,
     table::{self, row},
 };
-use crate::launch::printable;
+use crate::{launch::printable, wording};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"It exits 0 when the broker gave a verdict, whichever that is.
@@ -43,6 +39,9 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Show every plugin that was considered, why it was or was not called, what it said and how long it took
+    #[arg(long)]
+    explain: bool,
 }
 
 #[derive(serde::Serialize)]
@@ -52,22 +51,27 @@ struct Printed<'a> {
     cause: Option<&'a str>,
     value: Option<Cow<'a, RawValue>>,
     context: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    bypassed: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<&'a [Consideration]>,
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let payload = read_payload(&args.payload)?;
-    let cwd = std::env::current_dir().map(|cwd| cwd.display().to_string()).unwrap_or_default();
-    let source = Source { id: crate::new_id(), cwd, labels: [("command".to_owned(), "emit".to_owned())].into() };
-    let event = Event { source: Some(source), payload, ..Event::new(args.hook, args.profile) };
+    let event = Event { payload, ..Event::new(args.hook, args.profile) };
     ensure!(event.encoded_len() <= wire::MAX_EVENT_BYTES, "the payload is too large: the limit is 32 MiB");
 
-    let decision = decide(home, event).await?;
+    let options = DecideRequest { explain: args.explain, ..DecideRequest::default() };
+    let (decision, explanation) = client::Trials::new(home, "emit").await?.decide(event, options).await?;
     let printed = Printed {
-        verdict: decision.verdict().name().context("the broker's verdict is unknown to this command; upgrade it")?,
+        verdict: decision.verdict().name().unwrap_or_default(),
         message: Some(decision.message.as_str()).filter(|message| !message.is_empty()),
         cause: Some(decision.cause.as_str()).filter(|cause| !cause.is_empty()),
         value: decision.value.as_deref().map(json::embeddable),
         context: decision.context.as_deref(),
+        bypassed: decision.steps.iter().filter(|step| step.bypassed).map(|step| step.plugin.as_str()).collect(),
+        explanation: args.explain.then_some(&explanation),
     };
     if args.json {
         return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&printed)?)?);
@@ -86,7 +90,9 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     }
     let failed = decision.steps.iter().filter(|step| !step.failure.is_empty());
     rows.extend(failed.map(|step| row!["failed:", format!("{} ({})", step.plugin, step.failure)]));
-    Ok(table::print(&rows)?)
+    rows.extend(printed.bypassed.iter().map(|plugin| row!["bypassed:", plugin]));
+    table::print(&rows)?;
+    Ok(printed.explanation.map_or(Ok(()), print_explanation)?)
 }
 
 fn read_payload(argument: &str) -> Result<Payload> {
@@ -101,18 +107,20 @@ fn read_payload(argument: &str) -> Result<Payload> {
     event_file::read_payload(&text).map_err(|why| anyhow!("the payload {why}"))
 }
 
-async fn decide(home: &Home, event: Event) -> Result<Decision> {
-    let plan = client::gateway(home, "emit").await?.plan();
-    let budget = plan.and_then(|plan| Some(plan.hooks.get(&event.hook)?.budget_ms)).unwrap_or(0);
-    let max_frame_bytes = wire::MAX_FRAME_BYTES as u32;
-    let request = DecideRequest { event: Some(event), max_frame_bytes, standalone: true, ..DecideRequest::default() };
-    let mut gateway = GatewayServiceClient::new(client::dial(home, "gateway").await?)
-        .max_decoding_message_size(wire::MAX_FRAME_BYTES);
-    let answered = timeout(Duration::from_millis(budget.into()) + client::PATIENCE, gateway.decide(request)).await;
-    match answered.map_err(|_| client::unresponsive(home))?.map(|response| response.into_inner().answer) {
-        Ok(Some(Answer::Decision(decision))) => Ok(decision),
-        Ok(_) => bail!("the broker's answer is unknown to this command; upgrade it"),
-        Err(status) if status.code() == tonic::Code::InvalidArgument => bail!("{}", status.message()),
-        Err(status) => bail!("the broker gave no verdict ({}); see `hookwire status`", status.message()),
+fn print_explanation(explanation: &[Consideration]) -> io::Result<()> {
+    let mut rows = vec![row![], row!["PLUGIN", "ROLE", "OUTCOME", "TOOK", "WHY"]];
+    for it in explanation {
+        let took = it.duration_micros.map_or("-".to_owned(), wording::micros);
+        rows.push(row![
+            it.plugin,
+            table::roles(&it.roles, it.shadow),
+            it.outcome.replace('_', " "),
+            took,
+            printable(&it.detail)
+        ]);
     }
+    if explanation.is_empty() {
+        rows = vec![row![], row!["No plugin is configured for this profile, or for any other."]];
+    }
+    table::print(&rows)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
-use hookwire_proto::{catalogue::Catalogue, names};
+use hookwire_proto::names;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
@@ -90,16 +90,14 @@ async fn hosted(
     name: &str,
     python: Option<&Path>,
 ) -> Result<Definition> {
-    let target = settings.plugin_folder(name).map_or(name.to_owned(), |folder| folder.display().to_string());
+    let target = settings.target(name);
     let described = Description::of_enabled(hermes, profile, &target, python).await.context("it cannot be loaded")?;
     if let Some(wrapper) = WRAPPERS.iter().find(|wrapper| described.ignored.iter().any(|it| it.contains(**wrapper))) {
         bail!("it wraps {wrapper}, which a sidecar cannot do, and may be a gate");
     }
     ensure!(!described.hooks.is_empty(), "it registers no hooks");
 
-    let hooks = described.hooks.iter().filter_map(|hook| Some((hook, Catalogue::bundled().hooks.get(hook)?)));
-    let decided: Vec<_> =
-        hooks.filter(|(_, it)| !it.veto.is_empty() || it.transform.is_some()).map(|it| &**it.0).collect();
+    let decided = described.deciding_hooks();
     let mut lines = vec![format!("hermes_plugin: {}", quote(&target))];
     lines.extend(python.map(|python| format!("python: {}", quote(&python.to_string_lossy()))));
     lines.push(match decided.is_empty() {

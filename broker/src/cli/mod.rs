@@ -1,17 +1,22 @@
 //! The `hookwire` command line.
 
+mod bypass;
 mod check;
 mod client;
 mod demo;
+mod diff;
+mod doctor;
 mod emit;
 mod hermes;
 mod import;
 mod init;
 mod recording;
+mod reload;
 mod replay;
 mod serve;
 mod status;
 mod table;
+mod tail;
 
 use std::{io, process::ExitCode};
 
@@ -40,13 +45,24 @@ enum Command {
     /// Report every mistake in the configuration
     Check(check::Args),
     /// Run the broker and its plugins in the foreground, until SIGTERM or Ctrl-C
-    Serve,
+    Serve(serve::Args),
+    /// Put a changed configuration in force, unless anything fails
+    Reload(reload::Args),
     /// Show each profile, plugin and hook
     Status(status::Args),
     /// Send one event down the real path, and print the decision
     Emit(emit::Args),
     /// Send an event file down the real path
     Replay(replay::Args),
+    /// Follow decisions and events as they happen
+    Tail(tail::Args),
+    /// Find what keeps hooks from firing, on Hermes's side too
+    #[command(
+        after_help = "It exits 1 if it finds a problem, and 0 if it has only warnings.\n\nExample:\n  hookwire doctor"
+    )]
+    Doctor,
+    /// Stop asking a plugin for a while, when it blocks its own repair
+    Bypass(bypass::Args),
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
     #[command(subcommand)]
     Hermes(hermes::Command),
@@ -80,7 +96,11 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Demo => block_on(demo::run())?,
         Command::Init => init::run(&Home::from_env()?)?,
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
-        Command::Serve => serve::run(&Home::from_env()?)?,
+        Command::Serve(args) => serve::run(&Home::from_env()?, args)?,
+        Command::Reload(args) => block_on(reload::run(&Home::from_env()?, args))?,
+        Command::Tail(args) => block_on(tail::run(&Home::from_env()?, args))?,
+        Command::Doctor => block_on(doctor::run(&Home::from_env()?))?,
+        Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
         Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,

@@ -3,8 +3,11 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::MultiGzDecoder;
-use hookwire_proto::{v1::Event, wire};
-use hookwire_sdk::event_file;
+use hookwire_proto::{
+    v1::{Decision, Event},
+    wire,
+};
+use hookwire_sdk::event_file::{self, Unreadable};
 
 /// Above the largest event, whose envelope is longer as JSON than on the wire.
 const MAX_LINE_BYTES: usize = wire::MAX_FRAME_BYTES + (1 << 20);
@@ -14,6 +17,21 @@ pub(super) type Line = (usize, Result<Event, String>);
 
 /// The file's events and bad lines. Gaps and blank lines are left out.
 pub(super) fn lines<'a>(file: impl Read + 'a) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
+    lines_read_by(file, event_file::read_line)
+}
+
+/// The same, and each event keeps the verdict that was recorded for it.
+pub(super) fn decided_lines<'a>(file: impl Read + 'a) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
+    lines_read_by(file, |line| {
+        let decision = event_file::read_verdict(line).map(|it| Decision { verdict: it.into(), ..Decision::default() });
+        Ok(event_file::read_line(line)?.map(|event| Event { decision: decision.map(Box::new), ..event }))
+    })
+}
+
+fn lines_read_by<'a>(
+    file: impl Read + 'a,
+    read: fn(&[u8]) -> Result<Option<Event>, Unreadable>,
+) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
     let mut file = BufReader::new(file);
     let mut file: Box<dyn BufRead> = match file.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(BufReader::new(MultiGzDecoder::new(file))),
@@ -30,7 +48,7 @@ pub(super) fn lines<'a>(file: impl Read + 'a) -> io::Result<impl Iterator<Item =
             file.skip_until(b'\n')?;
             return Ok(Some((number, Err("is too large: the limit for an event is 32 MiB".to_owned()))));
         }
-        if let Some(event) = event_file::read_line(&line).transpose() {
+        if let Some(event) = read(&line).transpose() {
             return Ok(Some((number, event.map_err(|why| why.to_string()))));
         }
     };

@@ -28,6 +28,9 @@ Example:
 pub(super) struct Args {
     /// An event file, plain or gzipped; or - for standard input
     file: PathBuf,
+    /// Only show the recorded decisions that the configuration in force would change; no observer is told
+    #[arg(long)]
+    diff: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +59,9 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
 
     // An observer may be appending to this very file, so stop where the check did.
     file.rewind()?;
+    if args.diff {
+        return super::diff::run(client::Trials::new(home, "replay").await?, io::Read::take(file, length)).await;
+    }
     let Tally { events, blocked, asked, rewritten, failed, unwanted } =
         send(&gateway, io::Read::take(file, length)).await?;
     ensure!(

@@ -53,7 +53,7 @@ impl Default for Timeouts {
 type Key = (String, String);
 
 pub(crate) struct Tracker {
-    timeouts: Timeouts,
+    pub(crate) timeouts: Timeouts,
     sessions: HashMap<Key, Box<Session>>,
     message_room: Arc<Semaphore>,
     outcome: Outcome,

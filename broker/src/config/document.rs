@@ -1,7 +1,7 @@
 //! The top level of the file, and its profiles.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -15,14 +15,15 @@ use hookwire_proto::{
 use indexmap::IndexMap;
 
 use super::{
-    Config, Limits, Unlisted,
+    Canary, Config, Limits, Listen, Program, Unlisted,
     plugin::PluginReader,
     reader::{Entry, Map, Reader, get},
+    secrets::Secrets,
     yaml::{Kind, Node},
 };
 use crate::{closing::Timeouts, hermes::Hermes};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "version",
     "plugins",
     "profiles",
@@ -33,6 +34,8 @@ const KEYS: [&str; 10] = [
     "limits",
     "closing",
     "redact",
+    "listen",
+    "canaries",
 ];
 
 /// A profile's plugins by name, each with the entries that amend it.
@@ -84,7 +87,10 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
     });
 
     let policies = [("allow", Unlisted::Allow), ("block", Unlisted::Block)];
-    Config {
+    let canaries = get(&top, "canaries", |node| Some(reader.list(node))).unwrap_or_default();
+    let config = Config {
+        canaries: canaries.iter().filter_map(|node| Canary::read(reader, node, &catalogue, &hermes)).collect(),
+        listen: Listen::read(&Secrets { reader, folder, filling: None }, &top),
         profiles: profiles.collect(),
         every_profile: every_profile.as_ref().map(|listing| resolve("*", listing)),
         unlisted_profiles: get(&top, "unlisted_profiles", |node| reader.choice(node, "policy", &policies)),
@@ -95,7 +101,19 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         warnings: Vec::new(),
         hermes,
         catalogue,
+    };
+    let mut holders = HashMap::new();
+    for plugin in config.plugins() {
+        if let Program::DialsIn(token) = plugin.program
+            && let Some(other) = holders.insert(token, &plugin.name).filter(|other| **other != plugin.name)
+        {
+            reader.report(
+                definitions[&*plugin.name].key,
+                format!("plugin `{other}` has the same token; give each its own"),
+            );
+        }
     }
+    config
 }
 
 fn listing<'n>(reader: &Reader, profile: Entry<'n>, definitions: &Map) -> Listing<'n> {

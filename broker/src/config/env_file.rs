@@ -43,11 +43,15 @@ impl EnvFile {
 
     /// The wanted variables in the file at `path`. A profile need not have such a file.
     pub(crate) fn read(&self, path: &Path) -> io::Result<Environment> {
+        let mut variables = Self::read_all(path)?;
+        variables.retain(|name, _| self.keys.iter().any(|glob| glob.matches(name)));
+        Ok(variables)
+    }
+
+    pub(crate) fn read_all(path: &Path) -> io::Result<Environment> {
         let mut bytes = Vec::new();
         match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                tracing::warn!("{} does not exist", path.display())
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => return Err(io::Error::other(format!("cannot read {}: {error}", path.display()))),
             Ok(_) if bytes.contains(&0) || bytes.len() as u64 == MAX_FILE_BYTES => {
                 return Err(io::Error::other(format!(
@@ -57,9 +61,7 @@ impl EnvFile {
             }
             Ok(_) => {}
         }
-        let mut variables = parse(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
-        variables.retain(|name, _| self.keys.iter().any(|glob| glob.matches(name)));
-        Ok(variables)
+        Ok(parse(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n")))
     }
 }
 

@@ -1,10 +1,14 @@
 //! `hookwire.yaml`, read and checked. Nothing that comes out of here needs checking again.
 
+mod canary;
 mod document;
 mod env_file;
+mod listen;
 mod plugin;
 mod program;
 mod reader;
+mod remote;
+mod secrets;
 mod subscription;
 mod template;
 pub(crate) mod yaml;
@@ -22,10 +26,14 @@ use hookwire_proto::catalogue::Catalogue;
 use indexmap::IndexMap;
 
 use crate::{closing::Timeouts, hermes::Hermes};
+pub(crate) use canary::Canary;
 pub(crate) use env_file::EnvFile;
+pub(crate) use listen::{Door, Listen, SERVICES, Scope};
 pub(crate) use plugin::{Delivery, Plugin, Transport};
 pub(crate) use program::{Program, WRAPPERS};
 use reader::{Findings, Reader};
+pub(crate) use remote::{Place, Server};
+pub(crate) use secrets::TokenDigest;
 #[cfg(test)]
 pub(crate) use subscription::Roles;
 pub(crate) use subscription::{Capture, Subscription, is_glob};
@@ -58,6 +66,8 @@ pub struct Config {
     pub(crate) unlisted_profiles: Option<Unlisted>,
     pub(crate) limits: Limits,
     pub(crate) closing: Timeouts,
+    pub(crate) listen: Listen,
+    pub(crate) canaries: Vec<Canary>,
     /// What is allowed but probably not meant, each with its file and line.
     pub warnings: Vec<String>,
 }
@@ -140,6 +150,11 @@ impl Config {
             mistakes if mistakes.is_empty() => Ok(Self { warnings: report(reader.warnings), ..config }),
             mistakes => Err(Mistakes(mistakes)),
         }
+    }
+
+    /// The plugins that a profile has, whether it is listed or not.
+    pub(crate) fn plugins_of(&self, profile: &str) -> &[Arc<Plugin>] {
+        self.profiles.get(profile).or(self.every_profile.as_ref()).map_or(&[], Vec::as_slice)
     }
 
     /// A configuration with just this Hermes plugin, so that it can be loaded to see what it registers.

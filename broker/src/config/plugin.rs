@@ -23,6 +23,12 @@ const KEYS: &[&str] = &[
     "python",
     "role",
     "ignore",
+    "address",
+    "token",
+    "token_file",
+    "tls",
+    "wrapper",
+    "mode",
     "hooks",
     "config",
     "env",
@@ -36,12 +42,14 @@ const KEYS: &[&str] = &[
     "breaker",
 ];
 /// What may differ between the profiles that one process serves.
-const PER_PROFILE_KEYS: [&str; 5] = ["hooks", "config", "fields", "capture", "breaker"];
+const PER_PROFILE_KEYS: [&str; 6] = ["hooks", "mode", "config", "fields", "capture", "breaker"];
 
 #[derive(Clone)]
 pub(crate) struct Plugin {
     pub(crate) name: String,
     pub(crate) program: Program,
+    /// The words that go before its program.
+    pub(crate) wrapper: Vec<Template>,
     pub(crate) env: BTreeMap<String, Template>,
     pub(crate) env_from: Option<EnvFile>,
     /// An object whose strings are templates.
@@ -129,6 +137,10 @@ pub(super) struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    pub(super) fn will_run(&self) -> bool {
+        self.profile.is_some()
+    }
+
     /// Whether the plugin will run, and it is known what this path will then be.
     pub(super) fn must_exist(&self, path: &Template) -> bool {
         self.profile.is_some_and(|profile| profile != "*" || path.fixed().is_some())
@@ -185,9 +197,10 @@ impl PluginReader<'_> {
             written_config: config,
             keys,
         };
+        let wrapper = get(&draft.keys, "wrapper", |node| self.command(node, &draft)).unwrap_or_default();
         let program = self.program(&mut draft)?;
 
-        let mut variables = draft.env.values().chain(env_from.iter().map(|from| &from.path));
+        let mut variables = draft.env.values().chain(&wrapper).chain(env_from.iter().map(|from| &from.path));
         if shared && (program.names_the_profile() || variables.any(|text| text.fixed().is_none())) {
             let why = match program {
                 Program::Hosted(_) => "a Hermes plugin needs a process for each profile; remove `shared`",
@@ -198,6 +211,7 @@ impl PluginReader<'_> {
         Some(Plugin {
             name: name.to_owned(),
             program,
+            wrapper,
             env: draft.env,
             env_from,
             config: draft.config.into(),
@@ -228,6 +242,9 @@ impl PluginReader<'_> {
         for layer in layers {
             if KINDS.iter().any(|kind| layer.contains_key(kind)) {
                 layered.keys.retain(|key, _| !KINDS.contains(key));
+            }
+            if layer.contains_key("token") || layer.contains_key("token_file") {
+                layered.keys.retain(|key, _| !key.starts_with("token"));
             }
             for (key, merged) in
                 [("hooks", &mut layered.hooks), ("config", &mut layered.config), ("env", &mut layered.env)]

@@ -6,14 +6,16 @@ use hookwire_plugins::{Builtin, EXEC, REDACT};
 use serde_json::Value;
 
 use super::{
-    Filling, Template,
+    Filling, Server, Template, TokenDigest,
     plugin::{Draft, PluginReader},
     reader::{Entry, get},
+    secrets::Secrets,
     yaml::{Kind, Node},
 };
 use crate::hermes::Manifest;
 
-pub(super) const KINDS: [&str; 4] = ["builtin", "command", "exec", "hermes_plugin"];
+pub(super) const KINDS: [&str; 5] = ["builtin", "command", "exec", "hermes_plugin", "address"];
+const LAUNCH_KEYS: [&str; 5] = ["env", "env_from", "shared", "transport", "wrapper"];
 /// The keys that only a `hermes_plugin` has.
 const HOSTED_KEYS: [&str; 3] = ["python", "role", "ignore"];
 pub(crate) const WRAPPERS: [&str; 2] = ["tool_execution", "llm_execution"];
@@ -23,6 +25,8 @@ pub(crate) enum Program {
     Builtin(&'static Builtin),
     Command(Vec<Template>),
     Hosted(Hosted),
+    DialsIn(TokenDigest),
+    Dialled(Server),
 }
 
 /// A Hermes plugin, in the Python package's host.
@@ -46,7 +50,7 @@ impl Program {
     /// Whether what is launched differs by profile.
     pub(super) fn names_the_profile(&self) -> bool {
         match self {
-            Self::Builtin(_) => false,
+            Self::Builtin(_) | Self::DialsIn(_) | Self::Dialled(_) => false,
             Self::Command(words) => words.iter().any(|word| word.fixed().is_none()),
             Self::Hosted(_) => true,
         }
@@ -58,17 +62,36 @@ impl PluginReader<'_> {
     pub(super) fn program(&self, draft: &mut Draft) -> Option<Program> {
         let (reader, name) = (self.reader, draft.name);
         let kinds: Vec<_> = draft.keys.iter().filter(|(key, _)| KINDS.contains(key)).map(|(k, it)| (*k, *it)).collect();
-        let [(kind, how)] = kinds[..] else {
-            return reader.mistake(draft.at, format!("plugin `{name}` needs exactly one of: {}", KINDS.join(", ")));
+        let token = draft.keys.get("token").or(draft.keys.get("token_file")).map(|entry| ("token", *entry));
+        let (kind, how) = match (&kinds[..], token) {
+            (&[one], _) | ([], Some(one)) => one,
+            _ => {
+                let kinds = KINDS.join(", ");
+                return reader.mistake(draft.at, format!("plugin `{name}` needs exactly one of: {kinds}; or a token"));
+            }
         };
-        for (key, entry) in draft.keys.iter().filter(|(key, _)| kind != "hermes_plugin" && HOSTED_KEYS.contains(key)) {
-            reader.report(entry.key, format!("only a `hermes_plugin` has `{key}` here; remove it"));
+        let is_remote = matches!(kind, "address" | "token");
+        for (key, entry) in &draft.keys {
+            let owner = match *key {
+                key if HOSTED_KEYS.contains(&key) && kind != "hermes_plugin" => "a `hermes_plugin`",
+                key if LAUNCH_KEYS.contains(&key) && is_remote => "a plugin that the broker launches",
+                "token" | "token_file" if !is_remote => "a plugin that the broker does not launch",
+                "tls" if kind != "address" => "a plugin with an `address`",
+                _ => continue,
+            };
+            reader.report(entry.key, format!("only {owner} has `{key}` here; remove it"));
         }
+        // What is read now cannot be read again for a profile that is first seen later.
+        let secrets =
+            Secrets { reader, folder: self.folder, filling: Some(&draft.filling).filter(|it| it.profile != "*") };
         if !draft.has_hooks && kind != "hermes_plugin" && (kind != "builtin" || draft.builtin.is_some()) {
             let lines = "    hooks:\n      pre_tool_call: {role: veto}    # or observe, or transform";
             reader.report(draft.at, format!("plugin `{name}` has no hooks, so it would never run; add:\n{lines}"));
         }
         let builtin = match kind {
+            "address" | "token" if !draft.will_run() => return None,
+            "address" => return Server::read(&secrets, how.value, &draft.keys).map(Program::Dialled),
+            "token" => return secrets.token(&draft.keys).map(|token| Program::DialsIn(TokenDigest::of(&token))),
             "command" => return self.command(how.value, draft).map(Program::Command),
             "hermes_plugin" => return self.hosted(how, draft).map(Program::Hosted),
             "exec" => {
@@ -140,12 +163,14 @@ impl PluginReader<'_> {
         let options =
             ignored.map(|it| format!("--ignore={it}")).chain(expected.map(|it| format!("--expect={}", it.hook)));
         draft.env.entry("HERMES_HOME".to_owned()).or_insert_with(Template::profile_home);
+        // Or a file beside hookwire.yaml could stand in for a module.
+        draft.env.entry("PYTHONSAFEPATH".to_owned()).or_insert_with(|| Template::plain("1"));
         let is_relative_folder = !text.starts_with('/') && (is_path || folder.join("__init__.py").is_file());
         let target = if is_relative_folder { written.within(self.folder) } else { written };
         Some(Hosted { target, python, options: options.collect() })
     }
 
-    fn command(&self, node: &Node, draft: &Draft) -> Option<Vec<Template>> {
+    pub(super) fn command(&self, node: &Node, draft: &Draft) -> Option<Vec<Template>> {
         let reader = self.reader;
         let words: Vec<Template> = match (&node.kind, reader.list(node)) {
             (Kind::Scalar { text, .. }, _) if text.contains(' ') => {
@@ -157,7 +182,10 @@ impl PluginReader<'_> {
                 words.iter().map(read).collect::<Vec<_>>().into_iter().collect()
             }
         }?;
-        self.check_program(node, &words[0], draft);
+        // A wrapper may have files of its own, as a container does.
+        if draft.keys.get("wrapper").is_none_or(|wrapper| wrapper.value.number == node.number) {
+            self.check_program(node, &words[0], draft);
+        }
         self.warn_of_missing_scripts(node, &words);
         Some(words)
     }

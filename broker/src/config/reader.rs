@@ -136,9 +136,7 @@ impl Reader<'_> {
 
     /// A scalar with its variables filled in.
     pub(super) fn text(&self, node: &Node) -> Option<String> {
-        self.template(node)?.fixed().or_else(|| {
-            self.mistake(node, "only `command`, `exec`, `env`, `env_from` and `config` can name the profile")
-        })
+        self.template(node)?.fixed().or_else(|| self.mistake(node, "this value cannot name the profile; write it out"))
     }
 
     fn parsed<T>(&self, node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {

@@ -15,7 +15,7 @@ use super::{
     yaml::{Kind, Node},
 };
 
-const KEYS: [&str; 6] = ["role", "tools", "deadline", "on_failure", "fields", "capture"];
+const KEYS: [&str; 7] = ["role", "mode", "tools", "deadline", "on_failure", "fields", "capture"];
 const ROLES: [&str; 4] = ["transform", "veto", "track", "observe"];
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -30,9 +30,16 @@ pub(crate) struct Subscription {
     pub(crate) capture: Capture,
     /// It comes from the plugin's own `role`, and holds only if the plugin's code registers this hook.
     pub(crate) is_implied: bool,
+    /// It is asked afterwards, and what it says is only recorded.
+    pub(crate) is_shadow: bool,
 }
 
 impl Subscription {
+    /// Whether the host waits for it.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.roles.decides() && !self.is_shadow
+    }
+
     /// Whether it gets any observed events. One that tracks a closing hook gets the synthetic closes.
     pub(crate) fn is_observer(&self) -> bool {
         self.roles.observe || (self.roles.track && CLOSING_HOOKS.contains(&self.hook.as_str()))
@@ -74,7 +81,7 @@ pub(crate) struct Roles {
 }
 
 impl Roles {
-    /// Whether the host waits for this plugin.
+    /// Whether it gets calls.
     pub(crate) fn decides(self) -> bool {
         self.has_powers() || self.track
     }
@@ -97,7 +104,7 @@ pub(super) struct SubscriptionReader<'a> {
 }
 
 impl SubscriptionReader<'_> {
-    /// `plugin` has the `fields` and `capture` for the hooks that do not say.
+    /// `plugin` has the `role`, `mode`, `fields` and `capture` for the hooks that do not say.
     pub(super) fn read_all(&self, hooks: &Map, plugin: &Map) -> Vec<Subscription> {
         let choices = [("observe", false), ("decide", true)];
         let decides = get(plugin, "role", |node| self.reader.choice(node, "role", &choices));
@@ -175,6 +182,9 @@ impl SubscriptionReader<'_> {
             ("metadata", Capture::Metadata),
         ];
         let capture = inherited("capture").and_then(|node| reader.choice(node, "capture", &captures));
+        let is_shadow =
+            inherited("mode").and_then(|node| reader.choice(node, "mode", &[("enforce", false), ("shadow", true)]));
+        complain("mode", !roles.decides(), "an observer decides nothing; remove `mode`, or change the `role`");
         let fail_closed = blocks.unwrap_or(roles.veto && hook.fail_closed);
         Some(Subscription {
             hook: name.to_owned(),
@@ -182,6 +192,7 @@ impl SubscriptionReader<'_> {
             deadline: deadline.unwrap_or(DEFAULT_DEADLINE).min(budget),
             capture: capture.unwrap_or_default(),
             is_implied: false,
+            is_shadow: is_shadow == Some(true) && roles.decides(),
             interest: Interest { plugin: self.plugin.to_owned(), tools, fields, fail_closed },
         })
     }

@@ -1,9 +1,12 @@
 //! Deciding: the pipeline's questions, put to real sidecars.
 
 mod breaker;
+mod explain;
 mod pipeline;
+mod shadow;
+mod verdict;
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -16,15 +19,22 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::routing::{Route, Subscriber};
 pub(crate) use breaker::{Breaker, BreakerPolicy};
+pub(crate) use explain::explain;
 use pipeline::{Pipeline, Question};
+pub(crate) use shadow::ask_shadows;
+pub(crate) use verdict::{Terms, account, verdict};
+
+/// By plugin, its own words or those of its failure.
+pub(crate) type Transcript = Vec<(String, String)>;
 
 /// Decides `event` within `budget`, and leaves the final value in its payload.
-pub(crate) async fn decide(
+async fn decide(
     hook: &Hook,
     deciders: &[&Route],
     event: &mut Event,
     budget: Duration,
     max_answer_bytes: usize,
+    mut transcript: Option<&mut Transcript>,
 ) -> Decision {
     let subscriptions = deciders.iter().map(|decider| decider.subscription());
     let value = event.payload.get(&hook.field).cloned();
@@ -39,8 +49,16 @@ pub(crate) async fn decide(
         }
         let next = if pipeline.is_done() { None } else { calls.next().await };
         let Some((answer, question)) = next else { return pipeline.finish() };
+        let words = answer
+            .as_ref()
+            .ok()
+            .filter(|_| transcript.is_some())
+            .map(|reply| [&reply.message, reply.context()].concat());
         let failure = pipeline.handle_answer(&question, answer, Instant::now());
-        deciders[question.decider].count_answer(failure);
+        if let Some(transcript) = &mut transcript {
+            let plugin = deciders[question.decider].subscription().interest.plugin.clone();
+            transcript.push((plugin, failure.map(|it| it.to_string()).or(words).unwrap_or_default()));
+        }
         if let (true, Some(value)) = (question.powers.may_transform, pipeline.value()) {
             event.payload.insert(hook.field.clone(), value.clone());
         }
@@ -48,12 +66,11 @@ pub(crate) async fn decide(
 }
 
 /// The verdict when an event is not put to its deciders at all: each has failed, and follows its own policy.
-pub(crate) fn fail_all(hook: &Hook, deciders: &[&Route], failure: &Failure) -> Decision {
+fn fail_all(hook: &Hook, deciders: &[&Route], failure: &Failure) -> Decision {
     let mut decision = Decision::allow();
     for decider in deciders {
         let interest = &decider.subscription().interest;
-        decider.counts.calls.fetch_add(1, Ordering::Relaxed);
-        decider.count_answer(Some(failure.cause));
+
         decision.fail(&interest.plugin, failure, interest.fail_closed, hook.withholds());
     }
     decision
@@ -65,7 +82,6 @@ async fn ask(
     view: impl Future<Output = Option<Bytes>>,
     question: &Question,
 ) -> Result<Reply, Failure> {
-    decider.counts.calls.fetch_add(1, Ordering::Relaxed);
     if !decider.breaker().admits(question.asked, question.deadline) {
         return Err(Cause::BreakerOpen.into());
     }

@@ -150,13 +150,13 @@ impl<'a> Pipeline<'a> {
         (chain + panel).min(if is_guard { self.budget / 2 } else { self.budget * 2 / 3 })
     }
 
-    /// Takes the answer to `question`, and says whether it counted as a failure.
+    /// Takes the answer to `question`, and gives the failure that it counted as, if any.
     pub(crate) fn handle_answer(
         &mut self,
         question: &Question,
         answer: Result<Reply, Failure>,
         now: Instant,
-    ) -> Option<Cause> {
+    ) -> Option<Failure> {
         self.unanswered -= 1;
         let failure = answer.and_then(|reply| self.accept(question, reply)).err();
         if let Some(failure) = &failure {
@@ -164,9 +164,9 @@ impl<'a> Pipeline<'a> {
         }
         self.deciders[question.decider].judged = Some(self.version);
         if let Some(step) = self.decision.steps.last_mut() {
-            step.duration_micros = (now - question.asked).as_micros() as u64;
+            step.duration_micros = ((now - question.asked).as_micros() as u64).max(1);
         }
-        failure.map(|failure| failure.cause)
+        failure
     }
 
     fn accept(&mut self, question: &Question, reply: Reply) -> Result<(), Failure> {

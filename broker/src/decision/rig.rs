@@ -69,8 +69,10 @@ impl Rig {
             interest,
             capture: Default::default(),
             is_implied: false,
+            is_shadow: false,
         };
-        let subscriber = Subscriber::new(subscription, "work", Arc::clone(&sidecar), seat, BreakerPolicy::default());
+        let subscriber =
+            Subscriber::new(subscription, "work", Arc::clone(&sidecar), seat, BreakerPolicy::default(), Arc::default());
         let catalogue = Catalogue::bundled();
         self.subscribers.push(Route::new(Arc::new(subscriber), 0, &catalogue.hooks[self.hook], catalogue));
         sidecar
@@ -129,7 +131,8 @@ impl Rig {
         let mut event = Event::new(self.hook, "work");
         event.payload.insert(hook.field.clone(), value.to_owned().into());
         let (deciders, started): (Vec<_>, _) = (self.subscribers.iter().collect(), Instant::now());
-        let decision = super::decide(hook, &deciders, &mut event, Duration::from_millis(budget_ms), 1 << 20).await;
+        let decision =
+            super::decide(hook, &deciders, &mut event, Duration::from_millis(budget_ms), 1 << 20, None).await;
         (decision, started.elapsed().as_millis() as u64)
     }
 

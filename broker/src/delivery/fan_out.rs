@@ -1,9 +1,6 @@
 //! Puts an event, or the news of its loss, in the queue of each observer that wants it.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use hookwire_proto::v1::{Event, Loss};
 
@@ -17,15 +14,17 @@ use crate::{
 pub(super) struct FanOut {
     pub(super) table: Arc<Table>,
     ledger: Ledger,
-    /// The profiles whose observers have been given what the last broker owed them.
+    /// This table's profiles whose observers have been given what the last broker owed them.
     settled: HashSet<String>,
+    /// The observers, by plugin and profile, whose entry in the ledger is this broker's own.
+    noted: HashSet<QueueName>,
     /// For the durable queues, until the worker hands it to the store.
     pub(super) to_store: Vec<Arrival>,
 }
 
 impl FanOut {
     pub(super) fn new(table: Arc<Table>, ledger: Ledger) -> Self {
-        Self { table, ledger, settled: HashSet::new(), to_store: Vec::new() }
+        Self { table, ledger, settled: HashSet::new(), noted: HashSet::new(), to_store: Vec::new() }
     }
 
     /// The profile of this name, ready for events.
@@ -34,14 +33,43 @@ impl FanOut {
         if !self.settled.contains(name) {
             self.settled.insert(name.to_owned());
             for member in observers(&profile) {
-                if let Some(gap) = self.ledger.owed(&member.plugin.name, name) {
+                let is_new = self.noted.insert(queue_name(&profile, member));
+                if let Some(gap) = is_new.then(|| self.ledger.owed(&member.plugin.name, name)).flatten() {
                     self.push(&profile, member, Item::Gap(gap));
                 }
                 let is_in_memory = matches!(member.plugin.delivery, Delivery::Memory(_));
-                self.ledger.note(&member.plugin.name, name, if is_in_memory { None } else { Some(0) });
+                self.ledger.note(&member.plugin.name, name, (!is_in_memory).then_some(0));
             }
         }
         Some(profile)
+    }
+
+    /// Goes on with another table. Where that has a new sidecar for an observer, it gets what the old one leaves.
+    pub(super) fn switch(&mut self, table: Arc<Table>) {
+        let old = std::mem::replace(&mut self.table, table);
+        self.settled.clear();
+        for before in old.profiles() {
+            let after =
+                if before.is_listed { self.table.known(&before.name) } else { self.table.profile(&before.name) };
+            for member in observers(&before) {
+                match after
+                    .as_ref()
+                    .and_then(|it| it.member(&member.plugin.name))
+                    .filter(|it| it.plugin.lanes().observer)
+                {
+                    Some(heir) if Arc::ptr_eq(&heir.sidecar, &member.sidecar) => {}
+                    Some(heir) => member.sidecar.bequeath(member.seat, &heir.sidecar, heir.seat),
+                    None if self.noted.remove(&queue_name(&before, member)) => {
+                        // It may yet take these as it drains. If it is ever listed again, it is told that it may not have.
+                        let is_empty = member.sidecar.exchange().undelivered(member.seat) == Some(0);
+                        let is_kept = matches!(member.plugin.delivery, Delivery::Durable(_));
+                        self.ledger.note(&member.plugin.name, &before.name, (is_empty || is_kept).then_some(0));
+                    }
+                    None => {}
+                }
+            }
+        }
+        self.table.profiles().iter().for_each(|profile| drop(self.profile(&profile.name)));
     }
 
     pub(super) fn event(&mut self, profile: &Profile, event: &Event) {
@@ -57,7 +85,7 @@ impl FanOut {
             } else {
                 route.view(event)
             };
-            route.counts.observed.fetch_add(1, Ordering::Relaxed);
+            route.counts.count_queued();
             let observed =
                 Observed { counts: Some(Arc::clone(&route.counts)), ..Observed::new(encoded, event.is_closing()) };
             self.push(profile, &profile.members[route.member], Item::Event(observed));
@@ -70,9 +98,7 @@ impl FanOut {
             // Which of the lost events each observer would have got is unknown, and so is its count.
             observers(&profile).for_each(|member| self.push(&profile, member, Item::Gap(Gap::new(&loss.reason, None))));
         }
-        for route in
-            profile.routes(&loss.hook, &loss.tool).into_iter().filter(|route| route.subscription().roles.observe)
-        {
+        for route in profile.routes(&loss.hook, &loss.tool).filter(|route| route.subscription().roles.observe) {
             self.push(&profile, &profile.members[route.member], Item::Gap(Gap::new(&loss.reason, loss.count)));
         }
     }
@@ -80,10 +106,7 @@ impl FanOut {
     fn push(&mut self, profile: &Profile, member: &Member, item: Item) {
         match member.plugin.delivery {
             Delivery::Memory(_) => member.sidecar.exchange().handle_observed(member.seat, item),
-            Delivery::Durable(_) => {
-                self.to_store
-                    .push((QueueName { plugin: member.plugin.name.clone(), profile: profile.name.clone() }, item));
-            }
+            Delivery::Durable(_) => self.to_store.push((queue_name(profile, member), item)),
         }
     }
 
@@ -99,6 +122,10 @@ impl FanOut {
             }
         }
     }
+}
+
+fn queue_name(profile: &Profile, member: &Member) -> QueueName {
+    QueueName { plugin: member.plugin.name.clone(), profile: profile.name.clone() }
 }
 
 fn observers(profile: &Profile) -> impl Iterator<Item = &Member> {

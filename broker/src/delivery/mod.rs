@@ -80,7 +80,7 @@ impl Dispatcher {
         // As many as there is room for, so that sending never blocks.
         let (jobs, waiting) = mpsc::sync_channel(2 * ROOM_BYTES / LEAST_BYTES + 3);
         let refused = Arc::default();
-        let worker = Worker::new(table, home, Arc::clone(&refused))?;
+        let worker = Worker::new(table, home, Arc::clone(&refused));
         std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run(&waiting))?;
         let room = || Arc::new(Semaphore::new(ROOM_BYTES));
         Ok(Self { jobs, stream_room: room(), unary_room: room(), refused })

@@ -10,7 +10,7 @@ use crate::{
     routing::Counts,
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct QueueLimits {
     pub(crate) events: u64,
     pub(crate) bytes: u64,
@@ -39,7 +39,9 @@ pub(crate) struct Observed {
     pub(crate) is_closing: bool,
     /// How many disconnects it has met while alone in flight.
     pub(crate) strikes: u8,
-    /// Of the subscription that it came by, unless it came from disk.
+    /// What keeps it with one replica.
+    pub(crate) session: u64,
+    /// Of the subscription that it came by.
     pub(crate) counts: Option<Arc<Counts>>,
     pub(crate) _receipt: Option<Receipt>,
 }
@@ -57,7 +59,7 @@ pub(crate) struct Gap {
 
 impl Observed {
     pub(crate) fn new(encoded: Bytes, is_closing: bool) -> Self {
-        Self { encoded, is_closing, strikes: 0, counts: None, _receipt: None }
+        Self { encoded, is_closing, strikes: 0, session: 0, counts: None, _receipt: None }
     }
 }
 
@@ -108,6 +110,7 @@ struct Share {
     numbers: [VecDeque<u64>; 2],
     bytes: u64,
     dropped: u64,
+    uncounted_gaps: u64,
 }
 
 impl Share {
@@ -115,6 +118,9 @@ impl Share {
         self.numbers.iter().map(|numbers| numbers.len() as u64).sum()
     }
 }
+
+/// Leaves room ahead for what a predecessor hands over.
+const FIRST_NUMBER: u64 = 1 << 40;
 
 /// Items that are in flight are not here, and do not count against the limits.
 pub(crate) struct Queue {
@@ -128,7 +134,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(limits: QueueLimits) -> Self {
-        Self { limits, waiting: Fair::default(), shares: Vec::new(), events: 0, bytes: 0, next_number: 0 }
+        Self { limits, waiting: Fair::default(), shares: Vec::new(), events: 0, bytes: 0, next_number: FIRST_NUMBER }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -140,6 +146,10 @@ impl Queue {
         self.shares.get(seat).map_or((0, 0), |share| (share.events(), share.dropped))
     }
 
+    pub(crate) fn uncounted_gaps(&self, seat: Seat) -> u64 {
+        self.shares.get(seat).map_or(0, |share| share.uncounted_gaps)
+    }
+
     pub(crate) fn items(&self, seat: Seat) -> impl Iterator<Item = &Item> {
         self.waiting.items.range((seat, 0)..=(seat, u64::MAX)).map(|(_, item)| item)
     }
@@ -147,6 +157,7 @@ impl Queue {
     /// Adds an item. While that leaves the queue over a limit, the profile that holds most loses its newest event.
     pub(crate) fn push(&mut self, seat: Seat, item: Item) {
         self.next_number += 1;
+        self.share(seat).uncounted_gaps += u64::from(matches!(item, Item::Gap(Gap { count: None, .. })));
         match item {
             Item::Gap(gap) if gap.id.is_none() => self.lose((seat, self.next_number), gap),
             item => self.put((seat, self.next_number), item),
@@ -164,10 +175,23 @@ impl Queue {
         }
     }
 
-    pub(crate) fn pop(&mut self) -> Option<(Key, Item)> {
-        let (key, item) = self.waiting.pop()?;
+    /// The next item of a seat and session that `is_wanted`. A gap counts as having no session.
+    pub(crate) fn pop(&mut self, mut is_wanted: impl FnMut(Seat, u64) -> bool) -> Option<(Key, Item)> {
+        let session = |item: &Item| if let Item::Event(event) = item { event.session } else { 0 };
+        let (key, item) = self.waiting.pop(|seat, item| is_wanted(seat, session(item)))?;
         self.release(key, &item);
         Some((key, item))
+    }
+
+    pub(crate) fn take_all(&mut self, seat: Seat) -> Vec<Item> {
+        let keys: Vec<_> = self.waiting.items.range((seat, 0)..=(seat, u64::MAX)).map(|(&key, _)| key).collect();
+        let take = |key| self.waiting.items.remove(&key).inspect(|item| self.release(key, item));
+        keys.into_iter().filter_map(take).collect()
+    }
+
+    /// Puts items ahead of all that the seat has had. The next push brings the queue back within its limits.
+    pub(crate) fn prepend(&mut self, seat: Seat, items: Vec<Item>) {
+        (0..).zip(items).for_each(|(number, item)| self.put((seat, number), item));
     }
 
     /// Puts an item at `key`. One that was taken and not acknowledged so returns to its place.
@@ -211,12 +235,7 @@ impl Queue {
         let bytes = event.encoded.len() as u64;
         let share = self.share(key.0);
         let numbers = &mut share.numbers[usize::from(event.is_closing)];
-        // An event leaves from the front when it is sent, and from the back when it is dropped.
-        if numbers.front() == Some(&key.1) {
-            numbers.pop_front()
-        } else {
-            numbers.pop_back()
-        };
+        numbers.remove(numbers.partition_point(|&number| number < key.1));
         share.bytes -= bytes;
         self.bytes -= bytes;
         self.events -= 1;
@@ -249,7 +268,7 @@ mod tests {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{seat}:{}]", gap.count.unwrap()),
         };
-        std::iter::from_fn(|| queue.pop()).map(show).collect::<Vec<_>>().join(" ")
+        std::iter::from_fn(|| queue.pop(|_, _| true)).map(show).collect::<Vec<_>>().join(" ")
     }
 
     #[test]

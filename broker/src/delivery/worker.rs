@@ -1,7 +1,6 @@
 //! The delivery thread: takes each entry in its source's order, follows its turn, and fans it out.
 
 use std::{
-    io,
     sync::{
         Arc,
         mpsc::{Receiver, RecvTimeoutError},
@@ -25,6 +24,7 @@ use super::{
 };
 use crate::{
     closing::{Reason, Tracker},
+    decision::{account, ask_shadows},
     durable::Durable,
     routing::Table,
 };
@@ -44,12 +44,12 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(table: Arc<Table>, home: &Home, refused: Arc<Mutex<Vec<Loss>>>) -> io::Result<Self> {
+    pub(super) fn new(table: Arc<Table>, home: &Home, refused: Arc<Mutex<Vec<Loss>>>) -> Self {
         let mut worker = Self {
             home: home.clone(),
             sources: Sources::default(),
             tracker: Tracker::new(table.config.closing),
-            durable: Durable::start(Arc::clone(&table), home)?,
+            durable: Durable::new(Arc::clone(&table), home),
             fan_out: FanOut::new(Arc::clone(&table), Ledger::new(home)),
             refused,
             is_stopping: false,
@@ -58,7 +58,7 @@ impl Worker {
         // Before any source is heard, so that what was lost earlier comes earlier.
         table.profiles().iter().for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
         worker.handle_tick(Instant::now());
-        Ok(worker)
+        worker
     }
 
     pub(super) fn run(mut self, jobs: &Receiver<Box<Job>>) {
@@ -87,7 +87,9 @@ impl Worker {
                 Vec::new()
             }
             Work::Switch(table) => {
-                self.fan_out.table = table;
+                self.tracker.timeouts = table.config.closing;
+                self.durable.switch(Arc::clone(&table));
+                self.fan_out.switch(table);
                 Vec::new()
             }
             Work::Drain => {
@@ -148,6 +150,19 @@ impl Worker {
             self.sources.note_profile(source, &profile.name);
             event.source.get_or_insert_with(|| Source::clone(source));
         }
+        profile.note_event(&event);
+        let table = &self.fan_out.table;
+        match event.decision.as_deref().filter(|decision| decision.is_decided()) {
+            Some(decision) if decision.gateway_failures().next().is_some() => {
+                account(table, Some(&profile), &event, decision, decision.gateway_failures());
+            }
+            Some(_) => {}
+            None => table.journal.observed(&event),
+        }
+        // For a unary call that has been done, as its caller may want to hear them.
+        if origin.is_some() {
+            ask_shadows(table, &profile, &event);
+        }
         if profile.is_followed && !is_standalone {
             event.late = self.tracker.handle_event(&event, origin.cloned(), Instant::now());
             self.deliver_synthetic();
@@ -158,6 +173,7 @@ impl Worker {
     fn deliver_synthetic(&mut self) {
         for mut event in self.tracker.take_synthetic() {
             crate::stamp(&mut event);
+            self.fan_out.table.journal.observed(&event);
             if let Some(profile) = self.fan_out.profile(&event.profile) {
                 self.fan_out.event(&profile, &event);
             }

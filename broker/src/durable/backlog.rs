@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use hookwire_proto::encoded::Heading;
+
 use super::{
     Receipt, Retention, Returns,
     store::{Change, Content, Record, Totals},
@@ -10,6 +12,7 @@ use crate::{
     delivery::{Gap, Item, Observed},
     fair::Seat,
     link::{Sidecar, Stored},
+    routing::Counts,
 };
 
 /// How much may be with the observer's exchange. It is no less than an observer can hold unanswered.
@@ -21,6 +24,8 @@ pub(super) struct Outlet {
     pub(super) sidecar: Arc<Sidecar>,
     pub(super) seat: Seat,
     pub(super) retention: Retention,
+    /// By hook, or `"*"`.
+    pub(super) counts: HashMap<String, Arc<Counts>>,
 }
 
 #[derive(Default)]
@@ -62,6 +67,16 @@ impl Backlog {
     /// Starts afresh on a store that was opened again. What the observer has in hand still reaches it.
     pub(super) fn reopened(self, totals: Totals) -> Self {
         Self { unwritten: self.unwritten, dropped: self.dropped, ..Self::new(self.outlet, totals) }
+    }
+
+    /// What the last observer has in hand goes to its heir. If it has none, that stays on disk too.
+    pub(super) fn lead_to(&mut self, outlet: Option<Outlet>) {
+        let has_lost_observer = self.outlet.is_some() && outlet.is_none();
+        self.outlet = outlet;
+        if has_lost_observer {
+            let totals = self.totals;
+            *self = std::mem::take(self).reopened(totals);
+        }
     }
 
     fn retention(&self) -> Retention {
@@ -241,7 +256,10 @@ impl Backlog {
         let Some(outlet) = &self.outlet else { return };
         let receipt = Some(Receipt { number, returns: Arc::clone(&self.returns) });
         match &mut item {
-            Item::Event(event) => event._receipt = receipt,
+            Item::Event(event) => {
+                let counts = outlet.counts.get(&Heading::of(&event.encoded).hook).or_else(|| outlet.counts.get("*"));
+                (event.counts, event._receipt) = (counts.cloned(), receipt);
+            }
             Item::Gap(gap) => (gap.id, gap._receipt) = (Some(crate::new_id()), receipt),
         }
         self.fed.insert(number, bytes);

@@ -14,7 +14,7 @@ const READ_BYTES: u64 = 2 << 20;
 /// How long `status` shows damage that has been worked around.
 const DAMAGE_SHOWN_SECONDS: i64 = 3600;
 
-type FindOutlet = Box<dyn Fn(&QueueName) -> Option<Outlet>>;
+pub(super) type FindOutlet = Box<dyn Fn(&QueueName) -> Option<Outlet>>;
 
 pub(super) struct Keeper {
     store: Box<dyn Store>,
@@ -29,6 +29,11 @@ pub(super) struct Keeper {
 impl Keeper {
     pub(super) fn new(store: Box<dyn Store>, find_outlet: FindOutlet) -> Self {
         Self { store, find_outlet, backlogs: HashMap::new(), is_feeding: true, failure: None, damage: None }
+    }
+
+    pub(super) fn switch(&mut self, find_outlet: FindOutlet) {
+        self.backlogs.iter_mut().for_each(|(name, backlog)| backlog.lead_to(find_outlet(name)));
+        self.find_outlet = find_outlet;
     }
 
     pub(super) fn stop_feeding(&mut self) {

@@ -6,7 +6,7 @@ mod sqlite;
 mod store;
 
 use std::{
-    io,
+    path::PathBuf,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle, Thread},
     time::{Duration, SystemTime},
@@ -76,29 +76,40 @@ impl Drop for Receipt {
 
 enum Request {
     Store(Vec<Arrival>, Box<dyn FnOnce() + Send>),
+    Switch(Arc<Table>),
     StopFeeding,
 }
 
 /// The way to the store's thread. There is none unless an observer is durable, or once was.
-pub(crate) struct Durable(Option<(mpsc::SyncSender<Request>, JoinHandle<()>)>);
+pub(crate) struct Durable {
+    folder: PathBuf,
+    thread: Option<(mpsc::SyncSender<Request>, JoinHandle<()>)>,
+}
 
 impl Durable {
-    pub(crate) fn start(table: Arc<Table>, home: &Home) -> io::Result<Self> {
-        let folder = home.data_dir().join("queues.d");
-        if !folder.exists() && !table.config.plugins().any(|plugin| matches!(plugin.delivery, Delivery::Durable(_))) {
-            return Ok(Self(None));
+    pub(crate) fn new(table: Arc<Table>, home: &Home) -> Self {
+        let mut durable = Self { folder: home.data_dir().join("queues.d"), thread: None };
+        durable.switch(table);
+        durable
+    }
+
+    /// Has the queues lead to this table's observers.
+    pub(crate) fn switch(&mut self, table: Arc<Table>) {
+        if self.thread.is_some() {
+            return self.send(Request::Switch(table));
         }
-        let (requests, waiting) = mpsc::sync_channel(WAITING_BATCHES);
-        let thread = thread::Builder::new().name("store".to_owned()).spawn(move || {
-            let mut keeper = Keeper::new(Box::new(Sqlite::new(folder)), Box::new(move |name| outlet(&table, name)));
-            run(&mut keeper, &waiting);
-        })?;
-        Ok(Self(Some((requests, thread))))
+        if self.folder.exists() || table.config.plugins().any(|plugin| matches!(plugin.delivery, Delivery::Durable(_)))
+        {
+            let ((requests, waiting), store) = (mpsc::sync_channel(WAITING_BATCHES), Sqlite::new(self.folder.clone()));
+            let keep = move || run(&mut Keeper::new(Box::new(store), outlets(table)), &waiting);
+            let thread = thread::Builder::new().name("store".to_owned()).spawn(keep);
+            self.thread = Some((requests, thread.expect("the system can start a thread")));
+        }
     }
 
     /// Calls `then` once these arrivals and all earlier ones are on disk, or have become a gap.
     pub(crate) fn store(&self, arrivals: Vec<Arrival>, then: impl FnOnce() + Send + 'static) {
-        if self.0.is_none() { then() } else { self.send(Request::Store(arrivals, Box::new(then))) }
+        if self.thread.is_none() { then() } else { self.send(Request::Store(arrivals, Box::new(then))) }
     }
 
     /// What is on disk can wait for the next broker.
@@ -108,7 +119,7 @@ impl Durable {
 
     /// Removes what has been acknowledged, and ends the thread. Receipts that are dropped later remove nothing.
     pub(crate) fn close(&mut self) {
-        let Some((requests, thread)) = self.0.take() else { return };
+        let Some((requests, thread)) = self.thread.take() else { return };
         drop(requests);
         thread.thread().unpark();
         if thread.join().is_err() {
@@ -118,7 +129,7 @@ impl Durable {
 
     fn send(&self, request: Request) {
         // If the thread is gone, nothing is acknowledged, and the sources keep their events.
-        if let Some((requests, thread)) = &self.0
+        if let Some((requests, thread)) = &self.thread
             && requests.send(request).is_ok()
         {
             thread.thread().unpark();
@@ -136,6 +147,7 @@ fn run(keeper: &mut Keeper, requests: &mpsc::Receiver<Request>) {
                     arrivals.extend(more);
                     waiters.push(then);
                 }
+                Ok(Request::Switch(table)) => keeper.switch(outlets(table)),
                 Ok(Request::StopFeeding) => keeper.stop_feeding(),
                 Err(mpsc::TryRecvError::Empty) => break,
                 Err(mpsc::TryRecvError::Disconnected) => is_closed = true,
@@ -153,16 +165,21 @@ fn run(keeper: &mut Keeper, requests: &mpsc::Receiver<Request>) {
     }
 }
 
+fn outlets(table: Arc<Table>) -> keeper::FindOutlet {
+    Box::new(move |name| outlet(&table, name))
+}
+
 /// The observer of a queue, if the configuration still has it. A backlog so starts an unlisted profile's plugins.
 fn outlet(table: &Table, name: &QueueName) -> Option<Outlet> {
     let profile = table.profile(&name.profile)?;
-    let member = profile.members.iter().find(|member| member.plugin.name == name.plugin)?;
+    let member = profile.member(&name.plugin)?;
     let retention = match member.plugin.delivery {
         Delivery::Durable(retention) => retention,
         // It was durable once, and still gets what was kept for it.
         Delivery::Memory(_) => Retention::default(),
     };
-    Some(Outlet { sidecar: Arc::clone(&member.sidecar), seat: member.seat, retention })
+    let counts = member.subscribers.iter().map(|it| (it.subscription().hook.clone(), Arc::clone(&it.counts))).collect();
+    Some(Outlet { sidecar: Arc::clone(&member.sidecar), seat: member.seat, retention, counts })
 }
 
 #[cfg(test)]

@@ -99,6 +99,7 @@ impl Bench {
                 sidecar: Arc::clone(&sidecar),
                 seat: PROFILES.iter().position(|it| *it == name.profile)?,
                 retention,
+                counts: Default::default(),
             })
         };
         let store = Fillable(Sqlite::new(self.folder.path().into()), Arc::clone(&self.is_full));

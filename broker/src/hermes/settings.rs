@@ -55,8 +55,18 @@ impl Settings {
         enabled
     }
 
+    /// How long a later Hermes waits for a callback, in seconds. `None` if it waits for ever.
+    pub(crate) fn callback_timeout(&self) -> Option<f64> {
+        Some(self.config["plugins"]["hook_callback_timeout"].as_f64().unwrap_or(30.0)).filter(|&seconds| seconds > 0.0)
+    }
+
+    /// What to give `hermes_plugin` for the plugin of this name.
+    pub(crate) fn target(&self, name: &str) -> String {
+        self.plugin_folder(name).map_or(name.to_owned(), |folder| folder.display().to_string())
+    }
+
     /// The folder of the plugin of this name, if it is one of the profile's own.
-    pub(crate) fn plugin_folder(&self, name: &str) -> Option<PathBuf> {
+    fn plugin_folder(&self, name: &str) -> Option<PathBuf> {
         let plugins = self.home.join("plugins");
         let others = fs::read_dir(&plugins).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut named = others.filter(|it| Manifest::read(it).is_some_and(|it| it.name.as_deref() == Some(name)));

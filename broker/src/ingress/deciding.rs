@@ -1,83 +1,123 @@
 //! One request for a decision, however it came.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use hookwire_proto::{
-    Cause,
-    catalogue::Hook,
-    json, names,
-    v1::{DecideRequest, Decision, Event, StalePlan},
+    names,
+    v1::{DecideRequest, DecideResponse, Decision, Event, StalePlan, decide_response::Answer},
     wire,
 };
+use tonic::Status;
 
-use crate::{decision, routing::Table};
+use super::callers::Caller;
+use crate::{
+    config::Scope,
+    control::Control,
+    decision::{self, Terms, Transcript},
+    routing::{FOREIGN, Table},
+};
 
 const MAX_MARGIN: Duration = Duration::from_millis(25);
 
 /// Why a request got no decision.
-pub(super) enum Undecided {
+enum Undecided {
     Stale(StalePlan),
     UnknownHook(String),
+    Foreign { withholds: bool },
+}
+
+/// A call on a stream, where an error would end every session's calls.
+pub(super) async fn streamed(
+    table: Arc<Table>,
+    caller: Caller,
+    request: DecideRequest,
+) -> Result<DecideResponse, Status> {
+    Ok(response(match decide(&table, caller.scope(&table)?, request, None).await {
+        Ok((_, decision)) => Answer::Decision(decision),
+        Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
+        // No guard can be configured for a hook that we lack.
+        Err(Undecided::UnknownHook(_)) => Answer::Decision(Decision::allow()),
+        Err(Undecided::Foreign { withholds }) => {
+            let mut decision = Decision::allow();
+            decision.refuse(FOREIGN, withholds);
+            Answer::Decision(decision)
+        }
+    }))
+}
+
+/// A unary call, for which the broker also does what a full client would do afterwards.
+pub(super) async fn unary(
+    control: Arc<Control>,
+    caller: Caller,
+    mut request: DecideRequest,
+) -> Result<DecideResponse, Status> {
+    let (table, DecideRequest { standalone, explain, dry_run, .. }) = (control.table(), &request);
+    let (is_standalone, is_explained, is_dry_run, scope) = (*standalone, *explain, *dry_run, caller.scope(&table)?);
+    request.event.iter_mut().for_each(Event::take_own_ids);
+    let mut said = Transcript::new();
+    let (mut event, decision) = match decide(&table, scope, request, is_explained.then_some(&mut said)).await {
+        Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
+        Err(Undecided::Foreign { .. }) => return Err(Status::permission_denied(FOREIGN)),
+        Err(Undecided::Stale(stale)) => return Ok(response(Answer::StalePlan(stale))),
+        Ok(decided) => decided,
+    };
+
+    let profile = table.known(&event.profile).filter(|_| !is_dry_run);
+    let shadows = profile.map(|profile| decision::ask_shadows(&table, &profile, &event)).unwrap_or_default();
+    let mut explanation = Vec::new();
+    if is_explained {
+        let heard = [(decision.clone(), said)].into_iter().chain(join_all(shadows).await.into_iter().flatten());
+        explanation = decision::explain(&table, scope, &event, &heard.collect::<Vec<_>>());
+    }
+    if !is_dry_run && table.plan.hook(&event.profile, &event.hook).is_some_and(|it| !it.observers.is_empty()) {
+        let hook = &table.config.catalogue.hooks[&event.hook];
+        if decision.is_decided() {
+            event.settle(&hook.field, decision.clone());
+        }
+        // Here the answer is only an acknowledgement, so it may wait for the disk. A decision never does.
+        let is_awaited = !decision.is_decided() && table.is_durable(&event);
+        if let Some(accepted) = control.dispatcher.publish_now(event, is_standalone).filter(|_| is_awaited) {
+            drop(tokio::time::timeout(Duration::from_millis(hook.budget_ms.into()) / 2, accepted).await);
+        }
+    }
+    Ok(DecideResponse { explanation, ..response(Answer::Decision(decision)) })
+}
+
+fn response(answer: Answer) -> DecideResponse {
+    DecideResponse { answer: Some(answer), explanation: Vec::new() }
 }
 
 /// Decides the request's event, and returns it with the final value in its payload.
-pub(super) async fn decide(table: &Table, request: DecideRequest) -> Result<(Event, Decision), Undecided> {
-    let mut event = request.event.unwrap_or_default();
-    let hooks = &table.config.catalogue.hooks;
+async fn decide(
+    table: &Table,
+    scope: &Scope,
+    request: DecideRequest,
+    transcript: Option<&mut Transcript>,
+) -> Result<(Event, Decision), Undecided> {
+    let (mut event, hooks) = (request.event.unwrap_or_default(), &table.config.catalogue.hooks);
+    // Only the broker says what was decided.
+    event.decision = None;
     let Some(hook) = hooks.get(&event.hook) else {
         return Err(Undecided::UnknownHook(names::unknown("hook", &event.hook, hooks.keys().map(String::as_str))));
     };
+    if !scope.has(&event.profile) {
+        return Err(Undecided::Foreign { withholds: hook.withholds() });
+    }
     if !request.plan_id.is_empty() && request.plan_id != table.plan.id {
         return Err(Undecided::Stale(StalePlan { current_plan_id: table.plan.id.clone() }));
     }
     crate::stamp(&mut event);
-    let limit =
-        Some(request.time_left_ms).filter(|&left| left > 0).map_or(hook.budget_ms, |left| left.min(hook.budget_ms));
+    let limit = Some(request.time_left_ms).filter(|&left| left > 0).map_or(hook.budget_ms, |it| it.min(hook.budget_ms));
     let limit = Duration::from_millis(limit.into());
-    // The margin lets our verdict, which names the plugin at fault, reach the caller before it gives up on us.
-    let budget = limit - (limit / 10).min(MAX_MARGIN);
-    let decision = route(table, hook, &mut event, budget, wire::content_limit(request.max_frame_bytes)).await;
+    let terms = Terms {
+        // The margin lets our verdict, which names the plugin at fault, reach the caller before it gives up on us.
+        budget: limit - (limit / 10).min(MAX_MARGIN),
+        max_answer_bytes: wire::content_limit(request.max_frame_bytes),
+        is_dry_run: request.dry_run,
+        transcript,
+    };
+    let decision = decision::verdict(table, hook, &mut event, terms).await;
     tracing::debug!(hook = event.hook, profile = ?event.profile, verdict = decision.verdict().name(), by = decision.decided_by);
     Ok((event, decision))
-}
-
-async fn route(table: &Table, hook: &Hook, event: &mut Event, budget: Duration, max_answer_bytes: usize) -> Decision {
-    let refuse = |reason: &str| {
-        let mut decision = Decision::allow();
-        decision.refuse(reason, hook.withholds());
-        decision
-    };
-    let profile = table.profile(&event.profile);
-    let planned = table.plan.hook(&event.profile, &event.hook);
-    if let Some(planned) = planned.filter(|planned| !planned.refusal.is_empty()) {
-        return refuse(&planned.refusal);
-    }
-    let Some(profile) = profile else {
-        // The guards of "*" hold for every profile, also for one that we cannot start them for.
-        let mut guards = planned.into_iter().flat_map(|planned| &planned.deciders);
-        return match guards.any(|guard| guard.fail_closed && guard.covers(&event.tool)) {
-            false => Decision::allow(),
-            true if names::is_valid(&event.profile) => {
-                refuse("too many unlisted profiles are in use. List this one, or raise `limits.unlisted_profiles`.")
-            }
-            true => refuse(&format!("the profile's name is invalid, so its guards cannot start; {}.", names::RULE)),
-        };
-    };
-
-    let mut deciders = profile.routes(&event.hook, &event.tool);
-    deciders.retain(|route| route.subscription().roles.decides());
-    if deciders.is_empty() {
-        return Decision::allow();
-    }
-    let Some(_room) = profile.admit(prost::Message::encoded_len(event)) else {
-        return decision::fail_all(hook, &deciders, &Cause::Overloaded.into());
-    };
-    if event.payload.values().any(|text| json::is_too_deep(text)) {
-        return decision::fail_all(
-            hook,
-            &deciders,
-            &Cause::TooDeep.with(format_args!("the limit is {} levels", json::MAX_DEPTH)),
-        );
-    }
-    decision::decide(hook, &deciders, event, budget, max_answer_bytes).await
 }

@@ -1,21 +1,17 @@
 //! The gateway service.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, future::ready, stream::BoxStream};
 use hookwire_proto::v1::{
-    DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, Decision, PublishRequest,
-    PublishResponse, WatchPlanRequest, WatchPlanResponse, decide_response::Answer,
-    gateway_service_server::GatewayService,
+    DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, PublishRequest, PublishResponse, Source,
+    WatchPlanRequest, WatchPlanResponse, entry::Entry, gateway_service_server::GatewayService,
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::deciding::{Undecided, decide};
-use crate::{
-    delivery::{Batch, Dispatcher},
-    routing::{Router, Table},
-};
+use super::{callers::Caller, deciding};
+use crate::{config::Scope, control::Control, delivery::Batch};
 
 /// Several times what one profile may have under way, so that a flooding profile is refused before it holds up the rest.
 const CALLS_PER_STREAM: usize = 16_384;
@@ -24,19 +20,12 @@ const UNACKNOWLEDGED_BATCHES: usize = 64;
 type Reply<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) struct Gateway {
-    pub(super) router: Router,
-    pub(super) dispatcher: Arc<Dispatcher>,
-    pub(super) stopping: CancellationToken,
-}
+pub(super) struct Gateway(pub(super) Arc<Control>);
 
 impl Gateway {
     /// A stream's requests until the broker stops. What was not read by then, the client sends again to the next broker.
-    fn until_stopping<T>(
-        &self,
-        request: Request<Streaming<T>>,
-    ) -> impl futures::Stream<Item = Result<T, Status>> + use<T> {
-        request.into_inner().take_until(self.stopping.clone().cancelled_owned())
+    fn until_stopping<T>(&self, request: Request<Streaming<T>>) -> impl Stream<Item = Result<T, Status>> + use<T> {
+        request.into_inner().take_until(self.0.stopping.clone().cancelled_owned())
     }
 }
 
@@ -44,30 +33,17 @@ impl Gateway {
 impl GatewayService for Gateway {
     async fn decide(&self, request: Request<DecideRequest>) -> Reply<DecideResponse> {
         // A task of its own, so that the observers get the event even if the caller gives up.
-        let decided =
-            tokio::spawn(decide_and_publish(self.router.table(), Arc::clone(&self.dispatcher), request.into_inner()));
-        let answer = decided.await.map_err(|error| Status::internal(error.to_string()))??;
-        Ok(Response::new(DecideResponse { answer: Some(answer) }))
+        let decided = tokio::spawn(deciding::unary(Arc::clone(&self.0), Caller::of(&request)?, request.into_inner()));
+        decided.await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
     }
 
     type DecideStreamStream = Answers<DecideStreamResponse>;
 
     async fn decide_stream(&self, request: Request<Streaming<DecideStreamRequest>>) -> Reply<Self::DecideStreamStream> {
-        let router = self.router.clone();
-        let answers = self.until_stopping(request).map_ok(move |call| {
-            let table = router.table();
-            async move {
-                let answer = match decide(&table, call.request.unwrap_or_default()).await {
-                    Ok((_, decision)) => Answer::Decision(decision),
-                    Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
-                    // An error would end every session's calls. No guard can be configured for a hook that we lack.
-                    Err(Undecided::UnknownHook(_)) => Answer::Decision(Decision::allow()),
-                };
-                Ok(DecideStreamResponse {
-                    call_id: call.call_id,
-                    response: Some(DecideResponse { answer: Some(answer) }),
-                })
-            }
+        let (control, caller) = (Arc::clone(&self.0), Caller::of(&request)?);
+        let answers = self.until_stopping(request).map_ok(move |DecideStreamRequest { call_id, request }| {
+            let response = deciding::streamed(control.table(), caller, request.unwrap_or_default());
+            response.map_ok(move |response| DecideStreamResponse { call_id, response: Some(response) })
         });
         Ok(Response::new(answers.try_buffer_unordered(CALLS_PER_STREAM).boxed()))
     }
@@ -75,30 +51,34 @@ impl GatewayService for Gateway {
     type PublishStream = Answers<PublishResponse>;
 
     async fn publish(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStream> {
-        let (dispatcher, mut source) = (Arc::clone(&self.dispatcher), None);
-        let stopped = || Status::unavailable("the broker is stopping");
-        let (hung_up, stopping) = (CancellationToken::new(), self.stopping.clone());
-        let ending = scopeguard::guard(hung_up, move |hung_up| {
+        let (control, caller, mut source) = (Arc::clone(&self.0), Caller::of(&request)?, None);
+        let stopping = control.stopping.clone();
+        let hung_up = scopeguard::guard(CancellationToken::new(), move |hung_up| {
             if !stopping.is_cancelled() {
                 hung_up.cancel();
                 tracing::debug!("a source has hung up");
             }
         });
-        let handed_over = self.until_stopping(request).and_then(move |mut batch| {
-            let is_first = source.is_none();
-            source = source.take().or(batch.source.take().filter(|source| !source.id.is_empty()).map(Arc::new));
-            let (dispatcher, source, hung_up) =
-                (Arc::clone(&dispatcher), source.clone(), CancellationToken::clone(&ending));
-            async move {
-                let source =
-                    source.ok_or_else(|| Status::invalid_argument("the first batch needs a source with an id"))?;
-                let sequence = batch.first_sequence.saturating_add(batch.entries.len() as u64).saturating_sub(1);
-                let accepted = dispatcher
-                    .publish(Batch { source, is_first, hung_up, request: batch })
-                    .await
-                    .ok_or_else(stopped)?;
-                Ok(async move { accepted.await.map(|news| PublishResponse { sequence, news }).map_err(|_| stopped()) })
-            }
+        let batches = self.until_stopping(request).map(move |request| {
+            let (mut request, table) = (request?, control.table());
+            let (scope, is_first) = (caller.scope(&table)?, source.is_none());
+            source = source.take().or_else(|| Some(Arc::new(within(scope, request.source.take()?)?)));
+            let source =
+                source.clone().ok_or_else(|| Status::invalid_argument("the first batch needs a source with an id"))?;
+            let refused = refuse_foreign(scope, &mut request);
+            Ok((
+                Arc::clone(&control),
+                Batch { source, is_first, hung_up: CancellationToken::clone(&hung_up), request },
+                refused,
+            ))
+        });
+        let stopped = || Status::unavailable("the broker is stopping");
+        let handed_over = batches.and_then(move |(control, batch, refused)| async move {
+            let sequence =
+                batch.request.first_sequence.saturating_add(batch.request.entries.len() as u64).saturating_sub(1);
+            let accepted = control.dispatcher.publish(batch).await.ok_or_else(stopped)?;
+            Ok(accepted
+                .map(move |news| news.map(|news| PublishResponse { sequence, news, refused }).map_err(|_| stopped())))
         });
         Ok(Response::new(handed_over.try_buffered(UNACKNOWLEDGED_BATCHES).boxed()))
     }
@@ -106,37 +86,38 @@ impl GatewayService for Gateway {
     type WatchPlanStream = Answers<WatchPlanResponse>;
 
     async fn watch_plan(&self, request: Request<Streaming<WatchPlanRequest>>) -> Reply<Self::WatchPlanStream> {
-        let client_is_done = self.until_stopping(request).try_for_each(|_| async { Ok(()) });
-        let plans = self.router.tables().map(|table| Ok(WatchPlanResponse { plan: Some(table.plan.clone()) }));
-        Ok(Response::new(plans.take_until(client_is_done).boxed()))
+        let (caller, follower, mut last) = (Caller::of(&request)?, self.0.gateways.join(), None);
+        let client_is_done = self.until_stopping(request).try_for_each(move |report| {
+            follower.report(report);
+            ready(Ok(()))
+        });
+        let plans = self.0.tables().map(move |table| Ok(table.plan_for(caller.scope(&table)?)));
+        let changed = plans.try_filter(move |plan| ready(last.replace(plan.clone()).as_ref() != Some(plan)));
+        Ok(Response::new(
+            changed.map_ok(|plan| WatchPlanResponse { plan: Some(plan) }).take_until(client_is_done).boxed(),
+        ))
     }
 }
 
-async fn decide_and_publish(
-    table: Arc<Table>,
-    dispatcher: Arc<Dispatcher>,
-    mut request: DecideRequest,
-) -> Result<Answer, Status> {
-    if let Some(event) = &mut request.event {
-        event.take_own_ids();
+/// Gives each scope its own ids, so that no caller can end or pass for a source of other profiles.
+fn within(scope: &Scope, source: Source) -> Option<Source> {
+    match scope {
+        _ if source.id.is_empty() => None,
+        Scope::All => Some(source),
+        Scope::Only(profiles) => {
+            let id = format!("{}:{}", crate::digest_id(&profiles.iter().collect::<Vec<_>>()), source.id);
+            Some(Source { id, ..source })
+        }
     }
-    let is_standalone = request.standalone;
-    let (mut event, decision) = match decide(&table, request).await {
-        Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
-        Err(Undecided::Stale(stale)) => return Ok(Answer::StalePlan(stale)),
-        Ok(decided) => decided,
+}
+
+/// Blanks the entries of other profiles, and counts them. An error would only have the source send them again for ever.
+fn refuse_foreign(scope: &Scope, request: &mut PublishRequest) -> u32 {
+    request.restated.retain(|session| scope.has(&session.profile));
+    let is_foreign = |entry: &mut Entry| match entry {
+        Entry::Event(event) => !scope.has(&event.profile),
+        Entry::Loss(loss) => !scope.has(&loss.profile),
+        Entry::Goodbye(_) => false,
     };
-    if table.plan.hook(&event.profile, &event.hook).is_some_and(|planned| !planned.observers.is_empty()) {
-        let (hook, is_decided) =
-            (&table.config.catalogue.hooks[&event.hook], decision.is_block() || !decision.steps.is_empty());
-        if is_decided {
-            event.settle(&hook.field, decision.clone());
-        }
-        // Here the answer is only an acknowledgement, so it may wait for the disk. A decision never does.
-        let is_awaited = !is_decided && table.is_durable(&event);
-        if let Some(accepted) = dispatcher.publish_now(event, is_standalone).filter(|_| is_awaited) {
-            drop(tokio::time::timeout(Duration::from_millis(hook.budget_ms.into()) / 2, accepted).await);
-        }
-    }
-    Ok(Answer::Decision(decision))
+    request.entries.iter_mut().filter_map(|entry| entry.entry.take_if(is_foreign)).count() as u32
 }

@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail};
 use hookwire_sdk::Home;
 use tokio::net::UnixListener;
 
+use crate::config::Door;
+
 /// Fails if the sockets of `home` could not be bound or dialled.
 pub(crate) fn check_paths(home: &Home) -> Result<()> {
     let longest = home.socket("gateway");
@@ -51,20 +53,33 @@ impl Claim {
         Ok(Self { home: home.clone(), sockets: Vec::new(), _lock: lock })
     }
 
-    /// Binds a service's socket, private to its owner, in place of any that a dead broker left.
-    pub(crate) fn listen(&mut self, service: &str) -> Result<UnixListener> {
+    /// Binds a service's socket, in place of any that a dead broker left.
+    pub(crate) fn listen(&mut self, service: &str, door: &Door) -> Result<UnixListener> {
         let path = self.home.socket(service);
         // Bound under another name first, so that the real one never exists with wider permissions.
         let unready = path.with_extension("new");
         let bind = || -> io::Result<UnixListener> {
             remove(&unready)?;
             let listener = UnixListener::bind(&unready)?;
-            fs::set_permissions(&unready, fs::Permissions::from_mode(0o600))?;
+            std::os::unix::fs::chown(&unready, None, door.group)?;
+            fs::set_permissions(&unready, fs::Permissions::from_mode(door.mode))?;
+            if door.mode & 0o077 != 0 {
+                self.open_the_way()?;
+            }
             fs::rename(&unready, &path).map(|()| listener)
         };
         let listener = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
         self.sockets.push(path);
         Ok(listener)
+    }
+
+    /// Lets other users pass through `run/`. The home holds secrets, so opening that is left to its owner.
+    fn open_the_way(&self) -> io::Result<()> {
+        let home = self.home.path();
+        if home.metadata()?.permissions().mode() & 0o011 == 0 {
+            tracing::warn!("no other user can reach the sockets until you run `chmod o+x {}`", home.display());
+        }
+        fs::set_permissions(self.home.run_dir(), fs::Permissions::from_mode(0o711))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use hookwire_proto::v1::Registration;
+use hookwire_proto::{catalogue::Catalogue, v1::Registration};
 use rustix::process::{Pid, Signal};
 use serde::Deserialize;
 use tokio::{process::Command, time::timeout};
@@ -29,8 +29,8 @@ pub(crate) struct Description {
 impl Description {
     pub(crate) async fn of(config: &Config, plugin: &Plugin, profile: &str) -> Result<Self> {
         let recipe = Recipe::new(config, plugin, profile, Purpose::Describe);
-        let environment = recipe.environment()?;
-        let mut command = Command::from(recipe.command(&environment)?);
+
+        let mut command = Command::from(recipe.command()?);
         let python = command.as_std().get_program().display().to_string();
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let child = command.spawn().with_context(|| format!("cannot run {python}"))?;
@@ -47,6 +47,7 @@ impl Description {
             words => bail!("{} ({})", printable(words), output.status),
         }
         let mut description: Self = serde_json::from_slice(&output.stdout).context("it did not finish loading")?;
+        let environment = recipe.environment.unwrap_or_default();
         description.missing_env =
             description.requires_env.iter().filter(|it| !environment.contains_key(*it)).cloned().collect();
         Ok(description)
@@ -61,6 +62,10 @@ impl Description {
     ) -> Result<Self> {
         let config = Config::hosting(hermes, target, python)?;
         Self::of(&config, config.plugins().next().context("it has one plugin")?, profile).await
+    }
+
+    pub(crate) fn deciding_hooks(&self) -> Vec<&str> {
+        self.hooks.iter().map(String::as_str).filter(|hook| Catalogue::bundled().can_be_decided(hook)).collect()
     }
 
     pub(crate) fn registration(&self) -> Registration {

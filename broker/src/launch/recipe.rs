@@ -6,18 +6,16 @@ use std::{
     process::Command,
 };
 
-use crate::config::{Config, EnvFile, Environment, Filling, Plugin, Program};
+use crate::config::{Config, Environment, Filling, Plugin, Program};
 
 /// All that a plugin inherits. Anything else in the broker's environment may be another profile's secret.
 const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Recipe {
     words: Vec<String>,
-    /// Its variables come from these three, of which the later win.
-    inherited: Environment,
-    env_from: Option<(PathBuf, EnvFile)>,
-    env: Environment,
+    /// Or why its `env_from` could not be read.
+    pub(crate) environment: Result<Environment, String>,
     folder: PathBuf,
 }
 
@@ -30,6 +28,7 @@ pub(crate) enum Purpose<'a> {
 }
 
 impl Recipe {
+    /// Reads its `env_from`.
     pub(crate) fn new(config: &Config, plugin: &Plugin, profile: &str, purpose: Purpose) -> Self {
         let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
         let words = match (&plugin.program, purpose) {
@@ -40,21 +39,17 @@ impl Recipe {
             }
             _ => Vec::new(),
         };
-        let mut inherited = config.environment.clone();
-        inherited.retain(|name, _| INHERITED.contains(&name.as_str()));
-        let env_from = plugin.env_from.clone().map(|from| (config.folder.join(filling.text(&from.path)), from));
-        let mut env: Environment = plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value))).collect();
-        env.extend((!plugin.shared).then(|| ("HOOKWIRE_PROFILE".to_owned(), profile.to_owned())));
-        Self { words, inherited, env_from, env, folder: config.folder.clone() }
+        let words = plugin.wrapper.iter().map(|word| filling.text(word)).chain(words).collect();
+        let inherited = config.environment.clone().into_iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
+        let from_file = plugin.env_from.as_ref().map(|from| from.read(&config.folder.join(filling.text(&from.path))));
+        let own = plugin.env.iter().map(|(name, value)| (name.clone(), filling.text(value)));
+        let own = own.chain((!plugin.shared).then(|| ("HOOKWIRE_PROFILE".to_owned(), profile.to_owned())));
+        let environment = from_file.transpose().map(|it| inherited.chain(it.unwrap_or_default()).chain(own).collect());
+        Self { words, environment: environment.map_err(|error| error.to_string()), folder: config.folder.clone() }
     }
 
-    /// Its variables, with `env_from` as it is now.
-    pub(crate) fn environment(&self) -> io::Result<Environment> {
-        let from_file = self.env_from.as_ref().map(|(path, from)| from.read(path)).transpose()?;
-        Ok(self.inherited.clone().into_iter().chain(from_file.unwrap_or_default()).chain(self.env.clone()).collect())
-    }
-
-    pub(crate) fn command(&self, environment: &Environment) -> io::Result<Command> {
+    pub(crate) fn command(&self) -> io::Result<Command> {
+        let environment = self.environment.clone().map_err(io::Error::other)?;
         let (program, arguments) = self.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(if program.contains('/') { self.folder.join(program) } else { program.into() });
         command.args(arguments).current_dir(&self.folder).env_clear().envs(environment);

@@ -1,40 +1,30 @@
-//! The tokens by which launched processes prove who they are.
+//! The tokens by which plugins prove who they are.
 
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::RwLock;
-use sha2::{Digest, Sha256};
 
-use crate::link::Sidecar;
+use crate::{config::TokenDigest, link::Sidecar};
 
-/// Keyed by digest, so that the time of a look-up says nothing about a token.
+/// During a reload two sidecars may have one token, which then leads to the newer.
 #[derive(Default)]
-pub(crate) struct Tokens(RwLock<HashMap<[u8; 32], Arc<Sidecar>>>);
-
-/// A token that is valid until this is dropped.
-pub(super) struct Token<'a> {
-    tokens: &'a Tokens,
-    pub(super) secret: String,
-}
+pub(crate) struct Tokens(RwLock<HashMap<TokenDigest, Vec<Arc<Sidecar>>>>);
 
 impl Tokens {
-    pub(super) fn issue(&self, sidecar: &Arc<Sidecar>) -> Token<'_> {
-        let secret = crate::new_id();
-        self.0.write().insert(digest(&secret), Arc::clone(sidecar));
-        Token { tokens: self, secret }
+    /// The token is valid until the result is dropped.
+    pub(super) fn admit<'a>(&'a self, token: TokenDigest, sidecar: &'a Arc<Sidecar>) -> impl Send + 'a {
+        self.0.write().entry(token).or_default().push(Arc::clone(sidecar));
+        scopeguard::guard((), move |()| {
+            let mut all = self.0.write();
+            let holders = all.entry(token).or_default();
+            holders.retain(|holder| !Arc::ptr_eq(holder, sidecar));
+            if holders.is_empty() {
+                all.remove(&token);
+            }
+        })
     }
 
-    pub(crate) fn holder(&self, secret: &str) -> Option<Arc<Sidecar>> {
-        self.0.read().get(&digest(secret)).cloned()
+    pub(crate) fn holder(&self, token: TokenDigest) -> Option<Arc<Sidecar>> {
+        self.0.read().get(&token)?.last().cloned()
     }
-}
-
-impl Drop for Token<'_> {
-    fn drop(&mut self) {
-        self.tokens.0.write().remove(&digest(&self.secret));
-    }
-}
-
-fn digest(secret: &str) -> [u8; 32] {
-    Sha256::digest(secret).into()
 }

@@ -10,6 +10,10 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
+    pub(crate) const DECISIONS: Self = Self { decisions: true, observer: false };
+    pub(crate) const OBSERVER: Self = Self { decisions: false, observer: true };
+    pub(crate) const BOTH: Self = Self { decisions: true, observer: true };
+
     pub(crate) fn is_empty(self) -> bool {
         self == Self::default()
     }

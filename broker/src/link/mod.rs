@@ -1,9 +1,10 @@
-//! The broker's end of its link to one plugin process.
+//! The broker's end of its link to one sidecar.
 
 mod exchange;
 mod lanes;
 #[cfg(test)]
 pub(crate) mod observer;
+mod replicas;
 mod stream;
 
 use std::{
@@ -11,6 +12,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -26,12 +28,18 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+use tonic::{Status, Streaming};
+
 use crate::{
     delivery::QueueLimits,
     fair::{Key, Seat},
 };
 pub(crate) use exchange::Exchange;
 pub(crate) use lanes::Lanes;
+
+pub(crate) const HELLO_WITHIN: Duration = Duration::from_secs(10);
+/// Longer than any deadline.
+const FOR_GOOD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// One plugin for one profile, or for all of them if it is shared. It lasts through its process's restarts.
 pub(crate) struct Sidecar {
@@ -41,6 +49,8 @@ pub(crate) struct Sidecar {
     pub(crate) registration: Mutex<Option<Registration>>,
     /// By seat, if its delivery is durable.
     pub(crate) stored: Mutex<BTreeMap<Seat, Stored>>,
+    /// For each seat that a reload has moved, the sidecar and seat that take its events.
+    heirs: Mutex<Vec<(Seat, Arc<Self>, Seat)>>,
 }
 
 /// What `status` tells of a durable queue.
@@ -71,11 +81,28 @@ impl Sidecar {
             process: Mutex::default(),
             registration: Mutex::default(),
             stored: Mutex::default(),
+            heirs: Mutex::default(),
         })
     }
 
     pub(crate) fn exchange(&self) -> MutexGuard<'_, Exchange> {
         self.exchange.lock()
+    }
+
+    /// Has `heir` hold its events back until it gets what this sidecar leaves, so that their order is kept.
+    pub(crate) fn bequeath(&self, seat: Seat, heir: &Arc<Self>, heirs_seat: Seat) {
+        heir.exchange().predecessors += 1;
+        self.heirs.lock().push((seat, Arc::clone(heir), heirs_seat));
+    }
+
+    /// Ends it for good.
+    pub(crate) fn close(&self) {
+        self.exchange().handle_drain();
+        self.exchange().handle_exit(Instant::now() + FOR_GOOD);
+        for (seat, heir, heirs_seat) in self.heirs.lock().drain(..) {
+            let left = self.exchange().take_undelivered(seat);
+            heir.exchange().handle_inheritance(heirs_seat, left);
+        }
     }
 
     /// Makes one call, which ends by `deadline` whatever the plugin does. Dropping it cancels the call.
@@ -94,7 +121,7 @@ impl Sidecar {
         match answer {
             Ok(Ok(answer)) => answer,
             Ok(Err(_)) => Err(Cause::Unavailable.with(&self.process.lock().last_end)),
-            Err(_) => Err(self.exchange().handle_withdrawal(key, true).into()),
+            Err(_) => Err(self.exchange().handle_withdrawal(key, true, Instant::now()).into()),
         }
     }
 
@@ -110,11 +137,11 @@ impl Sidecar {
     pub(crate) fn status(&self, seat: Seat, profile: &str, needs: Lanes) -> PluginStatus {
         // Read first, so that an event on its way from the disk to the exchange is not missed.
         let stored = self.stored.lock().get(&seat).cloned().unwrap_or_default();
-        let (lanes, (queued, dropped), late_replies) = {
-            let exchange = self.exchange();
-            (exchange.lanes(), exchange.queued_and_dropped(seat), exchange.late_replies)
-        };
-        let is_connected = lanes.covers(needs);
+        let exchange = self.exchange();
+        let ((queued, dropped), uncounted_gaps) = (exchange.queued_and_dropped(seat), exchange.uncounted_gaps(seat));
+        let (replicas, late_replies) = (exchange.replicas(Lanes::BOTH).len() as u32, exchange.late_replies);
+        let is_connected = replicas > 0 && exchange.lanes().covers(needs);
+        drop(exchange);
         let process = self.process.lock();
         let problem = stored.problem.as_ref().or(process.problems.get(profile)).or(process.problems.get(""));
         let (state, detail) = match (is_connected, problem) {
@@ -132,6 +159,8 @@ impl Sidecar {
             queued: queued + stored.waiting,
             dropped: dropped.saturating_add(stored.dropped),
             late_replies,
+            replicas,
+            uncounted_gaps,
             ..PluginStatus::default()
         }
     }
@@ -145,7 +174,7 @@ struct Pending<'a> {
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.sidecar.exchange().handle_withdrawal(key, false);
+            self.sidecar.exchange().handle_withdrawal(key, false, Instant::now());
         }
     }
 }
@@ -157,7 +186,16 @@ struct Half {
 
 impl Drop for Half {
     fn drop(&mut self) {
-        self.sidecar.exchange().handle_disconnect(self.stream_id);
+        self.sidecar.exchange().handle_disconnect(self.stream_id, Instant::now());
+    }
+}
+
+/// A stream's first frame.
+pub(crate) async fn read_hello(frames: &mut Streaming<PluginFrame>) -> Result<Hello, Status> {
+    let first = timeout_at(Instant::now() + HELLO_WITHIN, frames.message()).await.unwrap_or(Ok(None))?;
+    match first.and_then(|first| first.frame) {
+        Some(plugin_frame::Frame::Hello(hello)) => Ok(hello),
+        _ => Err(Status::invalid_argument("a plugin must send Hello first, within 10 seconds")),
     }
 }
 
@@ -165,6 +203,14 @@ impl Drop for Half {
 pub(crate) struct Inbound(Half);
 
 impl Inbound {
+    /// Reads to the stream's end, and says how that came.
+    pub(crate) async fn read(self, mut frames: Streaming<PluginFrame>) -> Result<(), Status> {
+        while let Some(frame) = frames.message().await? {
+            self.handle(frame);
+        }
+        Ok(())
+    }
+
     pub(crate) fn handle(&self, frame: PluginFrame) {
         let Half { sidecar, stream_id } = &self.0;
         match frame.frame {
@@ -172,7 +218,10 @@ impl Inbound {
                 sidecar.exchange().handle_reply(*stream_id, reply, Instant::now())
             }
             Some(plugin_frame::Frame::Health(health)) => {
-                let is_served = sidecar.exchange().profiles().any(|(name, _)| *name == health.profile);
+                let is_served = sidecar.exchange().profiles().any(|(_, name, _)| *name == health.profile);
+                if health.profile.is_empty() {
+                    sidecar.exchange().handle_health(*stream_id);
+                }
                 let problems = &mut sidecar.process.lock().problems;
                 if health.problem.is_empty() {
                     problems.remove(&health.profile);

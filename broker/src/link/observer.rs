@@ -70,7 +70,10 @@ impl Observer {
     }
 
     pub(crate) fn disconnect(&mut self) {
-        self.stream.take().into_iter().for_each(|stream| self.sidecar.exchange().handle_disconnect(stream));
+        self.stream
+            .take()
+            .into_iter()
+            .for_each(|stream| self.sidecar.exchange().handle_disconnect(stream, Instant::now()));
     }
 
     /// Reads what it can, and acknowledges up to `count` things. Returns how many it did.

@@ -8,7 +8,7 @@ use std::{
 use hookwire_proto::{
     Failure,
     encoded::Frame,
-    v1::{Hello, Reply},
+    v1::{Drain, Hello, Reply},
     wire,
 };
 use tokio::{sync::oneshot, time::Instant};
@@ -38,11 +38,19 @@ impl InFlight {
 
 pub(super) struct Stream {
     pub(super) id: u64,
+    /// The same for the streams of one process.
+    pub(super) replica: u64,
     pub(super) lanes: Lanes,
     pub(super) answers_gaps: bool,
     pub(super) max_event_bytes: usize,
-    /// How many of the sidecar's profiles it has been told of.
-    pub(super) welcomed: Option<usize>,
+    /// The version of the sidecar's profiles that it has been told of.
+    pub(super) welcomed: Option<u64>,
+    /// It has promised a word on its health, and has yet to give it.
+    pub(super) is_starting: bool,
+    pub(super) is_draining: bool,
+    /// How many calls have timed out with no answer to any since, and when the first was sent.
+    pub(super) silence: Option<(u64, Instant)>,
+    pub(super) last_answer: Option<Instant>,
     /// Cancels, and a drain. They go out before anything new, so there are never more than the window holds.
     pub(super) notices: VecDeque<Frame>,
     pub(super) waker: Option<Waker>,
@@ -53,12 +61,18 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn new(id: u64, hello: &Hello) -> Self {
+        let has = |feature: &str| hello.features.iter().any(|it| it == feature);
         Self {
             id,
+            replica: super::replicas::hash(&hello.instance),
             lanes: hello.lane().into(),
-            answers_gaps: hello.features.iter().any(|feature| feature == wire::GAP_REPLIES),
+            answers_gaps: has(wire::GAP_REPLIES),
             max_event_bytes: wire::content_limit(hello.max_frame_bytes),
             welcomed: None,
+            is_starting: has(wire::HEALTH),
+            is_draining: false,
+            silence: None,
+            last_answer: None,
             notices: VecDeque::new(),
             waker: None,
             in_flight: BTreeMap::new(),
@@ -83,6 +97,14 @@ impl Stream {
 
     pub(super) fn remove(&mut self, delivery_id: u64) -> Option<InFlight> {
         self.in_flight.remove(&delivery_id).inspect(|sent| self.in_flight_bytes -= sent.bytes())
+    }
+
+    /// Sends nothing more. It ends once what it has in flight is answered.
+    pub(super) fn drain(&mut self) {
+        if !std::mem::replace(&mut self.is_draining, true) {
+            self.notices.push_back(Frame::Drain(Drain {}));
+            self.wake();
+        }
     }
 
     pub(super) fn wake(&mut self) {

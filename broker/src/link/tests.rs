@@ -120,7 +120,7 @@ fn a_deadline_frees_the_place_tells_the_plugin_and_ignores_the_late_reply() {
     let mut wire = Wire::new(&window(1));
     let ((hung, _first), (_, mut second)) = (wire.call(0, "hung", 0), wire.call(0, "next", 0));
     assert_eq!(wire.sent(), "hung");
-    assert_eq!(wire.exchange.handle_withdrawal(hung, true), Cause::Timeout);
+    assert_eq!(wire.exchange.handle_withdrawal(hung, true, wire.now), Cause::Timeout);
     assert_eq!(wire.sent(), "cancel next");
     wire.reply();
     assert!(second.try_recv().is_err(), "the late reply is not taken for the next call's");
@@ -192,11 +192,11 @@ fn it_takes_two_timeouts_with_no_answer_to_count_as_silent() {
     for wanted in [None, Some(wire.now)] {
         let (key, _answer) = wire.call(0, "hung", 0);
         wire.sent();
-        wire.exchange.handle_withdrawal(key, true);
-        assert_eq!(wire.exchange.silent_since(), wanted);
+        wire.exchange.handle_withdrawal(key, true, wire.now);
+        assert_eq!(wire.exchange.silent_stream(wire.now, Duration::ZERO).map(|_| wire.now), wanted);
     }
     wire.reply();
-    assert_eq!(wire.exchange.silent_since(), None);
+    assert_eq!(wire.exchange.silent_stream(wire.now, Duration::ZERO).map(|_| wire.now), None);
 }
 
 #[test]
@@ -244,4 +244,20 @@ fn a_drained_stream_ends_with_its_last_reply() {
     assert!(wire.poll().is_pending());
     wire.reply();
     assert_eq!(wire.poll(), Poll::Ready(None));
+}
+
+#[test]
+fn a_replica_cannot_answer_anothers_call_and_is_dropped_when_it_stops_answering() {
+    let mut wire = Wire::new(&Hello { instance: "silent".into(), ..window(9) });
+    let mut calls = ["a", "b", "c"].map(|name| wire.call(0, name, 0));
+    assert_eq!(wire.sent(), "a b c");
+    let silent = wire.stream;
+    wire.connect(&Hello { instance: "other".into(), ..window(9) });
+    wire.exchange.handle_reply(wire.stream, Reply { delivery_id: calls[0].0.1, ..Reply::default() }, wire.now);
+    assert!(calls[0].1.try_recv().is_err() && wire.exchange.late_replies == 1);
+
+    calls.iter().for_each(|(key, _)| assert_eq!(wire.exchange.handle_withdrawal(*key, true, wire.now), Cause::Timeout));
+    assert!(matches!(wire.exchange.poll_frame(silent, wire.now, Waker::noop()), Poll::Ready(None)));
+    let _next = wire.call(0, "d", 0);
+    assert_eq!(wire.sent(), "d");
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use hookwire_proto::v1::{Ends, FieldSelection, Interest, Plan, ProfilePlan};
+use hookwire_proto::v1::{Ends, FieldSelection, HookPlan, Interest, Plan, ProfilePlan};
 use prost::Message;
 
 use super::Profile;
 use crate::{
     closing,
-    config::{Config, Plugin, Unlisted},
+    config::{Config, Plugin, Scope, Unlisted},
 };
 
 const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other profiles guard this hook. \
@@ -16,11 +16,13 @@ const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other p
 const NO_PROFILE: &str = "the event names no profile, so its guards cannot be found. \
                           Send the profile, or set `unlisted_profiles: allow`.";
 
+pub(crate) const FOREIGN: &str = "this token does not name the profile. Add it to the token's `profiles`.";
+
 pub(super) fn compile<'a>(config: &Config, profiles: impl Iterator<Item = &'a Arc<Profile>>) -> Plan {
     let default = if config.every_profile.is_some() { Unlisted::Allow } else { Unlisted::Block };
     let (mut unlisted, mut no_profile) = (ProfilePlan::default(), ProfilePlan::default());
     let subscriptions = config.plugins().flat_map(|plugin| &plugin.subscriptions);
-    for guarded in subscriptions.filter(|subscription| subscription.interest.fail_closed) {
+    for guarded in subscriptions.filter(|subscription| subscription.interest.fail_closed && !subscription.is_shadow) {
         for (plan, default, refusal) in
             [(&mut unlisted, default, UNLISTED), (&mut no_profile, Unlisted::Block, NO_PROFILE)]
         {
@@ -47,6 +49,23 @@ pub(super) fn compile<'a>(config: &Config, profiles: impl Iterator<Item = &'a Ar
     Plan { id: crate::digest_id(&[plan.encode_to_vec()]), ..plan }
 }
 
+pub(super) fn narrow(plan: &Plan, scope: &Scope, config: &Config) -> Plan {
+    let Scope::Only(profiles) = scope else { return plan.clone() };
+    let guarded = config.catalogue.hooks.iter().filter(|(_, hook)| hook.fail_closed);
+    let refused =
+        guarded.map(|(name, _)| (name.clone(), HookPlan { refusal: FOREIGN.to_owned(), ..HookPlan::default() }));
+    let foreign = Some(ProfilePlan { hooks: refused.collect() });
+    let own = |name: &String| Some((name.clone(), plan.profiles.get(name).or(plan.unlisted_profile.as_ref())?.clone()));
+    let (id, hooks) = (plan.id.clone(), plan.hooks.clone());
+    Plan {
+        id,
+        hooks,
+        profiles: profiles.iter().filter_map(own).collect(),
+        unlisted_profile: foreign.clone(),
+        no_profile: foreign,
+    }
+}
+
 fn of_profile(config: &Config, plugins: &[Arc<Plugin>], refusals: ProfilePlan) -> ProfilePlan {
     let mut plan = refusals;
     for plugin in plugins {
@@ -54,8 +73,9 @@ fn of_profile(config: &Config, plugins: &[Arc<Plugin>], refusals: ProfilePlan) -
             let Some(index) = plugin.subscription(hook, &config.catalogue) else { continue };
             let (subscription, wanted) = (&plugin.subscriptions[index], plan.hooks.entry(hook.clone()).or_default());
             let interest = || subscription.interest_in(traits, &config.catalogue);
-            wanted.deciders.extend(subscription.roles.decides().then(interest));
-            wanted.observers.extend(subscription.roles.observe.then(interest));
+            wanted.deciders.extend(subscription.is_awaited().then(interest));
+            // To a gateway, a shadow is an observer.
+            wanted.observers.extend((subscription.roles.observe || subscription.is_shadow).then(interest));
         }
     }
     if plugins.iter().any(|plugin| plugin.hears_closes(&config.catalogue)) {

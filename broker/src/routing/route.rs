@@ -18,6 +18,7 @@ use crate::config::Capture;
 /// How many calls are redacted at once. The rest wait within their deadlines, and cost nothing once those have passed.
 static REDACTING: Semaphore = Semaphore::const_new(4);
 
+#[derive(Clone)]
 pub(crate) struct Route {
     subscriber: Arc<Subscriber>,
     /// The plugin's place among its profile's members.

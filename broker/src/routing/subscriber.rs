@@ -2,25 +2,19 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering},
+    atomic::{AtomicBool, Ordering},
 };
 
-use hookwire_proto::{Cause, v1::HookStatus};
+use hookwire_proto::v1::{HookStatus, Step};
 use parking_lot::{Mutex, MutexGuard};
 
+use super::Counts;
 use crate::{
     config::Subscription,
     decision::{Breaker, BreakerPolicy},
     fair::Seat,
     link::Sidecar,
 };
-
-#[derive(Debug, Default)]
-pub(crate) struct Counts {
-    pub(crate) calls: AtomicU64,
-    pub(crate) observed: AtomicU64,
-    pub(crate) failures: AtomicU64,
-}
 
 /// One plugin's subscription to one hook, in one profile.
 pub(crate) struct Subscriber {
@@ -40,10 +34,10 @@ impl Subscriber {
         sidecar: Arc<Sidecar>,
         seat: Seat,
         breaker: BreakerPolicy,
+        counts: Arc<Counts>,
     ) -> Self {
-        let (counts, is_failing) = Default::default();
         let (profile, breaker) = (profile.to_owned(), Mutex::new(Breaker::new(breaker)));
-        Self { subscription, profile, sidecar, seat, counts, breaker, is_failing }
+        Self { subscription, profile, sidecar, seat, counts, breaker, is_failing: false.into() }
     }
 
     pub(crate) fn subscription(&self) -> &Subscription {
@@ -64,18 +58,25 @@ impl Subscriber {
         breaker
     }
 
+    /// Whether, when it fails, the host goes on without its verdict or transform.
+    pub(crate) fn fails_open(&self) -> bool {
+        let Subscription { roles, is_shadow, interest, .. } = &self.subscription;
+        roles.has_powers() && !interest.fail_closed && !is_shadow
+    }
+
     /// Counts a call's end. The log gets the first failure and the recovery, not each call.
-    pub(crate) fn count_answer(&self, failure: Option<Cause>) {
-        self.counts.failures.fetch_add(failure.is_some().into(), Ordering::Relaxed);
-        if self.is_failing.swap(failure.is_some(), Ordering::Relaxed) == failure.is_some() {
+    pub(crate) fn count(&self, step: &Step) {
+        self.counts.count_step(step, self.fails_open());
+        let has_failed = !step.failure.is_empty();
+        if step.bypassed || self.is_failing.swap(has_failed, Ordering::Relaxed) == has_failed {
             return;
         }
         let Subscription { hook, interest, .. } = &self.subscription;
         let (plugin, profile) = (&interest.plugin, &self.profile);
         let on_failure = if interest.fail_closed { "block" } else { "skip" };
-        match failure {
-            Some(cause) => tracing::warn!(plugin, profile, hook, cause = cause.code(), on_failure, "calls are failing"),
-            None => tracing::info!(plugin, profile, hook, "calls succeed again"),
+        match has_failed {
+            true => tracing::warn!(plugin, profile, hook, cause = step.failure, on_failure, "calls are failing"),
+            false => tracing::info!(plugin, profile, hook, "calls succeed again"),
         }
     }
 
@@ -83,10 +84,9 @@ impl Subscriber {
         HookStatus {
             hook: self.subscription.hook.clone(),
             roles: self.subscription.roles.names(),
-            calls: self.counts.calls.load(Ordering::Relaxed),
-            observed: self.counts.observed.load(Ordering::Relaxed),
-            failures: self.counts.failures.load(Ordering::Relaxed),
+            shadow: self.subscription.is_shadow,
             breaker_open: self.breaker().is_open(),
+            ..self.counts.status()
         }
     }
 }

@@ -10,7 +10,7 @@ use hookwire_proto::v1::{
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Request, Status, Streaming, transport::Channel};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
@@ -32,8 +32,8 @@ fn token(broker: &Broker) -> String {
     fs::read_to_string(broker.path("token")).unwrap().trim().to_owned()
 }
 
-async fn dial(broker: &Broker, service: &str) -> Channel {
-    hookwire_sdk::dial(&broker.home.target(service)).await.unwrap()
+async fn dial(broker: &Broker, service: &str) -> hookwire_sdk::channel::Channel {
+    broker.home.connection(service).dial().await.unwrap()
 }
 
 async fn attach(

@@ -79,8 +79,8 @@ impl Broker {
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(HOOKWIRE);
-        let scripted = Path::new(HOOKWIRE).with_file_name("examples/scripted");
-        command.args(args).env("HOOKWIRE_HOME", self.home.path()).env("SCRIPTED", scripted).env("MARKER", "m4rk3r");
+
+        command.args(args).env("HOOKWIRE_HOME", self.home.path()).env("SCRIPTED", scripted()).env("MARKER", "m4rk3r");
         command.env("HERMES_HOME", self.path("hermes")).current_dir(self.home.path());
         command
     }
@@ -120,6 +120,31 @@ impl Broker {
         named(&named(&self.status()["profiles"], profile)["plugins"], plugin)
     }
 
+    pub(crate) fn listener(&self, service: &str) -> String {
+        self.status()["listeners"][service].as_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn reload(&self, config: &str) -> String {
+        self.configure(config);
+        self.succeeds(&["reload"])
+    }
+
+    /// A whole HTTP response.
+    pub(crate) fn get(&self, path: &str) -> String {
+        let (mut stream, mut response) = (std::net::TcpStream::connect(self.listener("http")).unwrap(), String::new());
+        std::io::Write::write_all(&mut stream, format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
+            .unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    /// Waits for a line of the log that has all these words.
+    pub(crate) fn logs(&self, words: &[&str]) {
+        until(&format!("the log says {words:?}"), || {
+            self.log().lines().any(|line| words.iter().all(|it| line.contains(it)))
+        });
+    }
+
     pub(crate) fn plugin_pid(&self, profile: &str, plugin: &str) -> u32 {
         self.plugin(profile, plugin)["pid"].as_u64().unwrap() as u32
     }
@@ -155,6 +180,19 @@ impl Drop for Broker {
             signal(self.pid(), Signal::CONT);
             self.end(Signal::TERM);
         }
+    }
+}
+
+pub(crate) fn scripted() -> PathBuf {
+    Path::new(HOOKWIRE).with_file_name("examples/scripted")
+}
+
+/// A process that is killed when this is dropped.
+pub(crate) struct Running(pub(crate) Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 

@@ -54,6 +54,7 @@ async fn observe(event: Event) -> Result<()> {
 }
 
 fn record(profile: &Profile, file: &str, line: &str) -> Result<()> {
+    // One that the broker did not launch has no data folder, and writes where it runs.
     Ok(File::options().append(true).create(true).open(profile.data_dir().join(file))?.write_all(line.as_bytes())?)
 }
 

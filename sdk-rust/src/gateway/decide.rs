@@ -24,8 +24,8 @@ pub(super) fn is_needed(state: &State, profile: &str, hook: &str, tool: &str) ->
     let wanted = state.plan.as_ref().and_then(|plan| plan.hook(profile, hook));
     let planned = wanted.is_some_and(|it| !it.refusal.is_empty() || it.deciders.iter().any(|one| one.covers(tool)));
     // A plan that is not live may lack a guard that the broker has by now.
-    let can_be_decided = |hook: &Hook| !hook.veto.is_empty() || hook.transform.is_some();
-    planned || (state.session().is_none() && Catalogue::bundled().hooks.get(hook).is_some_and(can_be_decided))
+
+    planned || (state.session().is_none() && Catalogue::bundled().can_be_decided(hook))
 }
 
 pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
@@ -60,7 +60,7 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
         }
         let Some(session) = session else {
             if absent && tried {
-                let decision = fail(Cause::BrokerUnreachable);
+                let decision = without_broker(plan, event, &Cause::BrokerUnreachable.with(&link.state().problem));
                 // No plugin is named by a refusal or by the lack of a plan, and waiting would change neither.
                 if decision.decided_by.is_empty() || Instant::now() + RETRY_EVERY >= deadline {
                     return decision;
@@ -86,7 +86,7 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
             time_left_ms: wire::millis(deadline.saturating_duration_since(Instant::now())),
             plan_id: selection.and(plan).map(|plan| plan.id.clone()).unwrap_or_default(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            standalone: false,
+            ..v1::DecideRequest::default()
         };
         match timeout_at(deadline, session.call(request)).await.map(|response| response.map(|it| it.answer)) {
             Ok(Some(Some(Answer::Decision(decision)))) if decision.verdict().name().is_some() => return decision,
@@ -113,8 +113,9 @@ pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failu
     match plan.map(|plan| plan.hook(&event.profile, &event.hook)) {
         Some(Some(wanted)) if !wanted.refusal.is_empty() => decision.refuse(&wanted.refusal, withholds),
         None if Catalogue::bundled().hooks.get(&event.hook).is_some_and(|hook| hook.fail_closed) => decision.refuse(
-            "the broker does not answer, and no saved plan says whether this call has a guard. \
-             Start the broker with `hookwire serve`.",
+            &format!(
+                "{failure}, and no saved plan says whether this call has a guard. Start it with `hookwire serve`."
+            ),
             withholds,
         ),
         _ => {}

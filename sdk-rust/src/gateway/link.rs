@@ -25,7 +25,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::saved_plan;
 use crate::{
     Home, Result,
-    channel::{backoff, dial},
+    channel::{backoff, root_cause},
 };
 
 /// A broker that takes a connection and sends no plan for this long is known to be unresponsive.
@@ -39,6 +39,8 @@ pub(super) struct State {
     pub(super) unresponsive: bool,
     /// Counts the times that the broker was heard from, or was found to be gone.
     pub(super) news: u64,
+    /// Why the last connection ended, or could not be made.
+    pub(super) problem: String,
 }
 
 pub(super) enum Phase {
@@ -73,7 +75,13 @@ impl Link {
     pub(super) fn new(home: Home, source: v1::Source) -> Self {
         let saved = saved_plan::load(&home).inspect_err(|error| tracing::warn!(%error, "ignoring the saved plan"));
         let plan = saved.ok().flatten().map(Arc::new);
-        let state = watch::Sender::new(State { plan, phase: Phase::Connecting, unresponsive: false, news: 0 });
+        let state = watch::Sender::new(State {
+            plan,
+            phase: Phase::Connecting,
+            unresponsive: false,
+            news: 0,
+            problem: String::new(),
+        });
         Self { home, source, state, retry_now: Notify::new() }
     }
 
@@ -122,6 +130,7 @@ impl Link {
             let Err(error) = tokio::select! { ended = self.serve() => ended, never = overdue => never };
             self.state.send_modify(|state| {
                 state.note_news();
+                state.problem = root_cause(&*error);
                 if let Phase::Up(session) = std::mem::replace(&mut state.phase, Phase::Absent) {
                     tracing::warn!(%error, "lost the broker; following the saved plan");
                     session.close();
@@ -135,7 +144,7 @@ impl Link {
     }
 
     async fn serve(&self) -> Result<Infallible> {
-        let channel = dial(&self.home.target("gateway")).await?;
+        let channel = self.home.connection("gateway").dial().await?;
         let mut client = GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
         let (requests, outbound) = mpsc::channel(64);
         let mut answers = client.decide_stream(ReceiverStream::new(outbound)).await?.into_inner();
@@ -155,20 +164,21 @@ impl Link {
                 }
                 Some(plan) = plans.next() => {
                     let plan = Arc::new(plan?.plan.ok_or("the broker sent an empty plan")?);
+                    self.apply(Arc::clone(&plan), Arc::clone(&session));
                     applied.send_replace(plan.id.clone());
-                    self.apply(plan, Arc::clone(&session));
                 }
             }
         }
     }
 
     fn apply(&self, plan: Arc<Plan>, session: Arc<Session>) {
-        let is_new = self.state().plan.as_ref().is_none_or(|known| known.id != plan.id);
+        let is_new = self.state().plan.as_ref().is_none_or(|known| *known != plan);
         if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
             tracing::warn!(%error, "cannot save the plan, so a process that starts without the broker will lack it");
         }
         self.state.send_modify(|state| {
             (state.plan, state.phase) = (Some(plan), Phase::Up(session));
+            state.problem.clear();
             state.note_news();
         });
     }

@@ -123,6 +123,11 @@ impl Gateway {
         state.session().is_some() && !state.unresponsive
     }
 
+    /// Why there is no connection to the broker, once one has been tried.
+    pub fn problem(&self) -> Option<String> {
+        Some(self.link.state().problem.clone()).filter(|problem| !problem.is_empty())
+    }
+
     /// What must be done with an event. Ask first if building the event has a cost.
     pub fn wants(&self, profile: &str, hook: &str, tool: &str) -> Wanted {
         let state = self.link.state();
@@ -205,7 +210,8 @@ impl Gateway {
         if let Some(plan) = &plan {
             let observers = plan.hook(&event.profile, &event.hook).into_iter().flat_map(|wanted| &wanted.observers);
             let mut observers = observers.filter(|observer| observer.covers(&event.tool)).peekable();
-            if observers.peek().is_none() {
+            // The broker records and counts a failure that it never saw, even if nobody observes the event.
+            if observers.peek().is_none() && decision.iter().flat_map(Decision::gateway_failures).next().is_none() {
                 return;
             }
             selection = FieldSelection::union(observers.map(|observer| observer.fields.as_ref()));

@@ -16,10 +16,7 @@ use tokio::{
 use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery};
 
 use super::{loss_note::Note, outbox::Outbox};
-use crate::{
-    Home, Result,
-    channel::{backoff, dial},
-};
+use crate::{Home, Result, channel::backoff};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// Keeps the restatement well within a frame. Sessions beyond it are not closed by a broker that has restarted.
@@ -93,7 +90,7 @@ impl Publisher {
 
     async fn serve(self: &Arc<Self>, failures: &mut u32) -> Result<Infallible> {
         let mut client =
-            Grpc::new(dial(&self.home.target("gateway")).await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+            Grpc::new(self.home.connection("gateway").dial().await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
         client.ready().await?;
         let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
         let codec = tonic_prost::ProstCodec::<PublishRequest, PublishResponse>::default();
@@ -103,6 +100,12 @@ impl Publisher {
             *failures = 0;
             self.outbox.lock().acknowledge(ack.sequence);
             self.keep_news(ack.news);
+            if ack.refused > 0 {
+                tracing::warn!(
+                    events = ack.refused,
+                    "the broker refused events of a profile that our token does not name"
+                );
+            }
             if self.note.lock().is_written() {
                 self.leave_note(false);
             }

@@ -34,6 +34,10 @@ impl Profile {
         Arc::new(Self { name, config, data_dir: settings.data_dir.into(), problems })
     }
 
+    pub(super) fn has(&self, settings: &v1::ProfileSettings) -> bool {
+        self.config == settings.config
+    }
+
     /// The profile's name.
     pub fn name(&self) -> &str {
         &self.name

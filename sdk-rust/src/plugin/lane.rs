@@ -1,7 +1,7 @@
 //! One stream to the broker: frames in, handlers run, replies out.
 
 use std::{
-    collections::{HashMap, VecDeque, hash_map::Entry},
+    collections::{HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -39,7 +39,7 @@ enum Finished {
 pub(super) struct Lane<'a> {
     plugin: &'a Plugin,
     problems: &'a Problems,
-    repeats: &'a mut Repeats,
+    repeats: &'a Repeats,
     profiles: HashMap<String, Arc<Profile>>,
     max_reply_bytes: usize,
     running: FuturesUnordered<BoxFuture<'a, Finished>>,
@@ -54,7 +54,7 @@ pub(super) struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a mut Repeats, lane: v1::Lane) -> Self {
+    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a Repeats, lane: v1::Lane) -> Self {
         Self {
             plugin,
             problems,
@@ -80,7 +80,7 @@ impl<'a> Lane<'a> {
         let ended = || Status::unavailable("the broker ended the stream");
         let send = async |frame| outbound.send(PluginFrame { frame: Some(frame) }).await.map_err(|_| ended());
         let mut problems = self.problems.subscribe();
-        problems.mark_changed();
+        let mut is_welcomed = false;
         while !(self.draining && self.running.is_empty()) {
             tokio::select! {
                 biased;
@@ -90,10 +90,19 @@ impl<'a> Lane<'a> {
                     }
                 }
                 Some(reply) = self.held.next() => send(plugin_frame::Frame::Reply(reply)).await?,
-                frame = inbound.next() => self.handle_frame(frame.ok_or_else(ended)??),
-                Ok(()) = problems.changed() => {
+                frame = inbound.next() => {
+                    let frame = frame.ok_or_else(ended)??;
+                    let is_welcome = matches!(frame.frame, Some(broker_frame::Frame::Welcome(_)));
+                    self.handle_frame(frame);
+                    if is_welcome {
+                        problems.mark_changed();
+                        is_welcomed = true;
+                    }
+                }
+                Ok(()) = problems.changed(), if is_welcomed => {
                     let problems = problems.borrow_and_update().clone();
-                    for (profile, problem) in problems {
+                    // The word for all profiles comes last, as it tells the broker that the plugin has started.
+                    for (profile, problem) in problems.into_iter().chain([Default::default()]) {
                         send(plugin_frame::Frame::Health(v1::Health { profile, problem })).await?;
                     }
                 }
@@ -110,9 +119,10 @@ impl<'a> Lane<'a> {
             Some(broker_frame::Frame::Welcome(welcome)) => {
                 self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
                 for (name, settings) in welcome.profiles {
-                    if let Entry::Vacant(new) = self.profiles.entry(name.clone()) {
-                        let profile = new.insert(Profile::new(name, settings, self.problems.clone()));
-                        self.plugin.welcome.iter().for_each(|welcome| welcome(profile));
+                    if self.profiles.get(&name).is_none_or(|known| !known.has(&settings)) {
+                        let profile = Profile::new(name.clone(), settings, self.problems.clone());
+                        self.plugin.welcome.iter().for_each(|welcome| welcome(&profile));
+                        self.profiles.insert(name, profile);
                     }
                 }
             }

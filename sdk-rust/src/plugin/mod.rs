@@ -5,6 +5,7 @@ mod event;
 mod harness;
 mod hold;
 mod lane;
+mod listen;
 mod repeats;
 mod serve;
 
@@ -19,7 +20,7 @@ pub use answer::Answer;
 pub use event::{Event, Gap, Profile};
 pub use harness::Harness;
 pub use hold::Hold;
-pub use serve::{Connection, ServeError};
+pub use serve::ServeError;
 
 type Handler<In, Out> = Arc<dyn Fn(In) -> BoxFuture<'static, Result<Out>> + Send + Sync>;
 

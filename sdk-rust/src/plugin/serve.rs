@@ -1,6 +1,6 @@
 //! Runs a plugin: its lanes, their reconnects, and its exit.
 
-use std::{env, io, process::ExitCode, time::Duration};
+use std::{io, process::ExitCode, sync::LazyLock, time::Duration};
 
 use futures::StreamExt;
 use hookwire_proto::{
@@ -15,10 +15,13 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Request, Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use super::{Plugin, event::Problems, lane::Lane, repeats::Repeats};
-use crate::channel::{backoff, dial};
+use crate::{
+    Connection,
+    channel::{backoff, root_cause, variable},
+};
 
 /// A launched plugin's token dies with its broker, so there is no use in waiting long for another.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
@@ -29,9 +32,9 @@ const DEFAULT_CONCURRENT_CALLS: u32 = 1024;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ServeError {
-    /// The process was not started by a broker.
-    #[error("{0} is not set; a plugin is started by the broker, so list it in hookwire.yaml and run `hookwire serve`")]
-    NotLaunched(&'static str),
+    /// Its variables do not say how it meets a broker.
+    #[error("HOOKWIRE_ADDRESS is not set; list the plugin in hookwire.yaml, and `hookwire serve` starts it")]
+    NotLaunched,
     /// The broker refused the plugin, or stayed away.
     #[error("cannot attach to the broker: {}", .0.message())]
     Broker(#[from] Status),
@@ -40,45 +43,29 @@ pub enum ServeError {
     Io(#[from] io::Error),
 }
 
-/// Where a plugin finds its broker.
-#[derive(Clone)]
-pub struct Connection {
-    address: String,
-    token: String,
+async fn attach(
+    connection: &Connection,
+    hello: &v1::Hello,
+) -> Result<(Streaming<v1::BrokerFrame>, mpsc::Sender<PluginFrame>), Status> {
+    let (outbound, frames) = greeting(hello.clone());
+    let mut client =
+        PluginServiceClient::new(connection.dial().await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+    Ok((client.attach(frames).await?.into_inner(), outbound))
 }
 
-impl Connection {
-    /// A broker at a gRPC target, which knows this plugin by `token`.
-    pub fn new(address: impl Into<String>, token: impl Into<String>) -> Self {
-        Self { address: address.into(), token: token.into() }
-    }
-
-    /// The broker that launched this process.
-    pub fn from_env() -> Result<Self, ServeError> {
-        let var = |name| env::var(name).map_err(|_| ServeError::NotLaunched(name));
-        Ok(Self::new(var("HOOKWIRE_ADDRESS")?, var("HOOKWIRE_TOKEN")?))
-    }
-
-    async fn attach(
-        &self,
-        hello: &v1::Hello,
-    ) -> Result<(Streaming<v1::BrokerFrame>, mpsc::Sender<PluginFrame>), Status> {
-        let channel = dial(&self.address).await;
-        let channel = channel.map_err(|_| Status::unavailable(format!("nothing answers at {}", self.address)))?;
-        let (outbound, frames) = mpsc::channel(256);
-        let hello = PluginFrame { frame: Some(plugin_frame::Frame::Hello(hello.clone())) };
-        let mut request = Request::new(futures::stream::iter([hello]).chain(ReceiverStream::new(frames)));
-        let bearer = format!("Bearer {}", self.token).parse();
-        request
-            .metadata_mut()
-            .insert("authorization", bearer.map_err(|_| Status::unauthenticated("a malformed token"))?);
-        let mut client = PluginServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        Ok((client.attach(request).await?.into_inner(), outbound))
-    }
+/// A stream's frames for the broker, which begin with `hello`, and where to put the rest.
+pub(super) fn greeting(hello: v1::Hello) -> (mpsc::Sender<PluginFrame>, impl futures::Stream<Item = PluginFrame>) {
+    let (outbound, frames) = mpsc::channel(256);
+    let hello = PluginFrame { frame: Some(plugin_frame::Frame::Hello(hello)) };
+    (outbound, futures::stream::iter([hello]).chain(ReceiverStream::new(frames)))
 }
 
 impl Plugin {
-    /// Serves the broker that launched this process, until it drains the plugin or a signal comes. Return it from `main`.
+    /// Serves as its variables say, until a signal comes. Return it from `main`.
+    ///
+    /// - With `HOOKWIRE_LISTEN` it is a server, for brokers that dial it.
+    /// - Otherwise it dials `HOOKWIRE_ADDRESS`. If that broker launched it, it ends with the broker. If not, it keeps
+    ///   dialling unless its token is refused.
     pub fn run(self) -> ExitCode {
         crate::tune_allocator();
         let served = block_on(async {
@@ -86,7 +73,7 @@ impl Plugin {
             let signalled = async {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             };
-            self.serve(Connection::from_env()?, signalled).await
+            self.serve(signalled).await
         });
         served.map_or_else(
             |error| {
@@ -98,30 +85,45 @@ impl Plugin {
     }
 
     /// [`run`](Self::run) for a program that has its own runtime and signals. At `stop`, running handlers are dropped.
-    pub async fn serve(self, connection: Connection, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let hello = |lane: v1::Lane, max_in_flight| v1::Hello {
-            instance: std::process::id().to_string(),
-            max_in_flight,
+    pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
+        if let Some(address) = variable("HOOKWIRE_LISTEN") {
+            return self.listen_from_env(&address, stop).await;
+        }
+        let connection = Connection::from_variables("HOOKWIRE")?.ok_or(ServeError::NotLaunched)?;
+        self.dial(connection, variable("HOOKWIRE_DATA_DIR").is_some(), stop).await
+    }
+
+    pub(super) fn hello(&self, lane: v1::Lane) -> v1::Hello {
+        // Not the process id, which is the same in every container.
+        static INSTANCE: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+        let has_calls = lane != v1::Lane::Observer && !self.deciders.is_empty();
+        let calls = self.max_concurrent_calls.unwrap_or(DEFAULT_CONCURRENT_CALLS);
+        v1::Hello {
+            instance: INSTANCE.clone(),
+            max_in_flight: if has_calls { calls } else { OBSERVED_IN_FLIGHT },
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             lane: lane.into(),
-            features: vec![wire::GAP_REPLIES.to_owned()],
+            features: vec![wire::GAP_REPLIES.to_owned(), wire::HEALTH.to_owned()],
             registration: self.registration.clone(),
-        };
-        let calls = self.max_concurrent_calls.unwrap_or(DEFAULT_CONCURRENT_CALLS);
+        }
+    }
+
+    async fn dial(
+        self,
+        connection: Connection,
+        is_launched: bool,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), ServeError> {
         let (stopping, problems) = (CancellationToken::new(), Problems::default());
         let _stop_on_drop = stopping.clone().drop_guard();
-        let lane = |hello| self.clone().keep_lane(connection.clone(), hello, problems.clone(), stopping.clone());
-
+        let lane =
+            |lane| self.clone().keep_lane(connection.clone(), is_launched, lane, problems.clone(), stopping.clone());
         let lanes = async {
-            match (self.deciders.is_empty(), self.observers.is_empty()) {
-                (true, _) => lane(hello(v1::Lane::Unspecified, OBSERVED_IN_FLIGHT)).await,
-                (_, true) => lane(hello(v1::Lane::Unspecified, calls)).await,
-                // A thread and a connection for each, so that a stalled observer cannot hold up a decision.
-                _ => {
-                    let observer = on_own_thread(lane(hello(v1::Lane::Observer, OBSERVED_IN_FLIGHT)));
-                    tokio::try_join!(lane(hello(v1::Lane::Decisions, calls)), observer).map(drop)
-                }
+            if self.deciders.is_empty() || self.observers.is_empty() {
+                return lane(v1::Lane::Unspecified).await;
             }
+            // A thread and a connection for each, so that a stalled observer cannot hold up a decision.
+            tokio::try_join!(lane(v1::Lane::Decisions), on_own_thread(lane(v1::Lane::Observer))).map(drop)
         };
         tokio::pin!(lanes);
         tokio::select! {
@@ -138,37 +140,48 @@ impl Plugin {
     async fn keep_lane(
         self,
         connection: Connection,
-        hello: v1::Hello,
+        is_launched: bool,
+        lane: v1::Lane,
         problems: Problems,
         stopping: CancellationToken,
     ) -> Result<(), ServeError> {
         let attempts = async {
-            let (mut repeats, mut failures, mut last_attached) = (Repeats::default(), 0, Instant::now());
+            let (hello, repeats) = (self.hello(lane), Repeats::default());
+            let (mut failures, mut last_attached) = (0_u32, Instant::now());
             loop {
-                let status = match connection.attach(&hello).await {
+                match attach(&connection, &hello).await {
                     Ok((mut inbound, outbound)) => {
-                        let Err(status) =
-                            Lane::new(&self, &problems, &mut repeats, hello.lane()).run(&mut inbound, outbound).await
-                        else {
-                            // The broker ends its side once it has read our last replies.
-                            while let Some(Ok(_)) = inbound.next().await {}
-                            return Ok(());
-                        };
-                        (failures, last_attached) = (0, Instant::now());
-                        status
+                        let served = Lane::new(&self, &problems, &repeats, lane).run(&mut inbound, outbound).await;
+                        // After a drain, the broker ends its side once it has read our last replies.
+                        while served.is_ok()
+                            && let Some(Ok(_)) = inbound.next().await
+                        {}
+                        match served {
+                            Ok(()) if is_launched => return Ok(()),
+                            Err(status) if is_refusal(&status) => return Err(status.into()),
+                            Err(status) if status.code() == Code::ResourceExhausted => {
+                                eprintln!("{}", status.message())
+                            }
+                            _ => failures = 0,
+                        }
+                        last_attached = Instant::now();
                     }
-                    Err(status) => status,
-                };
-                let refused = matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument | Code::Aborted);
-                if refused || last_attached.elapsed() > GIVE_UP_AFTER {
-                    return Err(status.into());
+                    Err(status) if is_refusal(&status) || (is_launched && last_attached.elapsed() > GIVE_UP_AFTER) => {
+                        return Err(status.into());
+                    }
+                    Err(status) if failures == 1 => eprintln!("waiting for the broker: {}", root_cause(&status)),
+                    Err(_) => {}
                 }
                 sleep(backoff(failures)).await;
-                failures += 1;
+                failures = failures.saturating_add(1);
             }
         };
         stopping.run_until_cancelled(attempts).await.unwrap_or(Ok(()))
     }
+}
+
+fn is_refusal(status: &Status) -> bool {
+    matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
 }
 
 /// One thread is faster than a pool here, as most of the work is passing frames on.
@@ -179,7 +192,9 @@ fn block_on(task: impl Future<Output = Result<(), ServeError>>) -> Result<(), Se
     result
 }
 
-async fn on_own_thread(task: impl Future<Output = Result<(), ServeError>> + Send + 'static) -> Result<(), ServeError> {
+pub(super) async fn on_own_thread(
+    task: impl Future<Output = Result<(), ServeError>> + Send + 'static,
+) -> Result<(), ServeError> {
     let (done, result) = oneshot::channel();
     std::thread::Builder::new().name("observer".to_owned()).spawn(move || done.send(block_on(task)).is_ok())?;
     result.await.map_err(io::Error::other)?

@@ -15,7 +15,7 @@ fn call(id: u64, hook: &str) -> broker_frame::Frame {
 }
 
 /// Plays `frames` and a drain on one stream, and returns the replies in the order sent.
-async fn play(plugin: &Plugin, repeats: &mut Repeats, frames: Vec<broker_frame::Frame>) -> Vec<(u64, Outcome)> {
+async fn play(plugin: &Plugin, repeats: &Repeats, frames: Vec<broker_frame::Frame>) -> Vec<(u64, Outcome)> {
     let frames = frames.into_iter().chain([broker_frame::Frame::Drain(v1::Drain {})]);
     let frames = frames.map(|frame| Ok(BrokerFrame { frame: Some(frame) }));
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
@@ -34,7 +34,7 @@ async fn play(plugin: &Plugin, repeats: &mut Repeats, frames: Vec<broker_frame::
 async fn a_panic_or_a_missing_handler_fails_that_call_only() {
     let plugin =
         Plugin::new().decide("bad", |_| async { panic!("a bug") }).decide("good", |_| async { Ok(Answer::allow()) });
-    let replies = play(&plugin, &mut Repeats::default(), vec![call(1, "bad"), call(2, "other"), call(3, "good")]).await;
+    let replies = play(&plugin, &Repeats::default(), vec![call(1, "bad"), call(2, "other"), call(3, "good")]).await;
     assert_eq!(replies, [(1, Outcome::Error), (2, Outcome::Error), (3, Outcome::Allow)]);
 }
 
@@ -42,7 +42,7 @@ async fn a_panic_or_a_missing_handler_fails_that_call_only() {
 async fn a_cancelled_handler_is_dropped_and_holds_up_no_other() {
     let plugin = Plugin::new().decide("hang", |_| pending()).decide("good", |_| async { Ok(Answer::allow()) });
     let cancel = broker_frame::Frame::Cancel(v1::Cancel { delivery_id: 1 });
-    let replies = play(&plugin, &mut Repeats::default(), vec![call(1, "hang"), call(2, "good"), cancel]).await;
+    let replies = play(&plugin, &Repeats::default(), vec![call(1, "hang"), call(2, "good"), cancel]).await;
     assert_eq!(replies, [(2, Outcome::Allow)]);
 }
 
@@ -58,9 +58,9 @@ async fn observed_events_run_in_order_and_repeats_are_only_acknowledged() {
             Ok(())
         }
     });
-    let mut repeats = Repeats::default();
-    play(&plugin, &mut repeats, vec![delivery(1, "h", "a", None), delivery(2, "h", "b", None)]).await;
-    let replies = play(&plugin, &mut repeats, vec![delivery(3, "h", "b", None), delivery(4, "h", "c", None)]).await;
+    let repeats = Repeats::default();
+    play(&plugin, &repeats, vec![delivery(1, "h", "a", None), delivery(2, "h", "b", None)]).await;
+    let replies = play(&plugin, &repeats, vec![delivery(3, "h", "b", None), delivery(4, "h", "c", None)]).await;
     assert_eq!(replies, [(3, Outcome::Allow), (4, Outcome::Allow)]);
     assert_eq!(*seen.lock(), ["a", "b", "c"]);
 }
@@ -79,12 +79,12 @@ async fn a_held_event_is_acknowledged_when_it_is_let_go_and_not_before() {
         async { Ok(()) }
     });
     let frames = [(1, "held"), (2, "held"), (3, "held"), (4, "other")].map(|(id, hook)| delivery(id, hook, "", None));
-    let replies = play(&plugin, &mut Repeats::default(), frames.into()).await;
+    let replies = play(&plugin, &Repeats::default(), frames.into()).await;
     assert_eq!(replies, [(4, Outcome::Allow), (3, Outcome::Error), (2, Outcome::Allow)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_over_the_brokers_limit_becomes_an_error() {
     let plugin = Plugin::new().decide("*", |_| async { Answer::replace(&"x".repeat(5 << 20)) });
-    assert_eq!(play(&plugin, &mut Repeats::default(), vec![call(1, "h")]).await, [(1, Outcome::Error)]);
+    assert_eq!(play(&plugin, &Repeats::default(), vec![call(1, "h")]).await, [(1, Outcome::Error)]);
 }

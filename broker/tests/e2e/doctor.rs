@@ -1,0 +1,67 @@
+use std::fs;
+
+use crate::support::*;
+
+fn write(broker: &Broker, path: &str, text: &str) {
+    let path = broker.path("hermes").join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+fn doctor(broker: &Broker) -> (Option<i32>, String) {
+    let output = broker.command(&["doctor"]).output().unwrap();
+    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+}
+
+#[test]
+fn warnings_alone_pass_and_each_problem_names_its_profile_and_fix() {
+    let plugins = "budgets: {pre_tool_call: 40s}
+plugins:
+  tracer: {builtin: tracer, env_from: {file: '{profile_home}/.env', keys: 'HERMES_*'}}
+  script: {exec: [sh, -c, 'true'], hooks: {pre_tool_call: veto}}\n";
+    let mut broker = Broker::configured(&format!(
+        "{plugins}profiles: {{default: {{plugins: [tracer, script]}}, work: {{plugins: [tracer]}}}}"
+    ));
+    for home in ["", "profiles/work/"] {
+        write(&broker, &format!("{home}config.yaml"), "plugins: {enabled: [hookwire, gate]}");
+        write(
+            &broker,
+            &format!("{home}.env"),
+            "HERMES_LANGFUSE_PUBLIC_KEY=pk-lf-1\nHERMES_LANGFUSE_SECRET_KEY=sk-lf-1\nHERMES_LANGFUSE_BASE_URL=http://127.0.0.1:9",
+        );
+    }
+    write(&broker, "plugins/gate/plugin.yaml", "hooks: [pre_tool_call]");
+    assert!(doctor(&broker).1.contains("problem: every profile: no broker answers"));
+
+    broker.start();
+    let (code, printed) = doctor(&broker);
+    assert_eq!(code, Some(0), "{printed}");
+    for words in [
+        "default, work: they have the same tracer key",
+        "default: the in-process plugin `gate` acts on pre_tool_call",
+        "default: the budget",
+    ] {
+        assert!(printed.contains(&format!("warning: {words}")) && !printed.contains("pk-lf"), "{printed}");
+    }
+
+    let hooks = "hooks_auto_accept: true\nhooks: {pre_tool_call: [{command: sh -c true}]}";
+    write(&broker, "config.yaml", &format!("plugins: {{enabled: [hookwire, observability/langfuse]}}\n{hooks}"));
+    write(&broker, "profiles/work/.env", "HOOKWIRE_HOME=/elsewhere");
+    write(&broker, "profiles/new/.env", "");
+    broker.reload(&format!(
+        "{plugins}profiles: {{default: {{plugins: [tracer, script]}}, work: {{plugins: [tracer]}}, wrok: }}"
+    ));
+    let (code, printed) = doctor(&broker);
+    assert_eq!(code, Some(1));
+    for words in [
+        "new: Hermes does not load the bridge in it, so none of its hooks arrive\n    fix: run `hookwire hermes enable --profile new`",
+        "new: it is a Hermes profile, and is not listed",
+        "wrok: it is in hookwire.yaml, and Hermes has no such profile",
+        "work: its bridge looks for a broker in another home",
+        "work: plugin `tracer` is degraded",
+        "default: plugin `tracer` also runs in Hermes's process",
+        "default: plugin `script` also runs in Hermes",
+    ] {
+        assert!(printed.contains(&format!("problem: {words}")), "{words}\n{printed}");
+    }
+}
