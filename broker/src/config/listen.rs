@@ -128,6 +128,7 @@ fn grant(secrets: &Secrets, node: &Node) -> Option<(TokenDigest, Scope)> {
     Some((TokenDigest::of(&secrets.token(&keys)?), scope))
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but the alternative takes minutes longer to build")]
 fn server_tls(secrets: &Secrets, entry: Entry) -> Option<Arc<ServerConfig>> {
     let keys = secrets.reader.record(entry.value, &["cert", "key", "client_ca"]);
     if !keys.contains_key("cert") {

@@ -54,7 +54,7 @@ fn unlisted_and_missing_profiles_follow_the_stated_policy() {
         );
         assert_eq!(broker.emit("pre_verify", "wrok", json!({}))["verdict"], "allow");
         assert_eq!(broker.plugin("work", "guard")["hooks"][0]["calls"], 0, "no fallback to another profile");
-        assert!(broker.succeeds(&["status"]).contains("wrok: this profile has sent events, but is not listed"));
+        assert!(broker.succeeds(&["status"]).contains("wrok (no event from a host yet; not listed in hookwire.yaml"));
     }
 }
 

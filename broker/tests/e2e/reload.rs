@@ -172,7 +172,9 @@ async fn a_shadow_is_recorded_and_never_waited_for() {
 #[test]
 fn a_diff_shows_what_would_change_and_tells_no_observer() {
     let broker = Broker::ready(&rules("No.", "memory", 1));
-    ["rm", "ls", "dd"].map(|command| broker.call("work", json!({"command": command})));
+    for command in ["rm", "ls", "dd"] {
+        broker.call("work", json!({"command": command}));
+    }
     broker.observed("work", "audit", 3);
     broker.reload(&rules("No.", "memory", 1).replace("\"rm\"", "\"dd\""));
     let printed = broker.succeeds(&["replay", "--diff", "data/audit/work/events.jsonl"]);

@@ -87,7 +87,9 @@ async fn a_token_reaches_only_its_profiles_and_a_reload_revokes_it() {
     ];
     assert_eq!(codes, [Code::PermissionDenied; 3]);
     let mut tail = admin.tail(TailRequest::default()).await.unwrap().into_inner();
-    ["other", "work"].map(|profile| broker.emit("on_stream_start", profile, json!({})));
+    for profile in ["other", "work"] {
+        broker.emit("on_stream_start", profile, json!({}));
+    }
     assert_eq!(tail.message().await.unwrap().unwrap().event.unwrap().profile, "work");
 
     let mut plans = gateway.watch_plan(futures::stream::pending()).await.unwrap().into_inner();
@@ -115,7 +117,8 @@ fn certify(broker: &Broker, name: &str) {
 #[test]
 fn mutual_tls_holds_both_ways_and_a_reload_renews_certificates() {
     let mut broker = Broker::configured("");
-    ["ours", "strangers"].map(|name| certify(&broker, name));
+    certify(&broker, "ours");
+    certify(&broker, "strangers");
     let files = |ca: &str, own: &str| {
         let named = [("CA", format!("{ca}.ca")), ("CERT", format!("{own}.crt")), ("KEY", format!("{own}.key"))];
         named.map(|(name, file)| (format!("HOOKWIRE_TLS_{name}"), broker.home.path().join(file)))

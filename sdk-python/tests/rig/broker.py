@@ -43,7 +43,11 @@ class Broker:
         (self.home / "hookwire.yaml").write_text(json.dumps(config))
 
     def __enter__(self):
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):
