@@ -21,3 +21,9 @@ pub mod v1 {
 
 /// The contract as an encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The files that a plugin's stubs are generated from, each with its path.
+pub const PLUGIN_CONTRACT: [(&str, &str); 2] = [
+    ("hookwire/v1/event.proto", include_str!("../hookwire/v1/event.proto")),
+    ("hookwire/v1/plugin.proto", include_str!("../hookwire/v1/plugin.proto")),
+];

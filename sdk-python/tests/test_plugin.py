@@ -116,7 +116,7 @@ def test_the_manuals_examples_work(tmp_path):
     guard, host = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert len([line for line in guard.splitlines() if line]) <= 10
     alone = subprocess.run([sys.executable, "-c", guard], capture_output=True, text=True)
-    assert alone.returncode == 1 and "a plugin is started by the broker" in alone.stderr
+    assert alone.returncode == 1 and "list the plugin in hookwire.yaml" in alone.stderr
 
     (tmp_path / "guard.py").write_text(guard)
     plugin = {

@@ -3,6 +3,7 @@
 mod bypass;
 mod check;
 mod client;
+mod conformance;
 mod demo;
 mod diff;
 mod doctor;
@@ -10,6 +11,7 @@ mod emit;
 mod hermes;
 mod import;
 mod init;
+mod new;
 mod recording;
 mod reload;
 mod replay;
@@ -66,6 +68,10 @@ enum Command {
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
     #[command(subcommand)]
     Hermes(hermes::Command),
+    /// Write a plugin's project, with a test
+    New(new::Args),
+    /// Test a plugin, an SDK or a gateway client against the protocol
+    Conformance(conformance::Args),
     /// Run a bundled plugin; the broker does this itself
     Plugin {
         /// Its name
@@ -105,6 +111,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
         Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,
         Command::Hermes(command) => block_on(hermes::run(&Home::from_env()?, command))?,
+        Command::New(args) => new::run(args)?,
+        Command::Conformance(args) => block_on(conformance::run(args))?,
         Command::Plugin { name } => {
             let unknown = || anyhow!(names::unknown("plugin", &name, BUILTINS.iter().map(|builtin| builtin.name)));
             return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());

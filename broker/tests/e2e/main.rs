@@ -2,6 +2,7 @@
 //! stopped for good, and the test shows that the other does not wait for it.
 #![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail a test by panicking too")]
 
+mod authoring;
 mod builtin_guards;
 mod capture;
 mod closing;

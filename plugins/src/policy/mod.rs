@@ -72,6 +72,9 @@ impl Policy {
 
     /// A block outranks a rule that cannot be evaluated, and that outranks an ask.
     fn judge(&self, event: &Event) -> Result<Answer> {
+        if event.call().is_some_and(|call| !call.may_block) {
+            return Err("it can only guard; give it `role: veto` on this hook, or remove the hook".into());
+        }
         let args = event.field("args")?.unwrap_or_else(|| json!({}));
         let call = self.language.call(&event.tool, &args, &event.profile, &event.session_id);
         let (mut failure, mut ask) = (None, None);

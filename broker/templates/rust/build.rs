@@ -1,0 +1,7 @@
+//! Generates the stubs from `proto/`. It needs no `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=proto");
+    let contract = protox::compile(["hookwire/v1/plugin.proto"], ["proto"])?;
+    Ok(tonic_prost_build::configure().build_server(false).compile_fds(contract)?)
+}

@@ -1,0 +1,89 @@
+# What an SDK does for its users. These need the scripted test plugin, which docs/conformance.md specifies.
+
+- name: verdicts/allow
+  steps:
+    - call: {hook: pre_tool_call, payload: {args: {}, script: {}}}
+    - reply: {to: pre_tool_call, outcome: allow, value: []}
+- name: verdicts/block
+  steps:
+    - call: {hook: pre_tool_call, payload: {args: {}, script: {block: "Nö.\n"}}}
+    - reply: {to: pre_tool_call, outcome: block, message: "Nö.\n"}
+- name: verdicts/ask
+  steps:
+    - call: {hook: pre_tool_call, payload: {args: {}, script: {ask: "Sure?"}}}
+    - reply: {to: pre_tool_call, outcome: ask, message: "Sure?"}
+- name: verdicts/context
+  steps:
+    - call: {hook: pre_llm_call, payload: {script: {context: Be brief.}}}
+    - reply: {to: pre_llm_call, outcome: allow, context: Be brief.}
+
+- name: values/text-is-replaced
+  steps:
+    - call: {hook: transform_llm_output, payload: {response_text: Hi, script: {text: "\"Hello\" \U0001F600"}}}
+    - reply: {to: transform_llm_output, outcome: allow, value: ["\"Hello\" \U0001F600"]}
+- name: values/the-empty-string-is-a-value
+  steps:
+    - call: {hook: transform_llm_output, payload: {response_text: Hi, script: {text: ""}}}
+    - reply: {to: transform_llm_output, outcome: allow, value: [""]}
+- name: values/numbers-stay-exact
+  steps:
+    - call:
+        hook: pre_tool_call
+        payload: {script: {set: marked}}
+        raw: {args: '{"odd": 9007199254740993, "huge": 1180591620717411303425, "whole": 3.0}'}
+    - reply: {to: pre_tool_call, outcome: allow, value_has: ["9007199254740993", "1180591620717411303425", "3.0", marked]}
+- name: values/settings-follow-the-last-welcome
+  steps:
+    - welcome: {word: renewed}
+    - call: {hook: pre_tool_call, payload: {args: {}, script: {tell: config}}}
+    - reply: {to: pre_tool_call, message: renewed}
+
+- name: concurrency/a-slow-call-holds-up-no-other
+  needs: [concurrency]
+  steps:
+    - call: {label: slow, hook: pre_tool_call, payload: {args: {}, script: {sleep_ms: 600000}}}
+    - ask: {label: quick, hook: pre_tool_call, payload: {args: {}, script: {}}}
+- name: concurrency/observed-events-keep-their-order
+  steps:
+    - observe: {label: a, hook: post_tool_call, payload: {script: {sleep_ms: 100, note: a}}}
+    - gap: lost
+    - observe: {label: b, hook: post_tool_call, payload: {script: {note: b}}}
+    - reply: {to: a}
+    - reply: {to: b}
+    - call: &notes {label: notes, hook: pre_tool_call, payload: {args: {}, script: {tell: notes}}}
+    - reply: {to: notes, message: a gap b}
+
+- name: lanes/a-stalled-observer-holds-up-no-call
+  needs: [lanes]
+  steps:
+    - observe: {label: begun, hook: post_tool_call}
+    - observe: {label: stalled, hook: post_tool_call, payload: {script: {stall_ms: 600000}}}
+    - reply: {to: begun}
+    - ask: {label: first, hook: pre_tool_call, payload: {args: {}, script: {sleep_ms: 100}}}
+    - ask: {label: second, hook: pre_tool_call, payload: {args: {}, script: {}}}
+
+- name: resume/it-reconnects-and-drops-repeats
+  steps:
+    - observe: &first {label: a, hook: post_tool_call, payload: {script: {note: a}}}
+    - reply: {to: a}
+    - close
+    - return
+    - observe: *first
+    - observe: {label: b, hook: post_tool_call, payload: {script: {note: b}}}
+    - reply: {to: a}
+    - reply: {to: b}
+    - call: *notes
+    - reply: {to: notes, message: a b}
+
+- name: failures/a-handler-fails-one-call
+  steps:
+    - call: {label: failing, hook: pre_tool_call, payload: {args: {}, script: {fail: true}}}
+    - reply: {to: failing, outcome: error}
+    - call: {label: next, hook: pre_tool_call, payload: {args: {}, script: {}}}
+    - reply: {to: next, outcome: allow}
+- name: failures/an-observer-fails-one-event
+  steps:
+    - observe: {label: failing, hook: post_tool_call, payload: {script: {fail: true}}}
+    - observe: {label: next, hook: post_tool_call}
+    - reply: {to: failing, outcome: error}
+    - reply: {to: next, outcome: allow}

@@ -1,0 +1,14 @@
+"""The scripted gateway, on the Python SDK."""
+
+import json
+import sys
+
+import hookwire
+
+gateway = hookwire.Gateway()
+print("ready", flush=True)
+for line in sys.stdin:
+    event = json.loads(line)
+    decision = gateway.fire(event["hook"], event["profile"], event["payload"])
+    print(json.dumps({"verdict": decision.verdict, "cause": decision.cause, "value": decision.value}), flush=True)
+gateway.close(5)

@@ -1,0 +1,48 @@
+"""The scripted test plugin, on the Python SDK."""
+
+import time
+
+import hookwire
+
+plugin = hookwire.Plugin()
+notes: list[str] = []
+
+
+@plugin.decide("*")
+def follow(event: hookwire.Event) -> hookwire.Answer | None:
+    script = event.payload.get("script", {})
+    time.sleep((script.get("sleep_ms", 0) + script.get("stall_ms", 0)) / 1000)
+    match script:
+        case {"fail": True}:
+            raise RuntimeError("as scripted")
+        case {"note": note}:
+            notes.append(note)
+        case {"block": message}:
+            return hookwire.block(message)
+        case {"ask": message}:
+            return hookwire.ask(message)
+        case {"context": context}:
+            return hookwire.add_context(context)
+        case {"text": text}:
+            return hookwire.replace(text)
+        case {"set": name}:
+            return hookwire.replace({**event.args, name: True})
+        case {"tell": "config"}:
+            return hookwire.block(event.config["word"])
+        case {"tell": "notes"}:
+            told, notes[:] = " ".join(notes), []
+            return hookwire.block(told)
+    return None
+
+
+@plugin.observe("*")
+def observe(event: hookwire.Event) -> None:
+    follow(event)
+
+
+@plugin.on_gap
+def note_gap(_: hookwire.Gap) -> None:
+    notes.append("gap")
+
+
+plugin.run()

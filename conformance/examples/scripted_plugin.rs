@@ -1,0 +1,66 @@
+//! The scripted test plugin, on the Rust SDK.
+
+use std::{process::ExitCode, time::Duration};
+
+use hookwire_sdk::{Answer, Event, Object, Plugin, Result};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+static NOTES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Script {
+    sleep_ms: u64,
+    stall_ms: u64,
+    fail: bool,
+    note: Option<String>,
+    #[serde(flatten)]
+    answer: Option<Scripted>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Scripted {
+    Block(String),
+    Ask(String),
+    Context(String),
+    Text(String),
+    Set(String),
+    Tell(String),
+}
+
+pub(crate) async fn follow(event: Event) -> Result<Answer> {
+    let script: Script = event.field("script")?.unwrap_or_default();
+    tokio::time::sleep(Duration::from_millis(script.sleep_ms)).await;
+    std::thread::sleep(Duration::from_millis(script.stall_ms));
+    assert!(!script.fail, "as scripted");
+    NOTES.lock().extend(script.note);
+    Ok(match script.answer {
+        None => Answer::allow(),
+        Some(Scripted::Block(message)) => Answer::block(message),
+        Some(Scripted::Ask(message)) => Answer::ask(message),
+        Some(Scripted::Context(context)) => Answer::allow().with_context(context),
+        Some(Scripted::Text(text)) => Answer::replace(&text)?,
+        Some(Scripted::Set(name)) => {
+            let mut args: Object = event.field("args")?.unwrap_or_default();
+            args.set(name, true)?;
+            Answer::replace(&args)?
+        }
+        Some(Scripted::Tell(what)) if what == "notes" => Answer::block(std::mem::take(&mut *NOTES.lock()).join(" ")),
+        Some(Scripted::Tell(_)) => {
+            Answer::block(event.settings().config::<Object>()?.get::<String>("word")?.unwrap_or_default())
+        }
+    })
+}
+
+pub(crate) fn plugin() -> Plugin {
+    Plugin::new().decide("*", follow).observe("*", async |event| follow(event).await.map(drop)).on_gap(async |_| {
+        NOTES.lock().push("gap".to_owned());
+        Ok(())
+    })
+}
+
+pub(crate) fn main() -> ExitCode {
+    plugin().run()
+}
