@@ -17,12 +17,11 @@ fn judge(delivery: Delivery) -> (Outcome, String) {
     if event.hook != "pre_tool_call" || !delivery.call.is_some_and(|call| call.may_block) {
         return (Outcome::Allow, String::new());
     }
-    match serde_json::from_slice(event.payload.get("args").map_or(b"{}", Vec::as_slice)) {
-        Err(error) => (Outcome::Error, format!("cannot read the arguments: {error}")),
-        Ok(args) => match guard::objection(&event.tool, &args) {
-            Some(message) => (Outcome::Block, message.to_owned()),
-            None => (Outcome::Allow, String::new()),
-        },
+    let args = serde_json::from_slice(event.payload.get("args").map_or(&[], Vec::as_slice));
+    match args.map_err(Into::into).and_then(|args| guard::objection(&event.tool, &args)) {
+        Ok(None) => (Outcome::Allow, String::new()),
+        Ok(Some(message)) => (Outcome::Block, message),
+        Err(error) => (Outcome::Error, error.to_string()),
     }
 }
 
