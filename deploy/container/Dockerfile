@@ -1,0 +1,57 @@
+# Three images. From the repository's root:
+#
+#   docker build --file deploy/container/Dockerfile --target broker --tag hookwire:local .
+#   docker build --file deploy/container/Dockerfile --target hermes --tag hookwire-hermes:local .
+#   docker build --file deploy/container/Dockerfile --target guard --tag hookwire-guard:local .
+
+FROM golang:1.26-bookworm AS build-guard
+COPY examples /src
+RUN CGO_ENABLED=0 go build -C /src/server -trimpath -o /guard
+
+# examples/server: a guard in Go, which the broker dials.
+FROM gcr.io/distroless/static-debian12:nonroot AS guard
+COPY --from=build-guard /guard /usr/local/bin/guard
+USER 65532:65532
+ENV HOOKWIRE_LISTEN=0.0.0.0:7450
+ENTRYPOINT ["/usr/local/bin/guard"]
+
+
+FROM rust:1.90-slim-bookworm AS rust
+WORKDIR /src
+
+FROM rust AS build-wheel
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && python3 -m venv /venv
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked --mount=type=cache,target=/src/target \
+    /venv/bin/pip wheel --no-deps --wheel-dir /wheels ./sdk-python
+
+# Hermes with the bridge. Its user is not the broker's, so the agent's tools cannot administer the broker.
+FROM python:3.13-slim-bookworm AS hermes
+RUN apt-get update && apt-get install --yes --no-install-recommends git tini && rm -r /var/lib/apt/lists/* \
+    && useradd --create-home --uid 10000 --user-group hermes
+RUN --mount=from=build-wheel,source=/wheels,target=/wheels \
+    pip install --no-cache-dir 'hermes-agent[messaging]==0.19.0' /wheels/*.whl
+COPY --chmod=755 deploy/container/guarded-hermes /usr/local/bin/
+USER 10000:10000
+WORKDIR /home/hermes
+ENV HERMES_HOME=/home/hermes/.hermes HERMES_DISABLE_LAZY_INSTALLS=1
+ENTRYPOINT ["tini", "--", "guarded-hermes"]
+CMD ["gateway", "run"]
+
+
+FROM rust AS build-broker
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked --mount=type=cache,target=/src/target \
+    cargo build --release --locked --package hookwire && strip -o /hookwire target/release/hookwire
+# A new volume takes its owner from the image's folder.
+RUN mkdir -p /hookwire-home/run /hookwire-home/data
+
+# The broker and its bundled plugins, with no shell. It is last so as to be the default.
+FROM gcr.io/distroless/cc-debian12:nonroot AS broker
+COPY --from=build-broker /hookwire /usr/local/bin/hookwire
+COPY --from=build-broker --chown=65532:65532 /hookwire-home /var/lib/hookwire
+USER 65532:65532
+ENV HOOKWIRE_HOME=/var/lib/hookwire HOOKWIRE_LOG_FORMAT=json
+HEALTHCHECK --interval=10s CMD ["/usr/local/bin/hookwire", "status", "--wait", "5s"]
+ENTRYPOINT ["/usr/local/bin/hookwire"]
+CMD ["serve"]
