@@ -1,6 +1,7 @@
 # Sourced by the other scripts: moves to the project's root, and installs Rust under .tools/ if the machine has none.
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 tools=$PWD/.tools
+export release=${CARGO_TARGET_DIR:-$PWD/target}/release
 
 if ! command -v cargo >/dev/null; then
   export RUSTUP_HOME=$tools/rustup CARGO_HOME=$tools/cargo PATH=$tools/cargo/bin:$PATH

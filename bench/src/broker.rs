@@ -1,55 +1,81 @@
-//! The real thing: the release broker, the SDK's gateway client, and a launched SDK guard.
+//! The real broker, in a home of its own. In its configuration `${BENCH}` is this program.
 
-use std::{env, fs, path::Path, process::Command};
-
-use anyhow::{Result, ensure};
-use hookwire_sdk::{
-    Answer, Gateway, Home, Plugin,
-    proto::{Payload, v1},
+use std::{
+    env,
+    fs::{self, File},
+    path::Path,
+    process::Command,
 };
 
-use crate::{measure::VetoPath, party::Party};
+use anyhow::{Context, Result};
+use hookwire_sdk::{
+    Gateway, Home,
+    proto::v1::{PluginStatus, StatusRequest, StatusResponse, admin_service_client::AdminServiceClient},
+};
 
-const CONFIG: &str = "version: 1
-plugins: {guard: {command: ['${BENCH}', guard], hooks: {pre_tool_call: {role: veto}}}}
-profiles: {work: {plugins: [guard]}}";
+use crate::party::{Party, until};
 
-/// Like the raw guard, it receives the whole call and does not parse it.
-pub(crate) fn guard() -> Plugin {
-    Plugin::new().decide("pre_tool_call", |_| async { Ok(Answer::allow()) })
+pub(crate) struct Broker {
+    pub(crate) home: Home,
+    pub(crate) party: Party,
 }
 
-pub(crate) struct Hookwire {
-    gateway: Gateway,
-    envelope: v1::Event,
-    payload: Payload,
-    _broker: Party,
+impl Broker {
+    /// Waits until it is ready.
+    pub(crate) async fn start(folder: &Path, config: &str) -> Result<Self> {
+        let home = Home::at(folder)?;
+        configure(&home, config)?;
+        let log = File::options().append(true).create(true).open(folder.join("broker.log"))?;
+        let mut broker = Self { party: Party::start(command(&home)?.arg("serve").stderr(log))?, home };
+        let is_ready = until("the broker is ready", async || match broker.party.has_ended() {
+            true => Some(false),
+            false => broker.status().await.ok()?.ready.then_some(true),
+        });
+        anyhow::ensure!(
+            is_ready.await?,
+            "the broker did not start:\n{}",
+            fs::read_to_string(folder.join("broker.log"))?
+        );
+        Ok(broker)
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.party.0.id()
+    }
+
+    pub(crate) async fn gateway(&self) -> Gateway {
+        Gateway::builder(self.home.clone()).connect().await
+    }
+
+    pub(crate) async fn status(&self) -> Result<StatusResponse> {
+        let mut admin = AdminServiceClient::new(self.home.connection("admin").dial().await?);
+        Ok(admin.status(StatusRequest {}).await?.into_inner())
+    }
+
+    /// Those of all profiles.
+    pub(crate) async fn plugins(&self) -> Result<Vec<PluginStatus>> {
+        Ok(self.status().await?.profiles.into_iter().flat_map(|profile| profile.plugins).collect())
+    }
+
+    pub(crate) async fn plugin(&self, name: &str) -> Result<PluginStatus> {
+        self.plugins().await?.into_iter().find(|plugin| plugin.name == name).context("a plugin is missing")
+    }
+
+    /// Waits until every observer has acknowledged everything.
+    pub(crate) async fn until_delivered(&self) -> Result<()> {
+        until("the queues are empty", async || self.plugins().await.ok()?.iter().all(|it| it.queued == 0).then_some(()))
+            .await
+    }
 }
 
-impl VetoPath for Hookwire {
-    async fn start(folder: &Path, args: &str) -> Result<Self> {
-        let (home, me) = (Home::at(folder)?, env::current_exe()?);
-        fs::write(home.config_file(), CONFIG)?;
-        let mut serve = Command::new(me.with_file_name("hookwire"));
-        serve.arg("serve").env("HOOKWIRE_HOME", folder).env("HOOKWIRE_LOG", "error").env("BENCH", me);
-        let broker = Party::listening(&mut serve, &home.socket("admin")).await?;
+pub(crate) fn configure(home: &Home, config: &str) -> Result<()> {
+    Ok(fs::write(home.config_file(), format!("version: 1\nlisten: {{http: '127.0.0.1:0'}}\n{config}"))?)
+}
 
-        let ids = [
-            ("tool_name", "terminal"),
-            ("session_id", "20261225_090403_9ea0ab"),
-            ("tool_call_id", "call_3cbf9a7cd0cd"),
-        ];
-        let mut payload: Payload = ids.map(|(name, id)| (name.to_owned(), format!("\"{id}\"").into())).into();
-        payload.insert("args".to_owned(), args.to_owned().into());
-        let mut envelope = v1::Event::new("pre_tool_call", "work");
-        envelope.take_ids_from(&payload);
-        Ok(Self { gateway: Gateway::builder(home).connect().await, envelope, payload, _broker: broker })
-    }
-
-    async fn round_trip(&mut self) -> Result<()> {
-        let decision = self.gateway.fire(self.envelope.clone(), &self.payload).await;
-        let was_allowed_by_the_guard = matches!(&decision.steps[..], [step] if step.verdict() == v1::Verdict::Allow);
-        ensure!(was_allowed_by_the_guard, "the guard did not answer: {decision:?}");
-        Ok(())
-    }
+/// The `hookwire` command beside this program.
+pub(crate) fn command(home: &Home) -> Result<Command> {
+    let me = env::current_exe()?;
+    let mut command = Command::new(me.with_file_name("hookwire"));
+    command.env("HOOKWIRE_HOME", home.path()).env("BENCH", me).current_dir(home.path());
+    Ok(command)
 }

@@ -1,43 +1,57 @@
-//! The benchmark. Each party is a process of its own, which is this program in one of its roles.
+//! The benchmark and the soak. Each party is a process of its own, which is this program in one of its roles.
 
 mod broker;
 mod measure;
 mod party;
-mod relay;
-mod report;
+mod soak;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
+use measure::{hookwire, nats, relay};
+
+/// The broker's, for the peers' clients as for ours.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 enum Role {
     /// Measure hookwire and its peers in interleaved rounds
-    Measure {
-        /// Fewer and shorter rounds
-        #[arg(long)]
-        quick: bool,
-        /// Print JSON instead of a table
-        #[arg(long)]
-        json: bool,
-    },
-    /// The guard behind hookwire
+    Measure(measure::Args),
+    /// Run a broker through faults under traffic, and check its promises
+    Soak(soak::Args),
+    #[command(hide = true)]
     Guard,
-    /// The raw relay
+    #[command(hide = true)]
+    Counter { bell: PathBuf, every: u64 },
+    #[command(hide = true)]
+    Load { bell: PathBuf },
+    #[command(hide = true)]
     Relay { listen: PathBuf, guard: PathBuf },
-    /// The guard behind the raw relay
+    #[command(hide = true)]
     RawGuard { listen: PathBuf },
+    #[command(hide = true)]
+    Nats { part: nats::Part, address: String, bell: PathBuf, every: u64 },
+    #[command(hide = true)]
+    Source(soak::source::Args),
+    #[command(hide = true)]
+    Recorder,
 }
 
 fn main() -> Result<ExitCode> {
-    hookwire_sdk::tune_allocator();
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match Role::parse() {
-        Role::Measure { quick, json } => report::print(&runtime()?.block_on(measure::all(quick))?, json),
-        Role::Guard => return Ok(broker::guard().run()),
+        Role::Measure(args) => runtime()?.block_on(measure::run(args))?,
+        Role::Soak(args) => runtime()?.block_on(soak::run(args))?,
+        Role::Guard => return Ok(hookwire::guard().run()),
+        Role::Counter { bell, every } => return Ok(hookwire::counter(bell, every).run()),
+        Role::Load { bell } => runtime()?.block_on(hookwire::load(&bell))?,
         Role::Relay { listen, guard } => runtime()?.block_on(relay::relay(&listen, &guard))?,
         Role::RawGuard { listen } => runtime()?.block_on(relay::guard(&listen))?,
+        Role::Nats { part, address, bell, every } => runtime()?.block_on(nats::play(part, &address, &bell, every))?,
+        Role::Source(args) => runtime()?.block_on(soak::source::run(args))?,
+        Role::Recorder => return Ok(soak::recorder::plugin().run()),
     }
     Ok(ExitCode::SUCCESS)
 }

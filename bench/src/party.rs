@@ -1,6 +1,7 @@
-//! A process that takes part in a round.
+//! A process that takes part, and what the system says of it.
 
 use std::{
+    env, fs,
     path::Path,
     process::{Child, Command},
     time::Duration,
@@ -9,30 +10,82 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
 /// It is ended when this is dropped.
-pub(crate) struct Party(Child);
+pub(crate) struct Party(pub(crate) Child);
 
 impl Party {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.spawn().with_context(|| format!("cannot start {command:?}"))?))
+    }
+
     /// Starts `command`, and waits until it has made its socket.
     pub(crate) async fn listening(command: &mut Command, socket: &Path) -> Result<Self> {
-        let party = Self(command.spawn().with_context(|| format!("cannot start {command:?}"))?);
-        let made = async {
-            while !socket.exists() {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        tokio::time::timeout(Duration::from_secs(10), made)
-            .await
-            .with_context(|| format!("{command:?} does not listen"))?;
-        Ok(party)
+        let party = Self::start(command)?;
+        until("a party listens", async || socket.exists().then_some(())).await.map(|()| party)
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
     }
 }
 
 impl Drop for Party {
     fn drop(&mut self) {
-        let signalled = kill_process(Pid::from_child(&self.0), Signal::TERM).map_err(std::io::Error::from);
-        if let Err(error) = signalled.and_then(|()| self.0.wait()) {
+        if !self.has_ended() {
+            signal(self.0.id(), Signal::TERM);
+            signal(self.0.id(), Signal::CONT);
+        }
+        if let Err(error) = self.0.wait() {
             eprintln!("cannot end process {}: {error}", self.0.id());
         }
+    }
+}
+
+/// This program, in another role.
+pub(crate) fn role(name: &str) -> Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg(name);
+    Ok(command)
+}
+
+/// Says whether the process was still there.
+pub(crate) fn signal(pid: u32, signal: Signal) -> bool {
+    Pid::from_raw(pid.cast_signed()).is_some_and(|pid| kill_process(pid, signal).is_ok())
+}
+
+pub(crate) async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> Result<T> {
+    let attempts = async {
+        loop {
+            match attempt().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(5)).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, attempts).await.with_context(|| format!("gave up waiting until {what}"))
+}
+
+/// What a process holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Usage {
+    pub(crate) mebibytes: f64,
+    pub(crate) threads: f64,
+    pub(crate) descriptors: f64,
+}
+
+impl Usage {
+    pub(crate) fn of(pid: u32) -> Result<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).context("this needs Linux's /proc")?;
+        let field = |name| {
+            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
+        };
+        let (kibibytes, threads) = field("VmRSS:").zip(field("Threads:")).context("the process has ended")?;
+        Ok(Self {
+            mebibytes: kibibytes / 1024.0,
+            threads,
+            descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
+        })
     }
 }

@@ -1,9 +1,11 @@
 //! Puts the broker together, runs it, and takes it apart in order.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
 use hookwire_sdk::Home;
+use sd_notify::NotifyState;
 use tokio::{
     net::TcpListener,
     runtime,
@@ -16,25 +18,35 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     config::{Config, SERVICES},
     control::Control,
-    ingress::{self, Claim},
+    ingress::{self, Claim, Inherited},
     launch::Fleet,
     routing::Table,
     web,
 };
 
+/// How long gateways are left waiting on an inherited socket while plugins start. It leaves the default budget room for a call.
+const HELD_AT_MOST: Duration = Duration::from_secs(3);
+
 /// Runs a broker for `home` on this thread until SIGTERM or SIGINT, and then drains it. SIGHUP reloads it.
 ///
 /// `hookwire` is the path of the `hookwire` command, which the broker starts for each bundled plugin.
-pub(crate) fn serve(config: Config, home: &Home, hookwire: PathBuf, dropped_log_lines: ErrorCounter) -> Result<()> {
+pub(crate) fn serve(
+    config: Config,
+    home: &Home,
+    inherited: Inherited,
+    hookwire: PathBuf,
+    dropped_log_lines: ErrorCounter,
+) -> Result<()> {
     // Passing frames on is quickest on one thread. Whatever may block or take long goes to the other.
     let sockets = runtime::Builder::new_current_thread().enable_all().build()?;
     let chores = runtime::Builder::new_multi_thread().worker_threads(1).thread_name("chores").enable_all().build()?;
-    sockets.block_on(run(Arc::new(config), home, hookwire, chores.handle().clone(), dropped_log_lines))
+    sockets.block_on(run(Arc::new(config), home, inherited, hookwire, chores.handle().clone(), dropped_log_lines))
 }
 
 async fn run(
     config: Arc<Config>,
     home: &Home,
+    mut inherited: Inherited,
     hookwire: PathBuf,
     chores: runtime::Handle,
     dropped_log_lines: ErrorCounter,
@@ -48,7 +60,10 @@ async fn run(
     let (mut claim, mut doors, mut listeners) = (Claim::take(home)?, Vec::new(), BTreeMap::new());
     for service in SERVICES {
         let door = config.listen.door(service);
-        doors.push((service, claim.listen(service, door)?, bind(service, door.address, &mut listeners).await?));
+        let inherited = inherited.listener(service)?;
+        let held = if inherited.is_some() && service == "gateway" { HELD_AT_MOST } else { Duration::ZERO };
+        let socket = inherited.map_or_else(|| claim.listen(service, door), Ok)?;
+        doors.push((service, socket, held, bind(service, door.address, &mut listeners).await?));
     }
     let http = bind("http", config.listen.http, &mut listeners).await?;
     let fleet = Fleet::new(home.clone(), hookwire, chores).context("cannot start the warden")?;
@@ -56,9 +71,11 @@ async fn run(
     let control = Control::start(Table::new(config, Arc::clone(&fleet)), home, listeners, dropped_log_lines)?;
 
     let (mut intake, mut others) = (JoinSet::new(), JoinSet::new());
-    for (service, socket, tcp) in doors {
+    for (service, socket, held, tcp) in doors {
         let servers = if service == "gateway" { &mut intake } else { &mut others };
-        servers.spawn(ingress::serve_socket(service, Arc::clone(&control), socket));
+        let (started, served) =
+            (control.table().until_started(held), ingress::serve_socket(service, Arc::clone(&control), socket));
+        servers.spawn(started.then(|()| served));
         tcp.map(|listener| servers.spawn(ingress::serve_tcp(service, Arc::clone(&control), listener)));
     }
     http.map(|listener| others.spawn(web::serve(Arc::clone(&control), listener)));
@@ -66,6 +83,8 @@ async fn run(
     others.spawn(async move { following.follow_registrations().await });
     tracing::info!(home = %home.path().display(), plan = control.table().plan.id, "serving");
 
+    let started = control.table().until_started(control.table().config.limits.unresponsive);
+    tokio::spawn(started.map(|()| notify(NotifyState::Ready)));
     let reload_on_signal = async {
         while hang_up.recv().await.is_some() {
             // It logs its own outcome. Signals that come meanwhile count as one.
@@ -82,6 +101,7 @@ async fn run(
 
     let (started, limit) = (Instant::now(), control.table().config.limits.drain);
     tracing::info!("draining for up to {limit:?}");
+    notify(NotifyState::Stopping);
     control.stopping.cancel();
     // A frozen gateway never closes its connection, and must not use up the observers' time.
     if timeout_at(started + limit / 2, intake.join_all()).await.is_err() {
@@ -92,6 +112,13 @@ async fn run(
     control.dispatcher.finish().await;
     tracing::info!("stopped");
     outcome
+}
+
+/// Tells a service manager, if there is one.
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!(%error, "cannot reach the service manager at NOTIFY_SOCKET");
+    }
 }
 
 /// Notes in `bound` the address that it got, which differs if port 0 was asked for.

@@ -25,6 +25,8 @@ use std::time::SystemTime;
 
 pub use config::{Config, Environment, Mistakes};
 use hookwire_proto::{unix_nanos, v1::Event};
+#[cfg(feature = "fuzzing")]
+pub use link::fuzzing::read_plugin_frames;
 use sha2::{Digest, Sha256};
 
 /// An id that is unique, and that nobody can guess.

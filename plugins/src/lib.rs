@@ -8,6 +8,8 @@ mod redact;
 mod redaction;
 mod tracer;
 
+#[cfg(feature = "fuzzing")]
+pub use exec::read_shell_reply;
 use hookwire_sdk::{Plugin, Result};
 pub use redaction::Redactor;
 use serde::de::DeserializeOwned;

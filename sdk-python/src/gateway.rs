@@ -92,6 +92,10 @@ impl Client {
         Ok(self.connected(py)?.gateway.is_live())
     }
 
+    fn ignores(&self, hook: &str) -> bool {
+        self.current().is_some_and(|connected| connected.gateway.ignores(hook))
+    }
+
     fn wants(
         &self,
         py: Python<'_>,

@@ -23,7 +23,7 @@ mod tail;
 use std::{io, process::ExitCode};
 
 use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use hookwire_plugins::BUILTINS;
 use hookwire_proto::names;
 use hookwire_sdk::Home;
@@ -41,8 +41,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show the whole job in a few seconds, with no set-up
+    #[command(after_help = "Example:\n  hookwire demo")]
     Demo,
     /// Write a first hookwire.yaml
+    #[command(after_help = "Example:\n  HOOKWIRE_HOME=/srv/hookwire hookwire init")]
     Init,
     /// Report every mistake in the configuration
     Check(check::Args),
@@ -66,13 +68,20 @@ enum Command {
     /// Stop asking a plugin for a while, when it blocks its own repair
     Bypass(bypass::Args),
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  hookwire hermes enable --all")]
     Hermes(hermes::Command),
     /// Write a plugin's project, with a test
     New(new::Args),
     /// Test a plugin, an SDK or a gateway client against the protocol
     Conformance(conformance::Args),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(hookwire completions bash)")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
     /// Run a bundled plugin; the broker does this itself
+    #[command(after_help = "Example:\n  hookwire conformance -- hookwire plugin jsonl")]
     Plugin {
         /// Its name
         name: String,
@@ -83,7 +92,6 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    hookwire_sdk::tune_allocator();
     match run(Cli::parse().command) {
         Ok(code) => code,
         // Whoever was reading, such as `head`, has seen enough.
@@ -113,6 +121,12 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Hermes(command) => block_on(hermes::run(&Home::from_env()?, command))?,
         Command::New(args) => new::run(args)?,
         Command::Conformance(args) => block_on(conformance::run(args))?,
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hookwire", &mut script);
+            io::Write::write_all(&mut io::stdout(), &script)?;
+        }
         Command::Plugin { name } => {
             let unknown = || anyhow!(names::unknown("plugin", &name, BUILTINS.iter().map(|builtin| builtin.name)));
             return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());
@@ -124,4 +138,24 @@ fn run(command: Command) -> Result<ExitCode> {
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        let mut commands: Vec<_> = Cli::command().get_subcommands().filter(|it| !it.is_hide_set()).cloned().collect();
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let example =
+                help.split_once("Example").and_then(|(_, rest)| rest.split_once("hookwire ")?.1.lines().next());
+            let example = example.unwrap_or_else(|| panic!("`{}` has no example", command.get_name()));
+            let words = shlex::split(example.split(" >").next().unwrap().trim_end_matches(')')).unwrap();
+            let parsed = Cli::try_parse_from(["hookwire".to_owned()].into_iter().chain(words));
+            assert!(parsed.is_ok(), "hookwire {example}");
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

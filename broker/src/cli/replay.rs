@@ -13,6 +13,7 @@ use hookwire_proto::{
     v1::{Plan, Verdict},
 };
 use hookwire_sdk::{Gateway, Home};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{client, recording};
 
@@ -49,7 +50,8 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let mut file = open(path).with_context(unreadable)?;
     let gateway = client::gateway(home, "replay").await?;
     let plan = gateway.plan().context("the broker sent no plan")?;
-    let (problems, length) = (check(&file, &plan).with_context(unreadable)?, file.stream_position()?);
+    let checked = progress("checking", file.metadata()?.len()).wrap_read(&file);
+    let (problems, length) = (check(checked, &plan).with_context(unreadable)?, file.stream_position()?);
     ensure!(
         problems.is_empty(),
         "nothing was sent, because {} has bad lines:\n{}",
@@ -63,7 +65,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         return super::diff::run(client::Trials::new(home, "replay").await?, io::Read::take(file, length)).await;
     }
     let Tally { events, blocked, asked, rewritten, failed, unwanted } =
-        send(&gateway, io::Read::take(file, length)).await?;
+        send(&gateway, progress("sending", length).wrap_read(io::Read::take(file, length))).await?;
     ensure!(
         gateway.close(ACKNOWLEDGED_WITHIN).await,
         "the broker did not acknowledge every event; see `hookwire status`"
@@ -72,6 +74,12 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         "{blocked} blocked, {asked} asked, {rewritten} rewritten, {failed} with a failed plugin, {unwanted} wanted by none"
     );
     Ok(writeln!(io::stdout(), "Replayed {events} events: {outcomes}.")?)
+}
+
+/// It shows only on a terminal, and leaves nothing behind.
+fn progress(phase: &'static str, bytes: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").expect("the template is fixed");
+    ProgressBar::new(bytes).with_style(style).with_message(phase).with_finish(ProgressFinish::AndClear)
 }
 
 /// The file, or a copy of it if it cannot be read twice.
@@ -85,7 +93,7 @@ fn open(path: &Path) -> io::Result<File> {
     copy.rewind().map(|()| copy)
 }
 
-fn check(file: &File, plan: &Plan) -> io::Result<Vec<String>> {
+fn check(file: impl io::Read, plan: &Plan) -> io::Result<Vec<String>> {
     let mut problems = Vec::new();
     for line in recording::lines(file)? {
         match line? {

@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Config, journal::RECORD};
+use crate::{Config, ingress::Inherited, journal::RECORD};
 
 const BUFFERED_LOG_LINES: usize = 8192;
 
@@ -30,7 +30,7 @@ enum LogFormat {
 }
 
 pub(super) fn run(home: &Home, args: Args) -> Result<()> {
-    let config = Config::load(&home.config_file())?;
+    let (inherited, config) = (Inherited::take(home)?, Config::load(&home.config_file())?);
 
     // A log that nobody reads must not hold up a decision, so lines beyond the buffer are dropped.
     let (log, _flush_on_exit) =
@@ -57,7 +57,7 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
 
-    let served = crate::broker::serve(config, home, std::env::current_exe()?, dropped.clone());
+    let served = crate::broker::serve(config, home, inherited, std::env::current_exe()?, dropped.clone());
     if dropped.dropped_lines() > 0 {
         tracing::warn!(lines = dropped.dropped_lines(), "the log was read too slowly, and lines were dropped");
     }

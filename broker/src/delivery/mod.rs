@@ -3,6 +3,7 @@
 mod fan_out;
 mod ledger;
 mod queue;
+mod roll;
 mod sources;
 mod worker;
 

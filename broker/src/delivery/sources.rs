@@ -57,10 +57,23 @@ impl Sources {
         }
     }
 
-    pub(super) fn note_profile(&mut self, source: &Source, profile: &str) {
-        if let Some(live) = self.live.get_mut(&source.id).filter(|live| !live.profiles.contains(profile)) {
-            live.profiles.insert(profile.to_owned());
-        }
+    /// Says whether that is news.
+    pub(super) fn note_profile(&mut self, source: &Source, profile: &str) -> bool {
+        let live = self.live.get_mut(&source.id);
+        live.is_some_and(|live| !live.profiles.contains(profile) && live.profiles.insert(profile.to_owned()))
+    }
+
+    /// A source of the last broker, which is lost unless it comes back in time.
+    pub(super) fn expect(&mut self, id: String, profiles: Vec<String>, now: Instant) {
+        let source = Arc::new(Source { id: id.clone(), ..Source::default() });
+        let live = Live {
+            source,
+            profiles: profiles.into_iter().collect(),
+            heard: now,
+            next_number: 0,
+            hung_up: CancellationToken::new(),
+        };
+        self.live.insert(id, live);
     }
 
     pub(super) fn end(&mut self, source_id: &str) -> Option<Live> {

@@ -20,6 +20,7 @@ use super::{
     Batch, Job, Work,
     fan_out::FanOut,
     ledger::Ledger,
+    roll::Roll,
     sources::{Live, Sources},
 };
 use crate::{
@@ -35,6 +36,7 @@ pub(super) struct Worker {
     home: Home,
     fan_out: FanOut,
     sources: Sources,
+    roll: Roll,
     tracker: Tracker,
     durable: Durable,
     refused: Arc<Mutex<Vec<Loss>>>,
@@ -48,6 +50,7 @@ impl Worker {
         let mut worker = Self {
             home: home.clone(),
             sources: Sources::default(),
+            roll: Roll::new(home),
             tracker: Tracker::new(table.config.closing),
             durable: Durable::new(Arc::clone(&table), home),
             fan_out: FanOut::new(Arc::clone(&table), Ledger::new(home)),
@@ -57,6 +60,7 @@ impl Worker {
         };
         // Before any source is heard, so that what was lost earlier comes earlier.
         table.profiles().iter().for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
+        worker.roll.read().into_iter().for_each(|(id, profiles)| worker.sources.expect(id, profiles, Instant::now()));
         worker.handle_tick(Instant::now());
         worker
     }
@@ -103,6 +107,7 @@ impl Worker {
             Work::Finish => {
                 self.fan_out.finish();
                 self.durable.close();
+                self.roll.clear();
                 Vec::new()
             }
         };
@@ -123,7 +128,7 @@ impl Worker {
         }
         for session in request.restated {
             if let Some(profile) = self.fan_out.profile(&session.profile).filter(|profile| profile.is_followed) {
-                self.sources.note_profile(&source, &profile.name);
+                self.note_profile(&source, &profile.name);
                 self.tracker.handle_restatement(session, &source, unix_nanos(SystemTime::now()), now);
             }
         }
@@ -134,6 +139,7 @@ impl Worker {
                 Entry::Loss(loss) => self.fan_out.loss(&loss),
                 Entry::Goodbye(_) => {
                     if self.sources.end(&source.id).is_some_and(|live| !live.profiles.is_empty()) {
+                        self.roll.remove(&source.id);
                         self.tracker.handle_source_end(&source.id, Reason::SourceClosed, now);
                         self.deliver_synthetic();
                     }
@@ -147,7 +153,7 @@ impl Worker {
         let Some(profile) = self.fan_out.profile(&event.profile) else { return };
         crate::stamp(&mut event);
         if let Some(source) = origin {
-            self.sources.note_profile(source, &profile.name);
+            self.note_profile(source, &profile.name);
             event.source.get_or_insert_with(|| Source::clone(source));
         }
         profile.note_event(&event);
@@ -170,6 +176,12 @@ impl Worker {
         self.fan_out.event(&profile, &event);
     }
 
+    fn note_profile(&mut self, source: &Source, profile: &str) {
+        if self.sources.note_profile(source, profile) {
+            self.roll.add(&source.id, profile);
+        }
+    }
+
     fn deliver_synthetic(&mut self) {
         for mut event in self.tracker.take_synthetic() {
             crate::stamp(&mut event);
@@ -184,6 +196,7 @@ impl Worker {
         for lost in sources.into_iter().filter(|lost| !lost.profiles.is_empty()) {
             tracing::info!(source = ?lost.source.id, "a source has ended without a goodbye");
             lost.profiles.iter().for_each(|profile| self.fan_out.loss(&unknown(profile, "source_lost")));
+            self.roll.remove(&lost.source.id);
             self.tracker.handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
         }
     }

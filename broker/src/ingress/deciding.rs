@@ -27,14 +27,14 @@ enum Undecided {
     Foreign { withholds: bool },
 }
 
-/// A call on a stream, where an error would end every session's calls.
+/// A call on a stream, where an error would end every session's calls. The box keeps the future small, as it is moved often.
 pub(super) async fn streamed(
     table: Arc<Table>,
     caller: Caller,
-    request: DecideRequest,
+    mut request: Box<DecideRequest>,
 ) -> Result<DecideResponse, Status> {
-    Ok(response(match decide(&table, caller.scope(&table)?, request, None).await {
-        Ok((_, decision)) => Answer::Decision(decision),
+    Ok(response(match decide(&table, caller.scope(&table)?, &mut request, None).await {
+        Ok(decision) => Answer::Decision(decision),
         Err(Undecided::Stale(stale)) => Answer::StalePlan(stale),
         // No guard can be configured for a hook that we lack.
         Err(Undecided::UnknownHook(_)) => Answer::Decision(Decision::allow()),
@@ -56,13 +56,14 @@ pub(super) async fn unary(
     let (is_standalone, is_explained, is_dry_run, scope) = (*standalone, *explain, *dry_run, caller.scope(&table)?);
     request.event.iter_mut().for_each(Event::take_own_ids);
     let mut said = Transcript::new();
-    let (mut event, decision) = match decide(&table, scope, request, is_explained.then_some(&mut said)).await {
+    let decision = match decide(&table, scope, &mut request, is_explained.then_some(&mut said)).await {
         Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
         Err(Undecided::Foreign { .. }) => return Err(Status::permission_denied(FOREIGN)),
         Err(Undecided::Stale(stale)) => return Ok(response(Answer::StalePlan(stale))),
         Ok(decided) => decided,
     };
 
+    let mut event = request.event.unwrap_or_default();
     let profile = table.known(&event.profile).filter(|_| !is_dry_run);
     let shadows = profile.map(|profile| decision::ask_shadows(&table, &profile, &event)).unwrap_or_default();
     let mut explanation = Vec::new();
@@ -88,14 +89,14 @@ fn response(answer: Answer) -> DecideResponse {
     DecideResponse { answer: Some(answer), explanation: Vec::new() }
 }
 
-/// Decides the request's event, and returns it with the final value in its payload.
+/// Decides the request's event, and leaves the final value in its payload.
 async fn decide(
     table: &Table,
     scope: &Scope,
-    request: DecideRequest,
+    request: &mut DecideRequest,
     transcript: Option<&mut Transcript>,
-) -> Result<(Event, Decision), Undecided> {
-    let (mut event, hooks) = (request.event.unwrap_or_default(), &table.config.catalogue.hooks);
+) -> Result<Decision, Undecided> {
+    let (event, hooks) = (request.event.get_or_insert_default(), &table.config.catalogue.hooks);
     // Only the broker says what was decided.
     event.decision = None;
     let Some(hook) = hooks.get(&event.hook) else {
@@ -107,7 +108,7 @@ async fn decide(
     if !request.plan_id.is_empty() && request.plan_id != table.plan.id {
         return Err(Undecided::Stale(StalePlan { current_plan_id: table.plan.id.clone() }));
     }
-    crate::stamp(&mut event);
+    crate::stamp(event);
     let limit = Some(request.time_left_ms).filter(|&left| left > 0).map_or(hook.budget_ms, |it| it.min(hook.budget_ms));
     let limit = Duration::from_millis(limit.into());
     let terms = Terms {
@@ -117,7 +118,7 @@ async fn decide(
         is_dry_run: request.dry_run,
         transcript,
     };
-    let decision = decision::verdict(table, hook, &mut event, terms).await;
+    let decision = decision::verdict(table, hook, event, terms).await;
     tracing::debug!(hook = event.hook, profile = ?event.profile, verdict = decision.verdict().name(), by = decision.decided_by);
-    Ok((event, decision))
+    Ok(decision)
 }

@@ -42,7 +42,7 @@ impl GatewayService for Gateway {
     async fn decide_stream(&self, request: Request<Streaming<DecideStreamRequest>>) -> Reply<Self::DecideStreamStream> {
         let (control, caller) = (Arc::clone(&self.0), Caller::of(&request)?);
         let answers = self.until_stopping(request).map_ok(move |DecideStreamRequest { call_id, request }| {
-            let response = deciding::streamed(control.table(), caller, request.unwrap_or_default());
+            let response = deciding::streamed(control.table(), caller, Box::new(request.unwrap_or_default())).boxed();
             response.map_ok(move |response| DecideStreamResponse { call_id, response: Some(response) })
         });
         Ok(Response::new(answers.try_buffer_unordered(CALLS_PER_STREAM).boxed()))

@@ -41,7 +41,7 @@ use crate::{
 };
 use callers::Identify;
 pub(crate) use lobby::{Guest, Lobby};
-pub(crate) use sockets::{Claim, check_paths};
+pub(crate) use sockets::{Claim, Inherited, check_paths};
 
 const STREAMS_PER_CONNECTION: u32 = 8192;
 

@@ -9,9 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use hookwire_sdk::Home;
+use listenfd::ListenFd;
 use tokio::net::UnixListener;
 
-use crate::config::Door;
+use crate::config::{Door, SERVICES};
 
 /// Fails if the sockets of `home` could not be bound or dialled.
 pub(crate) fn check_paths(home: &Home) -> Result<()> {
@@ -25,6 +26,42 @@ pub(crate) fn check_paths(home: &Home) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The sockets that a service manager holds for the broker, by service. They outlast it, so callers wait through a restart.
+pub(crate) struct Inherited(Vec<(&'static str, std::os::unix::net::UnixListener)>);
+
+impl Inherited {
+    /// Call it before any thread is started, as it changes the environment.
+    pub(crate) fn take(home: &Home) -> Result<Self> {
+        let (mut passed, mut sockets) = (ListenFd::from_env(), Vec::new());
+        for index in 0..passed.len() {
+            let Some(socket) = passed.take_unix_listener(index).context("pass the broker only Unix stream sockets")?
+            else {
+                continue;
+            };
+            let address = socket.local_addr()?;
+            let real = address.as_pathname().and_then(|path| path.canonicalize().ok());
+            let service = SERVICES.into_iter().find(|it| real.is_some() && home.socket(it).canonicalize().ok() == real);
+            let service = service.with_context(|| {
+                format!(
+                    "the inherited socket {address:?} is not one of those in {}; correct it or HOOKWIRE_HOME",
+                    home.run_dir().display()
+                )
+            })?;
+            socket.set_nonblocking(true)?;
+            sockets.push((service, socket));
+        }
+        Ok(Self(sockets))
+    }
+
+    pub(crate) fn listener(&mut self, service: &str) -> io::Result<Option<UnixListener>> {
+        self.0
+            .extract_if(.., |(name, _)| *name == service)
+            .next()
+            .map(|(_, socket)| UnixListener::from_std(socket))
+            .transpose()
+    }
 }
 
 /// The sole right to serve a home. The system ends it with the process, however that ends.

@@ -80,7 +80,7 @@ where
 
 /// Logs each new kind of failure, and not each attempt.
 fn note_failure(sidecar: &Sidecar, failure: String) {
-    let is_down = sidecar.exchange().lanes().is_empty();
+    let is_down = sidecar.exchange().is_down();
     let last_end = &mut sidecar.process.lock().last_end;
     if *last_end != failure && is_down {
         tracing::warn!("the plugin is down: {failure}");

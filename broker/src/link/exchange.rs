@@ -129,6 +129,11 @@ impl Exchange {
         started.map(|stream| stream.lanes).fold(Lanes::default(), Lanes::union)
     }
 
+    /// Whether it has no stream, though it was not told to drain.
+    pub(crate) fn is_down(&self) -> bool {
+        self.lanes().is_empty() && !self.draining
+    }
+
     /// The replicas that take new work on any of these lanes.
     pub(crate) fn replicas(&self, lanes: Lanes) -> Vec<u64> {
         let serving = self.streams.iter().filter(|stream| stream.lanes.overlaps(lanes) && !stream.is_draining);

@@ -1,6 +1,8 @@
 //! The broker's end of its link to one sidecar.
 
 mod exchange;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod lanes;
 #[cfg(test)]
 pub(crate) mod observer;

@@ -12,14 +12,17 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
+use futures::future::join_all;
 use hookwire_proto::{
     names,
     v1::{Event, Plan, PluginStatus, StatusResponse},
 };
 use indexmap::IndexMap;
 use parking_lot::{Mutex, RwLock};
+use tokio::time::timeout;
 
 use crate::{
     config::{Config, Delivery, Plugin, Scope},
@@ -113,6 +116,12 @@ impl Table {
     pub(crate) fn posts_beyond(&self, other: &Self) -> Vec<(PostKey, Arc<Post>)> {
         let (ours, theirs) = (self.posts.lock().clone(), other.posts.lock().clone());
         ours.into_iter().filter(|(key, post)| theirs.get(key).is_none_or(|it| !Arc::ptr_eq(it, post))).collect()
+    }
+
+    /// Waits until each sidecar has connected or failed to, but no longer than `limit`.
+    pub(crate) fn until_started(&self, limit: Duration) -> impl Future<Output = ()> + use<> {
+        let posts: Vec<_> = self.posts.lock().values().filter(|_| !limit.is_zero()).cloned().collect();
+        async move { drop(timeout(limit, join_all(posts.iter().map(|post| post.until_ready(limit)))).await) }
     }
 
     /// Call it as the table is put in force.

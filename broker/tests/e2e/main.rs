@@ -22,4 +22,5 @@ mod reload;
 mod remote;
 mod seeing;
 mod support;
+mod systemd;
 mod tcp;

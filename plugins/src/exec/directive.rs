@@ -66,3 +66,14 @@ fn modify(event: &Event, said: &Object) -> Result<Answer> {
     args.merge(changes.ok_or("the script said `modify` without an object in `args`")?);
     Answer::replace(&args)
 }
+
+/// The answer to a tool call, from a script that ended with this code and printed this.
+#[cfg(feature = "fuzzing")]
+pub fn read_shell_reply(code: i32, stdout: &[u8]) -> Result<Answer> {
+    let status = std::os::unix::process::ExitStatusExt::from_raw(code << 8);
+    let script = Finished { status, stdout: stdout.to_vec(), stderr: String::new() };
+    let plugin = hookwire_sdk::Plugin::new().decide("*", move |event| std::future::ready(answer(&event, &script)));
+    let decided = async { hookwire_sdk::Harness::new(plugin).decide("pre_tool_call", r#"{"args": {"n": 1}}"#).await };
+    let answer = futures::FutureExt::now_or_never(decided).expect("nothing is awaited");
+    answer.inspect_err(|error| assert_ne!(error.to_string(), "its handler panicked"))
+}

@@ -6,6 +6,8 @@ mod python_style;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
+#[cfg(feature = "fuzzing")]
+pub use directive::read_shell_reply;
 use hookwire_sdk::{Answer, Event, Plugin, Result, proto::json};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};

@@ -41,6 +41,10 @@ class Gateway:
         """Whether the broker is connected, and not known to be unresponsive."""
         return self._client.is_live()
 
+    def ignores(self, hook: str) -> bool:
+        """Whether it is certain that no profile wants this hook. Ask first if finding an event's profile has a cost."""
+        return self._client.ignores(hook)
+
     def wants(self, envelope: Envelope) -> tuple[bool, bool]:
         """Whether the event must be decided, and whether it is observed."""
         return self._client.wants(envelope.profile, envelope.hook, envelope.tool)

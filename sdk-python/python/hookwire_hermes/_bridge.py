@@ -12,7 +12,7 @@ from hookwire import Decision, Envelope, Gateway
 from hookwire._gateway import on_event_loop
 from hookwire_hermes import _directives, _host
 from hookwire_hermes._judged import Judged, fingerprint
-from hookwire_hermes._scopes import Scopes
+from hookwire_hermes._scopes import TELLING_HOOKS, Scopes
 
 log = logging.getLogger("hookwire")
 
@@ -78,6 +78,8 @@ class Bridge:
     def handle(self, hook: str, arguments: dict[str, Any]) -> object:
         envelope = None
         try:
+            if hook not in TELLING_HOOKS and self._gateway.ignores(hook):
+                return None
             envelope = self._scopes.envelope(hook, arguments)
             return self._handle(envelope, arguments)
         except Exception as error:

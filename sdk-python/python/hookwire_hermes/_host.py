@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ def is_multiplexed() -> bool:
 
 def home_profile() -> str:
     """The profile of the Hermes home that is in force on this thread."""
+    return scoped_profile() or _unscoped_profile(os.environ.get("HERMES_HOME"))
+
+
+@functools.lru_cache(maxsize=16)
+def _unscoped_profile(_variable: str | None) -> str:
+    """Hermes builds a Path each time, which would be a third of the cost of an observed hook."""
     return _profile_at(_find("hermes_constants", "get_hermes_home")())
 
 

@@ -15,6 +15,10 @@ from hookwire_hermes._recent import Recent
 REMEMBERED = 20_000
 TURN_OPENERS = ("on_session_start", "pre_llm_call")
 SESSION_CLOSERS = ("on_session_finalize", "on_session_reset")
+# What these say is needed for other hooks, so they are read even when nobody wants them.
+TELLING_HOOKS = frozenset(
+    (*TURN_OPENERS, *SESSION_CLOSERS, "on_session_end", "subagent_start", "pre_gateway_dispatch", "pre_tool_call")
+)
 AMBIGUOUS = ""
 
 
@@ -86,7 +90,7 @@ class Scopes:
             scope = self._open(given, is_subagent=arguments.get("platform") == "subagent")
         else:
             scope = self._recall(given, None)
-        if given.turn_id and scope.profile:
+        if given.turn_id and scope.profile and scope != _turn.get():
             self._turns.put(given.turn_id, scope)
             self._note_owner(scope)
         # Set anew at each hook that has ids, because a subagent may have run on this very thread.

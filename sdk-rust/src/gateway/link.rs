@@ -1,7 +1,7 @@
 //! The connection that carries decisions and the plan, and what is known of the broker at each moment.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     convert::Infallible,
     sync::{
         Arc,
@@ -34,6 +34,8 @@ const PLAN_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct State {
     /// Live while the phase is `Up`; otherwise the last one known.
     pub(super) plan: Option<Arc<Plan>>,
+    /// The hooks that the live plan has in any profile.
+    pub(super) planned_hooks: HashSet<String>,
     pub(super) phase: Phase,
     /// The broker has let a deadline pass, and has sent nothing since.
     pub(super) unresponsive: bool,
@@ -77,6 +79,7 @@ impl Link {
         let plan = saved.ok().flatten().map(Arc::new);
         let state = watch::Sender::new(State {
             plan,
+            planned_hooks: HashSet::new(),
             phase: Phase::Connecting,
             unresponsive: false,
             news: 0,
@@ -176,8 +179,10 @@ impl Link {
         if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
             tracing::warn!(%error, "cannot save the plan, so a process that starts without the broker will lack it");
         }
+        let profiles = plan.profiles.values().chain(&plan.unlisted_profile).chain(&plan.no_profile);
+        let hooks = profiles.flat_map(|profile| profile.hooks.keys().cloned()).collect();
         self.state.send_modify(|state| {
-            (state.plan, state.phase) = (Some(plan), Phase::Up(session));
+            (state.plan, state.planned_hooks, state.phase) = (Some(plan), hooks, Phase::Up(session));
             state.problem.clear();
             state.note_news();
         });

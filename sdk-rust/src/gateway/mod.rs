@@ -128,6 +128,12 @@ impl Gateway {
         Some(self.link.state().problem.clone()).filter(|problem| !problem.is_empty())
     }
 
+    /// Whether it is certain that no profile wants this hook. Ask first if finding an event's profile has a cost.
+    pub fn ignores(&self, hook: &str) -> bool {
+        let state = self.link.state();
+        state.session().is_some() && !state.planned_hooks.contains(hook)
+    }
+
     /// What must be done with an event. Ask first if building the event has a cost.
     pub fn wants(&self, profile: &str, hook: &str, tool: &str) -> Wanted {
         let state = self.link.state();
