@@ -7,7 +7,7 @@ fn main() {
     let service = |name, route: &str, input, output| {
         let method =
             Method::builder().name(route.to_lowercase()).route_name(route).input_type(input).output_type(output);
-        let method = method.codec_path("tonic_prost::ProstCodec").client_streaming().server_streaming();
+        let method = method.codec_path("hookwire_proto::Codec").client_streaming().server_streaming();
         [Service::builder().name(name).package("hookwire.v1").method(method.build()).build()]
     };
     Builder::new().build_client(false).compile(&service("PluginService", "Attach", theirs, ours));

@@ -14,7 +14,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(FILES, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
 
-    let generator = tonic_prost_build::configure().bytes(".").btree_map(".").boxed(".hookwire.v1.Event.decision");
+    let generator = tonic_prost_build::configure()
+        .codec_path("crate::Codec")
+        .bytes(".")
+        .btree_map(".")
+        .boxed(".hookwire.v1.Event.decision");
     PRINTED_AS_JSON
         .iter()
         .fold(generator, |generator, name| generator.type_attribute(name, "#[derive(serde::Serialize)]"))
@@ -26,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .route_name("Attach")
         .input_type("crate::v1::PluginFrame")
         .output_type("crate::encoded::BrokerFrame")
-        .codec_path("tonic_prost::ProstCodec")
+        .codec_path("crate::Codec")
         .client_streaming()
         .server_streaming();
     let service = Service::builder().name("PluginService").package("hookwire.v1").method(attach.build());

@@ -15,9 +15,8 @@ python_environment() {
 
 python_environment python maturin==1.16.0 mypy==2.5.0 ruff==0.17.8
 
-# Builds the wheel in $tools/wheels, and with it the command in $release.
-build_release() {
-  cargo build --release --locked --package hookwire --package hookwire-bench
-    rm -rf "$tools/wheels"
-  "$uv" build --quiet --wheel --out-dir "$tools/wheels" sdk-python
+# build_wheel PROFILE: puts it in $tools/wheels.
+build_wheel() {
+  rm -rf "$tools/wheels"
+  "$uv" build --quiet --wheel --config-setting "build-args=--profile $1" --out-dir "$tools/wheels" sdk-python
 }

@@ -32,19 +32,25 @@ jobs:
       - uses: actions/setup-python@v6
         with: {python-version: "3.11"}
 
-      - name: Build the wheel
-        uses: PyO3/maturin-action@v1
-        with:
-          target: ${{ matrix.target }}
-          manylinux: "2_28"
-          args: --release --locked --manifest-path sdk-python/Cargo.toml --out dist
-      # Through maturin too, so that on Linux it needs glibc 2.28 and not the runner's.
+      # Through maturin, so that on Linux it needs glibc 2.28 and not the runner's.
       - name: Build the binary
         uses: PyO3/maturin-action@v1
         with:
           target: ${{ matrix.target }}
           manylinux: "2_28"
           args: --release --locked --manifest-path broker/Cargo.toml --bindings bin --out binary
+
+      # As sdk-python's build backend does for pip.
+      - name: Add the binary to the wheel's files
+        run: |
+          mkdir -p sdk-python/hookwire._native.data/scripts
+          unzip -j binary/*.whl '*.data/scripts/hookwire' -d sdk-python/hookwire._native.data/scripts
+      - name: Build the wheel
+        uses: PyO3/maturin-action@v1
+        with:
+          target: ${{ matrix.target }}
+          manylinux: "2_28"
+          args: --release --locked --manifest-path sdk-python/Cargo.toml --out dist
 
       - name: Pack the binary
         run: |

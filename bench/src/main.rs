@@ -11,10 +11,6 @@ use anyhow::Result;
 use clap::Parser;
 use measure::{hookwire, nats, relay};
 
-/// The broker's, for the peers' clients as for ours.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[derive(Parser)]
 enum Role {
     /// Measure hookwire and its peers in interleaved rounds
@@ -40,6 +36,8 @@ enum Role {
 }
 
 fn main() -> Result<ExitCode> {
+    // For the peers' clients as for ours.
+    hookwire_sdk::tune_allocator();
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match Role::parse() {
         Role::Measure(args) => runtime()?.block_on(measure::run(args))?,
@@ -49,7 +47,11 @@ fn main() -> Result<ExitCode> {
         Role::Load { bell } => runtime()?.block_on(hookwire::load(&bell))?,
         Role::Relay { listen, guard } => runtime()?.block_on(relay::relay(&listen, &guard))?,
         Role::RawGuard { listen } => runtime()?.block_on(relay::guard(&listen))?,
-        Role::Nats { part, address, bell, every } => runtime()?.block_on(nats::play(part, &address, &bell, every))?,
+        Role::Nats { part, address, bell, every } => {
+            // As a task, like the SDK's plugins.
+            let runtime = runtime()?;
+            runtime.block_on(runtime.spawn(async move { nats::play(part, &address, &bell, every).await }))??;
+        }
         Role::Source(args) => runtime()?.block_on(soak::source::run(args))?,
         Role::Recorder => return Ok(soak::recorder::plugin().run()),
     }

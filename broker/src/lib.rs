@@ -34,10 +34,15 @@ fn new_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// An id that is the same for the same parts.
-fn digest_id(parts: &[impl AsRef<[u8]>]) -> String {
+/// A number that is the same for the same parts, in every version.
+fn digest(parts: &[impl AsRef<[u8]>]) -> u64 {
     let digest = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0]));
-    digest.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    digest.finalize()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+/// The same, as an id.
+fn digest_id(parts: &[impl AsRef<[u8]>]) -> String {
+    format!("{:016x}", digest(parts))
 }
 
 /// Fills in the id and the time that a simple client left out.

@@ -10,6 +10,7 @@ from rig import HOOKWIRE, ROOT, TOOLS
 
 TOKEN = "5f0c2a9e7b314d68a1c4e8f2d6b09a37"
 VARIABLES = {"GUARD_TOKEN": TOKEN, "HOOKWIRE_TOKEN": TOKEN, "HOOKWIRE_LISTEN": "127.0.0.1:7450"}
+VARIABLES |= {"NATS_PASSWORD": TOKEN, "POD_INDEX": "1"}
 CONFIGS = [
     pytest.param(it, marks=pytest.mark.examples) if it.startswith("examples/") else it for it in files("*hookwire.yaml")
 ]

@@ -56,8 +56,12 @@ pub struct Delivery {
 #[derive(Clone, PartialEq, prost::Message)]
 #[allow(missing_docs)]
 pub struct Heading {
+    #[prost(string, tag = "1")]
+    pub id: String,
     #[prost(string, tag = "2")]
     pub hook: String,
+    #[prost(string, tag = "3")]
+    pub profile: String,
     #[prost(string, tag = "4")]
     pub session_id: String,
     #[prost(string, tag = "7")]
@@ -69,6 +73,15 @@ impl Heading {
     pub fn of(event: &[u8]) -> Self {
         prost::Message::decode(event).unwrap_or_default()
     }
+}
+
+/// An encoded event without its largest fields, if that is what it takes to fit.
+pub fn fit(event: &Bytes, max_bytes: usize) -> Option<Bytes> {
+    if event.len() <= max_bytes {
+        return Some(event.clone());
+    }
+    let mut event: crate::v1::Event = prost::Message::decode(event.clone()).ok()?;
+    event.trim_to(max_bytes).then(|| prost::Message::encode_to_vec(&event).into())
 }
 
 /// The same on the wire as [`crate::v1::PublishRequest`].

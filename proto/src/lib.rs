@@ -1,6 +1,7 @@
 //! The `hookwire.v1` contract, and the few rules that a gateway, the broker and a plugin must all apply alike.
 
 pub mod catalogue;
+mod codec;
 mod decision;
 pub mod encoded;
 mod event;
@@ -10,6 +11,7 @@ mod plan;
 mod reply;
 pub mod wire;
 
+pub use codec::Codec;
 pub use decision::{CAUSE_FAILURE, CAUSE_POLICY, Cause, Failure};
 pub use event::{CLOSING_HOOKS, COMMAND_LABEL, Payload, unix_nanos};
 

@@ -44,7 +44,7 @@ pub(crate) fn counter(bell: PathBuf, every: u64) -> Plugin {
 }
 
 /// An envelope and its payload, with ids as long as Hermes's.
-fn tool_event(hook: &str, profile: &str, args: String) -> (Event, Payload) {
+pub(super) fn tool_event(hook: &str, profile: &str, args: String) -> (Event, Payload) {
     let ids =
         [("tool_name", "terminal"), ("session_id", "20261225_090403_9ea0ab"), ("tool_call_id", "call_3cbf9a7cd0cd")];
     let mut payload: Payload = ids.map(|(name, id)| (name.to_owned(), json::string(id))).into();
@@ -55,7 +55,7 @@ fn tool_event(hook: &str, profile: &str, args: String) -> (Event, Payload) {
 }
 
 /// As a host would that can wait: it keeps the client's buffer from overflowing, and lets the connection run.
-async fn emit(gateway: &Gateway, events: impl Iterator<Item = (Event, Payload)>) -> Result<()> {
+pub(super) async fn emit(gateway: &Gateway, events: impl Iterator<Item = (Event, Payload)>) -> Result<()> {
     for (envelope, payload) in events {
         gateway.emit(envelope, &payload);
         while gateway.is_congested() {
@@ -102,13 +102,16 @@ impl VetoPath for Hookwire {
     }
 }
 
+/// The definition of a [`counter`].
+pub(super) fn counting(bell: &Bell, every: u64, delivery: &str) -> serde_json::Value {
+    let command = json!(["${BENCH}", "counter", bell.path, every.to_string()]);
+    json!({"command": command, "hooks": {"post_tool_call": "observe"}, "delivery": delivery, "queue": {"bytes": "1GiB"}})
+}
+
 /// Events a second that reach every observer.
 pub(super) async fn deliver(folder: &Path, observers: usize, delivery: &str, events: u64) -> Result<f64> {
     let (bell, names) = (Bell::new(folder)?, (0..observers).map(|it| format!("o{it}")).collect::<Vec<_>>());
-    let observer = json!({
-        "command": ["${BENCH}", "counter", bell.path, events.to_string()],
-        "hooks": {"post_tool_call": "observe"}, "delivery": delivery, "queue": {"bytes": "1GiB"},
-    });
+    let observer = counting(&bell, events, delivery);
     let plugins: serde_json::Value = names.iter().map(|name| (name, observer.clone())).collect();
     let broker =
         Broker::start(folder, &format!("plugins: {plugins}\nprofiles: {{p0: {{plugins: {names:?}}}}}")).await?;
@@ -181,6 +184,7 @@ pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<f64> {
     };
     emit(&path.gateway, (0..sessions).map(opening)).await?;
     path.broker.until_delivered().await?;
+
     let usage = Usage::of(path.broker.pid())?;
     ensure!(path.broker.plugin("audit").await?.hooks[0].observed == sessions as u64, "not every session is open");
     Ok(usage.mebibytes)

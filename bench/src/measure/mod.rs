@@ -1,5 +1,6 @@
 //! What is measured, against whom, and the targets.
 
+mod fleet;
 pub(crate) mod hookwire;
 mod method;
 pub(crate) mod nats;
@@ -12,6 +13,7 @@ use std::{
 };
 
 use anyhow::Result;
+use fleet::Part;
 use futures::{FutureExt, future::LocalBoxFuture};
 use hookwire::{Hermes, Hookwire};
 pub(crate) use method::percentile;
@@ -22,7 +24,7 @@ use report::{Bound, Row, Side};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Fewer and shorter rounds
+    /// Fewer and shorter rounds, and no fleet
     #[arg(long)]
     quick: bool,
     /// Print JSON, with every round
@@ -96,6 +98,11 @@ fn measures<'a>(args: &'a Args) -> Vec<(&'static str, &'static str, Vec<Entrant<
     };
     let tail =
         |name, target, is_loaded| entrant(name, target, async move |it| hookwire::tail(it, is_loaded, time * 2).await);
+    let in_fleet = |kib, events| {
+        let part =
+            |(name, part)| with_nats(entrant(name, None, async move |it| fleet::cost(it, part, kib, events).await));
+        [("publisher", Part::Publisher), ("nats-server", Part::Server), ("consumer", Part::Consumer)].map(part).into()
+    };
     vec![
         ("veto, 1 KiB, p50", "µs", veto(1, at_most(0.75), at_most(2.5))),
         ("veto, 168 KiB, p50", "µs", veto(168, at_most(0.85), None)),
@@ -132,12 +139,16 @@ fn measures<'a>(args: &'a Args) -> Vec<(&'static str, &'static str, Vec<Entrant<
         ("memory, idle", "MiB", memory(0, 20.0)),
         ("memory, 100,000 open sessions", "MiB", memory(100_000, 100.0)),
         ("cost of a decision", "µs", vec![cost("1,000 profiles", None, 1000), cost("10 profiles", at_most(1.2), 10)]),
+        ("fleet: processor time an event, 1 KiB", "µs", in_fleet(1, events / 5)),
+        ("fleet: processor time an event, 64 KiB", "µs", in_fleet(64, events / 50)),
     ]
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut rows = Vec::new();
-    for (name, unit, entrants) in measures(&args).into_iter().filter(|(name, ..)| name.contains(&args.only)) {
+    for (name, unit, entrants) in measures(&args).into_iter().filter(|(name, ..)| {
+        name.contains(&args.only) && !(args.quick && args.only.is_empty() && name.starts_with("fleet"))
+    }) {
         let side = |it: &Entrant| Side {
             name: it.name,
             target: it.target,
@@ -145,7 +156,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             skipped: it.trial.as_ref().err().copied(),
         };
         let mut row = Row { name, unit, sides: entrants.iter().map(side).collect() };
-        for round in 0..if args.quick { 2 } else { 7 } {
+        let is_slow_to_set_up = name.contains("Hermes") || name.contains("memory");
+        for round in 0..if args.quick { 2 - usize::from(is_slow_to_set_up) } else { 7 } {
             // Who goes first rotates, so that a drift in the machine's speed favours nobody.
             for index in (0..entrants.len()).map(|index| (index + round) % entrants.len()) {
                 if let Ok(trial) = &entrants[index].trial {

@@ -34,6 +34,18 @@ pub(super) fn program() -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join("nats-server")).find(|path| path.exists())
 }
 
+/// A server, and its address.
+pub(super) async fn serve(folder: &Path) -> Result<(Party, String)> {
+    let mut command = Command::new(program().context("nats-server is not installed")?);
+    command.args(["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir", ".", "--ports_file_dir", "."]);
+    let server = Party::start(command.current_dir(folder).stderr(Stdio::null()))?;
+    let ports = folder.join(format!("nats-server_{}.ports", server.0.id()));
+    let address = until("NATS listens", async || {
+        Some(fs::read_to_string(&ports).ok()?.parse::<serde_json::Value>().ok()?["nats"][0].as_str()?.to_owned())
+    });
+    Ok((server, address.await?))
+}
+
 /// Rings when it is ready, and after each `every` messages.
 pub(crate) async fn play(part: Part, address: &str, bell: &Path, every: u64) -> Result<()> {
     let client = async_nats::connect(address).await?;
@@ -83,24 +95,7 @@ impl Nats {
     }
 
     async fn with(folder: &Path, kib: usize, parts: &[&str], every: u64) -> Result<Self> {
-        let mut command = Command::new(program().context("nats-server is not installed")?);
-        command.args([
-            "--addr",
-            "127.0.0.1",
-            "--port",
-            "-1",
-            "--jetstream",
-            "--store_dir",
-            ".",
-            "--ports_file_dir",
-            ".",
-        ]);
-        let server = Party::start(command.current_dir(folder).stderr(Stdio::null()))?;
-        let ports = folder.join(format!("nats-server_{}.ports", server.0.id()));
-        let address = until("NATS listens", async || {
-            Some(fs::read_to_string(&ports).ok()?.parse::<serde_json::Value>().ok()?["nats"][0].as_str()?.to_owned())
-        });
-        let (address, bell, mut parties) = (address.await?, Bell::new(folder)?, Vec::new());
+        let ((server, address), bell, mut parties) = (serve(folder).await?, Bell::new(folder)?, Vec::new());
         for part in parts {
             parties.push(Party::start(role("nats")?.args([part, &*address]).arg(&bell.path).arg(every.to_string()))?);
         }

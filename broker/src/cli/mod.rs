@@ -92,6 +92,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    hookwire_sdk::tune_allocator();
     match run(Cli::parse().command) {
         Ok(code) => code,
         // Whoever was reading, such as `head`, has seen enough.

@@ -113,6 +113,7 @@ fn folded(hooks: &[HookStatus]) -> Vec<HookStatus> {
 fn hook_row(plugin: &PluginStatus, hook: &HookStatus, is_first: bool) -> Vec<String> {
     let state = match &plugin.state {
         _ if plugin.bypass.is_some() => "bypassed",
+        state if plugin.kind == "published" && state == "ready" => "published",
         state if hook.breaker_open && state == "ready" => "tripped",
         state => state,
     };

@@ -50,7 +50,7 @@ impl Default for Timeouts {
 }
 
 /// A profile and a session id.
-type Key = (String, String);
+type Key = (Box<str>, Box<str>);
 
 pub(crate) struct Tracker {
     pub(crate) timeouts: Timeouts,
@@ -106,7 +106,7 @@ impl Outcome {
             self.note_closed(key, Some(&turn.state.turn_id));
             self.note_closed(key, Some(""));
             self.note_changed(key, &turn.last.origin);
-            self.synthetic.extend(session.close_turn(turn, reason, moment));
+            self.synthetic.extend(session.close_turn(key, turn, reason, moment));
         }
     }
 
@@ -114,7 +114,7 @@ impl Outcome {
         self.close_turns(key, session, moment, |_, _| Some(reason));
         self.note_closed(key, None);
         self.note_changed(key, &session.last.origin);
-        self.synthetic.extend((reason != Reason::SessionFinalized).then(|| session.finalize(reason, moment)));
+        self.synthetic.extend((reason != Reason::SessionFinalized).then(|| session.finalize(key, reason, moment)));
     }
 }
 
@@ -134,7 +134,8 @@ impl Tracker {
         if event.session_id.is_empty() || ids.iter().any(|id| id.len() > MAX_ID_BYTES) {
             return false;
         }
-        let (key, step) = ((event.profile.clone(), event.session_id.clone()), lifecycle::step(&event.hook));
+        let (key, step) =
+            ((event.profile.as_str().into(), event.session_id.as_str().into()), lifecycle::step(&event.hook));
         let activity = Activity { at: now, unix_nano: event.time_unix_nano, origin };
         let find_turn = |this: &Self| this.sessions.get(&key).and_then(|session| session.find_turn(&event.turn_id));
         let open_turn = find_turn(self).or_else(|| self.follow_rename(&key, event, &activity).and(find_turn(self)));
@@ -183,7 +184,7 @@ impl Tracker {
         let source_id = &activity.origin.as_ref()?.id;
         let mut beginnings = event.turn_id.match_indices(':').map(|(end, _)| &event.turn_id[..end]);
         let (old_key, turn) = beginnings.find_map(|old_id| {
-            let old_key = (key.0.clone(), old_id.to_owned());
+            let old_key = (key.0.clone(), old_id.into());
             let old = self.sessions.get_mut(&old_key)?;
             let index = old.find_turn(&event.turn_id).filter(|&index| old.turns[index].last.is_from(source_id))?;
             Some((old_key, old.turns.remove(index)))
@@ -198,20 +199,16 @@ impl Tracker {
         if !self.sessions.contains_key(key) && self.sessions.len() >= self.timeouts.max_sessions {
             self.evict(activity.at);
         }
-        let session = self.sessions.entry(key.clone()).or_insert_with(|| {
-            let state = OpenSession { profile: key.0.clone(), session_id: key.1.clone(), ..OpenSession::default() };
-            Box::new(Session { state, last: activity.clone(), turns: Vec::new() })
-        });
+        let session = self.sessions.entry(key.clone()).or_insert_with(|| Box::new(Session::new(activity.clone())));
         self.outcome.note_changed(key, &session.last.origin);
         self.outcome.note_changed(key, &activity.origin);
         session.last = activity.clone();
-        let state = &mut session.state;
         let parent = Some(event.parent_session_id.clone()).filter(|parent| !parent.is_empty());
         let (model, platform) = (lifecycle::label(event, "model"), lifecycle::label(event, "platform"));
         for (known, given) in
-            [(&mut state.model, model), (&mut state.platform, platform), (&mut state.parent_session_id, parent)]
+            [(&mut session.model, model), (&mut session.platform, platform), (&mut session.parent_session_id, parent)]
         {
-            *known = given.unwrap_or_else(|| std::mem::take(known));
+            *known = given.map_or_else(|| std::mem::take(known), Into::into);
         }
         session
     }
@@ -301,7 +298,7 @@ impl Tracker {
         unix_nano: i64,
         now: Instant,
     ) {
-        let key = (state.profile.clone(), state.session_id.clone());
+        let key: Key = (state.profile.as_str().into(), state.session_id.as_str().into());
         let last = Activity { at: now, unix_nano, origin: Some(Arc::clone(source)) };
         self.outcome.note_changed(&key, &last.origin);
         let mut turns = std::mem::take(&mut state.turns);
@@ -311,7 +308,9 @@ impl Tracker {
             return;
         }
         if !self.sessions.contains_key(&key) {
-            self.touch(&key, &Event::default(), &last).state = state;
+            let session = self.touch(&key, &Event::default(), &last);
+            (session.model, session.platform) = (state.model.into(), state.platform.into());
+            session.parent_session_id = state.parent_session_id.into();
         }
         let Some(session) = self.sessions.get_mut(&key) else { return };
         for state in turns.into_iter().filter(|turn| prost::Message::encoded_len(turn) <= 4 * MAX_ID_BYTES) {
@@ -323,7 +322,7 @@ impl Tracker {
 
     /// A source has reconnected, and may have missed the last news of any of its sessions.
     pub(crate) fn handle_reconnect(&mut self, source: &Arc<Source>) {
-        for (key, _) in self.sessions.iter().filter(|(_, session)| !session.as_known_to(&source.id).closed) {
+        for (key, _) in self.sessions.iter().filter(|(_, session)| session.involves(&source.id)) {
             self.outcome.note_changed(key, &Some(Arc::clone(source)));
         }
     }
@@ -332,8 +331,10 @@ impl Tracker {
     pub(crate) fn take_news(&mut self, source_id: &str) -> Vec<OpenSession> {
         let Some(changed) = self.outcome.changed.get_mut(source_id) else { return Vec::new() };
         let news = |key: Key| match self.sessions.get(&key) {
-            Some(session) => session.as_known_to(source_id),
-            None => OpenSession { profile: key.0, session_id: key.1, closed: true, ..OpenSession::default() },
+            Some(session) => session.as_known_to(&key, source_id),
+            None => {
+                OpenSession { profile: key.0.into(), session_id: key.1.into(), closed: true, ..OpenSession::default() }
+            }
         };
         std::iter::from_fn(|| changed.pop_first()).take(2048).map(news).collect()
     }

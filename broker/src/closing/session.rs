@@ -7,7 +7,7 @@ use hookwire_proto::v1::{Event, OpenSession, OpenTurn, Source};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
-    Timeouts,
+    Key, Timeouts,
     lifecycle::{self, Closer, Reason, Step},
 };
 
@@ -71,30 +71,50 @@ impl Turn {
     }
 }
 
+/// There may be very many, so it holds nothing that its key does.
 pub(super) struct Session {
-    /// Without its turns.
-    pub(super) state: OpenSession,
+    pub(super) parent_session_id: Box<str>,
+    pub(super) model: Box<str>,
+    pub(super) platform: Box<str>,
     pub(super) last: Activity,
     /// Oldest first. There are several when, say, Hermes reviews its memory in the background.
     pub(super) turns: Vec<Turn>,
 }
 
 impl Session {
+    pub(super) fn new(last: Activity) -> Self {
+        let (parent_session_id, model, platform, turns) = Default::default();
+        Self { parent_session_id, model, platform, last, turns }
+    }
+
+    /// Without its turns.
+    fn state(&self, (profile, session_id): &Key) -> OpenSession {
+        let [profile, session_id, parent_session_id, model, platform] =
+            [profile, session_id, &self.parent_session_id, &self.model, &self.platform].map(|text| text.to_string());
+        OpenSession { profile, session_id, parent_session_id, model, platform, ..OpenSession::default() }
+    }
+
+    /// Whether the source has a part in it.
+    pub(super) fn involves(&self, source_id: &str) -> bool {
+        self.last.is_from(source_id) || self.turns.iter().any(|turn| turn.last.is_from(source_id))
+    }
+
     /// The turn with this id. An event without one belongs to the newest.
     pub(super) fn find_turn(&self, turn_id: &str) -> Option<usize> {
         self.turns.iter().rposition(|turn| turn_id.is_empty() || turn.state.turn_id == turn_id)
     }
 
     /// What a source must restate to another broker.
-    pub(super) fn as_known_to(&self, source_id: &str) -> OpenSession {
+    pub(super) fn as_known_to(&self, key: &Key, source_id: &str) -> OpenSession {
         let own = self.turns.iter().filter(|turn| turn.last.is_from(source_id));
         let turns: Vec<_> = own.map(|turn| turn.state.clone()).collect();
-        OpenSession { closed: turns.is_empty() && !self.last.is_from(source_id), turns, ..self.state.clone() }
+        OpenSession { closed: !self.involves(source_id), turns, ..self.state(key) }
     }
 
     /// The events that `turn` lacks, for a close at `moment`.
     pub(super) fn close_turn(
         &self,
+        key: &Key,
         turn: Turn,
         reason: Reason,
         moment: Instant,
@@ -103,7 +123,7 @@ impl Session {
         // However we came to notice, a turn that had run out of retries ended there and then.
         let (reason, moment) =
             if turn.state.gave_up && !has_real_end { (Reason::ApiError, turn.last.at) } else { (reason, moment) };
-        let closer = Closer { session: &self.state, reason, time_unix_nano: turn.last.unix_nano_at(moment) };
+        let closer = Closer { session: &self.state(key), reason, time_unix_nano: turn.last.unix_nano_at(moment) };
         let answer =
             (!turn.state.answered).then(|| closer.post_llm_call(&turn.state, turn.user_message.map(|(text, _)| text)));
         let end = (!has_real_end).then(|| closer.on_session_end(&turn.state));
@@ -117,8 +137,8 @@ impl Session {
         })
     }
 
-    pub(super) fn finalize(&self, reason: Reason, moment: Instant) -> Event {
-        let closer = Closer { session: &self.state, reason, time_unix_nano: self.last.unix_nano_at(moment) };
+    pub(super) fn finalize(&self, key: &Key, reason: Reason, moment: Instant) -> Event {
+        let closer = Closer { session: &self.state(key), reason, time_unix_nano: self.last.unix_nano_at(moment) };
         Event { source: self.last.origin.as_deref().cloned(), ..closer.on_session_finalize() }
     }
 }

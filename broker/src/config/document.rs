@@ -15,7 +15,7 @@ use hookwire_proto::{
 use indexmap::IndexMap;
 
 use super::{
-    Canary, Config, Limits, Listen, Program, Unlisted,
+    Canary, Config, Limits, Listen, NatsSettings, Program, Unlisted,
     plugin::PluginReader,
     reader::{Entry, Map, Reader, get},
     secrets::Secrets,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{closing::Timeouts, hermes::Hermes};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "version",
     "plugins",
     "profiles",
@@ -36,6 +36,7 @@ const KEYS: [&str; 12] = [
     "redact",
     "listen",
     "canaries",
+    "store",
 ];
 
 /// A profile's plugins by name, each with the entries that amend it.
@@ -91,6 +92,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
     let config = Config {
         canaries: canaries.iter().filter_map(|node| Canary::read(reader, node, &catalogue, &hermes)).collect(),
         listen: Listen::read(&Secrets { reader, folder, filling: None }, &top),
+        nats: NatsSettings::read(&Secrets { reader, folder, filling: None }, &top),
         profiles: profiles.collect(),
         every_profile: every_profile.as_ref().map(|listing| resolve("*", listing)),
         unlisted_profiles: get(&top, "unlisted_profiles", |node| reader.choice(node, "policy", &policies)),

@@ -9,6 +9,7 @@ mod program;
 mod reader;
 mod remote;
 mod secrets;
+mod store;
 mod subscription;
 mod template;
 pub(crate) mod yaml;
@@ -25,7 +26,7 @@ use std::{
 use hookwire_proto::catalogue::Catalogue;
 use indexmap::IndexMap;
 
-use crate::{closing::Timeouts, hermes::Hermes};
+use crate::{closing::Timeouts, hermes::Hermes, link::Lanes};
 pub(crate) use canary::Canary;
 pub(crate) use env_file::EnvFile;
 pub(crate) use listen::{Door, Listen, SERVICES, Scope};
@@ -34,6 +35,7 @@ pub(crate) use program::{Program, WRAPPERS};
 use reader::{Findings, Reader};
 pub(crate) use remote::{Place, Server};
 pub(crate) use secrets::TokenDigest;
+pub(crate) use store::NatsSettings;
 #[cfg(test)]
 pub(crate) use subscription::Roles;
 pub(crate) use subscription::{Capture, Subscription, is_glob};
@@ -67,6 +69,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) closing: Timeouts,
     pub(crate) listen: Listen,
+    pub(crate) nats: Option<NatsSettings>,
     pub(crate) canaries: Vec<Canary>,
     /// What is allowed but probably not meant, each with its file and line.
     pub warnings: Vec<String>,
@@ -172,6 +175,19 @@ impl Config {
             "plugins": {"it": plugin}, "profiles": {"*": {"plugins": "it"}},
         });
         Self::parse(&source.to_string(), &std::env::current_dir().unwrap_or_default().join("-"), environment())
+    }
+
+    /// The lanes that a plugin of this name uses in any profile.
+    pub(crate) fn lanes_of(&self, plugin: &str) -> Lanes {
+        self.plugins().filter(|it| it.name == plugin).map(|it| it.lanes()).fold(Lanes::default(), Lanes::union)
+    }
+
+    /// Whether this broker only publishes the plugin's events, and other brokers run it.
+    pub(crate) fn only_publishes(&self, plugin: &Plugin) -> bool {
+        let is_published =
+            self.nats.as_ref().is_some_and(|it| it.share.is_none()) && matches!(plugin.delivery, Delivery::Durable(_));
+        let is_one_sidecar = plugin.shared || matches!(plugin.program, Program::DialsIn(_) | Program::Dialled(_));
+        is_published && !if is_one_sidecar { self.lanes_of(&plugin.name) } else { plugin.lanes() }.decisions
     }
 
     /// Every plugin as each profile has it, `"*"` included.

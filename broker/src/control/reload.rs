@@ -87,6 +87,7 @@ fn check_change(old: &Config, new: &Config, restart: &[String]) -> Result<()> {
         old.limits.unresponsive == new.limits.unresponsive,
         "a reload cannot change `limits.unresponsive`, {remedy}"
     );
+    ensure!(old.nats == new.nats, "a reload cannot change `store`, {remedy}");
     let plugins: std::collections::BTreeSet<_> = new.plugins().map(|plugin| plugin.name.as_str()).collect();
     for name in restart {
         ensure!(plugins.contains(name.as_str()), names::unknown("plugin", name, plugins));

@@ -26,7 +26,7 @@ pub(crate) struct Terms<'a> {
 /// Decides `event`, and leaves the final value in its payload.
 pub(crate) async fn verdict(table: &Table, hook: &Hook, event: &mut Event, terms: Terms<'_>) -> Decision {
     let (profile, is_dry_run) = (table.profile(&event.profile), terms.is_dry_run);
-    let decision = match (refusal(table, profile.is_some(), event), &profile) {
+    let decision = match (refusal(table, profile.as_deref(), event), &profile) {
         (None, Some(profile)) => ask(profile, hook, event, terms).await,
         (refusal, _) => {
             let mut decision = Decision::allow();
@@ -42,13 +42,16 @@ pub(crate) async fn verdict(table: &Table, hook: &Hook, event: &mut Event, terms
 }
 
 /// Why the event is blocked without anyone being asked, if it is.
-fn refusal(table: &Table, has_profile: bool, event: &Event) -> Option<String> {
+fn refusal(table: &Table, profile: Option<&Profile>, event: &Event) -> Option<String> {
+    if profile.is_some_and(|profile| profile.is_listed) {
+        return None;
+    }
     let planned = table.plan.hook(&event.profile, &event.hook)?;
     if !planned.refusal.is_empty() {
         return Some(planned.refusal.clone());
     }
     // The guards of "*" hold for every profile, also for one that we cannot start them for.
-    let lacks_guard = !has_profile && planned.deciders.iter().any(|it| it.fail_closed && it.covers(&event.tool));
+    let lacks_guard = profile.is_none() && planned.deciders.iter().any(|it| it.fail_closed && it.covers(&event.tool));
     lacks_guard.then(|| match names::is_valid(&event.profile) {
         true => "too many unlisted profiles are in use. List this one, or raise `limits.unlisted_profiles`.".to_owned(),
         false => format!("the profile's name is invalid, so its guards cannot start; {}.", names::RULE),

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use hookwire_proto::v1::{Event, Loss};
 
-use super::{Gap, Item, Observed, ledger::Ledger};
+use super::{Gap, Item, Observed, families::Families, ledger::Ledger};
 use crate::{
     config::Delivery,
     durable::{Arrival, QueueName},
@@ -14,6 +14,7 @@ use crate::{
 pub(super) struct FanOut {
     pub(super) table: Arc<Table>,
     ledger: Ledger,
+    families: Families,
     /// This table's profiles whose observers have been given what the last broker owed them.
     settled: HashSet<String>,
     /// The observers, by plugin and profile, whose entry in the ledger is this broker's own.
@@ -24,7 +25,14 @@ pub(super) struct FanOut {
 
 impl FanOut {
     pub(super) fn new(table: Arc<Table>, ledger: Ledger) -> Self {
-        Self { table, ledger, settled: HashSet::new(), noted: HashSet::new(), to_store: Vec::new() }
+        Self {
+            table,
+            ledger,
+            families: Families::default(),
+            settled: HashSet::new(),
+            noted: HashSet::new(),
+            to_store: Vec::new(),
+        }
     }
 
     /// The profile of this name, ready for events.
@@ -73,7 +81,7 @@ impl FanOut {
     }
 
     pub(super) fn event(&mut self, profile: &Profile, event: &Event) {
-        let mut whole = None;
+        let (mut whole, session) = (None, if self.table.config.nats.is_some() { self.families.of(event) } else { 0 });
         for route in profile.routes(&event.hook, &event.tool) {
             // A tracker was called for a real close, and is told only of one that the broker has made.
             let is_made_here = event.synthetic && event.decision.is_none();
@@ -86,8 +94,11 @@ impl FanOut {
                 route.view(event)
             };
             route.counts.count_queued();
-            let observed =
-                Observed { counts: Some(Arc::clone(&route.counts)), ..Observed::new(encoded, event.is_closing()) };
+            let observed = Observed {
+                session,
+                counts: Some(Arc::clone(&route.counts)),
+                ..Observed::new(encoded, event.is_closing())
+            };
             self.push(profile, &profile.members[route.member], Item::Event(observed));
         }
     }

@@ -1,5 +1,6 @@
 //! Observing: from a source's batch to each observer's queue, on a thread that serves no decisions.
 
+mod families;
 mod fan_out;
 mod ledger;
 mod queue;

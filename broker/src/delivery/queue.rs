@@ -39,7 +39,7 @@ pub(crate) struct Observed {
     pub(crate) is_closing: bool,
     /// How many disconnects it has met while alone in flight.
     pub(crate) strikes: u8,
-    /// What keeps it with one replica.
+    /// What keeps it with one replica; or, on its way to NATS, in one partition.
     pub(crate) session: u64,
     /// Of the subscription that it came by.
     pub(crate) counts: Option<Arc<Counts>>,

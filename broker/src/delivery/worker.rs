@@ -26,7 +26,7 @@ use super::{
 use crate::{
     closing::{Reason, Tracker},
     decision::{account, ask_shadows},
-    durable::Durable,
+    durable::{self, Durable},
     routing::Table,
 };
 
@@ -112,11 +112,9 @@ impl Worker {
             }
         };
         // Most unary callers do not wait to hear.
-        let acknowledge = move || drop((done.send(news), room));
-        match std::mem::take(&mut self.fan_out.to_store) {
-            arrivals if arrivals.is_empty() && !may_repeat => acknowledge(),
-            arrivals => self.durable.store(arrivals, acknowledge),
-        }
+        let (arrivals, acknowledge) =
+            (std::mem::take(&mut self.fan_out.to_store), Box::new(move || drop(done.send(news))));
+        self.durable.store(durable::Batch { arrivals, follows_all: may_repeat, acknowledge, room });
     }
 
     fn handle_batch(&mut self, Batch { source, is_first, hung_up, request }: Batch) -> Vec<OpenSession> {
@@ -220,7 +218,8 @@ impl Worker {
 
         losses.iter().for_each(|loss| self.fan_out.loss(loss));
         self.deliver_synthetic();
-        self.durable.store(std::mem::take(&mut self.fan_out.to_store), || {});
+        let arrivals = std::mem::take(&mut self.fan_out.to_store);
+        self.durable.store(durable::Batch { arrivals, follows_all: false, acknowledge: Box::new(|| {}), room: None });
     }
 }
 

@@ -15,7 +15,8 @@ use crate::{config::Scope, control::Control, delivery::Batch};
 
 /// Several times what one profile may have under way, so that a flooding profile is refused before it holds up the rest.
 const CALLS_PER_STREAM: usize = 16_384;
-const UNACKNOWLEDGED_BATCHES: usize = 64;
+/// More than a source's buffer and hours of heartbeats, so that a store that is away does not stop a source being heard.
+const UNACKNOWLEDGED_BATCHES: usize = 32_768;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;

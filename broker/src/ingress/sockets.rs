@@ -116,7 +116,11 @@ impl Claim {
         if home.metadata()?.permissions().mode() & 0o011 == 0 {
             tracing::warn!("no other user can reach the sockets until you run `chmod o+x {}`", home.display());
         }
-        fs::set_permissions(self.home.run_dir(), fs::Permissions::from_mode(0o711))
+        // A volume that is open already may belong to another user.
+        match self.home.run_dir().metadata()?.permissions().mode() & 0o011 {
+            0 => fs::set_permissions(self.home.run_dir(), fs::Permissions::from_mode(0o711)),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -122,7 +122,7 @@ impl Replica {
         let open = async {
             client.ready().await.map_err(|error| Status::from_error(error.into()))?;
             let method = PathAndQuery::from_static("/hookwire.v1.SidecarService/Serve");
-            client.streaming(request, method, tonic_prost::ProstCodec::<BrokerFrame, PluginFrame>::default()).await
+            client.streaming(request, method, hookwire_proto::Codec::<BrokerFrame, PluginFrame>::default()).await
         };
         let silent = |_| Status::deadline_exceeded("it sent no Hello within 10 seconds");
         let mut frames = timeout(HELLO_WITHIN, open).await.map_err(silent)??.into_inner();

@@ -49,6 +49,8 @@ enum Reach {
     Launched(Box<Launch>),
     DialsIn(TokenDigest),
     Dialled(Server, Lanes),
+    /// Its events go to NATS, and other brokers run it.
+    Published,
 }
 
 pub(crate) struct Post {
@@ -96,6 +98,7 @@ impl Post {
             "has not dialled in".clone_into(&mut sidecar.process.lock().last_end);
         }
 
+        sidecar.process.lock().is_elsewhere = reach == Reach::Published;
         let duty = Duty { fleet: Arc::clone(fleet), sidecar, limits: config.limits, lanes, retiring };
         let ended = post.ended.clone().drop_guard();
         let keep = async move {
@@ -106,6 +109,7 @@ impl Post {
                     duty.keep_remote(std::future::pending()).await;
                 }
                 Reach::Dialled(server, lanes) => duty.keep_remote(dialler::keep(&duty.sidecar, &server, lanes)).await,
+                Reach::Published => duty.retiring.cancelled().await,
             }
             until(|| duty.sidecar.exchange().predecessors == 0).await;
             duty.sidecar.close();
@@ -121,6 +125,7 @@ impl Post {
             Reach::Launched(_) => "launched",
             Reach::DialsIn(_) => "dials_in",
             Reach::Dialled(..) => "dialled",
+            Reach::Published => "published",
         }
     }
 
@@ -175,7 +180,7 @@ impl Post {
         let (limit, is_launched) = match self.reach {
             Reach::Launched(_) => (launched_within, true),
             Reach::Dialled(..) => (DIALLED_WITHIN, false),
-            Reach::DialsIn(_) => return Ok(()),
+            Reach::DialsIn(_) | Reach::Published => return Ok(()),
         };
         let has_ended = || is_launched && !self.sidecar.process.lock().last_end.is_empty();
         if timeout(limit, until(|| is_ready() || has_ended())).await.is_ok() && !has_ended() {
@@ -191,11 +196,9 @@ impl Post {
 impl Reach {
     fn of(fleet: &Fleet, config: &Config, plugin: &Plugin, profile: &str) -> Self {
         match &plugin.program {
+            _ if config.only_publishes(plugin) => Self::Published,
             Program::DialsIn(token) => Self::DialsIn(*token),
-            Program::Dialled(server) => {
-                let namesakes = config.plugins().filter(|other| other.name == plugin.name);
-                Self::Dialled(server.clone(), namesakes.map(|it| it.lanes()).fold(Lanes::default(), Lanes::union))
-            }
+            Program::Dialled(server) => Self::Dialled(server.clone(), config.lanes_of(&plugin.name)),
             _ => {
                 let recipe = Recipe::new(config, plugin, profile, Purpose::Serve(&fleet.hookwire));
                 let address = match (plugin.transport, fleet.loopback.get()) {

@@ -9,11 +9,10 @@ use std::{
 use bytes::Bytes;
 use hookwire_proto::{
     Cause, Failure,
-    encoded::{Delivery, Frame},
-    v1::{self, Call, Event, Hello, Outcome, ProfileSettings, Reply},
+    encoded::{Delivery, Frame, fit},
+    v1::{self, Call, Hello, Outcome, ProfileSettings, Reply},
     wire,
 };
-use prost::Message;
 use tokio::time::Instant;
 
 use super::{
@@ -472,13 +471,4 @@ fn owned_by(replica: u64, owners: &mut Option<Owners>, replicas: &[u64]) -> impl
 fn answer(answerer: Answerer, answer: Result<Reply, Failure>) {
     // The caller may have left this very moment, and then nobody needs the answer.
     drop(answerer.send(answer));
-}
-
-/// The event without its largest fields, if that is what it takes to fit.
-fn fit(encoded: &Bytes, max_bytes: usize) -> Option<Bytes> {
-    if encoded.len() <= max_bytes {
-        return Some(encoded.clone());
-    }
-    let mut event = Event::decode(encoded.clone()).ok()?;
-    event.trim_to(max_bytes).then(|| event.encode_to_vec().into())
 }

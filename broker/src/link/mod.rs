@@ -68,6 +68,8 @@ pub(crate) struct Stored {
 #[derive(Default)]
 pub(crate) struct Process {
     pub(crate) pid: Option<u32>,
+    /// Other brokers run it.
+    pub(crate) is_elsewhere: bool,
     pub(crate) restarts: u64,
     /// How the last one ended.
     pub(crate) last_end: String,
@@ -146,7 +148,7 @@ impl Sidecar {
         drop(exchange);
         let process = self.process.lock();
         let problem = stored.problem.as_ref().or(process.problems.get(profile)).or(process.problems.get(""));
-        let (state, detail) = match (is_connected, problem) {
+        let (state, detail) = match (is_connected || process.is_elsewhere, problem) {
             (true, None) => ("ready", ""),
             (true, Some(problem)) => ("degraded", problem.as_str()),
             (false, _) if process.pid.is_none() && !process.last_end.is_empty() => ("down", process.last_end.as_str()),

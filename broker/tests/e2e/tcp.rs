@@ -102,7 +102,7 @@ async fn a_token_reaches_only_its_profiles_and_a_reload_revokes_it() {
 }
 
 /// Writes an authority `NAME.ca`, and `NAME.crt` and `NAME.key` for localhost.
-fn certify(broker: &Broker, name: &str) {
+pub(crate) fn certify(broker: &Broker, name: &str) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, name);

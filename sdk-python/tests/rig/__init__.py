@@ -5,9 +5,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
-BUILT = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "hookwire"
-HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", BUILT))
 TOOLS = Path(os.environ.get("HOOKWIRE_TEST_TOOLS", ROOT / ".tools"))
+HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", TOOLS / "hermes-0.19.0" / "bin" / "hookwire"))
 PATIENCE = 120
 
 

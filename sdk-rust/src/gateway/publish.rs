@@ -93,7 +93,7 @@ impl Publisher {
             Grpc::new(self.home.connection("gateway").dial().await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
         client.ready().await?;
         let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
-        let codec = tonic_prost::ProstCodec::<PublishRequest, PublishResponse>::default();
+        let codec = hookwire_proto::Codec::<PublishRequest, PublishResponse>::default();
         let mut acks = client.streaming(Request::new(self.batches()), method, codec).await?.into_inner();
         loop {
             let ack = acks.message().await?.ok_or("the broker is stopping")?;

@@ -185,9 +185,10 @@ fn is_refusal(status: &Status) -> bool {
 }
 
 /// One thread is faster than a pool here, as most of the work is passing frames on.
-fn block_on(task: impl Future<Output = Result<(), ServeError>>) -> Result<(), ServeError> {
+fn block_on(task: impl Future<Output = Result<(), ServeError>> + Send + 'static) -> Result<(), ServeError> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(task);
+    // As a task it takes turns with the connection directly. The main future would cost a system call each time.
+    let result = runtime.block_on(runtime.spawn(task)).map_err(io::Error::other)?;
     runtime.shutdown_background();
     result
 }

@@ -1,16 +1,9 @@
-//! What durable delivery needs of a store.
+//! What the embedded store needs of a disk.
 
 use anyhow::Result;
 use bytes::Bytes;
 
-use crate::delivery::Gap;
-
-/// One observer's queue in one profile.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QueueName {
-    pub(crate) plugin: String,
-    pub(crate) profile: String,
-}
+use crate::{delivery::Gap, durable::QueueName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Content {
@@ -69,7 +62,7 @@ pub(super) struct Totals {
     pub(super) last_number: u64,
 }
 
-/// What a store held when it was opened.
+/// What a disk held when it was opened.
 #[derive(Debug, Default)]
 pub(super) struct Contents {
     pub(super) queues: Vec<(QueueName, Totals)>,
@@ -78,7 +71,7 @@ pub(super) struct Contents {
 }
 
 /// Numbered records in named queues. One thread uses it, so its calls may block.
-pub(super) trait Store: Send {
+pub(super) trait Disk: Send {
     /// Opens it, or opens it again after an error. Damage is worked around and reported, and is not itself an error.
     fn open(&mut self) -> Result<Contents>;
 

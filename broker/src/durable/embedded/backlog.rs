@@ -2,31 +2,19 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use hookwire_proto::encoded::Heading;
-
 use super::{
-    Receipt, Retention, Returns,
-    store::{Change, Content, Record, Totals},
+    Returned,
+    disk::{Change, Content, Record, Totals},
 };
 use crate::{
     delivery::{Gap, Item, Observed},
-    fair::Seat,
-    link::{Sidecar, Stored},
-    routing::Counts,
+    durable::{Outlet, Receipt, Retention},
+    link::Stored,
 };
 
 /// How much may be with the observer's exchange. It is no less than an observer can hold unanswered.
 const FED_RECORDS: usize = 4096;
 const FED_BYTES: u64 = 16 << 20;
-
-/// Where a queue leads.
-pub(super) struct Outlet {
-    pub(super) sidecar: Arc<Sidecar>,
-    pub(super) seat: Seat,
-    pub(super) retention: Retention,
-    /// By hook, or `"*"`.
-    pub(super) counts: HashMap<String, Arc<Counts>>,
-}
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -53,7 +41,7 @@ pub(super) struct Backlog {
     fed_bytes: u64,
     /// Those that are done with, and have yet to be removed from the disk.
     spent: Vec<(u64, u64)>,
-    returns: Arc<Returns>,
+    returns: Arc<Returned>,
     dropped: u64,
     /// When the record after the cursor was stored, if that is known.
     next_stored_at: Option<i64>,
@@ -252,19 +240,11 @@ impl Backlog {
         }
     }
 
-    fn feed(&mut self, number: u64, bytes: u64, mut item: Item) {
+    fn feed(&mut self, number: u64, bytes: u64, item: Item) {
         let Some(outlet) = &self.outlet else { return };
-        let receipt = Some(Receipt { number, returns: Arc::clone(&self.returns) });
-        match &mut item {
-            Item::Event(event) => {
-                let counts = outlet.counts.get(&Heading::of(&event.encoded).hook).or_else(|| outlet.counts.get("*"));
-                (event.counts, event._receipt) = (counts.cloned(), receipt);
-            }
-            Item::Gap(gap) => (gap.id, gap._receipt) = (Some(crate::new_id()), receipt),
-        }
         self.fed.insert(number, bytes);
         self.fed_bytes += bytes;
-        outlet.sidecar.exchange().handle_observed(outlet.seat, item);
+        outlet.feed(item, Receipt::new(number, self.returns.clone()));
     }
 
     /// Once the observer has been fed all that is on disk, it gets the gaps that follow, even if they cannot be written.
@@ -285,7 +265,7 @@ impl Backlog {
         if let Some(outlet) = &self.outlet {
             let waiting = self.unfed() + (self.unwritten.len() + self.expired.iter().len()) as u64;
             let stored = Stored { waiting, dropped: self.dropped, problem: problem.map(str::to_owned) };
-            outlet.sidecar.stored.lock().insert(outlet.seat, stored);
+            outlet.report(stored);
         }
     }
 }

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 
 use super::{
-    Arrival,
-    backlog::{Backlog, Outlet},
-    store::{QueueName, Store, Totals},
+    backlog::Backlog,
+    disk::{Disk, Totals},
 };
-use crate::delivery::Gap;
+use crate::{
+    delivery::Gap,
+    durable::{Arrival, FindOutlet, QueueName},
+};
 
 const READ_RECORDS: usize = 1024;
 const READ_BYTES: u64 = 2 << 20;
 /// How long `status` shows damage that has been worked around.
 const DAMAGE_SHOWN_SECONDS: i64 = 3600;
 
-pub(super) type FindOutlet = Box<dyn Fn(&QueueName) -> Option<Outlet>>;
-
 pub(super) struct Keeper {
-    store: Box<dyn Store>,
+    disk: Box<dyn Disk>,
     find_outlet: FindOutlet,
     backlogs: HashMap<QueueName, Backlog>,
     is_feeding: bool,
@@ -27,8 +27,8 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
-    pub(super) fn new(store: Box<dyn Store>, find_outlet: FindOutlet) -> Self {
-        Self { store, find_outlet, backlogs: HashMap::new(), is_feeding: true, failure: None, damage: None }
+    pub(super) fn new(disk: Box<dyn Disk>, find_outlet: FindOutlet) -> Self {
+        Self { disk, find_outlet, backlogs: HashMap::new(), is_feeding: true, failure: None, damage: None }
     }
 
     pub(super) fn switch(&mut self, find_outlet: FindOutlet) {
@@ -47,7 +47,7 @@ impl Keeper {
         if is_resting && arrivals.is_empty() && self.is_feeding {
             return;
         }
-        if !self.store.is_open() && !is_resting {
+        if !self.disk.is_open() && !is_resting {
             self.open(now);
         }
         self.backlogs.values_mut().for_each(Backlog::stage_removals);
@@ -59,9 +59,9 @@ impl Keeper {
 
         let staged = self.backlogs.iter().map(|(name, backlog)| (name, backlog.staged.as_slice()));
         let staged: Vec<_> = staged.filter(|(_, changes)| !changes.is_empty()).collect();
-        let mut is_committed = self.store.is_open();
+        let mut is_committed = self.disk.is_open();
         if is_committed && !staged.is_empty() {
-            let committed = self.store.commit(&staged);
+            let committed = self.disk.commit(&staged);
             is_committed = committed.is_ok();
             self.note(committed, now);
         }
@@ -77,8 +77,8 @@ impl Keeper {
     pub(super) fn feed(&mut self, now: i64) -> bool {
         let (mut has_progressed, mut failure) = (false, None);
         for (name, backlog) in self.backlogs.iter_mut().filter(|_| self.is_feeding) {
-            if let Some(after) = backlog.wants_to_read(now).filter(|_| self.store.is_open()) {
-                match self.store.read(name, after, READ_RECORDS, READ_BYTES) {
+            if let Some(after) = backlog.wants_to_read(now).filter(|_| self.disk.is_open()) {
+                match self.disk.read(name, after, READ_RECORDS, READ_BYTES) {
                     Ok(records) => {
                         if records.iter().any(|record| record.content.is_none()) {
                             self.damage =
@@ -99,7 +99,7 @@ impl Keeper {
     }
 
     fn open(&mut self, now: i64) {
-        let contents = match self.store.open() {
+        let contents = match self.disk.open() {
             Ok(contents) => contents,
             Err(error) => return self.note(Err(error), now),
         };

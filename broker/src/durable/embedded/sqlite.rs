@@ -1,4 +1,4 @@
-//! The embedded store: one SQLite database.
+//! The disk: one SQLite database.
 //!
 //! SQLite takes a damaged end of its log for a commit that never finished, and drops it in silence. So a small file beside
 //! it counts the commits and names the queues: a database that has fewer commits than that file has lost some.
@@ -15,7 +15,8 @@ use anyhow::{Context, Result, bail, ensure};
 use hookwire_sdk::Home;
 use rusqlite::{Connection, ErrorCode, params};
 
-use super::store::{Change, Content, Contents, QueueName, Record, Store, Totals};
+use super::disk::{Change, Content, Contents, Disk, Record, Totals};
+use crate::durable::QueueName;
 
 const FORMAT: u32 = 1;
 const DATABASE: &str = "queues.sqlite";
@@ -126,7 +127,7 @@ fn is_corruption(error: &anyhow::Error) -> bool {
     }
 }
 
-impl Store for Sqlite {
+impl Disk for Sqlite {
     fn open(&mut self) -> Result<Contents> {
         let opened = (|| {
             Home::create_private(&self.folder)?;

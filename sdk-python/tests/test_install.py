@@ -1,0 +1,77 @@
+"""Each way to install, away from the checkout. The builds are unoptimised, and share the checkout's dependencies."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from rig import ROOT, TOOLS
+
+UV = TOOLS / "uv" / "bin" / "uv"
+ENV = {
+    **os.environ,
+    "CARGO_TARGET_DIR": str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target")),
+    "CARGO_INCREMENTAL": "0",
+    "MATURIN_PEP517_ARGS": "--profile dev",
+}
+
+
+def run(*command, cwd):
+    ran = subprocess.run(command, cwd=cwd, env=ENV, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout[-2000:] + ran.stderr[-4000:]
+    return ran.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, as a commit of its own."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if os.path.lexists(ROOT / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, folder / name, follow_symlinks=False)
+    run("git", "init", "--quiet", cwd=folder)
+    run("git", "add", "--all", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Test", cwd=folder)
+    return folder
+
+
+def works(command, folder):
+    assert run(command, "--version", cwd=folder).startswith("hookwire 0.")
+    assert "To start your own" in run(command, "demo", cwd=folder)
+    run(command, "new", "mine", "--lang", "go", cwd=folder)
+    assert list((folder / "mine").rglob("plugin.pb.go"))
+
+
+def pip_installs(requirement, folder):
+    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    run("venv/bin/pip", "install", "--quiet", requirement, cwd=folder)
+    run("venv/bin/python", "-c", "import hookwire, hookwire_hermes, hookwire_host", cwd=folder)
+    works(folder / "venv/bin/hookwire", folder)
+
+
+def test_pip_installs_everything_from_a_wheel(tmp_path):
+    pip_installs(next((TOOLS / "wheels").glob("*.whl")), tmp_path)
+
+
+def test_pip_installs_everything_from_an_sdist(repository, tmp_path):
+    run(UV, "build", "--quiet", "--sdist", "--out-dir", tmp_path, "sdk-python", cwd=repository)
+    pip_installs(next(tmp_path.glob("*.tar.gz")), tmp_path)
+
+
+def test_pip_installs_everything_from_git(repository, tmp_path):
+    pip_installs(f"git+file://{repository}#subdirectory=sdk-python", tmp_path)
+
+
+@pytest.mark.parametrize("source", [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]], ids=["path", "git"])
+def test_cargo_installs_the_command(source, repository, tmp_path):
+    source = [str(word).format(repository) for word in source]
+    run("cargo", "install", "--locked", "--debug", "--root", tmp_path, *source, cwd=tmp_path)
+    works(tmp_path / "bin/hookwire", tmp_path)
+
+
+def test_the_crates_package_and_build_from_their_packages(repository):
+    crates = ["hookwire-proto", "hookwire-sdk", "hookwire-plugins", "hookwire-conformance", "hookwire"]
+    run("cargo", "package", "--locked", *[f"--package={crate}" for crate in crates], cwd=repository)
