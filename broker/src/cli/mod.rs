@@ -44,7 +44,7 @@ enum Command {
     #[command(after_help = "Example:\n  hookwire demo")]
     Demo,
     /// Write a first hookwire.yaml
-    #[command(after_help = "Example:\n  HOOKWIRE_HOME=/srv/hookwire hookwire init")]
+    #[command(after_help = "Example:\n  hookwire init")]
     Init,
     /// Report every mistake in the configuration
     Check(check::Args),

@@ -38,6 +38,8 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
     let dropped = log.error_counter();
     let filter = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).with_env_var("HOOKWIRE_LOG");
     let filter = filter.from_env()?.add_directive(format!("{RECORD}=info").parse()?);
+    // The client tells of each attempt, and the store of each change.
+    let filter = filter.add_directive("async_nats=off".parse()?);
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(log);
     match args.log_format {
         LogFormat::Text => {

@@ -58,14 +58,14 @@ impl Worker {
             is_stopping: false,
             can_read_notes: true,
         };
-        // Before any source is heard, so that what was lost earlier comes earlier.
         table.profiles().iter().for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
         worker.roll.read().into_iter().for_each(|(id, profiles)| worker.sources.expect(id, profiles, Instant::now()));
-        worker.handle_tick(Instant::now());
         worker
     }
 
     pub(super) fn run(mut self, jobs: &Receiver<Box<Job>>) {
+        // Before any source is heard, so that what was lost earlier comes earlier.
+        self.handle_tick(Instant::now());
         let mut next_tick = Instant::now() + TICK;
         loop {
             match jobs.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {

@@ -42,7 +42,11 @@ async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
         lines.iter().filter_map(|line| line["payload"]["n"].as_u64()).filter(|n| seen.insert(*n)).collect();
     assert!(first_seen.is_sorted(), "out of order");
     assert_eq!(acknowledged.iter().find(|n| !seen.contains(n)), None);
-    assert!(lines.iter().all(|line| line["gap"].is_null() || line["gap"]["reason"] == "source_unsent"));
+    assert!(
+        lines
+            .iter()
+            .all(|line| line["gap"].is_null() || line["gap"]["reason"].as_str().unwrap().starts_with("source_"))
+    );
 }
 
 #[test]
@@ -86,4 +90,18 @@ fn a_disk_that_takes_no_more_gives_a_gap_and_a_status_and_decisions_go_on() {
     broker.emit("on_stream_start", "work", json!({"n": 2}));
     assert_eq!(story(&broker.observed("work", "audit", 3)), "0 [store_failed 1] 2");
     assert_eq!(broker.plugin("work", "audit")["state"], "ready");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_source_that_dies_with_the_broker_is_missed_by_the_next() {
+    let mut broker = Broker::ready(DURABLE);
+    let gateway = broker.gateway().await;
+    fire(&gateway, "on_stream_start", "work", json!({})).await;
+    assert!(gateway.flush(PATIENCE).await);
+    broker.end(Signal::KILL);
+    drop(gateway);
+    broker.start();
+    until("a gap comes", || {
+        column(&broker.observed("work", "audit", 1), "/gap/reason").contains(&json!("source_lost"))
+    });
 }

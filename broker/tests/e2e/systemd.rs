@@ -22,6 +22,7 @@ profiles: {work: {plugins: [guard]}}";
 fn with_home(broker: &Broker, program: &str) -> Command {
     let mut command = Command::new(program);
     command.env("HOOKWIRE_HOME", broker.home.path()).env("SCRIPTED", scripted());
+    command.stderr(std::fs::File::options().append(true).create(true).open(broker.path("broker.log")).unwrap());
     command
 }
 

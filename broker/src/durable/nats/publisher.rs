@@ -65,7 +65,8 @@ impl Publisher {
             PublishMessage::build().message_id(id).payload(BrokerFrame { frame: Some(frame) }.encode_to_vec().into());
         let attempt = async || self.jetstream.send_publish(self.subject.clone(), message.clone()).await?.await;
         match attempt().await {
-            Err(error) if error.kind() == PublishErrorKind::StreamNotFound => {
+            // While anyone else subscribes to the subject, a missing stream shows only as silence.
+            Err(error) if matches!(error.kind(), PublishErrorKind::StreamNotFound | PublishErrorKind::TimedOut) => {
                 let (_turn, retention) = (self.fleet.setting_up.acquire().await?, self.queue.outlet.lock().retention);
                 fleet::stream(&self.jetstream, self.fleet.stream_config(&client, &self.lane, retention)).await?;
                 attempt().await
