@@ -61,10 +61,12 @@ impl Broker {
         self.plugins().await?.into_iter().find(|plugin| plugin.name == name).context("a plugin is missing")
     }
 
-    /// Waits until every observer has acknowledged everything.
+    /// Waits until every observer has acknowledged everything, but for a tracer, which holds the events of open turns.
     pub(crate) async fn until_delivered(&self) -> Result<()> {
-        until("the queues are empty", async || self.plugins().await.ok()?.iter().all(|it| it.queued == 0).then_some(()))
-            .await
+        until("the queues are empty", async || {
+            self.plugins().await.ok()?.iter().all(|it| it.queued == 0 || it.name == "tracer").then_some(())
+        })
+        .await
     }
 }
 

@@ -70,12 +70,14 @@ pub(super) async fn run(args: Args) -> Result<()> {
     (kit.only, kit.config, kit.tcp) = (args.only, args.config, args.tcp);
     (kit.start_within, kit.patience) = (args.start_within, args.patience);
 
-    let (mut printed, mut terminate) = (Ok(()), signal(SignalKind::terminate())?);
+    let (mut printed, mut has_failed, mut terminate) = (Ok(()), false, signal(SignalKind::terminate())?);
     let cases = kit.run(|result| {
-        if printed.is_ok() {
+        // A program that does not start has all but one case skipped, which would bury the cause.
+        if printed.is_ok() && !(has_failed && matches!(result.outcome, Outcome::Skipped(_))) {
             printed =
                 if args.trace { writeln!(io::stdout(), "{result:#}") } else { writeln!(io::stdout(), "{result}") };
         }
+        has_failed |= result.is_failure();
     });
     // The program is in a process group of its own, and ends only if the kit is dropped.
     let results = tokio::select! {

@@ -100,6 +100,7 @@ pub(super) fn read(reader: &Reader, root: &Node, folder: &Path) -> Config {
         closing: closing(reader, &top),
         folder: folder.to_owned(),
         environment: reader.environment.clone(),
+        digest: String::new(),
         warnings: Vec::new(),
         hermes,
         catalogue,

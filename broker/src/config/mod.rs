@@ -56,6 +56,8 @@ pub(crate) fn environment() -> Environment {
 pub struct Config {
     /// Where the file is, and so where plugins are launched.
     pub(crate) folder: PathBuf,
+    /// Of its text.
+    pub(crate) digest: String,
     pub(crate) environment: Environment,
     pub(crate) hermes: Hermes,
     /// With the configured hooks and budgets.
@@ -150,7 +152,9 @@ impl Config {
             lines
         };
         match report(reader.mistakes) {
-            mistakes if mistakes.is_empty() => Ok(Self { warnings: report(reader.warnings), ..config }),
+            mistakes if mistakes.is_empty() => {
+                Ok(Self { digest: crate::digest_id(&[source]), warnings: report(reader.warnings), ..config })
+            }
             mistakes => Err(Mistakes(mistakes)),
         }
     }

@@ -1,6 +1,6 @@
-//! What an observer with a queue in memory is owed across a restart of the broker.
+//! What an observer whose events wait in memory is owed across a restart of the broker.
 //!
-//! Each has a file while the broker runs. An orderly stop removes it, or writes in it how many events were left over. So
+//! Each has a file while its events are at risk. An orderly stop removes it, or writes in it how many events were left over. So
 //! a file that is there at the next start means a gap, and an empty one a gap of unknown size.
 
 use std::{fs, io, path::PathBuf};
@@ -9,13 +9,13 @@ use hookwire_sdk::Home;
 
 use super::Gap;
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     folder: PathBuf,
 }
 
 impl Ledger {
-    pub(super) fn new(home: &Home) -> Self {
-        Self { folder: home.data_dir().join("undelivered.v1") }
+    pub(crate) fn at(folder: PathBuf) -> Self {
+        Self { folder }
     }
 
     fn path(&self, plugin: &str, profile: &str) -> PathBuf {
@@ -23,7 +23,7 @@ impl Ledger {
     }
 
     /// The gap that the last broker left, if any.
-    pub(super) fn owed(&self, plugin: &str, profile: &str) -> Option<Gap> {
+    pub(crate) fn owed(&self, plugin: &str, profile: &str) -> Option<Gap> {
         match fs::read_to_string(self.path(plugin, profile)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(Gap::new("broker_restart", read.ok().and_then(|count| count.parse().ok()))),
@@ -31,7 +31,7 @@ impl Ledger {
     }
 
     /// Notes how many events the observer will have missed, or `None` while that is unknown.
-    pub(super) fn note(&self, plugin: &str, profile: &str, undelivered: Option<u64>) {
+    pub(crate) fn note(&self, plugin: &str, profile: &str, undelivered: Option<u64>) {
         let path = self.path(plugin, profile);
         let noted = match undelivered {
             Some(0) if !path.exists() => Ok(()),

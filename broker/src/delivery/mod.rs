@@ -26,6 +26,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::routing::Table;
+pub(crate) use ledger::Ledger;
 pub(crate) use queue::{Gap, Item, Observed, Queue, QueueLimits};
 use worker::Worker;
 

@@ -80,7 +80,7 @@ fn simulate(seed: u64, ledger: &Ledger) -> Observer {
 #[test]
 fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
     let folder = tempfile::tempdir().unwrap();
-    let ledger = Ledger::new(&Home::at(&folder).unwrap());
+    let ledger = Ledger::at(Home::at(&folder).unwrap().data_dir());
     let told = (0..500).flat_map(|seed| simulate(seed, &ledger).told.into_iter().flatten());
     let reasons: BTreeSet<_> =
         told.filter_map(|told| if let Told::Gap(reason, _) = told { Some(reason) } else { None }).collect();

@@ -53,7 +53,7 @@ impl Worker {
             roll: Roll::new(home),
             tracker: Tracker::new(table.config.closing),
             durable: Durable::new(Arc::clone(&table), home),
-            fan_out: FanOut::new(Arc::clone(&table), Ledger::new(home)),
+            fan_out: FanOut::new(Arc::clone(&table), Ledger::at(home.data_dir().join("undelivered.v1"))),
             refused,
             is_stopping: false,
             can_read_notes: true,

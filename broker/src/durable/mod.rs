@@ -20,7 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::{
     config::Delivery,
-    delivery::{Item, QueueLimits},
+    delivery::{Item, Ledger, QueueLimits},
     routing::Table,
 };
 
@@ -133,7 +133,13 @@ impl Durable {
                         "any events in {folder} are kept, and delivered only by a broker without `store.nats`"
                     );
                 }
-                self.store = Some(Running::start(Nats(settings.clone()), outlets));
+                self.store = Some(Running::start(
+                    Nats {
+                        settings: settings.clone(),
+                        ledger: Ledger::at(self.folder.with_file_name("unpublished.v1")),
+                    },
+                    outlets,
+                ));
             }
             (None, None) if is_wanted || self.folder.exists() => {
                 self.store = Some(Running::start(Embedded { folder: self.folder.clone() }, outlets));

@@ -15,7 +15,7 @@ use crate::{
 };
 
 enum Place {
-    Folder(tempfile::TempDir),
+    Home,
     Nats(NatsServer),
 }
 
@@ -25,6 +25,7 @@ struct Bench {
     retention: Retention,
     sent: [u64; 2],
     place: Place,
+    home: tempfile::TempDir,
 }
 
 fn name(seat: usize) -> QueueName {
@@ -33,8 +34,14 @@ fn name(seat: usize) -> QueueName {
 
 impl Bench {
     fn new(place: Place, retention: Retention) -> Self {
-        let mut bench =
-            Self { store: None, observer: Observer::new(QueueLimits::NONE), retention, sent: [0, 0], place };
+        let mut bench = Self {
+            store: None,
+            observer: Observer::new(QueueLimits::NONE),
+            retention,
+            sent: [0, 0],
+            place,
+            home: tempfile::tempdir().unwrap(),
+        };
         bench.restart();
         bench
     }
@@ -52,12 +59,12 @@ impl Bench {
         self.store.take().into_iter().for_each(Running::close);
         self.observer.move_to_new_sidecar(QueueLimits::NONE);
         self.store = Some(match &self.place {
-            Place::Folder(folder) => Running::start(Embedded { folder: folder.path().into() }, self.outlets()),
+            Place::Home => Running::start(Embedded { folder: self.home.path().into() }, self.outlets()),
             Place::Nats(server) => {
                 let (servers, name) = (vec![server.url.parse().unwrap()], "test".to_owned());
                 let settings =
                     NatsSettings { servers, name, partitions: 1, share: Some((0, 1)), ..NatsSettings::default() };
-                Running::start(Nats(settings), self.outlets())
+                Running::start(Nats { settings, ledger: Ledger::at(self.home.path().into()) }, self.outlets())
             }
         });
     }
@@ -86,15 +93,20 @@ impl Bench {
     /// Has the observer answer, one at a time, until it has been told of this many of the first profile's events.
     fn work_until(&mut self, count: u64) -> &[Told] {
         self.observer.connect(50);
-        let (started, stands_for) =
-            (Instant::now(), |told: &Told| if let Told::Gap(_, count) = told { count.unwrap_or(0) } else { 1 });
+        let stands_for = |told: &Told| if let Told::Gap(_, count) = told { count.unwrap_or(0) } else { 1 };
         while self.observer.told[0].iter().map(stands_for).sum::<u64>() < count {
-            assert!(started.elapsed() < Duration::from_secs(60), "{:?}", self.observer.told);
-            if self.observer.work(1) == 0 {
-                thread::sleep(Duration::from_millis(2));
-            }
+            self.work();
         }
         &self.observer.told[0]
+    }
+
+    /// Waits for one thing, and answers it.
+    fn work(&mut self) {
+        let started = Instant::now();
+        while self.observer.work(1) == 0 {
+            assert!(started.elapsed() < Duration::from_secs(60), "{:?}", self.observer.told);
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 
@@ -129,6 +141,21 @@ fn what_exceeds_the_limit_is_counted_in_a_gap(place: Place) {
     bench.restart();
     assert_eq!(bench.work_until(100).len(), 17);
     bench.observer.assert_accounts_for(0, 100, 0);
+}
+
+fn no_gap_counts_an_event_twice_across_restarts(place: Place) {
+    let mut bench =
+        Bench::new(place, Retention { limits: QueueLimits { events: 10, bytes: 1 << 20 }, ..Retention::default() });
+    for round in 1..=3 {
+        bench.request(Request::StopFeeding);
+        bench.send(0, 40);
+        bench.restart();
+        bench.observer.connect(50);
+        while bench.observer.told[0].len() < 11 * round {
+            bench.work();
+        }
+    }
+    bench.observer.assert_accounts_for(0, 120, 0);
 }
 
 fn what_is_too_old_is_counted_in_a_gap(place: Place) {
@@ -166,7 +193,7 @@ macro_rules! on_both {
 
             #[test]
             fn embedded() {
-                $test(Place::Folder(tempfile::tempdir().unwrap()));
+                $test(Place::Home);
             }
 
             #[test]
@@ -181,6 +208,7 @@ on_both!(
     a_restart_goes_on_at_the_first_unanswered_event,
     a_gap_is_kept_in_its_place_and_its_profile,
     what_exceeds_the_limit_is_counted_in_a_gap,
+    no_gap_counts_an_event_twice_across_restarts,
     what_is_too_old_is_counted_in_a_gap,
     an_observer_that_is_unlisted_and_listed_again_misses_nothing
 );

@@ -178,6 +178,7 @@ impl Table {
             pid: std::process::id(),
             ready: !profiles.iter().flat_map(|profile| &profile.plugins).any(is_awaited),
             plan_id: self.plan.id.clone(),
+            config_digest: if *scope == Scope::All { self.config.digest.clone() } else { String::new() },
             unroutable_events: self.unroutable.load(Ordering::Relaxed),
             profiles,
             ..StatusResponse::default()

@@ -65,3 +65,15 @@ plugins:
         assert!(printed.contains(&format!("problem: {words}")), "{words}\n{printed}");
     }
 }
+
+#[test]
+fn an_edit_that_was_not_reloaded_is_a_problem() {
+    let broker = Broker::ready(&guarded("", "config: {block: Old.}"));
+    let is_stale = || {
+        String::from_utf8(broker.command(&["doctor"]).output().unwrap().stdout).unwrap().contains("has changed since")
+    };
+    broker.configure(&guarded("", "config: {block: New.}"));
+    assert!(is_stale());
+    broker.succeeds(&["reload"]);
+    assert!(!is_stale());
+}

@@ -151,6 +151,19 @@ async fn while_nats_is_away_events_wait_and_nothing_else_does() {
 }
 
 #[test]
+fn what_a_stopping_broker_could_not_publish_becomes_a_gap() {
+    let mut server = NatsServer::start("");
+    server.kill();
+    let mut broker = Broker::ready(&config(&server.url, "partitions: 2"));
+    broker.call("work", json!({}));
+    broker.end(Signal::TERM);
+    server.restart();
+    broker.start();
+    assert_eq!(column(&broker.observed("work", "audit", 1), "/gap/reason"), ["broker_restart"]);
+    until("nothing is owed", || !broker.path("data/unpublished.v1/audit.work").exists());
+}
+
+#[test]
 fn a_broker_that_disagrees_on_the_partitions_says_so() {
     let server = NatsServer::start("");
     let first = Broker::ready(&config(&server.url, "partitions: 2"));

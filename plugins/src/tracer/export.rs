@@ -4,7 +4,10 @@ use std::{
     collections::BTreeMap,
     error::Error,
     io::Write,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -31,7 +34,9 @@ use super::{
 
 /// A batch is sent at either of these, or after the delay. With one more span it is still under Langfuse's 5 MB.
 const BATCH_BYTES: usize = 1 << 20;
-const BATCH_SPANS: usize = 256;
+/// This counts for all of a process's batches together. Their events are unacknowledged, and if they filled the broker's
+/// window, nothing would move until the delay had passed.
+const BATCH_SPANS: usize = 128;
 const BATCH_DELAY: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -141,15 +146,17 @@ struct Backend {
 
 impl Backend {
     async fn run(self, mut orders: mpsc::Receiver<Order>) {
+        static GATHERED: AtomicUsize = AtomicUsize::new(0);
         while let Some(first) = orders.recv().await {
             let (mut batch, mut bytes, mut next, due) = (Vec::new(), 0, Some(first), Instant::now() + BATCH_DELAY);
             while let Some(Order::Send(outgoing)) = next.take_if(|order| matches!(order, Order::Send(_))) {
                 bytes += outgoing.0.encoded_len();
                 batch.push(*outgoing);
-                if bytes < BATCH_BYTES && batch.len() < BATCH_SPANS {
+                if GATHERED.fetch_add(1, Ordering::Relaxed) + 1 < BATCH_SPANS && bytes < BATCH_BYTES {
                     next = timeout_at(due, orders.recv()).await.ok().flatten();
                 }
             }
+            GATHERED.fetch_sub(batch.len(), Ordering::Relaxed);
             self.deliver(batch).await;
             if let Some(Order::Flush(flushed)) = next {
                 flushed.send(()).unwrap_or_default();

@@ -1,6 +1,9 @@
 //! One profile's open turns: which of them an event belongs to, and which trace a new one joins.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use hookwire_sdk::{Event, proto::wire};
 use indexmap::IndexMap;
@@ -15,6 +18,8 @@ use super::{
 /// Beyond these, the turn that was heard of least recently is sent as incomplete, and the oldest subagent is forgotten.
 const MAX_OPEN_TURNS: usize = 1024;
 const MAX_SUBAGENTS: usize = 1024;
+/// The broker closes each turn, so one that is silent this long has lost its close in a gap.
+const MAX_SILENCE: Duration = Duration::from_secs(6 * 3600);
 /// The hooks that can only come within a turn, and so show that one has begun.
 const OPENERS: [&str; 7] = [
     "pre_llm_call",
@@ -62,6 +67,9 @@ impl Turns {
             }
             _ => self.handle_within_turn(event, &mut ended),
         }
+        if self.open.first().is_some_and(|turn| turn.heard.elapsed() > MAX_SILENCE) {
+            ended.extend(self.open.remove(0).close(event, Some("its end never came")));
+        }
         ended.retain(|span| self.is_sampled(&span.trace));
         ended
     }
@@ -84,6 +92,7 @@ impl Turns {
             return ended.extend(turn.close(event, None));
         }
         ended.append(&mut turn.ended);
+        turn.heard = Instant::now();
         self.open.push(turn);
         if self.open.len() > MAX_OPEN_TURNS {
             ended.extend(self.open.remove(0).close(event, Some("too many turns were open")));

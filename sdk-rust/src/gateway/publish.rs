@@ -11,7 +11,7 @@ use hookwire_proto::{
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery};
 
@@ -145,7 +145,8 @@ impl Publisher {
         futures::stream::unfold((0, Some((self.source.clone(), self.restatement()))), move |(sent, greeting)| {
             let (publisher, pushed) = (publisher.clone(), Arc::clone(&pushed));
             async move {
-                let mut is_due = greeting.is_some();
+                // A full buffer wakes the stream for each event that it drops, which must not put the heartbeat off.
+                let (mut is_due, heartbeat) = (greeting.is_some(), Instant::now() + HEARTBEAT);
                 loop {
                     let (first_sequence, entries) = publisher.upgrade()?.outbox.lock().batch_after(sent);
                     if is_due || !entries.is_empty() {
@@ -154,9 +155,29 @@ impl Publisher {
                         let restated = restated.unwrap_or_default();
                         return Some((PublishRequest { source, first_sequence, entries, restated }, (sent, None)));
                     }
-                    is_due = timeout(HEARTBEAT, pushed.notified()).await.is_err();
+                    is_due = timeout_at(heartbeat, pushed.notified()).await.is_err() || Instant::now() >= heartbeat;
                 }
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn wake_ups_that_bring_nothing_do_not_put_the_heartbeat_off() {
+        let publisher = Arc::new(Publisher::new(Home::at("unused").unwrap(), Source::default()));
+        let mut batches = std::pin::pin!(publisher.batches().skip(1));
+        let wake_ups = async {
+            for _ in 0..30 {
+                sleep(HEARTBEAT / 10).await;
+                publisher.pushed.lock().notify_one();
+            }
+        };
+        tokio::select! { batch = batches.next() => assert!(batch.unwrap().entries.is_empty()), () = wake_ups => panic!("none came") }
     }
 }

@@ -51,7 +51,13 @@ pub(super) async fn run(home: &Home) -> Result<()> {
     }
     match Config::load(&home.config_file()) {
         Ok(config) => {
-            status.iter().for_each(|status| compare(&config, status, &mut findings));
+            if status.is_ok_and(|status| !status.config_digest.is_empty() && status.config_digest != config.digest) {
+                findings.problem(
+                    "every profile",
+                    "hookwire.yaml has changed since the broker read it",
+                    "run `hookwire reload`",
+                );
+            }
             examine_tracers(&config, &mut findings);
             hermes::examine(home, &config, &mut findings).await;
         }
@@ -64,7 +70,7 @@ pub(super) async fn run(home: &Home) -> Result<()> {
     problems.iter().try_for_each(|problem| writeln!(out, "problem: {problem}"))?;
     warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     ensure!(problems.is_empty(), "problems found: {}", problems.len());
-    Ok(writeln!(out, "No problems found.")?)
+    Ok(writeln!(out, "No problems found{}.", if warnings.is_empty() { "" } else { ", besides these warnings" })?)
 }
 
 fn examine_broker(status: &StatusResponse, findings: &mut Findings) {
@@ -93,16 +99,6 @@ fn examine_broker(status: &StatusResponse, findings: &mut Findings) {
     }
     if !status.reload_error.is_empty() {
         findings.warn("broker", format!("its last reload failed: {}", status.reload_error), "mend that, and reload");
-    }
-}
-
-/// The file may have changed since the broker read it.
-fn compare(config: &Config, status: &StatusResponse, findings: &mut Findings) {
-    for (name, plugins) in &config.profiles {
-        let running = status.profiles.iter().find(|profile| profile.name == *name && profile.listed);
-        if !running.is_some_and(|it| it.plugins.iter().map(|it| &it.name).eq(plugins.iter().map(|it| &it.name))) {
-            findings.problem(name, "the broker runs other plugins than hookwire.yaml lists", "run `hookwire reload`");
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use async_nats::{
-    Client,
+    Client, Event,
     connection::State,
     jetstream::{
         self, Context, ErrorCode,
@@ -81,14 +81,21 @@ impl Fleet {
 
     async fn join(&self) -> Result<Client> {
         let options = self.settings.access.options()?.name("hookwire").ping_interval(Duration::from_secs(2));
-        let options = options.event_callback(|event| async move { tracing::info!("NATS: {event}") });
+        let options = options.event_callback(|event| async move {
+            match event {
+                Event::ServerError(_) | Event::SlowConsumer(_) | Event::Disconnected => tracing::warn!("NATS: {event}"),
+                _ => tracing::debug!("NATS: {event}"),
+            }
+        });
         let client = options.connect(&self.settings.servers).await.map_err(said).context("cannot connect")?;
         // An empty stream holds the terms. JetStream lets only one broker create it.
         let (name, terms) =
             (&self.settings.name, format!("format {FORMAT} with {} partitions", self.settings.partitions));
         let config =
             Config { name: name.clone(), description: Some(terms.clone()), max_bytes: 1 << 10, ..self.common(&client) };
-        let charter = stream(&jetstream::new(client.clone()), config).await.context("JetStream does not answer")?;
+        let charter = stream(&jetstream::new(client.clone()), config)
+            .await
+            .context("JetStream does not answer; see that it is enabled, and that a consuming broker has run")?;
         match charter.cached_info().config.description.as_deref().unwrap_or("another use") {
             found if found == terms => Ok(client),
             found => bail!(
@@ -161,7 +168,12 @@ impl Fleet {
 pub(super) async fn stream(jetstream: &Context, config: Config) -> Result<Stream> {
     match jetstream.get_stream(&config.name).await {
         Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND) => {
-            jetstream.create_stream(config).await.map_err(said)
+            jetstream.create_stream(config).await.map_err(|error| match error.to_string() {
+                words if words.contains("insufficient") => {
+                    said(words + "; lower `queue.bytes`, or give JetStream more room")
+                }
+                words => said(words),
+            })
         }
         found => found.map_err(said),
     }

@@ -23,19 +23,29 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Batch, Outlet, Outlets, QueueName, Request, Store};
-use crate::{config::NatsSettings, delivery::Item, link::Stored};
+use crate::{
+    config::NatsSettings,
+    delivery::{Item, Ledger},
+    link::Stored,
+};
 
 const REPORT_EVERY: Duration = Duration::from_millis(50);
+/// An event that has waited this long is noted in the ledger.
+const AT_RISK_AFTER: Duration = Duration::from_secs(1);
 const FLUSH_WITHIN: Duration = Duration::from_millis(1500);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
-pub(super) struct Nats(pub(super) NatsSettings);
+pub(super) struct Nats {
+    pub(super) settings: NatsSettings,
+    /// For the queues whose events are waiting for NATS. Not all of those have a source that would send them again.
+    pub(super) ledger: Ledger,
+}
 
 impl Store for Nats {
     fn run(self, outlets: Outlets, requests: Receiver<Request>) {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system can start a runtime");
-        runtime.block_on(Keeper::new(self.0, outlets).run(requests));
+        runtime.block_on(Keeper::new(self, outlets).run(requests));
         runtime.shutdown_background();
     }
 }
@@ -83,14 +93,26 @@ struct Keeper {
     outlets: Outlets,
     queues: HashMap<QueueName, Served>,
     outbox: Arc<Mutex<Outbox>>,
+    ledger: Ledger,
+    /// The queues that are in it, and since when.
+    at_risk: HashMap<QueueName, Instant>,
     is_feeding: watch::Sender<bool>,
     tasks: JoinSet<()>,
 }
 
 impl Keeper {
-    fn new(settings: NatsSettings, outlets: Outlets) -> Self {
-        let (queues, outbox, tasks) = Default::default();
-        Self { fleet: Fleet::new(settings), outlets, queues, outbox, is_feeding: watch::Sender::new(true), tasks }
+    fn new(Nats { settings, ledger }: Nats, outlets: Outlets) -> Self {
+        let (queues, outbox, at_risk, tasks) = Default::default();
+        Self {
+            fleet: Fleet::new(settings),
+            outlets,
+            queues,
+            outbox,
+            ledger,
+            at_risk,
+            is_feeding: watch::Sender::new(true),
+            tasks,
+        }
     }
 
     async fn run(mut self, mut requests: Receiver<Request>) {
@@ -107,7 +129,11 @@ impl Keeper {
                     None => return self.close().await,
                 },
                 Ok(()) = found.changed() => self.serve_known(),
-                _ = reports.tick() => self.report(),
+                now = reports.tick() => {
+                    self.note_risks(now.checked_sub(AT_RISK_AFTER).unwrap_or(now));
+                    self.outbox.lock().handle_tick(now);
+                    self.report();
+                }
             }
         }
     }
@@ -121,6 +147,7 @@ impl Keeper {
     fn serve(&mut self, name: &QueueName) -> Option<&mut Served> {
         if self.queues.get(name).is_none_or(|served| served.reading.is_none()) {
             let outlet = (self.outlets.find)(name)?;
+            let is_first = !self.queues.contains_key(name);
             let (queue, publishers) = match self.queues.remove(name) {
                 Some(Served { queue, publishers, .. }) => {
                     *queue.outlet.lock() = outlet;
@@ -136,6 +163,11 @@ impl Keeper {
             };
             let readers = self.fleet.settings.consumed().map(read).collect();
             self.queues.insert(name.clone(), Served { queue, publishers, reading: Some((share, readers)) });
+            if let Some(gap) = is_first.then(|| self.ledger.owed(&name.plugin, &name.profile)).flatten() {
+                let arrivals = vec![(name.clone(), Item::Gap(gap))];
+                self.store(Batch { arrivals, follows_all: false, acknowledge: Box::new(|| {}), room: None });
+                self.at_risk.insert(name.clone(), Instant::now());
+            }
         }
         self.queues.get_mut(name)
     }
@@ -187,6 +219,17 @@ impl Keeper {
         publishers.entry(lane.partition).or_insert_with(start).notify_one();
     }
 
+    /// Has the ledger name the queues that have had something waiting since then.
+    fn note_risks(&mut self, since: Instant) {
+        let stuck = self.outbox.lock().stuck_since(since);
+        self.at_risk
+            .extract_if(|name, noted| *noted <= since && !stuck.contains(name))
+            .for_each(|(name, _)| self.ledger.note(&name.plugin, &name.profile, Some(0)));
+        for name in stuck.into_iter().filter(|name| self.at_risk.insert(name.clone(), since).is_none()) {
+            self.ledger.note(&name.plugin, &name.profile, None);
+        }
+    }
+
     fn report(&self) {
         let (problem, unpublished) = (self.fleet.problem(), self.outbox.lock().waiting_and_dropped());
         for (name, Served { queue, reading, .. }) in &self.queues {
@@ -201,7 +244,7 @@ impl Keeper {
         }
     }
 
-    async fn close(self) {
+    async fn close(mut self) {
         let flush = async {
             while !self.outbox.lock().is_empty() && self.fleet.problem().is_none() {
                 sleep(Duration::from_millis(5)).await;
@@ -209,8 +252,9 @@ impl Keeper {
         };
         let readers = self.queues.values().flat_map(|served| &served.reading).flat_map(|(_, readers)| readers);
         let acknowledged = futures::future::join_all(readers.map(|(reader, _)| reader.acknowledge_last()));
-        // What is left is delivered again, or is sent again by its source.
+        // What is left is delivered again, or becomes a gap at the next start.
         drop(timeout(FLUSH_WITHIN, futures::future::join(flush, acknowledged)).await);
+        self.note_risks(Instant::now());
         for (QueueName { plugin, profile }, (events, _)) in self.outbox.lock().waiting_and_dropped() {
             (events > 0).then(|| tracing::warn!(plugin, profile, events, "left unpublished"));
         }

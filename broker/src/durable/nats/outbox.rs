@@ -1,7 +1,7 @@
 //! What has yet to be published, by lane, within a bound. It is handed the time and does no I/O.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -16,10 +16,9 @@ use crate::{
     durable::{Acknowledge, QueueName},
 };
 
-/// Enough for a burst from many sources, or an election.
+/// For all lanes together.
 const LIMITS: QueueLimits = QueueLimits { events: 262_144, bytes: 256 << 20 };
-/// In a long outage, less than a source's own buffer. Were that to fill, its other observers would lose events too.
-const OUTAGE_LIMITS: QueueLimits = QueueLimits { events: 12_288, bytes: 48 << 20 };
+
 const OUTAGE_AFTER: Duration = Duration::from_secs(60);
 
 /// A batch's acknowledgement, which is given when the last of its holders gives it up. One that is dropped gives none.
@@ -85,12 +84,9 @@ impl Outbox {
         (self.parcels, self.bytes, waiting.bytes) =
             (self.parcels + 1, self.bytes + content.bytes(), waiting.bytes + content.bytes());
         waiting.parcels.push_back(Parcel { content, tickets: vec![Arc::clone(ticket)], since: now });
-        let is_stuck = |lane: &Waiting| {
-            lane.taken.as_ref().or(lane.parcels.front()).is_some_and(|it| now - it.since >= OUTAGE_AFTER)
-        };
-        let limits = if is_stuck(waiting) { OUTAGE_LIMITS } else { LIMITS };
-        while self.parcels > limits.events || self.bytes > limits.bytes {
-            let by_count = self.parcels > limits.events;
+
+        while self.parcels > LIMITS.events || self.bytes > LIMITS.bytes {
+            let by_count = self.parcels > LIMITS.events;
             let holds = |lane: &&mut Waiting| if by_count { lane.parcels.len() as u64 } else { lane.bytes };
             let Some(fullest) = self.lanes.values_mut().max_by_key(holds) else { return };
             let Some(Parcel { content, tickets, .. }) = fullest.parcels.pop_front() else { return };
@@ -100,10 +96,12 @@ impl Outbox {
             fullest.lost.get_or_insert_with(|| Gap::new("queue_full", Some(0))).absorb(is_event.then_some(1));
             fullest.dropped += u64::from(is_event);
             tickets.into_iter().for_each(Ticket::give_up);
-            // Acknowledgements go in order, so the oldest events must not hold them all up.
-            let dropped_since = now.checked_sub(OUTAGE_AFTER);
-            self.lanes.values_mut().for_each(|lane| lane.stop_waiting_for(dropped_since));
         }
+    }
+
+    /// Acknowledges what has waited through an outage, though it is kept. Its sources would otherwise run out of room.
+    pub(super) fn handle_tick(&mut self, now: Instant) {
+        self.lanes.values_mut().for_each(|lane| lane.stop_waiting_for(now.checked_sub(OUTAGE_AFTER)));
     }
 
     /// Has the ticket wait for all that is here.
@@ -141,6 +139,13 @@ impl Outbox {
         self.lanes.values().all(|lane| lane.count() == 0)
     }
 
+    /// The queues that have had something waiting since then.
+    pub(super) fn stuck_since(&self, since: Instant) -> HashSet<QueueName> {
+        let is_stuck =
+            |lane: &Waiting| lane.taken.as_ref().or(lane.parcels.front()).is_some_and(|it| it.since <= since);
+        self.lanes.iter().filter(|(_, waiting)| is_stuck(waiting)).map(|(lane, _)| lane.queue.clone()).collect()
+    }
+
     pub(super) fn waiting_and_dropped(&self) -> HashMap<QueueName, (u64, u64)> {
         let mut sums = HashMap::<_, (u64, u64)>::new();
         for (lane, waiting) in self.lanes.iter().filter(|(_, it)| it.count() > 0 || it.dropped > 0) {
@@ -172,7 +177,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_outage_drops_the_oldest_for_a_gap_and_only_then_acknowledges_what_is_not_stored() {
+    fn an_overflow_drops_the_oldest_for_a_gap_and_only_a_long_outage_acknowledges_what_is_kept() {
         let (mut outbox, acknowledged, start) = (Outbox::default(), Arc::new(AtomicU64::new(0)), Instant::now());
         let lane = Lane { queue: QueueName { plugin: "audit".into(), profile: "work".into() }, partition: 0 };
         let event = |number: u64| Content::Event(number.to_string().into());
@@ -182,18 +187,21 @@ mod tests {
             outbox.push(&lane, event(number), &ticket, now);
             Ticket::give_up(ticket);
         };
-        let sent = OUTAGE_LIMITS.events + 10;
-        (0..sent).for_each(|number| push(&mut outbox, number, start));
-        assert_eq!((outbox.next(&lane, start), acknowledged.load(Ordering::Relaxed)), (Some(event(0)), 0));
+        let sent = LIMITS.events + 10;
+        push(&mut outbox, 0, start);
+        assert_eq!(outbox.next(&lane, start), Some(event(0)));
+        (1..sent).for_each(|number| push(&mut outbox, number, start));
+        outbox.handle_tick(start + OUTAGE_AFTER / 2);
+        assert_eq!(acknowledged.load(Ordering::Relaxed), 9);
 
         push(&mut outbox, sent, start + OUTAGE_AFTER);
+        outbox.handle_tick(start + OUTAGE_AFTER);
         assert_eq!(acknowledged.load(Ordering::Relaxed), sent);
         let published = std::iter::from_fn(|| outbox.next(&lane, start).inspect(|_| outbox.handle_published(&lane)));
         let published: Vec<_> = published.collect();
         assert!(matches!(published[1], Content::Gap { reason: "queue_full", count: Some(10), .. }));
-        assert_eq!(
-            [&published[..1], &published[2..]].concat(),
-            Vec::from_iter([0].into_iter().chain(11..=sent).map(event))
+        assert!(
+            [&published[..1], &published[2..]].concat() == Vec::from_iter([0].into_iter().chain(11..=sent).map(event))
         );
         assert!(outbox.is_empty() && acknowledged.load(Ordering::Relaxed) == sent + 1);
     }

@@ -46,8 +46,9 @@ use crate::{
 /// observer can hold unanswered.
 const FED_BYTES: usize = 16 << 20;
 const BATCH_MESSAGES: usize = 32;
-/// After this long without a message, the reader checks that there is none.
-const IDLE: Duration = Duration::from_secs(3);
+/// After a while without a message, the reader checks that there is none. The while doubles from the first to the second.
+const IDLE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
+const SAME_SHARE: &str = "its consumer was deleted; see that no other broker has the same share in `consume`";
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_millis(20);
 /// JetStream must never send a message again by itself.
 const ACK_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -127,7 +128,7 @@ impl Reader {
             loop {
                 let ended = self.read().await;
                 self.share.queue.note(&self.lane, true, &ended);
-                sleep(RETRY_AFTER).await;
+                sleep(4 * RETRY_AFTER).await;
             }
         };
         let mut is_feeding = self.share.is_feeding.clone();
@@ -162,14 +163,16 @@ impl Reader {
     async fn read(&self) -> Result<()> {
         let retention = self.share.queue.outlet.lock().retention;
         let (stream, consumer, pass) = self.attach().await?;
-        self.share.queue.note(&self.lane, true, &Ok(()));
-        let (mut delivered, mut was_stalled) = (0, false);
+        let (mut delivered, mut was_stalled, mut idle) = (0, false, IDLE[0]);
+        let gone = |error: async_nats::Error| {
+            if error.to_string().contains("Consumer Deleted") { said(SAME_SHARE) } else { said(error) }
+        };
         while self.share.queue.outlet.lock().retention == retention {
             self.fleet.client().await;
             let mut batch =
-                consumer.batch().max_messages(BATCH_MESSAGES).expires(IDLE).messages().await.map_err(said)?;
+                consumer.batch().max_messages(BATCH_MESSAGES).expires(idle).messages().await.map_err(said)?;
             let before = delivered;
-            while let Some(message) = batch.try_next().await.map_err(said)? {
+            while let Some(message) = batch.try_next().await.map_err(gone)? {
                 let info = message.info().map_err(said)?;
                 delivered += 1;
                 ensure!(info.consumer_sequence == delivered, "a message was lost on its way, and is read again");
@@ -191,8 +194,10 @@ impl Reader {
                 self.feed_expired(&pass, now.state.first_sequence).await;
                 is_stalled = now.state.last_sequence >= pass.progress.lock().next;
             }
-            ensure!(!(is_stalled && was_stalled), "its consumer has gone; see that no other broker has the same share");
-            was_stalled = is_stalled;
+            ensure!(!(is_stalled && was_stalled), "its consumer does not answer");
+            (was_stalled, idle) =
+                (is_stalled, if delivered == before && !is_stalled { IDLE[1].min(idle * 2) } else { IDLE[0] });
+            self.share.queue.note(&self.lane, true, &Ok(()));
         }
         Ok(())
     }
@@ -300,7 +305,6 @@ fn position(consumer: &consumer::Info, first_kept: u64) -> (u64, bool) {
     match (consumer.ack_floor.stream_sequence, consumer.ack_floor.consumer_sequence) {
         (_, 0) => (start, true),
         (mark, _) if mark >= first_kept => (mark + 1, true),
-        // If the count leaves a hole, that becomes a gap anyway.
-        (_, count) => (start + count, start + count < first_kept),
+        _ => (first_kept.max(start), false),
     }
 }

@@ -3,7 +3,7 @@
 mod generations;
 mod tools;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use hookwire_sdk::{
     Event,
@@ -28,6 +28,7 @@ pub(super) struct Turn {
     pub(super) session_id: String,
     pub(super) turn_id: String,
     pub(super) root: Span,
+    pub(super) heard: Instant,
     settings: Arc<Settings>,
     /// Oldest first.
     open: Vec<Span>,
@@ -60,6 +61,7 @@ impl Turn {
         Self {
             session_id,
             turn_id,
+            heard: Instant::now(),
             root,
             settings,
             open: Vec::new(),
