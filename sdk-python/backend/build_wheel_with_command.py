@@ -46,6 +46,8 @@ def build_wheel(wheel_directory: str, config_settings: Settings = None, metadata
         return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
 
 
-def build_editable(wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None) -> str:
+def build_editable(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
     with _command(config_settings):
         return maturin.build_editable(wheel_directory, config_settings, metadata_directory)

@@ -65,7 +65,9 @@ def test_pip_installs_everything_from_git(repository, tmp_path):
     pip_installs(f"git+file://{repository}#subdirectory=sdk-python", tmp_path)
 
 
-@pytest.mark.parametrize("source", [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]], ids=["path", "git"])
+@pytest.mark.parametrize(
+    "source", [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]], ids=["path", "git"]
+)
 def test_cargo_installs_the_command(source, repository, tmp_path):
     source = [str(word).format(repository) for word in source]
     run("cargo", "install", "--locked", "--debug", "--root", tmp_path, *source, cwd=tmp_path)

@@ -21,7 +21,9 @@ home.mkdir(exist_ok=True)
 plugins.discover_plugins()
 if mode == "Shell":
     (home / "guard.sh").write_text(SCRIPT)
-    shell_hooks.register_from_config({"hooks": {"pre_tool_call": [{"command": f"sh {home}/guard.sh"}]}}, accept_hooks=True)
+    shell_hooks.register_from_config(
+        {"hooks": {"pre_tool_call": [{"command": f"sh {home}/guard.sh"}]}}, accept_hooks=True
+    )
 
 
 def fire(hook: str, command: str) -> Any:

@@ -28,7 +28,8 @@ pub(super) async fn run(mut broker: Trials, file: impl Read) -> Result<()> {
         let [before, after] =
             [recorded.unwrap_or(Verdict::Allow), now.verdict()].map(|it| it.name().unwrap_or_default());
         let change = match &now.value {
-            _ if before != after && now.decided_by.is_empty() => Some(format!("{before} -> {after}. {}", now.message)),
+            _ if before != after && now.message.is_empty() => Some(format!("{before} -> {after}")),
+            _ if before != after && now.decided_by.is_empty() => Some(format!("{before} -> {after}: {}", now.message)),
             _ if before != after => Some(format!("{before} -> {after} by {}: {}", now.decided_by, now.message)),
             Some(value) if !now.is_block() => Some(format!("now rewritten to {}", json::embeddable(value))),
             _ => None,
