@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def _command(settings: Settings) -> Iterator[None]:
     if not shutil.which("cargo"):
         raise SystemExit("Building hookwire needs Rust 1.90 or later. Install it from https://rustup.rs.")
     given = maturin.get_maturin_pep517_args(settings)
-    options = dict(zip(given, given[1:], strict=False))
+    options = dict(pairwise(given))
     target = ["--target", options["--target"]] if "--target" in options else []
     build = ["cargo", "build", "--package", "hookwire", "--profile", options.get("--profile", "release"), *target]
     messages = subprocess.check_output([*build, "--message-format", "json-render-diagnostics"]).splitlines()
