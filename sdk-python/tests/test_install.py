@@ -74,6 +74,19 @@ def test_cargo_installs_the_command(source, repository, tmp_path):
     works(tmp_path / "bin/hookwire", tmp_path)
 
 
-def test_the_crates_package_and_build_from_their_packages(repository):
+def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path):
     crates = ["hookwire-proto", "hookwire-sdk", "hookwire-plugins", "hookwire-conformance", "hookwire"]
-    run("cargo", "package", "--locked", *[f"--package={crate}" for crate in crates], cwd=repository)
+    # Cargo's own check would compile the dependencies anew for each crate.
+    options = ["--locked", "--no-verify", "--target-dir", tmp_path, *[f"--package={crate}" for crate in crates]]
+    run("cargo", "package", *options, cwd=repository)
+    for package in tmp_path.glob("package/*.crate"):
+        run("tar", "xf", package, cwd=tmp_path)
+    folders = {crate: next(tmp_path.glob(f"{crate}-[0-9]*")).name for crate in crates}
+    workspace = f"[workspace]\nresolver = '3'\nmembers = {list(folders.values())}\n[patch.crates-io]\n"
+    patches = "".join(f"{crate}.path = '{folders[crate]}'\n" for crate in crates[:-1])
+    _, *profiles = (ROOT / "Cargo.toml").read_text().partition("[profile.dev]")
+    (tmp_path / "Cargo.toml").write_text(workspace + patches + "".join(profiles))
+    shutil.copy(ROOT / "Cargo.lock", tmp_path)
+    run("cargo", "update", "--workspace", "--offline", cwd=tmp_path)
+    run("cargo", "install", "--debug", "--locked", "--root", tmp_path, "--path", folders["hookwire"], cwd=tmp_path)
+    works(tmp_path / "bin/hookwire", tmp_path)
