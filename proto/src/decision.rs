@@ -149,6 +149,11 @@ impl Decision {
 }
 
 impl Verdict {
+    /// The one that has this [`name`](Self::name), in either case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::from_str_name(&format!("VERDICT_{}", name.to_uppercase()))
+    }
+
     /// "allow", "ask" or "block"; `None` if it is unspecified.
     pub fn name(self) -> Option<&'static str> {
         match self {

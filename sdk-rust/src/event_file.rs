@@ -145,7 +145,7 @@ pub fn read_verdict(line: &[u8]) -> Option<v1::Verdict> {
         decision: Value,
     }
     let Decided { decision } = serde_json::from_slice(without_bom(line)).ok()?;
-    v1::Verdict::from_str_name(&format!("VERDICT_{}", decision["verdict"].as_str()?.to_uppercase()))
+    v1::Verdict::named(decision["verdict"].as_str()?)
 }
 
 fn read_time(time: &Value) -> Result<i64, Unreadable> {

@@ -40,7 +40,7 @@ pub(super) struct Args {
 }
 
 fn verdict(name: &str) -> i32 {
-    Verdict::from_str_name(&format!("VERDICT_{}", name.to_uppercase())).unwrap_or_default().into()
+    Verdict::named(name).unwrap_or_default().into()
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {

@@ -265,8 +265,7 @@ impl<'a> Stage<'a> {
 
 impl Answer {
     fn decision(&self) -> v1::Decision {
-        let verdict =
-            Verdict::from_str_name(&format!("VERDICT_{}", self.verdict.to_uppercase())).map_or(99, Into::into);
+        let verdict = Verdict::named(&self.verdict).map_or(99, Into::into);
         let step =
             v1::Step { plugin: "guard".to_owned(), verdict, changed: self.value.is_some(), ..Default::default() };
         let value = self.value.as_ref().map(|value| value.to_string().into());
