@@ -74,7 +74,7 @@ hooks:
   api_request_error:
     metadata:
       [provider, api_mode, api_call_count, api_duration, started_at, ended_at, status_code, retry_count, max_retries,
-       retryable, reason]
+       retryable, reason, recovery_wait_s]
     content: [base_url, error, request]
 
   on_session_start: {}
@@ -121,25 +121,79 @@ hooks:
     metadata: [provider, api_mode, api_call_count]
     content: [base_url, request, original_request]
 
-  # Hermes after 0.19.0. These can only be observed or tracked, and all but their common fields count as content.
-  post_gateway_admission: {}
-  pre_transcription: {}
-  transform_api_error_classification: {}
-  on_stream_start: {}
-  on_stream_delta: {by_name: true}
-  on_stream_end: {}
-  on_interim_message: {}
-  on_room_member_activity: {}
-  pre_auxiliary_call: {}
-  post_auxiliary_call: {}
-  agent_loop_stopped: {}
-  on_skill_lifecycle: {}
-  gateway_platform_event: {}
-  pre_command: {}
-  on_human_input_request: {}
-  on_human_input_resolved: {}
-  on_kanban_worker_spawned: {}
-  on_kanban_worker_exited: {}
-  on_kanban_worker_stale_claim: {}
-  on_kanban_task_updated: {}
-  on_kanban_dispatch_tick: {}
+  # Hermes after 0.19.0.
+  post_gateway_admission:
+    veto: [block]
+    field: text
+    budget_ms: 100
+    metadata: [message_id]
+    content: [text, source, session_key]
+  pre_transcription:
+    transform: object
+    field: options
+    metadata: [provider, language, source]
+    content: [options, file_path, prompt]
+  transform_api_error_classification:
+    transform: object
+    field: classification
+    metadata: [provider, status_code, error_type, error_code, approx_tokens, context_length, num_messages]
+    content: [classification, error, error_message, error_body]
+
+  on_stream_start:
+    metadata: [iteration, provider, surface]
+  on_stream_delta:
+    by_name: true
+    metadata: [iteration, provider, surface, kind]
+    content: [delta]
+  on_stream_end:
+    metadata: [iteration, provider, surface, finished]
+    content: [final_text, error]
+  on_interim_message:
+    metadata: [iteration, provider, surface, already_streamed]
+    content: [text]
+
+  pre_auxiliary_call:
+    metadata:
+      [aux_task, streaming, provider, api_mode, api_call_count, retry_count, started_at, message_count, tool_count,
+       approx_input_tokens, request_char_count, max_tokens]
+    content: [base_url, system_prompt, request_messages, request]
+  post_auxiliary_call:
+    metadata:
+      [aux_task, streaming, provider, api_mode, api_call_count, retry_count, started_at, ended_at, api_duration,
+       message_count, finish_reason, response_model, usage, assistant_content_chars, assistant_tool_call_count,
+       error_type]
+    content: [base_url, response, error]
+
+  on_human_input_request:
+    metadata: [kind, request_id]
+    content: [prompt, session_key]
+  on_human_input_resolved:
+    metadata: [kind, request_id, outcome]
+    content: [prompt, session_key]
+  agent_loop_stopped:
+    metadata: [reason, invalidation_reason]
+    content: [session_key]
+  pre_command:
+    metadata: [surface, command, alias_used]
+    content: [args_raw, session_key]
+  on_skill_lifecycle:
+    metadata: [action, skill_name, provenance, use_count, reused, reuse_after_patch]
+  gateway_platform_event:
+    metadata: [event_type]
+    content: [payload]
+  on_room_member_activity:
+    metadata: [room_id, thread_id, member_id, execution_generation, kind, seq]
+    content: [payload]
+
+  on_kanban_worker_spawned:
+    metadata: [profile_name, board, assignee, run_id, worker_pid]
+    content: [workspace_path]
+  on_kanban_worker_exited:
+    metadata: [profile_name, board, assignee, run_id, worker_pid, exit_kind, exit_code, outcome, retry_status]
+  on_kanban_worker_stale_claim:
+    metadata: [profile_name, board, assignee, run_id, worker_pid, heartbeat_stale, retry_status]
+  on_kanban_task_updated:
+    metadata: [profile_name, board, assignee, run_id, changed_fields]
+  on_kanban_dispatch_tick:
+    metadata: [profile_name, board, dry_run, outcome]
+    content: [result]

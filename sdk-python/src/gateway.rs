@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use hookwire_sdk::{Gateway, Home, proto::v1};
 use parking_lot::Mutex;
 use pyo3::{
-    exceptions::{PyRuntimeError, PyValueError},
+    exceptions::{PyConnectionError, PyRuntimeError, PyValueError},
     prelude::*,
     types::{PyDict, PyString},
 };
@@ -112,6 +112,13 @@ impl Client {
         let connected = self.connected(py)?;
         let decision = connected.background.wait(py, connected.gateway.decide(&mut event, &fields))?;
         fields.finish().map(|()| Decision { event, decision })
+    }
+
+    /// Returns the message of the broker's block.
+    fn probe(&self, py: Python<'_>, envelope: Envelope<'_>) -> PyResult<String> {
+        let (event, connected) = (event(envelope), self.connected(py)?);
+        let answer = connected.background.wait(py, connected.gateway.probe(&event))?;
+        answer.map(|decision| decision.message).map_err(|error| PyConnectionError::new_err(error.to_string()))
     }
 
     fn undecided(&self, py: Python<'_>, envelope: Envelope<'_>, why: &str) -> PyResult<Decision> {

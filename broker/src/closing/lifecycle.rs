@@ -29,7 +29,7 @@ const HOOKS: [(&str, Step, &[&str]); 10] = [
     ("pre_llm_call", Step::TurnStart, &["model", "platform", "task_id"]),
     ("pre_api_request", Step::ApiRequest, &[]),
     ("post_api_request", Step::ApiResponse, &[]),
-    ("api_request_error", Step::ApiError, &["error", "retryable", "retry_count", "max_retries"]),
+    ("api_request_error", Step::ApiError, &["error", "retryable", "retry_count", "max_retries", "recovery_wait_s"]),
     ("pre_tool_call", Step::ToolCall, &[]),
     ("post_tool_call", Step::ToolResult, &[]),
     ("post_llm_call", Step::Answer, &[]),

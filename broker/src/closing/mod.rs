@@ -230,7 +230,7 @@ impl Tracker {
             return;
         }
         self.outcome.close_turns(key, session, activity.at, |index, turn| match turn {
-            _ if turn.state.gave_up || turn.state.turn_id.is_empty() => Some(Reason::NewTurn),
+            _ if turn.has_failed() || turn.state.turn_id.is_empty() => Some(Reason::NewTurn),
             _ => (is_full && index == 0).then_some(Reason::Evicted),
         });
         session.turns.reserve_exact(1);

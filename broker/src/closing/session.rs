@@ -48,6 +48,10 @@ impl Turn {
             Step::TurnEnd => return,
             _ => (String::new(), false),
         };
+        state.recovery_wait_seconds = match state.gave_up {
+            true => lifecycle::field(event, "recovery_wait_s").unwrap_or(0),
+            false => 0,
+        };
         match step {
             // Hermes asks the model only when every tool has returned, even if one's result was never reported.
             Step::ApiRequest => state.open_calls = 1,
@@ -59,13 +63,19 @@ impl Turn {
         }
     }
 
+    /// Whether the host has run out of retries, and will not start them over.
+    pub(super) fn has_failed(&self) -> bool {
+        self.state.gave_up && self.state.recovery_wait_seconds == 0
+    }
+
     /// Why it is to be closed by now, if it is.
     pub(super) fn expiry(&self, now: Instant, timeouts: &Timeouts) -> Option<Reason> {
         let silent_for = |limit: Duration| now - self.last.at >= limit;
         // A source that is no longer live has had its turns closed.
         let is_busy = self.state.open_calls > 0 && self.last.origin.is_some();
+        let recovery_wait = Duration::from_secs(self.state.recovery_wait_seconds.into());
         match self.state.gave_up {
-            true => silent_for(timeouts.after_error).then_some(Reason::ApiError),
+            true => silent_for(recovery_wait.saturating_add(timeouts.after_error)).then_some(Reason::ApiError),
             false => (!is_busy && silent_for(timeouts.idle_turn)).then_some(Reason::Idle),
         }
     }

@@ -89,6 +89,16 @@ fn response(answer: Answer) -> DecideResponse {
     DecideResponse { answer: Some(answer), explanation: Vec::new() }
 }
 
+/// A block that no other broker would word the same way. Replicas, which share a path and a configuration, agree.
+fn answer_probe(table: &Table, event: &Event) -> Decision {
+    let broker = crate::digest_id(&[&table.config.folder.display().to_string(), &table.config.digest]);
+    let reason =
+        format!("this call is a test: probe {} of profile `{}` reached {broker}.", event.call_id, event.profile);
+    let mut decision = Decision::allow();
+    decision.refuse(&reason, false);
+    decision
+}
+
 /// Decides the request's event, and leaves the final value in its payload.
 async fn decide(
     table: &Table,
@@ -107,6 +117,9 @@ async fn decide(
     }
     if !request.plan_id.is_empty() && request.plan_id != table.plan.id {
         return Err(Undecided::Stale(StalePlan { current_plan_id: table.plan.id.clone() }));
+    }
+    if request.probe {
+        return Ok(answer_probe(table, event));
     }
     crate::stamp(event);
     let limit = Some(request.time_left_ms).filter(|&left| left > 0).map_or(hook.budget_ms, |it| it.min(hook.budget_ms));

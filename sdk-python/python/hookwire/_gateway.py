@@ -64,6 +64,13 @@ class Gateway:
         """Asks the deciders, within the hook's budget whatever the broker does. Afterwards `settle` it."""
         return self._client.decide(envelope, payload)
 
+    def probe(self, envelope: Envelope) -> str:
+        """Tests the way to the broker, which blocks the event without asking a plugin or counting anything.
+
+        Returns the block's message, and raises ConnectionError if the broker does not answer.
+        """
+        return self._client.probe(envelope)
+
     def undecided(self, envelope: Envelope, why: str) -> Decision:
         """The verdict for an event that the host could not put to `decide`: each decider has failed."""
         return self._client.undecided(envelope, why)

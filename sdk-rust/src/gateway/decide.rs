@@ -9,7 +9,7 @@ use hookwire_proto::{
     wire,
 };
 use prost::Message;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{
     Fields,
@@ -18,6 +18,7 @@ use super::{
 
 /// How often an absent broker is tried, while a call that would otherwise block has time left.
 const RETRY_EVERY: Duration = Duration::from_millis(20);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether the host must wait for a decision.
 pub(super) fn is_needed(state: &State, profile: &str, hook: &str, tool: &str) -> bool {
@@ -98,6 +99,21 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
                 return fail(Cause::BrokerTimeout);
             }
         }
+    }
+}
+
+pub(super) async fn probe(link: &Link, event: &Event) -> crate::Result<Decision> {
+    let request =
+        v1::DecideRequest { event: Some(event.clone()), dry_run: true, probe: true, ..v1::DecideRequest::default() };
+    let ask = async {
+        link.attempt().await;
+        let session = link.state().session().cloned()?;
+        session.call(request).await?.answer
+    };
+    match timeout(PROBE_TIMEOUT, ask).await {
+        Ok(Some(Answer::Decision(decision))) => Ok(decision),
+        Ok(_) => Err(Cause::BrokerUnreachable.with(&link.state().problem).to_string().into()),
+        Err(_) => Err(Failure::from(Cause::BrokerTimeout).to_string().into()),
     }
 }
 

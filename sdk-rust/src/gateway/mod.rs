@@ -180,6 +180,12 @@ impl Gateway {
         decide::decide(&self.link, &self.source, event, fields).await
     }
 
+    /// Tests the way to the broker, which blocks `event` without asking a plugin or counting anything. The block's
+    /// message depends on the event's profile and call id, and on which broker was reached.
+    pub async fn probe(&self, event: &Event) -> crate::Result<Decision> {
+        decide::probe(&self.link, event).await
+    }
+
     /// Publishes a decided event, with the outcome that the host really applied. It never blocks.
     pub fn settle(&self, event: Event, fields: &impl Fields, applied: Decision) {
         self.publish(event, fields, Some(applied));
