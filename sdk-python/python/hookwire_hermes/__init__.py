@@ -23,7 +23,10 @@ def register(ctx: Any) -> None:
         install(ctx, bypass=bypass)
     except Exception as error:
         log.exception("the hookwire bridge could not start")
-        message = f"Blocked by hookwire because its bridge could not start ({type(error).__name__}). Read Hermes's log."
+        message = (
+            f"Blocked by hookwire because its bridge could not start ({type(error).__name__}). "
+            "Run `hookwire hermes enable`, and restart Hermes."
+        )
         if not bypass:
             # If Hermes refuses even this, nothing is left to try, and the log has the cause.
             with contextlib.suppress(Exception):

@@ -12,6 +12,8 @@ from hookwire import Decision, Envelope, Gateway
 from hookwire._gateway import on_event_loop
 from hookwire_hermes import _directives, _host
 from hookwire_hermes._judged import Judged, fingerprint
+from hookwire_hermes._presence import Presence
+from hookwire_hermes._retries import Retries
 from hookwire_hermes._scopes import TELLING_HOOKS, Scopes
 
 log = logging.getLogger("hookwire")
@@ -19,6 +21,8 @@ log = logging.getLogger("hookwire")
 BROKEN = "Blocked by hookwire because its bridge failed. Read Hermes's log."
 BROKER_FAILURES = ("broker_unreachable", "broker_timeout")
 MAX_DETACHED_CALLS = 64
+# The tool that `hookwire doctor` pretends to call. No such tool exists, and the call is always blocked.
+PROBE_TOOL = "hookwire_probe"
 
 _installing = threading.Lock()
 
@@ -43,17 +47,24 @@ class Registration:
         self._manager._hookwire_registration = self
         # Versions before middleware cannot have their calls checked at the last moment.
         self._lacks_wrapper = hasattr(ctx, "register_middleware")
+        _host.adapt_dispatcher(self._manager)
         for hook in _host.hooks():
             ctx.register_hook(hook, self._callback(hook))
         for kind in _host.MIDDLEWARE if self._lacks_wrapper else ():
             ctx.register_middleware(kind, self._callback(kind))
+        profile = _host.home_profile()
+        bridge.presence.add(profile)
+        if hasattr(ctx, "on_unload"):
+            ctx.on_unload(lambda: bridge.presence.remove(profile))
 
     def _callback(self, hook: str) -> Callable[..., object]:
         def hookwire(**arguments: Any) -> object:
             if self._manager._hookwire_registration is not self:
                 return None
-            if hook == "pre_tool_call" and self._lacks_wrapper:
+            if self._lacks_wrapper and hook in ("tool_request", "pre_tool_call"):
                 self._wrap_execution()
+            if hook == "pre_tool_call":
+                return _host.after_other_plugins(lambda: self._bridge.handle(hook, arguments))
             return self._bridge.handle(hook, arguments)
 
         return hookwire
@@ -72,7 +83,8 @@ class Registration:
 class Bridge:
     def __init__(self, gateway: Gateway, *, bypass: bool) -> None:
         self._gateway, self._bypass = gateway, bypass
-        self._scopes, self._judged = Scopes(), Judged()
+        self._scopes, self._judged, self._retries = Scopes(), Judged(), Retries()
+        self.presence = Presence()
         self._detached = threading.BoundedSemaphore(MAX_DETACHED_CALLS)
 
     def handle(self, hook: str, arguments: dict[str, Any]) -> object:
@@ -87,11 +99,15 @@ class Bridge:
             return self._fail(hook, envelope, arguments, error)
 
     def _handle(self, envelope: Envelope, arguments: dict[str, Any]) -> object:
+        if envelope.hook == "pre_tool_call" and envelope.tool == PROBE_TOOL:
+            return self._probe(envelope)
         decided, observed = self._gateway.wants(envelope)
         if envelope.hook == "pre_tool_call":
             return self._pre_tool_call(envelope, arguments, decided)
         if not decided and not observed:
             return None
+        if envelope.hook == "api_request_error":
+            arguments = self._retries.annotate(envelope, arguments)
         payload = _directives.payload(envelope.hook, arguments)
         if not decided:
             self._gateway.emit(envelope, payload)
@@ -101,7 +117,16 @@ class Bridge:
             return None
         return self._apply(envelope, self._decide(envelope, payload), payload)
 
+    def _probe(self, call: Envelope) -> object:
+        try:
+            message = self._gateway.probe(call)
+        except ConnectionError as error:
+            message = f"Blocked by hookwire because {error}."
+        return {"action": "block", "message": message or "Blocked by hookwire because its broker knows no probes."}
+
     def _pre_tool_call(self, call: Envelope, arguments: dict[str, Any], decided: bool) -> object:
+        if not call.call_id:
+            _host.report_nested_result()
         refusal = self._judged.take_refusal(call)
         if not decided and not refusal:
             self._judged.note_unguarded(call)
@@ -195,12 +220,17 @@ class Bridge:
         try:
             call = self._scopes.envelope("pre_tool_call", arguments)
             objection = self._judged.objection(call, arguments["args"])
-            if objection is None:
+            is_from_model = bool(call.call_id or arguments.get("turn_id"))
+            will_be_judged = objection is None and is_from_model and _host.wraps_guards()
+            if objection is None and not will_be_judged:
                 objection = self._judge_late(call, arguments)
         except Exception:
             log.exception("the bridge failed before running a tool")
             objection = BROKEN
-        return json.dumps({"error": objection}) if objection else next_call(arguments["args"])
+        if objection:
+            return json.dumps({"error": objection})
+        with self._judged.past_the_check(call):
+            return next_call(arguments["args"])
 
     def _judge_late(self, call: Envelope, arguments: dict[str, Any]) -> str:
         """For a call that came by a way without `pre_tool_call`, or so long ago that it was forgotten."""

@@ -10,10 +10,16 @@ from hookwire._values import simplify
 
 Directive = Callable[[Envelope, Decision], object]
 
+TRANSCRIPTION_OPTIONS = ("model", "language", "prompt")
+
 
 def payload(hook: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if hook == "pre_gateway_dispatch":
         return {**arguments, "text": getattr(arguments.get("event"), "text", None) or ""}
+    if hook == "pre_transcription":
+        return {**arguments, "options": {name: arguments.get(name) for name in TRANSCRIPTION_OPTIONS}}
+    if hook == "transform_api_error_classification":
+        return {**arguments, "classification": {}}
     if hook == "post_api_request" and dataclasses.is_dataclass(message := arguments.get("assistant_message")):
         return {**arguments, "assistant_message": _assistant_message(message)}
     return arguments
@@ -56,6 +62,11 @@ def _gateway_dispatch(_: Envelope, decision: Decision) -> object:
     return None if (text := decision.value) is None else {"action": "rewrite", "text": text}
 
 
+def _transcription(_: Envelope, decision: Decision) -> object:
+    # Hermes takes only text, and keeps its own value for an option that is left out.
+    return {name: value for name, value in (decision.value or {}).items() if value is not None} or None
+
+
 def _llm_request(_: Envelope, decision: Decision) -> object:
     # Hermes has no veto here. A request with no model and no messages fails in its client, before anything is sent.
     request = {"blocked_by_hookwire": decision.message} if decision.verdict == "block" else decision.value
@@ -65,6 +76,9 @@ def _llm_request(_: Envelope, decision: Decision) -> object:
 DIRECTIVES: dict[str, Directive] = {
     "pre_tool_call": _tool_call,
     "pre_gateway_dispatch": _gateway_dispatch,
+    "post_gateway_admission": lambda _, it: {"action": "handled", "reply": it.message} if it.verdict == "block" else None,
+    "pre_transcription": _transcription,
+    "transform_api_error_classification": lambda _, it: it.value or None,
     "llm_request": _llm_request,
     "tool_request": lambda _, it: None if (args := it.value) is None else {"args": args, "source": "hookwire"},
     "pre_verify": lambda _, it: {"action": "continue", "message": it.message} if it.verdict == "block" else None,

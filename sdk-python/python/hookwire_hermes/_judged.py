@@ -1,13 +1,15 @@
 """Keeps what runs the same as what was judged.
 
-After the verdict, another in-process plugin can still change a call's arguments, or outvote a block with an earlier
-`approve`. So each verdict is noted here, and looked up again at the last moment before the tool runs.
+Where `tool_execution` middleware runs after `pre_tool_call`, another plugin's wrapper can still change a call's
+arguments. So each verdict is noted here, and looked up again in the innermost wrapper, just before the tool runs.
 """
 
 import hashlib
 import json
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from hookwire import Envelope
 from hookwire_hermes._recent import Recent
@@ -16,6 +18,8 @@ REMEMBERED_CALLS = 8192
 # Some models give the same id to every call of a batch.
 CALLS_PER_ID = 64
 ANY_ARGUMENTS = b""
+
+_past_the_check: ContextVar[Hashable] = ContextVar("hookwire_past_the_check", default=None)
 
 
 def fingerprint(args: object) -> bytes:
@@ -34,15 +38,26 @@ class Judged:
         self._refusals: Recent[str] = Recent(REMEMBERED_CALLS)
 
     def note_unguarded(self, call: Envelope) -> None:
-        self._verdicts.put(_key(call), {ANY_ARGUMENTS: ""})
+        if _past_the_check.get() != _key(call):
+            self._verdicts.put(_key(call), {ANY_ARGUMENTS: ""})
 
     def note(self, call: Envelope, args: object, block: str) -> None:
         def add(verdicts: dict[bytes, str] | None) -> dict[bytes, str]:
             earlier = [it for it in (verdicts or {}).items() if it[0] != ANY_ARGUMENTS][-CALLS_PER_ID:]
             return dict([*earlier, (judged, block)])
 
-        judged = fingerprint(args)
-        self._verdicts.update(_key(call), add)
+        if _past_the_check.get() != _key(call):
+            judged = fingerprint(args)
+            self._verdicts.update(_key(call), add)
+
+    @contextmanager
+    def past_the_check(self, call: Envelope) -> Iterator[None]:
+        """A verdict that comes after the check is not noted, or a later call with the same id would be held to it."""
+        token = _past_the_check.set(_key(call))
+        try:
+            yield
+        finally:
+            _past_the_check.reset(token)
 
     def objection(self, call: Envelope, args: object) -> str | None:
         """Why the call must not run with these arguments; the empty string if it may; None if it was never judged."""

@@ -19,6 +19,18 @@ SESSION_CLOSERS = ("on_session_finalize", "on_session_reset")
 TELLING_HOOKS = frozenset(
     (*TURN_OPENERS, *SESSION_CLOSERS, "on_session_end", "subagent_start", "pre_gateway_dispatch", "pre_tool_call")
 )
+# The kanban dispatcher fires these for every profile's tasks.
+ASSIGNEE_HOOKS = (
+    "kanban_task_claimed",
+    "on_kanban_worker_spawned",
+    "on_kanban_worker_exited",
+    "on_kanban_worker_stale_claim",
+    "on_kanban_task_updated",
+)
+# A worker fires these in its own profile, and the dispatcher in none.
+TASK_RESULT_HOOKS = ("kanban_task_completed", "kanban_task_blocked")
+# A gateway fires these while it handles a chat message, with or without the profile's scope.
+MESSAGE_HOOKS = ("post_gateway_admission", "pre_command", "agent_loop_stopped", "pre_transcription")
 AMBIGUOUS = ""
 
 
@@ -47,9 +59,15 @@ class Scopes:
         given = Envelope.of(hook, "", arguments)
         if hook == "pre_gateway_dispatch":
             scope = self._of_message(arguments.get("event"))
-        elif hook == "kanban_task_claimed":
-            # The dispatcher claims tasks for every profile.
-            scope = Scope(str(arguments.get("assignee") or "") or _certain_profile())
+        elif hook in ASSIGNEE_HOOKS:
+            scope = Scope(str(arguments.get("assignee") or "") or _host.home_profile())
+        elif hook in TASK_RESULT_HOOKS:
+            scope = self._recall(given, Scope(str(arguments.get("assignee") or "")))
+        elif hook == "on_kanban_dispatch_tick":
+            # A tick is about the whole board, and belongs to the profile that runs the dispatcher.
+            scope = Scope(_host.home_profile())
+        elif hook in MESSAGE_HOOKS:
+            scope = self._recall(given, Scope(_message.get()))
         elif hook in SESSION_CLOSERS:
             scope = self._of_closed_session(given, arguments)
         elif hook in ("subagent_start", "subagent_stop"):
