@@ -1,6 +1,9 @@
 //! What runs for a plugin: its kind, and the keys that belong to that kind.
 
-use std::{os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use hookwire_plugins::{Builtin, EXEC, REDACT};
 use serde_json::Value;
@@ -12,7 +15,7 @@ use super::{
     secrets::Secrets,
     yaml::{Kind, Node},
 };
-use crate::hermes::Manifest;
+use crate::hermes::{Library, Manifest};
 
 pub(super) const KINDS: [&str; 5] = ["builtin", "command", "exec", "hermes_plugin", "address"];
 const LAUNCH_KEYS: [&str; 5] = ["env", "env_from", "shared", "transport", "wrapper"];
@@ -34,15 +37,31 @@ pub(crate) enum Program {
 pub(crate) struct Hosted {
     /// An absolute folder, or else a name.
     pub(crate) target: Template,
-    python: Template,
+    python: Interpreter,
     options: Vec<String>,
 }
 
+#[derive(Clone)]
+enum Interpreter {
+    Named(Template),
+    /// That of the `hermes` command at this path. It is looked up at each start, as an update of Hermes replaces it.
+    OfHermes(PathBuf),
+}
+
 impl Hosted {
-    pub(crate) fn words(&self, filling: &Filling, only_describe: bool) -> Vec<String> {
-        let host = [filling.text(&self.python), "-m".to_owned(), "hookwire_host".to_owned()];
+    /// `hookwire` is the path of our own command.
+    pub(crate) fn words(&self, filling: &Filling, hookwire: &Path, only_describe: bool) -> Vec<String> {
+        let text = |path: &Path| path.display().to_string();
+        let python = match &self.python {
+            Interpreter::Named(python) => vec![filling.text(python)],
+            Interpreter::OfHermes(hermes) => vec![text(hookwire), "hermes-python".to_owned(), text(hermes)],
+        };
+        let host = match Library::beside(hookwire) {
+            Some(library) => vec![text(&library.host_script())],
+            None => vec!["-m".to_owned(), "hookwire_host".to_owned()],
+        };
         let options = self.options.iter().cloned().chain(only_describe.then(|| "--describe".to_owned()));
-        host.into_iter().chain(options).chain(["--".to_owned(), filling.text(&self.target)]).collect()
+        python.into_iter().chain(host).chain(options).chain(["--".to_owned(), filling.text(&self.target)]).collect()
     }
 }
 
@@ -150,11 +169,14 @@ impl PluginReader<'_> {
         if is_path && !folder.is_dir() && draft.must_exist(&written) {
             reader.report(how.value, format!("there is no folder {}; correct the path", folder.display()));
         }
-        let python = match draft.keys.get("python") {
-            Some(python) => reader.template(python.value)?.expand_tilde(reader.environment),
-            None => Template::plain(&self.hermes.python(reader.environment).to_string_lossy()),
+        let python = match (draft.keys.get("python"), self.hermes.command(reader.environment)) {
+            (Some(python), _) => Interpreter::Named(reader.template(python.value)?.expand_tilde(reader.environment)),
+            (None, Some(hermes)) => Interpreter::OfHermes(hermes),
+            (None, None) => Interpreter::Named(Template::plain("python3")),
         };
-        self.check_program(draft.keys.get("python").unwrap_or(&how).value, &python, draft);
+        if let Interpreter::Named(python) = &python {
+            self.check_program(draft.keys.get("python").unwrap_or(&how).value, python, draft);
+        }
 
         let choices = WRAPPERS.map(|wrapper| (wrapper, wrapper));
         let ignored = get(&draft.keys, "ignore", |node| Some(reader.list(node))).unwrap_or_default();

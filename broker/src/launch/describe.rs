@@ -42,7 +42,7 @@ impl Description {
         match String::from_utf8_lossy(&output.stderr).trim_end().lines().last().unwrap_or_default() {
             _ if output.status.success() => {}
             words if words.ends_with("No module named hookwire_host") => {
-                bail!("{python} lacks the package hookwire; install it there, or name another interpreter in `python`")
+                bail!("its Python lacks the package hookwire, and so does this command; install hookwire's wheel")
             }
             words => bail!("{} ({})", printable(words), output.status),
         }

@@ -32,7 +32,10 @@ impl Recipe {
     pub(crate) fn new(config: &Config, plugin: &Plugin, profile: &str, purpose: Purpose) -> Self {
         let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
         let words = match (&plugin.program, purpose) {
-            (Program::Hosted(hosted), purpose) => hosted.words(&filling, matches!(purpose, Purpose::Describe)),
+            (Program::Hosted(hosted), Purpose::Serve(hookwire)) => hosted.words(&filling, hookwire, false),
+            (Program::Hosted(hosted), Purpose::Describe) => {
+                hosted.words(&filling, &std::env::current_exe().unwrap_or_else(|_| "hookwire".into()), true)
+            }
             (Program::Command(words), Purpose::Serve(_)) => words.iter().map(|word| filling.text(word)).collect(),
             (Program::Builtin(builtin), Purpose::Serve(hookwire)) => {
                 vec![hookwire.display().to_string(), "plugin".to_owned(), builtin.name.to_owned()]

@@ -53,7 +53,7 @@ impl Warden {
 }
 
 /// Signals a whole process group, and wakes it if it is stopped.
-pub(super) fn signal_group(group: Pid, signal: Signal) {
+pub(crate) fn signal_group(group: Pid, signal: Signal) {
     for signal in [signal, Signal::CONT] {
         match kill_process_group(group, signal) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => {}

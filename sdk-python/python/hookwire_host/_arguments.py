@@ -57,6 +57,11 @@ def arguments(event: Event) -> dict[str, Any]:
         text = {"text": given.pop("text")} if "text" in given else {}
         given["event"] = _message_event({"text": "", **(given.get("event") or {}), **text})
         given |= {name: LeftInHermes(name) for name in ("gateway", "session_store")}
+    # The bridge adds these two fields, for transforms to replace.
+    if event.hook == "pre_transcription":
+        given |= given.pop("options", None) or {}
+    if event.hook == "transform_api_error_classification":
+        given.pop("classification", None)
     return given
 
 

@@ -44,6 +44,11 @@ def merge(event: Event, arguments: Mapping[str, Any], answers: Sequence[Answer])
         return Answer()
     if event.hook == "pre_llm_call":
         return Answer(context="\n\n".join(it.context for it in answers if it.context))
+    if event.hook == "pre_transcription":
+        options = dict(event.payload.get("options") or {})
+        for answer in answers:
+            options |= answer.value if isinstance(answer.value, dict) else {}
+        return Answer(value=options)
     return answers[-1] if event.hook in ("tool_request", "llm_request") else answers[0]
 
 
@@ -77,6 +82,19 @@ def _gateway_dispatch(returned: object) -> Answer:
         case "rewrite":
             return Answer(value=_field(returned, str, "text"))
     return Answer()  # Unlike None, this outranks what later callbacks say.
+
+
+def _admission(returned: object) -> Answer | None:
+    if _Directive(returned, "handled", "allow").action == "allow":
+        return None
+    reply = returned.get("reply") if isinstance(returned, dict) else None
+    return Answer("block", reply if isinstance(reply, str) else "")
+
+
+def _object(returned: object) -> Answer:
+    if not isinstance(returned, dict):
+        raise MalformedDirective(f"it returned a {type(returned).__name__}, where Hermes takes a dict or None")
+    return Answer(value=returned)
 
 
 def _verify(returned: object) -> Answer | None:
@@ -119,6 +137,9 @@ def _field(returned: object, kind: type | tuple[type, ...], *names: str) -> Any:
 _READERS: dict[str, Callable[[object], Answer | None]] = {
     "pre_tool_call": _tool_call,
     "pre_gateway_dispatch": _gateway_dispatch,
+    "post_gateway_admission": _admission,
+    "pre_transcription": _object,
+    "transform_api_error_classification": _object,
     "pre_verify": _verify,
     "pre_llm_call": _context,
     "transform_tool_result": _text,

@@ -12,6 +12,7 @@ from hookwire_host._callback import resolve
 from hookwire_host._context import PluginContext
 from hookwire_host._errors import CannotLoad
 from hookwire_host._manifest import Manifest
+from hookwire_host._settings import hermes_home
 
 ENTRY_POINTS = "hermes_agent.plugins"
 FOLDER_PACKAGE = "hermes_plugins"
@@ -35,7 +36,14 @@ def _import(target: str) -> tuple[Manifest, object]:
         return _import_folder(Path(target), key=Path(target).name, source="user")
     for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS, name=target):
         return _import_entry_point(entry_point)
-    key, folder = _find_bundled(target)
+    try:
+        key, folder = _find_bundled(target)
+    except CannotLoad:
+        # Later versions of Hermes install some plugins that they once bundled, such as Langfuse, into the profile.
+        folder = hermes_home() / "plugins" / Path(target).name
+        if not (folder / "__init__.py").is_file():
+            raise
+        return _import_folder(folder, key=folder.name, source="user")
     return _import_folder(folder, key=key, source="bundled")
 
 

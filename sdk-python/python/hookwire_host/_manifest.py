@@ -1,12 +1,12 @@
 """A plugin's plugin.yaml, which is optional."""
 
 import dataclasses
-import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hookwire_host._errors import CannotLoad
+from hookwire_host._yaml import read_mapping
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Manifest:
         if file is None:
             return self
         declarable = {it.name for it in dataclasses.fields(self)} - {"key", "source", "path"}
-        declared = {name: value for name, value in _read(file).items() if name in declarable and value is not None}
+        declared = {name: value for name, value in read_mapping(file).items() if name in declarable and value is not None}
         completed = dataclasses.replace(self, **declared)
         completed.version = str(completed.version)
         if not isinstance(completed.requires_env, list) or not all(completed.required_variables()):
@@ -40,14 +40,3 @@ class Manifest:
 
     def required_variables(self) -> list[str]:
         return [str(it.get("name", "") if isinstance(it, dict) else it) for it in self.requires_env]
-
-
-def _read(file: Path) -> dict[str, Any]:
-    yaml = importlib.import_module("yaml")  # It comes with Hermes, and a plugin with no manifest does without it.
-    try:
-        declared = yaml.safe_load(file.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise CannotLoad(f"{file} is not valid YAML ({error}); mend it") from error
-    if not isinstance(declared, dict):
-        raise CannotLoad(f"{file} is not a mapping; mend it")
-    return declared
