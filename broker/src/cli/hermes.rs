@@ -1,31 +1,36 @@
 //! `hookwire hermes`.
 
 use std::{
-    fs,
+    ffi::OsString,
     io::{self, Write},
-    os::unix::fs::MetadataExt,
-    path::Path,
+    os::unix::process::CommandExt,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
-use hookwire_proto::{names, v1::Plan};
-use hookwire_sdk::{Home, gateway::saved_plan};
+use hookwire_proto::names;
+use hookwire_sdk::Home;
 
 use super::{
-    client, import,
-    table::{self, row},
+    enable::{self, Options},
+    import,
 };
 use crate::{
     Config,
-    hermes::{Hermes, plugin_list},
+    hermes::{Hermes, Runtime},
 };
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Add the bridge to a Hermes profile's plugins; the broker must be running
-    #[command(after_help = "Example:\n  hookwire hermes enable --all")]
-    Enable(Which),
-    /// Remove the bridge from a Hermes profile's plugins
+    /// Put the bridge in a Hermes profile, and prove that Hermes asks the broker, which must be running
+    #[command(after_help = "Example:\n  hookwire hermes enable --all --require")]
+    Enable {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Take back what `enable` and `setup` changed in a Hermes profile
     #[command(after_help = "Example:\n  hookwire hermes disable --profile work")]
     Disable(Which),
     /// Print a configuration that runs Hermes's shell hooks and hook plugins as sidecars; nothing is changed
@@ -43,102 +48,54 @@ pub(super) struct Which {
     profile: Option<String>,
 }
 
-pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
+impl Which {
+    fn choose(&self, hermes: &Hermes, all: &[String]) -> Result<Vec<String>> {
+        if self.all {
+            return Ok(all.to_vec());
+        }
+        let profile = self.profile.as_ref().unwrap_or(&hermes.current);
+        ensure!(all.contains(profile), names::unknown("Hermes profile", profile, all.iter().map(String::as_str)));
+        Ok(vec![profile.clone()])
+    }
+}
+
+/// Hermes, and its profiles, of which there is at least one.
+pub(super) fn find(home: &Home) -> Result<(Hermes, Vec<String>)> {
     // A broken or missing hookwire.yaml must not stand in the way of switching the bridge off.
     let hermes = Config::load(&home.config_file())
         .map_or_else(|_| Hermes::find(None, &crate::config::environment()), |it| it.hermes);
+    let profiles = hermes.profiles().context("cannot list Hermes's profiles")?;
+    let root = hermes.root.display();
+    ensure!(!profiles.is_empty(), "there is no Hermes home at {root}; run Hermes once, or set HERMES_HOME");
+    Ok((hermes, profiles))
+}
 
-    let all = hermes.profiles().context("cannot list Hermes's profiles")?;
-    ensure!(
-        !all.is_empty(),
-        "there is no Hermes home at {}; run Hermes once, or set HERMES_HOME",
-        hermes.root.display()
-    );
-    let which = match &command {
-        Command::Enable(which) | Command::Disable(which) => which,
-        Command::Import(args) => return import::run(&hermes, &all, args).await,
-    };
-    let chosen = if which.all { all.clone() } else { vec![which.profile.clone().unwrap_or(hermes.current.clone())] };
-    ensure!(all.contains(&chosen[0]), names::unknown("Hermes profile", &chosen[0], all.iter().map(String::as_str)));
-
-    let plan = match command {
-        Command::Enable(_) => {
-            Some(save_plan(home).await.context("nothing was changed, as Hermes's tools would be blocked")?)
+pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
+    let (hermes, all) = find(home)?;
+    match command {
+        Command::Enable { which, options } => {
+            let conclusion = enable::enable(home, &hermes, &all, &which.choose(&hermes, &all)?, &options).await?;
+            Ok(writeln!(io::stdout(), "\n{conclusion}")?)
         }
-        _ => None,
-    };
-    let (mut rows, mut failures) = (Vec::new(), 0);
-    for profile in &all {
-        let outcome = match chosen
-            .contains(profile)
-            .then(|| edit(&hermes.profile_home(profile).join("config.yaml"), plan.is_some()))
-        {
-            None => "left as it is; --all includes it".to_owned(),
-            Some(Ok(())) => {
-                plan.as_ref().map_or("disabled".to_owned(), |plan| format!("enabled{}", caveat(plan, profile)))
-            }
-            Some(Err(error)) => {
-                failures += 1;
-                format!("failed: {error:#}")
-            }
-        };
-        rows.push(row![profile, outcome]);
-    }
-    table::print(&rows)?;
-    ensure!(failures == 0, "{failures} of the profiles could not be changed");
-    let needs = match plan {
-        Some(_) => {
-            format!(" It needs the Python package hookwire, and must find this broker at {}.", home.path().display())
-        }
-        None => String::new(),
-    };
-    Ok(writeln!(io::stdout(), "\nRestart Hermes's gateway for this to take effect.{needs}")?)
-}
-
-/// So that even Hermes's first process knows what must block, should the broker then be away.
-async fn save_plan(home: &Home) -> Result<Plan> {
-    let plan = client::gateway(home, "hermes").await?.plan().context("the broker sent no plan")?;
-    saved_plan::save(home, &plan).context("cannot save the plan")?;
-    Ok(Plan::clone(&plan))
-}
-
-fn caveat(plan: &Plan, profile: &str) -> &'static str {
-    let is_refused = plan.unlisted_profile.iter().flat_map(|it| it.hooks.values()).any(|hook| !hook.refusal.is_empty());
-    match (plan.profiles.contains_key(profile), is_refused) {
-        (true, _) => "",
-        (false, true) => ", but not listed in hookwire.yaml, so its guarded hooks will be blocked",
-        (false, false) => ", but not listed in hookwire.yaml",
+        Command::Disable(which) => enable::disable(&hermes, &all, &which.choose(&hermes, &all)?),
+        Command::Import(args) => import::run(&hermes, &all, &args).await,
     }
 }
 
-fn edit(path: &Path, enable: bool) -> Result<()> {
-    let source = match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        read => read.with_context(|| format!("cannot read {}", path.display()))?,
-    };
-    let mut edited = plugin_list::set(&source, "enabled", enable);
-    if enable {
-        edited = edited.and_then(|edited| plugin_list::set(&edited, "disabled", false));
-    }
-    let edited = edited.with_context(|| path.display().to_string())?;
-    if edited != source {
-        replace(path, &edited).with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    Ok(())
+/// The arguments of the hidden command through which the broker starts a hosted plugin.
+#[derive(clap::Args)]
+pub(super) struct PythonArgs {
+    /// The `hermes` command
+    hermes: PathBuf,
+    /// A script and its arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
-/// Replaces a file in one step, through any link, and keeps its owner and permissions.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder = path.parent().ok_or(io::ErrorKind::NotFound)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    let (old, new) = (path.metadata().ok(), file.as_file().metadata()?);
-    let owner = old.clone().map_or_else(|| folder.metadata(), Ok)?;
-    if new.uid() != owner.uid() || old.as_ref().is_some_and(|old| old.gid() != new.gid()) {
-        std::os::unix::fs::fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
-    }
-    old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|failed| failed.error)
+/// Becomes Hermes's Python, so that the plugin keeps this process's id.
+pub(super) async fn become_python(args: PythonArgs) -> Result<()> {
+    let runtime = Runtime::of(&args.hermes).await;
+    let mut python = runtime.context("cannot find Hermes's Python; name an interpreter in `python`")?.command();
+    let error = python.args(args.arguments).exec();
+    Err(error).with_context(|| format!("cannot run Hermes's Python, {}", python.get_program().display()))
 }

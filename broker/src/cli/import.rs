@@ -12,7 +12,7 @@ use hookwire_proto::names;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::check::LOADED_AT_ONCE;
+use super::{check::LOADED_AT_ONCE, twins};
 use crate::{
     Config,
     config::{WRAPPERS, is_glob},
@@ -23,6 +23,7 @@ use crate::{
 /// The hooks on which Hermes heeds what a shell hook prints, and the roles that this takes.
 const SHELL_ROLES: [(&str, &str); 3] =
     [("pre_tool_call", "[transform, veto]"), ("pre_llm_call", "transform"), ("pre_verify", "veto")];
+const WHOLE_ENV_FILE: &str = r#"env_from: {file: "{profile_home}/.env", keys: "*"}"#;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -35,47 +36,43 @@ pub(super) struct Args {
 #[derive(PartialEq)]
 struct Definition(Vec<String>);
 
+/// Who will use what is imported.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// A person, who reads and adapts the result. `python` loads the plugins in place of Hermes's own.
+    Review { python: Option<&'a Path> },
+    /// `setup`, which puts the result in force unread. So each sidecar gets its profile's whole `.env`, as it had in
+    /// Hermes, and a plugin that would lose anything stays where it is.
+    Setup,
+}
+
 #[derive(Default)]
-struct Imported {
+pub(super) struct Imported {
     plugins: IndexMap<String, Definition>,
     profiles: IndexMap<String, Vec<String>>,
     /// By hook, in seconds: what the slowest profile's shell hooks may take together.
     budgets: BTreeMap<String, u64>,
-    left: Vec<String>,
+    /// Those of the other plugins in the same configuration.
+    reserved_names: &'static [&'static str],
+    /// What cannot move, and why.
+    pub(super) left: Vec<String>,
 }
 
 pub(super) async fn run(hermes: &Hermes, profiles: &[String], args: &Args) -> Result<()> {
-    let mut imported = Imported::default();
-    for profile in profiles {
-        let settings = Settings::read(hermes.profile_home(profile))?;
-        imported.profiles.entry(profile.clone()).or_default();
-
-        let names = settings.plugins().into_iter().filter(|name| name != BRIDGE);
-        let define =
-            async |name: String| (hosted(hermes, profile, &settings, &name, args.python.as_deref()).await, name);
-        for (definition, name) in stream::iter(names).map(define).buffered(LOADED_AT_ONCE).collect::<Vec<_>>().await {
-            imported.add(profile, &name, &format!("plugin {name}"), definition);
-        }
-
-        let mut seconds = BTreeMap::<String, u64>::new();
-        for hook in settings.shell_hooks()? {
-            let (definition, what) = (shell(hermes, &hook), format!("{} hook `{}`", hook.hook, hook.command));
-            if definition.is_ok() && SHELL_ROLES.iter().any(|(name, _)| *name == hook.hook) {
-                *seconds.entry(hook.hook.clone()).or_default() += hook.timeout_seconds;
-            }
-            imported.add(profile, script_name(&hook), &what, definition);
-        }
-        for (hook, seconds) in seconds {
-            // A guard may be asked twice, and the chain gets half of the budget.
-            let budget = imported.budgets.entry(hook).or_insert(5);
-            *budget = (2 * seconds + 1).max(*budget);
-        }
-    }
-    Ok(write!(io::stdout(), "{}", imported.to_yaml(hermes))?)
+    let mut imported = Imported::new(profiles, &[]);
+    imported.add_hooks(hermes, Purpose::Review { python: args.python.as_deref() }).await?;
+    let (root, plugins) = (quote(&hermes.root.to_string_lossy()), imported.plugins_yaml());
+    Ok(write!(
+        io::stdout(),
+        "# Once this is in force, remove these plugins and hooks from Hermes's config.yaml, or each will run twice.\n\
+         # A guard that hangs or crashes now blocks the call. Each gets only the variables in its `env` and `env_from`.\n\
+         version: 1\nhermes_home: {root}\n\nplugins:\n{plugins}\nprofiles:\n{}",
+        imported.profiles_yaml()
+    )?)
 }
 
 /// Any text as a YAML scalar that the configuration reads back as it is.
-fn quote(text: &str) -> String {
+pub(super) fn quote(text: &str) -> String {
     Value::from(text.replace('$', "$$")).to_string()
 }
 
@@ -88,14 +85,19 @@ async fn hosted(
     profile: &str,
     settings: &Settings,
     name: &str,
-    python: Option<&Path>,
+    purpose: Purpose<'_>,
 ) -> Result<Definition> {
+    let (python, is_setup) = match purpose {
+        Purpose::Review { python } => (python, false),
+        Purpose::Setup => (None, true),
+    };
     let target = settings.target(name);
     let described = Description::of_enabled(hermes, profile, &target, python).await.context("it cannot be loaded")?;
     if let Some(wrapper) = WRAPPERS.iter().find(|wrapper| described.ignored.iter().any(|it| it.contains(**wrapper))) {
         bail!("it wraps {wrapper}, which a sidecar cannot do, and may be a gate");
     }
     ensure!(!described.hooks.is_empty(), "it registers no hooks");
+    ensure!(!is_setup || described.ignored.is_empty(), "it would lose: {}", described.ignored.join(", "));
 
     let decided = described.deciding_hooks();
     let mut lines = vec![format!("hermes_plugin: {}", quote(&target))];
@@ -106,7 +108,9 @@ async fn hosted(
             format!("role: decide    # It could act on {}. If it only watches, write observe.", decided.join(", "))
         }
     });
-    if !described.requires_env.is_empty() {
+    if is_setup {
+        lines.push(WHOLE_ENV_FILE.to_owned());
+    } else if !described.requires_env.is_empty() {
         lines.push(format!(
             "env_from: {{file: \"{{profile_home}}/.env\", keys: {}}}",
             quote_all(&described.requires_env)
@@ -118,7 +122,7 @@ async fn hosted(
     Ok(Definition(lines))
 }
 
-fn shell(hermes: &Hermes, hook: &ShellHook) -> Result<Definition> {
+fn shell(hermes: &Hermes, hook: &ShellHook, purpose: Purpose) -> Result<Definition> {
     ensure!(hook.is_approved, "it has not been approved in Hermes");
     let words = shlex::split(&hook.command).filter(|words| !words.is_empty()).context("its quotes are not closed")?;
     let mut settings = Vec::new();
@@ -145,6 +149,7 @@ fn shell(hermes: &Hermes, hook: &ShellHook) -> Result<Definition> {
         let first = mistakes.0.first().and_then(|line| line.split_once(": ")).map_or("", |(_, words)| words);
         anyhow!("{first}")
     })?;
+    lines.extend(matches!(purpose, Purpose::Setup).then(|| WHOLE_ENV_FILE.to_owned()));
     Ok(Definition(lines))
 }
 
@@ -164,6 +169,53 @@ fn script_name(hook: &ShellHook) -> &str {
 }
 
 impl Imported {
+    /// With nothing in it yet.
+    pub(super) fn new(profiles: &[String], reserved_names: &'static [&'static str]) -> Self {
+        let profiles = profiles.iter().map(|profile| (profile.clone(), Vec::new())).collect();
+        Self { profiles, reserved_names, ..Self::default() }
+    }
+
+    /// Adds each profile's hook plugins and shell hooks.
+    pub(super) async fn add_hooks(&mut self, hermes: &Hermes, purpose: Purpose<'_>) -> Result<()> {
+        for profile in &self.profiles.keys().cloned().collect::<Vec<_>>() {
+            let settings = Settings::read(hermes.profile_home(profile))?;
+            // `setup` offers the tracer in place of Hermes's Langfuse plugin.
+            let is_replaced = |name: &str| matches!(purpose, Purpose::Setup) && twins::is_langfuse(name);
+            let names = settings.plugins().into_iter().filter(|name| name != BRIDGE && !is_replaced(name));
+            let define = async |name: String| (hosted(hermes, profile, &settings, &name, purpose).await, name);
+            for (definition, name) in stream::iter(names).map(define).buffered(LOADED_AT_ONCE).collect::<Vec<_>>().await
+            {
+                self.add(profile, &name, &format!("plugin {name}"), definition);
+            }
+
+            let mut seconds = BTreeMap::<String, u64>::new();
+            for hook in settings.shell_hooks()? {
+                let (definition, what) =
+                    (shell(hermes, &hook, purpose), format!("{} hook `{}`", hook.hook, hook.command));
+                if definition.is_ok() && SHELL_ROLES.iter().any(|(name, _)| *name == hook.hook) {
+                    *seconds.entry(hook.hook.clone()).or_default() += hook.timeout_seconds;
+                }
+                self.add(profile, script_name(&hook), &what, definition);
+            }
+            for (hook, seconds) in seconds {
+                // A guard may be asked twice, and the chain gets half of the budget.
+                let budget = self.budgets.entry(hook).or_insert(5);
+                *budget = (2 * seconds + 1).max(*budget);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a profile the tracer, with the keys in its `.env`.
+    pub(super) fn add_tracer(&mut self, profile: &str) {
+        let lines = [
+            "builtin: tracer",
+            "delivery: durable",
+            r#"env_from: {file: "{profile_home}/.env", keys: ["HERMES_LANGFUSE_*", "LANGFUSE_*"]}"#,
+        ];
+        self.add(profile, "tracer", "the tracer", Ok(Definition(lines.map(str::to_owned).to_vec())));
+    }
+
     /// Profiles that have the same definition share it.
     fn add(&mut self, profile: &str, name: &str, what: &str, definition: Result<Definition>) {
         let definition = match definition {
@@ -172,25 +224,27 @@ impl Imported {
         };
         let stem = name.rsplit('/').next().filter(|stem| names::is_valid(stem) && stem.len() < 58).unwrap_or("plugin");
         let mut candidates = (1..).map(|count| if count == 1 { stem.to_owned() } else { format!("{stem}-{count}") });
+        let is_free = |name: &String| self.plugins.get(name).is_none_or(|taken| *taken == definition);
         let name =
-            candidates.find(|name| self.plugins.get(name).is_none_or(|taken| *taken == definition)).unwrap_or_default();
+            candidates.find(|name| is_free(name) && !self.reserved_names.contains(&name.as_str())).unwrap_or_default();
         let listed = self.profiles.entry(profile.to_owned()).or_default();
         listed.extend((!listed.contains(&name)).then(|| name.clone()));
         self.plugins.insert(name, definition);
     }
 
-    fn to_yaml(&self, hermes: &Hermes) -> String {
-        let mut yaml = "# Once this is in force, remove these plugins and hooks from Hermes's config.yaml, or each will run twice.\n\
-                        # A guard that hangs or crashes now blocks the call. Each gets only the variables in its `env` and `env_from`.\n"
-            .to_owned();
-        yaml += &format!("version: 1\nhermes_home: {}\n\nplugins:\n", quote(&hermes.root.to_string_lossy()));
-        for (name, Definition(lines)) in &self.plugins {
-            yaml += &format!("  {name}:\n    {}\n", lines.join("\n    "));
-        }
-        yaml += "\nprofiles:\n";
-        yaml.extend(
-            self.profiles.iter().map(|(name, listed)| format!("  {name}:\n    plugins: [{}]\n", listed.join(", "))),
-        );
+    /// The entries of the `plugins` section.
+    pub(super) fn plugins_yaml(&self) -> String {
+        self.plugins
+            .iter()
+            .map(|(name, Definition(lines))| format!("  {name}:\n    {}\n", lines.join("\n    ")))
+            .collect()
+    }
+
+    /// The entries of the `profiles` section, and the rest of the file.
+    pub(super) fn profiles_yaml(&self) -> String {
+        let entry =
+            |(name, listed): (&String, &Vec<String>)| format!("  \"{name}\":\n    plugins: [{}]\n", listed.join(", "));
+        let mut yaml: String = self.profiles.iter().map(entry).collect();
         if !self.budgets.is_empty() {
             yaml += "\nbudgets:    # Room for Hermes's timeouts. Lower both if the scripts are quick.\n";
             yaml.extend(self.budgets.iter().map(|(hook, seconds)| format!("  {hook}: {seconds}s\n")));

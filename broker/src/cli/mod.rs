@@ -8,17 +8,22 @@ mod demo;
 mod diff;
 mod doctor;
 mod emit;
+mod enable;
+mod findings;
 mod hermes;
 mod import;
 mod init;
 mod new;
+mod proof;
 mod recording;
 mod reload;
 mod replay;
 mod serve;
+mod setup;
 mod status;
 mod table;
 mod tail;
+mod twins;
 
 use std::{io, process::ExitCode};
 
@@ -43,6 +48,8 @@ enum Command {
     /// Show the whole job in a few seconds, with no set-up
     #[command(after_help = "Example:\n  hookwire demo")]
     Demo,
+    /// Guard every Hermes profile: write a configuration, start the broker, enable the bridge, and prove a block
+    Setup(setup::Args),
     /// Write a first hookwire.yaml
     #[command(after_help = "Example:\n  hookwire init")]
     Init,
@@ -60,11 +67,8 @@ enum Command {
     Replay(replay::Args),
     /// Follow decisions and events as they happen
     Tail(tail::Args),
-    /// Find what keeps hooks from firing, on Hermes's side too
-    #[command(
-        after_help = "It exits 1 if it finds a problem, and 0 if it has only warnings.\n\nExample:\n  hookwire doctor"
-    )]
-    Doctor,
+    /// Prove that Hermes asks the guards, and find what keeps hooks from firing
+    Doctor(doctor::Args),
     /// Stop asking a plugin for a while, when it blocks its own repair
     Bypass(bypass::Args),
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
@@ -88,6 +92,8 @@ enum Command {
     },
     #[command(hide = true)]
     Warden,
+    #[command(hide = true)]
+    HermesPython(hermes::PythonArgs),
 }
 
 /// Runs the command that the process's arguments name.
@@ -109,12 +115,13 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Demo => block_on(demo::run())?,
+        Command::Setup(args) => block_on(setup::run(&Home::from_env()?, args))?,
         Command::Init => init::run(&Home::from_env()?)?,
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
         Command::Serve(args) => serve::run(&Home::from_env()?, args)?,
         Command::Reload(args) => block_on(reload::run(&Home::from_env()?, args))?,
         Command::Tail(args) => block_on(tail::run(&Home::from_env()?, args))?,
-        Command::Doctor => block_on(doctor::run(&Home::from_env()?))?,
+        Command::Doctor(args) => block_on(doctor::run(&Home::from_env()?, args))?,
         Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
@@ -133,6 +140,7 @@ fn run(command: Command) -> Result<ExitCode> {
             return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());
         }
         Command::Warden => crate::launch::warden::run(),
+        Command::HermesPython(args) => block_on(hermes::become_python(args))?,
     }
     Ok(ExitCode::SUCCESS)
 }

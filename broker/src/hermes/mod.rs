@@ -1,7 +1,14 @@
-//! A Hermes installation, as its files show it.
+//! A Hermes installation: its files, its interpreter, and the bridge's place in them.
 
+pub(crate) mod changes;
+mod files;
+pub(crate) mod folder_plugin;
+mod library;
+mod list_edit;
 mod manifest;
-pub(crate) mod plugin_list;
+pub(crate) mod probe;
+mod runtime;
+pub(crate) mod sentinel;
 mod settings;
 
 use std::{
@@ -12,7 +19,10 @@ use std::{
 use hookwire_proto::names;
 
 use crate::Environment;
+pub(crate) use files::replace_file;
+pub(crate) use library::Library;
 pub(crate) use manifest::Manifest;
+pub(crate) use runtime::{Runtime, remember_command};
 pub(crate) use settings::{Settings, ShellHook};
 
 /// The bridge's name among Hermes's plugins.
@@ -40,24 +50,6 @@ impl Hermes {
 
     pub(crate) fn profile_home(&self, profile: &str) -> PathBuf {
         if profile == "default" { self.root.clone() } else { self.root.join("profiles").join(profile) }
-    }
-
-    /// Hermes's own interpreter: the one that its command names or stands beside, or that its installer made.
-    pub(crate) fn python(&self, environment: &Environment) -> PathBuf {
-        let beside_us = std::env::current_exe().ok().and_then(|us| Some(us.parent()?.to_owned()));
-        let folders = environment.get("PATH").into_iter().flat_map(std::env::split_paths).chain(beside_us);
-        let commands = folders.filter_map(|folder| folder.join("hermes").canonicalize().ok()).take(1);
-        let of_command = commands.flat_map(|command| {
-            let script = fs::read_to_string(&command).unwrap_or_default();
-            let named = script.strip_prefix("#!").and_then(|rest| rest.split_whitespace().next());
-            named
-                .filter(|it| it.contains("python"))
-                .map(PathBuf::from)
-                .into_iter()
-                .chain([command.with_file_name("python")])
-        });
-        let installed = ["venv", ".venv"].map(|venv| self.root.join("hermes-agent").join(venv).join("bin/python"));
-        of_command.chain(installed).find(|python| python.is_file()).unwrap_or_else(|| "python3".into())
     }
 
     /// `default`, and then the others by name. There are none if Hermes has no home.

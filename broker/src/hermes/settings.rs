@@ -8,8 +8,12 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{Manifest, plugin_list::to_json};
+use super::{Manifest, changes::Entry, files::read_text, list_edit::to_json, sentinel};
 use crate::config::yaml;
+
+pub(super) const CONFIG_FILE: &str = "config.yaml";
+/// The shell hooks that the user has agreed to run.
+pub(super) const ALLOWLIST_FILE: &str = "shell-hooks-allowlist.json";
 
 pub(crate) struct Settings {
     home: PathBuf,
@@ -24,6 +28,8 @@ pub(crate) struct ShellHook {
     pub(crate) matcher: Option<String>,
     pub(crate) timeout_seconds: u64,
     pub(crate) is_approved: bool,
+    /// As it is written in `config.yaml`.
+    pub(crate) entry: Entry,
 }
 
 /// A file that does not exist is empty.
@@ -45,7 +51,7 @@ pub(super) fn texts(list: &Value) -> Vec<String> {
 
 impl Settings {
     pub(crate) fn read(home: PathBuf) -> Result<Self> {
-        Ok(Self { config: read_yaml(&home.join("config.yaml"))?, home })
+        Ok(Self { config: read_yaml(&home.join(CONFIG_FILE))?, home })
     }
 
     /// The plugins that Hermes loads in this profile.
@@ -55,9 +61,13 @@ impl Settings {
         enabled
     }
 
-    /// How long a later Hermes waits for a callback, in seconds. `None` if it waits for ever.
-    pub(crate) fn callback_timeout(&self) -> Option<f64> {
-        Some(self.config["plugins"]["hook_callback_timeout"].as_f64().unwrap_or(30.0)).filter(|&seconds| seconds > 0.0)
+    pub(crate) fn has_sentinel(&self) -> bool {
+        items(&self.config["hooks"][sentinel::HOOK]).iter().any(sentinel::is_sentinel)
+    }
+
+    /// The key, if any, by which Hermes hands whole turns to Codex. Codex runs its own tools, and no hook fires for them.
+    pub(crate) fn codex_runtime_key(&self) -> Option<&'static str> {
+        ["api_mode", "openai_runtime"].into_iter().find(|key| self.config["model"][key] == "codex_app_server")
     }
 
     /// What to give `hermes_plugin` for the plugin of this name.
@@ -73,12 +83,12 @@ impl Settings {
         Some(plugins.join(name)).filter(|folder| folder.is_dir()).or_else(|| named.next())
     }
 
+    /// The user's own, which leaves out the sentinel.
     pub(crate) fn shell_hooks(&self) -> Result<Vec<ShellHook>> {
-        let path = self.home.join("shell-hooks-allowlist.json");
-        let allowlist: Value = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Value::Null,
-            read => serde_json::from_slice(&read?).with_context(|| format!("cannot read {}", path.display()))?,
-        };
+        let path = self.home.join(ALLOWLIST_FILE);
+        let allowlist = read_text(&path)?.map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')));
+        let allowlist: Value =
+            allowlist.transpose().with_context(|| format!("cannot read {}", path.display()))?.unwrap_or_default();
         let accepts = &self.config["hooks_auto_accept"];
         let accepts_all =
             accepts == true || accepts.as_str().is_some_and(|it| ["1", "true", "yes", "on"].contains(&it));
@@ -87,7 +97,7 @@ impl Settings {
             let matcher = entry["matcher"].as_str().map(str::trim).filter(|matcher| !matcher.is_empty());
             let timeout = entry["timeout"].as_f64().or_else(|| entry["timeout"].as_str()?.parse().ok());
             let approves = |approval: &Value| approval["event"] == *hook && approval["command"] == command;
-            Some(ShellHook {
+            (!sentinel::is_sentinel(entry)).then(|| ShellHook {
                 hook: hook.clone(),
                 command: command.to_owned(),
                 matcher: matcher.filter(|_| hook == "pre_tool_call" || hook == "post_tool_call").map(str::to_owned),
@@ -95,6 +105,7 @@ impl Settings {
                     .filter(|&seconds| seconds >= 1.0)
                     .map_or(60, |seconds| seconds.min(300.0) as u64),
                 is_approved: accepts_all || items(&allowlist["approvals"]).iter().any(approves),
+                entry: Entry::new("hooks", hook, entry.clone()),
             })
         };
         let hooks = self.config["hooks"].as_object().into_iter().flatten();

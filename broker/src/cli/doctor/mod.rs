@@ -1,4 +1,4 @@
-//! `hookwire doctor`: what the configuration, the running broker and Hermes's files say, held against each other.
+//! `hookwire doctor`: compares the configuration, the running broker and Hermes, and probes each Hermes profile.
 
 mod hermes;
 
@@ -10,39 +10,67 @@ use std::{
 use anyhow::{Result, ensure};
 use hookwire_proto::v1::StatusResponse;
 use hookwire_sdk::Home;
+use serde::Serialize;
 
-use super::client;
+use super::{
+    client,
+    findings::Findings,
+    proof::HermesCommand,
+    table::{self, row},
+};
 use crate::{
     Config,
     config::Program,
-    launch::{Purpose, Recipe, printable},
+    launch::{Purpose, Recipe},
 };
 
-#[derive(Default)]
-struct Findings {
-    problems: Vec<String>,
-    warnings: Vec<String>,
+#[derive(clap::Args)]
+#[command(after_help = "It starts Hermes once for each profile, with no model. It exits 1 if it finds a problem or \
+                        cannot tell, and 0 if it has only warnings.\n\nExample:\n  hookwire doctor --json")]
+pub(super) struct Args {
+    #[command(flatten)]
+    hermes: HermesCommand,
+    /// Print one JSON object, for monitoring
+    #[arg(long)]
+    json: bool,
 }
 
-impl Findings {
-    fn problem(&mut self, whose: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
-        self.problems.push(finding(whose, what.as_ref(), fix.as_ref()));
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    hermes_version: Option<String>,
+    profiles: Vec<Profile>,
+    #[serde(flatten)]
+    findings: Findings,
+}
+
+#[derive(Serialize)]
+struct Profile {
+    name: String,
+    /// Whether a probe went through Hermes's dispatcher to this broker and back.
+    proved: bool,
+    /// The plugins that may veto its tool calls.
+    guards: Vec<String>,
+}
+
+pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
+    let mut report = examine(home, &args.hermes).await;
+    let problems = report.findings.problems.len();
+    report.ok = problems == 0;
+    if args.json {
+        writeln!(io::stdout(), "{}", serde_json::to_string(&report)?)?;
+    } else {
+        print(&report)?;
     }
-
-    fn warn(&mut self, whose: &str, what: impl AsRef<str>, fix: impl AsRef<str>) {
-        self.warnings.push(finding(whose, what.as_ref(), fix.as_ref()));
-    }
+    ensure!(report.ok, "problems found: {problems}");
+    Ok(())
 }
 
-fn finding(whose: &str, what: &str, fix: &str) -> String {
-    format!("{whose}: {}\n    fix: {}", printable(what), printable(fix))
-}
-
-pub(super) async fn run(home: &Home) -> Result<()> {
-    let mut findings = Findings::default();
-    let status = client::status(home).await;
+async fn examine(home: &Home, command: &HermesCommand) -> Report {
+    let (mut report, status) = (Report::default(), client::status(home).await);
+    let findings = &mut report.findings;
     match &status {
-        Ok(status) => examine_broker(status, &mut findings),
+        Ok(status) => examine_broker(status, findings),
         Err(error) => {
             let error = error.to_string();
             let (what, fix) = error.rsplit_once("; ").unwrap_or((&error, "restart it"));
@@ -52,25 +80,32 @@ pub(super) async fn run(home: &Home) -> Result<()> {
     match Config::load(&home.config_file()) {
         Ok(config) => {
             if status.is_ok_and(|status| !status.config_digest.is_empty() && status.config_digest != config.digest) {
-                findings.problem(
-                    "every profile",
-                    "hookwire.yaml has changed since the broker read it",
-                    "run `hookwire reload`",
-                );
+                let what = "hookwire.yaml has changed since the broker read it";
+                findings.problem("every profile", what, "run `hookwire reload`");
             }
-            examine_tracers(&config, &mut findings);
-            hermes::examine(home, &config, &mut findings).await;
+            examine_tracers(&config, findings);
+            hermes::examine(home, &config, command, &mut report).await;
         }
         Err(mistakes) => {
-            mistakes.0.iter().for_each(|it| findings.problem("configuration", it, "mend it, then run `hookwire check`"))
+            mistakes.0.iter().for_each(|it| findings.problem("configuration", it, "fix it, then run `hookwire check`"))
         }
     }
+    report
+}
 
-    let (Findings { problems, warnings }, mut out) = (findings, io::stdout());
-    problems.iter().try_for_each(|problem| writeln!(out, "problem: {problem}"))?;
-    warnings.iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
-    ensure!(problems.is_empty(), "problems found: {}", problems.len());
-    Ok(writeln!(out, "No problems found{}.", if warnings.is_empty() { "" } else { ", besides these warnings" })?)
+fn print(report: &Report) -> io::Result<()> {
+    let version = report.hermes_version.as_deref().unwrap_or_default();
+    let line = |profile: &Profile| {
+        let guards = if profile.guards.is_empty() { "none".to_owned() } else { profile.guards.join(", ") };
+        row![profile.name, format!("a new Hermes {version} asks this broker; its tool guards: {guards}")]
+    };
+    table::print(&report.profiles.iter().filter(|profile| profile.proved).map(line).collect::<Vec<_>>())?;
+    report.findings.print()?;
+    if report.ok {
+        let besides = if report.findings.warnings.is_empty() { "" } else { ", besides these warnings" };
+        writeln!(io::stdout(), "No problems found{besides}.")?;
+    }
+    Ok(())
 }
 
 fn examine_broker(status: &StatusResponse, findings: &mut Findings) {
@@ -98,7 +133,7 @@ fn examine_broker(status: &StatusResponse, findings: &mut Findings) {
         }
     }
     if !status.reload_error.is_empty() {
-        findings.warn("broker", format!("its last reload failed: {}", status.reload_error), "mend that, and reload");
+        findings.warn("broker", format!("its last reload failed: {}", status.reload_error), "fix that, and reload");
     }
 }
 
