@@ -5,12 +5,23 @@ if [ ! -x "$uv" ]; then
   "$tools/uv/bin/pip" install --quiet --disable-pip-version-check uv
 fi
 
-# python_environment NAME PACKAGE...
+# python_environment NAME PACKAGE...: the variable `python` may name another interpreter or version.
 python_environment() {
   local folder=$tools/$1
   shift
-  [ -x "$folder/bin/python" ] || "$uv" venv --quiet --python '>=3.11,<3.14' "$folder"
+  [ -x "$folder/bin/python" ] || "$uv" venv --quiet --python "${python:->=3.11,<3.14}" "$folder"
   "$uv" pip install --quiet --python "$folder" "$@"
+}
+
+# Prints what to give uv for Python 3.14. uv downloads one if need be, but from a site that a machine may not reach.
+python_3_14() {
+  if ! "$uv" python find 3.14 >/dev/null 2>&1 && command -v micromamba >/dev/null; then
+    [ -x "$tools/python-3.14/bin/python" ] ||
+      micromamba create --quiet --yes --prefix "$tools/python-3.14" --channel conda-forge python=3.14 >&2
+    echo "$tools/python-3.14/bin/python"
+  else
+    echo 3.14
+  fi
 }
 
 python_environment python maturin==1.16.0 mypy==2.5.0 ruff==0.17.8

@@ -9,6 +9,8 @@ import pytest
 
 from rig import ROOT, TOOLS
 
+pytestmark = pytest.mark.online
+
 UV = TOOLS / "uv" / "bin" / "uv"
 ENV = {
     **os.environ,
