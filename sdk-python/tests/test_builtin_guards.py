@@ -16,11 +16,13 @@ HANDOFF = {
 }
 
 
-def test_a_kanban_workers_invalid_metadata_is_refused_before_the_task_is_done(model):
+def test_a_kanban_workers_invalid_metadata_is_refused_before_the_task_is_done(model, version):
     rule = {"when": 'tool == "kanban_complete"', "schema": HANDOFF, "block": "Mend the handoff."}
     plugins = {"rules": {"builtin": "policy", "config": {"rules": [rule]}}}
     with Broker(plugins, {"default": [], "alpha": ["rules", "audit"]}) as broker:
-        hermes = Hermes(broker, model, ["alpha"], kanban={"dispatch_interval_seconds": 1, "auto_decompose": False})
+        hermes = Hermes(
+            broker, model, ["alpha"], version=version, kanban={"dispatch_interval_seconds": 1, "auto_decompose": False}
+        )
         task = json.loads(hermes.run("kanban", "create", "A task", "--assignee", "alpha", "--json"))["id"]
         model.scripts[task] = [
             [("kanban_complete", {"summary": "Invalid.", "metadata": {"tests_run": "some"}})],
@@ -34,10 +36,10 @@ def test_a_kanban_workers_invalid_metadata_is_refused_before_the_task_is_done(mo
         assert "Mend the handoff." in refusal and "tests_run" in refusal
 
 
-def test_a_secret_in_terminal_output_never_reaches_the_model(model):
+def test_a_secret_in_terminal_output_never_reaches_the_model(model, version):
     secret = "ghp_" + "Marker01" * 4 + "abcd"
     with Broker({"redact": {"builtin": "redact"}}, {"default": [], "alpha": ["redact"]}) as broker:
-        hermes = Hermes(broker, model, ["alpha"])
+        hermes = Hermes(broker, model, ["alpha"], version=version)
         (hermes.work / "notes").write_text(f"before {secret} after\n")
         unguarded, guarded = model.script(terminal("cat notes")), model.script(terminal("cat notes"))
         # Hermes masks some secrets by itself, which would hide whether the plugin does.

@@ -3,9 +3,11 @@
 import os
 import signal
 
+import pytest
+
 from rig import PATIENCE, until
 from rig.broker import Broker
-from rig.hermes import Hermes, stopping
+from rig.hermes import Hermes, stopping, versions
 from rig.model import terminal
 
 CLOSES = ["post_llm_call", "on_session_end", "on_session_finalize"]
@@ -28,42 +30,56 @@ def signal_in_a_tool(hermes, number, *args, **env):
         process.wait(PATIENCE)
 
 
-def test_a_proper_turn_gets_nothing_extra(model):
+def test_a_proper_turn_gets_nothing_extra(model, version):
     with Broker({}, {"default": ["audit"]}) as broker:
-        Hermes(broker, model).run("chat", "-q", model.script(terminal("true")))
+        Hermes(broker, model, version=version).run("chat", "-q", model.script(terminal("true")))
         closes(broker, "default")
         assert not any("synthetic" in it or "gap" in it for it in broker.lines("default"))
 
 
-def test_a_turn_whose_retries_run_out_is_closed_as_failed(model):
+def test_a_turn_whose_retries_run_out_is_closed_as_failed(model, version):
     with Broker({}, {"default": ["audit"]}) as broker:
         script = model.script(500)
-        Hermes(broker, model).run("chat", "-q", script)
+        Hermes(broker, model, version=version).run("chat", "-q", script)
         answer, end, finalize = closes(broker, "default")
         assert [it.get("close_reason") for it in (answer, end, finalize)] == ["api_error", "api_error", None]
         assert (answer["payload"]["failed"], answer["payload"]["user_message"]) == (True, script)
         assert "as scripted" in answer["payload"]["error"] and end["payload"]["completed"] is False
 
 
-def test_a_failed_turn_of_a_running_gateway_is_closed_after_the_silence(model):
+def test_a_failed_turn_of_a_running_gateway_is_closed_after_the_silence(model, version):
     with Broker({}, {"default": ["audit"]}, closing={"after_error": "3s"}) as broker:
-        with Hermes(broker, model).gateway() as chat:
+        with Hermes(broker, model, version=version).gateway() as chat:
             chat("default", model.script(400))
             assert broker.events("default", "on_session_end")[0]["close_reason"] == "api_error"
         assert closes(broker, "default")[2]["close_reason"] == "source_lost"
 
 
-def test_a_process_killed_in_a_tool_is_closed_after_a_gap(model):
+@pytest.mark.parametrize("version", versions("0.21.5", "0.22.2"))
+def test_a_turn_stays_open_while_hermes_waits_to_start_its_retries_over(model, version):
+    with Broker({}, {"default": ["audit"]}, closing={"after_error": "1s"}) as broker:
+        agent = {"environment_probe": False, "api_max_retries": 1, "auto_recovery_cycles": 1}
+        hermes = Hermes(broker, model, version=version, agent=agent)
+
+        def fail_until_hermes_waits():
+            is_waiting = any("recovery_wait_s" in it.get("payload", ()) for it in broker.lines("default"))
+            return "Recovered." if is_waiting and "auto-recovery" in hermes.log().lower() else 503
+
+        assert "Recovered." in hermes.run("chat", "-Q", "-q", model.script(fail_until_hermes_waits))
+        assert not any(it.get("synthetic") for it in closes(broker, "default"))
+
+
+def test_a_process_killed_in_a_tool_is_closed_after_a_gap(model, version):
     with Broker({}, {"default": ["audit"]}) as broker:
-        signal_in_a_tool(Hermes(broker, model), signal.SIGKILL, "chat", "-q", model.script(LONG_TOOL))
+        signal_in_a_tool(Hermes(broker, model, version=version), signal.SIGKILL, "chat", "-q", model.script(LONG_TOOL))
         events = closes(broker, "default")
         assert {it["close_reason"] for it in events} == {"source_lost"} and events[0]["payload"]["failed"]
         assert broker.lines("default")[-4]["gap"]["reason"] == "source_lost"
 
 
-def test_a_kanban_worker_that_is_terminated_is_closed_once_whoever_wins_the_race(model):
+def test_a_kanban_worker_that_is_terminated_is_closed_once_whoever_wins_the_race(model, version):
     with Broker({}, {"alpha": ["audit"]}) as broker:
-        hermes = Hermes(broker, model, ["alpha"])
+        hermes = Hermes(broker, model, ["alpha"], version=version)
         command = ("-p", "alpha", "chat", "-q", model.script(LONG_TOOL))
         signal_in_a_tool(hermes, signal.SIGTERM, *command, HERMES_KANBAN_TASK="t_1")
         answer, end, _ = closes(broker, "alpha")
@@ -71,9 +87,9 @@ def test_a_kanban_worker_that_is_terminated_is_closed_once_whoever_wins_the_race
         assert answer["payload"]["interrupted"] == end["payload"]["interrupted"] != answer["payload"]["failed"]
 
 
-def test_a_one_shot_that_ends_while_the_broker_is_down_leaves_a_gap(model):
+def test_a_one_shot_that_ends_while_the_broker_is_down_leaves_a_gap(model, version):
     with Broker({}, {"default": ["audit"]}) as broker:
-        hermes = Hermes(broker, model)
+        hermes = Hermes(broker, model, version=version)
         broker.end(signal.SIGTERM)
         hermes.run("-z", model.script())
         broker.start()

@@ -15,9 +15,9 @@ PROFILES = {"default": ["audit"], "alpha": ["audit", "guard"], "beta": ["audit"]
 MULTIPLEX = {"multiplex_profiles": True}
 
 
-def test_concurrent_sessions_are_guarded_and_observed_in_their_own_profiles(model):
+def test_concurrent_sessions_are_guarded_and_observed_in_their_own_profiles(model, version):
     with Broker(GUARD, PROFILES) as broker:
-        hermes = Hermes(broker, model, ["alpha", "beta"], gateway=MULTIPLEX)
+        hermes = Hermes(broker, model, ["alpha", "beta"], version=version, gateway=MULTIPLEX)
         turns = [(profile, session) for profile in PROFILES for session in ("same-id", f"only-{profile}")]
         together = threading.Barrier(len(turns), timeout=PATIENCE)
 
@@ -38,9 +38,9 @@ def test_concurrent_sessions_are_guarded_and_observed_in_their_own_profiles(mode
             assert [other for other in PROFILES if f"from-{other}" in str(events)] == [profile]
 
 
-def test_a_subagent_is_guarded_as_its_parents_profile(model):
+def test_a_subagent_is_guarded_as_its_parents_profile(model, version):
     with Broker(GUARD, PROFILES) as broker:
-        hermes = Hermes(broker, model, ["alpha", "beta"], gateway=MULTIPLEX)
+        hermes = Hermes(broker, model, ["alpha", "beta"], version=version, gateway=MULTIPLEX)
         reads = [("read_file", {"path": name}) for name in "ab"]
         goals = [
             model.script(terminal(f"touch forbidden-{n}"), terminal(f"touch harmless-{n}"), reads) for n in (1, 2, 3)
@@ -56,9 +56,9 @@ def test_a_subagent_is_guarded_as_its_parents_profile(model):
         assert broker.lines("default") == [] and broker.status()["unroutable_events"] == 0
 
 
-def test_a_guarded_profile_is_blocked_while_the_broker_is_killed_or_stopped_and_both_recover(model):
+def test_a_guarded_profile_is_blocked_while_the_broker_is_killed_or_stopped_and_both_recover(model, version):
     with Broker(GUARD, PROFILES, budget="2s") as broker:
-        hermes = Hermes(broker, model, ["alpha", "beta"], gateway=MULTIPLEX)
+        hermes = Hermes(broker, model, ["alpha", "beta"], version=version, gateway=MULTIPLEX)
 
         def touch(moment):
             for profile in ("alpha", "beta"):
@@ -81,20 +81,15 @@ def test_a_guarded_profile_is_blocked_while_the_broker_is_killed_or_stopped_and_
         assert failures == ["broker_unreachable", None, "broker_timeout", None]
 
 
-def test_a_routed_chat_and_its_teardown_belong_to_the_profile_that_it_is_routed_to(model):
+def test_a_routed_chat_and_its_teardown_belong_to_the_profile_that_it_is_routed_to(model, version):
     gate = scripted({"pre_gateway_dispatch": ["veto", "transform"]}, block="spam", swap={"rude": "polite"})
     with Broker({"gate": gate}, {**PROFILES, "alpha": ["audit", "gate"]}) as broker:
         irc = Irc()
         routes = [{"name": "a", "platform": "irc", "chat_id": "#alpha", "profile": "alpha"}]
-        server = {"server": "127.0.0.1", "port": irc.port, "nickname": "bot", "channel": "#alpha", "use_tls": False}
-        config = {
-            "gateway": {**MULTIPLEX, "profile_routes": routes},
-            "platforms": {"irc": {"enabled": True, "extra": server}},
-        }
-        hermes = Hermes(broker, model, ["alpha", "beta"], **config)
-        with hermes.gateway(GATEWAY_ALLOW_ALL_USERS="true", IRC_SERVER="127.0.0.1", IRC_CHANNEL="#alpha"):
+        config = {"gateway": {**MULTIPLEX, "profile_routes": routes}, "platforms": irc.platforms("#alpha")}
+        hermes = Hermes(broker, model, ["alpha", "beta"], version=version, **config)
+        with irc.gateway(hermes, "#alpha"):
             spam, kept = model.script(), model.script("An answer.")
-            until(lambda: "Press Ctrl+C" in "".join(it.read_text() for it in hermes.root.glob("logs/*.log")))
             irc.tell("#alpha", f"spam {spam}")
             dropped = broker.events("alpha", "pre_gateway_dispatch")[0]
             irc.tell("#alpha", f"rude {kept}")

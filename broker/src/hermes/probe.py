@@ -26,7 +26,9 @@ def main() -> None:
 
     sentinel = try_sentinel(plugins, request["sentinel"])
     plugins.discover_plugins()
-    listed: dict[str, Any] = next((it for it in plugins.get_plugin_manager().list_plugins() if it["name"] == "hookwire"), {})
+    listed: dict[str, Any] = next(
+        (it for it in plugins.get_plugin_manager().list_plugins() if it["name"] == "hookwire"), {}
+    )
     dispatch = getattr(plugins, "resolve_pre_tool_block", None) or plugins.get_pre_tool_call_block_message
     answer = dispatch(PROBE_TOOL, {}, tool_call_id=request["call_id"])
 

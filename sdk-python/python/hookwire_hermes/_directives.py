@@ -76,7 +76,9 @@ def _llm_request(_: Envelope, decision: Decision) -> object:
 DIRECTIVES: dict[str, Directive] = {
     "pre_tool_call": _tool_call,
     "pre_gateway_dispatch": _gateway_dispatch,
-    "post_gateway_admission": lambda _, it: {"action": "handled", "reply": it.message} if it.verdict == "block" else None,
+    "post_gateway_admission": lambda _, it: (
+        {"action": "handled", "reply": it.message} if it.verdict == "block" else None
+    ),
     "pre_transcription": _transcription,
     "transform_api_error_classification": lambda _, it: it.value or None,
     "llm_request": _llm_request,

@@ -202,7 +202,7 @@ def _finish_tool_call(results: list[object], arguments: Mapping[str, Any]) -> li
     if postponed is None:
         return results
     heeds_modify = _find("hermes_cli.plugins", "_dispatch_pre_tool_call_hooks") is not None
-    others = []
+    others: list[dict[str, Any]] = []
     for result in results:
         if not isinstance(result, dict):
             continue
@@ -214,4 +214,5 @@ def _finish_tool_call(results: list[object], arguments: Mapping[str, Any]) -> li
     ours = postponed.judge()
     directives = [ours, *others] if isinstance(ours, dict) else others
     # Some versions take the first directive. So blocks come first, and our ask precedes one that may be pre-approved.
-    return sorted(directives, key=lambda it: it.get("action") != "block")
+    directives.sort(key=lambda it: it.get("action") != "block")
+    return [*directives]

@@ -31,7 +31,9 @@ class Manifest:
         if file is None:
             return self
         declarable = {it.name for it in dataclasses.fields(self)} - {"key", "source", "path"}
-        declared = {name: value for name, value in read_mapping(file).items() if name in declarable and value is not None}
+        declared = {
+            name: value for name, value in read_mapping(file).items() if name in declarable and value is not None
+        }
         completed = dataclasses.replace(self, **declared)
         completed.version = str(completed.version)
         if not isinstance(completed.requires_env, list) or not all(completed.required_variables()):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 TOOLS = Path(os.environ.get("HOOKWIRE_TEST_TOOLS", ROOT / ".tools"))
-HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", TOOLS / "hermes-0.19.0" / "bin" / "hookwire"))
+HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", TOOLS / "hookwire" / "bin" / "hookwire"))
 PATIENCE = 120
 
 

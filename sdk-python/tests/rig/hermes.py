@@ -8,23 +8,38 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
-from rig import PATIENCE, TOOLS, until
+import pytest
+
+from rig import HOOKWIRE, PATIENCE, TOOLS, until
 
 API_KEY = "0123456789abcdef0123456789abcdef"
+# These are a third party's packages, which must not reach any network.
+REPACKAGED = ("0.21.5", "0.22.2")
+
+
+def versions(*names):
+    """Parameters for a test. Each name is that of an environment that `scripts/test` makes."""
+    return [pytest.param(name, marks=[pytest.mark.repackaged] * (name in REPACKAGED)) for name in names]
 
 
 class Hermes:
-    """A Hermes home beside the broker's, with the bridge enabled by `hookwire hermes enable --all`."""
+    """A Hermes home beside the broker's, with the bridge enabled by `hookwire hermes enable --all`.
 
-    def __init__(self, broker, model, profiles=(), version="0.19.0", **root_config):
-        self.root, self.work = broker.home / "hermes", broker.home / "work"
+    The default version, 0.19.0, also has hookwire in its own environment, as the first release was installed.
+    """
+
+    def __init__(self, broker, model, profiles=(), version="0.19.0", enable=True, **root_config):
+        assert version not in REPACKAGED or [name for _, name in socket.if_nameindex()] == ["lo"], "use scripts/test"
+        self.root, self.work, self.version = broker.home / "hermes", broker.home / "work", version
         self.command = TOOLS / f"hermes-{version}" / "bin" / "hermes"
+        (managed := broker.home / "managed").mkdir()
         self.work.mkdir()
         self.env = {
             "PATH": f"{self.command.parent}:{os.environ['PATH']}",
             "HOME": str(broker.home),
             "HERMES_HOME": str(self.root),
             "HOOKWIRE_HOME": str(broker.home),
+            "HERMES_MANAGED_DIR": str(managed),
             "HERMES_DISABLE_LAZY_INSTALLS": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "HTTP_PROXY": model.url,
@@ -32,7 +47,7 @@ class Hermes:
             "NO_PROXY": "127.0.0.1,localhost",
         }
         tools = ["terminal", "file", "todo", "delegation", "code_execution"]
-        config = {
+        self.config = {
             "model": {
                 "provider": "custom",
                 "default": "mock",
@@ -45,24 +60,35 @@ class Hermes:
             "curator": {"enabled": False},
             "lsp": {"enabled": False},
             "auxiliary": {"title_generation": {"enabled": False}},
-            "agent": {"environment_probe": False, "api_max_retries": 2},
+            "agent": {"environment_probe": False, "api_max_retries": 2, "auto_recovery_cycles": 0},
             "approvals": {"mode": "manual", "timeout": 1, "destructive_slash_confirm": False},
             "terminal": {"cwd": str(self.work)},
             "kanban": {"dispatch_in_gateway": False, "auto_decompose": False},
             "platforms": {"irc": {"enabled": False}},
             "platform_toolsets": {"cli": tools, "api_server": tools, "irc": tools},
         }
-        self._write_home(self.root, {**config, **root_config}, version)
+        self._write_home(self.root, {**self.config, **root_config})
         for profile in profiles:
-            self._write_home(self.root / "profiles" / profile, config, version)
-        broker.run("hermes", "enable", "--all")
+            self.add_profile(profile)
+        if enable:
+            self.hookwire("hermes", "enable", "--all")
 
-    def _write_home(self, home, config, version):
+    def add_profile(self, name):
+        self._write_home(self.root / "profiles" / name, self.config)
+
+    def hookwire(self, *args, code=0, stdin="", **env):
+        """Runs `hookwire` as from the shell that runs Hermes, and returns all that it printed."""
+        streams = {"input": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        ran = subprocess.run([HOOKWIRE, *args], env={**self.env, **env}, timeout=PATIENCE, **streams)
+        assert ran.returncode == code, ran.stdout
+        return ran.stdout
+
+    def _write_home(self, home, config):
         (home / "cache").mkdir(parents=True)
         for name, content in {
             "config.yaml": config,
             # Fresh copies of what Hermes would otherwise fetch.
-            ".update_check": {"ts": time.time(), "behind": 0, "rev": None, "ver": version},
+            ".update_check": {"ts": time.time(), "behind": 0, "rev": None, "ver": self.version.removesuffix("-alone")},
             "models_dev_cache.json": {"mock": {"models": {}}},
             "cache/openrouter_model_metadata.json": {"mock": {"context_length": 256000}},
         }.items():
@@ -87,6 +113,15 @@ class Hermes:
         print(out.read_text()[-2000:])
         return out.read_text()
 
+    def doctor(self, *args, code=0, **env):
+        """The report, in which each finding is one line of text."""
+        printed = self.hookwire("doctor", "--json", *args, code=code, **env)
+        report = json.loads(printed.splitlines()[0])
+        assert report["ok"] == (code == 0)
+        for kind in ("problems", "warnings"):
+            report[kind] = "\n".join("{subject}: {what}; fix: {fix}".format(**it) for it in report[kind])
+        return report
+
     def wrote(self):
         return sorted(path.name for path in self.work.iterdir())
 
@@ -105,6 +140,9 @@ class Hermes:
             "API_SERVER_KEY": API_KEY,
         }
         (self.root / ".env").write_text("".join(f"{name}={value}\n" for name, value in {**api, **variables}.items()))
+        for profile in self.root.glob("profiles/*/config.yaml"):
+            with open(profile.with_name(".env"), "a") as secrets:
+                print(f"API_SERVER_KEY={API_KEY}", file=secrets)
 
         def chat(profile, message, session=None):
             prefix = "" if profile == "default" else f"/p/{profile}"

@@ -1,5 +1,6 @@
 import socket
 import threading
+from contextlib import contextmanager
 
 from rig import until
 
@@ -12,6 +13,17 @@ class Irc:
         self.port = self._listener.getsockname()[1]
         self._bot, self.said = None, []
         threading.Thread(target=self._serve, daemon=True).start()
+
+    def platforms(self, channel):
+        """Hermes's `platforms`, with a bot that joins this channel."""
+        server = {"server": "127.0.0.1", "port": self.port, "nickname": "bot", "channel": channel, "use_tls": False}
+        return {"irc": {"enabled": True, "extra": server}}
+
+    @contextmanager
+    def gateway(self, hermes, channel):
+        with hermes.gateway(GATEWAY_ALLOW_ALL_USERS="true", IRC_SERVER="127.0.0.1", IRC_CHANNEL=channel):
+            until(lambda: "Press Ctrl+C" in "".join(it.read_text() for it in hermes.root.glob("logs/*.log")))
+            yield
 
     def _serve(self):
         with self._listener, self._listener.accept()[0] as bot, bot.makefile() as lines:

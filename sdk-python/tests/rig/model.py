@@ -34,6 +34,10 @@ class Model(ThreadingHTTPServer):
         """The requests of that script, as one text."""
         return json.dumps([it for it in self.requests if message in json.dumps(it["messages"])])
 
+    def results(self, message):
+        """What each tool call of that script gave the model, in order."""
+        return [it["content"] for it in json.loads(self.heard(message))[-1]["messages"] if it["role"] == "tool"]
+
     def step(self, messages):
         for index in reversed(range(len(messages))):
             named = messages[index]["role"] == "user" and re.search(

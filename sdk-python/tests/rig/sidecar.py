@@ -6,7 +6,7 @@ import os
 import hookwire
 
 plugin = hookwire.Plugin()
-FIELDS = ("request", "result", "output", "response_text", "final_response", "text", "args")
+FIELDS = ("request", "result", "output", "response_text", "final_response", "text", "args", "options", "classification")
 
 
 @plugin.decide("*")

@@ -1,0 +1,59 @@
+"""The hooks that Hermes gained after 0.19.0."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from rig import ROOT, until
+from rig.broker import Broker, scripted
+from rig.hermes import Hermes, versions
+from rig.irc import Irc
+
+pytestmark = pytest.mark.parametrize("version", versions("0.22.2"))
+
+
+def in_hermes(hermes, code):
+    """Runs code in Hermes's Python, with its plugins loaded. Returns the JSON that the code prints last."""
+    code = f"import json\nfrom hermes_cli import plugins\nplugins.discover_plugins()\n{code}"
+    printed = subprocess.check_output([hermes.command.with_name("python"), "-c", code], env=hermes.env, text=True)
+    return json.loads(printed.splitlines()[-1])
+
+
+def test_the_catalogue_has_every_hook(model, version):
+    with Broker({}, {"default": []}) as broker:
+        hermes = Hermes(broker, model, version=version, enable=False)
+        known = in_hermes(hermes, "print(json.dumps(list(plugins.VALID_HOOKS)))")
+    catalogue = yaml.safe_load((ROOT / "proto/catalogue.yaml").read_text())["hooks"]
+    assert {*known, "tool_request", "llm_request"} == catalogue.keys()
+
+
+def test_a_guard_answers_an_admitted_message_in_place_of_the_agent(model, version):
+    with Broker({"gate": scripted({"post_gateway_admission": "veto"}, block="spam")}, {"default": ["gate"]}) as broker:
+        irc, spam = Irc(), model.script()
+        with irc.gateway(Hermes(broker, model, version=version, platforms=irc.platforms("#ops")), "#ops"):
+            irc.tell("#ops", f"spam {spam}")
+            until(lambda: "Not in default." in str(irc.said), "the bot refuses")
+            irc.tell("#ops", model.script("An answer."))
+            until(lambda: "An answer." in str(irc.said), "the bot answers")
+        assert model.heard(spam) == "[]"
+
+
+def test_a_transform_sets_the_options_of_a_transcription(model, version):
+    plugins = {"speech": scripted({"pre_transcription": "transform"}, swap={'"en"': '"fr"'})}
+    with Broker(plugins, {"default": ["speech"]}) as broker:
+        code = """
+from tools.transcription_command import _apply_pre_transcription_hook as apply
+print(json.dumps(apply(file_path="a.ogg", provider="local", model="base", language="en", prompt=None, source="x")))
+"""
+        assert in_hermes(Hermes(broker, model, version=version), code) == ["base", "fr", None]
+
+
+def test_a_transform_classifies_an_api_error(model, version):
+    final = json.dumps({"reason": "format_error", "retryable": False})
+    plugins = {"classifier": scripted({"transform_api_error_classification": "transform"}, swap={"{}": final})}
+    with Broker(plugins, {"default": ["classifier", "audit"]}) as broker:
+        Hermes(broker, model, version=version).run("chat", "-q", model.script(500))
+        errors = [it["payload"] for it in broker.events("default", "api_request_error")]
+        assert {(it["status_code"], it["reason"], it["retryable"]) for it in errors} == {(500, "format_error", False)}
