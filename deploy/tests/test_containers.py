@@ -84,6 +84,17 @@ def test_the_pods_supply_what_the_configuration_names():
     assert {it["name"] for it in broker["volumeMounts"]}.isdisjoint(it["name"] for it in hermes["volumeMounts"])
 
 
+@pytest.mark.kubernetes
+def test_the_fleets_gateways_share_no_bot_token():
+    built = yaml.safe_load_all(run("kustomize", "build", DEPLOY / "kubernetes/fleet"))
+    (gateways,) = [it["spec"] for it in built if (it["kind"], it["metadata"]["name"]) == ("StatefulSet", "hermes")]
+    (hermes,) = gateways["template"]["spec"]["containers"]
+    assert gateways["replicas"] > 1 and "envFrom" not in hermes
+    assert {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}} in hermes["env"]
+    mounts = {it["mountPath"]: it.get("subPathExpr") for it in hermes["volumeMounts"]}
+    assert mounts == {"/etc/hermes/.env": "$(POD_NAME).env", "/home/hermes": None, "/tmp": None}
+
+
 @pytest.mark.parametrize("folder", ["compose", "kubernetes/base"])
 def test_the_entry_point_guards_a_hermes_that_has_a_home_of_its_own(folder, model, tmp_path):
     """With the deployment's own rules and way in, on free loopback ports, and without the plugins on other hosts."""
@@ -95,8 +106,7 @@ def test_the_entry_point_guards_a_hermes_that_has_a_home_of_its_own(folder, mode
     make_secrets(text, broker.home)
 
     with broker:
-        hermes = Hermes(broker, model)
-        broker.run("hermes", "disable", "--all")
+        hermes = Hermes(broker, model, version="0.19.0-alone", enable=False)
         env = {**hermes.env, "PATH": f"{HOOKWIRE.parent}:{hermes.env['PATH']}", "HOOKWIRE_HOME": str(tmp_path)}
         if "address" in door:
             env["HOOKWIRE_GATEWAY_ADDRESS"] = broker.status()["listeners"]["gateway"]

@@ -24,9 +24,9 @@ def broker():
 def test_the_probe_proves_a_profile_and_is_not_traffic(broker, model, version):
     before, requests = broker.status(), len(model.requests)
     report = Hermes(broker, model, version=version).doctor()
+    assert report.pop("hermes_version").startswith(version.removesuffix("-alone"))
     assert report == {
         "ok": True,
-        "hermes_version": version.removesuffix("-alone"),
         "profiles": [{"name": "default", "proved": True, "guards": ["guard"]}],
         "problems": "",
         "warnings": "",

@@ -61,6 +61,15 @@ def test_an_update_that_replaces_hermess_environment_changes_nothing(model, vers
         assert hermes.doctor()["profiles"] == [{"name": "default", "proved": True, "guards": ["guard", "banner"]}]
 
 
+@pytest.mark.parametrize("version", versions("0.19.0-alone", "0.21.5", "0.22.2"))
+def test_hermes_is_found_behind_a_wrapper_such_as_its_images(model, version):
+    with Broker(GUARD, {"default": ["guard"]}) as broker:
+        hermes = Hermes(broker, model, version=version, enable=False)
+        (wrapper := broker.home / "wrapper").write_text(f'#!/bin/sh\nexec {hermes.command} "$@"\n')
+        wrapper.chmod(0o755)
+        assert "Proved" in hermes.hookwire("hermes", "enable", "--hermes", wrapper, PATH="/usr/bin:/bin")
+
+
 def test_without_its_library_the_plugin_stops_tools_and_names_the_fix(model, version):
     with Broker(GUARD, {"default": ["guard"]}) as broker:
         hermes = Hermes(broker, model, version=version)

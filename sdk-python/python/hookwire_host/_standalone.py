@@ -13,7 +13,7 @@ from pathlib import Path
 def main() -> None:
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if entry != str(here)]
-    for name in ("hookwire", "hookwire_host"):
+    for name in ("hookwire", "hookwire_hermes", "hookwire_host"):
         spec = PathFinder.find_spec(name, [str(here.parent)])
         if spec is None or spec.loader is None:
             sys.exit(f"{here.parent} lacks the package {name}; install hookwire again")
