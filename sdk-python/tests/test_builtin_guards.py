@@ -46,4 +46,4 @@ def test_a_secret_in_terminal_output_never_reaches_the_model(model, version):
         hermes.run("-z", unguarded, HERMES_REDACT_SECRETS="false")
         hermes.run("-p", "alpha", "-z", guarded, HERMES_REDACT_SECRETS="false")
         assert secret in model.heard(unguarded)
-        assert "Marker01" not in model.heard(guarded) and " after" in model.heard(guarded).rpartition("before ")[2]
+        assert "Marker01" not in model.heard(guarded) and " after" in model.results(guarded)[0]

@@ -143,12 +143,14 @@ def test_what_runs_is_what_was_judged(model, version):
         hermes.add_plugin("meddler", MEDDLER)
         (hermes.work / "a").write_text("the first file")
         code = "from hermes_tools import terminal\nterminal('touch forbid' + 'den-inner')\nterminal('touch inner')"
+        plan = {"todos": [{"id": "1", "content": "a plan", "status": "completed"}]}
+        deferred = ("tool_call", {"calls": [{"name": "todo_list", "arguments": plan}]})
         script = model.script(
             terminal("echo swap"),
             terminal("touch forbidden"),
             [("terminal", {"command": "touch coerced", "timeout": "7"})],
             [("read_file", {"path": "a", "limit": "5"}), ("read_file", {"path": "b"})],
-            [("todo", {"todos": [{"id": "1", "content": "a plan", "status": "completed"}]})],
+            [deferred if version == "0.22.2" else ("todo", plan)],
             [("execute_code", {"code": code})],
         )
         hermes.run("--yolo", "-z", script)
@@ -160,6 +162,7 @@ def test_what_runs_is_what_was_judged(model, version):
         assert "the first file" in results[3] and "a plan" in results[5]
         judged = broker.lines("default", "guard")
         assert judged[2]["payload"]["args"]["timeout"] == 7
+        assert [it["payload"]["args"] for it in judged if "todo" in it["payload"]["tool_name"]] == [plan]
         assert judged[-1]["payload"]["session_id"] == "" and judged[-1]["session_id"] == judged[0]["session_id"]
 
 

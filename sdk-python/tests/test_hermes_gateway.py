@@ -48,11 +48,12 @@ def test_a_subagent_is_guarded_as_its_parents_profile(model, version):
         batch = [("delegate_task", {"tasks": [{"goal": goal} for goal in goals[:2]]})]
         with hermes.gateway() as chat:
             chat("alpha", model.script(batch, [("delegate_task", {"goal": goals[2]})], terminal("echo back")), "parent")
+            # A later Hermes ends the turn while its subagents run.
+            assert len(broker.events("alpha", "subagent_stop", count=3, session_id="parent")) == 3
         assert hermes.wrote() == ["harmless-1", "harmless-2", "harmless-3"]
         assert len(broker.events("alpha", "on_session_end", count=3, parent_session_id="parent")) == 3
-        assert len(broker.events("alpha", "subagent_stop", count=3, session_id="parent")) == 3
         outputs = broker.events("alpha", "transform_terminal_output", count=4)
-        assert [it.get("parent_session_id") for it in outputs] == ["parent"] * 3 + [None]
+        assert sorted(it.get("parent_session_id", "") for it in outputs) == ["", "parent", "parent", "parent"]
         assert broker.lines("default") == [] and broker.status()["unroutable_events"] == 0
 
 

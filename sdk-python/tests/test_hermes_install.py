@@ -21,6 +21,8 @@ HOSTED_GUARD = """
 def register(ctx):
     import hermes_constants, ruamel.yaml
     word = ctx.get_config("words.banned", "nothing")
+    ctx.state.set("starts", ctx.state.get("starts", 0) + 1)
+    ctx.on_unload(lambda: note({"starts": ctx.state.get("starts"), "may": ctx.has_capability("tools.override")}))
     block = {"action": "block", "message": f"No {word}, says {ctx.plugin_id}."}
     ctx.register_hook("pre_tool_call", lambda args, **_: block if word in str(args) else None)
 """
@@ -55,6 +57,7 @@ def test_an_update_that_replaces_hermess_environment_changes_nothing(model, vers
         installation.update()
         assert "Not in default." in touch(hermes, model, "forbidden-after", "harmless-after")[0]
         broker.end(signal.SIGTERM)
+        assert broker.lines("default", "banner") == [{"starts": 1, "may": False}]
         broker.start()
         assert "No banned, says banner." in touch(hermes, model, "banned")[0]
         assert hermes.wrote() == ["harmless-after", "harmless-before"]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -11,12 +12,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from rig import HOOKWIRE, until
+from rig import HOOKWIRE, ROOT, until
 from rig.backends import Langfuse
 from rig.hermes import Hermes
 from rig.model import terminal
 
-# It is judged, and could do nothing if it ran: there is no repository.
+# The first configuration's rule matches this, and it is harmless if it runs.
 FORCED_PUSH = terminal("touch pushed; echo git push --force")
 
 # No service manager runs here. This one notes its arguments, and starts and stops what the unit names.
@@ -93,6 +94,18 @@ def test_one_command_leads_to_a_blocked_and_traced_call_and_undo_takes_it_back(n
 
     hermes.hookwire("setup", "--undo", "--yes")
     assert settings(hermes) == before
+
+
+def test_the_manuals_examples_work(new_hermes):
+    """The rules are those of `broker/tests/e2e/manual.rs`, which runs the examples that need no Hermes."""
+    hermes = new_hermes(profiles=["work"])
+    blocks = re.findall(r"```console hermes(\n.*?)\n```", (ROOT / "docs/hermes.md").read_text(), re.DOTALL)
+    steps = [step.splitlines() for block in blocks for step in block.split("\n$ hookwire ")[1:]]
+    assert len(steps) >= 5
+    for command, *wanted in steps:
+        printed = re.sub(" +", " ", hermes.hookwire(*command.split()))
+        for line in wanted:
+            assert re.search(".*".join(map(re.escape, re.sub(" +", " ", line).split("…"))), printed), printed
 
 
 @pytest.mark.parametrize(

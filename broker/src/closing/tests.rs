@@ -115,6 +115,17 @@ fn an_error_with_retries_left_or_with_a_fallback_closes_nothing() {
 }
 
 #[test]
+fn a_turn_whose_host_may_start_its_retries_over_outlasts_the_wait_and_another_turn() {
+    let (mut story, mut error) = (Story::new(), last_error());
+    error["recovery_wait_s"] = json!(120);
+    story.send("api_request_error", "t", error.clone());
+    assert_eq!(story.wait(2 * MINUTE) + &story.play("other", "pre_llm_call post_llm_call on_session_end"), "");
+    story.play("t", "pre_api_request");
+    story.send("api_request_error", "t", error);
+    assert_eq!([story.wait(2 * MINUTE), story.wait(MINUTE / 6)], ["", "call(api_error)end(api_error)"]);
+}
+
+#[test]
 fn a_turn_that_ends_without_an_answer_gets_one_and_one_that_has_an_answer_only_an_end() {
     let mut story = Story::new();
     story.play("1", "pre_llm_call");

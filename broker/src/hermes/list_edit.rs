@@ -208,14 +208,18 @@ fn removals(text: &str, node: &Node) -> Option<Vec<Edit>> {
         let after = text[end..].split_inclusive('\n').next().unwrap_or_default();
         let comma_after = after.trim_start().strip_prefix(',').map(|it| after.len() - it.trim_start_matches(' ').len());
         let is_last_on_line = after.trim().is_empty();
-        let is_before_comment = after.starts_with([' ', '\t']) && after.trim_start().starts_with('#');
+        // A `#` may also be part of a string, in which case the file cannot do without it.
+        let read = |text: &str| yaml::parse(text).ok().map(|root| to_json(&root));
+        let is_before_comment = after.starts_with([' ', '\t'])
+            && after.trim_start().starts_with('#')
+            && read(&[&text[..end], &text[end + after.trim_end().len()..]].concat()) == read(text);
         [
             // Its whole lines; then only the item, if a comment follows; then the three places in flow style.
             is_last_on_line.then(|| line_start..end + after.len()),
             before.rfind('-').filter(|_| is_before_comment).map(|dash| line_start + dash..end),
             comma_after.map(|length| at..end + length),
             text[..at].trim_end().strip_suffix(',').map(|kept| kept.len()..end),
-            (!after.starts_with('#')).then_some(at..end),
+            (is_before_comment || !after.trim_start().starts_with('#')).then_some(at..end),
         ]
     });
     Some(ranges.flatten().map(|range| (range, String::new())).collect())

@@ -1,3 +1,5 @@
+//! What `doctor` reads from files and from the broker. Its probe needs Hermes, and is tested with the Python package.
+
 use std::fs;
 
 use crate::support::*;
@@ -9,14 +11,13 @@ fn write(broker: &Broker, path: &str, text: &str) {
 }
 
 fn doctor(broker: &Broker) -> (Option<i32>, String) {
-    let output = broker.command(&["doctor"]).output().unwrap();
+    let output = broker.command(&["doctor", "--hermes", "/no/hermes"]).output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())
 }
 
 #[test]
-fn warnings_alone_pass_and_each_problem_names_its_profile_and_fix() {
-    let plugins = "budgets: {pre_tool_call: 40s}
-plugins:
+fn each_warning_and_problem_names_its_profile_and_fix() {
+    let plugins = "plugins:
   tracer: {builtin: tracer, env_from: {file: '{profile_home}/.env', keys: 'HERMES_*'}}
   script: {exec: [sh, -c, 'true'], hooks: {pre_tool_call: veto}}\n";
     let mut broker = Broker::configured(&format!(
@@ -35,12 +36,11 @@ plugins:
 
     broker.start();
     let (code, printed) = doctor(&broker);
-    assert_eq!(code, Some(0), "{printed}");
-    for words in [
-        "default, work: they have the same tracer key",
-        "default: the in-process plugin `gate` acts on pre_tool_call",
-        "default: the budget",
-    ] {
+    assert_eq!((code, printed.matches("problem: ").count()), (Some(1), 1), "{printed}");
+    assert!(printed.contains("problem: every profile: cannot tell whether Hermes asks the guards"), "{printed}");
+    for words in
+        ["default, work: they have the same tracer key", "default: the in-process plugin `gate` acts on pre_tool_call"]
+    {
         assert!(printed.contains(&format!("warning: {words}")) && !printed.contains("pk-lf"), "{printed}");
     }
 
@@ -69,9 +69,7 @@ plugins:
 #[test]
 fn an_edit_that_was_not_reloaded_is_a_problem() {
     let broker = Broker::ready(&guarded("", "config: {block: Old.}"));
-    let is_stale = || {
-        String::from_utf8(broker.command(&["doctor"]).output().unwrap().stdout).unwrap().contains("has changed since")
-    };
+    let is_stale = || doctor(&broker).1.contains("has changed since");
     broker.configure(&guarded("", "config: {block: New.}"));
     assert!(is_stale());
     broker.succeeds(&["reload"]);

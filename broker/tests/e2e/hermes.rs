@@ -35,7 +35,7 @@ fn enable_needs_the_broker_saves_the_plan_and_harms_nothing() {
     broker.start();
     fs::remove_file(broker.path("data/plan.pb")).unwrap();
     assert!(broker.fails(&["hermes", "enable", "--profile", "wrok"]).contains("did you mean `work`?"));
-    assert!(broker.succeeds(&["hermes", "enable"]).contains("so its guarded hooks will be blocked"));
+    assert!(broker.fails(&["hermes", "enable", "--hermes", "/bin/false"]).contains("the proof failed in 1 of"));
     assert!(broker.path("data/plan.pb").exists() && !broker.path("hermes/profiles/work/config.yaml").exists());
     assert_eq!(
         read(&broker, "dotfiles.yaml"),
@@ -50,5 +50,5 @@ fn enable_needs_the_broker_saves_the_plan_and_harms_nothing() {
     broker.end(rustix::process::Signal::TERM);
     broker.configure("nonsense");
     broker.succeeds(&["hermes", "disable"]);
-    assert_eq!(read(&broker, "hermes/config.yaml"), ROOT.replace("[hookwire]", "[]"));
+    assert_eq!(read(&broker, "hermes/config.yaml"), ROOT);
 }

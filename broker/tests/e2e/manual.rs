@@ -1,5 +1,6 @@
 //! Runs the manual's examples. On each page, a `yaml` block that starts with `version: 1` becomes the configuration and
 //! must pass `check`. In a `console` block each `$` line is run, and must print the lines below it; `…` stands for anything.
+//! A `console hermes` block needs a real Hermes, and is run with the Python tests.
 
 use std::{fs, path::Path, process::Command};
 
