@@ -47,15 +47,16 @@ def verify(tmp_path):
         folder.mkdir(parents=True)
         run(TOOLS / "hermes-0.19.0/bin/python", "-c", write, units, HERMES_HOME=str(folder), **home)
     names = ["hookwire.service", "hookwire.socket", *GATEWAYS]
-    return lambda level: run("systemd-analyze", "--user", "verify", *names, SYSTEMD_LOG_LEVEL=level, **home)
+    return lambda **variables: run("systemd-analyze", "--user", "verify", *names, **variables, **home)
 
 
 @pytest.mark.systemd
 def test_systemd_orders_each_gateway_after_the_broker_and_ties_it_no_closer(verify, tmp_path):
     # A key that it does not know is only a warning.
-    assert verify("warning") == ""
+    assert verify(SYSTEMD_LOG_LEVEL="warning") == ""
 
-    _, *parts = re.split(r"-> Unit (\S+):", verify("debug"))
+    # The debug level prints each unit as it was loaded. Log lines would land in the middle of that buffered text.
+    _, *parts = re.split(r"-> Unit (\S+):", verify(SYSTEMD_LOG_LEVEL="debug", SYSTEMD_LOG_TARGET="null"))
     loaded = dict(zip(parts[::2], parts[1::2], strict=True))
     home = tmp_path / ".hookwire"
     for gateway in GATEWAYS:
