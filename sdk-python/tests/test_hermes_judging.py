@@ -110,6 +110,15 @@ def test_an_ask_blocks_in_a_cron_job_that_approves(model, version):
         assert hermes.wrote() == ["harmless"] and UNASKED in model.results(script)[0]
 
 
+def test_an_ask_blocks_in_a_subagent_that_approves_by_itself(model, version):
+    with Broker(GUARD, {"default": ["guard"]}) as broker:
+        hermes = Hermes(broker, model, version=version, delegation={"subagent_auto_approve": True})
+        child = model.script(*[terminal(f"touch {hermes.work}/{name}") for name in ("doubtful", "harmless")])
+        with hermes.interactive_chat(model.script([("delegate_task", {"goal": child})])):
+            until(lambda: "harmless" in hermes.wrote(), "the subagent ends")
+        assert hermes.wrote() == ["harmless"] and UNASKED in model.results(child)[0]
+
+
 def test_a_trace_is_whole(model, version):
     with Langfuse() as langfuse:
         plugins = {"tracer": {"builtin": "tracer", "config": langfuse.keys("mine")}, **GUARD}

@@ -72,7 +72,7 @@ def can_ask() -> bool:
     """Whether Hermes would put an `approve` directive to a human, rather than ignore it or say yes by itself."""
     if _find("tools.approval", "request_tool_approval") is None:
         return False
-    return not (_is_approval_off() or _approves_when_unattended())
+    return not (_is_approval_off() or _approves_when_unattended() or _approves_for_subagent())
 
 
 def _is_approval_off() -> bool:
@@ -94,6 +94,13 @@ def _approves_when_unattended() -> bool:
     is_attended = approval._is_interactive_cli() or approval._is_gateway_approval_context()
     is_cron = bool(os.environ.get("HERMES_CRON_SESSION"))
     return not is_attended and is_cron and approval._get_cron_approval_mode() != "deny"
+
+
+def _approves_for_subagent() -> bool:
+    """With `delegation.subagent_auto_approve`, a subagent's thread has a yes in place of the command line's prompt."""
+    prompt = _find("tools.terminal_tool", "_get_approval_callback")()
+    is_yes = getattr(prompt, "__name__", None) == "_subagent_auto_approve"
+    return is_yes and bool(_find("tools.approval", "_is_interactive_cli")())
 
 
 # Model requests

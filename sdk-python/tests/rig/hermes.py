@@ -2,17 +2,20 @@
 
 import json
 import os
+import pty
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from rig import HOOKWIRE, PATIENCE, TOOLS, until
 
 API_KEY = "0123456789abcdef0123456789abcdef"
+PROMPT_SIGN = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 # These are a third party's packages, which must not reach any network.
 REPACKAGED = ("0.21.5", "0.22.2")
 
@@ -31,6 +34,7 @@ class Hermes:
     def __init__(self, broker, model, profiles=(), version="0.19.0", enable=True, **root_config):
         assert version not in REPACKAGED or [name for _, name in socket.if_nameindex()] == ["lo"], "use scripts/test"
         self.root, self.work, self.version = broker.home / "hermes", broker.home / "work", version
+        self.model = model
         self.command = TOOLS / f"hermes-{version}" / "bin" / "hermes"
         (managed := broker.home / "managed").mkdir()
         self.work.mkdir()
@@ -59,6 +63,7 @@ class Hermes:
             "model_catalog": {"enabled": False},
             "curator": {"enabled": False},
             "lsp": {"enabled": False},
+            "telemetry": {"shared_metrics": {"enabled": False, "send": False, "offer_version": 2}},
             "auxiliary": {"title_generation": {"enabled": False}},
             "agent": {"environment_probe": False, "api_max_retries": 2, "auto_recovery_cycles": 0},
             "approvals": {"mode": "manual", "timeout": 1, "destructive_slash_confirm": False},
@@ -112,6 +117,36 @@ class Hermes:
             process.wait(PATIENCE)
         print(out.read_text()[-2000:])
         return out.read_text()
+
+    @contextmanager
+    def interactive_chat(self, message):
+        """Types one message into `hermes chat` on a terminal."""
+        ours, theirs = pty.openpty()
+        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "start_new_session": True}
+        chat = subprocess.Popen([self.command, "chat"], env={**self.env, "TERM": "xterm"}, cwd=self.work, **streams)
+        os.close(theirs)
+        screen = bytearray()
+
+        def read():
+            # Reading fails once the chat has ended.
+            with suppress(OSError):
+                while output := os.read(ours, 65536):
+                    screen.extend(output)
+
+        def is_sent():
+            # Hermes takes an Enter that follows other keys at once for a pasted line break.
+            time.sleep(0.5)
+            if not (was_heard := message in self.model.heard(message)):
+                os.write(ours, b"\r")
+            return was_heard
+
+        threading.Thread(target=read, daemon=True).start()
+        with stopping(chat):
+            until(lambda: PROMPT_SIGN.encode() in screen, "the chat prompts")
+            os.write(ours, message.encode())
+            until(is_sent, "the model gets the message")
+            yield
+        os.close(ours)
 
     def doctor(self, *args, code=0, **env):
         """The report, in which each finding is one line of text."""
