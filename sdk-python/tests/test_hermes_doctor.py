@@ -101,6 +101,30 @@ def test_a_gateway_that_was_started_before_enable_is_reported(broker, model, ver
     assert hermes.wrote() == ["harmless"]
 
 
+def test_a_profile_is_not_proved_while_an_unguarded_root_would_serve_it(broker, model, version):
+    hermes = Hermes(broker, model, ["alpha"], version=version, enable=False, gateway={"multiplex_profiles": True})
+    has_own_plugins = version != "0.19.0-alone"
+    printed = hermes.hookwire("hermes", "enable", "--profile", "alpha", code=0 if has_own_plugins else 1)
+    assert ("serves it with the plugins of `default`" in printed) != has_own_plugins
+    assert [it["proved"] for it in hermes.doctor(code=1)["profiles"]] == [False, has_own_plugins]
+    with hermes.gateway() as chat:
+        chat("alpha", model.script(terminal("touch forbidden")))
+    assert hermes.wrote() == ([] if has_own_plugins else ["forbidden"])
+
+
+def test_enable_says_that_an_unlisted_profile_will_be_blocked(model):
+    with Broker(GUARD, {"default": ["guard"]}) as broker:
+        hermes = Hermes(broker, model, ["alpha"], version="0.19.0-alone", enable=False)
+        assert "so its guarded hooks will be blocked" in hermes.hookwire("hermes", "enable", "--profile", "alpha")
+
+
+def test_a_runtime_that_runs_its_own_tools_fails_however_it_is_spelled(broker, model):
+    hermes = Hermes(broker, model, version="0.19.0-alone")
+    config = {"plugins": {"enabled": ["hookwire"]}, "model": {"openai_runtime": " Codex_App_Server"}}
+    (hermes.root / "config.yaml").write_text(json.dumps(config))
+    assert "fix: remove `model.openai_runtime`" in hermes.doctor(code=1)["problems"]
+
+
 def test_it_fails_when_it_cannot_tell(broker, model):
     hermes = Hermes(broker, model, version="0.19.0-alone")
     nowhere = {"PATH": "/usr/bin:/bin"}

@@ -32,6 +32,13 @@ case "$*" in
 esac
 """
 
+MY_HOOK = {"command": """sh -c 'grep -q mine && echo "$0"; true' '{"action": "block", "message": "My hook."}'"""}
+MY_PLUGIN = """
+def register(ctx):
+    block = {"action": "block", "message": "My plugin."}
+    ctx.register_hook("pre_tool_call", lambda args, **_: block if "ours" in str(args) else None)
+"""
+
 
 @pytest.fixture
 def new_hermes(model):
@@ -66,8 +73,7 @@ def settings(hermes):
 
 def test_one_command_leads_to_a_blocked_and_traced_call_and_undo_takes_it_back(new_hermes, model, version):
     with Langfuse() as langfuse:
-        hook = {"command": """sh -c 'grep -q mine && echo "$0"; true' '{"action": "block", "message": "My hook."}'"""}
-        hermes = new_hermes(version, ["work"], hooks={"pre_tool_call": [hook]}, hooks_auto_accept=True)
+        hermes = new_hermes(version, ["work"], hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
         keys = {"PUBLIC_KEY": "pk-lf-mine", "SECRET_KEY": "sk-lf-mine", "BASE_URL": langfuse.url}
         (hermes.root / ".env").write_text("".join(f"HERMES_LANGFUSE_{key}={it}\n" for key, it in keys.items()))
         before = settings(hermes)
@@ -129,6 +135,64 @@ def test_it_fails_in_safe_mode_and_leaves_hermess_own_hooks_in_place(new_hermes,
     printed = hermes.hookwire("setup", "--no-service", code=1, stdin="y\ny\n", HERMES_SAFE_MODE="1")
     assert "unset HERMES_SAFE_MODE" in printed and "Proved" not in printed
     assert '"command": "true"' in (hermes.root / "config.yaml").read_text()
+
+
+def test_what_is_moved_runs_once_also_after_an_undo(new_hermes, model, version):
+    hooks = {"pre_tool_call": [{"command": "~/count.sh", "matcher": "term.nal"}]}
+    plugins = {"enabled": ["gate", "observability/langfuse"]}
+    hermes = new_hermes(version, hooks=hooks, hooks_auto_accept=True, plugins=plugins)
+    hermes.add_plugin("gate", MY_PLUGIN)
+    (script := hermes.root.parent / "count.sh").write_text(f"#!/bin/sh\necho call >> {hermes.root}/count\n")
+    script.chmod(0o755)
+    with Langfuse() as langfuse:
+        keys = {"PUBLIC_KEY": "pk-lf-mine", "SECRET_KEY": "sk-lf-mine", "BASE_URL": langfuse.url}
+        (hermes.root / ".env").write_text("".join(f"LANGFUSE_{key}={it}\n" for key, it in keys.items()))
+        for _ in range(2):
+            hermes.hookwire("setup", "--undo", "--yes")
+            assert hermes.hookwire("setup", "--yes", "--no-service").count("Moved behind the broker") == 3
+        hermes.run("-z", model.script(terminal("touch harmless")))
+        assert (hermes.root / "count").read_text() == "call\n"
+        hermes.run("-z", model.script(terminal("touch ours")))
+        assert hermes.wrote() == ["harmless"]
+        langfuse.shutdown()
+
+
+def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
+    hermes = new_hermes(plugins={"enabled": ["gate"]}, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hermes.add_plugin("gate", MY_PLUGIN)
+    hermes.hookwire("setup", "--yes", "--no-service")
+    hermes.hookwire("setup", "--undo", "--yes")
+    config = hermes.root.parent / ".hookwire/hookwire.yaml"
+    weaker = config.read_text().replace("role: decide", "role: observe")
+    config.write_text(weaker.replace("deadline:", "tools: [write_file], deadline:"))
+    hermes.hookwire("reload")
+
+    assert hermes.hookwire("setup", "--yes", "--no-service").count("has other powers, tools or settings") == 2
+    hermes.run("-z", model.script(*[terminal(f"touch {name}") for name in ("mine", "ours", "harmless")]))
+    assert hermes.wrote() == ["harmless"]
+
+
+def test_the_roots_hooks_stay_where_they_guard_every_profile(new_hermes, model):
+    hooks = {"pre_tool_call": [MY_HOOK]}
+    hermes = new_hermes(profiles=["work"], hooks=hooks, hooks_auto_accept=True, gateway={"multiplex_profiles": True})
+    assert "runs it for the other profiles too" in hermes.hookwire("setup", "--yes", "--no-service")
+    with hermes.gateway() as chat:
+        chat("work", model.script(terminal("touch mine"), FORCED_PUSH, terminal("touch harmless")))
+    assert hermes.wrote() == ["harmless"]
+
+
+def test_it_follows_hermes_home_to_a_profile_and_refuses_another_hermes(new_hermes):
+    hermes = new_hermes(profiles=["work"])
+    hermes.hookwire("setup", "--yes", "--no-service")
+    printed = hermes.hookwire("hermes", "disable", HERMES_HOME=str(hermes.root / "profiles/work"))
+    assert re.search("work +disabled", printed)
+    (hermes.root / "active_profile").write_text("work\n")
+    assert "warning: work: `hermes` starts this profile by default" in hermes.hookwire("hermes", "enable")
+
+    (other := hermes.root.with_name("other")).mkdir()
+    for command in ("setup --yes --no-service", "hermes enable --all", "doctor"):
+        printed = hermes.hookwire(*command.split(), code=1, HERMES_HOME=str(other))
+        assert f"HERMES_HOME is in {other}, and hookwire.yaml is for {hermes.root}" in printed
 
 
 def test_it_installs_a_service_that_systemd_accepts_and_undo_removes_it(new_hermes):

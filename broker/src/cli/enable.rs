@@ -5,14 +5,14 @@ use std::{
     io::{self, Write},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hookwire_proto::v1::Plan;
 use hookwire_sdk::{Home, gateway::saved_plan};
 
 use super::{
     client,
     findings::Findings,
-    proof::{HermesCommand, prove},
+    proof::{HermesCommand, OTHER_ROOT_FIX, other_root, prove},
     table::{self, row},
 };
 use crate::hermes::{Hermes, Library, changes::Changes, remember_command};
@@ -34,6 +34,7 @@ pub(super) async fn enable(
     chosen: &[String],
     options: &Options,
 ) -> Result<String> {
+    check_root(hermes)?;
     let plan = save_plan(home).await.context("nothing was changed, as Hermes's tools would be blocked")?;
     if options.hermes.path.is_some() {
         remember_command(home, &options.hermes.find(hermes)?)?;
@@ -61,6 +62,10 @@ pub(super) async fn enable(
     // Restarting the gateway is the usual next step, so scripts must get that far.
     let must_restart = !proof.unguarded_gateways.is_empty();
     findings.warnings.extend(proof.unguarded_gateways);
+    if let Some(active) = hermes.active_profile().filter(|it| all.contains(it) && !chosen.contains(it)) {
+        let what = "`hermes` starts this profile by default, and it was not among those chosen";
+        findings.warn(&active, what, "run `hookwire hermes enable --all`");
+    }
     findings.print()?;
 
     let (failures, unproved) = (chosen.len() - to_prove.len(), to_prove.len() - proof.proved.len());
@@ -72,6 +77,11 @@ pub(super) async fn enable(
     };
     let version = proof.version.unwrap_or_default();
     Ok(format!("Proved: Hermes {version} sent a test call to this broker, and obeyed its block. {next}"))
+}
+
+/// Fails if the Hermes that this shell would start is not the one that `hookwire.yaml` names.
+pub(super) fn check_root(hermes: &Hermes) -> Result<()> {
+    other_root(hermes).map_or(Ok(()), |what| Err(anyhow!("nothing was changed, as {what}; {OTHER_ROOT_FIX}")))
 }
 
 pub(super) fn disable(hermes: &Hermes, all: &[String], chosen: &[String]) -> Result<()> {

@@ -53,7 +53,9 @@ impl Which {
         if self.all {
             return Ok(all.to_vec());
         }
-        let profile = self.profile.as_ref().unwrap_or(&hermes.current);
+        let named = Hermes::of_variable(&crate::config::environment());
+        let named = named.filter(|it| it.has_same_root(hermes) && it.current != "default");
+        let profile = self.profile.as_ref().unwrap_or(&named.as_ref().unwrap_or(hermes).current);
         ensure!(all.contains(profile), names::unknown("Hermes profile", profile, all.iter().map(String::as_str)));
         Ok(vec![profile.clone()])
     }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::Value;
 
 use crate::{
     Config,
-    config::{Filling, Plugin, Program},
+    config::{Filling, Plugin, Program, Template},
     hermes::{Manifest, ShellHook},
 };
 
@@ -33,7 +33,10 @@ pub(super) fn is_langfuse(name: &str) -> bool {
 /// The profile's sidecar that runs this shell hook's command on the same hook.
 pub(super) fn of_shell_hook<'c>(config: &'c Config, profile: &str, hook: &ShellHook) -> Option<&'c Plugin> {
     let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
-    let words = json!(shlex::split(&hook.command));
+    // A sidecar's command has had its tildes expanded.
+    let environment = crate::config::environment();
+    let expand = |word: &String| Value::from(Template::plain(word).expand_tilde(&environment));
+    let words: Value = shlex::split(&hook.command)?.iter().map(expand).collect();
     sidecars(config, profile).find(|sidecar| {
         filling.json(&sidecar.config["command"]) == words
             && sidecar.subscription(&hook.hook, &config.catalogue).is_some()

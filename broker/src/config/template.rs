@@ -53,7 +53,7 @@ impl Template {
     }
 
     /// Text that is to be taken as it is.
-    pub(super) fn plain(text: &str) -> Self {
+    pub(crate) fn plain(text: &str) -> Self {
         Self(text.to_owned())
     }
 
@@ -63,7 +63,7 @@ impl Template {
     }
 
     /// Replaces a leading `~/` with the user's home folder.
-    pub(super) fn expand_tilde(self, environment: &Environment) -> Self {
+    pub(crate) fn expand_tilde(self, environment: &Environment) -> Self {
         match (self.0.strip_prefix("~/"), environment.get("HOME")) {
             (Some(rest), Some(home)) => Self(format!("{home}/{rest}")),
             _ => self,

@@ -39,9 +39,17 @@ pub(crate) fn is_current(profile_home: &Path, home: &Home) -> bool {
     files(home).iter().all(|(name, text)| fs::read_to_string(folder.join(name)).is_ok_and(|found| found == *text))
 }
 
-/// A folder with no code in it is taken for a damaged one of ours.
+/// A folder with no code and no other files in it is taken for a damaged one of ours.
 fn is_ours(folder: &Path) -> Result<bool> {
-    Ok(read_text(&folder.join("__init__.py"))?.is_none_or(|code| code.trim().is_empty() || code.contains(SIGNATURE)))
+    match read_text(&folder.join("__init__.py"))?.filter(|code| !code.trim().is_empty()) {
+        Some(code) => Ok(code.contains(SIGNATURE)),
+        None => Ok(!has_other_files(folder)),
+    }
+}
+
+fn has_other_files(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| !["__init__.py", "plugin.yaml", "__pycache__"].iter().any(|ours| entry.file_name() == *ours))
 }
 
 pub(super) fn install(profile_home: &Path, home: &Home) -> Result<()> {
@@ -57,11 +65,38 @@ pub(super) fn install(profile_home: &Path, home: &Home) -> Result<()> {
 
 pub(super) fn remove(profile_home: &Path) -> Result<()> {
     let folder = folder(profile_home);
-    if folder.is_symlink() {
+    if folder.is_file() || !is_ours(&folder)? {
+        Ok(())
+    } else if folder.is_symlink() {
         remove_file(&folder)
-    } else if folder.is_dir() && is_ours(&folder)? {
+    } else if has_other_files(&folder) {
+        ["__init__.py", "plugin.yaml"].iter().try_for_each(|name| remove_file(&folder.join(name)))
+    } else if folder.is_dir() {
         fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))
     } else {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_hookwire_did_not_write_is_never_removed() {
+        let (profile, home) = (tempfile::tempdir().unwrap(), Home::at("/nowhere").unwrap());
+        let (folder, notes) = (folder(profile.path()), folder(profile.path()).join("notes.txt"));
+        install(profile.path(), &home).unwrap();
+        fs::write(&notes, "mine").unwrap();
+        for _ in 0..2 {
+            remove(profile.path()).unwrap();
+            assert_eq!(fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path()).collect::<Vec<_>>(), [&*notes]);
+        }
+        assert!(install(profile.path(), &home).unwrap_err().to_string().contains("move it away"));
+
+        fs::rename(&folder, profile.path().join("mine")).unwrap();
+        std::os::unix::fs::symlink(profile.path().join("mine"), &folder).unwrap();
+        remove(profile.path()).unwrap();
+        assert!(notes.exists());
     }
 }

@@ -48,6 +48,21 @@ impl Hermes {
         }
     }
 
+    /// The one at `$HERMES_HOME`, if that is set.
+    pub(crate) fn of_variable(environment: &Environment) -> Option<Self> {
+        environment.get("HERMES_HOME").filter(|value| !value.is_empty()).map(|_| Self::find(None, environment))
+    }
+
+    pub(crate) fn has_same_root(&self, other: &Self) -> bool {
+        let resolved = |it: &Self| it.root.canonicalize().unwrap_or_else(|_| it.root.clone());
+        resolved(self) == resolved(other)
+    }
+
+    /// The profile that `hermes profile use` has made the default.
+    pub(crate) fn active_profile(&self) -> Option<String> {
+        Some(fs::read_to_string(self.root.join("active_profile")).ok()?.trim().to_owned())
+    }
+
     pub(crate) fn profile_home(&self, profile: &str) -> PathBuf {
         if profile == "default" { self.root.clone() } else { self.root.join("profiles").join(profile) }
     }

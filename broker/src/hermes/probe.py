@@ -43,6 +43,7 @@ def main() -> None:
         "hookwire_home": os.environ.get("HOOKWIRE_HOME"),
         "sentinel": sentinel,
         "gateway_pid": gateway_pid(plugins, Path(request["root"]), request["profile"]),
+        "serves_all_profiles": serves_all_profiles(plugins),
     }
     Path(request["report"]).write_text(json.dumps(report), encoding="utf-8")
 
@@ -69,12 +70,23 @@ def gateway_pid(plugins: Any, root: Path, profile: str) -> int | None:
     """The running gateway that loads this profile's plugins: the profile's own, or one that serves many profiles."""
     status = importlib.import_module("gateway.status")
     pid: int | None = status.get_running_pid(cleanup_stale=False)
-    # Earlier versions load only the root profile's plugins, for all the profiles that they serve.
-    if pid is None and hasattr(plugins, "_plugin_managers_by_home"):
+    if pid is None and has_plugins_by_profile(plugins):
         state = status.read_runtime_status(root / "gateway_state.json") or {}
         if profile in (state.get("served_profiles") or ()):
             pid = status.get_running_pid(root / "gateway.pid", cleanup_stale=False)
     return pid
+
+
+def serves_all_profiles(plugins: Any) -> bool:
+    """Whether this profile's gateway would serve the other profiles too, with this profile's plugins."""
+    if has_plugins_by_profile(plugins):
+        return False
+    return bool(getattr(importlib.import_module("gateway.config").load_gateway_config(), "multiplex_profiles", False))
+
+
+def has_plugins_by_profile(plugins: Any) -> bool:
+    """Earlier versions load only the root profile's plugins, for all the profiles that they serve."""
+    return hasattr(plugins, "_plugin_managers_by_home")
 
 
 if __name__ == "__main__":

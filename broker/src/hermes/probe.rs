@@ -34,6 +34,8 @@ pub(crate) struct Report {
     pub(crate) sentinel: Sentinel,
     /// Of the running gateway that loads this profile's plugins.
     pub(crate) gateway_pid: Option<u32>,
+    /// Whether this profile's gateway would serve the other profiles too, with this profile's plugins.
+    pub(crate) serves_all_profiles: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

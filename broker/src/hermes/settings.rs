@@ -67,7 +67,8 @@ impl Settings {
 
     /// The key, if any, by which Hermes hands whole turns to Codex. Codex runs its own tools, and no hook fires for them.
     pub(crate) fn codex_runtime_key(&self) -> Option<&'static str> {
-        ["api_mode", "openai_runtime"].into_iter().find(|key| self.config["model"][key] == "codex_app_server")
+        let is_codex = |value: &str| value.trim().eq_ignore_ascii_case("codex_app_server");
+        ["api_mode", "openai_runtime"].into_iter().find(|key| self.config["model"][key].as_str().is_some_and(is_codex))
     }
 
     /// What to give `hermes_plugin` for the plugin of this name.

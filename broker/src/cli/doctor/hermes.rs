@@ -11,7 +11,7 @@ use crate::{
     Config,
     cli::{
         findings::Findings,
-        proof::{HermesCommand, prove},
+        proof::{HermesCommand, OTHER_ROOT_FIX, other_root, prove},
         twins,
     },
     config::{EnvFile, Subscription},
@@ -29,6 +29,9 @@ pub(super) async fn examine(home: &Home, config: &Config, command: &HermesComman
     for name in config.profiles.keys().filter(|name| !profiles.contains(name)) {
         let fix = format!("correct its name, remove it from hookwire.yaml, or run `hermes profile create {name}`");
         findings.problem(name, format!("it is in hookwire.yaml, and Hermes has no such profile in {root}"), fix);
+    }
+    if let Some(what) = other_root(hermes) {
+        findings.problem("Hermes", format!("cannot tell whether this shell's is guarded: {what}"), OTHER_ROOT_FIX);
     }
     let proof = prove(home, hermes, command, &profiles, findings).await;
     findings.problems.extend(proof.unguarded_gateways);

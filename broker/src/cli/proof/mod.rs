@@ -46,6 +46,14 @@ impl HermesCommand {
     }
 }
 
+pub(super) const OTHER_ROOT_FIX: &str = "unset HERMES_HOME, or change `hermes_home` in hookwire.yaml";
+
+/// Describes the mismatch, if a Hermes started from this shell has other profiles than those that are probed.
+pub(super) fn other_root(hermes: &Hermes) -> Option<String> {
+    let other = Hermes::of_variable(&crate::config::environment()).filter(|it| !it.has_same_root(hermes))?;
+    Some(format!("HERMES_HOME is in {}, and hookwire.yaml is for {}", other.root.display(), hermes.root.display()))
+}
+
 #[derive(Default)]
 pub(super) struct Proof {
     /// Of the Hermes that ran.
@@ -54,10 +62,38 @@ pub(super) struct Proof {
     pub(super) proved: Vec<String>,
     /// Running gateways that do not. Only restarting them helps.
     pub(super) unguarded_gateways: Vec<Finding>,
+    /// Whether the root profile was probed, and its gateway serves the others with its own plugins.
+    root_serves_all: bool,
 }
 
 /// Each profile is either proved, or has a problem in `findings`.
 pub(super) async fn prove(
+    home: &Home,
+    hermes: &Hermes,
+    command: &HermesCommand,
+    profiles: &[String],
+    findings: &mut Findings,
+) -> Proof {
+    let mut proof = probe_profiles(home, hermes, command, profiles, findings).await;
+    let root = ["default".to_owned()];
+    let is_shared_and_unproved = |it: &Proof| it.root_serves_all && !it.proved.contains(&root[0]);
+    let mut depends_on_unproved = is_shared_and_unproved(&proof);
+    if !profiles.contains(&root[0]) && !proof.proved.is_empty() {
+        // The root's findings matter only if the chosen profiles depend on it.
+        let of_root = probe_profiles(home, hermes, command, &root, &mut Findings::default()).await;
+        depends_on_unproved = is_shared_and_unproved(&of_root);
+        proof.unguarded_gateways.extend(of_root.unguarded_gateways.into_iter().filter(|_| of_root.root_serves_all));
+    }
+    if depends_on_unproved {
+        for profile in proof.proved.drain(..) {
+            let what = "this Hermes's multiplexed gateway serves it with the plugins of `default`, which is not proved";
+            findings.problem(&profile, what, "run `hookwire hermes enable --all`");
+        }
+    }
+    proof
+}
+
+async fn probe_profiles(
     home: &Home,
     hermes: &Hermes,
     command: &HermesCommand,
@@ -93,6 +129,7 @@ pub(super) async fn prove(
         }
         seen.extend(report.map(|report| (profile.as_str(), report)));
     }
+    proof.root_serves_all = seen.iter().any(|(profile, report)| *profile == "default" && report.serves_all_profiles);
     proof.version = seen.first().map(|(_, report)| report.version.clone());
     if let Some(version) = proof.version.as_ref().filter(|it| is_untested(it)) {
         let tested = NEWEST_TESTED.map(|part| part.to_string()).join(".");

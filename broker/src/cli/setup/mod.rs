@@ -4,7 +4,10 @@ mod broker;
 mod moving;
 mod service;
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use hookwire_sdk::Home;
@@ -16,7 +19,7 @@ use super::{
 };
 use crate::{
     Config,
-    hermes::{Hermes, Library, remember_command},
+    hermes::{Hermes, Library, Runtime, probe, remember_command},
     launch::printable,
 };
 use service::Service;
@@ -68,6 +71,7 @@ impl<'a> Setup<'a> {
     async fn install(&self) -> Result<()> {
         let (home, hermes, options) = (self.home, &self.hermes, &self.args.options);
         crate::ingress::check_paths(home)?;
+        enable::check_root(hermes)?;
         let command = options.hermes.find(hermes).context("cannot find Hermes; name it with `--hermes PATH`")?;
         let (root, profiles) = (hermes.root.display(), self.profiles.join(", "));
         say(format!("Hermes is {}. Its profiles in {root}: {profiles}.", command.display()))?;
@@ -83,21 +87,47 @@ impl<'a> Setup<'a> {
         if options.hermes.path.is_some() {
             remember_command(home, &command)?;
         }
+        let purpose = Purpose::Setup { root_serves_all: self.root_serves_all(&command).await? };
         if let Some(imports) = &imports {
-            self.write_configuration(imports).await?;
+            self.write_configuration(imports, purpose).await?;
         }
         let config = Config::load(&home.config_file())?;
         broker::ensure_ready(home, &config, service.as_ref()).await?;
         let conclusion = enable::enable(home, hermes, &self.profiles, &self.profiles, options).await?;
         // Only now that the broker is known to be asked may Hermes stop running these by itself.
-        for duplicate in moving::duplicates(&config, &self.profiles)? {
-            duplicate.take_out(hermes)?;
-            say(format!("Moved behind the broker: {}.", duplicate.description))?;
-        }
+        self.take_out_duplicates(&config, purpose).await?;
         say(format!(
             "\n{conclusion}\nYour rules are in {}. `hookwire doctor` repeats the proof.",
             home.config_file().display()
         ))
+    }
+
+    /// Whether the root profile has hooks of its own, and Hermes runs them for the other profiles too.
+    async fn root_serves_all(&self, command: &Path) -> Result<bool> {
+        let (root, others) = self.profiles.split_at(1);
+        if others.is_empty() || moving::own_hooks(&self.hermes, root)?.is_empty() {
+            return Ok(false);
+        }
+        let report =
+            async { probe::run(&Runtime::of(command).await?, &self.hermes, "default", &crate::new_id()).await };
+        Ok(report.await.context("Hermes was not changed, as it cannot be started")?.serves_all_profiles)
+    }
+
+    async fn take_out_duplicates(&self, config: &Config, purpose: Purpose<'_>) -> Result<()> {
+        for duplicate in moving::duplicates(config, &self.profiles)? {
+            let what = &duplicate.description;
+            match duplicate.check_replaced(&self.hermes, purpose).await {
+                Ok(()) => {
+                    duplicate.take_out(&self.hermes)?;
+                    say(format!("Moved behind the broker: {what}."))?;
+                }
+                Err(why) => say(format!(
+                    "warning: {what} stays in Hermes, and so runs twice: {why:#}\n    \
+                     fix: remove it from Hermes's config.yaml, or from hookwire.yaml"
+                ))?,
+            }
+        }
+        Ok(())
     }
 
     fn offer_imports(&self) -> Result<Imports> {
@@ -134,11 +164,12 @@ impl<'a> Setup<'a> {
             );
         } else {
             steps.push(format!("Keep {} as it is.", file.display()));
-            let duplicates = moving::duplicates(&Config::load(&file)?, &self.profiles)?;
+            let config = Config::load(&file)?;
+            let duplicates = moving::duplicates(&config, &self.profiles)?;
             steps.extend(
                 duplicates
                     .iter()
-                    .map(|it| format!("Take out of Hermes, as the broker runs it too: {}.", it.description)),
+                    .map(|it| format!("Take out of Hermes, if its sidecar does all that it does: {}.", it.description)),
             );
         }
         steps.extend(service.map(Service::describe_installing));
@@ -160,11 +191,11 @@ impl<'a> Setup<'a> {
         Ok(steps)
     }
 
-    async fn write_configuration(&self, imports: &Imports) -> Result<()> {
+    async fn write_configuration(&self, imports: &Imports, purpose: Purpose<'_>) -> Result<()> {
         let mut imported = Imported::new(&self.profiles, &init::FIRST_PLUGINS);
         imports.traced_profiles.iter().for_each(|profile| imported.add_tracer(profile));
         if imports.hooks {
-            imported.add_hooks(&self.hermes, Purpose::Setup).await?;
+            imported.add_hooks(&self.hermes, purpose).await?;
         }
         let root = import::quote(&std::path::absolute(&self.hermes.root)?.to_string_lossy());
         init::write(self.home, &imported, &format!("hermes_home: {root}\n"))?;

@@ -1,48 +1,80 @@
 //! What `setup` can take over from Hermes.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     Config,
-    cli::twins,
+    cli::{
+        import::{Definition, Purpose},
+        twins,
+    },
     config::{EnvFile, Plugin},
     hermes::{
-        BRIDGE, Hermes, Settings,
+        BRIDGE, Hermes, Settings, ShellHook,
         changes::{Changes, Entry},
     },
     launch::printable,
 };
 
 /// A plugin or shell hook that both Hermes and the broker run.
-pub(super) struct Duplicate {
+pub(super) struct Duplicate<'c> {
     profile: String,
-    entry: Entry,
+    original: Original,
+    sidecar: &'c Plugin,
     pub(super) description: String,
 }
 
-impl Duplicate {
+/// What Hermes runs.
+enum Original {
+    Plugin(String),
+    ShellHook(ShellHook),
+}
+
+impl Duplicate<'_> {
+    /// Fails unless the sidecar is what `setup` would write in the original's place. A sidecar that only observes, or
+    /// that guards fewer tools, leaves Hermes's copy as the only guard.
+    pub(super) async fn check_replaced(&self, hermes: &Hermes, purpose: Purpose<'_>) -> Result<()> {
+        let definition = match &self.original {
+            Original::Plugin(name) if twins::is_langfuse(name) => Definition::of_tracer(),
+            Original::Plugin(name) => {
+                let settings = Settings::read(hermes.profile_home(&self.profile))?;
+                Definition::of_plugin(hermes, &self.profile, &settings, name, purpose).await?
+            }
+            Original::ShellHook(hook) => Definition::of_shell_hook(hermes, &self.profile, hook, purpose)?,
+        };
+        let name = &self.sidecar.name;
+        ensure!(
+            definition.describes(hermes, self.sidecar)?,
+            "the sidecar `{name}` has other powers, tools or settings"
+        );
+        Ok(())
+    }
+
     pub(super) fn take_out(&self, hermes: &Hermes) -> Result<()> {
-        Changes::open(&hermes.profile_home(&self.profile))?.take_out(self.entry.clone())
+        let entry = match &self.original {
+            Original::Plugin(name) => Entry::new("plugins", "enabled", name.as_str()),
+            Original::ShellHook(hook) => hook.entry.clone(),
+        };
+        Changes::open(&hermes.profile_home(&self.profile))?.take_out(entry)
     }
 }
 
-pub(super) fn duplicates(config: &Config, profiles: &[String]) -> Result<Vec<Duplicate>> {
-    // A shadow's verdicts are not applied, so Hermes's own copy is still the guard.
-    let is_in_force = |sidecar: &Plugin| !sidecar.subscriptions.iter().any(|it| it.is_shadow);
+pub(super) fn duplicates<'c>(config: &'c Config, profiles: &[String]) -> Result<Vec<Duplicate<'c>>> {
     let mut duplicates = Vec::new();
     for profile in profiles {
         let settings = Settings::read(config.hermes.profile_home(profile))?;
-        let mut add = |entry, what: String| {
-            duplicates.push(Duplicate { profile: profile.clone(), entry, description: describe(profile, &what) });
+        let mut add = |sidecar, what: String, original| {
+            let description = describe(profile, &what);
+            duplicates.push(Duplicate { profile: profile.clone(), original, sidecar, description });
         };
         for name in settings.plugins() {
-            if twins::of_plugin(config, profile, &name).is_some_and(is_in_force) {
-                add(Entry::new("plugins", "enabled", name.as_str()), format!("plugin {name}"));
+            if let Some(sidecar) = twins::of_plugin(config, profile, &name) {
+                add(sidecar, format!("plugin {name}"), Original::Plugin(name));
             }
         }
-        for hook in settings.shell_hooks()? {
-            if hook.is_approved && twins::of_shell_hook(config, profile, &hook).is_some_and(is_in_force) {
-                add(hook.entry, format!("{} hook `{}`", hook.hook, hook.command));
+        for hook in settings.shell_hooks()?.into_iter().filter(|hook| hook.is_approved) {
+            if let Some(sidecar) = twins::of_shell_hook(config, profile, &hook) {
+                add(sidecar, format!("{} hook `{}`", hook.hook, hook.command), Original::ShellHook(hook));
             }
         }
     }
