@@ -12,7 +12,6 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use hookwire_sdk::Home;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{
     BRIDGE,
@@ -20,31 +19,13 @@ use super::{
     folder_plugin,
     list_edit::{self, ListPath},
     sentinel,
-    settings::{ALLOWLIST_FILE, CONFIG_FILE},
+    settings::{ALLOWLIST_FILE, CONFIG_FILE, Entry},
 };
 
 const RECORD_FILE: &str = ".hookwire-changes.json";
 const FORMAT: u32 = 1;
 const ENABLED: ListPath = ["plugins", "enabled"];
 const TOOL_HOOKS: ListPath = ["hooks", sentinel::HOOK];
-
-/// One item of a list in `config.yaml`, such as an enabled plugin or a shell hook.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub(crate) section: String,
-    pub(crate) list: String,
-    pub(crate) item: Value,
-}
-
-impl Entry {
-    pub(crate) fn new(section: &str, list: &str, item: impl Into<Value>) -> Self {
-        Self { section: section.to_owned(), list: list.to_owned(), item: item.into() }
-    }
-
-    fn path(&self) -> ListPath<'_> {
-        [&self.section, &self.list]
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Record {

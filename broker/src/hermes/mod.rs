@@ -23,7 +23,7 @@ pub(crate) use files::replace_file;
 pub(crate) use library::Library;
 pub(crate) use manifest::Manifest;
 pub(crate) use runtime::{Runtime, remember_command};
-pub(crate) use settings::{Settings, ShellHook};
+pub(crate) use settings::{Entry, Settings, ShellHook};
 
 /// The bridge's name among Hermes's plugins.
 pub(crate) const BRIDGE: &str = "hookwire";

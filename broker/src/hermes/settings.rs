@@ -6,9 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Manifest, changes::Entry, files::read_text, list_edit::to_json, sentinel};
+use super::{
+    Manifest,
+    files::read_text,
+    list_edit::{ListPath, to_json},
+    sentinel,
+};
 use crate::config::yaml;
 
 pub(super) const CONFIG_FILE: &str = "config.yaml";
@@ -18,6 +24,24 @@ pub(super) const ALLOWLIST_FILE: &str = "shell-hooks-allowlist.json";
 pub(crate) struct Settings {
     home: PathBuf,
     config: Value,
+}
+
+/// One item of a list in `config.yaml`, such as an enabled plugin or a shell hook.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) section: String,
+    pub(crate) list: String,
+    pub(crate) item: Value,
+}
+
+impl Entry {
+    pub(crate) fn new(section: &str, list: &str, item: impl Into<Value>) -> Self {
+        Self { section: section.to_owned(), list: list.to_owned(), item: item.into() }
+    }
+
+    pub(super) fn path(&self) -> ListPath<'_> {
+        [&self.section, &self.list]
+    }
 }
 
 /// An entry of `hooks`, with Hermes's defaults and limits applied.
@@ -87,7 +111,8 @@ impl Settings {
     /// The user's own, which leaves out the sentinel.
     pub(crate) fn shell_hooks(&self) -> Result<Vec<ShellHook>> {
         let path = self.home.join(ALLOWLIST_FILE);
-        let allowlist = read_text(&path)?.map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')));
+        let allowlist = read_text(&path)?.filter(|text| !text.trim().is_empty());
+        let allowlist = allowlist.map(|text| serde_json::from_str(text.trim_start_matches('\u{feff}')));
         let allowlist: Value =
             allowlist.transpose().with_context(|| format!("cannot read {}", path.display()))?.unwrap_or_default();
         let accepts = &self.config["hooks_auto_accept"];

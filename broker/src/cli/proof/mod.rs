@@ -74,13 +74,14 @@ pub(super) async fn prove(
     profiles: &[String],
     findings: &mut Findings,
 ) -> Proof {
-    let mut proof = probe_profiles(home, hermes, command, profiles, findings).await;
+    let prover = Prover { home, hermes, command };
+    let mut proof = prover.probe(profiles, findings).await;
     let root = ["default".to_owned()];
     let is_shared_and_unproved = |it: &Proof| it.root_serves_all && !it.proved.contains(&root[0]);
     let mut depends_on_unproved = is_shared_and_unproved(&proof);
     if !profiles.contains(&root[0]) && !proof.proved.is_empty() {
         // The root's findings matter only if the chosen profiles depend on it.
-        let of_root = probe_profiles(home, hermes, command, &root, &mut Findings::default()).await;
+        let of_root = prover.probe(&root, &mut Findings::default()).await;
         depends_on_unproved = is_shared_and_unproved(&of_root);
         proof.unguarded_gateways.extend(of_root.unguarded_gateways.into_iter().filter(|_| of_root.root_serves_all));
     }
@@ -93,51 +94,61 @@ pub(super) async fn prove(
     proof
 }
 
-async fn probe_profiles(
-    home: &Home,
-    hermes: &Hermes,
-    command: &HermesCommand,
-    profiles: &[String],
-    findings: &mut Findings,
-) -> Proof {
-    let runtime = async { Runtime::of(&command.find(hermes)?).await }.await;
-    if let Err(error) = &runtime {
-        let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
-        findings.problem("every profile", what, "put a working `hermes` on PATH, or name it with `--hermes PATH`");
-    }
-    let call_id = crate::new_id();
-    let verdicts = brokers_verdicts(home, profiles, &call_id).await.unwrap_or_else(|error| {
-        let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
-        findings.problem("every profile", what, "start or restart the broker, and try again");
-        BTreeMap::new()
-    });
-    let run = async |profile: &String| Some(probe::run(runtime.as_ref().ok()?, hermes, profile, &call_id).await);
-    let reports: Vec<_> = stream::iter(profiles).map(run).buffered(LOADED_AT_ONCE).collect().await;
+struct Prover<'a> {
+    home: &'a Home,
+    hermes: &'a Hermes,
+    command: &'a HermesCommand,
+}
 
-    let (mut proof, mut seen) = (Proof::default(), Vec::new());
-    for (profile, report) in profiles.iter().zip(reports) {
-        let report = report.and_then(|report| {
-            let fix = format!("make sure that `hermes --profile {profile}` starts");
-            let failed = |error| {
-                findings.problem(profile, format!("cannot tell whether Hermes asks the guards: {error:#}"), fix)
-            };
-            report.map_err(failed).ok()
-        });
-        let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
-        if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
-            proof.proved.push(profile.clone());
+impl Prover<'_> {
+    /// Judges each profile by its own probe alone.
+    async fn probe(&self, profiles: &[String], findings: &mut Findings) -> Proof {
+        let Self { home, hermes, command } = *self;
+        let runtime = async { Runtime::of(&command.find(hermes)?).await }.await;
+        if let Err(error) = &runtime {
+            let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
+            findings.problem("every profile", what, "put a working `hermes` on PATH, or name it with `--hermes PATH`");
         }
-        seen.extend(report.map(|report| (profile.as_str(), report)));
+        let call_id = crate::new_id();
+        let verdicts = brokers_verdicts(home, profiles, &call_id).await.unwrap_or_else(|error| {
+            let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
+            findings.problem("every profile", what, "start or restart the broker, and try again");
+            BTreeMap::new()
+        });
+        let run = async |profile: &String| Some(probe::run(runtime.as_ref().ok()?, hermes, profile, &call_id).await);
+        let reports: Vec<_> = stream::iter(profiles).map(run).buffered(LOADED_AT_ONCE).collect().await;
+
+        let (mut proof, mut seen) = (Proof::default(), Vec::new());
+        for (profile, report) in profiles.iter().zip(reports) {
+            let report = report.and_then(|report| {
+                let fix = format!("make sure that `hermes --profile {profile}` starts");
+                let failed = |error| {
+                    findings.problem(profile, format!("cannot tell whether Hermes asks the guards: {error:#}"), fix)
+                };
+                report.map_err(failed).ok()
+            });
+            let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
+            if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
+                proof.proved.push(profile.clone());
+            }
+            seen.extend(report.map(|report| (profile.as_str(), report)));
+        }
+        proof.root_serves_all =
+            seen.iter().any(|(profile, report)| *profile == "default" && report.serves_all_profiles);
+        proof.version = seen.first().map(|(_, report)| report.version.clone());
+        if let Some(version) = proof.version.as_ref().filter(|it| is_untested(it)) {
+            let tested = NEWEST_TESTED.map(|part| part.to_string()).join(".");
+            let what =
+                format!("version {version} is newer than {tested}, the newest that this hookwire was tested with");
+            findings.warn(
+                "Hermes",
+                what,
+                "upgrade hookwire when you can; the probe has decided whether guards are asked",
+            );
+        }
+        proof.unguarded_gateways = examine_gateways(home, &seen, findings);
+        proof
     }
-    proof.root_serves_all = seen.iter().any(|(profile, report)| *profile == "default" && report.serves_all_profiles);
-    proof.version = seen.first().map(|(_, report)| report.version.clone());
-    if let Some(version) = proof.version.as_ref().filter(|it| is_untested(it)) {
-        let tested = NEWEST_TESTED.map(|part| part.to_string()).join(".");
-        let what = format!("version {version} is newer than {tested}, the newest that this hookwire was tested with");
-        findings.warn("Hermes", what, "upgrade hookwire when you can; the probe has decided whether guards are asked");
-    }
-    proof.unguarded_gateways = examine_gateways(home, &seen, findings);
-    proof
 }
 
 /// The message with which the broker answers each profile's probe.

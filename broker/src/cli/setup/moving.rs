@@ -9,10 +9,7 @@ use crate::{
         twins,
     },
     config::{EnvFile, Plugin},
-    hermes::{
-        BRIDGE, Hermes, Settings, ShellHook,
-        changes::{Changes, Entry},
-    },
+    hermes::{BRIDGE, Entry, Hermes, Settings, ShellHook, changes::Changes},
     launch::printable,
 };
 
