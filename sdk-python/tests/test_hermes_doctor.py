@@ -101,6 +101,16 @@ def test_a_gateway_that_was_started_before_enable_is_reported(broker, model, ver
     assert hermes.wrote() == ["harmless"]
 
 
+@pytest.mark.parametrize("version", versions("0.22.2"))
+def test_a_gateway_that_took_up_a_new_profile_before_enable_is_reported(broker, model, version):
+    hermes = Hermes(broker, model, ["alpha"], version=version)
+    with hermes.gateway() as chat:
+        hermes.add_profile("late")
+        shutil.copy(hermes.root / "profiles/alpha/.env", hermes.root / "profiles/late")
+        chat("late", model.script("Hello."))
+        assert "The running gateway is NOT guarded" in hermes.hookwire("hermes", "enable", "--all")
+
+
 def test_a_profile_is_not_proved_while_an_unguarded_root_would_serve_it(broker, model, version):
     hermes = Hermes(broker, model, ["alpha"], version=version, enable=False, gateway={"multiplex_profiles": True})
     has_own_plugins = version != "0.19.0-alone"

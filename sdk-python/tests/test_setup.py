@@ -137,12 +137,12 @@ def test_it_fails_in_safe_mode_and_leaves_hermess_own_hooks_in_place(new_hermes,
     assert '"command": "true"' in (hermes.root / "config.yaml").read_text()
 
 
-def test_what_is_moved_runs_once_also_after_an_undo(new_hermes, model, version):
+def test_what_is_moved_runs_once_in_hermess_folder_also_after_an_undo(new_hermes, model, version):
     hooks = {"pre_tool_call": [{"command": "~/count.sh", "matcher": "term.nal"}]}
     plugins = {"enabled": ["gate", "observability/langfuse"]}
     hermes = new_hermes(version, hooks=hooks, hooks_auto_accept=True, plugins=plugins)
     hermes.add_plugin("gate", MY_PLUGIN)
-    (script := hermes.root.parent / "count.sh").write_text(f"#!/bin/sh\necho call >> {hermes.root}/count\n")
+    (script := hermes.root.parent / "count.sh").write_text(f"#!/bin/sh\npwd >> {hermes.root}/calls\n")
     script.chmod(0o755)
     with Langfuse() as langfuse:
         keys = {"PUBLIC_KEY": "pk-lf-mine", "SECRET_KEY": "sk-lf-mine", "BASE_URL": langfuse.url}
@@ -151,7 +151,7 @@ def test_what_is_moved_runs_once_also_after_an_undo(new_hermes, model, version):
             hermes.hookwire("setup", "--undo", "--yes")
             assert hermes.hookwire("setup", "--yes", "--no-service").count("Moved behind the broker") == 3
         hermes.run("-z", model.script(terminal("touch harmless")))
-        assert (hermes.root / "count").read_text() == "call\n"
+        assert (hermes.root / "calls").read_text() == f"{hermes.work}\n"
         hermes.run("-z", model.script(terminal("touch ours")))
         assert hermes.wrote() == ["harmless"]
         langfuse.shutdown()
@@ -170,6 +170,39 @@ def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
     assert hermes.hookwire("setup", "--yes", "--no-service").count("has other powers, tools or settings") == 2
     hermes.run("-z", model.script(*[terminal(f"touch {name}") for name in ("mine", "ours", "harmless")]))
     assert hermes.wrote() == ["harmless"]
+
+
+def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(new_hermes, model, version):
+    hermes = new_hermes(version, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hermes.hookwire("setup", "--yes", "--no-service")
+    hermes.run("profile", "create", "copy", "--clone", "--no-alias")
+    assert "fix: list its sidecar under `profiles.copy`" in hermes.hookwire("setup", "--yes", "--no-service", code=1)
+
+    config = hermes.root.parent / ".hookwire/hookwire.yaml"
+    config.write_text(config.read_text().replace("\nprofiles:\n", "\nprofiles:\n  copy: {plugins: [hook]}\n"))
+    hermes.hookwire("reload")
+    assert [it["proved"] for it in hermes.doctor()["profiles"]] == [True, True]
+
+    hermes.hookwire("setup", "--undo", "--yes")
+    assert "hookwire" not in (hermes.root / "profiles/copy/config.yaml").read_text()
+    hermes.run("-p", "copy", "-z", model.script(terminal("touch mine"), terminal("touch harmless")))
+    assert hermes.wrote() == ["harmless"]
+
+
+def test_the_first_rule_knows_each_way_to_force_a_push(new_hermes):
+    hermes = new_hermes()
+    hermes.hookwire("setup", "--yes", "--no-service")
+    forced = [
+        "git push --force",
+        "git push -f",
+        "git push -uf origin",
+        "git push origin +main",
+        "git -C r push --force",
+    ]
+    for command in [*forced, "git push --follow-tags origin my-fix", "git push && rm -f log"]:
+        payload = json.dumps({"tool_name": "terminal", "args": {"command": command}})
+        printed = hermes.hookwire("emit", "pre_tool_call", "--profile", "default", "--payload", payload)
+        assert ("No forced pushes." in printed) == (command in forced), command
 
 
 def test_the_roots_hooks_stay_where_they_guard_every_profile(new_hermes, model):

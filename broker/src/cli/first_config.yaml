@@ -13,7 +13,7 @@ plugins:
     builtin: policy
     config:
       rules:
-        - when: 'tool == "terminal" && args.command.matches("git push.*--force")'
+        - when: 'tool == "terminal" && args.command.matches("git[^;&|]* push[^;&|]* (--force|-[a-z]*f|[+])")'
           block: No forced pushes.
 
 profiles:

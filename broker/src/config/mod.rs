@@ -113,7 +113,9 @@ impl Config {
         let mut bytes = Vec::new();
         match fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Err(whole_file(&"no such file; write one with `hookwire init`, or set HOOKWIRE_HOME"));
+                return Err(whole_file(
+                    &"no such file; write one with `hookwire setup` or `hookwire init`, or set HOOKWIRE_HOME",
+                ));
             }
             Err(error) => return Err(whole_file(&error)),
             Ok(length) if length as u64 > MAX_FILE_BYTES => return Err(whole_file(&"it is over the limit of 4 MiB")),

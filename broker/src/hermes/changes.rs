@@ -19,12 +19,13 @@ use super::{
     folder_plugin,
     list_edit::{self, ListPath},
     sentinel,
-    settings::{ALLOWLIST_FILE, CONFIG_FILE, Entry},
+    settings::{ALLOWLIST_FILE, CONFIG_FILE, Entry, MOVED},
 };
 
 const RECORD_FILE: &str = ".hookwire-changes.json";
 const FORMAT: u32 = 1;
 const ENABLED: ListPath = ["plugins", "enabled"];
+const DISABLED: ListPath = ["plugins", "disabled"];
 const TOOL_HOOKS: ListPath = ["hooks", sentinel::HOOK];
 
 #[derive(Serialize, Deserialize)]
@@ -33,8 +34,8 @@ struct Record {
     had_plugins_folder: bool,
     /// By the file's name.
     originals: BTreeMap<String, Original>,
-    /// What was taken out of `config.yaml`, oldest first.
-    removed: Vec<Entry>,
+    /// Whether the bridge was in `plugins.disabled`.
+    was_disabled: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +61,7 @@ impl Changes {
                 format: FORMAT,
                 had_plugins_folder: profile_home.join("plugins").exists(),
                 originals: BTreeMap::new(),
-                removed: Vec::new(),
+                was_disabled: false,
             },
         };
         ensure!(record.format == FORMAT, "a later hookwire wrote {}; use that version", path.display());
@@ -70,7 +71,8 @@ impl Changes {
     /// Lists the bridge among the profile's plugins.
     pub(crate) fn enable(&mut self) -> Result<()> {
         self.edit(CONFIG_FILE, |text| list_edit::add(text, ENABLED, &BRIDGE.into()))?;
-        self.take_out(Entry::new("plugins", "disabled", BRIDGE))
+        self.record.was_disabled |= list_edit::items(&self.config()?, DISABLED)?.contains(&BRIDGE.into());
+        self.edit(CONFIG_FILE, |text| list_edit::remove(text, DISABLED, &BRIDGE.into()))
     }
 
     pub(crate) fn install_plugin(&self, home: &Home) -> Result<()> {
@@ -86,17 +88,19 @@ impl Changes {
         })
     }
 
-    /// Removes one of the user's own entries, which `undo` puts back.
+    /// Moves one of the user's own entries to a list that Hermes ignores. That list is in `config.yaml`, and not in the
+    /// record, so that a clone of the profile also shows what it needs from the broker.
     pub(crate) fn take_out(&mut self, entry: Entry) -> Result<()> {
-        let text = read_text(&self.profile_home.join(CONFIG_FILE))?.unwrap_or_default();
-        if list_edit::items(&text, entry.path())?.contains(&entry.item) && !self.record.removed.contains(&entry) {
-            self.record.removed.push(entry.clone());
-        }
-        self.edit(CONFIG_FILE, |text| list_edit::remove(text, entry.path(), &entry.item))
+        self.edit(CONFIG_FILE, |text| {
+            let without = list_edit::remove(text, entry.path(), &entry.item)?;
+            if without == text { Ok(without) } else { list_edit::add(&without, MOVED, &serde_json::to_value(&entry)?) }
+        })
     }
 
     /// Takes back every change. Returns how many of the user's own entries were put back.
     pub(crate) fn undo(self) -> Result<usize> {
+        let path = self.profile_home.join(CONFIG_FILE);
+        let moved = list_edit::items(&self.config()?, MOVED).with_context(|| path.display().to_string())?;
         // The sentinel is in `config.yaml`, and goes before the bridge does.
         for name in [CONFIG_FILE, ALLOWLIST_FILE] {
             let path = self.profile_home.join(name);
@@ -113,7 +117,11 @@ impl Changes {
             fs::remove_dir(&plugins).with_context(|| format!("cannot remove {}", plugins.display()))?;
         }
         remove_file(&self.profile_home.join(RECORD_FILE))?;
-        Ok(self.record.removed.iter().filter(|entry| entry.item != BRIDGE).count())
+        Ok(moved.len())
+    }
+
+    fn config(&self) -> Result<String> {
+        Ok(read_text(&self.profile_home.join(CONFIG_FILE))?.unwrap_or_default())
     }
 
     fn edit(&mut self, name: &str, change: impl Fn(&str) -> Result<String>) -> Result<()> {
@@ -143,8 +151,13 @@ impl Changes {
             return Ok(Some(if has_sentinel { sentinel::set_approval(current, false)? } else { current.to_owned() }));
         }
         let mut text = list_edit::remove(&without_sentinel(current)?, ENABLED, &BRIDGE.into())?;
-        for entry in self.record.removed.iter().rev() {
+        if self.record.was_disabled {
+            text = list_edit::add(&text, DISABLED, &BRIDGE.into())?;
+        }
+        for moved in list_edit::items(&text, MOVED)? {
+            let entry = Entry::of_moved(&moved)?;
             text = list_edit::add(&text, entry.path(), &entry.item)?;
+            text = list_edit::prune(&list_edit::remove(&text, MOVED, &moved)?, MOVED, "plugins:")?;
         }
         if let Some(known) = known {
             for list in [ENABLED, TOOL_HOOKS] {

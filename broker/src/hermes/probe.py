@@ -72,7 +72,10 @@ def gateway_pid(plugins: Any, root: Path, profile: str) -> int | None:
     pid: int | None = status.get_running_pid(cleanup_stale=False)
     if pid is None and has_plugins_by_profile(plugins):
         state = status.read_runtime_status(root / "gateway_state.json") or {}
-        if profile in (state.get("served_profiles") or ()):
+        # The gateway takes up a new profile at once, but lists it only later.
+        can_serve = importlib.import_module("hermes_cli.profiles").profiles_to_serve
+        served = state.get("served_profiles")
+        if served and (profile in served or profile in dict(can_serve(multiplex=True))):
             pid = status.get_running_pid(root / "gateway.pid", cleanup_stale=False)
     return pid
 

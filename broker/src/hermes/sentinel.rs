@@ -12,7 +12,7 @@ pub(super) const HOOK: &str = "pre_tool_call";
 
 fn command() -> String {
     let message = format!(
-        "{SIGNATURE} because Hermes has not loaded the bridge. Run `hookwire hermes enable`, and restart Hermes."
+        "{SIGNATURE} because Hermes has not loaded the bridge. Run `hookwire hermes enable --all`, and restart Hermes."
     );
     format!("/bin/sh -c 'echo \"$0\"' '{}'", json!({"action": "block", "message": message}))
 }

@@ -21,6 +21,9 @@ pub(super) const CONFIG_FILE: &str = "config.yaml";
 /// The shell hooks that the user has agreed to run.
 pub(super) const ALLOWLIST_FILE: &str = "shell-hooks-allowlist.json";
 
+/// The plugins and shell hooks that `setup` has moved behind the broker. Hermes ignores this list.
+pub(super) const MOVED: ListPath = ["plugins", "moved_to_hookwire"];
+
 pub(crate) struct Settings {
     home: PathBuf,
     config: Value,
@@ -37,6 +40,11 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn new(section: &str, list: &str, item: impl Into<Value>) -> Self {
         Self { section: section.to_owned(), list: list.to_owned(), item: item.into() }
+    }
+
+    pub(super) fn of_moved(moved: &Value) -> Result<Self> {
+        Self::deserialize(moved)
+            .with_context(|| format!("`{}` has an item that hookwire did not write", MOVED.join(".")))
     }
 
     pub(super) fn path(&self) -> ListPath<'_> {
@@ -83,6 +91,15 @@ impl Settings {
         let [mut enabled, disabled] = ["enabled", "disabled"].map(|list| texts(&self.config["plugins"][list]));
         enabled.retain(|name| !disabled.contains(name));
         enabled
+    }
+
+    /// What `setup` has moved behind the broker, and the user has not put back.
+    pub(crate) fn moved(&self) -> Result<Vec<Entry>> {
+        let moved = items(&self.config[MOVED[0]][MOVED[1]]).iter().map(Entry::of_moved);
+        let mut moved =
+            moved.collect::<Result<Vec<_>>>().with_context(|| self.home.join(CONFIG_FILE).display().to_string())?;
+        moved.retain(|it| !items(&self.config[&it.section][&it.list]).contains(&it.item));
+        Ok(moved)
     }
 
     pub(crate) fn has_sentinel(&self) -> bool {

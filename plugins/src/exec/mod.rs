@@ -4,7 +4,7 @@ mod directive;
 mod process;
 mod python_style;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 #[cfg(feature = "fuzzing")]
 pub use directive::read_shell_reply;
@@ -31,6 +31,9 @@ pub(crate) struct Config {
     /// For an observed event, which has no deadline. By default Hermes's own 60 seconds.
     #[serde(default, with = "humantime_serde")]
     timeout: Option<Duration>,
+    /// Whether the script runs in the gateway's working directory, as it would in Hermes.
+    #[serde(default)]
+    in_gateway_cwd: bool,
 }
 
 fn whole_name<'de, D: Deserializer<'de>>(pattern: D) -> Result<Option<Regex>, D::Error> {
@@ -78,6 +81,12 @@ async fn run(event: &Event, config: &Config) -> Result<Finished> {
         .env("HOOKWIRE_PROFILE", &event.profile)
         .env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
     script.envs(config.hermes_home.as_ref().map(|home| ("HERMES_HOME", home))).env_remove("HOOKWIRE_TOKEN");
+    if let Some(source) = event.source.as_ref().filter(|it| config.in_gateway_cwd && !it.cwd.is_empty()) {
+        if !Path::new(&source.cwd).is_dir() {
+            return Err(format!("the gateway's working directory, {}, does not exist here", source.cwd).into());
+        }
+        script.current_dir(&source.cwd);
+    }
     let finished = tokio::time::timeout(limit, process::run(script, &stdin(event)?)).await;
     finished.map_err(|_| format!("the script was killed after {limit:?}"))?
 }

@@ -19,6 +19,7 @@ use crate::{
     launch::Description,
 };
 
+const SETUP_OR: &str = "run `hookwire setup`, or once the profile is proved,";
 const MOVE_IT: &str = "move it behind the broker; see `hookwire hermes import`";
 
 pub(super) async fn examine(home: &Home, config: &Config, command: &HermesCommand, report: &mut Report) {
@@ -78,19 +79,20 @@ impl Examiner<'_> {
         for name in settings.plugins().iter().filter(|name| *name != BRIDGE) {
             if let Some(twin) = twins::of_plugin(config, profile, name) {
                 let what = format!("plugin `{}` also runs in Hermes's process, as `{name}`", twin.name);
-                let fix = format!("remove `{name}` from `plugins.enabled` in {}", file.display());
+                let fix = format!("{SETUP_OR} remove `{name}` from `plugins.enabled` in {}", file.display());
                 self.findings.problem(profile, what, fix);
             } else if let hooks = self.deciding_hooks(profile, settings.target(name)).await
                 && !hooks.is_empty()
             {
-                let what = format!("the in-process plugin `{name}` acts on {hooks}, with no deadline, and fails open");
+                let what =
+                    format!("the in-process plugin `{name}` acts on {hooks}, outside our budgets and failure policy");
                 self.findings.warn(profile, what, MOVE_IT);
             }
         }
         for hook in settings.shell_hooks()?.iter().filter(|hook| hook.is_approved) {
             let what = format!("the shell hook `{}`", hook.command);
             if let Some(twin) = twins::of_shell_hook(config, profile, hook) {
-                let fix = format!("remove it from `hooks.{}` in {}", hook.hook, file.display());
+                let fix = format!("{SETUP_OR} remove it from `hooks.{}` in {}", hook.hook, file.display());
                 self.findings.problem(profile, format!("plugin `{}` also runs in Hermes, as {what}", twin.name), fix);
             } else if Catalogue::bundled().can_be_decided(&hook.hook) && hook.entry.item["fail_closed"] != true {
                 let what = format!("Hermes itself runs {what} on {}, where it fails open", hook.hook);

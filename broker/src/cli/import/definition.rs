@@ -103,6 +103,11 @@ impl Definition {
         let words =
             shlex::split(&hook.command).filter(|words| !words.is_empty()).context("its quotes are not closed")?;
         let mut settings = Vec::new();
+        if purpose.is_setup() {
+            let is_relative = words[0].contains('/') && !words[0].starts_with(['/', '~']);
+            ensure!(!is_relative, "its program's path depends on where Hermes is started");
+            settings.push("in_gateway_cwd: true".to_owned());
+        }
         let mut subscription = match SHELL_ROLES.iter().find(|(name, _)| *name == hook.hook) {
             Some((_, role)) => format!("role: {role}, deadline: {}s", hook.timeout_seconds),
             None => {

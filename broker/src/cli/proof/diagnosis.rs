@@ -6,7 +6,11 @@ use anyhow::Result;
 use hookwire_sdk::Home;
 
 use crate::{
-    cli::findings::{Finding, Findings},
+    Config,
+    cli::{
+        findings::{Finding, Findings},
+        twins,
+    },
     config::EnvFile,
     hermes::{
         BRIDGE, Library, Settings, folder_plugin,
@@ -19,6 +23,8 @@ const INSTALL_WHEEL: &str =
 
 pub(super) struct Diagnosis<'a> {
     pub(super) home: &'a Home,
+    /// `None` if `hookwire.yaml` has mistakes.
+    pub(super) config: Option<&'a Config>,
     pub(super) profile: &'a str,
     pub(super) profile_home: PathBuf,
 }
@@ -49,6 +55,7 @@ impl Diagnosis<'_> {
             Some(report) => {
                 self.examine_bridge(report, findings);
                 self.examine_sentinel(&settings, report, findings);
+                self.examine_moved(&settings, findings)?;
             }
             None => findings.problems.extend(self.causes_in_files(&settings)?),
         }
@@ -144,6 +151,21 @@ impl Diagnosis<'_> {
             }
             Sentinel::Inactive | Sentinel::FailsClosed => {}
         }
+    }
+
+    /// A profile that is cloned or renamed after `setup` has neither its own hooks nor their sidecars.
+    fn examine_moved(&self, settings: &Settings, findings: &mut Findings) -> Result<()> {
+        for lost in settings.moved()?.iter().filter_map(|it| twins::missing_for(self.config?, self.profile, it)) {
+            let what = format!("its {lost} was moved behind the broker, which does not run it for this profile");
+            let fix = format!(
+                "list its sidecar under `profiles.{}` in hookwire.yaml, and reload; or to do without it, remove it from \
+                 `plugins.moved_to_hookwire` in {}",
+                self.profile,
+                self.file("config.yaml")
+            );
+            findings.problem(self.profile, what, fix);
+        }
+        Ok(())
     }
 
     /// The folder that Hermes took the bridge from, if that bridge is not the one that came with this command.

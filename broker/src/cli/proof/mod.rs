@@ -20,9 +20,12 @@ use super::{
     client,
     findings::{Finding, Findings},
 };
-use crate::hermes::{
-    Hermes, Library, Runtime,
-    probe::{self, Report},
+use crate::{
+    Config,
+    hermes::{
+        Hermes, Library, Runtime,
+        probe::{self, Report},
+    },
 };
 use diagnosis::Diagnosis;
 
@@ -112,12 +115,13 @@ impl Prover<'_> {
         let call_id = crate::new_id();
         let verdicts = brokers_verdicts(home, profiles, &call_id).await.unwrap_or_else(|error| {
             let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
-            findings.problem("every profile", what, "start or restart the broker, and try again");
+            findings.problem("every profile", what, "start or restart the broker; `hookwire setup` starts one");
             BTreeMap::new()
         });
         let run = async |profile: &String| Some(probe::run(runtime.as_ref().ok()?, hermes, profile, &call_id).await);
         let reports: Vec<_> = stream::iter(profiles).map(run).buffered(LOADED_AT_ONCE).collect().await;
 
+        let config = Config::load(&home.config_file()).ok();
         let (mut proof, mut seen) = (Proof::default(), Vec::new());
         for (profile, report) in profiles.iter().zip(reports) {
             let report = report.and_then(|report| {
@@ -127,7 +131,8 @@ impl Prover<'_> {
                 };
                 report.map_err(failed).ok()
             });
-            let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
+            let diagnosis =
+                Diagnosis { home, config: config.as_ref(), profile, profile_home: hermes.profile_home(profile) };
             if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
                 proof.proved.push(profile.clone());
             }

@@ -76,8 +76,9 @@ impl<'a> Setup<'a> {
         let (root, profiles) = (hermes.root.display(), self.profiles.join(", "));
         say(format!("Hermes is {}. Its profiles in {root}: {profiles}.", command.display()))?;
         let service = if self.args.no_service { None } else { Some(Service::for_user(home, hermes)?) };
-        if let Some(service) = service.as_ref().filter(|_| !self.args.dry_run) {
-            service.check_manager()?;
+        match service.as_ref().map_or(Ok(()), Service::check_manager) {
+            Err(error) if self.args.dry_run => say(format!("warning: a real run would stop here: {error}"))?,
+            checked => checked?,
         }
         let imports = if home.config_file().exists() { None } else { Some(self.offer_imports()?) };
         if !self.confirm(&self.steps(imports.as_ref(), service.as_ref()).await?)? {
@@ -135,7 +136,8 @@ impl<'a> Setup<'a> {
         let question = format!(
             "\nHermes runs these by itself:\n  {}\n\
              Behind the broker, one that hangs or crashes blocks the call. Each gets its profile's .env but no other\n\
-             variable, and runs in hookwire's folder. A plugin that would lose a tool or a command stays in Hermes.\n\
+             variable. A plugin runs in hookwire's folder, so answer no if one judges by its working directory; after\n\
+             you edit one, run `hookwire reload --restart NAME`. A plugin with a tool or a command stays in Hermes.\n\
              Move them behind the broker?",
             hooks.join("\n  ")
         );

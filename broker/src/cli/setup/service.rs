@@ -90,7 +90,7 @@ impl Service {
             Manager::Systemd => run("systemctl", &["--user", "show-environment"]),
             Manager::Launchd => run("launchctl", &["print", &launchd_domain()]),
         }
-        .context("nothing was changed, as this user has no service manager; pass --no-service to do without one")
+        .context("this user has no service manager; pass --no-service to do without one")
     }
 
     /// Only one broker can use a home, so `start` is false while one is running.
