@@ -189,6 +189,20 @@ def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(new_herme
     assert hermes.wrote() == ["harmless"]
 
 
+def test_undo_restores_a_moved_guard_after_hermes_has_rewritten_its_settings(new_hermes, model, version):
+    hermes = new_hermes(version, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    config = hermes.root / "config.yaml"
+    hermes.run("config", "set", "agent.max_turns", "77")
+    hermes.hookwire("setup", "--yes", "--no-service")
+    hermes.run("config", "set", "agent.max_turns", "88")
+    assert "moved_to_hookwire" in config.read_text() and hermes.doctor()["profiles"][0]["proved"]
+
+    hermes.hookwire("setup", "--undo", "--yes")
+    assert "hookwire" not in config.read_text() and "max_turns: 88" in config.read_text()
+    hermes.run("-z", model.script(terminal("touch mine"), terminal("touch harmless")))
+    assert hermes.wrote() == ["harmless"]
+
+
 def test_the_first_rule_knows_each_way_to_force_a_push(new_hermes):
     hermes = new_hermes()
     hermes.hookwire("setup", "--yes", "--no-service")
