@@ -15,7 +15,10 @@ use super::{
     proof::{HermesCommand, OTHER_ROOT_FIX, other_root, prove},
     table::{self, row},
 };
-use crate::hermes::{Hermes, Library, changes::Changes, remember_command};
+use crate::{
+    Config,
+    hermes::{Hermes, Library, changes::Changes, remember_command},
+};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -29,6 +32,7 @@ pub(super) struct Options {
 /// Prints what became of each profile, and fails unless all the chosen ones are proved. Returns its conclusion.
 pub(super) async fn enable(
     home: &Home,
+    config: Option<&Config>,
     hermes: &Hermes,
     all: &[String],
     chosen: &[String],
@@ -54,7 +58,7 @@ pub(super) async fn enable(
 
     let to_prove: Vec<_> = chosen.iter().filter(|profile| changed[profile].is_ok()).cloned().collect();
     let mut findings = Findings::default();
-    let proof = prove(home, hermes, &options.hermes, &to_prove, &mut findings).await;
+    let proof = prove(home, config, hermes, &options.hermes, &to_prove, &mut findings).await;
     print_outcomes(all, &changed, |profile, ()| match proof.proved.contains(profile) {
         true => format!("enabled{}", caveat(&plan, profile)),
         false => "enabled in its files, but NOT shown to be guarded".to_owned(),

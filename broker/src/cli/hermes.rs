@@ -61,11 +61,10 @@ impl Which {
     }
 }
 
-/// Hermes, and its profiles, of which there is at least one.
-pub(super) fn find(home: &Home) -> Result<(Hermes, Vec<String>)> {
-    // A broken or missing hookwire.yaml must not stand in the way of switching the bridge off.
-    let hermes = Config::load(&home.config_file())
-        .map_or_else(|_| Hermes::find(None, &crate::config::environment()), |it| it.hermes);
+/// Hermes, and its profiles, of which there is at least one. `config` is optional because a broken or missing
+/// hookwire.yaml must not stand in the way of switching the bridge off.
+pub(super) fn find(config: Option<&Config>) -> Result<(Hermes, Vec<String>)> {
+    let hermes = config.map_or_else(|| Hermes::find(None, &crate::config::environment()), |it| it.hermes.clone());
     let profiles = hermes.profiles().context("cannot list Hermes's profiles")?;
     let root = hermes.root.display();
     ensure!(!profiles.is_empty(), "there is no Hermes home at {root}; run Hermes once, or set HERMES_HOME");
@@ -73,10 +72,12 @@ pub(super) fn find(home: &Home) -> Result<(Hermes, Vec<String>)> {
 }
 
 pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
-    let (hermes, all) = find(home)?;
+    let config = Config::load(&home.config_file()).ok();
+    let (hermes, all) = find(config.as_ref())?;
     match command {
         Command::Enable { which, options } => {
-            let conclusion = enable::enable(home, &hermes, &all, &which.choose(&hermes, &all)?, &options).await?;
+            let chosen = which.choose(&hermes, &all)?;
+            let conclusion = enable::enable(home, config.as_ref(), &hermes, &all, &chosen, &options).await?;
             Ok(writeln!(io::stdout(), "\n{conclusion}")?)
         }
         Command::Disable(which) => enable::disable(&hermes, &all, &which.choose(&hermes, &all)?),

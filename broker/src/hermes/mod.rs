@@ -28,6 +28,7 @@ pub(crate) use settings::{Entry, Settings, ShellHook};
 /// The bridge's name among Hermes's plugins.
 pub(crate) const BRIDGE: &str = "hookwire";
 
+#[derive(Clone)]
 pub(crate) struct Hermes {
     /// The home of the profile `default`, which holds the others.
     pub(crate) root: PathBuf,

@@ -34,7 +34,7 @@ pub(super) async fn examine(home: &Home, config: &Config, command: &HermesComman
     if let Some(what) = other_root(hermes) {
         findings.problem("Hermes", format!("cannot tell whether this shell's is guarded: {what}"), OTHER_ROOT_FIX);
     }
-    let proof = prove(home, hermes, command, &profiles, findings).await;
+    let proof = prove(home, Some(config), hermes, command, &profiles, findings).await;
     findings.problems.extend(proof.unguarded_gateways);
 
     let mut examiner = Examiner { config, findings, deciding_hooks: HashMap::new() };

@@ -72,12 +72,13 @@ pub(super) struct Proof {
 /// Each profile is either proved, or has a problem in `findings`.
 pub(super) async fn prove(
     home: &Home,
+    config: Option<&Config>,
     hermes: &Hermes,
     command: &HermesCommand,
     profiles: &[String],
     findings: &mut Findings,
 ) -> Proof {
-    let prover = Prover { home, hermes, command };
+    let prover = Prover { home, config, hermes, command };
     let mut proof = prover.probe(profiles, findings).await;
     let root = ["default".to_owned()];
     let is_shared_and_unproved = |it: &Proof| it.root_serves_all && !it.proved.contains(&root[0]);
@@ -99,6 +100,7 @@ pub(super) async fn prove(
 
 struct Prover<'a> {
     home: &'a Home,
+    config: Option<&'a Config>,
     hermes: &'a Hermes,
     command: &'a HermesCommand,
 }
@@ -106,7 +108,7 @@ struct Prover<'a> {
 impl Prover<'_> {
     /// Judges each profile by its own probe alone.
     async fn probe(&self, profiles: &[String], findings: &mut Findings) -> Proof {
-        let Self { home, hermes, command } = *self;
+        let Self { home, config, hermes, command } = *self;
         let runtime = async { Runtime::of(&command.find(hermes)?).await }.await;
         if let Err(error) = &runtime {
             let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
@@ -121,7 +123,6 @@ impl Prover<'_> {
         let run = async |profile: &String| Some(probe::run(runtime.as_ref().ok()?, hermes, profile, &call_id).await);
         let reports: Vec<_> = stream::iter(profiles).map(run).buffered(LOADED_AT_ONCE).collect().await;
 
-        let config = Config::load(&home.config_file()).ok();
         let (mut proof, mut seen) = (Proof::default(), Vec::new());
         for (profile, report) in profiles.iter().zip(reports) {
             let report = report.and_then(|report| {
@@ -131,8 +132,7 @@ impl Prover<'_> {
                 };
                 report.map_err(failed).ok()
             });
-            let diagnosis =
-                Diagnosis { home, config: config.as_ref(), profile, profile_home: hermes.profile_home(profile) };
+            let diagnosis = Diagnosis { home, config, profile, profile_home: hermes.profile_home(profile) };
             if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
                 proof.proved.push(profile.clone());
             }

@@ -64,7 +64,7 @@ struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     fn new(home: &'a Home, args: Args) -> Result<Self> {
-        let (hermes, profiles) = super::hermes::find(home)?;
+        let (hermes, profiles) = super::hermes::find(Config::load(&home.config_file()).ok().as_ref())?;
         Ok(Self { home, args, hermes, profiles })
     }
 
@@ -94,7 +94,7 @@ impl<'a> Setup<'a> {
         }
         let config = Config::load(&home.config_file())?;
         broker::ensure_ready(home, &config, service.as_ref()).await?;
-        let conclusion = enable::enable(home, hermes, &self.profiles, &self.profiles, options).await?;
+        let conclusion = enable::enable(home, Some(&config), hermes, &self.profiles, &self.profiles, options).await?;
         // Only now that the broker is known to be asked may Hermes stop running these by itself.
         self.take_out_duplicates(&config, purpose).await?;
         say(format!(
