@@ -39,6 +39,10 @@ def test_each_image_names_a_user_by_number():
     assert users["hermes"] != users["broker"]
 
 
+def test_the_hermes_image_is_built_on_its_makers_image_pinned_by_digest():
+    assert re.search(r"^FROM nousresearch/hermes-agent:\S+@sha256:[0-9a-f]{64} AS hermes$", DOCKERFILE, re.MULTILINE)
+
+
 @pytest.mark.compose
 def test_compose_reads_its_file_and_the_parts_meet():
     printed = run("docker-compose", "-f", DEPLOY / "compose/compose.yaml", "config", "--format=json", GUARD_TOKEN="x")

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from rig import HOOKWIRE, ROOT, until
 from rig.backends import Langfuse
@@ -172,6 +173,14 @@ def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
     assert hermes.wrote() == ["harmless"]
 
 
+def test_a_hook_whose_program_has_a_relative_path_stays_in_hermes(new_hermes):
+    hermes = new_hermes(hooks={"pre_tool_call": [{"command": "./guard.sh"}]}, hooks_auto_accept=True)
+    printed = hermes.hookwire("setup", "--yes", "--no-service")
+    assert "depends on where Hermes is started" in printed and "Moved behind the broker" not in printed
+    config = yaml.safe_load((hermes.root / "config.yaml").read_text())
+    assert config["hooks"]["pre_tool_call"] == [{"command": "./guard.sh"}]
+
+
 def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(new_hermes, model, version):
     hermes = new_hermes(version, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
     hermes.hookwire("setup", "--yes", "--no-service")
@@ -203,7 +212,7 @@ def test_undo_restores_a_moved_guard_after_hermes_has_rewritten_its_settings(new
     assert hermes.wrote() == ["harmless"]
 
 
-def test_the_first_rule_knows_each_way_to_force_a_push(new_hermes):
+def test_the_first_rule_blocks_common_ways_to_force_a_push(new_hermes):
     hermes = new_hermes()
     hermes.hookwire("setup", "--yes", "--no-service")
     forced = [
