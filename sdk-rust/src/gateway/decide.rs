@@ -69,8 +69,12 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
                 sleep_until(Instant::now() + RETRY_EVERY).await;
             }
             if timeout_at(deadline, link.attempt()).await.is_err() {
+                // A retry may start with no time left, so its timeout is no sign of an unresponsive broker.
+                if absent {
+                    return fail(Cause::BrokerUnreachable);
+                }
                 link.note_silence_since(news);
-                return fail(if absent { Cause::BrokerUnreachable } else { Cause::BrokerTimeout });
+                return fail(Cause::BrokerTimeout);
             }
             tried = true;
             continue;

@@ -233,3 +233,21 @@ impl Drop for Forget<'_> {
         self.0.take(self.1);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gateway::decide::decide;
+
+    /// Nothing connects this link, so a call's deadline passes during its attempt.
+    #[tokio::test(start_paused = true)]
+    async fn a_deadline_that_passes_during_a_retry_does_not_make_an_absent_broker_unresponsive() {
+        for (phase, unresponsive) in [(Phase::Absent, false), (Phase::Connecting, true)] {
+            let link = Link::new(Home::at("/nowhere").unwrap(), v1::Source::default());
+            link.state.send_modify(|state| state.phase = phase);
+            let (event, payload) = (v1::Event::new("pre_tool_call", "work"), hookwire_proto::Payload::default());
+            assert!(decide(&link, &link.source, &event, &payload).await.is_block());
+            assert_eq!(link.state().unresponsive, unresponsive);
+        }
+    }
+}
