@@ -24,9 +24,9 @@ enum Role {
     #[command(hide = true)]
     Load { bell: PathBuf },
     #[command(hide = true)]
-    Relay { listen: PathBuf, guard: PathBuf },
+    Relay { listen: PathBuf, guard: PathBuf, bell: PathBuf },
     #[command(hide = true)]
-    RawGuard { listen: PathBuf },
+    RawGuard { listen: PathBuf, bell: PathBuf },
     #[command(hide = true)]
     Nats { part: nats::Part, address: String, bell: PathBuf, every: u64 },
     #[command(hide = true)]
@@ -45,8 +45,8 @@ fn main() -> Result<ExitCode> {
         Role::Guard => return Ok(hookwire::guard().run()),
         Role::Counter { bell, every } => return Ok(hookwire::counter(bell, every).run()),
         Role::Load { bell } => runtime()?.block_on(hookwire::load(&bell))?,
-        Role::Relay { listen, guard } => runtime()?.block_on(relay::relay(&listen, &guard))?,
-        Role::RawGuard { listen } => runtime()?.block_on(relay::guard(&listen))?,
+        Role::Relay { listen, guard, bell } => runtime()?.block_on(relay::relay(&listen, &guard, &bell))?,
+        Role::RawGuard { listen, bell } => runtime()?.block_on(relay::guard(&listen, &bell))?,
         Role::Nats { part, address, bell, every } => {
             // As a task, like the SDK's plugins.
             let runtime = runtime()?;

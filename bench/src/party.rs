@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    path::Path,
     process::{Child, Command},
     time::Duration,
 };
@@ -18,12 +17,6 @@ pub(crate) struct Party(pub(crate) Child);
 impl Party {
     pub(crate) fn start(command: &mut Command) -> Result<Self> {
         Ok(Self(command.spawn().with_context(|| format!("cannot start {command:?}"))?))
-    }
-
-    /// Starts `command`, and waits until it has made its socket.
-    pub(crate) async fn listening(command: &mut Command, socket: &Path) -> Result<Self> {
-        let party = Self::start(command)?;
-        until("a party listens", async || socket.exists().then_some(())).await.map(|()| party)
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {
