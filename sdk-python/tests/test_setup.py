@@ -198,6 +198,34 @@ def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(new_herme
     assert hermes.wrote() == ["harmless"]
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda text: text + "no_such_key: 1\n", "hookwire.yaml is missing or has mistakes"),
+        (None, "hookwire.yaml is missing or has mistakes"),
+        (
+            lambda text: text.replace("\nprofiles:\n", "\nprofiles:\n  copy: {plugins: [hook]}\n"),
+            "hookwire.yaml has changed since the broker read it",
+        ),
+    ],
+    ids=["mistaken", "missing", "not reloaded"],
+)
+def test_a_moved_guard_is_not_proved_from_a_file_that_is_not_in_force(new_hermes, edit, cause):
+    hermes = new_hermes(profiles=["work"], hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hermes.hookwire("setup", "--yes", "--no-service")
+    hermes.run("profile", "create", "copy", "--clone", "--no-alias")
+    config = hermes.root.parent / ".hookwire/hookwire.yaml"
+    if edit:
+        config.write_text(edit(config.read_text()))
+    else:
+        config.unlink()
+
+    printed = hermes.hookwire("hermes", "enable", "--profile", "copy", code=1)
+    assert f"copy: cannot tell whether the broker runs its moved hooks: {cause}" in printed and "Proved" not in printed
+    # Nothing was moved out of this profile, so its probe is the whole proof.
+    assert "Proved" in hermes.hookwire("hermes", "enable", "--profile", "work")
+
+
 def test_undo_restores_a_moved_guard_after_hermes_has_rewritten_its_settings(new_hermes, model, version):
     hermes = new_hermes(version, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
     config = hermes.root / "config.yaml"

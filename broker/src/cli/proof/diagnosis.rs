@@ -21,10 +21,16 @@ use crate::{
 const INSTALL_WHEEL: &str =
     "this `hookwire` came without its Python packages; install it with `uv tool install` or `pipx`, and enable again";
 
+/// Why `hookwire.yaml` does not show which sidecars the broker runs.
+pub(super) struct Unknown {
+    pub(super) cause: String,
+    pub(super) fix: &'static str,
+}
+
 pub(super) struct Diagnosis<'a> {
     pub(super) home: &'a Home,
-    /// `None` if `hookwire.yaml` has mistakes.
-    pub(super) config: Option<&'a Config>,
+    /// The configuration that the broker runs, or why that is not known.
+    pub(super) in_force: Result<&'a Config, &'a Unknown>,
     pub(super) profile: &'a str,
     pub(super) profile_home: PathBuf,
 }
@@ -155,7 +161,19 @@ impl Diagnosis<'_> {
 
     /// A profile that is cloned or renamed after `setup` has neither its own hooks nor their sidecars.
     fn examine_moved(&self, settings: &Settings, findings: &mut Findings) -> Result<()> {
-        for lost in settings.moved()?.iter().filter_map(|it| twins::missing_for(self.config?, self.profile, it)) {
+        let moved = settings.moved()?;
+        if moved.is_empty() {
+            return Ok(());
+        }
+        let config = match self.in_force {
+            Ok(config) => config,
+            Err(Unknown { cause, fix }) => {
+                let what = format!("cannot tell whether the broker runs its moved hooks: {cause}");
+                findings.problem(self.profile, what, *fix);
+                return Ok(());
+            }
+        };
+        for lost in moved.iter().filter_map(|entry| twins::missing_for(config, self.profile, entry)) {
             let what = format!("its {lost} was moved behind the broker, which does not run it for this profile");
             let fix = format!(
                 "list its sidecar under `profiles.{}` in hookwire.yaml, and reload; or to do without it, remove it from \

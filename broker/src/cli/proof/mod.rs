@@ -27,7 +27,7 @@ use crate::{
         probe::{self, Report},
     },
 };
-use diagnosis::Diagnosis;
+use diagnosis::{Diagnosis, Unknown};
 
 /// The newest Hermes that our tests run, as major, minor and patch.
 const NEWEST_TESTED: [u32; 3] = [0, 22, 2];
@@ -78,7 +78,8 @@ pub(super) async fn prove(
     profiles: &[String],
     findings: &mut Findings,
 ) -> Proof {
-    let prover = Prover { home, config, hermes, command };
+    let in_force = config_in_force(home, config).await;
+    let prover = Prover { home, in_force: in_force.as_ref().copied(), hermes, command };
     let mut proof = prover.probe(profiles, findings).await;
     let root = ["default".to_owned()];
     let is_shared_and_unproved = |it: &Proof| it.root_serves_all && !it.proved.contains(&root[0]);
@@ -98,9 +99,25 @@ pub(super) async fn prove(
     proof
 }
 
+/// Returns `on_disk` only if the broker has read that very text. A sidecar that awaits a reload guards nothing.
+async fn config_in_force<'c>(home: &Home, on_disk: Option<&'c Config>) -> Result<&'c Config, Unknown> {
+    let unknown = |cause: &str, fix| Err(Unknown { cause: cause.to_owned(), fix });
+    let Some(config) = on_disk else {
+        return unknown("hookwire.yaml is missing or has mistakes", "run `hookwire check`, fix the file, and reload");
+    };
+    match client::status(home).await.map(|status| status.config_digest) {
+        Ok(digest) if digest == config.digest => Ok(config),
+        Ok(digest) if digest.is_empty() => {
+            unknown("the broker does not say which file it has read", "use an admin token that covers every profile")
+        }
+        Ok(_) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
+        Err(error) => unknown(&format!("{error:#}"), "make sure that `hookwire status` works"),
+    }
+}
+
 struct Prover<'a> {
     home: &'a Home,
-    config: Option<&'a Config>,
+    in_force: Result<&'a Config, &'a Unknown>,
     hermes: &'a Hermes,
     command: &'a HermesCommand,
 }
@@ -108,7 +125,7 @@ struct Prover<'a> {
 impl Prover<'_> {
     /// Judges each profile by its own probe alone.
     async fn probe(&self, profiles: &[String], findings: &mut Findings) -> Proof {
-        let Self { home, config, hermes, command } = *self;
+        let Self { home, in_force, hermes, command } = *self;
         let runtime = async { Runtime::of(&command.find(hermes)?).await }.await;
         if let Err(error) = &runtime {
             let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
@@ -132,7 +149,7 @@ impl Prover<'_> {
                 };
                 report.map_err(failed).ok()
             });
-            let diagnosis = Diagnosis { home, config, profile, profile_home: hermes.profile_home(profile) };
+            let diagnosis = Diagnosis { home, in_force, profile, profile_home: hermes.profile_home(profile) };
             if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
                 proof.proved.push(profile.clone());
             }
