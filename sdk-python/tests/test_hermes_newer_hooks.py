@@ -1,4 +1,4 @@
-"""The hooks that Hermes gained after 0.19.0."""
+"""The hooks, and the ways of calling them, that Hermes gained after 0.19.0."""
 
 import json
 import subprocess
@@ -27,6 +27,20 @@ def test_the_catalogue_has_every_hook(model, version):
         known = in_hermes(hermes, "print(json.dumps(list(plugins.VALID_HOOKS)))")
     catalogue = yaml.safe_load((ROOT / "proto/catalogue.yaml").read_text())["hooks"]
     assert {*known, "tool_request", "llm_request"} == catalogue.keys()
+
+
+def test_calls_that_overlap_and_have_no_id_are_both_decided(model, version):
+    # Neither script answers before the other has started, so the calls are sure to overlap.
+    wait_for_both = "echo >> started; until [ $(wc -l < started) -eq 2 ]; do sleep 0.05; done"
+    script = f"""{wait_for_both}; echo '{{"context": "Both."}}'"""
+    hooks = {"pre_llm_call": {"role": "transform", "deadline": "20s"}}
+    with Broker({"pair": {"exec": ["sh", "-c", script], "hooks": hooks}}, {"default": ["pair"]}) as broker:
+        code = """
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(2) as threads:
+    print(json.dumps(list(threads.map(lambda it: plugins.invoke_hook("pre_llm_call", session_id=it), "ab"))))
+"""
+        assert in_hermes(Hermes(broker, model, version=version), code) == [[{"context": "Both."}]] * 2
 
 
 def test_a_guard_answers_an_admitted_message_in_place_of_the_agent(model, version):

@@ -109,6 +109,28 @@ async fn a_stale_plan_is_named_and_nobody_is_asked() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_script_runs_in_its_sources_folder_and_nowhere_else_if_that_is_missing() {
+    let config = guarded("deadline: 20s", "config: {in_gateway_cwd: true}");
+    let broker = Broker::ready(&config.replace("command: ['${SCRIPTED}']", "exec: [touch, ran]"));
+    let mut client = GatewayServiceClient::new(dial(&broker, "gateway").await);
+    let folder = broker.path("project");
+    let mut decide = async || {
+        let source = v1::Source { id: "source".to_owned(), cwd: folder.display().to_string(), ..v1::Source::default() };
+        let event = Some(v1::Event { source: Some(source), ..v1::Event::new("pre_tool_call", "work") });
+        let response = client.decide(v1::DecideRequest { event, ..v1::DecideRequest::default() }).await.unwrap();
+        let Some(Answer::Decision(decision)) = response.into_inner().answer else { panic!("it was not decided") };
+        decision
+    };
+    let refusal = decide().await;
+    assert_eq!(refusal.verdict(), v1::Verdict::Block);
+    assert!(refusal.message.contains("project, does not exist here"), "{}", refusal.message);
+
+    fs::create_dir(&folder).unwrap();
+    assert_eq!(decide().await.verdict(), v1::Verdict::Allow);
+    assert!(folder.join("ran").exists() && !broker.path("ran").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn entries_that_a_source_sends_again_are_delivered_once() {
     let broker = Broker::ready("plugins: {audit: {builtin: jsonl}}\nprofiles: {work: {plugins: [audit]}}");
     let mut client = GatewayServiceClient::new(dial(&broker, "gateway").await);
