@@ -1,6 +1,7 @@
 """`hookwire setup`, from a Hermes that has never heard of hookwire."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -201,8 +202,8 @@ def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(new_herme
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda text: text + "no_such_key: 1\n", "hookwire.yaml is missing or has mistakes"),
-        (None, "hookwire.yaml is missing or has mistakes"),
+        (lambda text: text + "no_such_key: 1\n", "hookwire.yaml has mistakes"),
+        (None, "there is no /"),
         (
             lambda text: text.replace("\nprofiles:\n", "\nprofiles:\n  copy: {plugins: [hook]}\n"),
             "hookwire.yaml has changed since the broker read it",
@@ -224,6 +225,27 @@ def test_a_moved_guard_is_not_proved_from_a_file_that_is_not_in_force(new_hermes
     assert f"copy: cannot tell whether the broker runs its moved hooks: {cause}" in printed and "Proved" not in printed
     # Nothing was moved out of this profile, so its probe is the whole proof.
     assert "Proved" in hermes.hookwire("hermes", "enable", "--profile", "work")
+
+
+def test_a_moved_guard_that_is_weakened_gets_a_warning_and_one_that_is_tuned_does_not(new_hermes):
+    hermes = new_hermes(plugins={"enabled": ["gate"]}, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hermes.add_plugin("gate", MY_PLUGIN)
+    hermes.hookwire("setup", "--yes", "--no-service")
+    config = hermes.root.parent / ".hookwire/hookwire.yaml"
+    written = config.read_text()
+
+    def warned_of(*edits):
+        config.write_text(functools.reduce(lambda text, edit: text.replace(*edit), edits, written))
+        hermes.hookwire("reload")
+        return re.findall(r"warning: default: .* the sidecar `(\w+)`", hermes.hookwire("hermes", "enable"))
+
+    assert warned_of(("deadline: 60s", "deadline: 5s"), ('keys: "*"', "keys: [MINE]")) == []
+    assert warned_of(("role: decide", "role: observe")) == ["gate"]
+    assert warned_of(("role: [transform, veto], deadline: 60s", "role: observe")) == ["hook"]
+    assert warned_of(("in_gateway_cwd: true", "matcher: write_file")) == ["hook"]
+    for setting in ("mode: shadow", "tools: [write_file]", "on_failure: skip"):
+        assert warned_of(("deadline:", f"{setting}, deadline:")) == ["hook"]
+    assert "may no longer guard" in hermes.doctor()["warnings"]
 
 
 def test_undo_restores_a_moved_guard_after_hermes_has_rewritten_its_settings(new_hermes, model, version):

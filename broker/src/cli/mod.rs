@@ -14,6 +14,7 @@ mod hermes;
 mod import;
 mod init;
 mod new;
+mod original;
 mod proof;
 mod recording;
 mod reload;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     Config,
     config::{Filling, Plugin, Program, Template},
-    hermes::{Entry, Manifest, ShellHook},
+    hermes::{Manifest, ShellHook},
 };
 
 /// The profile's sidecar that does what the Hermes plugin of this name does.
@@ -32,29 +32,14 @@ pub(super) fn is_langfuse(name: &str) -> bool {
 
 /// The profile's sidecar that runs this shell hook's command on the same hook.
 pub(super) fn of_shell_hook<'c>(config: &'c Config, profile: &str, hook: &ShellHook) -> Option<&'c Plugin> {
-    of_command(config, profile, &hook.hook, &hook.command)
-}
-
-/// Describes an entry of Hermes's `config.yaml`, if none of the profile's sidecars does its job.
-pub(super) fn missing_for(config: &Config, profile: &str, entry: &Entry) -> Option<String> {
-    match (entry.item.as_str(), entry.item["command"].as_str()) {
-        (Some(name), _) => of_plugin(config, profile, name).is_none().then(|| format!("plugin `{name}`")),
-        (None, Some(command)) => {
-            let twin = of_command(config, profile, &entry.list, command);
-            twin.is_none().then(|| format!("{} hook `{command}`", entry.list))
-        }
-        (None, None) => None,
-    }
-}
-
-fn of_command<'c>(config: &'c Config, profile: &str, hook: &str, command: &str) -> Option<&'c Plugin> {
     let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
     // A sidecar's command has had its tildes expanded.
     let environment = crate::config::environment();
     let expand = |word: &String| Value::from(Template::plain(word).expand_tilde(&environment));
-    let words: Value = shlex::split(command)?.iter().map(expand).collect();
+    let words: Value = shlex::split(&hook.command)?.iter().map(expand).collect();
     sidecars(config, profile).find(|sidecar| {
-        filling.json(&sidecar.config["command"]) == words && sidecar.subscription(hook, &config.catalogue).is_some()
+        filling.json(&sidecar.config["command"]) == words
+            && sidecar.subscription(&hook.hook, &config.catalogue).is_some()
     })
 }
 

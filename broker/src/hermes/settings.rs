@@ -64,6 +64,23 @@ pub(crate) struct ShellHook {
     pub(crate) entry: Entry,
 }
 
+impl ShellHook {
+    /// `None` for the sentinel, and for an entry with no command. `is_approved` is asked about the command.
+    pub(crate) fn read(hook: &str, entry: &Value, is_approved: impl FnOnce(&str) -> bool) -> Option<Self> {
+        let command = entry["command"].as_str().map(str::trim).filter(|command| !command.is_empty())?;
+        let matcher = entry["matcher"].as_str().map(str::trim).filter(|matcher| !matcher.is_empty());
+        let timeout = entry["timeout"].as_f64().or_else(|| entry["timeout"].as_str()?.parse().ok());
+        (!sentinel::is_sentinel(entry)).then(|| Self {
+            hook: hook.to_owned(),
+            command: command.to_owned(),
+            matcher: matcher.filter(|_| hook == "pre_tool_call" || hook == "post_tool_call").map(str::to_owned),
+            timeout_seconds: timeout.filter(|&seconds| seconds >= 1.0).map_or(60, |seconds| seconds.min(300.0) as u64),
+            is_approved: is_approved(command),
+            entry: Entry::new("hooks", hook, entry.clone()),
+        })
+    }
+}
+
 /// A file that does not exist is empty.
 pub(super) fn read_yaml(path: &Path) -> Result<Value> {
     let read = || match fs::read_to_string(path) {
@@ -135,20 +152,10 @@ impl Settings {
         let accepts = &self.config["hooks_auto_accept"];
         let accepts_all =
             accepts == true || accepts.as_str().is_some_and(|it| ["1", "true", "yes", "on"].contains(&it));
-        let read = |hook: &String, entry: &Value| {
-            let command = entry["command"].as_str().map(str::trim).filter(|command| !command.is_empty())?;
-            let matcher = entry["matcher"].as_str().map(str::trim).filter(|matcher| !matcher.is_empty());
-            let timeout = entry["timeout"].as_f64().or_else(|| entry["timeout"].as_str()?.parse().ok());
-            let approves = |approval: &Value| approval["event"] == *hook && approval["command"] == command;
-            (!sentinel::is_sentinel(entry)).then(|| ShellHook {
-                hook: hook.clone(),
-                command: command.to_owned(),
-                matcher: matcher.filter(|_| hook == "pre_tool_call" || hook == "post_tool_call").map(str::to_owned),
-                timeout_seconds: timeout
-                    .filter(|&seconds| seconds >= 1.0)
-                    .map_or(60, |seconds| seconds.min(300.0) as u64),
-                is_approved: accepts_all || items(&allowlist["approvals"]).iter().any(approves),
-                entry: Entry::new("hooks", hook, entry.clone()),
+        let read = |hook: &str, entry: &Value| {
+            ShellHook::read(hook, entry, |command| {
+                let approves = |approval: &Value| approval["event"] == hook && approval["command"] == command;
+                accepts_all || items(&allowlist["approvals"]).iter().any(approves)
             })
         };
         let hooks = self.config["hooks"].as_object().into_iter().flatten();

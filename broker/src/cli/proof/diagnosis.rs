@@ -6,11 +6,7 @@ use anyhow::Result;
 use hookwire_sdk::Home;
 
 use crate::{
-    Config,
-    cli::{
-        findings::{Finding, Findings},
-        twins,
-    },
+    cli::findings::{Finding, Findings},
     config::EnvFile,
     hermes::{
         BRIDGE, Library, Settings, folder_plugin,
@@ -21,16 +17,8 @@ use crate::{
 const INSTALL_WHEEL: &str =
     "this `hookwire` came without its Python packages; install it with `uv tool install` or `pipx`, and enable again";
 
-/// Why `hookwire.yaml` does not show which sidecars the broker runs.
-pub(super) struct Unknown {
-    pub(super) cause: String,
-    pub(super) fix: &'static str,
-}
-
 pub(super) struct Diagnosis<'a> {
     pub(super) home: &'a Home,
-    /// The configuration that the broker runs, or why that is not known.
-    pub(super) in_force: Result<&'a Config, &'a Unknown>,
     pub(super) profile: &'a str,
     pub(super) profile_home: PathBuf,
 }
@@ -61,7 +49,6 @@ impl Diagnosis<'_> {
             Some(report) => {
                 self.examine_bridge(report, findings);
                 self.examine_sentinel(&settings, report, findings);
-                self.examine_moved(&settings, findings)?;
             }
             None => findings.problems.extend(self.causes_in_files(&settings)?),
         }
@@ -157,33 +144,6 @@ impl Diagnosis<'_> {
             }
             Sentinel::Inactive | Sentinel::FailsClosed => {}
         }
-    }
-
-    /// A profile that is cloned or renamed after `setup` has neither its own hooks nor their sidecars.
-    fn examine_moved(&self, settings: &Settings, findings: &mut Findings) -> Result<()> {
-        let moved = settings.moved()?;
-        if moved.is_empty() {
-            return Ok(());
-        }
-        let config = match self.in_force {
-            Ok(config) => config,
-            Err(Unknown { cause, fix }) => {
-                let what = format!("cannot tell whether the broker runs its moved hooks: {cause}");
-                findings.problem(self.profile, what, *fix);
-                return Ok(());
-            }
-        };
-        for lost in moved.iter().filter_map(|entry| twins::missing_for(config, self.profile, entry)) {
-            let what = format!("its {lost} was moved behind the broker, which does not run it for this profile");
-            let fix = format!(
-                "list its sidecar under `profiles.{}` in hookwire.yaml, and reload; or to do without it, remove it from \
-                 `plugins.moved_to_hookwire` in {}",
-                self.profile,
-                self.file("config.yaml")
-            );
-            findings.problem(self.profile, what, fix);
-        }
-        Ok(())
     }
 
     /// The folder that Hermes took the bridge from, if that bridge is not the one that came with this command.

@@ -4,6 +4,7 @@
 //! and a profile is proved only if Hermes ends up with the very same message.
 
 mod diagnosis;
+mod moved;
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +28,8 @@ use crate::{
         probe::{self, Report},
     },
 };
-use diagnosis::{Diagnosis, Unknown};
+use diagnosis::Diagnosis;
+use moved::MovedHooks;
 
 /// The newest Hermes that our tests run, as major, minor and patch.
 const NEWEST_TESTED: [u32; 3] = [0, 22, 2];
@@ -78,8 +80,7 @@ pub(super) async fn prove(
     profiles: &[String],
     findings: &mut Findings,
 ) -> Proof {
-    let in_force = config_in_force(home, config).await;
-    let prover = Prover { home, in_force: in_force.as_ref().copied(), hermes, command };
+    let prover = Prover { home, config, hermes, command };
     let mut proof = prover.probe(profiles, findings).await;
     let root = ["default".to_owned()];
     let is_shared_and_unproved = |it: &Proof| it.root_serves_all && !it.proved.contains(&root[0]);
@@ -99,25 +100,9 @@ pub(super) async fn prove(
     proof
 }
 
-/// Returns `on_disk` only if the broker has read that very text. A sidecar that awaits a reload guards nothing.
-async fn config_in_force<'c>(home: &Home, on_disk: Option<&'c Config>) -> Result<&'c Config, Unknown> {
-    let unknown = |cause: &str, fix| Err(Unknown { cause: cause.to_owned(), fix });
-    let Some(config) = on_disk else {
-        return unknown("hookwire.yaml is missing or has mistakes", "run `hookwire check`, fix the file, and reload");
-    };
-    match client::status(home).await.map(|status| status.config_digest) {
-        Ok(digest) if digest == config.digest => Ok(config),
-        Ok(digest) if digest.is_empty() => {
-            unknown("the broker does not say which file it has read", "use an admin token that covers every profile")
-        }
-        Ok(_) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
-        Err(error) => unknown(&format!("{error:#}"), "make sure that `hookwire status` works"),
-    }
-}
-
 struct Prover<'a> {
     home: &'a Home,
-    in_force: Result<&'a Config, &'a Unknown>,
+    config: Option<&'a Config>,
     hermes: &'a Hermes,
     command: &'a HermesCommand,
 }
@@ -125,7 +110,7 @@ struct Prover<'a> {
 impl Prover<'_> {
     /// Judges each profile by its own probe alone.
     async fn probe(&self, profiles: &[String], findings: &mut Findings) -> Proof {
-        let Self { home, in_force, hermes, command } = *self;
+        let Self { home, config, hermes, command } = *self;
         let runtime = async { Runtime::of(&command.find(hermes)?).await }.await;
         if let Err(error) = &runtime {
             let what = format!("cannot tell whether Hermes asks the guards: {error:#}");
@@ -149,8 +134,9 @@ impl Prover<'_> {
                 };
                 report.map_err(failed).ok()
             });
-            let diagnosis = Diagnosis { home, in_force, profile, profile_home: hermes.profile_home(profile) };
-            if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) {
+            let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
+            let moved = MovedHooks { home, on_disk: config, hermes, profile };
+            if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) && moved.examine(findings).await {
                 proof.proved.push(profile.clone());
             }
             seen.extend(report.map(|report| (profile.as_str(), report)));

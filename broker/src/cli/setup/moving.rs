@@ -4,12 +4,9 @@ use anyhow::{Result, ensure};
 
 use crate::{
     Config,
-    cli::{
-        import::{Definition, Purpose},
-        twins,
-    },
+    cli::{import::Purpose, original::Original, twins},
     config::{EnvFile, Plugin},
-    hermes::{BRIDGE, Entry, Hermes, Settings, ShellHook, changes::Changes},
+    hermes::{BRIDGE, Hermes, Settings, changes::Changes},
     launch::printable,
 };
 
@@ -21,24 +18,11 @@ pub(super) struct Duplicate<'c> {
     pub(super) description: String,
 }
 
-/// What Hermes runs.
-enum Original {
-    Plugin(String),
-    ShellHook(ShellHook),
-}
-
 impl Duplicate<'_> {
     /// Fails unless the sidecar is what `setup` would write in the original's place. A sidecar that only observes, or
     /// that guards fewer tools, leaves Hermes's copy as the only guard.
     pub(super) async fn check_replaced(&self, hermes: &Hermes, purpose: Purpose<'_>) -> Result<()> {
-        let definition = match &self.original {
-            Original::Plugin(name) if twins::is_langfuse(name) => Definition::of_tracer(),
-            Original::Plugin(name) => {
-                let settings = Settings::read(hermes.profile_home(&self.profile))?;
-                Definition::of_plugin(hermes, &self.profile, &settings, name, purpose).await?
-            }
-            Original::ShellHook(hook) => Definition::of_shell_hook(hermes, &self.profile, hook, purpose)?,
-        };
+        let definition = self.original.definition(hermes, &self.profile, purpose).await?;
         let name = &self.sidecar.name;
         ensure!(
             definition.describes(hermes, self.sidecar)?,
@@ -48,30 +32,17 @@ impl Duplicate<'_> {
     }
 
     pub(super) fn take_out(&self, hermes: &Hermes) -> Result<()> {
-        let entry = match &self.original {
-            Original::Plugin(name) => Entry::new("plugins", "enabled", name.as_str()),
-            Original::ShellHook(hook) => hook.entry.clone(),
-        };
-        Changes::open(&hermes.profile_home(&self.profile))?.take_out(entry)
+        Changes::open(&hermes.profile_home(&self.profile))?.take_out(self.original.entry())
     }
 }
 
 pub(super) fn duplicates<'c>(config: &'c Config, profiles: &[String]) -> Result<Vec<Duplicate<'c>>> {
     let mut duplicates = Vec::new();
     for profile in profiles {
-        let settings = Settings::read(config.hermes.profile_home(profile))?;
-        let mut add = |sidecar, what: String, original| {
-            let description = describe(profile, &what);
-            duplicates.push(Duplicate { profile: profile.clone(), original, sidecar, description });
-        };
-        for name in settings.plugins() {
-            if let Some(sidecar) = twins::of_plugin(config, profile, &name) {
-                add(sidecar, format!("plugin {name}"), Original::Plugin(name));
-            }
-        }
-        for hook in settings.shell_hooks()?.into_iter().filter(|hook| hook.is_approved) {
-            if let Some(sidecar) = twins::of_shell_hook(config, profile, &hook) {
-                add(sidecar, format!("{} hook `{}`", hook.hook, hook.command), Original::ShellHook(hook));
+        for original in originals(&config.hermes, profile)? {
+            if let Some(sidecar) = original.sidecar(config, profile) {
+                let description = describe(profile, &original);
+                duplicates.push(Duplicate { profile: profile.clone(), original, sidecar, description });
             }
         }
     }
@@ -82,11 +53,11 @@ pub(super) fn duplicates<'c>(config: &'c Config, profiles: &[String]) -> Result<
 pub(super) fn own_hooks(hermes: &Hermes, profiles: &[String]) -> Result<Vec<String>> {
     let mut found = Vec::new();
     for profile in profiles {
-        let settings = Settings::read(hermes.profile_home(profile))?;
-        let plugins = settings.plugins().into_iter().filter(|name| name != BRIDGE && !twins::is_langfuse(name));
-        found.extend(plugins.map(|name| describe(profile, &format!("plugin {name}"))));
-        let hooks = settings.shell_hooks()?.into_iter().filter(|hook| hook.is_approved);
-        found.extend(hooks.map(|hook| describe(profile, &format!("{} hook `{}`", hook.hook, hook.command))));
+        for original in originals(hermes, profile)? {
+            if !matches!(&original, Original::Plugin(name) if twins::is_langfuse(name)) {
+                found.push(describe(profile, &original));
+            }
+        }
     }
     Ok(found)
 }
@@ -104,6 +75,14 @@ pub(super) fn with_langfuse_keys(hermes: &Hermes, profiles: &[String]) -> Result
     Ok(found)
 }
 
-fn describe(profile: &str, what: &str) -> String {
-    printable(&format!("{profile}: {what}"))
+/// What Hermes runs by itself in this profile, apart from the bridge.
+fn originals(hermes: &Hermes, profile: &str) -> Result<Vec<Original>> {
+    let settings = Settings::read(hermes.profile_home(profile))?;
+    let plugins = settings.plugins().into_iter().filter(|name| name != BRIDGE);
+    let hooks = settings.shell_hooks()?.into_iter().filter(|hook| hook.is_approved);
+    Ok(plugins.map(Original::Plugin).chain(hooks.map(Original::ShellHook)).collect())
+}
+
+fn describe(profile: &str, original: &Original) -> String {
+    printable(&format!("{profile}: {original}"))
 }

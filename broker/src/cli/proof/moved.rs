@@ -1,0 +1,118 @@
+//! Checks that the broker runs the hooks and plugins that `setup` took out of a profile.
+//!
+//! A probe cannot show this, because the broker answers it without asking any sidecar. A profile that was cloned or
+//! renamed after `setup`, for one, has neither its own hooks nor their sidecars, and its probe succeeds.
+
+use anyhow::Result;
+use hookwire_sdk::Home;
+
+use crate::{
+    Config,
+    cli::{client, findings::Findings, import::Purpose, original::Original},
+    config::Plugin,
+    hermes::{Hermes, Settings},
+};
+
+pub(super) struct MovedHooks<'a> {
+    pub(super) home: &'a Home,
+    /// `None` if `hookwire.yaml` is missing or has mistakes.
+    pub(super) on_disk: Option<&'a Config>,
+    pub(super) hermes: &'a Hermes,
+    pub(super) profile: &'a str,
+}
+
+impl MovedHooks<'_> {
+    /// Returns whether the broker is known to have a sidecar for each. If not, `findings` has a problem.
+    pub(super) async fn examine(&self, findings: &mut Findings) -> bool {
+        let moved = match self.read() {
+            Ok(moved) if moved.is_empty() => return true,
+            Ok(moved) => moved,
+            Err(error) => {
+                findings.problem(self.profile, format!("{error:#}"), "fix the file");
+                return false;
+            }
+        };
+        let config = match self.config_in_force().await {
+            Ok(config) => config,
+            Err((cause, fix)) => {
+                let what = format!("cannot tell whether the broker runs its moved hooks: {cause}");
+                findings.problem(self.profile, what, fix);
+                return false;
+            }
+        };
+        let mut has_all = true;
+        for original in &moved {
+            if let Some(sidecar) = original.sidecar(config, self.profile) {
+                self.compare_powers(original, sidecar, findings).await;
+            } else {
+                self.report_missing(original, findings);
+                has_all = false;
+            }
+        }
+        has_all
+    }
+
+    fn read(&self) -> Result<Vec<Original>> {
+        let entries = Settings::read(self.hermes.profile_home(self.profile))?.moved()?;
+        Ok(entries.iter().filter_map(Original::of_moved).collect())
+    }
+
+    /// The configuration on disk if the broker has read that very text, or else a cause and its fix. A sidecar that
+    /// awaits a reload guards nothing.
+    async fn config_in_force(&self) -> Result<&Config, (String, String)> {
+        let unknown = |cause: &str, fix: &str| Err((cause.to_owned(), fix.to_owned()));
+        let Some(config) = self.on_disk else {
+            let file = self.home.config_file();
+            if file.exists() {
+                return unknown("hookwire.yaml has mistakes", "correct what `hookwire check` lists, and reload");
+            }
+            let fix = format!("put the broker's own file there; or to do without them, {}", self.how_to_forget());
+            return unknown(&format!("there is no {}", file.display()), &fix);
+        };
+        match client::status(self.home).await.map(|status| status.config_digest) {
+            Ok(digest) if digest == config.digest => Ok(config),
+            Ok(digest) if digest.is_empty() => {
+                unknown("the broker does not say which file it has read", "use an admin token for every profile")
+            }
+            Ok(_) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
+            Err(error) => unknown(&format!("{error:#}"), "make sure that `hookwire status` works"),
+        }
+    }
+
+    fn report_missing(&self, original: &Original, findings: &mut Findings) {
+        let what = format!("its {original} was moved behind the broker, which does not run it for this profile");
+        let fix = format!(
+            "list its sidecar under `profiles.{}` in hookwire.yaml, and reload; or to do without it, {}",
+            self.profile,
+            self.how_to_forget()
+        );
+        findings.problem(self.profile, what, fix);
+    }
+
+    /// A difference is only a warning, because the operator may have chosen it in `hookwire.yaml`.
+    async fn compare_powers(&self, original: &Original, sidecar: &Plugin, findings: &mut Findings) {
+        let purpose = Purpose::Setup { root_serves_all: false };
+        let definition = original.definition(self.hermes, self.profile, purpose).await;
+        let name = &sidecar.name;
+        match definition.and_then(|definition| definition.decides_like(self.hermes, sidecar)) {
+            Ok(true) => {}
+            Ok(false) => {
+                let what = format!(
+                    "its {original} may no longer guard as it did in Hermes: the sidecar `{name}` has another role, \
+                     mode, failure policy, or choice of tools or fields"
+                );
+                findings.warn(self.profile, what, "unless that is meant, change it back in hookwire.yaml, and reload");
+            }
+            Err(error) => {
+                let what =
+                    format!("cannot tell whether the sidecar `{name}` does all that its {original} did: {error:#}");
+                findings.warn(self.profile, what, "see `hookwire status`; `hookwire hermes disable` moves it back");
+            }
+        }
+    }
+
+    fn how_to_forget(&self) -> String {
+        let file = self.hermes.profile_home(self.profile).join("config.yaml");
+        format!("remove the entry from `plugins.moved_to_hookwire` in {}", file.display())
+    }
+}
