@@ -5,7 +5,6 @@ import functools
 import os
 import re
 import shlex
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,7 +14,7 @@ import pytest
 import yaml
 from steps import EXAMPLES, assert_refuses_what_it_cannot_read, blocks, decide, passed_the_kit, shell
 
-from rig import PATIENCE, TOOLS, until
+from rig import PATIENCE, TOOLS, free_port, until
 from rig.broker import Broker
 
 go, node, java = pytest.mark.go, pytest.mark.node, pytest.mark.java
@@ -134,8 +133,7 @@ def test_a_chain_of_all_the_languages_stays_connected_when_idle():
 def test_the_readme_runs_the_chain():
     for name in CHAIN:
         build(name)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        script = RUNNING.replace("7450", str(free.getsockname()[1]))
+    script = RUNNING.replace("7450", str(free_port()))
     with tempfile.TemporaryDirectory(dir="/tmp") as home:  # A socket's path must be short.
         for entry in ["hookwire.yaml", "minimal", "server"]:
             Path(home, entry).symlink_to(EXAMPLES / entry)

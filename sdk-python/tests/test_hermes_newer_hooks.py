@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from rig import ROOT, until
+from rig import PATIENCE, ROOT, until
 from rig.broker import Broker, scripted
 from rig.hermes import Hermes, versions
 from rig.irc import Irc
@@ -17,7 +17,8 @@ pytestmark = pytest.mark.parametrize("version", versions("0.22.2"))
 def in_hermes(hermes, code):
     """Runs code in Hermes's Python, with its plugins loaded. Returns the JSON that the code prints last."""
     code = f"import json\nfrom hermes_cli import plugins\nplugins.discover_plugins()\n{code}"
-    printed = subprocess.check_output([hermes.command.with_name("python"), "-c", code], env=hermes.env, text=True)
+    command = [hermes.command.with_name("python"), "-c", code]
+    printed = subprocess.check_output(command, env=hermes.env, text=True, timeout=PATIENCE)
     return json.loads(printed.splitlines()[-1])
 
 

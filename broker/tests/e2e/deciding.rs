@@ -13,7 +13,7 @@ fn assert_failure_block(answer: &Value, words: &str) {
 
 #[test]
 fn a_stopped_guard_still_gives_a_verdict_that_names_plugin_and_cause() {
-    let broker = Broker::ready(&guarded("deadline: 200ms", ""));
+    let broker = Broker::ready(&guarded("deadline: 2s", ""));
     signal(broker.plugin_pid("work", "guard"), Signal::STOP);
     assert_failure_block(&broker.call("work", json!({})), "timed out");
 }

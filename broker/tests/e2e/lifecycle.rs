@@ -61,7 +61,7 @@ profiles: {work: {plugins: [guard, slow, frozen]}}",
 fn a_process_that_answers_no_call_or_no_ping_is_restarted() {
     let config = "limits: {unresponsive: 3s}
 plugins:
-  script: {exec: [sleep, 600], hooks: {pre_tool_call: {role: veto, deadline: 100ms}}}
+  script: {exec: [sleep, 600], hooks: {pre_tool_call: {role: veto, deadline: 1s}}}
   frozen: {builtin: jsonl}
   patient: {exec: [sleep, 600], hooks: {pre_tool_call: observe}}
 profiles: {work: {plugins: [script, frozen, patient]}}";

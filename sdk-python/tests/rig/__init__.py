@@ -1,6 +1,9 @@
 """Real processes for the tests: a broker, Hermes, and the loopback servers that Hermes talks to."""
 
+import contextlib
+import itertools
 import os
+import socket
 import time
 from pathlib import Path
 
@@ -8,6 +11,17 @@ ROOT = Path(__file__).resolve().parents[3]
 TOOLS = Path(os.environ.get("HOOKWIRE_TEST_TOOLS", ROOT / ".tools"))
 HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", TOOLS / "hookwire" / "bin" / "hookwire"))
 PATIENCE = 120
+
+
+# Each test process has its own range, below the one from which the system hands out ports.
+_ports = itertools.count(30_000 + 200 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
+
+
+def free_port():
+    """A port for a server that is slow to start. One that the system chose could be given to another meanwhile."""
+    for port in _ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def until(condition, what="it happens"):

@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import threading
@@ -16,7 +15,7 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from rig import TOOLS, until
+from rig import TOOLS, free_port, until
 from rig.hermes import stopping
 
 
@@ -136,8 +135,7 @@ def _get(url):
 @contextmanager
 def phoenix():
     """Gives its URL, and the function that reads a project's spans back through its API."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     settings = {
         "HOST": "127.0.0.1",

@@ -60,8 +60,9 @@ class Broker:
 
     def start(self):
         with open(self.home / "broker.log", "a") as log:
+            earlier_starts = self.log().count("serving")
             self.process = subprocess.Popen([HOOKWIRE, "serve"], env=self.env, stderr=log)
-        until(lambda: self.process.poll() is not None or "serving" in self.log())
+        until(lambda: self.process.poll() is not None or self.log().count("serving") > earlier_starts)
         assert self.process.poll() is None, self.log()
         if self._all_start:
             self.run("status", "--wait", "60s")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from rig import HOOKWIRE, PATIENCE, TOOLS, until
+from rig import HOOKWIRE, PATIENCE, TOOLS, free_port, until
 
 API_KEY = "0123456789abcdef0123456789abcdef"
 PROMPT_SIGN = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
@@ -166,8 +166,7 @@ class Hermes:
     @contextmanager
     def gateway(self, **variables):
         """Runs the gateway, and gives the function that sends it one turn."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         api = {
             "API_SERVER_ENABLED": "true",
             "API_SERVER_HOST": "127.0.0.1",
