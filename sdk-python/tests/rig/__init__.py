@@ -13,8 +13,9 @@ HOOKWIRE = Path(os.environ.get("HOOKWIRE_TEST_BINARY", TOOLS / "hookwire" / "bin
 PATIENCE = 120
 
 
-# Each test process has its own range, below the one from which the system hands out ports.
-_ports = itertools.count(30_000 + 200 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
+# Below the range from which the system hands out ports, and apart for each worker and for runs side by side.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_ports = itertools.count(20_000 + os.getpid() % 60 * 200 + _worker * 100)
 
 
 def free_port():
