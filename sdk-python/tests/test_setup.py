@@ -228,24 +228,62 @@ def test_a_moved_guard_is_not_proved_from_a_file_that_is_not_in_force(new_hermes
 
 
 def test_a_moved_guard_that_is_weakened_gets_a_warning_and_one_that_is_tuned_does_not(new_hermes):
-    hermes = new_hermes(plugins={"enabled": ["gate"]}, hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hook = {**MY_HOOK, "matcher": "terminal|write_file"}
+    hermes = new_hermes(plugins={"enabled": ["gate"]}, hooks={"pre_tool_call": [hook]}, hooks_auto_accept=True)
     hermes.add_plugin("gate", MY_PLUGIN)
     hermes.hookwire("setup", "--yes", "--no-service")
     config = hermes.root.parent / ".hookwire/hookwire.yaml"
-    written = config.read_text()
+    written, tools = config.read_text(), '["terminal", "write_file"]'
 
-    def warned_of(*edits):
+    def warnings_after(*edits):
+        assert all(old in written for old, _ in edits), written
         config.write_text(functools.reduce(lambda text, edit: text.replace(*edit), edits, written))
         hermes.hookwire("reload")
-        return re.findall(r"warning: default: .* the sidecar `(\w+)`", hermes.hookwire("hermes", "enable"))
+        return re.findall(r"warning: default: .* the sidecar (.*)", hermes.hookwire("hermes", "enable"))
 
-    assert warned_of(("deadline: 60s", "deadline: 5s"), ('keys: "*"', "keys: [MINE]")) == []
-    assert warned_of(("role: decide", "role: observe")) == ["gate"]
-    assert warned_of(("role: [transform, veto], deadline: 60s", "role: observe")) == ["hook"]
-    assert warned_of(("in_gateway_cwd: true", "matcher: write_file")) == ["hook"]
-    for setting in ("mode: shadow", "tools: [write_file]", "on_failure: skip"):
-        assert warned_of(("deadline:", f"{setting}, deadline:")) == ["hook"]
-    assert "may no longer guard" in hermes.doctor()["warnings"]
+    tuned = [("deadline: 60s", "deadline: 5s"), ('keys: "*"', "keys: [MINE]"), (tools, "[patch, write_file, terminal]")]
+    assert warnings_after(*tuned, ("role: decide", "hooks: {pre_tool_call: [transform, veto]}")) == []
+    for old, new, warning in [
+        ("role: decide", "role: observe", "`gate` lacks the role `veto`"),
+        ("role: decide", "hooks: {on_session_end: observe}", "`gate` is not asked"),
+        ("[transform, veto]", "veto", "`hook` lacks the role `transform`"),
+        (tools, "[write_file]", "`hook` leaves out some `tools`"),
+        ("deadline:", "mode: shadow, deadline:", "`hook` has `mode: shadow`"),
+        ("deadline:", "fields: [args], deadline:", "`hook` sees only some `fields`"),
+        ("deadline:", "on_failure: skip, deadline:", "`hook` has `on_failure: skip`"),
+        ("[transform, veto]", "[transform, veto], capture: metadata", "`hook` has a `capture` that hides text"),
+    ]:
+        assert warnings_after((old, new)) == [f"{warning} on pre_tool_call"]
+    assert warnings_after(("cwd: true", "cwd: false")) == ["`hook` has another `config.in_gateway_cwd`"]
+    assert warnings_after(("cwd: true", "cwd: true, matcher: patch")) == ["`hook` has another `config.matcher`"]
+    assert "may guard less" in hermes.doctor()["warnings"]
+
+
+def test_the_proof_loads_a_moved_plugin_only_within_its_sidecars_limits(new_hermes):
+    hermes = new_hermes(plugins={"enabled": ["gate"]})
+    loads = hermes.root / "loads"
+    note = f"print(os.environ.get('WRAPPED'), os.environ.get('SECRET'), file=open({str(loads)!r}, 'a'), flush=True)"
+    hermes.add_plugin("gate", f"import os\n{note}\n{MY_PLUGIN}")
+    (hermes.root / ".env").write_text("SECRET=1\n")
+    hermes.hookwire("setup", "--yes", "--no-service")
+    config = hermes.root.parent / ".hookwire/hookwire.yaml"
+    config.write_text(config.read_text().replace('keys: "*"}', "keys: [MINE]}\n    wrapper: [env, WRAPPED=yes]"))
+    hermes.hookwire("reload")
+
+    loads.unlink()
+    assert hermes.doctor()["warnings"] == "" and loads.read_text() == "yes None\n"
+
+
+def test_a_lost_configuration_is_not_replaced_by_one_without_the_moved_guards(new_hermes, model):
+    hermes = new_hermes(hooks={"pre_tool_call": [MY_HOOK]}, hooks_auto_accept=True)
+    hermes.hookwire("setup", "--yes", "--no-service")
+    (config := hermes.root.parent / ".hookwire/hookwire.yaml").unlink()
+    assert "setup --undo" in hermes.hookwire("setup", "--yes", "--no-service", code=1) and not config.exists()
+
+    hermes.hookwire("setup", "--undo", "--yes")
+    assert "Moved behind the broker" in hermes.hookwire("setup", "--yes", "--no-service")
+    hermes.run("-z", model.script(terminal("touch mine"), terminal("touch harmless")))
+    assert hermes.wrote() == ["harmless"]
 
 
 def test_undo_restores_a_moved_guard_after_hermes_has_rewritten_its_settings(new_hermes, model, version):

@@ -132,6 +132,11 @@ impl Definition {
         Ok(definition)
     }
 
+    /// With every power that Hermes gives a plugin. The plugin is not loaded.
+    pub(in crate::cli) fn of_deciding_plugin(name: &str) -> Self {
+        Self(vec![format!("hermes_plugin: {}", quote(name)), "role: decide".to_owned()])
+    }
+
     /// With the Langfuse keys in its profile's `.env`.
     pub(in crate::cli) fn of_tracer() -> Self {
         let lines = [
@@ -152,20 +157,7 @@ impl Definition {
             && (&defined.config, &defined.env_from) == (&sidecar.config, &sidecar.env_from))
     }
 
-    /// Whether the host would wait for this sidecar, and obey it, wherever it would for this definition's. What the
-    /// sidecar observes, its deadlines and its own settings may differ.
-    pub(in crate::cli) fn decides_like(&self, hermes: &Hermes, sidecar: &Plugin) -> Result<bool> {
-        let defined = self.parse(hermes, &sidecar.name)?;
-        let is_kept = |wanted: &Subscription| {
-            let mut awaited = sidecar.subscriptions.iter().filter(|it| it.is_awaited());
-            awaited.any(|it| (&it.hook, it.roles, &it.interest) == (&wanted.hook, wanted.roles, &wanted.interest))
-        };
-        // A shell hook's `matcher` chooses its tools, where globs cannot.
-        Ok(defined.subscriptions.iter().filter(|it| it.is_awaited()).all(is_kept)
-            && defined.config["matcher"] == sidecar.config["matcher"])
-    }
-
-    fn parse(&self, hermes: &Hermes, name: &str) -> Result<Plugin> {
+    pub(in crate::cli) fn parse(&self, hermes: &Hermes, name: &str) -> Result<Plugin> {
         let (root, profiles) = (quote(&hermes.root.to_string_lossy()), json!({"*": {"plugins": name}}));
         let lines = self.0.join("\n  ");
         let text = format!("version: 1\nhermes_home: {root}\nprofiles: {profiles}\nplugins:\n {name}:\n  {lines}");

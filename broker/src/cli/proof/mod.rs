@@ -5,6 +5,7 @@
 
 mod diagnosis;
 mod moved;
+mod weakening;
 
 use std::{
     collections::BTreeMap,
@@ -136,7 +137,10 @@ impl Prover<'_> {
             });
             let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
             let moved = MovedHooks { home, on_disk: config, hermes, profile };
-            if diagnosis.examine(report.as_ref(), verdicts.get(profile), findings) && moved.examine(findings).await {
+            let asks_broker = diagnosis.examine(report.as_ref(), verdicts.get(profile), findings);
+            // A broker that gave no verdict has been reported, and has nothing more to show.
+            let has_sidecars = verdicts.contains_key(profile) && moved.examine(findings).await;
+            if asks_broker && has_sidecars {
                 proof.proved.push(profile.clone());
             }
             seen.extend(report.map(|report| (profile.as_str(), report)));

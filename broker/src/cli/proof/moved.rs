@@ -6,9 +6,10 @@
 use anyhow::Result;
 use hookwire_sdk::Home;
 
+use super::weakening;
 use crate::{
     Config,
-    cli::{client, findings::Findings, import::Purpose, original::Original},
+    cli::{client, findings::Findings, original::Original},
     config::Plugin,
     hermes::{Hermes, Settings},
 };
@@ -43,7 +44,7 @@ impl MovedHooks<'_> {
         let mut has_all = true;
         for original in &moved {
             if let Some(sidecar) = original.sidecar(config, self.profile) {
-                self.compare_powers(original, sidecar, findings).await;
+                self.warn_if_weakened(config, original, sidecar, findings).await;
             } else {
                 self.report_missing(original, findings);
                 has_all = false;
@@ -66,8 +67,8 @@ impl MovedHooks<'_> {
             if file.exists() {
                 return unknown("hookwire.yaml has mistakes", "correct what `hookwire check` lists, and reload");
             }
-            let fix = format!("put the broker's own file there; or to do without them, {}", self.how_to_forget());
-            return unknown(&format!("there is no {}", file.display()), &fix);
+            let fix = "put the broker's own file there, or move them back with `hookwire hermes disable`";
+            return unknown(&format!("there is no {}", file.display()), fix);
         };
         match client::status(self.home).await.map(|status| status.config_digest) {
             Ok(digest) if digest == config.digest => Ok(config),
@@ -89,30 +90,26 @@ impl MovedHooks<'_> {
         findings.problem(self.profile, what, fix);
     }
 
-    /// A difference is only a warning, because the operator may have chosen it in `hookwire.yaml`.
-    async fn compare_powers(&self, original: &Original, sidecar: &Plugin, findings: &mut Findings) {
-        let purpose = Purpose::Setup { root_serves_all: false };
-        let definition = original.definition(self.hermes, self.profile, purpose).await;
+    /// A weakening is only a warning, because the operator may have chosen it in `hookwire.yaml`.
+    async fn warn_if_weakened(&self, config: &Config, original: &Original, sidecar: &Plugin, findings: &mut Findings) {
         let name = &sidecar.name;
-        match definition.and_then(|definition| definition.decides_like(self.hermes, sidecar)) {
-            Ok(true) => {}
-            Ok(false) => {
-                let what = format!(
-                    "its {original} may no longer guard as it did in Hermes: the sidecar `{name}` has another role, \
-                     mode, failure policy, or choice of tools or fields"
-                );
-                findings.warn(self.profile, what, "unless that is meant, change it back in hookwire.yaml, and reload");
+        match weakening::find(config, self.profile, original, sidecar).await {
+            Ok(None) => {}
+            Ok(Some(loss)) => {
+                let what = format!("its {original} may guard less than it did in Hermes: the sidecar `{name}` {loss}");
+                let fix =
+                    format!("change that in hookwire.yaml, and reload; or if it is meant, {}", self.how_to_forget());
+                findings.warn(self.profile, what, fix);
             }
             Err(error) => {
-                let what =
-                    format!("cannot tell whether the sidecar `{name}` does all that its {original} did: {error:#}");
-                findings.warn(self.profile, what, "see `hookwire status`; `hookwire hermes disable` moves it back");
+                let what = format!("cannot tell whether the sidecar `{name}` guards as its {original} did: {error:#}");
+                findings.warn(self.profile, what, "correct what `hookwire check` lists");
             }
         }
     }
 
     fn how_to_forget(&self) -> String {
         let file = self.hermes.profile_home(self.profile).join("config.yaml");
-        format!("remove the entry from `plugins.moved_to_hookwire` in {}", file.display())
+        format!("remove its entry from `plugins.moved_to_hookwire` in {}", file.display())
     }
 }

@@ -80,7 +80,12 @@ impl<'a> Setup<'a> {
             Err(error) if self.args.dry_run => say(format!("warning: a real run would stop here: {error}"))?,
             checked => checked?,
         }
-        let imports = if home.config_file().exists() { None } else { Some(self.offer_imports()?) };
+        let imports = if home.config_file().exists() {
+            None
+        } else {
+            moving::check_nothing_moved(hermes, &self.profiles, &home.config_file())?;
+            Some(self.offer_imports()?)
+        };
         if !self.confirm(&self.steps(imports.as_ref(), service.as_ref()).await?)? {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! What `setup` can take over from Hermes.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use crate::{
@@ -60,6 +62,19 @@ pub(super) fn own_hooks(hermes: &Hermes, profiles: &[String]) -> Result<Vec<Stri
         }
     }
     Ok(found)
+}
+
+/// Fails if an earlier `setup` moved hooks to a configuration that is now lost. A first configuration would lack them.
+pub(super) fn check_nothing_moved(hermes: &Hermes, profiles: &[String], config_file: &Path) -> Result<()> {
+    for profile in profiles {
+        ensure!(
+            Settings::read(hermes.profile_home(profile))?.moved()?.is_empty(),
+            "nothing was changed, as hooks of the profile `{profile}` were moved to {}, and that file is gone; \
+             restore it, or put the hooks back with `hookwire setup --undo` and then run `hookwire setup` again",
+            config_file.display()
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn with_langfuse_keys(hermes: &Hermes, profiles: &[String]) -> Result<Vec<String>> {
