@@ -19,6 +19,8 @@ use hookwire_sdk::{
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
+use crate::Config;
+
 /// How long a broker may take over something that needs no plugin.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -116,6 +118,12 @@ impl Trials {
 pub(super) async fn status(home: &Home) -> Result<StatusResponse> {
     let mut client = timeout(PATIENCE * 2, admin(home)).await.map_err(|_| unresponsive())??;
     answer(PATIENCE, client.status(StatusRequest {})).await
+}
+
+/// Whether the broker runs the very text that `config` was read from. `None` if the broker does not say, which it does
+/// not to a token for only some profiles.
+pub(super) fn runs_config(status: &StatusResponse, config: &Config) -> Option<bool> {
+    (!status.config_digest.is_empty()).then(|| status.config_digest == config.digest)
 }
 
 /// The status once every plugin is ready, or else the last one within `limit`.

@@ -79,7 +79,7 @@ async fn examine(home: &Home, command: &HermesCommand) -> Report {
     }
     match Config::load(&home.config_file()) {
         Ok(config) => {
-            if status.is_ok_and(|status| !status.config_digest.is_empty() && status.config_digest != config.digest) {
+            if status.is_ok_and(|status| client::runs_config(&status, &config) == Some(false)) {
                 let what = "hookwire.yaml has changed since the broker read it";
                 findings.problem("every profile", what, "run `hookwire reload`");
             }

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use hookwire_proto::v1::Event;
 use hookwire_sdk::Home;
+use tokio::sync::OnceCell;
 
 use super::{
     check::LOADED_AT_ONCE,
@@ -126,6 +127,7 @@ impl Prover<'_> {
         let run = async |profile: &String| Some(probe::run(runtime.as_ref().ok()?, hermes, profile, &call_id).await);
         let reports: Vec<_> = stream::iter(profiles).map(run).buffered(LOADED_AT_ONCE).collect().await;
 
+        let status = OnceCell::new();
         let (mut proof, mut seen) = (Proof::default(), Vec::new());
         for (profile, report) in profiles.iter().zip(reports) {
             let report = report.and_then(|report| {
@@ -136,7 +138,7 @@ impl Prover<'_> {
                 report.map_err(failed).ok()
             });
             let diagnosis = Diagnosis { home, profile, profile_home: hermes.profile_home(profile) };
-            let moved = MovedHooks { home, on_disk: config, hermes, profile };
+            let moved = MovedHooks { home, on_disk: config, status: &status, hermes, profile };
             let asks_broker = diagnosis.examine(report.as_ref(), verdicts.get(profile), findings);
             // A broker that gave no verdict has been reported, and has nothing more to show.
             let has_sidecars = verdicts.contains_key(profile) && moved.examine(findings).await;

@@ -4,7 +4,9 @@
 //! renamed after `setup`, for one, has neither its own hooks nor their sidecars, and its probe succeeds.
 
 use anyhow::Result;
+use hookwire_proto::v1::StatusResponse;
 use hookwire_sdk::Home;
+use tokio::sync::OnceCell;
 
 use super::weakening;
 use crate::{
@@ -18,6 +20,8 @@ pub(super) struct MovedHooks<'a> {
     pub(super) home: &'a Home,
     /// `None` if `hookwire.yaml` is missing or has mistakes.
     pub(super) on_disk: Option<&'a Config>,
+    /// Shared by all profiles, and fetched only if one has moved hooks: a gateway may have no access to the status.
+    pub(super) status: &'a OnceCell<Result<StatusResponse>>,
     pub(super) hermes: &'a Hermes,
     pub(super) profile: &'a str,
 }
@@ -70,12 +74,13 @@ impl MovedHooks<'_> {
             let fix = "put the broker's own file there, or move them back with `hookwire hermes disable`";
             return unknown(&format!("there is no {}", file.display()), fix);
         };
-        match client::status(self.home).await.map(|status| status.config_digest) {
-            Ok(digest) if digest == config.digest => Ok(config),
-            Ok(digest) if digest.is_empty() => {
+        let status = self.status.get_or_init(|| client::status(self.home)).await;
+        match status.as_ref().map(|status| client::runs_config(status, config)) {
+            Ok(Some(true)) => Ok(config),
+            Ok(Some(false)) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
+            Ok(None) => {
                 unknown("the broker does not say which file it has read", "use an admin token for every profile")
             }
-            Ok(_) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
             Err(error) => unknown(&format!("{error:#}"), "make sure that `hookwire status` works"),
         }
     }

@@ -28,7 +28,7 @@ pub(super) async fn ensure_ready(home: &Home, config: &Config, service: Option<&
     let status = client::status_when_ready(home, START_TIMEOUT).await;
     let status = status.with_context(|| format!("Hermes was not changed, as the broker did not start; read {log}"))?;
     ensure!(
-        status.config_digest.is_empty() || status.config_digest == config.digest,
+        client::runs_config(&status, config) != Some(false),
         "hookwire.yaml has changed since the broker read it; run `hookwire reload`, and then `hookwire setup` again"
     );
     for profile in &status.profiles {
