@@ -16,7 +16,11 @@ pub(crate) struct Party(pub(crate) Child);
 
 impl Party {
     pub(crate) fn start(command: &mut Command) -> Result<Self> {
-        Ok(Self(command.spawn().with_context(|| format!("cannot start {command:?}"))?))
+        Ok(Self(
+            command
+                .spawn()
+                .with_context(|| format!("cannot start {command:?}"))?,
+        ))
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {
@@ -57,7 +61,9 @@ pub(crate) async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Optio
             }
         }
     };
-    tokio::time::timeout(PATIENCE, attempts).await.with_context(|| format!("gave up waiting until {what}"))
+    tokio::time::timeout(PATIENCE, attempts)
+        .await
+        .with_context(|| format!("gave up waiting until {what}"))
 }
 
 /// What a process holds.
@@ -70,11 +76,20 @@ pub(crate) struct Usage {
 
 impl Usage {
     pub(crate) fn of(pid: u32) -> Result<Self> {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).context("this needs Linux's /proc")?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))
+            .context("this needs Linux's /proc")?;
         let field = |name| {
-            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok())
+            status.lines().find_map(|line| {
+                line.strip_prefix(name)?
+                    .split_whitespace()
+                    .next()?
+                    .parse::<f64>()
+                    .ok()
+            })
         };
-        let (kibibytes, threads) = field("VmRSS:").zip(field("Threads:")).context("the process has ended")?;
+        let (kibibytes, threads) = field("VmRSS:")
+            .zip(field("Threads:"))
+            .context("the process has ended")?;
         Ok(Self {
             mebibytes: kibibytes / 1024.0,
             threads,

@@ -38,9 +38,22 @@ pub(crate) fn serve(
     dropped_log_lines: ErrorCounter,
 ) -> Result<()> {
     // Passing frames on is quickest on one thread. Whatever may block or take long goes to the other.
-    let sockets = runtime::Builder::new_current_thread().enable_all().build()?;
-    let chores = runtime::Builder::new_multi_thread().worker_threads(1).thread_name("chores").enable_all().build()?;
-    sockets.block_on(run(Arc::new(config), home, inherited, hookwire, chores.handle().clone(), dropped_log_lines))
+    let sockets = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let chores = runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("chores")
+        .enable_all()
+        .build()?;
+    sockets.block_on(run(
+        Arc::new(config),
+        home,
+        inherited,
+        hookwire,
+        chores.handle().clone(),
+        dropped_log_lines,
+    ))
 }
 
 async fn run(
@@ -51,7 +64,10 @@ async fn run(
     chores: runtime::Handle,
     dropped_log_lines: ErrorCounter,
 ) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let mut hang_up = signal(SignalKind::hangup())?;
     // With a handler, a limit on file size is an error like a full disk, and does not end the process.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
@@ -61,29 +77,53 @@ async fn run(
     for service in SERVICES {
         let door = config.listen.door(service);
         let inherited = inherited.listener(service)?;
-        let held = if inherited.is_some() && service == "gateway" { HELD_AT_MOST } else { Duration::ZERO };
+        let held = if inherited.is_some() && service == "gateway" {
+            HELD_AT_MOST
+        } else {
+            Duration::ZERO
+        };
         let socket = inherited.map_or_else(|| claim.listen(service, door), Ok)?;
-        doors.push((service, socket, held, bind(service, door.address, &mut listeners).await?));
+        doors.push((
+            service,
+            socket,
+            held,
+            bind(service, door.address, &mut listeners).await?,
+        ));
     }
     let http = bind("http", config.listen.http, &mut listeners).await?;
     let fleet = Fleet::new(home.clone(), hookwire, chores).context("cannot start the warden")?;
     ingress::serve_loopback(&fleet, &config)?;
-    let control = Control::start(Table::new(config, Arc::clone(&fleet)), home, listeners, dropped_log_lines)?;
+    let control = Control::start(
+        Table::new(config, Arc::clone(&fleet)),
+        home,
+        listeners,
+        dropped_log_lines,
+    )?;
 
     let (mut intake, mut others) = (JoinSet::new(), JoinSet::new());
     for (service, socket, held, tcp) in doors {
-        let servers = if service == "gateway" { &mut intake } else { &mut others };
-        let (started, served) =
-            (control.table().until_started(held), ingress::serve_socket(service, Arc::clone(&control), socket));
+        let servers = if service == "gateway" {
+            &mut intake
+        } else {
+            &mut others
+        };
+        let (started, served) = (
+            control.table().until_started(held),
+            ingress::serve_socket(service, Arc::clone(&control), socket),
+        );
         servers.spawn(started.then(|()| served));
-        tcp.map(|listener| servers.spawn(ingress::serve_tcp(service, Arc::clone(&control), listener)));
+        tcp.map(|listener| {
+            servers.spawn(ingress::serve_tcp(service, Arc::clone(&control), listener))
+        });
     }
     http.map(|listener| others.spawn(web::serve(Arc::clone(&control), listener)));
     let following = Arc::clone(&control);
     others.spawn(async move { following.follow_registrations().await });
     tracing::info!(home = %home.path().display(), plan = control.table().plan.id, "serving");
 
-    let started = control.table().until_started(control.table().config.limits.unresponsive);
+    let started = control
+        .table()
+        .until_started(control.table().config.limits.unresponsive);
     tokio::spawn(started.map(|()| notify(NotifyState::Ready)));
     let reload_on_signal = async {
         while hang_up.recv().await.is_some() {
@@ -104,7 +144,10 @@ async fn run(
     notify(NotifyState::Stopping);
     control.stopping.cancel();
     // A frozen gateway never closes its connection, and must not use up the observers' time.
-    if timeout_at(started + limit / 2, intake.join_all()).await.is_err() {
+    if timeout_at(started + limit / 2, intake.join_all())
+        .await
+        .is_err()
+    {
         tracing::warn!("stopped waiting for a gateway");
     }
     control.dispatcher.drain(started + limit).await;
@@ -127,9 +170,12 @@ async fn bind(
     address: Option<SocketAddr>,
     bound: &mut BTreeMap<String, String>,
 ) -> Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
+    let Some(address) = address else {
+        return Ok(None);
+    };
     let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {address}; change `listen.{service}`"))?;
+    let listener = listener
+        .with_context(|| format!("cannot listen on {address}; change `listen.{service}`"))?;
     tracing::info!(service, address = %listener.local_addr()?, "listening");
     bound.insert(service.to_owned(), listener.local_addr()?.to_string());
     Ok(Some(listener))

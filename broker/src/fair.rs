@@ -17,7 +17,10 @@ pub(crate) struct Fair<T> {
 
 impl<T> Default for Fair<T> {
     fn default() -> Self {
-        Self { items: BTreeMap::new(), next_seat: 0 }
+        Self {
+            items: BTreeMap::new(),
+            next_seat: 0,
+        }
     }
 }
 
@@ -25,7 +28,11 @@ impl<T> Fair<T> {
     /// Takes the oldest item that `is_wanted`, from the seat whose turn it is. It looks at only so many.
     pub(crate) fn pop(&mut self, mut is_wanted: impl FnMut(Seat, &T) -> bool) -> Option<(Key, T)> {
         let turn = (self.next_seat, 0);
-        let mut in_turn = self.items.range(turn..).chain(self.items.range(..turn)).take(LOOKAHEAD);
+        let mut in_turn = self
+            .items
+            .range(turn..)
+            .chain(self.items.range(..turn))
+            .take(LOOKAHEAD);
         let (&key, _) = in_turn.find(|(key, item)| is_wanted(key.0, item))?;
         self.next_seat = key.0 + 1;
         self.items.remove_entry(&key)

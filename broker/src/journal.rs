@@ -24,13 +24,21 @@ pub(crate) struct Journal {
 
 impl Default for Journal {
     fn default() -> Self {
-        Self { recent: Mutex::default(), feeds: [(); 2].map(|()| broadcast::Sender::new(TAIL_BACKLOG)) }
+        Self {
+            recent: Mutex::default(),
+            feeds: [(); 2].map(|()| broadcast::Sender::new(TAIL_BACKLOG)),
+        }
     }
 }
 
 impl Journal {
     /// `skipped` says whether a plugin's failure lets the host go on.
-    pub(crate) fn decided(&self, event: &Event, decision: &Decision, skipped: impl Fn(&Step) -> bool) {
+    pub(crate) fn decided(
+        &self,
+        event: &Event,
+        decision: &Decision,
+        skipped: impl Fn(&Step) -> bool,
+    ) {
         self.feed(event, Some(decision));
         let is_notable = |step: &Step| step.changed || step.bypassed || !step.failure.is_empty();
         if decision.verdict() == Verdict::Allow && !decision.steps.iter().any(is_notable) {
@@ -38,8 +46,18 @@ impl Journal {
         }
         let summary = Arc::new(summary(event, Some(decision)));
         let plugins = |is_meant: &dyn Fn(&Step) -> bool| {
-            let name = |step: &Step| [&*step.plugin, &step.failure].join(":").trim_end_matches(':').to_owned();
-            let names: Vec<_> = decision.steps.iter().filter(|step| is_meant(step)).map(name).collect();
+            let name = |step: &Step| {
+                [&*step.plugin, &step.failure]
+                    .join(":")
+                    .trim_end_matches(':')
+                    .to_owned()
+            };
+            let names: Vec<_> = decision
+                .steps
+                .iter()
+                .filter(|step| is_meant(step))
+                .map(name)
+                .collect();
             (!names.is_empty()).then(|| names.join(","))
         };
         let some = |text: &str| (!text.is_empty()).then(|| text.to_owned());
@@ -77,12 +95,26 @@ impl Journal {
             drop(self.feeds[0].send(Arc::new(summary(event, decision))));
         }
         if self.feeds[1].receiver_count() > 0 {
-            let decision = decision.map(|decision| Box::new(Decision { value: None, ..decision.clone() }));
-            let mut whole = Event { decision, ..event.clone() };
-            let mut shown =
-                if whole.trim_to(TAIL_EVENT_BYTES) { whole } else { summary(event, whole.decision.as_deref()) };
+            let decision = decision.map(|decision| {
+                Box::new(Decision {
+                    value: None,
+                    ..decision.clone()
+                })
+            });
+            let mut whole = Event {
+                decision,
+                ..event.clone()
+            };
+            let mut shown = if whole.trim_to(TAIL_EVENT_BYTES) {
+                whole
+            } else {
+                summary(event, whole.decision.as_deref())
+            };
             // A slice would keep all of its frame in memory.
-            shown.payload.values_mut().for_each(|text| *text = bytes::Bytes::copy_from_slice(text));
+            shown
+                .payload
+                .values_mut()
+                .for_each(|text| *text = bytes::Bytes::copy_from_slice(text));
             drop(self.feeds[1].send(Arc::new(shown)));
         }
     }

@@ -36,8 +36,12 @@ fn new_id() -> String {
 
 /// A number that is the same for the same parts, in every version.
 fn digest(parts: &[impl AsRef<[u8]>]) -> u64 {
-    let digest = parts.iter().fold(Sha256::new(), |hasher, part| hasher.chain_update(part).chain_update([0]));
-    digest.finalize()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    let digest = parts.iter().fold(Sha256::new(), |hasher, part| {
+        hasher.chain_update(part).chain_update([0])
+    });
+    digest.finalize()[..8]
+        .iter()
+        .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 /// The same, as an id.

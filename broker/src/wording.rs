@@ -9,7 +9,11 @@ use hookwire_proto::{
 
 /// How long ago, in the largest whole unit.
 pub(crate) fn age(unix_nano: i64) -> String {
-    match unix_nanos(SystemTime::now()).saturating_sub(unix_nano).max(0) / 1_000_000_000 {
+    match unix_nanos(SystemTime::now())
+        .saturating_sub(unix_nano)
+        .max(0)
+        / 1_000_000_000
+    {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ 60..3600 => format!("{}m", seconds / 60),
         seconds @ 3600..86_400 => format!("{}h", seconds / 3600),
@@ -37,12 +41,22 @@ pub(crate) fn count(count: u64) -> String {
 
 /// Those that are not zero, each with its word.
 pub(crate) fn counts(counts: &[(u64, &str)]) -> Vec<String> {
-    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
+    counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect()
 }
 
 pub(crate) fn profile(profile: &ProfileStatus) -> String {
-    let last = profile.last_event_unix_nano.map(|time| format!("last event {} ago", age(time)));
-    let listed = if profile.listed { "" } else { "; not listed in hookwire.yaml" };
+    let last = profile
+        .last_event_unix_nano
+        .map(|time| format!("last event {} ago", age(time)));
+    let listed = if profile.listed {
+        ""
+    } else {
+        "; not listed in hookwire.yaml"
+    };
     last.unwrap_or_else(|| "no event from a host yet".to_owned()) + listed
 }
 
@@ -55,8 +69,14 @@ pub(crate) fn steps(decision: &Decision) -> String {
             Some("allow") if step.changed => "rewrite".to_owned(),
             Some(verdict) => verdict.to_owned(),
         };
-        let took = (step.duration_micros > 0).then(|| format!(" in {}", micros(step.duration_micros)));
+        let took =
+            (step.duration_micros > 0).then(|| format!(" in {}", micros(step.duration_micros)));
         format!("{}: {outcome}{}", step.plugin, took.unwrap_or_default())
     };
-    decision.steps.iter().map(step).collect::<Vec<_>>().join(", ")
+    decision
+        .steps
+        .iter()
+        .map(step)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -12,21 +12,33 @@ use hookwire_sdk::{
 use serde_json::{Value, json};
 
 /// Puts each line of standard input to `fire`, and prints the decision.
-pub(crate) async fn serve(fire: impl AsyncFn(&Gateway, Event, &Payload) -> Decision) -> Result<Gateway> {
+pub(crate) async fn serve(
+    fire: impl AsyncFn(&Gateway, Event, &Payload) -> Decision,
+) -> Result<Gateway> {
     let gateway = Gateway::builder(Home::from_env()?).connect().await;
     println!("ready");
     for line in std::io::stdin().lines() {
         let mut event = event_file::read_line(line?.as_bytes())?.ok_or("a line has no event")?;
         let payload = std::mem::take(&mut event.payload);
         let decision = fire(&gateway, event, &payload).await;
-        let value: Option<Value> = decision.value.as_deref().map(serde_json::from_slice).transpose()?;
-        println!("{}", json!({"verdict": decision.verdict().name(), "cause": decision.cause, "value": value}));
+        let value: Option<Value> = decision
+            .value
+            .as_deref()
+            .map(serde_json::from_slice)
+            .transpose()?;
+        println!(
+            "{}",
+            json!({"verdict": decision.verdict().name(), "cause": decision.cause, "value": value})
+        );
     }
     Ok(gateway)
 }
 
 #[tokio::main]
 pub(crate) async fn main() -> Result<()> {
-    serve(Gateway::fire).await?.close(Duration::from_secs(5)).await;
+    serve(Gateway::fire)
+        .await?
+        .close(Duration::from_secs(5))
+        .await;
     Ok(())
 }

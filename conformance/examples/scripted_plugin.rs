@@ -47,18 +47,27 @@ pub(crate) async fn follow(event: Event) -> Result<Answer> {
             args.set(name, true)?;
             Answer::replace(&args)?
         }
-        Some(Scripted::Tell(what)) if what == "notes" => Answer::block(std::mem::take(&mut *NOTES.lock()).join(" ")),
-        Some(Scripted::Tell(_)) => {
-            Answer::block(event.settings().config::<Object>()?.get::<String>("word")?.unwrap_or_default())
+        Some(Scripted::Tell(what)) if what == "notes" => {
+            Answer::block(std::mem::take(&mut *NOTES.lock()).join(" "))
         }
+        Some(Scripted::Tell(_)) => Answer::block(
+            event
+                .settings()
+                .config::<Object>()?
+                .get::<String>("word")?
+                .unwrap_or_default(),
+        ),
     })
 }
 
 pub(crate) fn plugin() -> Plugin {
-    Plugin::new().decide("*", follow).observe("*", async |event| follow(event).await.map(drop)).on_gap(async |_| {
-        NOTES.lock().push("gap".to_owned());
-        Ok(())
-    })
+    Plugin::new()
+        .decide("*", follow)
+        .observe("*", async |event| follow(event).await.map(drop))
+        .on_gap(async |_| {
+            NOTES.lock().push("gap".to_owned());
+            Ok(())
+        })
 }
 
 pub(crate) fn main() -> ExitCode {

@@ -51,7 +51,15 @@ impl Kit {
     /// All of a suite.
     pub fn new(subject: Subject, suite: Suite) -> Self {
         let (start_within, patience) = (Duration::from_secs(10), Duration::from_secs(5));
-        Self { subject, suite, only: Vec::new(), config: "{}".to_owned(), tcp: false, start_within, patience }
+        Self {
+            subject,
+            suite,
+            only: Vec::new(),
+            config: "{}".to_owned(),
+            tcp: false,
+            start_within,
+            patience,
+        }
     }
 
     /// Runs the cases, and shows each result to `progress` as it comes. An error is the kit's own, not the subject's.
@@ -62,8 +70,12 @@ impl Kit {
             results.push(result);
         };
         match (self.suite, &self.subject) {
-            (Suite::Gateway, Subject::Command(command)) => gateway::run(self, command, report).await?,
-            (Suite::Gateway, Subject::Server(_)) => return Err(io::Error::other("a gateway is tested by its command")),
+            (Suite::Gateway, Subject::Command(command)) => {
+                gateway::run(self, command, report).await?
+            }
+            (Suite::Gateway, Subject::Server(_)) => {
+                return Err(io::Error::other("a gateway is tested by its command"));
+            }
             (Suite::Plugin | Suite::Sdk, _) => plugin::run(self, report).await?,
         }
         Ok(results)

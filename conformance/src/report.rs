@@ -44,13 +44,23 @@ pub struct Mismatch {
 
 impl Mismatch {
     pub(crate) fn new(wanted: impl fmt::Display, actual: impl fmt::Display) -> Self {
-        Self { wanted: line(wanted), actual: line(actual) }
+        Self {
+            wanted: line(wanted),
+            actual: line(actual),
+        }
     }
 
     /// Passes unless something is `wanted`, and `actual` differs.
-    pub(crate) fn check<T: PartialEq + fmt::Debug>(what: &str, wanted: Option<T>, actual: T) -> Result<(), Self> {
+    pub(crate) fn check<T: PartialEq + fmt::Debug>(
+        what: &str,
+        wanted: Option<T>,
+        actual: T,
+    ) -> Result<(), Self> {
         match wanted.filter(|wanted| *wanted != actual) {
-            Some(wanted) => Err(Self::new(format!("{what} {wanted:?}"), format!("{actual:?}"))),
+            Some(wanted) => Err(Self::new(
+                format!("{what} {wanted:?}"),
+                format!("{actual:?}"),
+            )),
             None => Ok(()),
         }
     }
@@ -58,7 +68,13 @@ impl Mismatch {
 
 impl CaseResult {
     pub(crate) fn new(name: &str, outcome: Outcome) -> Self {
-        Self { name: name.to_owned(), outcome, trace: Vec::new(), output: Vec::new(), took: Duration::ZERO }
+        Self {
+            name: name.to_owned(),
+            outcome,
+            trace: Vec::new(),
+            output: Vec::new(),
+            took: Duration::ZERO,
+        }
     }
 
     /// Whether it failed.
@@ -74,12 +90,24 @@ impl fmt::Display for CaseResult {
             Outcome::Passed => write!(formatter, "ok    {}", self.name)?,
             Outcome::Skipped(why) => write!(formatter, "skip  {} ({why})", self.name)?,
             Outcome::Failed(Mismatch { wanted, actual }) => {
-                write!(formatter, "FAIL  {}\n      wanted: {wanted}\n      actual: {actual}", self.name)?;
-                self.output.iter().try_for_each(|line| write!(formatter, "\n      | {line}"))?;
+                write!(
+                    formatter,
+                    "FAIL  {}\n      wanted: {wanted}\n      actual: {actual}",
+                    self.name
+                )?;
+                self.output
+                    .iter()
+                    .try_for_each(|line| write!(formatter, "\n      | {line}"))?;
             }
         }
-        let shown = if formatter.alternate() { &self.trace[..] } else { &[] };
-        shown.iter().try_for_each(|line| write!(formatter, "\n      {line}"))
+        let shown = if formatter.alternate() {
+            &self.trace[..]
+        } else {
+            &[]
+        };
+        shown
+            .iter()
+            .try_for_each(|line| write!(formatter, "\n      {line}"))
     }
 }
 
@@ -89,28 +117,46 @@ pub(crate) fn line(text: impl fmt::Display) -> String {
         true => it.escape_default().to_string(),
         false => it.to_string(),
     };
-    wire::cut(text.to_string(), MAX_LINE_BYTES).chars().map(spell).collect()
+    wire::cut(text.to_string(), MAX_LINE_BYTES)
+        .chars()
+        .map(spell)
+        .collect()
 }
 
 /// The results as JUnit XML.
 pub fn junit(results: &[CaseResult]) -> String {
-    let escape =
-        |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+    let escape = |text: &str| {
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+            .replace('"', "&quot;")
+    };
     let case = |result: &CaseResult| {
         let body = match &result.outcome {
             Outcome::Passed => String::new(),
             Outcome::Skipped(why) => format!(r#"<skipped message="{}"/>"#, escape(why)),
             Outcome::Failed(Mismatch { wanted, actual }) => {
                 let message = escape(&format!("wanted: {wanted}; actual: {actual}"));
-                format!(r#"<failure message="{message}">{}</failure>"#, escape(&format!("{result:#}")))
+                format!(
+                    r#"<failure message="{message}">{}</failure>"#,
+                    escape(&format!("{result:#}"))
+                )
             }
         };
         let (name, seconds) = (&result.name, result.took.as_secs_f64());
         let group = name.split('/').next().unwrap_or_default();
-        format!("  <testcase classname=\"{group}\" name=\"{name}\" time=\"{seconds:.3}\">{body}</testcase>\n")
+        format!(
+            "  <testcase classname=\"{group}\" name=\"{name}\" time=\"{seconds:.3}\">{body}</testcase>\n"
+        )
     };
-    let (tests, failures) = (results.len(), results.iter().filter(|it| it.is_failure()).count());
-    let skipped = results.iter().filter(|it| matches!(it.outcome, Outcome::Skipped(_))).count();
+    let (tests, failures) = (
+        results.len(),
+        results.iter().filter(|it| it.is_failure()).count(),
+    );
+    let skipped = results
+        .iter()
+        .filter(|it| matches!(it.outcome, Outcome::Skipped(_)))
+        .count();
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
          <testsuite name=\"hookwire\" tests=\"{tests}\" failures=\"{failures}\" skipped=\"{skipped}\">\n{}</testsuite>\n",

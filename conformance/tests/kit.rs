@@ -7,7 +7,10 @@ use hookwire_conformance::{CaseResult, Kit, Outcome, Subject, Suite, junit};
 use hookwire_sdk::{Answer, Connection, Plugin, channel::Tls};
 
 fn example(name: &str) -> OsString {
-    std::env::current_exe().expect("this program has a path").with_file_name(format!("../examples/{name}")).into()
+    std::env::current_exe()
+        .expect("this program has a path")
+        .with_file_name(format!("../examples/{name}"))
+        .into()
 }
 
 async fn run(subject: Subject, suite: Suite) -> Vec<CaseResult> {
@@ -23,17 +26,33 @@ async fn run(subject: Subject, suite: Suite) -> Vec<CaseResult> {
 }
 
 fn groups(results: &[CaseResult], is_meant: impl Fn(&CaseResult) -> bool) -> BTreeSet<&str> {
-    results.iter().filter(|it| is_meant(it)).filter_map(|it| it.name.split('/').next()).collect()
+    results
+        .iter()
+        .filter(|it| is_meant(it))
+        .filter_map(|it| it.name.split('/').next())
+        .collect()
 }
 
 /// The Rust SDK passes the whole suite; and for each group that `earlier` suites lack, a broken program fails just that.
 async fn holds(suite: Suite, sound: &str, earlier: &[&str]) {
     let results = run(Subject::Command(vec![example(sound)]), suite).await;
-    assert_eq!(groups(&results, |it| !matches!(it.outcome, Outcome::Passed)), BTreeSet::new());
-    let faults = groups(&results, |_| true).into_iter().filter(|group| !earlier.contains(group));
+    assert_eq!(
+        groups(&results, |it| !matches!(it.outcome, Outcome::Passed)),
+        BTreeSet::new()
+    );
+    let faults = groups(&results, |_| true)
+        .into_iter()
+        .filter(|group| !earlier.contains(group));
     let checked = join_all(faults.map(async |fault| {
-        let results =
-            run(Subject::Command(vec![example("broken"), format!("{suite:?}").into(), fault.into()]), suite).await;
+        let results = run(
+            Subject::Command(vec![
+                example("broken"),
+                format!("{suite:?}").into(),
+                fault.into(),
+            ]),
+            suite,
+        )
+        .await;
         assert_eq!(groups(&results, CaseResult::is_failure), [fault].into());
     }));
     assert!(checked.await.len() >= 6);
@@ -46,7 +65,17 @@ async fn each_group_for_plugins_finds_its_own_fault() {
 
 #[tokio::test]
 async fn each_group_for_sdks_finds_its_own_fault() {
-    let of_plugins = ["handshake", "replies", "powers", "unknown", "ids", "payloads", "cancel", "drain", "close"];
+    let of_plugins = [
+        "handshake",
+        "replies",
+        "powers",
+        "unknown",
+        "ids",
+        "payloads",
+        "cancel",
+        "drain",
+        "close",
+    ];
     holds(Suite::Sdk, "scripted_plugin", &of_plugins).await;
 }
 
@@ -62,17 +91,38 @@ async fn a_server_is_tested_at_its_address() {
     let plugin = Plugin::new().decide("pre_tool_call", async |_| Ok(Answer::block("No.")));
     tokio::spawn(plugin.listen(listener, "right", Tls::default(), std::future::pending()));
     for (token, failed) in [("right", &[][..]), ("wrong", &["handshake"])] {
-        let results = run(Subject::Server(Connection::new(&address, token)), Suite::Plugin).await;
-        assert_eq!(Vec::from_iter(groups(&results, CaseResult::is_failure)), failed);
+        let results = run(
+            Subject::Server(Connection::new(&address, token)),
+            Suite::Plugin,
+        )
+        .await;
+        assert_eq!(
+            Vec::from_iter(groups(&results, CaseResult::is_failure)),
+            failed
+        );
     }
 }
 
 #[tokio::test]
 async fn a_program_that_is_no_plugin_fails_once_with_its_own_words_as_text() {
-    let results =
-        run(Subject::Command(["sh", "-c", r"printf '<a&\033>'; exit 3"].map(Into::into).into()), Suite::Sdk).await;
+    let results = run(
+        Subject::Command(
+            ["sh", "-c", r"printf '<a&\033>'; exit 3"]
+                .map(Into::into)
+                .into(),
+        ),
+        Suite::Sdk,
+    )
+    .await;
     let xml = junit(&results);
-    assert!(xml.contains(r#"failures="1""#) && xml.contains("exit status: 3"), "{xml}");
+    assert!(
+        xml.contains(r#"failures="1""#) && xml.contains("exit status: 3"),
+        "{xml}"
+    );
     assert!(xml.contains(r"| &lt;a&amp;\u{1b}&gt;"), "{xml}");
-    assert!(results[1..].iter().all(|it| matches!(it.outcome, Outcome::Skipped(_))));
+    assert!(
+        results[1..]
+            .iter()
+            .all(|it| matches!(it.outcome, Outcome::Skipped(_)))
+    );
 }

@@ -21,28 +21,50 @@ pub const PARSERS: [(&str, Parser); 5] = [
 
 fn configuration(input: &[u8]) {
     // An address to listen on is looked up in DNS.
-    let Some(source) = str::from_utf8(input).ok().filter(|source| !source.contains("listen")) else { return };
+    let Some(source) = str::from_utf8(input)
+        .ok()
+        .filter(|source| !source.contains("listen"))
+    else {
+        return;
+    };
     let environment = [("HOME".to_owned(), "/nonexistent".to_owned())].into();
-    if let Err(mistakes) = Config::parse(source, Path::new("/nonexistent/hookwire.yaml"), environment) {
-        assert!(mistakes.0[0].starts_with("/nonexistent/hookwire.yaml:"), "a mistake has no place: {mistakes}");
+    if let Err(mistakes) =
+        Config::parse(source, Path::new("/nonexistent/hookwire.yaml"), environment)
+    {
+        assert!(
+            mistakes.0[0].starts_with("/nonexistent/hookwire.yaml:"),
+            "a mistake has no place: {mistakes}"
+        );
     }
 }
 
 /// What is read can be written, as one line that reads the same.
 fn event_line(input: &[u8]) {
     event_file::read_verdict(input);
-    let Ok(Some(event)) = event_file::read_line(input) else { return };
+    let Ok(Some(event)) = event_file::read_line(input) else {
+        return;
+    };
     let line = event_file::event_line(&event);
-    let again = event_file::read_line(line.as_bytes()).expect("it can be read again").expect("it is an event");
-    assert_eq!((line.matches('\n').count(), event_file::event_line(&again)), (1, line));
+    let again = event_file::read_line(line.as_bytes())
+        .expect("it can be read again")
+        .expect("it is an event");
+    assert_eq!(
+        (line.matches('\n').count(), event_file::event_line(&again)),
+        (1, line)
+    );
 }
 
 /// A rewrite is an object, and exit code 2 always blocks.
 fn shell_reply(input: &[u8]) {
     if let Ok(answer) = hookwire_plugins::read_shell_reply(0, input) {
-        answer.value::<hookwire_sdk::Object>().expect("the arguments are an object");
+        answer
+            .value::<hookwire_sdk::Object>()
+            .expect("the arguments are an object");
     }
-    assert!(hookwire_plugins::read_shell_reply(2, input).is_ok_and(|answer| answer.verdict().name() == Some("block")));
+    assert!(
+        hookwire_plugins::read_shell_reply(2, input)
+            .is_ok_and(|answer| answer.verdict().name() == Some("block"))
+    );
 }
 
 /// The result is JSON, and a token that follows any text is masked.
@@ -59,16 +81,26 @@ fn redaction(input: &[u8]) {
     }
     let text = json::string(&format!("{} {TOKEN}", String::from_utf8_lossy(input)));
     assert!(
-        REDACTOR
-            .field("result", &text)
-            .is_some_and(|masked| !masked.contains(TOKEN) || input.windows(4).any(|it| it == b"ghp_"))
+        REDACTOR.field("result", &text).is_some_and(
+            |masked| !masked.contains(TOKEN) || input.windows(4).any(|it| it == b"ghp_")
+        )
     );
 }
 
 #[test]
 fn every_kept_input_is_survived() {
     for (name, parse) in PARSERS {
-        let inputs = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("inputs").join(name)).unwrap();
-        assert!(inputs.map(|entry| parse(&std::fs::read(entry.unwrap().path()).unwrap())).count() > 0);
+        let inputs = std::fs::read_dir(
+            Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("inputs")
+                .join(name),
+        )
+        .unwrap();
+        assert!(
+            inputs
+                .map(|entry| parse(&std::fs::read(entry.unwrap().path()).unwrap()))
+                .count()
+                > 0
+        );
     }
 }

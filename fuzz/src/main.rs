@@ -6,7 +6,11 @@ use std::sync::LazyLock;
 
 static PARSER: LazyLock<hookwire_fuzz::Parser> = LazyLock::new(|| {
     let name = std::env::var("PARSER").unwrap_or_default();
-    hookwire_fuzz::PARSERS.iter().find(|(it, _)| *it == name).expect("PARSER names a folder in inputs/").1
+    hookwire_fuzz::PARSERS
+        .iter()
+        .find(|(it, _)| *it == name)
+        .expect("PARSER names a folder in inputs/")
+        .1
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| PARSER(input));

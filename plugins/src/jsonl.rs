@@ -24,13 +24,19 @@ pub(crate) struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { path: "events.jsonl".into(), rotate_at: ByteSize::mib(100), keep: None }
+        Self {
+            path: "events.jsonl".into(),
+            rotate_at: ByteSize::mib(100),
+            keep: None,
+        }
     }
 }
 
 pub(crate) fn plugin() -> Plugin {
     Plugin::new()
-        .observe("*", |event| async move { record(event.settings(), &event_file::event_line(&event)).await })
+        .observe("*", |event| async move {
+            record(event.settings(), &event_file::event_line(&event)).await
+        })
         .on_gap(|gap| async move { record(gap.settings(), &event_file::gap_line(&gap)).await })
 }
 
@@ -64,7 +70,14 @@ fn append(path: &Path, line: &str, config: &Config) -> io::Result<()> {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    let open = || File::options().read(true).append(true).create(true).mode(0o600).open(path);
+    let open = || {
+        File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)
+    };
     match (open(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
             Home::create_private(folder).and_then(|()| open())
@@ -81,12 +94,17 @@ fn end_last_line(mut file: &File, length: u64) -> io::Result<u64> {
         tail.resize((length - start) as usize, 0);
         file.read_exact_at(&mut tail, start)?;
     }
-    let unended = tail.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+    let unended = tail
+        .rsplit(|&byte| byte == b'\n')
+        .next()
+        .unwrap_or_default();
     if unended.is_empty() {
         return Ok(length);
     }
     // Half of one of our own lines, left by a crash or a full disk, was never acknowledged and will come again.
-    let is_ours = [&b"{\"hook\":"[..], b"{\"gap\":"].iter().any(|ours| ours.iter().zip(unended).all(|(a, b)| a == b));
+    let is_ours = [&b"{\"hook\":"[..], b"{\"gap\":"]
+        .iter()
+        .any(|ours| ours.iter().zip(unended).all(|(a, b)| a == b));
     if is_ours && event_file::read_line(unended).is_err() {
         let whole = length - unended.len() as u64;
         return file.set_len(whole).map(|()| whole);
@@ -97,19 +115,37 @@ fn end_last_line(mut file: &File, length: u64) -> io::Result<u64> {
 /// Renames `events.jsonl` to `events.000001.jsonl`, or the next number, so that the files sort oldest first.
 fn rotate(path: &Path, keep: Option<NonZeroUsize>) -> io::Result<()> {
     let stem = format!("{}.", path.file_stem().unwrap_or_default().display());
-    let extension = path.extension().map(|extension| format!(".{}", extension.display())).unwrap_or_default();
+    let extension = path
+        .extension()
+        .map(|extension| format!(".{}", extension.display()))
+        .unwrap_or_default();
     let numbered = |number: u64| path.with_file_name(format!("{stem}{number:06}{extension}"));
 
     let mut numbers = Vec::new();
     for entry in fs::read_dir(path.parent().unwrap_or(path))? {
         let sibling = entry?.path();
-        let digits = sibling.file_name().and_then(|name| name.to_str()?.strip_prefix(&stem)?.strip_suffix(&extension));
-        numbers.extend(digits.and_then(|digits| digits.parse().ok()).filter(|&number| numbered(number) == sibling));
+        let digits = sibling
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_prefix(&stem)?.strip_suffix(&extension));
+        numbers.extend(
+            digits
+                .and_then(|digits| digits.parse().ok())
+                .filter(|&number| numbered(number) == sibling),
+        );
     }
     numbers.sort_unstable();
-    fs::rename(path, numbered(numbers.last().map_or(1, |last: &u64| last.saturating_add(1))))?;
+    fs::rename(
+        path,
+        numbered(
+            numbers
+                .last()
+                .map_or(1, |last: &u64| last.saturating_add(1)),
+        ),
+    )?;
     let surplus = keep.map_or(0, |keep| (numbers.len() + 1).saturating_sub(keep.get()));
-    numbers[..surplus].iter().try_for_each(|&number| fs::remove_file(numbered(number)))
+    numbers[..surplus]
+        .iter()
+        .try_for_each(|&number| fs::remove_file(numbered(number)))
 }
 
 #[cfg(test)]
@@ -120,19 +156,43 @@ mod tests {
     use super::*;
 
     fn lines(path: &Path) -> Vec<Value> {
-        fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        fs::read_to_string(path)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     async fn files_after_twenty_events(config: Value) -> Vec<Vec<Value>> {
         let folder = tempfile::tempdir().unwrap();
-        let harness = Harness::new(plugin()).data_dir(folder.path()).config(config);
+        let harness = Harness::new(plugin())
+            .data_dir(folder.path())
+            .config(config);
         for n in 0..20 {
-            harness.observe("on_session_start", json!({"n": n})).await.unwrap();
+            harness
+                .observe("on_session_start", json!({"n": n}))
+                .await
+                .unwrap();
         }
-        let mut paths: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> = fs::read_dir(&folder)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         paths.sort();
-        assert!(paths.iter().all(|path| path.metadata().unwrap().len() <= 300));
-        paths.iter().map(|path| lines(path).iter().map(|line| line["payload"]["n"].clone()).collect()).collect()
+        assert!(
+            paths
+                .iter()
+                .all(|path| path.metadata().unwrap().len() <= 300)
+        );
+        paths
+            .iter()
+            .map(|path| {
+                lines(path)
+                    .iter()
+                    .map(|line| line["payload"]["n"].clone())
+                    .collect()
+            })
+            .collect()
     }
 
     #[tokio::test]
@@ -151,13 +211,25 @@ mod tests {
 
     #[tokio::test]
     async fn a_torn_line_is_removed_and_a_whole_one_is_kept() {
-        for (left, kept) in [("{\"hook\":\"a\"}\n{\"hook\":\"b\",\"pay", 1), ("{\"hook\":\"a\"}", 1), ("{\"ho", 0)] {
+        for (left, kept) in [
+            ("{\"hook\":\"a\"}\n{\"hook\":\"b\",\"pay", 1),
+            ("{\"hook\":\"a\"}", 1),
+            ("{\"ho", 0),
+        ] {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("events.jsonl");
             fs::write(&path, left).unwrap();
-            Harness::new(plugin()).data_dir(folder.path()).gap("queue_full", Some(3)).await.unwrap();
+            Harness::new(plugin())
+                .data_dir(folder.path())
+                .gap("queue_full", Some(3))
+                .await
+                .unwrap();
             let lines = lines(&path);
-            assert_eq!((lines.len(), &lines[kept]["gap"]["count"]), (kept + 1, &json!(3)), "{left}");
+            assert_eq!(
+                (lines.len(), &lines[kept]["gap"]["count"]),
+                (kept + 1, &json!(3)),
+                "{left}"
+            );
         }
     }
 
@@ -172,7 +244,9 @@ mod tests {
             assert!(harness.problem().unwrap().contains("cannot write"));
             fs::remove_dir(&path).unwrap();
         };
-        tokio::join!(harness.observe("on_session_start", "{}"), mend).0.unwrap();
+        tokio::join!(harness.observe("on_session_start", "{}"), mend)
+            .0
+            .unwrap();
         assert_eq!((lines(&path).len(), harness.problem()), (1, None));
     }
 }

@@ -40,7 +40,10 @@ pub struct Complaint {
 
 impl Complaint {
     fn new(pointer: impl Into<String>, message: impl ToString) -> Self {
-        Self { pointer: pointer.into(), message: message.to_string() }
+        Self {
+            pointer: pointer.into(),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -91,7 +94,10 @@ pub const BUILTINS: &[&Builtin] = &[
 
 /// The bundled plugin of this name.
 pub fn builtin(name: &str) -> Option<&'static Builtin> {
-    BUILTINS.iter().copied().find(|builtin| builtin.name == name)
+    BUILTINS
+        .iter()
+        .copied()
+        .find(|builtin| builtin.name == name)
 }
 
 fn parse<T: DeserializeOwned>(config: &Value) -> Result<T, Vec<Complaint>> {

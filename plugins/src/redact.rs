@@ -24,10 +24,17 @@ pub(crate) fn compile(config: &Value) -> Result<Redactor, Vec<Complaint>> {
     let mut redactor = Redactor::default();
     config.keys.iter().for_each(|key| redactor.add_key(key));
     let add = |(index, pattern): (usize, &String)| {
-        redactor.add_pattern(pattern).err().map(|why| Complaint::new(format!("/patterns/{index}"), why))
+        redactor
+            .add_pattern(pattern)
+            .err()
+            .map(|why| Complaint::new(format!("/patterns/{index}"), why))
     };
     let complaints: Vec<_> = config.patterns.iter().enumerate().filter_map(add).collect();
-    if complaints.is_empty() { Ok(redactor) } else { Err(complaints) }
+    if complaints.is_empty() {
+        Ok(redactor)
+    } else {
+        Err(complaints)
+    }
 }
 
 pub(crate) fn plugin() -> Plugin {
@@ -41,6 +48,9 @@ pub(crate) fn plugin() -> Plugin {
 
 fn mask(event: &Event, redactor: &Redactor) -> Result<Answer> {
     let field = event.call().map_or("", |call| &call.field);
-    let masked = event.payload.get(field).and_then(|text| redactor.field(field, text));
+    let masked = event
+        .payload
+        .get(field)
+        .and_then(|text| redactor.field(field, text));
     Ok(masked.into_iter().fold(Answer::allow(), Answer::with_json))
 }

@@ -20,14 +20,17 @@ impl Catalogue {
     /// The hooks that need no configuration.
     pub fn bundled() -> &'static Self {
         static BUNDLED: LazyLock<Catalogue> = LazyLock::new(|| {
-            serde_yaml::from_str(include_str!("../catalogue.yaml")).expect("the bundled catalogue is tested")
+            serde_yaml::from_str(include_str!("../catalogue.yaml"))
+                .expect("the bundled catalogue is tested")
         });
         &BUNDLED
     }
 
     /// Whether a plugin can veto or transform on this hook.
     pub fn can_be_decided(&self, hook: &str) -> bool {
-        self.hooks.get(hook).is_some_and(|hook| !hook.veto.is_empty() || hook.transform.is_some())
+        self.hooks
+            .get(hook)
+            .is_some_and(|hook| !hook.veto.is_empty() || hook.transform.is_some())
     }
 }
 
@@ -119,7 +122,11 @@ impl Hook {
 
     /// What a gateway needs to know of it.
     pub fn traits(&self) -> HookTraits {
-        HookTraits { budget_ms: self.budget_ms, field: self.field.clone(), withholds: self.withholds() }
+        HookTraits {
+            budget_ms: self.budget_ms,
+            field: self.field.clone(),
+            withholds: self.withholds(),
+        }
     }
 }
 
@@ -135,9 +142,18 @@ mod tests {
     #[test]
     fn a_judged_field_is_content_and_no_field_is_both() {
         for (name, hook) in &Catalogue::bundled().hooks {
-            assert!(hook.field.is_empty() || hook.content.contains(&hook.field), "{name}");
+            assert!(
+                hook.field.is_empty() || hook.content.contains(&hook.field),
+                "{name}"
+            );
             assert!(!hook.replaces_value() || !hook.field.is_empty(), "{name}");
-            assert!(!hook.metadata.iter().any(|field| hook.content.contains(field)), "{name}");
+            assert!(
+                !hook
+                    .metadata
+                    .iter()
+                    .any(|field| hook.content.contains(field)),
+                "{name}"
+            );
         }
     }
 }

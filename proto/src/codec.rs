@@ -20,7 +20,9 @@ impl<Out, In> Default for Codec<Out, In> {
     }
 }
 
-impl<Out: Message + 'static, In: Message + Default + 'static> tonic::codec::Codec for Codec<Out, In> {
+impl<Out: Message + 'static, In: Message + Default + 'static> tonic::codec::Codec
+    for Codec<Out, In>
+{
     type Encode = Out;
     type Decode = In;
     type Encoder = ProstEncoder<Out>;

@@ -46,7 +46,11 @@ pub enum Cause {
 
 impl Cause {
     /// Those that only a gateway can find, so that the broker learns of them from the settled event.
-    pub const OF_GATEWAY: [Self; 3] = [Self::BrokerUnreachable, Self::BrokerTimeout, Self::HostError];
+    pub const OF_GATEWAY: [Self; 3] = [
+        Self::BrokerUnreachable,
+        Self::BrokerTimeout,
+        Self::HostError,
+    ];
 
     /// Its reason code, as in [`Step::failure`].
     pub fn code(self) -> &'static str {
@@ -57,27 +61,72 @@ impl Cause {
     fn wording(self) -> (&'static str, &'static str, &'static str) {
         const LOOK: &str = "Run `hookwire status` and read the broker's log.";
         match self {
-            Self::Timeout => ("timeout", "it timed out", "Check it with `hookwire status`, or raise its `deadline`."),
+            Self::Timeout => (
+                "timeout",
+                "it timed out",
+                "Check it with `hookwire status`, or raise its `deadline`.",
+            ),
             Self::Unavailable => ("unavailable", "it is not running", LOOK),
             Self::Disconnected => ("disconnected", "it crashed or lost its connection", LOOK),
-            Self::Overloaded => ("overloaded", "too many calls were waiting", "Try again, or raise its `deadline`."),
-            Self::BreakerOpen => ("breaker_open", "its last calls timed out or were lost", LOOK),
-            Self::NoTime => ("no_time", "the budget ran out before its turn", "Raise this hook's entry in `budgets`."),
-            Self::Error => ("error", "it reported an error", "Mend the plugin or its settings."),
-            Self::IllegalReply => ("illegal_reply", "its reply was not allowed", "Mend the plugin or its `role`."),
-            Self::Oversize => ("oversize", "the call is too large", "Send less in one call."),
-            Self::HostError => ("host_error", "the host could not ask it", "Read the host's log."),
-            Self::TooDeep => ("too_deep", "the call nests too deeply", "Send a flatter value."),
-            Self::BrokerUnreachable => {
-                ("broker_unreachable", "the broker is unreachable", "Start it with `hookwire serve`.")
-            }
-            Self::BrokerTimeout => ("broker_timeout", "the broker timed out", "Run `hookwire status`, or restart it."),
+            Self::Overloaded => (
+                "overloaded",
+                "too many calls were waiting",
+                "Try again, or raise its `deadline`.",
+            ),
+            Self::BreakerOpen => (
+                "breaker_open",
+                "its last calls timed out or were lost",
+                LOOK,
+            ),
+            Self::NoTime => (
+                "no_time",
+                "the budget ran out before its turn",
+                "Raise this hook's entry in `budgets`.",
+            ),
+            Self::Error => (
+                "error",
+                "it reported an error",
+                "Mend the plugin or its settings.",
+            ),
+            Self::IllegalReply => (
+                "illegal_reply",
+                "its reply was not allowed",
+                "Mend the plugin or its `role`.",
+            ),
+            Self::Oversize => (
+                "oversize",
+                "the call is too large",
+                "Send less in one call.",
+            ),
+            Self::HostError => (
+                "host_error",
+                "the host could not ask it",
+                "Read the host's log.",
+            ),
+            Self::TooDeep => (
+                "too_deep",
+                "the call nests too deeply",
+                "Send a flatter value.",
+            ),
+            Self::BrokerUnreachable => (
+                "broker_unreachable",
+                "the broker is unreachable",
+                "Start it with `hookwire serve`.",
+            ),
+            Self::BrokerTimeout => (
+                "broker_timeout",
+                "the broker timed out",
+                "Run `hookwire status`, or restart it.",
+            ),
         }
     }
 
     /// This cause, with particulars.
     pub fn with(self, detail: impl fmt::Display) -> Failure {
-        Failure { cause: self, detail: detail.to_string() }
+        Failure {
+            cause: self,
+            detail: detail.to_string(),
+        }
     }
 }
 
@@ -93,7 +142,11 @@ pub struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let what = self.cause.wording().1;
-        if self.detail.is_empty() { formatter.write_str(what) } else { write!(formatter, "{what} ({})", self.detail) }
+        if self.detail.is_empty() {
+            formatter.write_str(what)
+        } else {
+            write!(formatter, "{what} ({})", self.detail)
+        }
     }
 }
 
@@ -106,7 +159,10 @@ impl From<Cause> for Failure {
 impl Decision {
     /// Go on, with nothing changed.
     pub fn allow() -> Self {
-        Self { verdict: Verdict::Allow.into(), ..Self::default() }
+        Self {
+            verdict: Verdict::Allow.into(),
+            ..Self::default()
+        }
     }
 
     /// Whether the host must not go on.
@@ -121,18 +177,33 @@ impl Decision {
 
     /// The steps that failed without the broker's knowing.
     pub fn gateway_failures(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| Cause::OF_GATEWAY.iter().any(|cause| cause.code() == step.failure))
+        self.steps.iter().filter(|step| {
+            Cause::OF_GATEWAY
+                .iter()
+                .any(|cause| cause.code() == step.failure)
+        })
     }
 
     /// Records that `plugin` failed, and blocks if it fails closed. The first block stands.
     pub fn fail(&mut self, plugin: &str, failure: &Failure, fail_closed: bool, withholds: bool) {
         let (code, what, remedy) = failure.cause.wording();
-        self.steps.push(Step { plugin: plugin.to_owned(), failure: code.to_owned(), ..Step::default() });
+        self.steps.push(Step {
+            plugin: plugin.to_owned(),
+            failure: code.to_owned(),
+            ..Step::default()
+        });
         if fail_closed && !self.is_block() {
             // A failed redactor's error may quote the very text that is being withheld.
             let hidden = failure.detail.is_empty() || withholds;
-            let detail = if hidden { String::new() } else { format!(" ({})", failure.detail) };
-            self.refuse(&format!("plugin `{plugin}` failed: {what}{detail}. {remedy}"), withholds);
+            let detail = if hidden {
+                String::new()
+            } else {
+                format!(" ({})", failure.detail)
+            };
+            self.refuse(
+                &format!("plugin `{plugin}` failed: {what}{detail}. {remedy}"),
+                withholds,
+            );
             plugin.clone_into(&mut self.decided_by);
         }
     }
@@ -141,7 +212,10 @@ impl Decision {
     pub fn refuse(&mut self, reason: &str, withholds: bool) {
         self.set_verdict(Verdict::Block);
         CAUSE_FAILURE.clone_into(&mut self.cause);
-        self.message = format!("{} by hookwire because {reason}", if withholds { "Withheld" } else { "Blocked" });
+        self.message = format!(
+            "{} by hookwire because {reason}",
+            if withholds { "Withheld" } else { "Blocked" }
+        );
         if withholds {
             self.value = Some(json::string(&format!("[{}]", self.message)));
         }

@@ -81,7 +81,9 @@ pub fn fit(event: &Bytes, max_bytes: usize) -> Option<Bytes> {
         return Some(event.clone());
     }
     let mut event: crate::v1::Event = prost::Message::decode(event.clone()).ok()?;
-    event.trim_to(max_bytes).then(|| prost::Message::encode_to_vec(&event).into())
+    event
+        .trim_to(max_bytes)
+        .then(|| prost::Message::encode_to_vec(&event).into())
 }
 
 /// The same on the wire as [`crate::v1::PublishRequest`].
@@ -111,17 +113,45 @@ mod tests {
     #[test]
     fn every_frame_is_the_contracts_on_the_wire() {
         let event = v1::Event::new("pre_tool_call", "work");
-        let call = Some(Call { may_block: true, ..Call::default() });
-        let encoded = Delivery { id: 7, event: event.encode_to_vec().into(), call: call.clone() };
+        let call = Some(Call {
+            may_block: true,
+            ..Call::default()
+        });
+        let encoded = Delivery {
+            id: 7,
+            event: event.encode_to_vec().into(),
+            call: call.clone(),
+        };
         for (ours, contract) in [
-            (Frame::Delivery(encoded), broker_frame::Frame::Delivery(v1::Delivery { id: 7, event: Some(event), call })),
-            (Frame::Welcome(Welcome::default()), broker_frame::Frame::Welcome(Welcome::default())),
-            (Frame::Gap(Gap::default()), broker_frame::Frame::Gap(Gap::default())),
-            (Frame::Cancel(Cancel::default()), broker_frame::Frame::Cancel(Cancel::default())),
+            (
+                Frame::Delivery(encoded),
+                broker_frame::Frame::Delivery(v1::Delivery {
+                    id: 7,
+                    event: Some(event),
+                    call,
+                }),
+            ),
+            (
+                Frame::Welcome(Welcome::default()),
+                broker_frame::Frame::Welcome(Welcome::default()),
+            ),
+            (
+                Frame::Gap(Gap::default()),
+                broker_frame::Frame::Gap(Gap::default()),
+            ),
+            (
+                Frame::Cancel(Cancel::default()),
+                broker_frame::Frame::Cancel(Cancel::default()),
+            ),
             (Frame::Drain(Drain {}), broker_frame::Frame::Drain(Drain {})),
         ] {
-            let contract = v1::BrokerFrame { frame: Some(contract) };
-            assert_eq!(BrokerFrame { frame: Some(ours) }.encode_to_vec(), contract.encode_to_vec());
+            let contract = v1::BrokerFrame {
+                frame: Some(contract),
+            };
+            assert_eq!(
+                BrokerFrame { frame: Some(ours) }.encode_to_vec(),
+                contract.encode_to_vec()
+            );
         }
     }
 }

@@ -22,13 +22,19 @@ pub const COMMAND_LABEL: &str = "command";
 
 /// A time as the wire has it.
 pub fn unix_nanos(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| i64::try_from(since.as_nanos()).unwrap_or(i64::MAX))
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| {
+        i64::try_from(since.as_nanos()).unwrap_or(i64::MAX)
+    })
 }
 
 impl Event {
     /// An event with nothing but its hook and profile.
     pub fn new(hook: impl Into<String>, profile: impl Into<String>) -> Self {
-        Self { hook: hook.into(), profile: profile.into(), ..Self::default() }
+        Self {
+            hook: hook.into(),
+            profile: profile.into(),
+            ..Self::default()
+        }
     }
 
     /// Whether it ends a turn or a session. Such events are the last to be dropped.
@@ -38,7 +44,9 @@ impl Event {
 
     /// Whether one of hookwire's own commands sent it, and not a host.
     pub fn is_trial(&self) -> bool {
-        self.source.as_ref().is_some_and(|source| source.labels.contains_key(COMMAND_LABEL))
+        self.source
+            .as_ref()
+            .is_some_and(|source| source.labels.contains_key(COMMAND_LABEL))
     }
 
     /// Fills the envelope's empty ids from the fields in which Hermes has them.
@@ -51,7 +59,10 @@ impl Event {
             (&mut self.tool, "tool_name"),
         ] {
             if id.is_empty() {
-                *id = payload.get(field).and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default();
+                *id = payload
+                    .get(field)
+                    .and_then(|text| serde_json::from_slice(text).ok())
+                    .unwrap_or_default();
             }
         }
     }
@@ -99,8 +110,17 @@ mod tests {
     #[test]
     fn trimming_omits_only_the_largest_fields() {
         let sized = |name: &str, bytes| (name.to_owned(), Bytes::from(vec![b'1'; bytes]));
-        let payload = [sized("a", 10), sized("b", 3000), sized("c", 2000), sized("d", 500)].into();
-        let mut event = Event { payload, ..Event::new("post_tool_call", "work") };
+        let payload = [
+            sized("a", 10),
+            sized("b", 3000),
+            sized("c", 2000),
+            sized("d", 500),
+        ]
+        .into();
+        let mut event = Event {
+            payload,
+            ..Event::new("post_tool_call", "work")
+        };
         assert!(event.trim_to(1000));
         assert_eq!(event.omitted_fields, ["b", "c"]);
         assert_eq!(event.payload.keys().collect::<Vec<_>>(), ["a", "d"]);

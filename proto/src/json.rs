@@ -32,7 +32,10 @@ pub fn check(text: &[u8]) -> Result<&RawValue, Invalid> {
 /// Whether `text` nests deeper than [`MAX_DEPTH`]. It need not be valid.
 pub fn is_too_deep(text: &[u8]) -> bool {
     // Counting brackets is far quicker than following strings, and settles most payloads.
-    if memchr::memchr2_iter(b'[', b'{', text).nth(MAX_DEPTH).is_none() {
+    if memchr::memchr2_iter(b'[', b'{', text)
+        .nth(MAX_DEPTH)
+        .is_none()
+    {
         return false;
     }
     let (mut depth, mut at) = (0_usize, 0);
@@ -43,7 +46,11 @@ pub fn is_too_deep(text: &[u8]) -> bool {
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        at += if *byte == b'"' { string_length(&text[at..]) } else { 1 };
+        at += if *byte == b'"' {
+            string_length(&text[at..])
+        } else {
+            1
+        };
     }
     false
 }
@@ -51,7 +58,10 @@ pub fn is_too_deep(text: &[u8]) -> bool {
 /// The length of the string literal that `text` starts with, both quotes included.
 pub fn string_length(text: &[u8]) -> usize {
     let mut at = 1;
-    while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+    while let Some(found) = text
+        .get(at..)
+        .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
+    {
         if text[at + found] == b'"' {
             return at + found + 1;
         }
@@ -79,17 +89,27 @@ pub fn string(text: &str) -> Bytes {
 
 /// The wanted ends of a JSON list. Anything else comes back as it is.
 pub fn ends(text: &Bytes, ends: Ends) -> Bytes {
-    let items =
-        (!ends.is_whole()).then(|| serde_json::from_slice::<Vec<&RawValue>>(text).ok()).flatten().unwrap_or_default();
-    let Some(middle) = ends.middle(items.len()) else { return text.clone() };
-    let kept: Vec<&str> = items[..middle.start].iter().chain(&items[middle.end..]).map(|item| item.get()).collect();
+    let items = (!ends.is_whole())
+        .then(|| serde_json::from_slice::<Vec<&RawValue>>(text).ok())
+        .flatten()
+        .unwrap_or_default();
+    let Some(middle) = ends.middle(items.len()) else {
+        return text.clone();
+    };
+    let kept: Vec<&str> = items[..middle.start]
+        .iter()
+        .chain(&items[middle.end..])
+        .map(|item| item.get())
+        .collect();
     format!("[{}]", kept.join(",")).into()
 }
 
 /// A payload field, fit to be embedded in one line of JSON. Text that fails [`check`] is kept, as a string.
 pub fn embeddable(text: &[u8]) -> Cow<'_, RawValue> {
     let owned = match check(text) {
-        Ok(value) if memchr::memchr2(b'\n', b'\r', value.get().as_bytes()).is_none() => return Cow::Borrowed(value),
+        Ok(value) if memchr::memchr2(b'\n', b'\r', value.get().as_bytes()).is_none() => {
+            return Cow::Borrowed(value);
+        }
         // In valid JSON a line break can only be white space.
         Ok(value) => RawValue::from_string(value.get().replace(['\n', '\r'], " ")),
         Err(_) => serde_json::value::to_raw_value(&String::from_utf8_lossy(text)),
@@ -108,29 +128,53 @@ mod tests {
     #[test]
     fn depth_is_limited_exactly() {
         assert!(check(nested(MAX_DEPTH).as_bytes()).is_ok());
-        assert!(matches!(check(nested(MAX_DEPTH + 1).as_bytes()), Err(Invalid::TooDeep)));
-        assert!(matches!(check("[".repeat(5_000_000).as_bytes()), Err(Invalid::TooDeep)));
+        assert!(matches!(
+            check(nested(MAX_DEPTH + 1).as_bytes()),
+            Err(Invalid::TooDeep)
+        ));
+        assert!(matches!(
+            check("[".repeat(5_000_000).as_bytes()),
+            Err(Invalid::TooDeep)
+        ));
     }
 
     #[test]
     fn brackets_in_strings_and_siblings_are_not_depth() {
-        let text = serde_json::json!([format!("\\\"{}\\", "{[".repeat(500)), vec![vec![1]; 500]]).to_string();
+        let text = serde_json::json!([format!("\\\"{}\\", "{[".repeat(500)), vec![vec![1]; 500]])
+            .to_string();
         assert!(check(text.as_bytes()).is_ok());
-        assert!(is_too_deep(format!(r#"["\\",{}]"#, nested(MAX_DEPTH)).as_bytes()));
+        assert!(is_too_deep(
+            format!(r#"["\\",{}]"#, nested(MAX_DEPTH)).as_bytes()
+        ));
     }
 
     #[test]
     fn the_ends_of_a_list_keep_their_text() {
         let list = Bytes::from(r#"[1, 1.0, 9007199254740993, {"a": "],"}]"#);
-        assert_eq!(ends(&list, Ends { first: 0, last: 3 }), r#"[1.0,9007199254740993,{"a": "],"}]"#);
-        assert_eq!(ends(&list, Ends { first: 1, last: 1 }), r#"[1,{"a": "],"}]"#);
+        assert_eq!(
+            ends(&list, Ends { first: 0, last: 3 }),
+            r#"[1.0,9007199254740993,{"a": "],"}]"#
+        );
+        assert_eq!(
+            ends(&list, Ends { first: 1, last: 1 }),
+            r#"[1,{"a": "],"}]"#
+        );
         assert_eq!(ends(&list, Ends { first: 1, last: 3 }), list);
-        assert_eq!(ends(&Bytes::from("\"text\""), Ends { first: 0, last: 1 }), "\"text\"");
+        assert_eq!(
+            ends(&Bytes::from("\"text\""), Ends { first: 0, last: 1 }),
+            "\"text\""
+        );
     }
 
     #[test]
     fn any_bytes_can_be_embedded_in_one_line() {
-        assert_eq!(embeddable(b" {\r\n\"a\": \"\\n\"}\n").get(), r#"{  "a": "\n"}"#);
-        assert_eq!(embeddable(b"1}\n{\"hook\": \xff").get(), "\"1}\\n{\\\"hook\\\": \u{fffd}\"");
+        assert_eq!(
+            embeddable(b" {\r\n\"a\": \"\\n\"}\n").get(),
+            r#"{  "a": "\n"}"#
+        );
+        assert_eq!(
+            embeddable(b"1}\n{\"hook\": \xff").get(),
+            "\"1}\\n{\\\"hook\\\": \u{fffd}\""
+        );
     }
 }

@@ -26,6 +26,12 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The files that a plugin's stubs are generated from, each with its path.
 pub const PLUGIN_CONTRACT: [(&str, &str); 2] = [
-    ("hookwire/v1/event.proto", include_str!("../hookwire/v1/event.proto")),
-    ("hookwire/v1/plugin.proto", include_str!("../hookwire/v1/plugin.proto")),
+    (
+        "hookwire/v1/event.proto",
+        include_str!("../hookwire/v1/event.proto"),
+    ),
+    (
+        "hookwire/v1/plugin.proto",
+        include_str!("../hookwire/v1/plugin.proto"),
+    ),
 ];

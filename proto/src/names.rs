@@ -1,13 +1,16 @@
 //! Which names are valid, and which one a mistaken name was meant to be.
 
 /// What [`is_valid`] accepts, in words for an error message.
-pub const RULE: &str = "use 1 to 64 letters, digits, `_` and `-`, starting with a letter or a digit";
+pub const RULE: &str =
+    "use 1 to 64 letters, digits, `_` and `-`, starting with a letter or a digit";
 
 /// Whether `name` may name a profile, a plugin or a hook. A valid name is safe as one part of a path.
 pub fn is_valid(name: &str) -> bool {
     name.len() <= 64
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
 }
 
 /// Says that `name` is an unknown `kind` of thing, and suggests the nearest of the `valid` names.
@@ -15,10 +18,14 @@ pub fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a s
     let name = crate::wire::cut(name.to_owned(), 80);
     let valid: Vec<&str> = valid.into_iter().collect();
     let likeness = |candidate: &str| strsim::jaro_winkler(&name.to_lowercase(), candidate);
-    let nearest = valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = valid
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let advice = match nearest {
         None => "none is defined".to_owned(),
-        Some(nearest) if likeness(nearest) > 0.7 || valid.len() > 16 => format!("did you mean `{nearest}`?"),
+        Some(nearest) if likeness(nearest) > 0.7 || valid.len() > 16 => {
+            format!("did you mean `{nearest}`?")
+        }
         Some(_) => format!("use one of: {}", valid.join(", ")),
     };
     format!("unknown {kind} `{}`; {advice}", name.escape_debug())
@@ -32,13 +39,33 @@ mod tests {
     fn no_valid_name_can_leave_its_folder() {
         assert!(["work", "2024", "no", "Team-a_1"].into_iter().all(is_valid));
         assert!(
-            !["", ".", "..", "a/b", "../a", "-a", "a b", "a\n", "é", "*", &"a".repeat(65)].into_iter().any(is_valid)
+            ![
+                "",
+                ".",
+                "..",
+                "a/b",
+                "../a",
+                "-a",
+                "a b",
+                "a\n",
+                "é",
+                "*",
+                &"a".repeat(65)
+            ]
+            .into_iter()
+            .any(is_valid)
         );
     }
 
     #[test]
     fn a_near_name_is_suggested_and_a_far_one_gets_the_list() {
-        assert_eq!(unknown("role", "vetto", ["observe", "veto"]), "unknown role `vetto`; did you mean `veto`?");
-        assert_eq!(unknown("role", "guard", ["observe", "veto"]), "unknown role `guard`; use one of: observe, veto");
+        assert_eq!(
+            unknown("role", "vetto", ["observe", "veto"]),
+            "unknown role `vetto`; did you mean `veto`?"
+        );
+        assert_eq!(
+            unknown("role", "guard", ["observe", "veto"]),
+            "unknown role `guard`; use one of: observe, veto"
+        );
     }
 }

@@ -12,15 +12,25 @@ use crate::{
 impl Plan {
     /// Who wants `hook` in `profile`, if anyone does.
     pub fn hook(&self, profile: &str, hook: &str) -> Option<&HookPlan> {
-        let other = if profile.is_empty() { &self.no_profile } else { &self.unlisted_profile };
-        self.profiles.get(profile).or(other.as_ref())?.hooks.get(hook)
+        let other = if profile.is_empty() {
+            &self.no_profile
+        } else {
+            &self.unlisted_profile
+        };
+        self.profiles
+            .get(profile)
+            .or(other.as_ref())?
+            .hooks
+            .get(hook)
     }
 }
 
 impl Interest {
     /// Whether it covers `tool`. An event that names no tool matches every filter, so that it cannot slip past a guard.
     pub fn covers(&self, tool: &str) -> bool {
-        let matches = |glob: &String| glob == tool || (glob.contains(['*', '?']) && WildMatch::new(glob).matches(tool));
+        let matches = |glob: &String| {
+            glob == tool || (glob.contains(['*', '?']) && WildMatch::new(glob).matches(tool))
+        };
         self.tools.is_empty() || tool.is_empty() || self.tools.iter().any(matches)
     }
 }
@@ -48,8 +58,15 @@ impl FieldSelection {
         for selection in selections {
             for (name, &ends) in &selection?.fields {
                 let kept = union.fields.entry(name.clone()).or_insert(ends);
-                let both = Ends { first: kept.first.max(ends.first), last: kept.last.max(ends.last) };
-                *kept = if kept.is_whole() || ends.is_whole() { Ends::WHOLE } else { both };
+                let both = Ends {
+                    first: kept.first.max(ends.first),
+                    last: kept.last.max(ends.last),
+                };
+                *kept = if kept.is_whole() || ends.is_whole() {
+                    Ends::WHOLE
+                } else {
+                    both
+                };
             }
         }
         Some(union)
@@ -57,7 +74,9 @@ impl FieldSelection {
 
     /// The selected part of `payload`.
     pub fn apply(&self, payload: &Payload) -> Payload {
-        let select = |(name, &ends): (&String, &Ends)| Some((name.clone(), json::ends(payload.get(name)?, ends)));
+        let select = |(name, &ends): (&String, &Ends)| {
+            Some((name.clone(), json::ends(payload.get(name)?, ends)))
+        };
         self.fields.iter().filter_map(select).collect()
     }
 }
@@ -68,20 +87,37 @@ mod tests {
 
     fn selection(fields: &[(&str, u32)]) -> FieldSelection {
         FieldSelection {
-            fields: fields.iter().map(|&(name, last)| (name.to_owned(), Ends { first: 0, last })).collect(),
+            fields: fields
+                .iter()
+                .map(|&(name, last)| (name.to_owned(), Ends { first: 0, last }))
+                .collect(),
         }
     }
 
     #[test]
     fn globs_match_the_whole_name() {
-        let interest = Interest { tools: vec!["terminal".into(), "mcp_*".into()], ..Interest::default() };
-        assert!(["terminal", "mcp_", "mcp_a/b", ""].iter().all(|tool| interest.covers(tool)));
-        assert!(!["terminal2", "my_mcp_a", "Terminal"].iter().any(|tool| interest.covers(tool)));
+        let interest = Interest {
+            tools: vec!["terminal".into(), "mcp_*".into()],
+            ..Interest::default()
+        };
+        assert!(
+            ["terminal", "mcp_", "mcp_a/b", ""]
+                .iter()
+                .all(|tool| interest.covers(tool))
+        );
+        assert!(
+            !["terminal2", "my_mcp_a", "Terminal"]
+                .iter()
+                .any(|tool| interest.covers(tool))
+        );
     }
 
     #[test]
     fn a_union_serves_the_greediest() {
-        let (a, b) = (selection(&[("x", 2), ("y", 2)]), selection(&[("x", 5), ("y", 0), ("z", 1)]));
+        let (a, b) = (
+            selection(&[("x", 2), ("y", 2)]),
+            selection(&[("x", 5), ("y", 0), ("z", 1)]),
+        );
         assert_eq!(FieldSelection::union([Some(&a), Some(&b)]), Some(b));
         assert_eq!(FieldSelection::union([Some(&a), None]), None);
     }

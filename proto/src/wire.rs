@@ -27,13 +27,19 @@ pub const HEALTH: &str = "health";
 
 /// The most content that a frame may hold for a receiver that stated this frame limit, where zero is gRPC's default.
 pub fn content_limit(stated_frame_bytes: u32) -> usize {
-    let frame_bytes = if stated_frame_bytes == 0 { 4 << 20 } else { stated_frame_bytes as usize };
+    let frame_bytes = if stated_frame_bytes == 0 {
+        4 << 20
+    } else {
+        stated_frame_bytes as usize
+    };
     frame_bytes.clamp(2 * FRAME_HEADROOM, MAX_FRAME_BYTES) - FRAME_HEADROOM
 }
 
 /// A duration as the wire's milliseconds. It is never zero, which would mean "unset".
 pub fn millis(duration: Duration) -> u32 {
-    u32::try_from(duration.as_millis()).unwrap_or(u32::MAX).max(1)
+    u32::try_from(duration.as_millis())
+        .unwrap_or(u32::MAX)
+        .max(1)
 }
 
 /// Cuts `text` to at most `bytes`, between characters.

@@ -21,7 +21,10 @@ use pyo3::{
 /// `value` as the JSON text that a plugin would get for it.
 #[pyfunction]
 pub(crate) fn encode<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(PyBytes::new(value.py(), &Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?))
+    Ok(PyBytes::new(
+        value.py(),
+        &Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?,
+    ))
 }
 
 /// A hook's arguments, encoded when the SDK asks for them.
@@ -34,12 +37,19 @@ pub(crate) struct Arguments<'a, 'py> {
 
 impl<'a, 'py> Arguments<'a, 'py> {
     pub(crate) fn for_observers(arguments: &'a Bound<'py, PyDict>) -> Self {
-        Self { arguments, max_depth: MAX_DEPTH, raised: RefCell::default() }
+        Self {
+            arguments,
+            max_depth: MAX_DEPTH,
+            raised: RefCell::default(),
+        }
     }
 
     /// Cut one level past the limit, so that the broker refuses the call and no guard judges a value with a part missing.
     pub(crate) fn for_deciders(arguments: &'a Bound<'py, PyDict>) -> Self {
-        Self { max_depth: MAX_DEPTH + 1, ..Self::for_observers(arguments) }
+        Self {
+            max_depth: MAX_DEPTH + 1,
+            ..Self::for_observers(arguments)
+        }
     }
 
     pub(crate) fn finish(self) -> PyResult<()> {
@@ -50,7 +60,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
         let mut payload = Payload::new();
         for (name, value) in self.arguments.copy()? {
             let name = name.str()?.to_string_lossy().into_owned();
-            if let Some(ends) = selection.map_or(Some(Ends::WHOLE), |selection| selection.fields.get(&name).copied()) {
+            if let Some(ends) = selection.map_or(Some(Ends::WHOLE), |selection| {
+                selection.fields.get(&name).copied()
+            }) {
                 payload.insert(name, Encoder::run(&value, ends, self.max_depth)?.into());
             }
         }
@@ -60,7 +72,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
 
 impl Fields for Arguments<'_, '_> {
     fn encode(&self, selection: Option<&FieldSelection>) -> Payload {
-        self.try_encode(selection).map_err(|error| self.raised.replace(Some(error))).unwrap_or_default()
+        self.try_encode(selection)
+            .map_err(|error| self.raised.replace(Some(error)))
+            .unwrap_or_default()
     }
 }
 
@@ -73,11 +87,21 @@ struct Encoder {
 
 impl Encoder {
     fn run(value: &Bound<'_, PyAny>, ends: Ends, max_depth: usize) -> PyResult<Vec<u8>> {
-        let mut encoder = Self { text: Vec::with_capacity(64), open: Vec::new(), levels_left: max_depth };
-        match value.cast::<PyList>().ok().and_then(|list| Some((list, ends.middle(list.len())?))) {
-            Some((list, middle)) => {
-                encoder.value(&list.get_slice(0, middle.start).add(list.get_slice(middle.end, list.len()))?)?
-            }
+        let mut encoder = Self {
+            text: Vec::with_capacity(64),
+            open: Vec::new(),
+            levels_left: max_depth,
+        };
+        match value
+            .cast::<PyList>()
+            .ok()
+            .and_then(|list| Some((list, ends.middle(list.len())?)))
+        {
+            Some((list, middle)) => encoder.value(
+                &list
+                    .get_slice(0, middle.start)
+                    .add(list.get_slice(middle.end, list.len()))?,
+            )?,
             None => encoder.value(value)?,
         }
         Ok(encoder.text)
@@ -119,17 +143,25 @@ impl Encoder {
                 encoder.value(&member)
             })
         } else if let Ok(items) = value.cast::<PyList>() {
-            self.container(*b"[]", items.to_tuple().iter(), |encoder, item| encoder.value(&item))
+            self.container(*b"[]", items.to_tuple().iter(), |encoder, item| {
+                encoder.value(&item)
+            })
         } else if let Ok(items) = value.cast::<PyTuple>() {
             self.container(*b"[]", items.iter(), |encoder, item| encoder.value(&item))
         } else {
             let py = value.py();
             let simplified = match value.is_instance_of::<PyInt>() {
-                true => py.get_type::<PyInt>().call_method1(intern!(py, "__repr__"), (value,)),
-                false => py.import(intern!(py, "hookwire._values"))?.call_method1(intern!(py, "simplify"), (value,)),
+                true => py
+                    .get_type::<PyInt>()
+                    .call_method1(intern!(py, "__repr__"), (value,)),
+                false => py
+                    .import(intern!(py, "hookwire._values"))?
+                    .call_method1(intern!(py, "simplify"), (value,)),
             };
             match simplified {
-                Ok(digits) if value.is_instance_of::<PyInt>() => self.text.extend(digits.to_string().bytes()),
+                Ok(digits) if value.is_instance_of::<PyInt>() => {
+                    self.text.extend(digits.to_string().bytes())
+                }
                 // The length of `open` bounds a chain of objects that each simplify to a new one.
                 Ok(simpler) if self.open.len() < 4 * MAX_DEPTH => self.value(&simpler)?,
                 Err(error) if !error.is_instance_of::<PyException>(py) => return Err(error),
@@ -169,10 +201,15 @@ impl Encoder {
         }
         // Many JSON parsers refuse a lone surrogate. By way of UTF-16 each becomes one U+FFFD, and a pair is joined.
         let units = text.call_method1("encode", ("utf-16", "surrogatepass"))?;
-        self.scalar(units.call_method1("decode", ("utf-16", "replace"))?.to_string())
+        self.scalar(
+            units
+                .call_method1("decode", ("utf-16", "replace"))?
+                .to_string(),
+        )
     }
 
     fn scalar(&mut self, value: impl serde::Serialize) -> PyResult<()> {
-        serde_json::to_writer(&mut self.text, &value).map_err(|error| PyException::new_err(error.to_string()))
+        serde_json::to_writer(&mut self.text, &value)
+            .map_err(|error| PyException::new_err(error.to_string()))
     }
 }

@@ -8,7 +8,9 @@ use std::{
     },
 };
 
-use hookwire_sdk::{Answer, Event, Gap, Plugin, Profile, Result, ServeError, proto::v1::Registration};
+use hookwire_sdk::{
+    Answer, Event, Gap, Plugin, Profile, Result, ServeError, proto::v1::Registration,
+};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyValueError},
@@ -51,7 +53,12 @@ impl Job {
 
     fn send(&self, result: Result<Answer>) {
         // Nobody listens if the call was cancelled meanwhile.
-        drop(self.finished.lock().take().map(|finished| finished.send(result)));
+        drop(
+            self.finished
+                .lock()
+                .take()
+                .map(|finished| finished.send(result)),
+        );
     }
 }
 
@@ -69,7 +76,10 @@ impl Job {
 
     #[getter]
     fn is_wanted(&self) -> bool {
-        self.finished.lock().as_ref().is_some_and(|finished| !finished.is_closed())
+        self.finished
+            .lock()
+            .as_ref()
+            .is_some_and(|finished| !finished.is_closed())
     }
 
     /// The keyword arguments of Python's `Event` or `Gap`.
@@ -80,7 +90,9 @@ impl Job {
             described.set_item("reason", &gap.reason)?;
             described.set_item("count", gap.count)?;
         }
-        let (Work::Call(event) | Work::Observed(event)) = &self.work else { return Ok(described) };
+        let (Work::Call(event) | Work::Observed(event)) = &self.work else {
+            return Ok(described);
+        };
         let source = event.source.clone().unwrap_or_default();
         for (name, text) in [
             ("id", &event.id),
@@ -100,21 +112,39 @@ impl Job {
         described.set_item("synthetic", event.synthetic)?;
         described.set_item("late", event.late)?;
         described.set_item("omitted_fields", &event.omitted_fields)?;
-        described.set_item("verdict", event.decision.as_ref().and_then(|decision| decision.verdict().name()))?;
-        described
-            .set_item("raw", event.payload.iter().map(|(name, text)| (name, &text[..])).collect::<BTreeMap<_, _>>())?;
+        described.set_item(
+            "verdict",
+            event
+                .decision
+                .as_ref()
+                .and_then(|decision| decision.verdict().name()),
+        )?;
+        described.set_item(
+            "raw",
+            event
+                .payload
+                .iter()
+                .map(|(name, text)| (name, &text[..]))
+                .collect::<BTreeMap<_, _>>(),
+        )?;
         Ok(described)
     }
 
     /// The profile's `config` as JSON text, and its data folder.
     fn profile_settings(&self) -> PyResult<(String, std::path::PathBuf)> {
-        let config: &serde_json::value::RawValue =
-            self.settings()?.config().map_err(|error| PyValueError::new_err(error.to_string()))?;
-        Ok((config.get().to_owned(), self.settings()?.data_dir().to_owned()))
+        let config: &serde_json::value::RawValue = self
+            .settings()?
+            .config()
+            .map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok((
+            config.get().to_owned(),
+            self.settings()?.data_dir().to_owned(),
+        ))
     }
 
     fn report_problem(&self, problem: Option<&str>) -> PyResult<()> {
-        self.settings().map(|settings| settings.report_problem(problem))
+        self.settings()
+            .map(|settings| settings.report_problem(problem))
     }
 
     fn finish(
@@ -145,9 +175,14 @@ struct Jobs(mpsc::Sender<Job>);
 impl Jobs {
     async fn run(self, work: Work) -> Result<Answer> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (id, (finished, result)) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let (id, (finished, result)) =
+            (NEXT_ID.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.0
-            .send(Job { id, work, finished: Mutex::new(Some(finished)) })
+            .send(Job {
+                id,
+                work,
+                finished: Mutex::new(Some(finished)),
+            })
             .await
             .map_err(|_| "the plugin is exiting")?;
         let mut cancel = CancelOnDrop(Some((self, id)));
@@ -163,7 +198,11 @@ impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         if let Some((jobs, id)) = self.0.take() {
             // Without the notice a handler only runs on to an answer that nobody reads.
-            drop(jobs.0.try_send(Job { id, work: Work::Cancel, finished: Mutex::default() }));
+            drop(jobs.0.try_send(Job {
+                id,
+                work: Work::Cancel,
+                finished: Mutex::default(),
+            }));
         }
     }
 }
@@ -196,19 +235,31 @@ impl Server {
         }
         for hook in decided {
             let jobs = sender.clone();
-            plugin = plugin.decide(&hook, move |event| jobs.clone().run(Work::Call(Box::new(event))));
+            plugin = plugin.decide(&hook, move |event| {
+                jobs.clone().run(Work::Call(Box::new(event)))
+            });
         }
         let acknowledge = async |jobs: Jobs, work| jobs.run(work).await.map(drop);
         for hook in observed {
             let jobs = sender.clone();
-            plugin = plugin.observe(&hook, move |event| acknowledge(jobs.clone(), Work::Observed(Box::new(event))));
+            plugin = plugin.observe(&hook, move |event| {
+                acknowledge(jobs.clone(), Work::Observed(Box::new(event)))
+            });
         }
         if hears_gaps {
             plugin = plugin.on_gap(move |gap| acknowledge(sender.clone(), Work::Gap(gap)));
         }
         let background = Background::start()?;
-        let served = Some(background.handle.spawn(plugin.serve(std::future::pending())));
-        Ok(Self { jobs, served, background })
+        let served = Some(
+            background
+                .handle
+                .spawn(plugin.serve(std::future::pending())),
+        );
+        Ok(Self {
+            jobs,
+            served,
+            background,
+        })
     }
 
     fn __iter__(this: PyRef<'_, Self>) -> PyRef<'_, Self> {
@@ -216,13 +267,17 @@ impl Server {
     }
 
     fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Job>> {
-        let Some(served) = &mut self.served else { return Ok(None) };
+        let Some(served) = &mut self.served else {
+            return Ok(None);
+        };
         let next = async {
             tokio::select! { Some(job) = self.jobs.recv() => Ok(job), ended = served => Err(ended) }
         };
         let ended = match self.background.wait(py, next)? {
             Ok(job) => return Ok(Some(job)),
-            Err(ended) => ended.map_err(|error| error.to_string()).and_then(|it| it.map_err(|error| error.to_string())),
+            Err(ended) => ended
+                .map_err(|error| error.to_string())
+                .and_then(|it| it.map_err(|error| error.to_string())),
         };
         self.served = None;
         ended.map(|()| None).map_err(PyConnectionError::new_err)

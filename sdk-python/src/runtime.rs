@@ -23,17 +23,27 @@ pub(crate) struct Background {
 
 impl Background {
     pub(crate) fn start() -> io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let (handle, (running, dropped)) = (runtime.handle().clone(), oneshot::channel());
-        thread::Builder::new().name("hookwire".to_owned()).spawn(move || runtime.block_on(dropped))?;
-        Ok(Self { handle, _running: running })
+        thread::Builder::new()
+            .name("hookwire".to_owned())
+            .spawn(move || runtime.block_on(dropped))?;
+        Ok(Self {
+            handle,
+            _running: running,
+        })
     }
 
     /// Polls `future` with the GIL, and waits without it. One that is ready at once so never gives the GIL up, which
     /// beside a busy thread would cost milliseconds.
     pub(crate) fn wait<T>(&self, py: Python<'_>, future: impl Future<Output = T>) -> PyResult<T> {
         let _timers = self.handle.enter();
-        let (mut future, waker) = (pin!(future), Waker::from(Arc::new(Unpark(thread::current()))));
+        let (mut future, waker) = (
+            pin!(future),
+            Waker::from(Arc::new(Unpark(thread::current()))),
+        );
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);

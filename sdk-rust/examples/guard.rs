@@ -7,7 +7,11 @@ fn main() -> std::process::ExitCode {
         .decide("pre_tool_call", |event| async move {
             let call: ToolCall = event.parse()?;
             let command: String = call.args.get("command")?.unwrap_or_default();
-            Ok(if command.contains("--force") { Answer::block("No forced pushes.") } else { Answer::allow() })
+            Ok(if command.contains("--force") {
+                Answer::block("No forced pushes.")
+            } else {
+                Answer::allow()
+            })
         })
         .observe("post_tool_call", |event| async move {
             let result: ToolResult = event.parse()?;

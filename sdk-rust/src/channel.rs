@@ -43,9 +43,17 @@ impl Tls {
         let identity = match (file_in("HOOKWIRE_TLS_CERT")?, file_in("HOOKWIRE_TLS_KEY")?) {
             (Some(cert), Some(key)) => Some((cert, key)),
             (None, None) => None,
-            _ => return Err(io::Error::other("set both of HOOKWIRE_TLS_CERT and HOOKWIRE_TLS_KEY, or neither")),
+            _ => {
+                return Err(io::Error::other(
+                    "set both of HOOKWIRE_TLS_CERT and HOOKWIRE_TLS_KEY, or neither",
+                ));
+            }
         };
-        Ok(Self { ca: file_in("HOOKWIRE_TLS_CA")?, identity, server_name: variable("HOOKWIRE_TLS_SERVER_NAME") })
+        Ok(Self {
+            ca: file_in("HOOKWIRE_TLS_CA")?,
+            identity,
+            server_name: variable("HOOKWIRE_TLS_SERVER_NAME"),
+        })
     }
 
     fn for_client(&self) -> ClientTlsConfig {
@@ -53,15 +61,24 @@ impl Tls {
             Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        let config = self.identity.iter().fold(config, |it, (cert, key)| it.identity(Identity::from_pem(cert, key)));
-        self.server_name.iter().fold(config, ClientTlsConfig::domain_name).timeout(CONNECT_WITHIN)
+        let config = self.identity.iter().fold(config, |it, (cert, key)| {
+            it.identity(Identity::from_pem(cert, key))
+        });
+        self.server_name
+            .iter()
+            .fold(config, ClientTlsConfig::domain_name)
+            .timeout(CONNECT_WITHIN)
     }
 }
 
 impl Connection {
     /// A server at `unix:///path`, `host:port` or `https://host:port`, which knows us by `token` unless that is empty.
     pub fn new(address: impl Into<String>, token: impl Into<String>) -> Self {
-        Self { address: address.into(), token: token.into(), tls: Tls::default() }
+        Self {
+            address: address.into(),
+            token: token.into(),
+            tls: Tls::default(),
+        }
     }
 
     /// With these certificates. A plain `host:port` then means TLS too.
@@ -73,7 +90,9 @@ impl Connection {
     /// From `{prefix}_ADDRESS`, if that is set; `{prefix}_TOKEN` or `{prefix}_TOKEN_FILE`; and [`Tls::from_env`].
     pub fn from_variables(prefix: &str) -> io::Result<Option<Self>> {
         let connection = |address| Ok(Self::new(address, token_in(prefix)?).tls(Tls::from_env()?));
-        variable(&format!("{prefix}_ADDRESS")).map(connection).transpose()
+        variable(&format!("{prefix}_ADDRESS"))
+            .map(connection)
+            .transpose()
     }
 
     /// Its address, as given.
@@ -83,11 +102,15 @@ impl Connection {
 
     /// Opens a connection of its own. An error's message has the cause.
     pub async fn dial(&self) -> Result<Channel, Status> {
-        let bearer = (!self.token.is_empty()).then(|| format!("Bearer {}", self.token).parse()).transpose();
-        let bearer = bearer.map_err(|_| Status::unauthenticated("the token has characters that HTTP forbids"))?;
+        let bearer = (!self.token.is_empty())
+            .then(|| format!("Bearer {}", self.token).parse())
+            .transpose();
+        let bearer = bearer
+            .map_err(|_| Status::unauthenticated("the token has characters that HTTP forbids"))?;
         let channel = self.connect().await;
-        let channel =
-            channel.map_err(|error| Status::unavailable(format!("{}: {}", self.address, root_cause(&error))))?;
+        let channel = channel.map_err(|error| {
+            Status::unavailable(format!("{}: {}", self.address, root_cause(&error)))
+        })?;
         Ok(InterceptedService::new(channel, Bearer(bearer)))
     }
 
@@ -106,9 +129,13 @@ impl Connection {
             .tcp_keepalive(Some(KEEPALIVE))
             .tcp_keepalive_interval(Some(KEEPALIVE))
             .tcp_keepalive_retries(Some(2));
-        if target.starts_with("https:") { endpoint.tls_config(self.tls.for_client())? } else { endpoint }
-            .connect()
-            .await
+        if target.starts_with("https:") {
+            endpoint.tls_config(self.tls.for_client())?
+        } else {
+            endpoint
+        }
+        .connect()
+        .await
     }
 }
 
@@ -119,7 +146,9 @@ pub struct Bearer(Option<AsciiMetadataValue>);
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(bearer) = &self.0 {
-            request.metadata_mut().insert("authorization", bearer.clone());
+            request
+                .metadata_mut()
+                .insert("authorization", bearer.clone());
         }
         Ok(request)
     }
@@ -140,12 +169,20 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 /// The empty string if there is none.
 pub(crate) fn token_in(prefix: &str) -> io::Result<String> {
-    let filed = file_in(&format!("{prefix}_TOKEN_FILE"))?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    Ok(variable(&format!("{prefix}_TOKEN")).or(filed).unwrap_or_default().trim().to_owned())
+    let filed = file_in(&format!("{prefix}_TOKEN_FILE"))?
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Ok(variable(&format!("{prefix}_TOKEN"))
+        .or(filed)
+        .unwrap_or_default()
+        .trim()
+        .to_owned())
 }
 
 fn file_in(name: &str) -> io::Result<Option<Vec<u8>>> {
-    let read = |path| fs::read(&path).map_err(|error| io::Error::other(format!("{name}: cannot read {path}: {error}")));
+    let read = |path| {
+        fs::read(&path)
+            .map_err(|error| io::Error::other(format!("{name}: cannot read {path}: {error}")))
+    };
     variable(name).map(read).transpose()
 }
 

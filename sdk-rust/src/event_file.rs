@@ -29,7 +29,9 @@ struct Written<'a> {
 
 /// An event as one line, with its line feed.
 pub fn event_line(event: &v1::Event) -> String {
-    let time = Timestamp::from_nanosecond(event.time_unix_nano.into()).ok().filter(|time| !time.is_zero());
+    let time = Timestamp::from_nanosecond(event.time_unix_nano.into())
+        .ok()
+        .filter(|time| !time.is_zero());
     let envelope = known([
         ("format", FORMAT.into()),
         ("id", event.id.as_str().into()),
@@ -39,21 +41,41 @@ pub fn event_line(event: &v1::Event) -> String {
         ("call_id", event.call_id.as_str().into()),
         ("parent_session_id", event.parent_session_id.as_str().into()),
         ("tool", event.tool.as_str().into()),
-        ("source", event.source.as_ref().map(|s| json!({"id": s.id, "cwd": s.cwd, "labels": s.labels})).into()),
+        (
+            "source",
+            event
+                .source
+                .as_ref()
+                .map(|s| json!({"id": s.id, "cwd": s.cwd, "labels": s.labels}))
+                .into(),
+        ),
         ("synthetic", event.synthetic.into()),
         ("close_reason", event.close_reason.as_str().into()),
         ("late", event.late.into()),
         ("omitted_fields", event.omitted_fields.as_slice().into()),
-        ("decision", event.decision.as_deref().map(decision_json).into()),
+        (
+            "decision",
+            event.decision.as_deref().map(decision_json).into(),
+        ),
     ]);
-    let payload = event.payload.iter().map(|(name, text)| (name.as_str(), json::embeddable(text))).collect();
-    let line = Written { hook: &event.hook, profile: &event.profile, envelope, payload };
+    let payload = event
+        .payload
+        .iter()
+        .map(|(name, text)| (name.as_str(), json::embeddable(text)))
+        .collect();
+    let line = Written {
+        hook: &event.hook,
+        profile: &event.profile,
+        envelope,
+        payload,
+    };
     serde_json::to_string(&line).expect("all keys are strings") + "\n"
 }
 
 /// A gap as one line, with its line feed.
 pub fn gap_line(gap: &v1::Gap) -> String {
-    let gap = json!({"id": gap.id, "profile": gap.profile, "reason": gap.reason, "count": gap.count});
+    let gap =
+        json!({"id": gap.id, "profile": gap.profile, "reason": gap.reason, "count": gap.count});
     format!("{{\"gap\":{gap},\"format\":{FORMAT}}}\n")
 }
 
@@ -81,8 +103,13 @@ fn decision_json(decision: &v1::Decision) -> Value {
 
 /// An object of the members that say something.
 fn known<const N: usize>(members: [(&str, Value); N]) -> serde_json::Map<String, Value> {
-    let is_blank = |value: &Value| value.is_null() || value == false || value == "" || *value == json!([]);
-    members.into_iter().filter(|(_, value)| !is_blank(value)).map(|(name, value)| (name.to_owned(), value)).collect()
+    let is_blank =
+        |value: &Value| value.is_null() || value == false || value == "" || *value == json!([]);
+    members
+        .into_iter()
+        .filter(|(_, value)| !is_blank(value))
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }
 
 #[derive(Deserialize)]
@@ -113,14 +140,18 @@ pub fn read_line(line: &[u8]) -> Result<Option<v1::Event>, Unreadable> {
     }
     let read: Read = object(line)?;
     if let Some(format) = read.format.filter(|&format| format > FORMAT) {
-        return Err(Unreadable(format!("is in format {format}, and this hookwire reads format {FORMAT}; upgrade it")));
+        return Err(Unreadable(format!(
+            "is in format {format}, and this hookwire reads format {FORMAT}; upgrade it"
+        )));
     }
     let hook = match (read.hook, read.gap) {
         (Some(hook), _) => hook,
         (None, Some(_)) => return Ok(None),
         (None, None) => return Err(Unreadable("has no \"hook\"".to_owned())),
     };
-    let payload = read.payload.map_or(Ok(Payload::new()), |text| read_payload(text.get().as_bytes()));
+    let payload = read.payload.map_or(Ok(Payload::new()), |text| {
+        read_payload(text.get().as_bytes())
+    });
     let payload = payload.map_err(|why| Unreadable(format!("has a payload that {why}")))?;
     let mut event = v1::Event {
         time_unix_nano: read.time.as_ref().map_or(Ok(0), read_time)?,
@@ -153,18 +184,30 @@ fn read_time(time: &Value) -> Result<i64, Unreadable> {
         Value::String(text) => text.parse::<Timestamp>().ok().map(Timestamp::as_nanosecond),
         seconds => seconds.as_f64().map(|seconds| (seconds * 1e9) as i128),
     };
-    let unreadable =
-        || Unreadable("has a \"time\" that is neither like 2026-01-31T09:30:00Z nor Unix seconds".to_owned());
-    nanos.and_then(|nanos| i64::try_from(nanos).ok()).ok_or_else(unreadable)
+    let unreadable = || {
+        Unreadable(
+            "has a \"time\" that is neither like 2026-01-31T09:30:00Z nor Unix seconds".to_owned(),
+        )
+    };
+    nanos
+        .and_then(|nanos| i64::try_from(nanos).ok())
+        .ok_or_else(unreadable)
 }
 
 /// Splits a JSON object into a payload, keeping each field's text.
 pub fn read_payload(text: &[u8]) -> Result<Payload, Unreadable> {
     let field = |(name, text): (&str, &str)| match json::is_too_deep(text.as_bytes()) {
-        true => Err(Unreadable(format!("{} in `{}`; flatten it", json::Invalid::TooDeep, name.escape_debug()))),
+        true => Err(Unreadable(format!(
+            "{} in `{}`; flatten it",
+            json::Invalid::TooDeep,
+            name.escape_debug()
+        ))),
         false => Ok((name.to_owned(), Bytes::copy_from_slice(text.as_bytes()))),
     };
-    object::<Object>(without_bom(text))?.iter().map(field).collect()
+    object::<Object>(without_bom(text))?
+        .iter()
+        .map(field)
+        .collect()
 }
 
 fn object<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Unreadable> {
@@ -172,11 +215,16 @@ fn object<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Unreadable> {
         return Err(Unreadable("is UTF-16; save the file as UTF-8".to_owned()));
     }
     if !text.trim_ascii_start().starts_with(b"{") {
-        return Err(Unreadable("is not a JSON object, which starts with `{`".to_owned()));
+        return Err(Unreadable(
+            "is not a JSON object, which starts with `{`".to_owned(),
+        ));
     }
     serde_json::from_slice(text).map_err(|error| {
         // The caller names the line in the file, and "line 1" beside it would mislead.
-        Unreadable(format!("cannot be read as JSON: {}", error.to_string().replace(" at line 1 column", " at column")))
+        Unreadable(format!(
+            "cannot be read as JSON: {}",
+            error.to_string().replace(" at line 1 column", " at column")
+        ))
     })
 }
 
@@ -201,7 +249,11 @@ mod tests {
             synthetic: true,
             close_reason: "idle".into(),
             omitted_fields: vec!["result".into()],
-            payload: [("args".into(), r#"{"b": 1.0, "a": 9007199254740993, "c": "\ud800"}"#.into())].into(),
+            payload: [(
+                "args".into(),
+                r#"{"b": 1.0, "a": 9007199254740993, "c": "\ud800"}"#.into(),
+            )]
+            .into(),
             ..v1::Event::new("post_tool_call", "work")
         };
         let line = event_line(&event);
@@ -214,7 +266,10 @@ mod tests {
         let line = "\u{feff}{\"hook\": \"h\", \"turn_id\": \"mine\", \"new\": 1, \"payload\": {\"session_id\": \"s\", \
                     \"turn_id\": \"theirs\", \"tool_call_id\": null, \"tool_name\": \"t\"}}\r\n";
         let event = read_line(line.as_bytes()).unwrap().unwrap();
-        assert_eq!([event.session_id, event.turn_id, event.call_id, event.tool], ["s", "mine", "", "t"]);
+        assert_eq!(
+            [event.session_id, event.turn_id, event.call_id, event.tool],
+            ["s", "mine", "", "t"]
+        );
     }
 
     #[test]
@@ -227,7 +282,10 @@ mod tests {
 
     #[test]
     fn gaps_and_blank_lines_are_skipped() {
-        assert_eq!(read_line(gap_line(&v1::Gap::default()).as_bytes()).unwrap(), None);
+        assert_eq!(
+            read_line(gap_line(&v1::Gap::default()).as_bytes()).unwrap(),
+            None
+        );
         assert_eq!(read_line(b" \r\n").unwrap(), None);
     }
 
@@ -236,9 +294,15 @@ mod tests {
         assert!(complaint("[1]").contains("not a JSON object"));
         assert!(complaint("{}").contains("no \"hook\""));
         assert!(complaint(r#"{"hook": "h", "format": 2}"#).contains("upgrade"));
-        assert!(complaint(r#"{"hook": "h", "payload": 3}"#).contains("payload that is not a JSON object"));
+        assert!(
+            complaint(r#"{"hook": "h", "payload": 3}"#)
+                .contains("payload that is not a JSON object")
+        );
         assert!(complaint(r#"{"hook": "h""#).contains("at column 12"));
         let deep = "[".repeat(100_000) + &"]".repeat(100_000);
-        assert!(complaint(&format!(r#"{{"hook": "h", "payload": {{"a": {deep}}}}}"#)).contains("100 levels"));
+        assert!(
+            complaint(&format!(r#"{{"hook": "h", "payload": {{"a": {deep}}}}}"#))
+                .contains("100 levels")
+        );
     }
 }

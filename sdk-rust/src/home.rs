@@ -18,7 +18,10 @@ pub struct Home {
 impl Home {
     /// The home at `path`, which need not exist yet.
     pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { path: std::path::absolute(path)?, elsewhere: Vec::new() })
+        Ok(Self {
+            path: std::path::absolute(path)?,
+            elsewhere: Vec::new(),
+        })
     }
 
     /// `$HOOKWIRE_HOME`, or else `~/.hookwire`. For a broker elsewhere, `HOOKWIRE_GATEWAY` and `HOOKWIRE_ADMIN` are the
@@ -26,7 +29,9 @@ impl Home {
     pub fn from_env() -> io::Result<Self> {
         let mut home = Self::named_by_env()?;
         for (service, prefix) in [("gateway", "HOOKWIRE_GATEWAY"), ("admin", "HOOKWIRE_ADMIN")] {
-            home.elsewhere.extend(Connection::from_variables(prefix)?.map(|connection| (service, connection)));
+            home.elsewhere.extend(
+                Connection::from_variables(prefix)?.map(|connection| (service, connection)),
+            );
         }
         Ok(home)
     }
@@ -35,9 +40,11 @@ impl Home {
         let named = env::var_os("HOOKWIRE_HOME").filter(|path| !path.is_empty());
         let path = named.map_or_else(|| PathBuf::from("~/.hookwire"), PathBuf::from);
         // Service files and `.env` files do not expand a tilde.
-        let Ok(under_home) = path.strip_prefix("~") else { return Self::at(path) };
-        let home =
-            env::home_dir().ok_or_else(|| io::Error::other("this user has no home folder; set HOOKWIRE_HOME"))?;
+        let Ok(under_home) = path.strip_prefix("~") else {
+            return Self::at(path);
+        };
+        let home = env::home_dir()
+            .ok_or_else(|| io::Error::other("this user has no home folder; set HOOKWIRE_HOME"))?;
         Self::at(home.join(under_home))
     }
 
@@ -74,11 +81,16 @@ impl Home {
     /// How a client reaches a service.
     pub fn connection(&self, service: &str) -> Connection {
         let elsewhere = self.elsewhere.iter().find(|(name, _)| *name == service);
-        elsewhere.map_or_else(|| Connection::new(self.target(service), ""), |(_, connection)| connection.clone())
+        elsewhere.map_or_else(
+            || Connection::new(self.target(service), ""),
+            |(_, connection)| connection.clone(),
+        )
     }
 
     /// Creates a folder and its parents, each private to its owner.
     pub fn create_private(folder: &Path) -> io::Result<()> {
-        std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700).recursive(true).create(folder)
+        std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700)
+            .recursive(true)
+            .create(folder)
     }
 }

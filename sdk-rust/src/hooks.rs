@@ -2,7 +2,10 @@
 //!
 //! A field that the host did not send, or that the subscription did not select, has its type's default. For other hooks
 //! and fields, parse into a type of your own or use [`Event::field`](crate::Event::field).
-#![allow(missing_docs, reason = "each field is the host's argument of the same name")]
+#![allow(
+    missing_docs,
+    reason = "each field is the host's argument of the same name"
+)]
 
 use serde::Deserialize;
 use serde_json::Value;

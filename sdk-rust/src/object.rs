@@ -12,12 +12,19 @@ pub struct Object(IndexMap<String, Box<RawValue>>);
 impl Object {
     /// The member `name`, or `None` if it is absent or null. A member of another type is an error.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
-        self.0.get(name).map_or(Ok(None), |text| serde_json::from_str(text.get()))
+        self.0
+            .get(name)
+            .map_or(Ok(None), |text| serde_json::from_str(text.get()))
     }
 
     /// Adds or replaces the member `name`.
-    pub fn set(&mut self, name: impl Into<String>, value: impl Serialize) -> serde_json::Result<()> {
-        self.0.insert(name.into(), serde_json::value::to_raw_value(&value)?);
+    pub fn set(
+        &mut self,
+        name: impl Into<String>,
+        value: impl Serialize,
+    ) -> serde_json::Result<()> {
+        self.0
+            .insert(name.into(), serde_json::value::to_raw_value(&value)?);
         Ok(())
     }
 
@@ -33,6 +40,8 @@ impl Object {
 
     /// Each member's name and JSON text, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, text)| (name.as_str(), text.get()))
+        self.0
+            .iter()
+            .map(|(name, text)| (name.as_str(), text.get()))
     }
 }

@@ -30,27 +30,48 @@ pub(super) async fn cost(folder: &Path, part: Part, kib: usize, events: u64) -> 
         let store = format!("store: {{nats: {{url: '{url}', consume: {consume}}}}}");
         Broker::start(
             &home,
-            &format!("plugins: {{audit: {observer}}}\nprofiles: {{p0: {{plugins: [audit]}}}}\n{store}"),
+            &format!(
+                "plugins: {{audit: {observer}}}\nprofiles: {{p0: {{plugins: [audit]}}}}\n{store}"
+            ),
         )
         .await
     };
     let (consumer, publisher) = (start("all").await?, start("none").await?);
-    let (gateway, (envelope, payload)) =
-        (publisher.gateway().await, tool_event("post_tool_call", "p0", arguments(kib)));
-    let event = |number| (Event { session_id: format!("s{}", number % SESSIONS), ..envelope.clone() }, payload.clone());
+    let (gateway, (envelope, payload)) = (
+        publisher.gateway().await,
+        tool_event("post_tool_call", "p0", arguments(kib)),
+    );
+    let event = |number| {
+        (
+            Event {
+                session_id: format!("s{}", number % SESSIONS),
+                ..envelope.clone()
+            },
+            payload.clone(),
+        )
+    };
     let pid = match part {
         Part::Publisher => publisher.pid(),
         Part::Server => server.0.id(),
         Part::Consumer => consumer.pid(),
     };
     let before = processor_micros(pid)?;
-    bell.time(1, events, async || emit(&gateway, (0..events).map(event)).await).await?;
+    bell.time(1, events, async || {
+        emit(&gateway, (0..events).map(event)).await
+    })
+    .await?;
     Ok((processor_micros(pid)? - before) / (2 * events) as f64)
 }
 
 fn processor_micros(pid: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
     // User and system time, in hundredths of a second.
-    let times = stat.rsplit_once(") ").context("/proc has another format")?.1.split(' ').skip(11).take(2);
+    let times = stat
+        .rsplit_once(") ")
+        .context("/proc has another format")?
+        .1
+        .split(' ')
+        .skip(11)
+        .take(2);
     Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 1e4)
 }

@@ -29,11 +29,18 @@ pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
     sorted.sort_by(f64::total_cmp);
     // Between two samples, so that the median of an even number is fair.
     let place = sorted.len().saturating_sub(1) * percent;
-    sorted.get(place / 100).zip(sorted.get(place.div_ceil(100))).map_or(f64::NAN, |(low, high)| low.midpoint(*high))
+    sorted
+        .get(place / 100)
+        .zip(sorted.get(place.div_ceil(100)))
+        .map_or(f64::NAN, |(low, high)| low.midpoint(*high))
 }
 
 /// The microseconds of each call in `time`, one at a time with `pause` between, after a quarter as long to warm up.
-pub(super) async fn samples(path: &impl VetoPath, time: Duration, pause: impl AsyncFn()) -> Result<Vec<f64>> {
+pub(super) async fn samples(
+    path: &impl VetoPath,
+    time: Duration,
+    pause: impl AsyncFn(),
+) -> Result<Vec<f64>> {
     let mut samples = Vec::new();
     for time in [time / 4, time] {
         samples.clear();
@@ -67,22 +74,34 @@ pub(super) struct Bell {
 impl Bell {
     pub(super) fn new(folder: &Path) -> io::Result<Self> {
         let path = folder.join("bell.sock");
-        Ok(Self { socket: UnixDatagram::bind(&path)?, path })
+        Ok(Self {
+            socket: UnixDatagram::bind(&path)?,
+            path,
+        })
     }
 
     pub(super) fn ring(path: &Path) -> io::Result<()> {
-        std::os::unix::net::UnixDatagram::unbound()?.send_to(b"!", path).map(drop)
+        std::os::unix::net::UnixDatagram::unbound()?
+            .send_to(b"!", path)
+            .map(drop)
     }
 
     pub(super) async fn hear(&self, times: usize) -> Result<()> {
         for _ in 0..times {
-            timeout(PATIENCE, self.socket.recv(&mut [0])).await.context("a party lost events, or has failed")??;
+            timeout(PATIENCE, self.socket.recv(&mut [0]))
+                .await
+                .context("a party lost events, or has failed")??;
         }
         Ok(())
     }
 
     /// Events a second, from the first that `send` sends until all `receivers` have rung. The first of two runs warms up.
-    pub(super) async fn time(&self, receivers: usize, events: u64, send: impl AsyncFn() -> Result<()>) -> Result<f64> {
+    pub(super) async fn time(
+        &self,
+        receivers: usize,
+        events: u64,
+        send: impl AsyncFn() -> Result<()>,
+    ) -> Result<f64> {
         let mut started = Instant::now();
         for _ in 0..2 {
             started = Instant::now();

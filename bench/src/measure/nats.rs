@@ -30,18 +30,40 @@ pub(crate) enum Part {
 
 /// Debian puts it where only root's PATH looks.
 pub(super) fn program() -> Option<PathBuf> {
-    let folders = env::split_paths(&env::var_os("PATH")?).chain(["/usr/sbin".into()]).collect::<Vec<_>>();
-    folders.iter().map(|folder| folder.join("nats-server")).find(|path| path.exists())
+    let folders = env::split_paths(&env::var_os("PATH")?)
+        .chain(["/usr/sbin".into()])
+        .collect::<Vec<_>>();
+    folders
+        .iter()
+        .map(|folder| folder.join("nats-server"))
+        .find(|path| path.exists())
 }
 
 /// A server, and its address.
 pub(super) async fn serve(folder: &Path) -> Result<(Party, String)> {
     let mut command = Command::new(program().context("nats-server is not installed")?);
-    command.args(["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir", ".", "--ports_file_dir", "."]);
+    command.args([
+        "--addr",
+        "127.0.0.1",
+        "--port",
+        "-1",
+        "--jetstream",
+        "--store_dir",
+        ".",
+        "--ports_file_dir",
+        ".",
+    ]);
     let server = Party::start(command.current_dir(folder).stderr(Stdio::null()))?;
     let ports = folder.join(format!("nats-server_{}.ports", server.0.id()));
     let address = until("NATS listens", async || {
-        Some(fs::read_to_string(&ports).ok()?.parse::<serde_json::Value>().ok()?["nats"][0].as_str()?.to_owned())
+        Some(
+            fs::read_to_string(&ports)
+                .ok()?
+                .parse::<serde_json::Value>()
+                .ok()?["nats"][0]
+                .as_str()?
+                .to_owned(),
+        )
     });
     Ok((server, address.await?))
 }
@@ -53,15 +75,24 @@ pub(crate) async fn play(part: Part, address: &str, bell: &Path, every: u64) -> 
         Part::Guard | Part::Subscriber => client.subscribe(SUBJECT).await?.map(Ok).boxed(),
         Part::Consumer => {
             let retention = stream::RetentionPolicy::WorkQueue;
-            let config = stream::Config { name: SUBJECT.to_owned(), retention, ..Default::default() };
+            let config = stream::Config {
+                name: SUBJECT.to_owned(),
+                retention,
+                ..Default::default()
+            };
             let stream = jetstream::new(client.clone()).create_stream(config).await?;
             let config = pull::Config {
                 durable_name: Some("audit".into()),
                 max_ack_pending: 4 * WINDOW as i64,
                 ..Default::default()
             };
-            let messages =
-                stream.create_consumer(config).await?.stream().max_messages_per_batch(WINDOW).messages().await?;
+            let messages = stream
+                .create_consumer(config)
+                .await?
+                .stream()
+                .max_messages_per_batch(WINDOW)
+                .messages()
+                .await?;
             messages.map_ok(|message| message.message).boxed()
         }
     };
@@ -72,7 +103,17 @@ pub(crate) async fn play(part: Part, address: &str, bell: &Path, every: u64) -> 
     while let Some(message) = messages.try_next().await? {
         // An empty reply is JetStream's acknowledgement.
         if let Some(reply) = message.reply {
-            client.publish(reply, if matches!(part, Part::Guard) { "allow" } else { "" }.into()).await?;
+            client
+                .publish(
+                    reply,
+                    if matches!(part, Part::Guard) {
+                        "allow"
+                    } else {
+                        ""
+                    }
+                    .into(),
+                )
+                .await?;
         }
         count += 1;
         if count % every == 0 {
@@ -95,9 +136,15 @@ impl Nats {
     }
 
     async fn with(folder: &Path, kib: usize, parts: &[&str], every: u64) -> Result<Self> {
-        let ((server, address), bell, mut parties) = (serve(folder).await?, Bell::new(folder)?, Vec::new());
+        let ((server, address), bell, mut parties) =
+            (serve(folder).await?, Bell::new(folder)?, Vec::new());
         for part in parts {
-            parties.push(Party::start(role("nats")?.args([part, &*address]).arg(&bell.path).arg(every.to_string()))?);
+            parties.push(Party::start(
+                role("nats")?
+                    .args([part, &*address])
+                    .arg(&bell.path)
+                    .arg(every.to_string()),
+            )?);
         }
         parties.push(server);
         bell.hear(parts.len()).await?;
@@ -113,7 +160,11 @@ impl Nats {
 impl VetoPath for Nats {
     async fn round_trip(&self) -> Result<()> {
         ensure!(
-            self.client.request(SUBJECT, self.payload.clone()).await?.payload == "allow",
+            self.client
+                .request(SUBJECT, self.payload.clone())
+                .await?
+                .payload
+                == "allow",
             "the guard gave a wrong verdict"
         );
         Ok(())
@@ -135,8 +186,13 @@ pub(super) async fn durable(folder: &Path, events: u64) -> Result<f64> {
     let nats = Nats::with(folder, 1, &["consumer"], events).await?;
     let context = jetstream::new(nats.client.clone());
     let send = async || {
-        let published = futures::stream::iter(0..events).then(|_| context.publish(SUBJECT, nats.payload.clone()));
-        Ok(published.map_ok(IntoFuture::into_future).try_buffered(WINDOW).try_for_each(async |_| Ok(())).await?)
+        let published = futures::stream::iter(0..events)
+            .then(|_| context.publish(SUBJECT, nats.payload.clone()));
+        Ok(published
+            .map_ok(IntoFuture::into_future)
+            .try_buffered(WINDOW)
+            .try_for_each(async |_| Ok(()))
+            .await?)
     };
     nats.bell.time(1, events, send).await
 }

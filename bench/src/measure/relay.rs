@@ -25,7 +25,8 @@ async fn accept_one(listen: &Path, bell: &Path) -> Result<UnixStream> {
 pub(crate) async fn relay(listen: &Path, guard: &Path, bell: &Path) -> Result<()> {
     let mut guard = UnixStream::connect(guard).await?;
     let mut client = accept_one(listen, bell).await?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut guard, BUFFER_BYTES, BUFFER_BYTES).await?;
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut guard, BUFFER_BYTES, BUFFER_BYTES)
+        .await?;
     Ok(())
 }
 
@@ -48,14 +49,22 @@ pub(super) struct Raw {
 
 impl Raw {
     pub(super) async fn start(folder: &Path, kib: usize) -> Result<Self> {
-        let (relay, guard, args) = (folder.join("relay.sock"), folder.join("guard.sock"), arguments(kib));
+        let (relay, guard, args) = (
+            folder.join("relay.sock"),
+            folder.join("guard.sock"),
+            arguments(kib),
+        );
         let bell = Bell::new(folder)?;
         let guard_party = Party::start(role("raw-guard")?.args([&guard, &bell.path]))?;
         bell.hear(1).await?;
         let relay_party = Party::start(role("relay")?.args([&relay, &guard, &bell.path]))?;
         bell.hear(1).await?;
         let frame = [&u32::try_from(args.len())?.to_be_bytes(), args.as_bytes()].concat();
-        Ok(Self { stream: UnixStream::connect(relay).await?.into(), frame, _parties: [relay_party, guard_party] })
+        Ok(Self {
+            stream: UnixStream::connect(relay).await?.into(),
+            frame,
+            _parties: [relay_party, guard_party],
+        })
     }
 }
 

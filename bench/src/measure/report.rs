@@ -55,14 +55,23 @@ fn rounded(figure: f64) -> f64 {
 impl Row {
     /// Ours to this side's, taken within each round, where both met the same machine.
     fn ratio(&self, index: usize) -> Option<f64> {
-        let ratios: Vec<_> =
-            self.sides[0].rounds.iter().zip(&self.sides[index].rounds).map(|(ours, theirs)| ours / theirs).collect();
+        let ratios: Vec<_> = self.sides[0]
+            .rounds
+            .iter()
+            .zip(&self.sides[index].rounds)
+            .map(|(ours, theirs)| ours / theirs)
+            .collect();
         (index > 0 && !ratios.is_empty()).then(|| percentile(&ratios, 50))
     }
 
     fn margin(&self, index: usize) -> Option<f64> {
         let side = Some(&self.sides[index]).filter(|side| side.skipped.is_none())?;
-        Some(side.target?.margin(self.ratio(index).unwrap_or_else(|| percentile(&side.rounds, 50))))
+        Some(
+            side.target?.margin(
+                self.ratio(index)
+                    .unwrap_or_else(|| percentile(&side.rounds, 50)),
+            ),
+        )
     }
 
     pub(super) fn json(&self) -> Value {
@@ -80,17 +89,24 @@ impl fmt::Display for Row {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         writeln!(formatter, "{}", self.name)?;
         for (index, side) in self.sides.iter().enumerate() {
-            let [least, median, greatest] = [0, 50, 100].map(|percent| rounded(percentile(&side.rounds, percent)));
+            let [least, median, greatest] =
+                [0, 50, 100].map(|percent| rounded(percentile(&side.rounds, percent)));
             let figure = side.skipped.map_or_else(
                 || format!("{median} {} ({least} to {greatest})", self.unit),
                 |why| format!("skipped: {why}"),
             );
-            let ratio = self.ratio(index).map(|ratio| format!("ratio {}", rounded(ratio))).unwrap_or_default();
-            let verdict = side
-                .target
-                .zip(self.margin(index))
-                .map(|(target, margin)| format!("{}: {target}", if margin >= 1.0 { "met" } else { "MISSED" }));
-            let line = format!("  {:16}{figure:34}{ratio:16}{}", side.name, verdict.unwrap_or_default());
+            let ratio = self
+                .ratio(index)
+                .map(|ratio| format!("ratio {}", rounded(ratio)))
+                .unwrap_or_default();
+            let verdict = side.target.zip(self.margin(index)).map(|(target, margin)| {
+                format!("{}: {target}", if margin >= 1.0 { "met" } else { "MISSED" })
+            });
+            let line = format!(
+                "  {:16}{figure:34}{ratio:16}{}",
+                side.name,
+                verdict.unwrap_or_default()
+            );
             writeln!(formatter, "{}", line.trim_end())?;
         }
         Ok(())
@@ -101,15 +117,24 @@ impl fmt::Display for Row {
 pub(super) fn chart(rows: &[Row]) -> String {
     const AXIS: f64 = 560.0;
     const DOUBLING: f64 = 70.0;
-    let margins = rows
-        .iter()
-        .flat_map(|row| (0..row.sides.len()).filter_map(move |index| Some((row, index, row.margin(index)?))));
+    let margins = rows.iter().flat_map(|row| {
+        (0..row.sides.len()).filter_map(move |index| Some((row, index, row.margin(index)?)))
+    });
     let bar = |(place, (row, index, margin)): (usize, (&Row, usize, f64))| {
-        let (y, length) = (40 + 24 * place, (margin.log2() * DOUBLING).clamp(-2.5 * DOUBLING, 2.5 * DOUBLING));
-        let label =
-            if index == 0 { row.name.to_owned() } else { format!("{}, against {}", row.name, row.sides[index].name) };
-        let (x, width, colour) =
-            (AXIS + length.min(0.0), length.abs(), if margin >= 1.0 { "#1a7f37" } else { "#cf222e" });
+        let (y, length) = (
+            40 + 24 * place,
+            (margin.log2() * DOUBLING).clamp(-2.5 * DOUBLING, 2.5 * DOUBLING),
+        );
+        let label = if index == 0 {
+            row.name.to_owned()
+        } else {
+            format!("{}, against {}", row.name, row.sides[index].name)
+        };
+        let (x, width, colour) = (
+            AXIS + length.min(0.0),
+            length.abs(),
+            if margin >= 1.0 { "#1a7f37" } else { "#cf222e" },
+        );
         format!(
             "<text x='10' y='{}'>{label}</text><rect x='{x:.0}' y='{y}' width='{width:.0}' height='16' fill='{colour}'/>\
              <text x='{:.0}' y='{0}'>{margin:.2}×</text>\n",

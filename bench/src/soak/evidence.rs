@@ -44,28 +44,55 @@ impl Evidence {
         let (mut sent, mut verdicts, mut accounts) = (BTreeMap::new(), Vec::new(), Vec::new());
         for source in (1..).take_while(|source| folder.join(format!("{source}.{SENT}")).exists()) {
             sent.insert(source, fs::read(folder.join(format!("{source}.{SENT}")))?);
-            verdicts
-                .extend(fs::read_to_string(folder.join(format!("{source}.{VERDICTS}")))?.lines().map(str::to_owned));
+            verdicts.extend(
+                fs::read_to_string(folder.join(format!("{source}.{VERDICTS}")))?
+                    .lines()
+                    .map(str::to_owned),
+            );
         }
-        for (observer, profile) in
-            ["memory", "durable"].into_iter().flat_map(|it| (0..PROFILES as u8).map(move |profile| (it, profile)))
+        for (observer, profile) in ["memory", "durable"]
+            .into_iter()
+            .flat_map(|it| (0..PROFILES as u8).map(move |profile| (it, profile)))
         {
-            let path = folder.join(format!("data/{observer}/p{profile}")).join(recorder::FILE);
+            let path = folder
+                .join(format!("data/{observer}/p{profile}"))
+                .join(recorder::FILE);
             let lines = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
             accounts.push(Account {
                 observer,
                 profile,
-                told: lines.lines().filter_map(|line| serde_json::from_str(line).ok()).collect(),
+                told: lines
+                    .lines()
+                    .filter_map(|line| serde_json::from_str(line).ok())
+                    .collect(),
             });
         }
-        Ok(Self { sent, verdicts, accounts, timeline })
+        Ok(Self {
+            sent,
+            verdicts,
+            accounts,
+            timeline,
+        })
     }
 
     pub(super) fn summary(&self) -> String {
-        let (events, calls) = (self.sent.values().map(Vec::len).sum::<usize>(), self.verdicts.len());
+        let (events, calls) = (
+            self.sent.values().map(Vec::len).sum::<usize>(),
+            self.verdicts.len(),
+        );
         let observer = |name| {
-            let told = self.accounts.iter().filter(|it| it.observer == name).flat_map(|it| &it.told);
-            let marks = told.clone().filter_map(|it| if let Told::Event { mark, .. } = it { *mark } else { None });
+            let told = self
+                .accounts
+                .iter()
+                .filter(|it| it.observer == name)
+                .flat_map(|it| &it.told);
+            let marks = told.clone().filter_map(|it| {
+                if let Told::Event { mark, .. } = it {
+                    *mark
+                } else {
+                    None
+                }
+            });
             let gaps = told.filter(|it| matches!(it, Told::Gap { .. })).count();
             format!(
                 "The {name} observer got {} events and {gaps} gaps.\n",
@@ -73,12 +100,19 @@ impl Evidence {
             )
         };
         let held = |(name, usage): (&&str, &Vec<Usage>)| {
-            let memory: Vec<_> =
-                usage.chunks(usage.len().div_ceil(6)).map(|part| format!("{:.0}", part[0].mebibytes)).collect();
-            format!("Through the second half the {name} held {} MiB.\n", memory.join(", "))
+            let memory: Vec<_> = usage
+                .chunks(usage.len().div_ceil(6))
+                .map(|part| format!("{:.0}", part[0].mebibytes))
+                .collect();
+            format!(
+                "Through the second half the {name} held {} MiB.\n",
+                memory.join(", ")
+            )
         };
-        let (observers, held) =
-            (["memory", "durable"].map(observer).concat(), self.timeline.usage.iter().map(held).collect::<String>());
+        let (observers, held) = (
+            ["memory", "durable"].map(observer).concat(),
+            self.timeline.usage.iter().map(held).collect::<String>(),
+        );
         format!(
             "{observers}{held}{} sources sent {events} events, of which {calls} were forbidden calls,",
             self.sent.len()

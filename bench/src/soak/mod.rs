@@ -60,13 +60,23 @@ enum Fault {
 
 const FAULTS: [Fault; 8] = {
     use Fault::*;
-    [KillPlugin, StopPlugin, KillSource, StopSource, Reload, StopBroker, KillBroker, RestartBroker]
+    [
+        KillPlugin,
+        StopPlugin,
+        KillSource,
+        StopSource,
+        Reload,
+        StopBroker,
+        KillBroker,
+        RestartBroker,
+    ]
 };
 
 /// A new `generation` gives a reload something to change.
 fn config(backend: SocketAddr, generation: u32) -> String {
-    let profiles: String =
-        (0..PROFILES).map(|it| format!("p{it}: {{plugins: [guard, memory, durable, tracer]}}, ")).collect();
+    let profiles: String = (0..PROFILES)
+        .map(|it| format!("p{it}: {{plugins: [guard, memory, durable, tracer]}}, "))
+        .collect();
     format!(
         r#"plugins:
   guard: {{builtin: policy, config: {{rules: [{{when: args.forbidden, block: No {generation}.}}]}}}}
@@ -94,22 +104,37 @@ struct Soak<'a> {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let (mut folder, started) = (tempfile::tempdir_in("/tmp")?, Instant::now());
     let soaked = tokio::time::timeout(args.limit, soak(folder.path(), &args)).await;
-    let checked = soaked.context("it took longer than its limit").flatten().and_then(|evidence| {
-        println!("{} in {:.0?}.", evidence.summary(), started.elapsed());
-        let breaches = checker::breaches(&evidence);
-        ensure!(breaches.is_empty(), "{} breaches:\n{}", breaches.len(), breaches[..breaches.len().min(20)].join("\n"));
-        println!("No promise was broken.");
-        planting::check_the_checker(evidence)
-    });
+    let checked = soaked
+        .context("it took longer than its limit")
+        .flatten()
+        .and_then(|evidence| {
+            println!("{} in {:.0?}.", evidence.summary(), started.elapsed());
+            let breaches = checker::breaches(&evidence);
+            ensure!(
+                breaches.is_empty(),
+                "{} breaches:\n{}",
+                breaches.len(),
+                breaches[..breaches.len().min(20)].join("\n")
+            );
+            println!("No promise was broken.");
+            planting::check_the_checker(evidence)
+        });
     folder.disable_cleanup(checked.is_err());
     checked.with_context(|| {
-        format!("the soak failed with seed {}; its files are in {}", args.seed, folder.path().display())
+        format!(
+            "the soak failed with seed {}; its files are in {}",
+            args.seed,
+            folder.path().display()
+        )
     })
 }
 
 async fn soak(folder: &Path, args: &Args) -> Result<Evidence> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let (backend, accept_all) = (listener.local_addr()?, axum::Router::new().fallback(async |_: bytes::Bytes| ()));
+    let (backend, accept_all) = (
+        listener.local_addr()?,
+        axum::Router::new().fallback(async |_: bytes::Bytes| ()),
+    );
     tokio::spawn(axum::serve(listener, accept_all).into_future());
     let broker = Broker::start(folder, &config(backend, 0)).await?;
     let (sources, timeline, faults) = Default::default();
@@ -127,15 +152,37 @@ async fn soak(folder: &Path, args: &Args) -> Result<Evidence> {
 
     // Each kind comes once in each round, and the first half has at least one round.
     let mut round = Vec::new();
-    while source::count_sent(folder)? < args.events / 2 || !round.is_empty() || soak.faults.is_empty() {
-        soak.next(&mut round, &FAULTS, &["guard", "memory", "durable", "tracer"]).await?;
+    while source::count_sent(folder)? < args.events / 2
+        || !round.is_empty()
+        || soak.faults.is_empty()
+    {
+        soak.next(
+            &mut round,
+            &FAULTS,
+            &["guard", "memory", "durable", "tracer"],
+        )
+        .await?;
     }
-    let (half, tracer) = (source::count_sent(folder)?, soak.broker.plugin("tracer").await?.pid);
+    let (half, tracer) = (
+        source::count_sent(folder)?,
+        soak.broker.plugin("tracer").await?.pid,
+    );
     while source::count_sent(folder)? < half + args.events / 2 || !round.is_empty() {
-        soak.next(&mut round, &FAULTS[..5], &["guard", "memory", "durable"]).await?;
-        let tracer = soak.broker.plugin("tracer").await?.pid.or(tracer).context("the tracer has no process")?;
+        soak.next(&mut round, &FAULTS[..5], &["guard", "memory", "durable"])
+            .await?;
+        let tracer = soak
+            .broker
+            .plugin("tracer")
+            .await?
+            .pid
+            .or(tracer)
+            .context("the tracer has no process")?;
         for (name, pid) in [("broker", soak.broker.pid()), ("tracer", tracer)] {
-            soak.timeline.usage.entry(name).or_default().push(Usage::of(pid)?);
+            soak.timeline
+                .usage
+                .entry(name)
+                .or_default()
+                .push(Usage::of(pid)?);
         }
     }
     println!("Faults: {:?}", soak.faults);
@@ -143,7 +190,12 @@ async fn soak(folder: &Path, args: &Args) -> Result<Evidence> {
 }
 
 impl Soak<'_> {
-    async fn next(&mut self, round: &mut Vec<Fault>, faults: &[Fault], plugins: &[&str]) -> Result<()> {
+    async fn next(
+        &mut self,
+        round: &mut Vec<Fault>,
+        faults: &[Fault],
+        plugins: &[&str],
+    ) -> Result<()> {
         if round.is_empty() {
             round.extend(faults);
             self.rng.shuffle(round);
@@ -154,7 +206,11 @@ impl Soak<'_> {
             command
                 .args([u64::from(self.next_source), self.rng.u64(..)].map(|it| it.to_string()))
                 .env("HOOKWIRE_HOME", self.folder);
-            self.sources.push((self.next_source, Party::start(&mut command)?, Instant::now()));
+            self.sources.push((
+                self.next_source,
+                Party::start(&mut command)?,
+                Instant::now(),
+            ));
         }
         sleep(Duration::from_millis(self.rng.u64(300..1000))).await;
         let fault = round.pop().context("a round has faults")?;
@@ -163,8 +219,17 @@ impl Soak<'_> {
     }
 
     async fn inflict(&mut self, fault: Fault, plugins: &[&str]) -> Result<()> {
-        let (source, plugin) = (self.rng.usize(..SOURCES), plugins[self.rng.usize(..plugins.len())]);
-        let pids = self.broker.plugins().await?.into_iter().filter(|it| it.name == plugin).filter_map(|it| it.pid);
+        let (source, plugin) = (
+            self.rng.usize(..SOURCES),
+            plugins[self.rng.usize(..plugins.len())],
+        );
+        let pids = self
+            .broker
+            .plugins()
+            .await?
+            .into_iter()
+            .filter(|it| it.name == plugin)
+            .filter_map(|it| it.pid);
         let plugin = self.rng.choice(pids.collect::<Vec<_>>());
         match fault {
             Fault::KillPlugin => _ = plugin.map(|pid| signal(pid, Signal::KILL)),
@@ -181,15 +246,32 @@ impl Soak<'_> {
             Fault::Reload => {
                 self.generation += 1;
                 broker::configure(&self.broker.home, &config(self.backend, self.generation))?;
-                let output =
-                    tokio::process::Command::from(broker::command(&self.broker.home)?).arg("reload").output().await?;
-                ensure!(output.status.success(), "a reload failed: {}", String::from_utf8_lossy(&output.stderr));
+                let output = tokio::process::Command::from(broker::command(&self.broker.home)?)
+                    .arg("reload")
+                    .output()
+                    .await?;
+                ensure!(
+                    output.status.success(),
+                    "a reload failed: {}",
+                    String::from_utf8_lossy(&output.stderr)
+                );
             }
             Fault::KillBroker | Fault::RestartBroker => {
                 let ended = Instant::now();
-                signal(self.broker.pid(), if fault == Fault::KillBroker { Signal::KILL } else { Signal::TERM });
-                until("the broker ends", async || self.broker.party.has_ended().then_some(())).await?;
-                self.broker = Broker::start(self.folder, &config(self.backend, self.generation)).await?;
+                signal(
+                    self.broker.pid(),
+                    if fault == Fault::KillBroker {
+                        Signal::KILL
+                    } else {
+                        Signal::TERM
+                    },
+                );
+                until("the broker ends", async || {
+                    self.broker.party.has_ended().then_some(())
+                })
+                .await?;
+                self.broker =
+                    Broker::start(self.folder, &config(self.backend, self.generation)).await?;
                 self.timeline.outages.push(ended..Instant::now());
             }
         }
@@ -205,7 +287,10 @@ impl Soak<'_> {
     async fn finish(mut self) -> Result<Evidence> {
         self.sources.clear();
         let last_kill = self.timeline.sources_killed.values().max();
-        sleep(last_kill.map_or(Duration::ZERO, |killed| NOTICED_WITHIN.saturating_sub(killed.elapsed()))).await;
+        sleep(last_kill.map_or(Duration::ZERO, |killed| {
+            NOTICED_WITHIN.saturating_sub(killed.elapsed())
+        }))
+        .await;
         self.broker.until_delivered().await?;
         drop(self.broker);
         self.timeline.survivors = processes_in(self.folder)?;

@@ -23,7 +23,13 @@ use crate::party::PATIENCE;
 pub(super) const SENT: &str = "sent";
 pub(super) const VERDICTS: &str = "verdicts";
 const CONVERSATIONS: u64 = 8;
-const TURN: [&str; 5] = ["pre_llm_call", "pre_tool_call", "post_tool_call", "post_llm_call", "on_session_end"];
+const TURN: [&str; 5] = [
+    "pre_llm_call",
+    "pre_tool_call",
+    "post_tool_call",
+    "post_llm_call",
+    "on_session_end",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,23 +47,39 @@ struct Source {
 }
 
 pub(super) fn count_sent(folder: &Path) -> Result<u64> {
-    let notes = fs::read_dir(folder)?.flatten().filter(|entry| entry.path().extension().is_some_and(|it| it == SENT));
-    Ok(notes.filter_map(|entry| entry.metadata().ok()).map(|it| it.len()).sum())
+    let notes = fs::read_dir(folder)?
+        .flatten()
+        .filter(|entry| entry.path().extension().is_some_and(|it| it == SENT));
+    Ok(notes
+        .filter_map(|entry| entry.metadata().ok())
+        .map(|it| it.len())
+        .sum())
 }
 
 pub(crate) async fn run(Args { number, seed }: Args) -> Result<()> {
     let (home, mut terminate) = (Home::from_env()?, signal(SignalKind::terminate())?);
     let note = |kind| File::create(home.path().join(format!("{number}.{kind}")));
     let (sent, verdicts, (next, is_stopping)) = (note(SENT)?, note(VERDICTS)?, Default::default());
-    let source = Source { number, sent, verdicts, next, is_stopping, gateway: Gateway::builder(home).connect().await };
-    let conversations =
-        try_join_all((0..CONVERSATIONS).map(|it| source.converse(Rng::with_seed(seed.wrapping_add(it)))));
+    let source = Source {
+        number,
+        sent,
+        verdicts,
+        next,
+        is_stopping,
+        gateway: Gateway::builder(home).connect().await,
+    };
+    let conversations = try_join_all(
+        (0..CONVERSATIONS).map(|it| source.converse(Rng::with_seed(seed.wrapping_add(it)))),
+    );
     tokio::try_join!(conversations, async {
         terminate.recv().await;
         source.is_stopping.set(true);
         Ok(())
     })?;
-    ensure!(source.gateway.close(PATIENCE).await, "the broker did not take the last events");
+    ensure!(
+        source.gateway.close(PATIENCE).await,
+        "the broker did not take the last events"
+    );
     Ok(())
 }
 
@@ -65,11 +87,19 @@ impl Source {
     /// Each session has a few turns, of which a tenth are never closed. No session is finalised.
     async fn converse(&self, mut rng: Rng) -> Result<()> {
         while !self.is_stopping.get() {
-            let (profile, session_id) = (rng.usize(..PROFILES), format!("s{}-{:x}", self.number, rng.u64(..)));
+            let (profile, session_id) = (
+                rng.usize(..PROFILES),
+                format!("s{}-{:x}", self.number, rng.u64(..)),
+            );
             for turn in 0..rng.u8(1..5) {
                 for hook in &TURN[..if rng.u8(..10) == 0 { 3 } else { TURN.len() }] {
-                    let (session_id, turn_id) = (session_id.clone(), format!("{session_id}:{turn}"));
-                    let event = Event { session_id, turn_id, ..Event::new(*hook, format!("p{profile}")) };
+                    let (session_id, turn_id) =
+                        (session_id.clone(), format!("{session_id}:{turn}"));
+                    let event = Event {
+                        session_id,
+                        turn_id,
+                        ..Event::new(*hook, format!("p{profile}"))
+                    };
                     self.send(event, profile, rng.u8(..20) == 0).await?;
                 }
             }
@@ -80,13 +110,29 @@ impl Source {
     }
 
     async fn send(&self, mut event: Event, profile: usize, is_forbidden: bool) -> Result<()> {
-        let mut payload: Payload = [("args".to_owned(), format!(r#"{{"forbidden": {is_forbidden}}}"#).into())].into();
-        payload.insert("user_message".to_owned(), json::string("What failed in last night's build?"));
-        event.tool = if event.hook.ends_with("tool_call") { "terminal".to_owned() } else { String::new() };
-        let decision =
-            if event.hook == "pre_tool_call" { Some(self.gateway.decide(&mut event, &payload).await) } else { None };
+        let mut payload: Payload = [(
+            "args".to_owned(),
+            format!(r#"{{"forbidden": {is_forbidden}}}"#).into(),
+        )]
+        .into();
+        payload.insert(
+            "user_message".to_owned(),
+            json::string("What failed in last night's build?"),
+        );
+        event.tool = if event.hook.ends_with("tool_call") {
+            "terminal".to_owned()
+        } else {
+            String::new()
+        };
+        let decision = if event.hook == "pre_tool_call" {
+            Some(self.gateway.decide(&mut event, &payload).await)
+        } else {
+            None
+        };
         if let Some(decision) = decision.as_ref().filter(|_| is_forbidden) {
-            (&self.verdicts).write_all(format!("{}\n", decision.verdict().name().unwrap_or("unknown")).as_bytes())?;
+            (&self.verdicts).write_all(
+                format!("{}\n", decision.verdict().name().unwrap_or("unknown")).as_bytes(),
+            )?;
         }
         // Numbered only now, as the order that counts is that in which they are published.
         (&self.sent).write_all(&[profile as u8])?;

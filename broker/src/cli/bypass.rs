@@ -33,8 +33,10 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
-    let (whose, seconds) =
-        (format!("{}/{}", args.profile, args.plugin), args.time.unwrap_or_default().as_secs_f64().ceil());
+    let (whose, seconds) = (
+        format!("{}/{}", args.profile, args.plugin),
+        args.time.unwrap_or_default().as_secs_f64().ceil(),
+    );
     let request = BypassRequest {
         plugin: args.plugin,
         profile: args.profile,
@@ -43,7 +45,10 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     };
     client::answer(client::PATIENCE, client::admin(home).await?.bypass(request)).await?;
     let outcome = match args.time.filter(|time| !time.is_zero()) {
-        Some(time) => format!("is bypassed for {}. To end that sooner, use --end", humantime::format_duration(time)),
+        Some(time) => format!(
+            "is bypassed for {}. To end that sooner, use --end",
+            humantime::format_duration(time)
+        ),
         None => "is asked again".to_owned(),
     };
     Ok(writeln!(io::stdout(), "{whose} {outcome}.")?)

@@ -27,15 +27,39 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let path = std::path::absolute(args.file.unwrap_or_else(|| home.config_file()))?;
     let config = Config::load(&path)?;
     crate::ingress::check_paths(home)?;
-    config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    config
+        .warnings
+        .iter()
+        .for_each(|warning| eprintln!("warning: {warning}"));
 
-    let mut rows = vec![row!["PROFILE", "PLUGIN", "HOOK", "ROLE", "DEADLINE", "ON FAILURE", "TOOLS"]];
+    let mut rows = vec![row![
+        "PROFILE",
+        "PLUGIN",
+        "HOOK",
+        "ROLE",
+        "DEADLINE",
+        "ON FAILURE",
+        "TOOLS"
+    ]];
     let (mut notes, mut failures) = (String::new(), Vec::new());
     let every_profile = config.every_profile.iter().map(|plugins| ("*", plugins));
-    let listings = every_profile.chain(config.profiles.iter().map(|(name, plugins)| (name.as_str(), plugins)));
+    let listings = every_profile.chain(
+        config
+            .profiles
+            .iter()
+            .map(|(name, plugins)| (name.as_str(), plugins)),
+    );
     let listings = listings.map(|(profile, plugins)| {
         let config = &config;
-        async move { (profile, stream::iter(plugins).then(|it| load(config, it, profile)).collect::<Vec<_>>().await) }
+        async move {
+            (
+                profile,
+                stream::iter(plugins)
+                    .then(|it| load(config, it, profile))
+                    .collect::<Vec<_>>()
+                    .await,
+            )
+        }
     });
     let mut listings = stream::iter(listings).buffered(LOADED_AT_ONCE);
     while let Some((profile, plugins)) = listings.next().await {
@@ -46,7 +70,8 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
                 failures.push(format!("{whose} cannot be loaded: {why:#}"));
                 None
             });
-            let plugin = plugin.as_registered(description.as_ref().map(Description::registration).as_ref());
+            let plugin =
+                plugin.as_registered(description.as_ref().map(Description::registration).as_ref());
             rows.extend(subscriptions(profile, &plugin));
             if let Some(description) = description {
                 notes += &report(&whose, &description, &plugin, &config);
@@ -56,7 +81,11 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     table::print(&rows)?;
     write!(std::io::stdout(), "{notes}")?;
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    Ok(writeln!(std::io::stdout(), "\n{} is valid.", path.display())?)
+    Ok(writeln!(
+        std::io::stdout(),
+        "\n{} is valid.",
+        path.display()
+    )?)
 }
 
 /// The plugin, and what it registers if it is a Hermes plugin.
@@ -66,9 +95,10 @@ async fn load<'a>(
     profile: &str,
 ) -> (&'a Arc<Plugin>, Option<Result<Description>>) {
     match plugin.program {
-        Program::Hosted(_) => {
-            (plugin, Some(Description::of(config, plugin, profile.replace('*', "default").as_str()).await))
-        }
+        Program::Hosted(_) => (
+            plugin,
+            Some(Description::of(config, plugin, profile.replace('*', "default").as_str()).await),
+        ),
         _ => (plugin, None),
     }
 }
@@ -76,7 +106,14 @@ async fn load<'a>(
 fn subscriptions(profile: &str, plugin: &Plugin) -> impl Iterator<Item = Vec<String>> {
     plugin.subscriptions.iter().map(move |it| {
         let (deadline, on_failure) = match it.roles.decides() {
-            true => (format!("{:?}", it.deadline), if it.interest.fail_closed { "block" } else { "skip" }),
+            true => (
+                format!("{:?}", it.deadline),
+                if it.interest.fail_closed {
+                    "block"
+                } else {
+                    "skip"
+                },
+            ),
             false => ("-".to_owned(), "-"),
         };
         row![
@@ -93,14 +130,28 @@ fn subscriptions(profile: &str, plugin: &Plugin) -> impl Iterator<Item = Vec<Str
 
 /// Warns of what the plugin will lack, and returns the line that says what it registered.
 fn report(whose: &str, description: &Description, plugin: &Plugin, config: &Config) -> String {
-    let list = |names: &[String]| if names.is_empty() { "none".to_owned() } else { printable(&names.join(", ")) };
-    for hook in description.hooks.iter().filter(|hook| plugin.subscription(hook, &config.catalogue).is_none()) {
+    let list = |names: &[String]| {
+        if names.is_empty() {
+            "none".to_owned()
+        } else {
+            printable(&names.join(", "))
+        }
+    };
+    for hook in description
+        .hooks
+        .iter()
+        .filter(|hook| plugin.subscription(hook, &config.catalogue).is_none())
+    {
         eprintln!(
             "warning: {whose} registers `{}`, but is not subscribed to it, so that callback never runs",
             printable(hook)
         );
     }
-    for it in plugin.subscriptions.iter().filter(|it| it.roles.has_powers() && !description.hooks.contains(&it.hook)) {
+    for it in plugin
+        .subscriptions
+        .iter()
+        .filter(|it| it.roles.has_powers() && !description.hooks.contains(&it.hook))
+    {
         eprintln!(
             "warning: {whose} does not register `{}`, so each call of it will fail; remove it from `hooks`",
             it.hook
@@ -109,10 +160,18 @@ fn report(whose: &str, description: &Description, plugin: &Plugin, config: &Conf
     if !description.missing_env.is_empty() {
         let keys = list(&description.missing_env);
         let remedy = match plugin.env_from {
-            Some(_) => "see that the file in its `env_from` has them, and that its `keys` match".to_owned(),
-            None => format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}"),
+            Some(_) => {
+                "see that the file in its `env_from` has them, and that its `keys` match".to_owned()
+            }
+            None => {
+                format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}")
+            }
         };
         eprintln!("warning: {whose} asks for {keys}, which it lacks; {remedy}");
     }
-    format!("\n{whose} registered: {}; ignored: {}\n", list(&description.hooks), list(&description.ignored))
+    format!(
+        "\n{whose} registered: {}; ignored: {}\n",
+        list(&description.hooks),
+        list(&description.ignored)
+    )
 }

@@ -31,17 +31,28 @@ async fn dial(home: &Home, service: &str) -> Result<Channel> {
     }
     connection.dial().await.map_err(|status| {
         let remedy = "start one with `hookwire serve`, or set HOOKWIRE_HOME to its home";
-        anyhow!("no broker answers at {}; {remedy}", status.message().trim_start_matches("unix://"))
+        anyhow!(
+            "no broker answers at {}; {remedy}",
+            status.message().trim_start_matches("unix://")
+        )
     })
 }
 
 pub(super) async fn admin(home: &Home) -> Result<AdminServiceClient<Channel>> {
-    Ok(AdminServiceClient::new(dial(home, "admin").await?).max_decoding_message_size(wire::MAX_FRAME_BYTES))
+    Ok(AdminServiceClient::new(dial(home, "admin").await?)
+        .max_decoding_message_size(wire::MAX_FRAME_BYTES))
 }
 
 /// The broker's answer to a call, or its refusal in its own words.
-pub(super) async fn answer<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
-    timeout(limit, call).await.map_err(|_| unresponsive())?.map(Response::into_inner).map_err(|status| refusal(&status))
+pub(super) async fn answer<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T> {
+    timeout(limit, call)
+        .await
+        .map_err(|_| unresponsive())?
+        .map(Response::into_inner)
+        .map_err(|status| refusal(&status))
 }
 
 pub(super) fn refusal(status: &Status) -> anyhow::Error {
@@ -49,8 +60,13 @@ pub(super) fn refusal(status: &Status) -> anyhow::Error {
         Code::InvalidArgument | Code::NotFound | Code::PermissionDenied | Code::Unauthenticated => {
             anyhow!("{}", status.message())
         }
-        Code::Unimplemented => anyhow!("the broker is too old for this command; restart it with this version"),
-        _ => anyhow!("the broker gave no answer ({}); see `hookwire status`", root_cause(status)),
+        Code::Unimplemented => {
+            anyhow!("the broker is too old for this command; restart it with this version")
+        }
+        _ => anyhow!(
+            "the broker gave no answer ({}); see `hookwire status`",
+            root_cause(status)
+        ),
     }
 }
 
@@ -61,8 +77,13 @@ fn unresponsive() -> anyhow::Error {
 /// A gateway with the live plan. One that publishes must be closed.
 pub(super) async fn gateway(home: &Home, command: &str) -> Result<Gateway> {
     dial(home, "gateway").await?;
-    let (started, gateway) =
-        (Instant::now(), Gateway::builder(home.clone()).label(COMMAND_LABEL, command).connect().await);
+    let (started, gateway) = (
+        Instant::now(),
+        Gateway::builder(home.clone())
+            .label(COMMAND_LABEL, command)
+            .connect()
+            .await,
+    );
     while !gateway.is_live() {
         if let Some(problem) = gateway.problem() {
             return Err(anyhow!("cannot use the broker: {problem}"));
@@ -84,13 +105,25 @@ pub(super) struct Trials {
 
 impl Trials {
     pub(super) async fn new(home: &Home, command: &str) -> Result<Self> {
-        let plan = gateway(home, command).await?.plan().ok_or_else(|| anyhow!("the broker sent no plan"))?;
-        let client =
-            GatewayServiceClient::new(dial(home, "gateway").await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let cwd = std::env::current_dir().map(|cwd| cwd.display().to_string()).unwrap_or_default();
-        let source =
-            Source { id: crate::new_id(), cwd, labels: [(COMMAND_LABEL.to_owned(), command.to_owned())].into() };
-        Ok(Self { client, plan, source })
+        let plan = gateway(home, command)
+            .await?
+            .plan()
+            .ok_or_else(|| anyhow!("the broker sent no plan"))?;
+        let client = GatewayServiceClient::new(dial(home, "gateway").await?)
+            .max_decoding_message_size(wire::MAX_FRAME_BYTES);
+        let cwd = std::env::current_dir()
+            .map(|cwd| cwd.display().to_string())
+            .unwrap_or_default();
+        let source = Source {
+            id: crate::new_id(),
+            cwd,
+            labels: [(COMMAND_LABEL.to_owned(), command.to_owned())].into(),
+        };
+        Ok(Self {
+            client,
+            plan,
+            source,
+        })
     }
 
     /// `options` is a request without its event.
@@ -100,23 +133,39 @@ impl Trials {
         options: DecideRequest,
     ) -> Result<(Decision, Vec<Consideration>)> {
         // Twice, because shadows are asked after the others.
-        let budget =
-            Duration::from_millis(self.plan.hooks.get(&event.hook).map_or(0, |hook| hook.budget_ms).into()) * 2;
-        let event = Some(Event { source: Some(self.source.clone()), ..event });
-        let request =
-            DecideRequest { event, max_frame_bytes: wire::MAX_FRAME_BYTES as u32, standalone: true, ..options };
+        let budget = Duration::from_millis(
+            self.plan
+                .hooks
+                .get(&event.hook)
+                .map_or(0, |hook| hook.budget_ms)
+                .into(),
+        ) * 2;
+        let event = Some(Event {
+            source: Some(self.source.clone()),
+            ..event
+        });
+        let request = DecideRequest {
+            event,
+            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
+            standalone: true,
+            ..options
+        };
         let response = answer(budget + PATIENCE, self.client.decide(request)).await?;
         match response.answer {
             Some(Answer::Decision(decision)) if decision.verdict().name().is_some() => {
                 Ok((decision, response.explanation))
             }
-            _ => Err(anyhow!("the broker's answer is unknown to this command; upgrade it")),
+            _ => Err(anyhow!(
+                "the broker's answer is unknown to this command; upgrade it"
+            )),
         }
     }
 }
 
 pub(super) async fn status(home: &Home) -> Result<StatusResponse> {
-    let mut client = timeout(PATIENCE * 2, admin(home)).await.map_err(|_| unresponsive())??;
+    let mut client = timeout(PATIENCE * 2, admin(home))
+        .await
+        .map_err(|_| unresponsive())??;
     answer(PATIENCE, client.status(StatusRequest {})).await
 }
 

@@ -14,7 +14,9 @@ use hookwire_sdk::{Connection, channel::Tls};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
-#[command(after_help = "It exits 1 if a case fails.\n\nExample:\n  hookwire conformance -- node plugin.mjs")]
+#[command(
+    after_help = "It exits 1 if a case fails.\n\nExample:\n  hookwire conformance -- node plugin.mjs"
+)]
 pub(super) struct Args {
     /// The program to launch, and its arguments
     #[arg(last = true, required_unless_present = "address")]
@@ -57,7 +59,9 @@ fn suite(name: &str) -> Suite {
 }
 
 fn limit(text: &str) -> Result<Duration> {
-    Some(humantime::parse_duration(text)?).filter(|time| time.as_secs() <= 3600).context("the most is 1h")
+    Some(humantime::parse_duration(text)?)
+        .filter(|time| time.as_secs() <= 3600)
+        .context("the most is 1h")
 }
 
 pub(super) async fn run(args: Args) -> Result<()> {
@@ -70,12 +74,16 @@ pub(super) async fn run(args: Args) -> Result<()> {
     (kit.only, kit.config, kit.tcp) = (args.only, args.config, args.tcp);
     (kit.start_within, kit.patience) = (args.start_within, args.patience);
 
-    let (mut printed, mut has_failed, mut terminate) = (Ok(()), false, signal(SignalKind::terminate())?);
+    let (mut printed, mut has_failed, mut terminate) =
+        (Ok(()), false, signal(SignalKind::terminate())?);
     let cases = kit.run(|result| {
         // A program that does not start has all but one case skipped, which would bury the cause.
         if printed.is_ok() && !(has_failed && matches!(result.outcome, Outcome::Skipped(_))) {
-            printed =
-                if args.trace { writeln!(io::stdout(), "{result:#}") } else { writeln!(io::stdout(), "{result}") };
+            printed = if args.trace {
+                writeln!(io::stdout(), "{result:#}")
+            } else {
+                writeln!(io::stdout(), "{result}")
+            };
         }
         has_failed |= result.is_failure();
     });
@@ -86,12 +94,23 @@ pub(super) async fn run(args: Args) -> Result<()> {
         _ = terminate.recv() => bail!("terminated"),
     };
     if let Some(path) = &args.junit {
-        std::fs::write(path, junit(&results)).with_context(|| format!("cannot write {}", path.display()))?;
+        std::fs::write(path, junit(&results))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     printed?;
-    let passed = results.iter().filter(|it| matches!(it.outcome, Outcome::Passed)).count();
+    let passed = results
+        .iter()
+        .filter(|it| matches!(it.outcome, Outcome::Passed))
+        .count();
     let failed = results.iter().filter(|it| it.is_failure()).count();
-    writeln!(io::stdout(), "\n{passed} passed, {failed} failed, {} skipped.", results.len() - passed - failed)?;
-    ensure!(failed == 0, "it does not conform; to see a case's frames, add `--trace --only NAME`");
+    writeln!(
+        io::stdout(),
+        "\n{passed} passed, {failed} failed, {} skipped.",
+        results.len() - passed - failed
+    )?;
+    ensure!(
+        failed == 0,
+        "it does not conform; to see a case's frames, add `--trace --only NAME`"
+    );
     Ok(())
 }

@@ -23,10 +23,12 @@ use super::{
 use crate::{launch::printable, wording};
 
 #[derive(clap::Args)]
-#[command(after_help = r#"It exits 0 when the broker gave a verdict, whichever that is.
+#[command(
+    after_help = r#"It exits 0 when the broker gave a verdict, whichever that is.
 
 Example:
-  hookwire emit pre_tool_call --profile default --payload '{"tool_name": "terminal", "args": {"command": "ls"}}'"#)]
+  hookwire emit pre_tool_call --profile default --payload '{"tool_name": "terminal", "args": {"command": "ls"}}'"#
+)]
 pub(super) struct Args {
     /// The hook, such as pre_tool_call
     hook: String,
@@ -59,22 +61,43 @@ struct Printed<'a> {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let payload = read_payload(&args.payload)?;
-    let event = Event { payload, ..Event::new(args.hook, args.profile) };
-    ensure!(event.encoded_len() <= wire::MAX_EVENT_BYTES, "the payload is too large: the limit is 32 MiB");
+    let event = Event {
+        payload,
+        ..Event::new(args.hook, args.profile)
+    };
+    ensure!(
+        event.encoded_len() <= wire::MAX_EVENT_BYTES,
+        "the payload is too large: the limit is 32 MiB"
+    );
 
-    let options = DecideRequest { explain: args.explain, ..DecideRequest::default() };
-    let (decision, explanation) = client::Trials::new(home, "emit").await?.decide(event, options).await?;
+    let options = DecideRequest {
+        explain: args.explain,
+        ..DecideRequest::default()
+    };
+    let (decision, explanation) = client::Trials::new(home, "emit")
+        .await?
+        .decide(event, options)
+        .await?;
     let printed = Printed {
         verdict: decision.verdict().name().unwrap_or_default(),
         message: Some(decision.message.as_str()).filter(|message| !message.is_empty()),
         cause: Some(decision.cause.as_str()).filter(|cause| !cause.is_empty()),
         value: decision.value.as_deref().map(json::embeddable),
         context: decision.context.as_deref(),
-        bypassed: decision.steps.iter().filter(|step| step.bypassed).map(|step| step.plugin.as_str()).collect(),
+        bypassed: decision
+            .steps
+            .iter()
+            .filter(|step| step.bypassed)
+            .map(|step| step.plugin.as_str())
+            .collect(),
         explanation: args.explain.then_some(&explanation),
     };
     if args.json {
-        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&printed)?)?);
+        return Ok(writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&printed)?
+        )?);
     }
     let mut rows = vec![row!["verdict:", printed.verdict]];
     let decided_by = Some(decision.decided_by.as_str()).filter(|plugin| !plugin.is_empty());
@@ -88,9 +111,17 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     ] {
         rows.extend(text.map(|text| row![name, printable(text)]));
     }
-    let failed = decision.steps.iter().filter(|step| !step.failure.is_empty());
+    let failed = decision
+        .steps
+        .iter()
+        .filter(|step| !step.failure.is_empty());
     rows.extend(failed.map(|step| row!["failed:", format!("{} ({})", step.plugin, step.failure)]));
-    rows.extend(printed.bypassed.iter().map(|plugin| row!["bypassed:", plugin]));
+    rows.extend(
+        printed
+            .bypassed
+            .iter()
+            .map(|plugin| row!["bypassed:", plugin]),
+    );
     table::print(&rows)?;
     Ok(printed.explanation.map_or(Ok(()), print_explanation)?)
 }
@@ -102,8 +133,14 @@ fn read_payload(argument: &str) -> Result<Payload> {
         None => Box::new(argument.as_bytes()),
     };
     let mut text = Vec::new();
-    source.take(wire::MAX_FRAME_BYTES as u64).read_to_end(&mut text).context("cannot read the payload")?;
-    ensure!(text.len() < wire::MAX_FRAME_BYTES, "the payload is too large: the limit is 32 MiB");
+    source
+        .take(wire::MAX_FRAME_BYTES as u64)
+        .read_to_end(&mut text)
+        .context("cannot read the payload")?;
+    ensure!(
+        text.len() < wire::MAX_FRAME_BYTES,
+        "the payload is too large: the limit is 32 MiB"
+    );
     event_file::read_payload(&text).map_err(|why| anyhow!("the payload {why}"))
 }
 
@@ -120,7 +157,10 @@ fn print_explanation(explanation: &[Consideration]) -> io::Result<()> {
         ]);
     }
     if explanation.is_empty() {
-        rows = vec![row![], row!["No plugin is configured for this profile, or for any other."]];
+        rows = vec![
+            row![],
+            row!["No plugin is configured for this profile, or for any other."],
+        ];
     }
     table::print(&rows)
 }

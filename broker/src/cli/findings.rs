@@ -16,7 +16,11 @@ pub(super) struct Finding {
 
 impl Finding {
     pub(super) fn new(subject: &str, what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { subject: subject.to_owned(), what: what.into(), fix: fix.into() }
+        Self {
+            subject: subject.to_owned(),
+            what: what.into(),
+            fix: fix.into(),
+        }
     }
 }
 
@@ -28,7 +32,12 @@ pub(super) struct Findings {
 
 impl Findings {
     /// Two checks may stumble on the same damaged file, which is reported once.
-    pub(super) fn problem(&mut self, subject: &str, what: impl Into<String>, fix: impl Into<String>) {
+    pub(super) fn problem(
+        &mut self,
+        subject: &str,
+        what: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         let finding = Finding::new(subject, what, fix);
         if !self.problems.contains(&finding) {
             self.problems.push(finding);
@@ -43,7 +52,12 @@ impl Findings {
         let mut out = io::stdout().lock();
         for (kind, findings) in [("problem", &self.problems), ("warning", &self.warnings)] {
             for Finding { subject, what, fix } in findings {
-                writeln!(out, "{kind}: {subject}: {}\n    fix: {}", printable(what), printable(fix))?;
+                writeln!(
+                    out,
+                    "{kind}: {subject}: {}\n    fix: {}",
+                    printable(what),
+                    printable(fix)
+                )?;
             }
         }
         Ok(())

@@ -55,8 +55,14 @@ impl Which {
         }
         let named = Hermes::of_variable(&crate::config::environment());
         let named = named.filter(|it| it.has_same_root(hermes) && it.current != "default");
-        let profile = self.profile.as_ref().unwrap_or(&named.as_ref().unwrap_or(hermes).current);
-        ensure!(all.contains(profile), names::unknown("Hermes profile", profile, all.iter().map(String::as_str)));
+        let profile = self
+            .profile
+            .as_ref()
+            .unwrap_or(&named.as_ref().unwrap_or(hermes).current);
+        ensure!(
+            all.contains(profile),
+            names::unknown("Hermes profile", profile, all.iter().map(String::as_str))
+        );
         Ok(vec![profile.clone()])
     }
 }
@@ -64,10 +70,16 @@ impl Which {
 /// Hermes, and its profiles, of which there is at least one. `config` is optional because a broken or missing
 /// hookwire.yaml must not stand in the way of switching the bridge off.
 pub(super) fn find(config: Option<&Config>) -> Result<(Hermes, Vec<String>)> {
-    let hermes = config.map_or_else(|| Hermes::find(None, &crate::config::environment()), |it| it.hermes.clone());
+    let hermes = config.map_or_else(
+        || Hermes::find(None, &crate::config::environment()),
+        |it| it.hermes.clone(),
+    );
     let profiles = hermes.profiles().context("cannot list Hermes's profiles")?;
     let root = hermes.root.display();
-    ensure!(!profiles.is_empty(), "there is no Hermes home at {root}; run Hermes once, or set HERMES_HOME");
+    ensure!(
+        !profiles.is_empty(),
+        "there is no Hermes home at {root}; run Hermes once, or set HERMES_HOME"
+    );
     Ok((hermes, profiles))
 }
 
@@ -77,7 +89,8 @@ pub(super) async fn run(home: &Home, command: Command) -> Result<()> {
     match command {
         Command::Enable { which, options } => {
             let chosen = which.choose(&hermes, &all)?;
-            let conclusion = enable::enable(home, config.as_ref(), &hermes, &all, &chosen, &options).await?;
+            let conclusion =
+                enable::enable(home, config.as_ref(), &hermes, &all, &chosen, &options).await?;
             Ok(writeln!(io::stdout(), "\n{conclusion}")?)
         }
         Command::Disable(which) => enable::disable(&hermes, &all, &which.choose(&hermes, &all)?),
@@ -98,7 +111,14 @@ pub(super) struct PythonArgs {
 /// Becomes Hermes's Python, so that the plugin keeps this process's id.
 pub(super) async fn become_python(args: PythonArgs) -> Result<()> {
     let runtime = Runtime::of(&args.hermes).await;
-    let mut python = runtime.context("cannot find Hermes's Python; name an interpreter in `python`")?.command();
+    let mut python = runtime
+        .context("cannot find Hermes's Python; name an interpreter in `python`")?
+        .command();
     let error = python.args(args.arguments).exec();
-    Err(error).with_context(|| format!("cannot run Hermes's Python, {}", python.get_program().display()))
+    Err(error).with_context(|| {
+        format!(
+            "cannot run Hermes's Python, {}",
+            python.get_program().display()
+        )
+    })
 }

@@ -21,14 +21,27 @@ pub(super) fn write(home: &Home, imported: &Imported, top: &str) -> Result<()> {
     crate::ingress::check_paths(home)?;
     let plugins = imported.plugins_yaml();
     let separator = if plugins.is_empty() { "" } else { "\n" };
-    let text = FIRST_CONFIG.replacen("\nprofiles:\n", &format!("{separator}{plugins}\nprofiles:\n"), 1);
+    let text = FIRST_CONFIG.replacen(
+        "\nprofiles:\n",
+        &format!("{separator}{plugins}\nprofiles:\n"),
+        1,
+    );
     let text = text.replacen('\n', &format!("\n{top}"), 1) + &imported.profiles_yaml();
 
     let path = home.config_file();
-    Home::create_private(home.path()).with_context(|| format!("cannot create {}", home.path().display()))?;
-    match File::options().write(true).create_new(true).mode(0o600).open(&path) {
+    Home::create_private(home.path())
+        .with_context(|| format!("cannot create {}", home.path().display()))?;
+    match File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path)
+    {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            bail!("{} exists already, and is left as it is; edit it, or move it away first", path.display())
+            bail!(
+                "{} exists already, and is left as it is; edit it, or move it away first",
+                path.display()
+            )
         }
         file => file.and_then(|mut file| file.write_all(text.as_bytes())),
     }
@@ -36,11 +49,22 @@ pub(super) fn write(home: &Home, imported: &Imported, top: &str) -> Result<()> {
 }
 
 pub(super) fn run(home: &Home) -> Result<()> {
-    let (path, hermes) = (home.config_file(), Hermes::find(None, &crate::config::environment()));
+    let (path, hermes) = (
+        home.config_file(),
+        Hermes::find(None, &crate::config::environment()),
+    );
     let found = hermes.profiles().context("cannot list Hermes's profiles")?;
-    let listed = if found.is_empty() { vec!["default".to_owned()] } else { found.clone() };
+    let listed = if found.is_empty() {
+        vec!["default".to_owned()]
+    } else {
+        found.clone()
+    };
     write(home, &Imported::new(&listed, &FIRST_PLUGINS), "")?;
-    let found = if found.is_empty() { "none".to_owned() } else { found.join(", ") };
+    let found = if found.is_empty() {
+        "none".to_owned()
+    } else {
+        found.join(", ")
+    };
     let next = "Edit it, run `hookwire check`, start `hookwire serve`, then run `hookwire hermes enable --all`.";
     Ok(writeln!(
         io::stdout(),

@@ -103,7 +103,11 @@ pub fn main() -> ExitCode {
     match run(Cli::parse().command) {
         Ok(code) => code,
         // Whoever was reading, such as `head`, has seen enough.
-        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
             ExitCode::FAILURE
         }
         Err(error) => {
@@ -137,7 +141,13 @@ fn run(command: Command) -> Result<ExitCode> {
             io::Write::write_all(&mut io::stdout(), &script)?;
         }
         Command::Plugin { name } => {
-            let unknown = || anyhow!(names::unknown("plugin", &name, BUILTINS.iter().map(|builtin| builtin.name)));
+            let unknown = || {
+                anyhow!(names::unknown(
+                    "plugin",
+                    &name,
+                    BUILTINS.iter().map(|builtin| builtin.name)
+                ))
+            };
             return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());
         }
         Command::Warden => crate::launch::warden::run(),
@@ -147,7 +157,10 @@ fn run(command: Command) -> Result<ExitCode> {
 }
 
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(command)
 }
 
 #[cfg(test)]
@@ -156,13 +169,23 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_that_parses() {
-        let mut commands: Vec<_> = Cli::command().get_subcommands().filter(|it| !it.is_hide_set()).cloned().collect();
+        let mut commands: Vec<_> = Cli::command()
+            .get_subcommands()
+            .filter(|it| !it.is_hide_set())
+            .cloned()
+            .collect();
         while let Some(command) = commands.pop() {
-            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            let example = help
+                .split_once("Example")
+                .and_then(|(_, rest)| rest.split_once("hookwire ")?.1.lines().next());
             let example =
-                help.split_once("Example").and_then(|(_, rest)| rest.split_once("hookwire ")?.1.lines().next());
-            let example = example.unwrap_or_else(|| panic!("`{}` has no example", command.get_name()));
-            let words = shlex::split(example.split(" >").next().unwrap().trim_end_matches(')')).unwrap();
+                example.unwrap_or_else(|| panic!("`{}` has no example", command.get_name()));
+            let words =
+                shlex::split(example.split(" >").next().unwrap().trim_end_matches(')')).unwrap();
             let parsed = Cli::try_parse_from(["hookwire".to_owned()].into_iter().chain(words));
             assert!(parsed.is_ok(), "hookwire {example}");
             commands.extend(command.get_subcommands().cloned());

@@ -46,7 +46,12 @@ impl Original {
     }
 
     /// The sidecar that would do all that it does. A plugin is loaded to find that out.
-    pub(super) async fn definition(&self, hermes: &Hermes, profile: &str, purpose: Purpose<'_>) -> Result<Definition> {
+    pub(super) async fn definition(
+        &self,
+        hermes: &Hermes,
+        profile: &str,
+        purpose: Purpose<'_>,
+    ) -> Result<Definition> {
         match self {
             Self::Plugin(name) if twins::is_langfuse(name) => Ok(Definition::of_tracer()),
             Self::Plugin(name) => {

@@ -16,15 +16,25 @@ const MAX_LINE_BYTES: usize = wire::MAX_FRAME_BYTES + (1 << 20);
 pub(super) type Line = (usize, Result<Event, String>);
 
 /// The file's events and bad lines. Gaps and blank lines are left out.
-pub(super) fn lines<'a>(file: impl Read + 'a) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
+pub(super) fn lines<'a>(
+    file: impl Read + 'a,
+) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
     lines_read_by(file, event_file::read_line)
 }
 
 /// The same, and each event keeps the verdict that was recorded for it.
-pub(super) fn decided_lines<'a>(file: impl Read + 'a) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
+pub(super) fn decided_lines<'a>(
+    file: impl Read + 'a,
+) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
     lines_read_by(file, |line| {
-        let decision = event_file::read_verdict(line).map(|it| Decision { verdict: it.into(), ..Decision::default() });
-        Ok(event_file::read_line(line)?.map(|event| Event { decision: decision.map(Box::new), ..event }))
+        let decision = event_file::read_verdict(line).map(|it| Decision {
+            verdict: it.into(),
+            ..Decision::default()
+        });
+        Ok(event_file::read_line(line)?.map(|event| Event {
+            decision: decision.map(Box::new),
+            ..event
+        }))
     })
 }
 
@@ -41,12 +51,20 @@ fn lines_read_by<'a>(
     let mut next = move || loop {
         line.clear();
         number += 1;
-        if file.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? == 0 {
+        if file
+            .by_ref()
+            .take(MAX_LINE_BYTES as u64)
+            .read_until(b'\n', &mut line)?
+            == 0
+        {
             return Ok(None);
         }
         if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             file.skip_until(b'\n')?;
-            return Ok(Some((number, Err("is too large: the limit for an event is 32 MiB".to_owned()))));
+            return Ok(Some((
+                number,
+                Err("is too large: the limit for an event is 32 MiB".to_owned()),
+            )));
         }
         if let Some(event) = read(&line).transpose() {
             return Ok(Some((number, event.map_err(|why| why.to_string()))));

@@ -22,10 +22,12 @@ const ACKNOWLEDGED_WITHIN: Duration = Duration::from_secs(20);
 const MAX_REPORTED: usize = 20;
 
 #[derive(clap::Args)]
-#[command(after_help = "The whole file is checked first. If a line is bad, nothing is sent.
+#[command(
+    after_help = "The whole file is checked first. If a line is bad, nothing is sent.
 
 Example:
-  hookwire replay ~/.hookwire/data/audit/default/events.jsonl")]
+  hookwire replay ~/.hookwire/data/audit/default/events.jsonl"
+)]
 pub(super) struct Args {
     /// An event file, plain or gzipped; or - for standard input
     file: PathBuf,
@@ -51,7 +53,10 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let gateway = client::gateway(home, "replay").await?;
     let plan = gateway.plan().context("the broker sent no plan")?;
     let checked = progress("checking", file.metadata()?.len()).wrap_read(&file);
-    let (problems, length) = (check(checked, &plan).with_context(unreadable)?, file.stream_position()?);
+    let (problems, length) = (
+        check(checked, &plan).with_context(unreadable)?,
+        file.stream_position()?,
+    );
     ensure!(
         problems.is_empty(),
         "nothing was sent, because {} has bad lines:\n{}",
@@ -62,10 +67,24 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     // An observer may be appending to this very file, so stop where the check did.
     file.rewind()?;
     if args.diff {
-        return super::diff::run(client::Trials::new(home, "replay").await?, io::Read::take(file, length)).await;
+        return super::diff::run(
+            client::Trials::new(home, "replay").await?,
+            io::Read::take(file, length),
+        )
+        .await;
     }
-    let Tally { events, blocked, asked, rewritten, failed, unwanted } =
-        send(&gateway, progress("sending", length).wrap_read(io::Read::take(file, length))).await?;
+    let Tally {
+        events,
+        blocked,
+        asked,
+        rewritten,
+        failed,
+        unwanted,
+    } = send(
+        &gateway,
+        progress("sending", length).wrap_read(io::Read::take(file, length)),
+    )
+    .await?;
     ensure!(
         gateway.close(ACKNOWLEDGED_WITHIN).await,
         "the broker did not acknowledge every event; see `hookwire status`"
@@ -73,18 +92,29 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let outcomes = format!(
         "{blocked} blocked, {asked} asked, {rewritten} rewritten, {failed} with a failed plugin, {unwanted} wanted by none"
     );
-    Ok(writeln!(io::stdout(), "Replayed {events} events: {outcomes}.")?)
+    Ok(writeln!(
+        io::stdout(),
+        "Replayed {events} events: {outcomes}."
+    )?)
 }
 
 /// It shows only on a terminal, and leaves nothing behind.
 fn progress(phase: &'static str, bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").expect("the template is fixed");
-    ProgressBar::new(bytes).with_style(style).with_message(phase).with_finish(ProgressFinish::AndClear)
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left")
+        .expect("the template is fixed");
+    ProgressBar::new(bytes)
+        .with_style(style)
+        .with_message(phase)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// The file, or a copy of it if it cannot be read twice.
 fn open(path: &Path) -> io::Result<File> {
-    let mut file = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })?;
+    let mut file = File::open(if path == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        path
+    })?;
     if file.metadata()?.is_file() {
         return Ok(file);
     }
@@ -98,10 +128,13 @@ fn check(file: impl io::Read, plan: &Plan) -> io::Result<Vec<String>> {
     for line in recording::lines(file)? {
         match line? {
             (_, Ok(event)) if plan.hooks.contains_key(&event.hook) => continue,
-            _ if problems.len() == MAX_REPORTED => return Ok([problems, vec!["and more".to_owned()]].concat()),
+            _ if problems.len() == MAX_REPORTED => {
+                return Ok([problems, vec!["and more".to_owned()]].concat());
+            }
             (number, Err(why)) => problems.push(format!("line {number} {why}")),
             (number, Ok(event)) => {
-                let unknown = names::unknown("hook", &event.hook, plan.hooks.keys().map(String::as_str));
+                let unknown =
+                    names::unknown("hook", &event.hook, plan.hooks.keys().map(String::as_str));
                 problems.push(format!("line {number} has an {unknown}"));
             }
         }
@@ -120,7 +153,10 @@ async fn send(gateway: &Gateway, file: impl io::Read) -> Result<Tally> {
         let decision = gateway.fire(event, &payload).await;
 
         let causes = [Cause::BrokerUnreachable.code(), Cause::BrokerTimeout.code()];
-        let is_lost = decision.steps.iter().any(|step| causes.contains(&step.failure.as_str()));
+        let is_lost = decision
+            .steps
+            .iter()
+            .any(|step| causes.contains(&step.failure.as_str()));
         if is_lost || (gateway.is_congested() && !gateway.flush(ACKNOWLEDGED_WITHIN).await) {
             bail!("the broker stopped answering near line {number}; see `hookwire status`");
         }

@@ -52,13 +52,21 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         verdicts: args.verdict,
         payloads: args.payloads,
     };
-    let mut feed = client::answer(client::PATIENCE, client::admin(home).await?.tail(request)).await?;
+    let mut feed =
+        client::answer(client::PATIENCE, client::admin(home).await?.tail(request)).await?;
     eprintln!("Following. Only events that some plugin wants reach the broker.");
-    while let Some(response) = feed.message().await.map_err(|status| client::refusal(&status))? {
+    while let Some(response) = feed
+        .message()
+        .await
+        .map_err(|status| client::refusal(&status))?
+    {
         match response.event {
             Some(event) if args.json => write!(io::stdout(), "{}", event_file::event_line(&event))?,
             Some(event) => writeln!(io::stdout(), "{}", printable(&line(&event)))?,
-            None => eprintln!("{} events were passed over, as this was read too slowly", response.missed),
+            None => eprintln!(
+                "{} events were passed over, as this was read too slowly",
+                response.missed
+            ),
         }
     }
     bail!("the broker has stopped")
@@ -68,32 +76,67 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
 async fn warn_of_unknown_names(home: &Home, args: &Args) -> Result<()> {
     let profiles = client::status(home).await?.profiles;
     let plugins = profiles.iter().flat_map(|profile| &profile.plugins);
-    let hooks =
-        plugins.clone().flat_map(|plugin| &plugin.hooks).map(|it| &it.hook).chain(Catalogue::bundled().hooks.keys());
+    let hooks = plugins
+        .clone()
+        .flat_map(|plugin| &plugin.hooks)
+        .map(|it| &it.hook)
+        .chain(Catalogue::bundled().hooks.keys());
     let kinds: [(_, _, Vec<_>); 3] = [
-        ("profile", &args.profile, profiles.iter().map(|profile| &profile.name).collect()),
-        ("plugin", &args.plugin, plugins.map(|plugin| &plugin.name).collect()),
+        (
+            "profile",
+            &args.profile,
+            profiles.iter().map(|profile| &profile.name).collect(),
+        ),
+        (
+            "plugin",
+            &args.plugin,
+            plugins.map(|plugin| &plugin.name).collect(),
+        ),
         ("hook", &args.hook, hooks.collect()),
     ];
     for (kind, wanted, known) in kinds {
         for name in wanted.iter().filter(|name| !known.contains(name)) {
-            eprintln!("warning: {}", names::unknown(kind, name, known.iter().map(|it| it.as_str())));
+            eprintln!(
+                "warning: {}",
+                names::unknown(kind, name, known.iter().map(|it| it.as_str()))
+            );
         }
     }
     Ok(())
 }
 
 fn line(event: &Event) -> String {
-    let time = jiff::Timestamp::from_nanosecond(event.time_unix_nano.into()).unwrap_or_default().strftime("%T%.3f");
-    let mut parts = vec![time.to_string(), event.profile.clone(), event.hook.clone(), event.tool.clone()];
-    parts.extend(event.synthetic.then(|| format!("synthetic ({})", event.close_reason)));
+    let time = jiff::Timestamp::from_nanosecond(event.time_unix_nano.into())
+        .unwrap_or_default()
+        .strftime("%T%.3f");
+    let mut parts = vec![
+        time.to_string(),
+        event.profile.clone(),
+        event.hook.clone(),
+        event.tool.clone(),
+    ];
+    parts.extend(
+        event
+            .synthetic
+            .then(|| format!("synthetic ({})", event.close_reason)),
+    );
     if let Some(decision) = &event.decision {
         let would = if decision.shadow { "would " } else { "" };
-        parts.push(format!("{would}{}", decision.verdict().name().unwrap_or("unknown")));
-        parts.extend((!decision.steps.is_empty()).then(|| format!("[{}]", wording::steps(decision))));
+        parts.push(format!(
+            "{would}{}",
+            decision.verdict().name().unwrap_or("unknown")
+        ));
+        parts.extend(
+            (!decision.steps.is_empty()).then(|| format!("[{}]", wording::steps(decision))),
+        );
         parts.push(decision.message.clone());
     }
-    parts.extend(event.payload.iter().map(|(name, text)| format!("{name}={}", json::embeddable(text))));
+    parts.extend(
+        event
+            .payload
+            .iter()
+            .map(|(name, text)| format!("{name}={}", json::embeddable(text))),
+    );
     parts.extend(event.omitted_fields.iter().map(|name| format!("{name}=…")));
     parts.retain(|part| !part.is_empty());
     parts.join("  ")

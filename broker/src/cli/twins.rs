@@ -12,13 +12,23 @@ use crate::{
 
 /// The profile's sidecar that does what the Hermes plugin of this name does.
 pub(super) fn of_plugin<'c>(config: &'c Config, profile: &str, name: &str) -> Option<&'c Plugin> {
-    let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
-    let last = |path: &str| path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
+    let filling = Filling {
+        profile,
+        profile_home: &config.hermes.profile_home(profile),
+    };
+    let last = |path: &str| {
+        path.trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
     sidecars(config, profile).find(|sidecar| match &sidecar.program {
         Program::Hosted(hosted) => {
             let target = filling.text(&hosted.target);
             last(&target) == last(name)
-                || Manifest::read(Path::new(&target)).is_some_and(|it| it.name.as_deref() == Some(name))
+                || Manifest::read(Path::new(&target))
+                    .is_some_and(|it| it.name.as_deref() == Some(name))
         }
         Program::Builtin(builtin) => builtin.name == "tracer" && is_langfuse(name),
         _ => false,
@@ -31,15 +41,24 @@ pub(super) fn is_langfuse(name: &str) -> bool {
 }
 
 /// The profile's sidecar that runs this shell hook's command on the same hook.
-pub(super) fn of_shell_hook<'c>(config: &'c Config, profile: &str, hook: &ShellHook) -> Option<&'c Plugin> {
-    let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
+pub(super) fn of_shell_hook<'c>(
+    config: &'c Config,
+    profile: &str,
+    hook: &ShellHook,
+) -> Option<&'c Plugin> {
+    let filling = Filling {
+        profile,
+        profile_home: &config.hermes.profile_home(profile),
+    };
     // A sidecar's command has had its tildes expanded.
     let environment = crate::config::environment();
     let expand = |word: &String| Value::from(Template::plain(word).expand_tilde(&environment));
     let words: Value = shlex::split(&hook.command)?.iter().map(expand).collect();
     sidecars(config, profile).find(|sidecar| {
         filling.json(&sidecar.config["command"]) == words
-            && sidecar.subscription(&hook.hook, &config.catalogue).is_some()
+            && sidecar
+                .subscription(&hook.hook, &config.catalogue)
+                .is_some()
     })
 }
 

@@ -25,15 +25,37 @@ pub(super) enum Step {
 
 /// Each lifecycle hook, and the fields that are read from it. `user_message` is added only if an observer wants it.
 const HOOKS: [(&str, Step, &[&str]); 10] = [
-    ("on_session_start", Step::SessionStart, &["model", "platform"]),
-    ("pre_llm_call", Step::TurnStart, &["model", "platform", "task_id"]),
+    (
+        "on_session_start",
+        Step::SessionStart,
+        &["model", "platform"],
+    ),
+    (
+        "pre_llm_call",
+        Step::TurnStart,
+        &["model", "platform", "task_id"],
+    ),
     ("pre_api_request", Step::ApiRequest, &[]),
     ("post_api_request", Step::ApiResponse, &[]),
-    ("api_request_error", Step::ApiError, &["error", "retryable", "retry_count", "max_retries", "recovery_wait_s"]),
+    (
+        "api_request_error",
+        Step::ApiError,
+        &[
+            "error",
+            "retryable",
+            "retry_count",
+            "max_retries",
+            "recovery_wait_s",
+        ],
+    ),
     ("pre_tool_call", Step::ToolCall, &[]),
     ("post_tool_call", Step::ToolResult, &[]),
     ("post_llm_call", Step::Answer, &[]),
-    ("on_session_end", Step::TurnEnd, &["completed", "interrupted"]),
+    (
+        "on_session_end",
+        Step::TurnEnd,
+        &["completed", "interrupted"],
+    ),
     ("on_session_finalize", Step::SessionEnd, &[]),
 ];
 
@@ -43,7 +65,10 @@ pub(crate) fn needed_hooks() -> impl Iterator<Item = (&'static str, &'static [&'
 }
 
 pub(super) fn step(hook: &str) -> Option<Step> {
-    HOOKS.iter().find(|(name, ..)| *name == hook).map(|(_, step, _)| *step)
+    HOOKS
+        .iter()
+        .find(|(name, ..)| *name == hook)
+        .map(|(_, step, _)| *step)
 }
 
 pub(super) fn field<T: DeserializeOwned>(event: &Event, name: &str) -> Option<T> {
@@ -58,11 +83,18 @@ pub(super) fn label(event: &Event, name: &str) -> Option<String> {
 /// An API error's words, and whether Hermes has no retry left after it.
 pub(super) fn api_error(event: &Event) -> (String, bool) {
     let error: Value = field(event, "error").unwrap_or_default();
-    let words: Vec<_> = [&error["type"], &error["message"], &error].into_iter().filter_map(Value::as_str).collect();
+    let words: Vec<_> = [&error["type"], &error["message"], &error]
+        .into_iter()
+        .filter_map(Value::as_str)
+        .collect();
     let attempts = field::<u64>(event, "retry_count").zip(field::<u64>(event, "max_retries"));
-    let is_last =
-        field(event, "retryable") == Some(false) || attempts.is_some_and(|(made, most)| made >= most.saturating_sub(1));
-    let words = if words.is_empty() { "the model request failed".to_owned() } else { words.join(": ") };
+    let is_last = field(event, "retryable") == Some(false)
+        || attempts.is_some_and(|(made, most)| made >= most.saturating_sub(1));
+    let words = if words.is_empty() {
+        "the model request failed".to_owned()
+    } else {
+        words.join(": ")
+    };
     (cut_between_words(words), is_last)
 }
 
@@ -72,7 +104,10 @@ fn cut_between_words(text: String) -> String {
     if text.len() <= MAX_BYTES {
         return text;
     }
-    format!("{}…", wire::cut(text, MAX_BYTES).trim_end_matches(|it: char| !it.is_whitespace()))
+    format!(
+        "{}…",
+        wire::cut(text, MAX_BYTES).trim_end_matches(|it: char| !it.is_whitespace())
+    )
 }
 
 /// Why the broker closes a turn or a session.
@@ -95,11 +130,16 @@ impl Reason {
             Self::NoAnswer { .. } => ("no_answer", "the turn ended without an answer"),
             Self::ApiError => ("api_error", "the model request failed"),
             Self::NewTurn => ("new_turn", "a new turn began before this one ended"),
-            Self::SessionFinalized => ("session_finalized", "the session ended before the turn did"),
+            Self::SessionFinalized => {
+                ("session_finalized", "the session ended before the turn did")
+            }
             Self::Idle => ("idle", "the turn fell silent"),
             Self::SourceClosed => ("source_closed", "the host exited before the turn ended"),
             Self::SourceLost => ("source_lost", "the host was killed, or lost its connection"),
-            Self::Evicted => ("evicted", "the broker had too many open turns to follow this one"),
+            Self::Evicted => (
+                "evicted",
+                "the broker had too many open turns to follow this one",
+            ),
         }
     }
 }
@@ -113,9 +153,19 @@ pub(super) struct Closer<'a> {
 
 impl Closer<'_> {
     /// `user_message` is the JSON text that the turn began with, if it was kept.
-    pub(super) fn post_llm_call(&self, turn: &OpenTurn, user_message: Option<bytes::Bytes>) -> Event {
+    pub(super) fn post_llm_call(
+        &self,
+        turn: &OpenTurn,
+        user_message: Option<bytes::Bytes>,
+    ) -> Event {
         let interrupted = self.reason == Reason::NoAnswer { interrupted: true };
-        let error = (!interrupted).then(|| if turn.error.is_empty() { self.reason.wording().1 } else { &turn.error });
+        let error = (!interrupted).then(|| {
+            if turn.error.is_empty() {
+                self.reason.wording().1
+            } else {
+                &turn.error
+            }
+        });
         let fields = [
             ("assistant_response", "".into()),
             ("conversation_history", Value::Array(Vec::new())),
@@ -124,35 +174,74 @@ impl Closer<'_> {
             ("error", error.into()),
         ];
         let mut event = self.of_turn("post_llm_call", turn, fields);
-        event.payload.insert("user_message".to_owned(), user_message.unwrap_or_else(|| json::string("")));
+        event.payload.insert(
+            "user_message".to_owned(),
+            user_message.unwrap_or_else(|| json::string("")),
+        );
         event
     }
 
     pub(super) fn on_session_end(&self, turn: &OpenTurn) -> Event {
-        let fields = [("completed", turn.answered), ("failed", !turn.answered), ("interrupted", false)];
-        self.of_turn("on_session_end", turn, fields.map(|(name, flag)| (name, flag.into())))
+        let fields = [
+            ("completed", turn.answered),
+            ("failed", !turn.answered),
+            ("interrupted", false),
+        ];
+        self.of_turn(
+            "on_session_end",
+            turn,
+            fields.map(|(name, flag)| (name, flag.into())),
+        )
     }
 
     pub(super) fn on_session_finalize(&self) -> Event {
-        self.event("on_session_finalize", [("reason", self.reason.wording().0.into())])
+        self.event(
+            "on_session_finalize",
+            [("reason", self.reason.wording().0.into())],
+        )
     }
 
-    fn of_turn<const N: usize>(&self, hook: &str, turn: &OpenTurn, fields: [(&str, Value); N]) -> Event {
-        let ids = [("task_id", &turn.task_id), ("turn_id", &turn.turn_id), ("model", &self.session.model)];
-        let fields = ids.map(|(name, text)| (name, text.as_str().into())).into_iter().chain(fields);
-        Event { turn_id: turn.turn_id.clone(), ..self.event(hook, fields) }
+    fn of_turn<const N: usize>(
+        &self,
+        hook: &str,
+        turn: &OpenTurn,
+        fields: [(&str, Value); N],
+    ) -> Event {
+        let ids = [
+            ("task_id", &turn.task_id),
+            ("turn_id", &turn.turn_id),
+            ("model", &self.session.model),
+        ];
+        let fields = ids
+            .map(|(name, text)| (name, text.as_str().into()))
+            .into_iter()
+            .chain(fields);
+        Event {
+            turn_id: turn.turn_id.clone(),
+            ..self.event(hook, fields)
+        }
     }
 
     fn event<'n>(&self, hook: &str, fields: impl IntoIterator<Item = (&'n str, Value)>) -> Event {
-        let OpenSession { profile, session_id, parent_session_id, platform, .. } = self.session;
+        let OpenSession {
+            profile,
+            session_id,
+            parent_session_id,
+            platform,
+            ..
+        } = self.session;
         let usual = [
             ("session_id", session_id.as_str()),
             ("platform", platform),
             ("telemetry_schema_version", "hermes.observer.v1"),
         ];
-        let fields = usual.map(|(name, text)| (name, text.into())).into_iter().chain(fields);
-        let payload: Payload =
-            fields.map(|(name, value): (_, Value)| (name.to_owned(), value.to_string().into())).collect();
+        let fields = usual
+            .map(|(name, text)| (name, text.into()))
+            .into_iter()
+            .chain(fields);
+        let payload: Payload = fields
+            .map(|(name, value): (_, Value)| (name.to_owned(), value.to_string().into()))
+            .collect();
         Event {
             session_id: session_id.clone(),
             parent_session_id: parent_session_id.clone(),

@@ -25,11 +25,14 @@ pub(super) struct Activity {
 
 impl Activity {
     pub(super) fn is_from(&self, source_id: &str) -> bool {
-        self.origin.as_ref().is_some_and(|source| source.id == source_id)
+        self.origin
+            .as_ref()
+            .is_some_and(|source| source.id == source_id)
     }
 
     fn unix_nano_at(&self, moment: Instant) -> i64 {
-        self.unix_nano.saturating_add(i64::try_from((moment - self.at).as_nanos()).unwrap_or(i64::MAX))
+        self.unix_nano
+            .saturating_add(i64::try_from((moment - self.at).as_nanos()).unwrap_or(i64::MAX))
     }
 }
 
@@ -75,7 +78,8 @@ impl Turn {
         let is_busy = self.state.open_calls > 0 && self.last.origin.is_some();
         let recovery_wait = Duration::from_secs(self.state.recovery_wait_seconds.into());
         match self.state.gave_up {
-            true => silent_for(recovery_wait.saturating_add(timeouts.after_error)).then_some(Reason::ApiError),
+            true => silent_for(recovery_wait.saturating_add(timeouts.after_error))
+                .then_some(Reason::ApiError),
             false => (!is_busy && silent_for(timeouts.idle_turn)).then_some(Reason::Idle),
         }
     }
@@ -94,14 +98,33 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(last: Activity) -> Self {
         let (parent_session_id, model, platform, turns) = Default::default();
-        Self { parent_session_id, model, platform, last, turns }
+        Self {
+            parent_session_id,
+            model,
+            platform,
+            last,
+            turns,
+        }
     }
 
     /// Without its turns.
     fn state(&self, (profile, session_id): &Key) -> OpenSession {
-        let [profile, session_id, parent_session_id, model, platform] =
-            [profile, session_id, &self.parent_session_id, &self.model, &self.platform].map(|text| text.to_string());
-        OpenSession { profile, session_id, parent_session_id, model, platform, ..OpenSession::default() }
+        let [profile, session_id, parent_session_id, model, platform] = [
+            profile,
+            session_id,
+            &self.parent_session_id,
+            &self.model,
+            &self.platform,
+        ]
+        .map(|text| text.to_string());
+        OpenSession {
+            profile,
+            session_id,
+            parent_session_id,
+            model,
+            platform,
+            ..OpenSession::default()
+        }
     }
 
     /// Whether the source has a part in it.
@@ -111,14 +134,23 @@ impl Session {
 
     /// The turn with this id. An event without one belongs to the newest.
     pub(super) fn find_turn(&self, turn_id: &str) -> Option<usize> {
-        self.turns.iter().rposition(|turn| turn_id.is_empty() || turn.state.turn_id == turn_id)
+        self.turns
+            .iter()
+            .rposition(|turn| turn_id.is_empty() || turn.state.turn_id == turn_id)
     }
 
     /// What a source must restate to another broker.
     pub(super) fn as_known_to(&self, key: &Key, source_id: &str) -> OpenSession {
-        let own = self.turns.iter().filter(|turn| turn.last.is_from(source_id));
+        let own = self
+            .turns
+            .iter()
+            .filter(|turn| turn.last.is_from(source_id));
         let turns: Vec<_> = own.map(|turn| turn.state.clone()).collect();
-        OpenSession { closed: !self.involves(source_id), turns, ..self.state(key) }
+        OpenSession {
+            closed: !self.involves(source_id),
+            turns,
+            ..self.state(key)
+        }
     }
 
     /// The events that `turn` lacks, for a close at `moment`.
@@ -131,24 +163,49 @@ impl Session {
     ) -> impl Iterator<Item = Event> + use<> {
         let has_real_end = matches!(reason, Reason::NoAnswer { .. });
         // However we came to notice, a turn that had run out of retries ended there and then.
-        let (reason, moment) =
-            if turn.state.gave_up && !has_real_end { (Reason::ApiError, turn.last.at) } else { (reason, moment) };
-        let closer = Closer { session: &self.state(key), reason, time_unix_nano: turn.last.unix_nano_at(moment) };
-        let answer =
-            (!turn.state.answered).then(|| closer.post_llm_call(&turn.state, turn.user_message.map(|(text, _)| text)));
+        let (reason, moment) = if turn.state.gave_up && !has_real_end {
+            (Reason::ApiError, turn.last.at)
+        } else {
+            (reason, moment)
+        };
+        let closer = Closer {
+            session: &self.state(key),
+            reason,
+            time_unix_nano: turn.last.unix_nano_at(moment),
+        };
+        let answer = (!turn.state.answered)
+            .then(|| closer.post_llm_call(&turn.state, turn.user_message.map(|(text, _)| text)));
         let end = (!has_real_end).then(|| closer.on_session_end(&turn.state));
         let source = turn.last.origin;
         answer.into_iter().chain(end).map(move |event| {
             // A source may restate this turn to the next broker, whose close is then a repeat.
             let named = source.as_ref().filter(|_| !event.turn_id.is_empty());
-            let id = named
-                .map(|it| crate::digest_id(&[&it.id, &event.profile, &event.session_id, &event.turn_id, &event.hook]));
-            Event { id: id.unwrap_or_default(), source: source.as_deref().cloned(), ..event }
+            let id = named.map(|it| {
+                crate::digest_id(&[
+                    &it.id,
+                    &event.profile,
+                    &event.session_id,
+                    &event.turn_id,
+                    &event.hook,
+                ])
+            });
+            Event {
+                id: id.unwrap_or_default(),
+                source: source.as_deref().cloned(),
+                ..event
+            }
         })
     }
 
     pub(super) fn finalize(&self, key: &Key, reason: Reason, moment: Instant) -> Event {
-        let closer = Closer { session: &self.state(key), reason, time_unix_nano: self.last.unix_nano_at(moment) };
-        Event { source: self.last.origin.as_deref().cloned(), ..closer.on_session_finalize() }
+        let closer = Closer {
+            session: &self.state(key),
+            reason,
+            time_unix_nano: self.last.unix_nano_at(moment),
+        };
+        Event {
+            source: self.last.origin.as_deref().cloned(),
+            ..closer.on_session_finalize()
+        }
     }
 }

@@ -34,9 +34,14 @@ impl EnvFile {
                 r#"name a file and its keys, as in `{file: "{profile_home}/.env", keys: ["MY_*"]}`"#,
             );
         }
-        let globs = globs.iter().filter_map(|node| reader.text(node)).map(|glob| WildMatch::new(&glob)).collect();
+        let globs = globs
+            .iter()
+            .filter_map(|node| reader.text(node))
+            .map(|glob| WildMatch::new(&glob))
+            .collect();
         Some(Self {
-            path: get(&keys, "file", |node| reader.template(node))?.expand_tilde(reader.environment),
+            path: get(&keys, "file", |node| reader.template(node))?
+                .expand_tilde(reader.environment),
             keys: globs,
         })
     }
@@ -52,7 +57,12 @@ impl EnvFile {
         let mut bytes = Vec::new();
         match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(io::Error::other(format!("cannot read {}: {error}", path.display()))),
+            Err(error) => {
+                return Err(io::Error::other(format!(
+                    "cannot read {}: {error}",
+                    path.display()
+                )));
+            }
             Ok(_) if bytes.contains(&0) || bytes.len() as u64 == MAX_FILE_BYTES => {
                 return Err(io::Error::other(format!(
                     "{} is not UTF-8 text of under 1 MiB; save it so",
@@ -61,7 +71,9 @@ impl EnvFile {
             }
             Ok(_) => {}
         }
-        Ok(parse(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n")))
+        Ok(parse(
+            &String::from_utf8_lossy(&bytes).replace("\r\n", "\n"),
+        ))
     }
 }
 
@@ -71,7 +83,10 @@ fn parse(text: &str) -> Environment {
     while !rest.is_empty() {
         let line = rest.split_inclusive('\n').next().unwrap_or(rest);
         let mut length = line.len();
-        if let Some((name, value)) = line.split_once('=').filter(|(name, _)| !name.trim_start().starts_with('#')) {
+        if let Some((name, value)) = line
+            .split_once('=')
+            .filter(|(name, _)| !name.trim_start().starts_with('#'))
+        {
             let start = line.len() - value.trim_start_matches([' ', '\t']).len();
             let value = match quoted(&rest[start..]) {
                 Some((value, after)) => {
@@ -80,7 +95,9 @@ fn parse(text: &str) -> Environment {
                 }
                 None => [" #", "\t#"]
                     .iter()
-                    .fold(value, |value, mark| value.split(mark).next().unwrap_or(value))
+                    .fold(value, |value, mark| {
+                        value.split(mark).next().unwrap_or(value)
+                    })
                     .trim()
                     .to_owned(),
             };
@@ -96,7 +113,12 @@ fn parse(text: &str) -> Environment {
 /// The quoted value that `text` starts with, which may span lines, and what follows it.
 fn quoted(text: &str) -> Option<(String, &str)> {
     let mut characters = text.chars();
-    let (quote, mut value) = (characters.next().filter(|first| matches!(first, '"' | '\''))?, String::new());
+    let (quote, mut value) = (
+        characters
+            .next()
+            .filter(|first| matches!(first, '"' | '\''))?,
+        String::new(),
+    );
     loop {
         match characters.next()? {
             character if character == quote => return Some((value, characters.as_str())),
@@ -127,6 +149,11 @@ mod tests {
             ("F", ""),
             ("G", "\"unclosed"),
         ];
-        assert_eq!(parse(text), wanted.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        assert_eq!(
+            parse(text),
+            wanted
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .into()
+        );
     }
 }

@@ -38,11 +38,15 @@ impl Reader<'_> {
     }
 
     pub(super) fn report(&self, at: &Node, message: impl Into<String>) {
-        self.mistakes.borrow_mut().insert((at.number, message.into()));
+        self.mistakes
+            .borrow_mut()
+            .insert((at.number, message.into()));
     }
 
     pub(super) fn warn(&self, at: &Node, message: impl Into<String>) {
-        self.warnings.borrow_mut().insert((at.number, message.into()));
+        self.warnings
+            .borrow_mut()
+            .insert((at.number, message.into()));
     }
 
     fn expected<T>(&self, at: &Node, what: &str) -> Option<T> {
@@ -60,17 +64,24 @@ impl Reader<'_> {
         let entries = match &node.kind {
             Kind::Map(entries) => entries.as_slice(),
             Kind::Null => &[],
-            _ => self.expected(node, "a map of `key: value`").unwrap_or_default(),
+            _ => self
+                .expected(node, "a map of `key: value`")
+                .unwrap_or_default(),
         };
         let (mut own, mut merged) = (Map::new(), Map::new());
         for (key, value) in entries {
-            let Some(name) = self.literal(key) else { continue };
+            let Some(name) = self.literal(key) else {
+                continue;
+            };
             if name == "<<" {
                 for (name, entry) in self.list(value).iter().flat_map(|base| self.map(base)) {
                     merged.entry(name).or_insert(entry);
                 }
             } else if own.insert(name, Entry { key, value }).is_some() {
-                self.report(key, format!("duplicate key `{}`; keep one of them", name.escape_debug()));
+                self.report(
+                    key,
+                    format!("duplicate key `{}`; keep one of them", name.escape_debug()),
+                );
             }
         }
         merged.extend(own);
@@ -86,7 +97,9 @@ impl Reader<'_> {
 
     /// The record under `key`, which is empty if there is none.
     pub(super) fn section<'n>(&self, map: &Map<'n>, key: &str, keys: &[&str]) -> Map<'n> {
-        map.get(key).map(|entry| self.record(entry.value, keys)).unwrap_or_default()
+        map.get(key)
+            .map(|entry| self.record(entry.value, keys))
+            .unwrap_or_default()
     }
 
     /// Whether `name` is among the `valid` ones. If not, the nearest is suggested.
@@ -107,7 +120,14 @@ impl Reader<'_> {
     /// Whether `name` may be given to a new thing of this kind.
     pub(super) fn valid_name(&self, at: &Node, kind: &str, name: &str) -> bool {
         if !names::is_valid(name) {
-            self.report(at, format!("`{}` cannot name a {kind}; {}", name.escape_debug(), names::RULE));
+            self.report(
+                at,
+                format!(
+                    "`{}` cannot name a {kind}; {}",
+                    name.escape_debug(),
+                    names::RULE
+                ),
+            );
         }
         names::is_valid(name)
     }
@@ -131,61 +151,102 @@ impl Reader<'_> {
 
     /// A scalar with its variables filled in, and room for the profile.
     pub(super) fn template(&self, node: &Node) -> Option<Template> {
-        Template::parse(self.literal(node)?, self.environment).map_or_else(|why| self.mistake(node, why), Some)
+        Template::parse(self.literal(node)?, self.environment)
+            .map_or_else(|why| self.mistake(node, why), Some)
     }
 
     /// A scalar with its variables filled in.
     pub(super) fn text(&self, node: &Node) -> Option<String> {
-        self.template(node)?.fixed().or_else(|| self.mistake(node, "this value cannot name the profile; write it out"))
+        self.template(node)?
+            .fixed()
+            .or_else(|| self.mistake(node, "this value cannot name the profile; write it out"))
     }
 
-    fn parsed<T>(&self, node: &Node, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let Kind::Scalar { .. } = node.kind else { return self.expected(node, what) };
+    fn parsed<T>(
+        &self,
+        node: &Node,
+        what: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let Kind::Scalar { .. } = node.kind else {
+            return self.expected(node, what);
+        };
         parse(self.text(node)?.trim()).or_else(|| self.expected(node, what))
     }
 
-    pub(super) fn choice<T: Clone>(&self, node: &Node, kind: &str, choices: &[(&str, T)]) -> Option<T> {
+    pub(super) fn choice<T: Clone>(
+        &self,
+        node: &Node,
+        kind: &str,
+        choices: &[(&str, T)],
+    ) -> Option<T> {
         let text = self.text(node)?;
         self.known(node, kind, &text, choices.iter().map(|(name, _)| *name));
-        choices.iter().find(|(name, _)| *name == text).map(|(_, choice)| choice.clone())
+        choices
+            .iter()
+            .find(|(name, _)| *name == text)
+            .map(|(_, choice)| choice.clone())
     }
 
     pub(super) fn flag(&self, node: &Node) -> Option<bool> {
-        self.parsed(node, "`true` or `false`", |text| match text.to_lowercase().as_str() {
-            "true" | "yes" | "on" => Some(true),
-            "false" | "no" | "off" => Some(false),
-            _ => None,
+        self.parsed(node, "`true` or `false`", |text| {
+            match text.to_lowercase().as_str() {
+                "true" | "yes" | "on" => Some(true),
+                "false" | "no" | "off" => Some(false),
+                _ => None,
+            }
         })
     }
 
     pub(super) fn count(&self, node: &Node) -> Option<u32> {
-        self.parsed(node, "a whole number above zero", |text| text.parse().ok().filter(|&count| count > 0))
+        self.parsed(node, "a whole number above zero", |text| {
+            text.parse().ok().filter(|&count| count > 0)
+        })
     }
 
     pub(super) fn duration(&self, node: &Node) -> Option<Duration> {
         let sensible = Duration::from_millis(1)..=Duration::from_secs(30 * 24 * 3600);
-        self.parsed(node, "a time with its unit, such as `200ms` or `2s`, from 1ms to 30days", |text| {
-            humantime::parse_duration(text).ok().filter(|duration| sensible.contains(duration))
-        })
+        self.parsed(
+            node,
+            "a time with its unit, such as `200ms` or `2s`, from 1ms to 30days",
+            |text| {
+                humantime::parse_duration(text)
+                    .ok()
+                    .filter(|duration| sensible.contains(duration))
+            },
+        )
     }
 
     pub(super) fn bytes(&self, node: &Node) -> Option<u64> {
-        self.parsed(node, "a size such as `64MiB`", |text| Some(text.parse::<ByteSize>().ok()?.0).filter(|&it| it > 0))
+        self.parsed(node, "a size such as `64MiB`", |text| {
+            Some(text.parse::<ByteSize>().ok()?.0).filter(|&it| it > 0)
+        })
     }
 
     /// Any value as JSON, whose strings are templates.
     pub(super) fn json(&self, node: &Node) -> Value {
         match &node.kind {
             Kind::Null => Value::Null,
-            Kind::Scalar { value: Value::String(_), .. } => self.template(node).unwrap_or_default().into(),
+            Kind::Scalar {
+                value: Value::String(_),
+                ..
+            } => self.template(node).unwrap_or_default().into(),
             Kind::Scalar { value, .. } => value.clone(),
             Kind::List(items) => items.iter().map(|item| self.json(item)).collect(),
-            Kind::Map(_) => self.map(node).into_iter().map(|(name, entry)| (name, self.json(entry.value))).collect(),
+            Kind::Map(_) => self
+                .map(node)
+                .into_iter()
+                .map(|(name, entry)| (name, self.json(entry.value)))
+                .collect(),
         }
     }
 }
 
 /// The value under `key`, if there is one and `read` accepts it.
-pub(super) fn get<'n, T>(map: &Map<'n>, key: &str, read: impl FnOnce(&'n Node) -> Option<T>) -> Option<T> {
+pub(super) fn get<'n, T>(
+    map: &Map<'n>,
+    key: &str,
+    read: impl FnOnce(&'n Node) -> Option<T>,
+) -> Option<T> {
     read(map.get(key)?.value)
 }

@@ -60,23 +60,38 @@ impl Secrets<'_> {
         let (path, mut bytes) = (self.folder.join(self.text(node)?), Vec::new());
         match File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
             Ok(_) => Some(bytes),
-            Err(error) => self.reader.mistake(node, format!("cannot read {}: {error}", path.display())),
+            Err(error) => self
+                .reader
+                .mistake(node, format!("cannot read {}: {error}", path.display())),
         }
     }
 
     /// From `token` or `token_file`, if there is either.
     pub(super) fn token(&self, keys: &Map) -> Option<String> {
         let (at, token) = match (keys.get("token"), keys.get("token_file")) {
-            (Some(_), Some(file)) => return self.reader.mistake(file.key, "keep one of `token` and `token_file`"),
+            (Some(_), Some(file)) => {
+                return self
+                    .reader
+                    .mistake(file.key, "keep one of `token` and `token_file`");
+            }
             (Some(token), None) => (token.value, self.text(token.value)?),
-            (None, file) => (file?.value, String::from_utf8_lossy(&self.file(file?.value)?).into_owned()),
+            (None, file) => (
+                file?.value,
+                String::from_utf8_lossy(&self.file(file?.value)?).into_owned(),
+            ),
         };
         let token = token.trim_start_matches('\u{feff}').trim();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return self.reader.mistake(at, "a token is one word of ASCII; make one with `openssl rand -hex 16`");
+            return self.reader.mistake(
+                at,
+                "a token is one word of ASCII; make one with `openssl rand -hex 16`",
+            );
         }
         if token.len() < ADVISED_TOKEN_BYTES {
-            self.reader.warn(at, "this token is short enough to be guessed; make one with `openssl rand -hex 16`");
+            self.reader.warn(
+                at,
+                "this token is short enough to be guessed; make one with `openssl rand -hex 16`",
+            );
         }
         Some(token.to_owned())
     }
@@ -85,7 +100,9 @@ impl Secrets<'_> {
     pub(super) fn identity(&self, tls: &Map) -> Option<(Vec<u8>, Vec<u8>)> {
         match (tls.get("cert"), tls.get("key")) {
             (Some(cert), Some(key)) => self.file(cert.value).zip(self.file(key.value)),
-            (one, other) => self.reader.mistake(one.or(other)?.key, "give both `cert` and `key`"),
+            (one, other) => self
+                .reader
+                .mistake(one.or(other)?.key, "give both `cert` and `key`"),
         }
     }
 }

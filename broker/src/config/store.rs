@@ -55,7 +55,10 @@ impl NatsSettings {
         let keys = reader.record(entry.value, &KEYS);
         let urls = get(&keys, "url", |node| Some(reader.list(node))).unwrap_or_default();
         if urls.is_empty() {
-            reader.report(entry.key, r#"name a server, as in `nats: {url: "nats://127.0.0.1:4222"}`"#);
+            reader.report(
+                entry.key,
+                r#"name a server, as in `nats: {url: "nats://127.0.0.1:4222"}`"#,
+            );
         }
         let partitions = get(&keys, "partitions", |node| match reader.count(node)? {
             count @ 1..=MAX_PARTITIONS => Some(count),
@@ -66,12 +69,22 @@ impl NatsSettings {
             count @ 1..=5 => Some(count),
             _ => reader.mistake(node, "JetStream keeps 1 to 5 replicas"),
         });
-        let name = get(&keys, "name", |node| reader.text(node).filter(|name| reader.valid_name(node, "fleet", name)));
+        let name = get(&keys, "name", |node| {
+            reader
+                .text(node)
+                .filter(|name| reader.valid_name(node, "fleet", name))
+        });
         Some(Self {
-            servers: urls.iter().flat_map(|node| servers(secrets, node)).flatten().collect(),
+            servers: urls
+                .iter()
+                .flat_map(|node| servers(secrets, node))
+                .flatten()
+                .collect(),
             name: name.unwrap_or_else(|| "hookwire".to_owned()),
             partitions,
-            share: keys.get("consume").map_or(Some((0, 1)), |entry| share(secrets, entry.value, partitions)),
+            share: keys.get("consume").map_or(Some((0, 1)), |entry| {
+                share(secrets, entry.value, partitions)
+            }),
             replicas,
             access: Access::read(secrets, &keys),
         })
@@ -79,21 +92,29 @@ impl NatsSettings {
 
     /// The partitions that this broker delivers.
     pub(crate) fn consumed(&self) -> impl Iterator<Item = u32> {
-        (0..self.partitions).filter(|partition| self.share.is_some_and(|(index, count)| partition % count == index))
+        (0..self.partitions).filter(|partition| {
+            self.share
+                .is_some_and(|(index, count)| partition % count == index)
+        })
     }
 }
 
 /// NATS's own tools take a list with commas, so this does too.
 fn servers(secrets: &Secrets, node: &Node) -> Option<Vec<ServerAddr>> {
     match secrets.text(node)? {
-        urls if urls.contains('@') => {
-            secrets.reader.mistake(node, "give `user` and `password`, or `token`, beside the url")
-        }
+        urls if urls.contains('@') => secrets.reader.mistake(
+            node,
+            "give `user` and `password`, or `token`, beside the url",
+        ),
         urls => urls
             .split(',')
             .map(|url| url.trim().parse().ok())
             .collect::<Option<_>>()
-            .or_else(|| secrets.reader.mistake(node, "expected `nats://HOST:PORT` or `tls://HOST:PORT`")),
+            .or_else(|| {
+                secrets
+                    .reader
+                    .mistake(node, "expected `nats://HOST:PORT` or `tls://HOST:PORT`")
+            }),
     }
 }
 
@@ -101,17 +122,20 @@ fn share(secrets: &Secrets, node: &Node, partitions: u32) -> Option<(u32, u32)> 
     let text = secrets.text(node)?;
     match (
         text.as_str(),
-        text.split_once('/').and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok())),
+        text.split_once('/')
+            .and_then(|(index, count)| index.trim().parse().ok().zip(count.trim().parse().ok())),
     ) {
         ("all", _) => Some((0, 1)),
         ("none", _) => None,
-        (_, Some((_, count))) if count > partitions => {
-            secrets.reader.mistake(node, format!("{partitions} partitions make at most {partitions} shares"))
-        }
+        (_, Some((_, count))) if count > partitions => secrets.reader.mistake(
+            node,
+            format!("{partitions} partitions make at most {partitions} shares"),
+        ),
         (_, Some((index, count))) if index < count => Some((index, count)),
-        _ => {
-            secrets.reader.mistake(node, "expected `all`, `none` or a share; those of two brokers are `0/2` and `1/2`")
-        }
+        _ => secrets.reader.mistake(
+            node,
+            "expected `all`, `none` or a share; those of two brokers are `0/2` and `1/2`",
+        ),
     }
 }
 
@@ -124,16 +148,25 @@ impl Access {
             if is_valid {
                 Some(text)
             } else {
-                reader.mistake(node, "this is not a NATS credentials file, with a JWT and a seed")
+                reader.mistake(
+                    node,
+                    "this is not a NATS credentials file, with a JWT and a seed",
+                )
             }
         });
         let login = match (keys.get("user"), keys.get("password")) {
-            (Some(user), Some(password)) => secrets.text(user.value).zip(secrets.text(password.value)),
-            (one, other) => one.or(other).and_then(|it| reader.mistake(it.key, "give both `user` and `password`")),
+            (Some(user), Some(password)) => {
+                secrets.text(user.value).zip(secrets.text(password.value))
+            }
+            (one, other) => one
+                .or(other)
+                .and_then(|it| reader.mistake(it.key, "give both `user` and `password`")),
         };
         let tls = reader.section(keys, "tls", &["ca", "cert", "key"]);
-        let path =
-            |key| get(&tls, key, |node| secrets.file(node).and(secrets.text(node))).map(|it| secrets.folder.join(it));
+        let path = |key| {
+            get(&tls, key, |node| secrets.file(node).and(secrets.text(node)))
+                .map(|it| secrets.folder.join(it))
+        };
         let identity = secrets.identity(&tls).and(path("cert").zip(path("key")));
         Self {
             credentials,
@@ -146,13 +179,31 @@ impl Access {
     }
 
     pub(crate) fn options(&self) -> std::io::Result<ConnectOptions> {
-        let Self { credentials, token, login, ca, identity, needs_tls } = self.clone();
-        let options = credentials.iter().try_fold(ConnectOptions::new(), |options, text| options.credentials(text))?;
+        let Self {
+            credentials,
+            token,
+            login,
+            ca,
+            identity,
+            needs_tls,
+        } = self.clone();
+        let options = credentials
+            .iter()
+            .try_fold(ConnectOptions::new(), |options, text| {
+                options.credentials(text)
+            })?;
         let options = token.into_iter().fold(options, ConnectOptions::token);
-        let options =
-            login.into_iter().fold(options, |options, (user, password)| options.user_and_password(user, password));
-        let options =
-            identity.into_iter().fold(options, |options, (cert, key)| options.add_client_certificate(cert, key));
-        Ok(ca.into_iter().fold(options, ConnectOptions::add_root_certificates).require_tls(needs_tls))
+        let options = login
+            .into_iter()
+            .fold(options, |options, (user, password)| {
+                options.user_and_password(user, password)
+            });
+        let options = identity.into_iter().fold(options, |options, (cert, key)| {
+            options.add_client_certificate(cert, key)
+        });
+        Ok(ca
+            .into_iter()
+            .fold(options, ConnectOptions::add_root_certificates)
+            .require_tls(needs_tls))
     }
 }

@@ -27,17 +27,27 @@ impl Template {
         }
         let mut text = String::new();
         while let Some(next) = rest.chars().next() {
-            let spellings = [("$$", "$"), ("{profile}", PROFILE), ("{profile_home}", PROFILE_HOME)];
-            if let Some((after, meaning)) =
-                spellings.iter().find_map(|(it, meaning)| Some((rest.strip_prefix(it)?, meaning)))
+            let spellings = [
+                ("$$", "$"),
+                ("{profile}", PROFILE),
+                ("{profile_home}", PROFILE_HOME),
+            ];
+            if let Some((after, meaning)) = spellings
+                .iter()
+                .find_map(|(it, meaning)| Some((rest.strip_prefix(it)?, meaning)))
             {
                 text.push_str(meaning);
                 rest = after;
             } else if let Some(opened) = rest.strip_prefix("${") {
-                let (name, after) =
-                    opened.split_once('}').ok_or("`${` is not closed; write `$${` to keep it as text")?;
-                let unset =
-                    || format!("`${{{}}}` is not set; set it, or write `$$` for a plain `$`", name.escape_debug());
+                let (name, after) = opened
+                    .split_once('}')
+                    .ok_or("`${` is not closed; write `$${` to keep it as text")?;
+                let unset = || {
+                    format!(
+                        "`${{{}}}` is not set; set it, or write `$$` for a plain `$`",
+                        name.escape_debug()
+                    )
+                };
                 text.push_str(environment.get(name).ok_or_else(unset)?);
                 rest = after;
             } else {
@@ -59,7 +69,12 @@ impl Template {
 
     /// A relative path, made absolute.
     pub(super) fn within(self, folder: &Path) -> Self {
-        Self(folder.join(self.0.trim_start_matches("./")).display().to_string())
+        Self(
+            folder
+                .join(self.0.trim_start_matches("./"))
+                .display()
+                .to_string(),
+        )
     }
 
     /// Replaces a leading `~/` with the user's home folder.
@@ -84,7 +99,10 @@ impl From<Template> for Value {
 
 impl Filling<'_> {
     pub(crate) fn text(&self, template: &Template) -> String {
-        template.0.replace(PROFILE, self.profile).replace(PROFILE_HOME, &self.profile_home.to_string_lossy())
+        template
+            .0
+            .replace(PROFILE, self.profile)
+            .replace(PROFILE_HOME, &self.profile_home.to_string_lossy())
     }
 
     /// `value` with each of its strings taken as a template.
@@ -92,7 +110,10 @@ impl Filling<'_> {
         match value {
             Value::String(text) => self.text(&Template(text.clone())).into(),
             Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Value::Object(members) => members.iter().map(|(name, member)| (name, self.json(member))).collect(),
+            Value::Object(members) => members
+                .iter()
+                .map(|(name, member)| (name, self.json(member)))
+                .collect(),
             other => other.clone(),
         }
     }

@@ -3,11 +3,17 @@ use serde_json::json;
 use super::*;
 
 fn parse(source: &str) -> Result<Config, Mistakes> {
-    let environment = [("PATH", "/bin:/usr/bin"), ("HOME", "/home/user"), ("SECRET", "a$$b{profile}")];
+    let environment = [
+        ("PATH", "/bin:/usr/bin"),
+        ("HOME", "/home/user"),
+        ("SECRET", "a$$b{profile}"),
+    ];
     Config::parse(
         source,
         Path::new("/etc/hookwire.yaml"),
-        environment.map(|(k, v)| (k.to_owned(), v.to_owned())).into(),
+        environment
+            .map(|(k, v)| (k.to_owned(), v.to_owned()))
+            .into(),
     )
 }
 
@@ -21,7 +27,10 @@ fn with_plugin(keys: &str) -> String {
 }
 
 fn names(config: &Config, profile: &str) -> Vec<String> {
-    config.profiles[profile].iter().map(|plugin| plugin.name.clone()).collect()
+    config.profiles[profile]
+        .iter()
+        .map(|plugin| plugin.name.clone())
+        .collect()
 }
 
 #[test]
@@ -30,11 +39,23 @@ fn a_file_as_people_save_it_loads() {
                   plugins:\n  1.10:\n    <<: *base\n  007:\n    <<: [*base]\n    env: {RATE: 1.10, ON: yes, BLANK: }\n\
                   profiles:\n  2024:\n    plugins:\n      - 007\n  no:\n    plugins:\n  0x10:\n  true: {plugins: 007}\nbudgets:\n";
     let config = parse(&source.replace("1.10:", "1e3:").replace('\n', "\r\n")).unwrap();
-    assert_eq!(config.profiles.keys().collect::<Vec<_>>(), ["2024", "no", "0x10", "true"]);
+    assert_eq!(
+        config.profiles.keys().collect::<Vec<_>>(),
+        ["2024", "no", "0x10", "true"]
+    );
     let plugin = &config.profiles["2024"][0];
-    assert_eq!((plugin.name.as_str(), &plugin.config["command"]), ("007", &json!(["sleep", "010"])));
-    assert_eq!(["RATE", "ON", "BLANK"].map(|name| plugin.env[name].fixed().unwrap()), ["1.10", "yes", ""]);
-    assert_eq!(config.warnings, ["/etc/hookwire.yaml:8: plugin `1e3` is in no profile, so it never runs"]);
+    assert_eq!(
+        (plugin.name.as_str(), &plugin.config["command"]),
+        ("007", &json!(["sleep", "010"]))
+    );
+    assert_eq!(
+        ["RATE", "ON", "BLANK"].map(|name| plugin.env[name].fixed().unwrap()),
+        ["1.10", "yes", ""]
+    );
+    assert_eq!(
+        config.warnings,
+        ["/etc/hookwire.yaml:8: plugin `1e3` is in no profile, so it never runs"]
+    );
 }
 
 #[test]
@@ -64,7 +85,10 @@ budget: {}
         "12: unknown plugin `gaurd`; did you mean `guard`?",
         "14: unknown key `budget`; did you mean `budgets`?",
     ];
-    assert_eq!(mistakes(source), wanted.map(|line| format!("/etc/hookwire.yaml:{line}")));
+    assert_eq!(
+        mistakes(source),
+        wanted.map(|line| format!("/etc/hookwire.yaml:{line}"))
+    );
 }
 
 #[test]
@@ -72,58 +96,126 @@ fn each_mistake_in_a_plugin_names_its_remedy() {
     let hooked = |hooks: &str| format!("command: [sh], hooks: {{{hooks}}}");
     let observer = |keys: &str| format!("hooks: {{'*': observe}}, {keys}");
     for (keys, complaint) in [
-        (hooked("post_tool_call: veto"), "has no veto; its roles are: track, observe"),
+        (
+            hooked("post_tool_call: veto"),
+            "has no veto; its roles are: track, observe",
+        ),
         (hooked("pre_verify: transform"), "has no transform"),
         (hooked("'*': veto"), "may only observe"),
-        (hooked("post_tool_call: track"), "only a plugin that also vetoes or transforms"),
+        (
+            hooked("post_tool_call: track"),
+            "only a plugin that also vetoes or transforms",
+        ),
         (hooked("pre_tool_call: "), "give this hook a role"),
-        (hooked("pre_verify: {role: veto, tools: [a]}"), "has no tool"),
-        (hooked("pre_tool_call: {role: veto, tools: []}"), "`tools` is empty"),
-        (hooked("pre_tool_call: {role: veto, tools: 'a|b'}"), "list of globs"),
-        (hooked("pre_tool_call: {role: veto, tools: 'mcp_.+'}"), "list of globs"),
-        ("builtin: jsonl, hooks: {pre_tool_call: veto}".to_owned(), "only observes"),
-        (hooked("pre_tool_call: {role: veto, deadline: 200}"), "a time with its unit"),
-        (hooked("pre_tool_call: {role: veto, on_failure: allow}"), "unknown policy `allow`"),
-        (hooked("pre_llm_call: {role: transform, on_failure: block}"), "remove `on_failure`"),
+        (
+            hooked("pre_verify: {role: veto, tools: [a]}"),
+            "has no tool",
+        ),
+        (
+            hooked("pre_tool_call: {role: veto, tools: []}"),
+            "`tools` is empty",
+        ),
+        (
+            hooked("pre_tool_call: {role: veto, tools: 'a|b'}"),
+            "list of globs",
+        ),
+        (
+            hooked("pre_tool_call: {role: veto, tools: 'mcp_.+'}"),
+            "list of globs",
+        ),
+        (
+            "builtin: jsonl, hooks: {pre_tool_call: veto}".to_owned(),
+            "only observes",
+        ),
+        (
+            hooked("pre_tool_call: {role: veto, deadline: 200}"),
+            "a time with its unit",
+        ),
+        (
+            hooked("pre_tool_call: {role: veto, on_failure: allow}"),
+            "unknown policy `allow`",
+        ),
+        (
+            hooked("pre_llm_call: {role: transform, on_failure: block}"),
+            "remove `on_failure`",
+        ),
         (hooked(""), "has no hooks"),
         (observer(""), "exactly one of"),
         (observer("command: [sh], exec: [sh]"), "exactly one of"),
         (observer("command: sh x.sh"), "write the words as a list"),
-        (observer("command: [no-such-program]"), "`no-such-program` was not found on PATH"),
+        (
+            observer("command: [no-such-program]"),
+            "`no-such-program` was not found on PATH",
+        ),
         (observer("exec: [./passwd]"), "is not executable"),
-        (observer("command: [sh], env: {HOOKWIRE_TOKEN: x}"), "the broker sets"),
-        (observer("command: [sh, '{profile}'], shared: true"), "only its `config` can name the profile"),
-        (observer("command: [sh], queue: {age: 1d}"), "add `delivery: durable`"),
-        (observer("command: [sh], capture: redact"), "did you mean `redacted`?"),
-        (observer("builtin: jsonl, config: {pth: x}"), "unknown field `pth`"),
+        (
+            observer("command: [sh], env: {HOOKWIRE_TOKEN: x}"),
+            "the broker sets",
+        ),
+        (
+            observer("command: [sh, '{profile}'], shared: true"),
+            "only its `config` can name the profile",
+        ),
+        (
+            observer("command: [sh], queue: {age: 1d}"),
+            "add `delivery: durable`",
+        ),
+        (
+            observer("command: [sh], capture: redact"),
+            "did you mean `redacted`?",
+        ),
+        (
+            observer("builtin: jsonl, config: {pth: x}"),
+            "unknown field `pth`",
+        ),
     ] {
         let found = mistakes(&with_plugin(&keys));
-        assert!(matches!(&found[..], [one] if one.contains(":3: ") && one.contains(complaint)), "{keys}: {found:?}");
+        assert!(
+            matches!(&found[..], [one] if one.contains(":3: ") && one.contains(complaint)),
+            "{keys}: {found:?}"
+        );
     }
 }
 
 #[test]
 fn each_mistake_in_the_document_names_its_remedy() {
-    let profiles =
-        |text: &str| format!("version: 1\nplugins: {{p: {{builtin: jsonl, shared: true}}}}\nprofiles: {text}");
-    let laughs = (0..30)
-        .fold("x-0: &a0 [1, 1]\n".to_owned(), |text, n| format!("{text}x-{m}: &a{m} [*a{n}, *a{n}]\n", m = n + 1));
+    let profiles = |text: &str| {
+        format!("version: 1\nplugins: {{p: {{builtin: jsonl, shared: true}}}}\nprofiles: {text}")
+    };
+    let laughs = (0..30).fold("x-0: &a0 [1, 1]\n".to_owned(), |text, n| {
+        format!("{text}x-{m}: &a{m} [*a{n}, *a{n}]\n", m = n + 1)
+    });
     for (source, complaint) in [
         (String::new(), "start it with `version: 1`"),
         ("version: 2".to_owned(), "`version: 1` only"),
-        ("version: 1\nplugins:\n\tp: 1".to_owned(), "indent with spaces"),
+        (
+            "version: 1\nplugins:\n\tp: 1".to_owned(),
+            "indent with spaces",
+        ),
         (profiles("{../up: }"), "cannot name a profile"),
         (profiles("{work: [p]}"), "goes under `plugins:`"),
         (profiles("{work: {plugins: [p, p]}}"), "listed twice"),
-        (profiles("{work: {plugins: [p: {env: {A: b}}]}}"), "no `env` by profile"),
-        ("version: 1\nhooks: {mine: {transform: text}}".to_owned(), "name the `field`"),
-        ("version: 1\nredact: {patterns: ['(']}".to_owned(), "regular expression: unclosed group"),
+        (
+            profiles("{work: {plugins: [p: {env: {A: b}}]}}"),
+            "no `env` by profile",
+        ),
+        (
+            "version: 1\nhooks: {mine: {transform: text}}".to_owned(),
+            "name the `field`",
+        ),
+        (
+            "version: 1\nredact: {patterns: ['(']}".to_owned(),
+            "regular expression: unclosed group",
+        ),
         ("[".repeat(1_000_000), "nests too deeply"),
         ("- ".repeat(100_000), "recursion limit"),
         (laughs, "cannot be read as YAML"),
     ] {
         let found = mistakes(&source);
-        assert!(matches!(&found[..], [one] if one.contains(complaint)), "{complaint}: {found:?}");
+        assert!(
+            matches!(&found[..], [one] if one.contains(complaint)),
+            "{complaint}: {found:?}"
+        );
     }
 }
 
@@ -152,11 +244,20 @@ profiles:
         (vec!["all".into(), "own".into()], vec!["all".into()])
     );
     let (amended, plain) = (&config.profiles["work"][0], &config.profiles["home"][0]);
-    assert_eq!(["A", "B"].map(|name| amended.env[name].fixed().unwrap()), ["1", "2"]);
-    assert_eq!(amended.config, json!({"a": 1, "b": {"y": 2}}));
-    assert!(matches!(&amended.program, Program::Command(words) if words[0].fixed().unwrap() == "cat"));
     assert_eq!(
-        amended.subscriptions.iter().map(|it| it.roles.names().join("")).collect::<Vec<_>>(),
+        ["A", "B"].map(|name| amended.env[name].fixed().unwrap()),
+        ["1", "2"]
+    );
+    assert_eq!(amended.config, json!({"a": 1, "b": {"y": 2}}));
+    assert!(
+        matches!(&amended.program, Program::Command(words) if words[0].fixed().unwrap() == "cat")
+    );
+    assert_eq!(
+        amended
+            .subscriptions
+            .iter()
+            .map(|it| it.roles.names().join(""))
+            .collect::<Vec<_>>(),
         ["observe", "veto"]
     );
     assert!(plain.subscriptions[0].roles.veto && plain.env["B"].fixed().unwrap() == "1");
@@ -166,37 +267,69 @@ profiles:
 fn text_is_filled_in_once_so_that_a_secret_stays_as_it_is() {
     let keys = "command: [sh], hooks: {'*': observe}, config: {a: ['${SECRET} $$ $${X} $Y {profile} {profile_home}']}";
     let config = parse(&with_plugin(keys)).unwrap();
-    let filling = Filling { profile: "work", profile_home: &config.hermes.profile_home("work") };
+    let filling = Filling {
+        profile: "work",
+        profile_home: &config.hermes.profile_home("work"),
+    };
     let wanted = json!({"a": ["a$$b{profile} $ ${X} $Y work /home/user/.hermes/profiles/work"]});
     assert_eq!(filling.json(&config.profiles["work"][0].config), wanted);
 }
 
 #[test]
 fn deadlines_and_failure_policies_have_the_stated_defaults() {
-    let hooks =
-        "pre_tool_call: veto, pre_gateway_dispatch: veto, tool_request: transform, mine: {role: veto, fields: [a]}";
-    let added = "hooks: {mine: {veto: [block], fail_closed: true, field: x}}\nbudgets: {mine: 300ms}";
-    let config = parse(&(with_plugin(&format!("command: [sh], hooks: {{{hooks}}}")) + added)).unwrap();
+    let hooks = "pre_tool_call: veto, pre_gateway_dispatch: veto, tool_request: transform, mine: {role: veto, fields: [a]}";
+    let added =
+        "hooks: {mine: {veto: [block], fail_closed: true, field: x}}\nbudgets: {mine: 300ms}";
+    let config =
+        parse(&(with_plugin(&format!("command: [sh], hooks: {{{hooks}}}")) + added)).unwrap();
     let subscriptions = &config.profiles["work"][0].subscriptions;
-    let found: Vec<_> = subscriptions.iter().map(|it| (it.deadline.as_millis(), it.interest.fail_closed)).collect();
-    assert_eq!(found, [(1000, true), (100, false), (1000, false), (300, true)]);
-    let fields =
-        subscriptions[3].interest_in(&config.catalogue.hooks["mine"], &config.catalogue).fields.unwrap().fields;
-    assert_eq!(fields.keys().collect::<Vec<_>>(), ["a", "x"], "a guard always gets the field that it judges");
+    let found: Vec<_> = subscriptions
+        .iter()
+        .map(|it| (it.deadline.as_millis(), it.interest.fail_closed))
+        .collect();
+    assert_eq!(
+        found,
+        [(1000, true), (100, false), (1000, false), (300, true)]
+    );
+    let fields = subscriptions[3]
+        .interest_in(&config.catalogue.hooks["mine"], &config.catalogue)
+        .fields
+        .unwrap()
+        .fields;
+    assert_eq!(
+        fields.keys().collect::<Vec<_>>(),
+        ["a", "x"],
+        "a guard always gets the field that it judges"
+    );
 }
 
 #[test]
 fn the_star_hook_leaves_out_middleware_and_deltas_and_yields_to_a_name() {
-    let config = parse(&with_plugin("command: [sh], hooks: {'*': observe, pre_tool_call: veto}")).unwrap();
+    let config = parse(&with_plugin(
+        "command: [sh], hooks: {'*': observe, pre_tool_call: veto}",
+    ))
+    .unwrap();
     let subscription = |hook| config.profiles["work"][0].subscription(hook, &config.catalogue);
-    let hooks = ["post_tool_call", "pre_tool_call", "tool_request", "llm_request", "on_stream_delta"];
-    assert_eq!(hooks.map(subscription), [Some(0), Some(1), None, None, None]);
+    let hooks = [
+        "post_tool_call",
+        "pre_tool_call",
+        "tool_request",
+        "llm_request",
+        "on_stream_delta",
+    ];
+    assert_eq!(
+        hooks.map(subscription),
+        [Some(0), Some(1), None, None, None]
+    );
 }
 
 #[test]
 fn a_missing_script_and_an_unknown_field_are_warned_of() {
-    let warnings =
-        parse(&with_plugin("exec: [sh, gone.sh], hooks: {'*': observe}, fields: [tool_nmae]")).unwrap().warnings;
+    let warnings = parse(&with_plugin(
+        "exec: [sh, gone.sh], hooks: {'*': observe}, fields: [tool_nmae]",
+    ))
+    .unwrap()
+    .warnings;
     assert!(
         warnings[0].contains("/etc/gone.sh does not exist") && warnings[1].contains("`tool_name`?"),
         "{warnings:?}"
@@ -205,5 +338,9 @@ fn a_missing_script_and_an_unknown_field_are_warned_of() {
 
 #[test]
 fn each_builtins_defaults_can_be_read() {
-    assert!(hookwire_plugins::BUILTINS.iter().all(|builtin| yaml::parse(builtin.defaults).is_ok()));
+    assert!(
+        hookwire_plugins::BUILTINS
+            .iter()
+            .all(|builtin| yaml::parse(builtin.defaults).is_ok())
+    );
 }

@@ -36,8 +36,8 @@ pub(crate) enum Kind {
 pub(crate) fn parse(source: &str) -> Result<Node, serde_yaml::Error> {
     let mut open = 0_usize;
     for byte in source.bytes() {
-        open =
-            (open + usize::from(matches!(byte, b'[' | b'{'))).saturating_sub(usize::from(matches!(byte, b']' | b'}')));
+        open = (open + usize::from(matches!(byte, b'[' | b'{')))
+            .saturating_sub(usize::from(matches!(byte, b']' | b'}')));
         if open > MAX_OPEN_BRACKETS {
             return Err(de::Error::custom("it nests too deeply; flatten it"));
         }
@@ -53,7 +53,10 @@ pub(crate) fn parse(source: &str) -> Result<Node, serde_yaml::Error> {
 
 /// Where the node with this number starts.
 pub(crate) fn locate(source: &str, number: usize) -> Option<serde_yaml::Location> {
-    let pass = RefCell::new(Pass { fail_at: Some(number), ..Pass::default() });
+    let pass = RefCell::new(Pass {
+        fail_at: Some(number),
+        ..Pass::default()
+    });
     Walk(&pass).run(source).err()?.location()
 }
 
@@ -76,10 +79,15 @@ impl Walk<'_> {
     fn node<E: de::Error>(self, kind: impl FnOnce(usize) -> Result<Kind, E>) -> Result<Node, E> {
         let (number, fail_at) = (self.0.borrow().next, self.0.borrow().fail_at);
         if number == MAX_NODES || Some(number) == fail_at {
-            return Err(E::custom(format_args!("it has over {MAX_NODES} values, counting those of aliases")));
+            return Err(E::custom(format_args!(
+                "it has over {MAX_NODES} values, counting those of aliases"
+            )));
         }
         self.0.borrow_mut().next += 1;
-        Ok(Node { number, kind: kind(number)? })
+        Ok(Node {
+            number,
+            kind: kind(number)?,
+        })
     }
 
     fn not_string<E: de::Error>(self, value: impl Into<Value>) -> Result<Node, E> {
@@ -94,8 +102,16 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     type Value = Node;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        let wants_text = self.0.borrow().not_strings.contains_key(&self.0.borrow().next);
-        if wants_text { deserializer.deserialize_str(self) } else { deserializer.deserialize_any(self) }
+        let wants_text = self
+            .0
+            .borrow()
+            .not_strings
+            .contains_key(&self.0.borrow().next);
+        if wants_text {
+            deserializer.deserialize_str(self)
+        } else {
+            deserializer.deserialize_any(self)
+        }
     }
 }
 
@@ -108,8 +124,17 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
         self.node(|number| {
-            let value = self.0.borrow().not_strings.get(&number).cloned().unwrap_or_else(|| text.into());
-            Ok(Kind::Scalar { text: text.to_owned(), value })
+            let value = self
+                .0
+                .borrow()
+                .not_strings
+                .get(&number)
+                .cloned()
+                .unwrap_or_else(|| text.into());
+            Ok(Kind::Scalar {
+                text: text.to_owned(),
+                value,
+            })
         })
     }
 

@@ -25,7 +25,10 @@ pub(crate) struct Follower {
 
 impl Gateways {
     pub(crate) fn join(&self) -> Follower {
-        let follower = Follower { reports: self.reports.clone(), id: self.next_id.fetch_add(1, Ordering::Relaxed) };
+        let follower = Follower {
+            reports: self.reports.clone(),
+            id: self.next_id.fetch_add(1, Ordering::Relaxed),
+        };
         follower.report(WatchPlanRequest::default());
         follower
     }
@@ -36,20 +39,35 @@ impl Gateways {
 
     /// Those that still lack this plan after `limit`.
     pub(super) async fn lagging(&self, plan_id: &str, limit: Duration) -> Vec<Source> {
-        let (mut reports, lacks) = (self.reports.subscribe(), |it: &WatchPlanRequest| it.applied_plan_id != plan_id);
-        drop(timeout(limit, reports.wait_for(|reports| !reports.values().any(lacks))).await);
-        self.reports.borrow().values().filter(|it| lacks(it)).map(|it| it.source.clone().unwrap_or_default()).collect()
+        let (mut reports, lacks) = (self.reports.subscribe(), |it: &WatchPlanRequest| {
+            it.applied_plan_id != plan_id
+        });
+        drop(
+            timeout(
+                limit,
+                reports.wait_for(|reports| !reports.values().any(lacks)),
+            )
+            .await,
+        );
+        self.reports
+            .borrow()
+            .values()
+            .filter(|it| lacks(it))
+            .map(|it| it.source.clone().unwrap_or_default())
+            .collect()
     }
 }
 
 impl Follower {
     pub(crate) fn report(&self, report: WatchPlanRequest) {
-        self.reports.send_modify(|reports| drop(reports.insert(self.id, report)));
+        self.reports
+            .send_modify(|reports| drop(reports.insert(self.id, report)));
     }
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        self.reports.send_modify(|reports| drop(reports.remove(&self.id)));
+        self.reports
+            .send_modify(|reports| drop(reports.remove(&self.id)));
     }
 }

@@ -96,7 +96,11 @@ impl Control {
             ready: status.ready && !self.stopping.is_cancelled(),
             listeners: self.listeners.clone(),
             gateways: self.gateways.count(),
-            reload_error: if *scope == Scope::All { self.reload_error.lock().clone() } else { String::new() },
+            reload_error: if *scope == Scope::All {
+                self.reload_error.lock().clone()
+            } else {
+                String::new()
+            },
             dropped_log_lines: self.dropped_log_lines.dropped_lines() as u64,
             ..status
         }

@@ -14,7 +14,10 @@ pub(crate) struct BreakerPolicy {
 
 impl Default for BreakerPolicy {
     fn default() -> Self {
-        Self { failures: 5, cooldown: Duration::from_secs(1) }
+        Self {
+            failures: 5,
+            cooldown: Duration::from_secs(1),
+        }
     }
 }
 
@@ -31,7 +34,12 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub(crate) fn new(policy: BreakerPolicy) -> Self {
-        Self { policy, failures: 0, last_alive: None, next_probe: None }
+        Self {
+            policy,
+            failures: 0,
+            last_alive: None,
+            next_probe: None,
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -53,7 +61,10 @@ impl Breaker {
     /// The plugin answered or connected at this time. Older news is ignored.
     pub(crate) fn handle_alive(&mut self, at: Instant) {
         if self.last_alive < Some(at) {
-            *self = Self { last_alive: Some(at), ..Self::new(self.policy) };
+            *self = Self {
+                last_alive: Some(at),
+                ..Self::new(self.policy)
+            };
         }
     }
 
@@ -89,7 +100,10 @@ mod tests {
         let mut breaker = after_silences(5, start);
         assert!(!breaker.admits(start + SECOND / 2, start + 9 * SECOND));
         assert!(breaker.admits(start + SECOND, start + 3 * SECOND));
-        assert!(!breaker.admits(start + 2 * SECOND, start + 9 * SECOND), "a probe is out");
+        assert!(
+            !breaker.admits(start + 2 * SECOND, start + 9 * SECOND),
+            "a probe is out"
+        );
         breaker.handle_alive(start + 2 * SECOND);
         assert!(!breaker.is_open());
     }

@@ -38,7 +38,14 @@ async fn decide(
 ) -> Decision {
     let subscriptions = deciders.iter().map(|decider| decider.subscription());
     let value = event.payload.get(&hook.field).cloned();
-    let mut pipeline = Pipeline::new(hook, subscriptions, value, Instant::now(), budget, max_answer_bytes);
+    let mut pipeline = Pipeline::new(
+        hook,
+        subscriptions,
+        value,
+        Instant::now(),
+        budget,
+        max_answer_bytes,
+    );
     // Dropping this cancels the calls that a block has made needless.
     let mut calls = FuturesUnordered::new();
     loop {
@@ -47,8 +54,14 @@ async fn decide(
             let view = decider.view_for_call(event, &hook.field);
             calls.push(async move { (ask(decider, view, &question).await, question) });
         }
-        let next = if pipeline.is_done() { None } else { calls.next().await };
-        let Some((answer, question)) = next else { return pipeline.finish() };
+        let next = if pipeline.is_done() {
+            None
+        } else {
+            calls.next().await
+        };
+        let Some((answer, question)) = next else {
+            return pipeline.finish();
+        };
         let words = answer
             .as_ref()
             .ok()
@@ -56,8 +69,18 @@ async fn decide(
             .map(|reply| [&reply.message, reply.context()].concat());
         let failure = pipeline.handle_answer(&question, answer, Instant::now());
         if let Some(transcript) = &mut transcript {
-            let plugin = deciders[question.decider].subscription().interest.plugin.clone();
-            transcript.push((plugin, failure.map(|it| it.to_string()).or(words).unwrap_or_default()));
+            let plugin = deciders[question.decider]
+                .subscription()
+                .interest
+                .plugin
+                .clone();
+            transcript.push((
+                plugin,
+                failure
+                    .map(|it| it.to_string())
+                    .or(words)
+                    .unwrap_or_default(),
+            ));
         }
         if let (true, Some(value)) = (question.powers.may_transform, pipeline.value()) {
             event.payload.insert(hook.field.clone(), value.clone());
@@ -71,7 +94,12 @@ fn fail_all(hook: &Hook, deciders: &[&Route], failure: &Failure) -> Decision {
     for decider in deciders {
         let interest = &decider.subscription().interest;
 
-        decision.fail(&interest.plugin, failure, interest.fail_closed, hook.withholds());
+        decision.fail(
+            &interest.plugin,
+            failure,
+            interest.fail_closed,
+            hook.withholds(),
+        );
     }
     decision
 }
@@ -88,14 +116,24 @@ async fn ask(
     let Ok(Some(event)) = timeout_at(question.deadline, view).await else {
         return Err(Cause::Overloaded.with("it could not be redacted in time"));
     };
-    let answer = decider.sidecar.call(decider.seat, event, question.powers.clone(), question.deadline).await;
+    let answer = decider
+        .sidecar
+        .call(
+            decider.seat,
+            event,
+            question.powers.clone(),
+            question.deadline,
+        )
+        .await;
     // A plugin whom slower ones left almost no time has not shown itself sick.
     let had_time = question.deadline - question.asked >= decider.subscription().deadline / 4;
     match answer.as_ref().map_err(|failure| failure.cause) {
         Ok(_) => decider.breaker().handle_alive(Instant::now()),
         Err(Cause::Timeout) if !had_time => {}
         Err(Cause::Timeout | Cause::Disconnected | Cause::Unavailable) => {
-            decider.breaker().handle_silence(question.asked, Instant::now());
+            decider
+                .breaker()
+                .handle_silence(question.asked, Instant::now());
         }
         Err(_) => {}
     }

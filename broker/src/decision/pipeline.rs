@@ -67,7 +67,12 @@ impl<'a> Pipeline<'a> {
         budget: Duration,
         max_answer_bytes: usize,
     ) -> Self {
-        let decider = |subscription| Decider { subscription, judged: None, ask: None, context: None };
+        let decider = |subscription| Decider {
+            subscription,
+            judged: None,
+            ask: None,
+            context: None,
+        };
         Self {
             hook,
             deciders: subscriptions.map(decider).collect(),
@@ -95,15 +100,27 @@ impl<'a> Pipeline<'a> {
         while !self.decision.is_block() {
             let (decider, in_chain) = self.next_decider()?;
             let subscription = self.deciders[decider].subscription;
-            let latest = if in_chain { self.end - self.reserve(decider) } else { self.end };
+            let latest = if in_chain {
+                self.end - self.reserve(decider)
+            } else {
+                self.end
+            };
             if latest <= now {
                 self.fail(decider, &Cause::NoTime.into());
                 continue;
             }
             let roles = subscription.roles;
-            let powers = self.hook.powers(roles.veto, roles.transform && (in_chain || !self.hook.replaces_value()));
+            let powers = self.hook.powers(
+                roles.veto,
+                roles.transform && (in_chain || !self.hook.replaces_value()),
+            );
             self.unanswered += 1;
-            return Some(Question { decider, powers, asked: now, deadline: latest.min(now + subscription.deadline) });
+            return Some(Question {
+                decider,
+                powers,
+                asked: now,
+                deadline: latest.min(now + subscription.deadline),
+            });
         }
         None
     }
@@ -120,15 +137,20 @@ impl<'a> Pipeline<'a> {
                 return None;
             }
             let found = (next..count).find(|&decider| self.is_chained(decider));
-            self.stage = found.map_or(Stage::Panel { next: 0 }, |decider| Stage::Chain { next: decider + 1 });
+            self.stage = found.map_or(Stage::Panel { next: 0 }, |decider| Stage::Chain {
+                next: decider + 1,
+            });
             if let Some(decider) = found {
                 return Some((decider, true));
             }
         }
-        let Stage::Panel { next } = self.stage else { return None };
+        let Stage::Panel { next } = self.stage else {
+            return None;
+        };
         let found = (next..count).find(|&index| {
             let decider = &self.deciders[index];
-            !self.is_chained(index) || (decider.subscription.roles.veto && decider.judged != Some(self.version))
+            !self.is_chained(index)
+                || (decider.subscription.roles.veto && decider.judged != Some(self.version))
         });
         self.stage = found.map_or(Stage::Asked, |decider| Stage::Panel { next: decider + 1 });
         found.map(|decider| (decider, false))
@@ -147,7 +169,11 @@ impl<'a> Pipeline<'a> {
             }
         }
         let is_guard = self.deciders[step].subscription.roles.veto;
-        (chain + panel).min(if is_guard { self.budget / 2 } else { self.budget * 2 / 3 })
+        (chain + panel).min(if is_guard {
+            self.budget / 2
+        } else {
+            self.budget * 2 / 3
+        })
     }
 
     /// Takes the answer to `question`, and gives the failure that it counted as, if any.
@@ -171,8 +197,14 @@ impl<'a> Pipeline<'a> {
 
     fn accept(&mut self, question: &Question, reply: Reply) -> Result<(), Failure> {
         let verdict = reply.judge(self.hook, &question.powers, self.value().map(Bytes::as_ref))?;
-        let contexts = self.deciders.iter().filter_map(|decider| decider.context.as_ref());
-        let bytes = contexts.chain(&reply.context).map(String::len).sum::<usize>();
+        let contexts = self
+            .deciders
+            .iter()
+            .filter_map(|decider| decider.context.as_ref());
+        let bytes = contexts
+            .chain(&reply.context)
+            .map(String::len)
+            .sum::<usize>();
         if bytes + reply.value.as_ref().map_or(0, Bytes::len) > self.max_answer_bytes {
             return Err(Cause::Oversize.with("its reply is more than the gateway can receive"));
         }
@@ -193,13 +225,23 @@ impl<'a> Pipeline<'a> {
             Self::give_verdict(&mut self.decision, verdict, plugin, message("Blocked"));
         }
         decider.context = reply.context.filter(|context| !context.is_empty());
-        self.decision.steps.push(Step { plugin: plugin.clone(), verdict: verdict.into(), changed, ..Step::default() });
+        self.decision.steps.push(Step {
+            plugin: plugin.clone(),
+            verdict: verdict.into(),
+            changed,
+            ..Step::default()
+        });
         Ok(())
     }
 
     fn fail(&mut self, decider: usize, failure: &Failure) {
         let interest = &self.deciders[decider].subscription.interest;
-        self.decision.fail(&interest.plugin, failure, interest.fail_closed, self.hook.withholds());
+        self.decision.fail(
+            &interest.plugin,
+            failure,
+            interest.fail_closed,
+            self.hook.withholds(),
+        );
     }
 
     fn give_verdict(decision: &mut Decision, verdict: Verdict, plugin: &str, message: String) {
@@ -211,12 +253,26 @@ impl<'a> Pipeline<'a> {
 
     pub(crate) fn finish(self) -> Decision {
         let mut decision = self.decision;
-        decision.value = decision.value.filter(|value| Some(value) != self.original.as_ref());
-        let contexts: Vec<_> = self.deciders.iter().filter_map(|decider| decider.context.as_deref()).collect();
+        decision.value = decision
+            .value
+            .filter(|value| Some(value) != self.original.as_ref());
+        let contexts: Vec<_> = self
+            .deciders
+            .iter()
+            .filter_map(|decider| decider.context.as_deref())
+            .collect();
         decision.context = (!contexts.is_empty()).then(|| contexts.join("\n\n"));
-        let first_ask = self.deciders.into_iter().find_map(|decider| Some((decider.subscription, decider.ask?)));
+        let first_ask = self
+            .deciders
+            .into_iter()
+            .find_map(|decider| Some((decider.subscription, decider.ask?)));
         if let Some((subscription, message)) = first_ask.filter(|_| !decision.is_block()) {
-            Self::give_verdict(&mut decision, Verdict::Ask, &subscription.interest.plugin, message);
+            Self::give_verdict(
+                &mut decision,
+                Verdict::Ask,
+                &subscription.interest.plugin,
+                message,
+            );
         }
         decision
     }

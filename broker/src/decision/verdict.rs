@@ -24,13 +24,20 @@ pub(crate) struct Terms<'a> {
 }
 
 /// Decides `event`, and leaves the final value in its payload.
-pub(crate) async fn verdict(table: &Table, hook: &Hook, event: &mut Event, terms: Terms<'_>) -> Decision {
+pub(crate) async fn verdict(
+    table: &Table,
+    hook: &Hook,
+    event: &mut Event,
+    terms: Terms<'_>,
+) -> Decision {
     let (profile, is_dry_run) = (table.profile(&event.profile), terms.is_dry_run);
     let decision = match (refusal(table, profile.as_deref(), event), &profile) {
         (None, Some(profile)) => ask(profile, hook, event, terms).await,
         (refusal, _) => {
             let mut decision = Decision::allow();
-            refusal.iter().for_each(|reason| decision.refuse(reason, hook.withholds()));
+            refusal
+                .iter()
+                .for_each(|reason| decision.refuse(reason, hook.withholds()));
             decision
         }
     };
@@ -51,7 +58,11 @@ fn refusal(table: &Table, profile: Option<&Profile>, event: &Event) -> Option<St
         return Some(planned.refusal.clone());
     }
     // The guards of "*" hold for every profile, also for one that we cannot start them for.
-    let lacks_guard = profile.is_none() && planned.deciders.iter().any(|it| it.fail_closed && it.covers(&event.tool));
+    let lacks_guard = profile.is_none()
+        && planned
+            .deciders
+            .iter()
+            .any(|it| it.fail_closed && it.covers(&event.tool));
     lacks_guard.then(|| match names::is_valid(&event.profile) {
         true => "too many unlisted profiles are in use. List this one, or raise `limits.unlisted_profiles`.".to_owned(),
         false => format!("the profile's name is invalid, so its guards cannot start; {}.", names::RULE),
@@ -59,10 +70,17 @@ fn refusal(table: &Table, profile: Option<&Profile>, event: &Event) -> Option<St
 }
 
 async fn ask(profile: &Profile, hook: &Hook, event: &mut Event, terms: Terms<'_>) -> Decision {
-    let (tool, plugin) = (event.tool.clone(), |route: &Route| route.subscription().interest.plugin.clone());
+    let (tool, plugin) = (event.tool.clone(), |route: &Route| {
+        route.subscription().interest.plugin.clone()
+    });
     let (bypassed, deciders): (Vec<_>, Vec<_>) = (profile.routes(&event.hook, &tool))
         .filter(|route| route.subscription().is_awaited())
-        .partition(|route| !terms.is_dry_run && profile.bypass_of(&route.subscription().interest.plugin).is_some());
+        .partition(|route| {
+            !terms.is_dry_run
+                && profile
+                    .bypass_of(&route.subscription().interest.plugin)
+                    .is_some()
+        });
     let mut decision = match profile.admit(event.encoded_len()) {
         _ if deciders.is_empty() => Decision::allow(),
         None => fail_all(hook, &deciders, &Cause::Overloaded.into()),
@@ -83,9 +101,21 @@ pub(super) async fn decide_unless_too_deep(
     terms: Terms<'_>,
 ) -> Decision {
     if event.payload.values().any(|text| json::is_too_deep(text)) {
-        return fail_all(hook, deciders, &Cause::TooDeep.with(format_args!("the limit is {} levels", json::MAX_DEPTH)));
+        return fail_all(
+            hook,
+            deciders,
+            &Cause::TooDeep.with(format_args!("the limit is {} levels", json::MAX_DEPTH)),
+        );
     }
-    decide(hook, deciders, event, terms.budget, terms.max_answer_bytes, terms.transcript).await
+    decide(
+        hook,
+        deciders,
+        event,
+        terms.budget,
+        terms.max_answer_bytes,
+        terms.transcript,
+    )
+    .await
 }
 
 /// Counts these of a decision's steps, and puts it in the journal.
@@ -96,10 +126,17 @@ pub(crate) fn account<'a>(
     decision: &Decision,
     steps: impl IntoIterator<Item = &'a Step>,
 ) {
-    let route =
-        |step: &Step| profile?.routes(&event.hook, "").find(|it| it.subscription().interest.plugin == step.plugin);
-    steps.into_iter().for_each(|step| route(step).into_iter().for_each(|route| route.count(step)));
+    let route = |step: &Step| {
+        profile?
+            .routes(&event.hook, "")
+            .find(|it| it.subscription().interest.plugin == step.plugin)
+    };
+    steps
+        .into_iter()
+        .for_each(|step| route(step).into_iter().for_each(|route| route.count(step)));
     if decision.is_decided() {
-        table.journal.decided(event, decision, |step| route(step).is_some_and(|route| route.fails_open()));
+        table.journal.decided(event, decision, |step| {
+            route(step).is_some_and(|route| route.fails_open())
+        });
     }
 }

@@ -15,15 +15,26 @@ impl Families {
     /// The hash of the session that the event's family began with.
     pub(super) fn of(&mut self, event: &Event) -> u64 {
         let hash = |id: &str| (!id.is_empty()).then(|| crate::digest(&[&event.profile, id]));
-        let [session, parent, turn] = [&event.session_id, &event.parent_session_id, &event.turn_id].map(|id| hash(id));
-        let recalled =
-            [session, parent, turn].into_iter().flatten().find_map(|id| self.0.iter().find_map(|it| it.get(&id)));
+        let [session, parent, turn] =
+            [&event.session_id, &event.parent_session_id, &event.turn_id].map(|id| hash(id));
+        let recalled = [session, parent, turn]
+            .into_iter()
+            .flatten()
+            .find_map(|id| self.0.iter().find_map(|it| it.get(&id)));
         let family = recalled.copied().or(parent).or(session).unwrap_or(0);
-        let child = event.payload.get("child_session_id").and_then(|text| hash(serde_json::from_slice(text).ok()?));
+        let child = event
+            .payload
+            .get("child_session_id")
+            .and_then(|text| hash(serde_json::from_slice(text).ok()?));
         if self.0[0].len() >= REMEMBERED {
             self.0[1] = std::mem::take(&mut self.0[0]);
         }
-        self.0[0].extend([session, turn, child].into_iter().flatten().map(|id| (id, family)));
+        self.0[0].extend(
+            [session, turn, child]
+                .into_iter()
+                .flatten()
+                .map(|id| (id, family)),
+        );
         family
     }
 }
@@ -36,15 +47,37 @@ mod tests {
     fn subagents_at_any_depth_and_a_renamed_session_stay_with_their_first() {
         let mut families = Families::default();
         let mut of = |session: &str, parent: &str, turn: &str, child: &str| {
-            let [session_id, parent_session_id, turn_id] = [session, parent, turn].map(str::to_owned);
-            let payload = [("child_session_id".to_owned(), hookwire_proto::json::string(child))].into();
-            families.of(&Event { session_id, parent_session_id, turn_id, payload, ..Event::new("h", "work") })
+            let [session_id, parent_session_id, turn_id] =
+                [session, parent, turn].map(str::to_owned);
+            let payload = [(
+                "child_session_id".to_owned(),
+                hookwire_proto::json::string(child),
+            )]
+            .into();
+            families.of(&Event {
+                session_id,
+                parent_session_id,
+                turn_id,
+                payload,
+                ..Event::new("h", "work")
+            })
         };
         let root = of("root", "", "t1", "");
         // Brokers of every version must agree on it.
         assert_eq!(root, 0x462c9ba9a93c1c24);
-        let kin = [of("child", "root", "t2", ""), of("grandchild", "child", "t3", ""), of("renamed", "", "t1", "")];
-        assert_eq!((kin, of("renamed", "", "t4", "silent"), of("silent", "", "t5", "")), ([root; 3], root, root));
+        let kin = [
+            of("child", "root", "t2", ""),
+            of("grandchild", "child", "t3", ""),
+            of("renamed", "", "t1", ""),
+        ];
+        assert_eq!(
+            (
+                kin,
+                of("renamed", "", "t4", "silent"),
+                of("silent", "", "t5", "")
+            ),
+            ([root; 3], root, root)
+        );
         assert_ne!(of("stranger", "", "t6", ""), root);
     }
 }

@@ -26,7 +26,10 @@ impl Ledger {
     pub(crate) fn owed(&self, plugin: &str, profile: &str) -> Option<Gap> {
         match fs::read_to_string(self.path(plugin, profile)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            read => Some(Gap::new("broker_restart", read.ok().and_then(|count| count.parse().ok()))),
+            read => Some(Gap::new(
+                "broker_restart",
+                read.ok().and_then(|count| count.parse().ok()),
+            )),
         }
     }
 
@@ -36,8 +39,12 @@ impl Ledger {
         let noted = match undelivered {
             Some(0) if !path.exists() => Ok(()),
             Some(0) => fs::remove_file(&path),
-            _ => Home::create_private(&self.folder)
-                .and_then(|()| fs::write(&path, undelivered.map(|it| it.to_string()).unwrap_or_default())),
+            _ => Home::create_private(&self.folder).and_then(|()| {
+                fs::write(
+                    &path,
+                    undelivered.map(|it| it.to_string()).unwrap_or_default(),
+                )
+            }),
         };
         if let Err(error) = noted {
             tracing::error!(%error, "cannot write {}, so the next start may misreport what was lost", path.display());

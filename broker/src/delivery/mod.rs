@@ -84,26 +84,46 @@ impl Dispatcher {
         let (jobs, waiting) = mpsc::sync_channel(2 * ROOM_BYTES / LEAST_BYTES + 3);
         let refused = Arc::default();
         let worker = Worker::new(table, home, Arc::clone(&refused));
-        std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run(&waiting))?;
+        std::thread::Builder::new()
+            .name("delivery".to_owned())
+            .spawn(move || worker.run(&waiting))?;
         let room = || Arc::new(Semaphore::new(ROOM_BYTES));
-        Ok(Self { jobs, stream_room: room(), unary_room: room(), refused })
+        Ok(Self {
+            jobs,
+            stream_room: room(),
+            unary_room: room(),
+            refused,
+        })
     }
 
     /// Waits for room, and hands a batch over.
     pub(crate) async fn publish(&self, batch: Batch) -> Option<Accepted> {
-        let room = Arc::clone(&self.stream_room).acquire_many_owned(room_for(&batch.request)).await.ok()?;
+        let room = Arc::clone(&self.stream_room)
+            .acquire_many_owned(room_for(&batch.request))
+            .await
+            .ok()?;
         self.send(Work::Batch(batch), Some(room))
     }
 
     /// Hands one event over without waiting. If there is no room, its observers get a gap.
     pub(crate) fn publish_now(&self, event: Event, is_standalone: bool) -> Option<Accepted> {
         if let Ok(room) = Arc::clone(&self.unary_room).try_acquire_many_owned(room_for(&event)) {
-            return self.send(Work::Unary { event: Box::new(event), is_standalone }, Some(room));
+            return self.send(
+                Work::Unary {
+                    event: Box::new(event),
+                    is_standalone,
+                },
+                Some(room),
+            );
         }
         let mut refused = self.refused.lock();
         // Counted by profile alone, which the table bounds.
         if !refused.iter().any(|loss| loss.profile == event.profile) {
-            refused.push(Loss { profile: event.profile, reason: "queue_full".to_owned(), ..Loss::default() });
+            refused.push(Loss {
+                profile: event.profile,
+                reason: "queue_full".to_owned(),
+                ..Loss::default()
+            });
         }
         None
     }
@@ -129,13 +149,18 @@ impl Dispatcher {
         if let Some(finished) = self.send(Work::Finish, None)
             && timeout(FINISH_WITHIN, finished).await.is_err()
         {
-            tracing::warn!("stopped waiting for the disk; the next start will treat this as a crash");
+            tracing::warn!(
+                "stopped waiting for the disk; the next start will treat this as a crash"
+            );
         }
     }
 
     fn send(&self, work: Work, room: Option<OwnedSemaphorePermit>) -> Option<Accepted> {
         let (done, accepted) = oneshot::channel();
-        self.jobs.try_send(Box::new(Job { work, done, room })).ok().map(|()| accepted)
+        self.jobs
+            .try_send(Box::new(Job { work, done, room }))
+            .ok()
+            .map(|()| accepted)
     }
 }
 

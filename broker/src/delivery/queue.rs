@@ -17,12 +17,18 @@ pub(crate) struct QueueLimits {
 }
 
 impl QueueLimits {
-    pub(crate) const NONE: Self = Self { events: u64::MAX, bytes: u64::MAX };
+    pub(crate) const NONE: Self = Self {
+        events: u64::MAX,
+        bytes: u64::MAX,
+    };
 }
 
 impl Default for QueueLimits {
     fn default() -> Self {
-        Self { events: 65_536, bytes: 64 << 20 }
+        Self {
+            events: 65_536,
+            bytes: 64 << 20,
+        }
     }
 }
 
@@ -59,7 +65,14 @@ pub(crate) struct Gap {
 
 impl Observed {
     pub(crate) fn new(encoded: Bytes, is_closing: bool) -> Self {
-        Self { encoded, is_closing, strikes: 0, session: 0, counts: None, _receipt: None }
+        Self {
+            encoded,
+            is_closing,
+            strikes: 0,
+            session: 0,
+            counts: None,
+            _receipt: None,
+        }
     }
 }
 
@@ -80,8 +93,16 @@ const REASONS: [&str; 11] = [
 
 impl Gap {
     pub(crate) fn new(reason: &str, count: Option<u64>) -> Self {
-        let reason = REASONS.into_iter().find(|known| *known == reason).unwrap_or(REASONS[0]);
-        Self { reason, count, id: None, _receipt: None }
+        let reason = REASONS
+            .into_iter()
+            .find(|known| *known == reason)
+            .unwrap_or(REASONS[0]);
+        Self {
+            reason,
+            count,
+            id: None,
+            _receipt: None,
+        }
     }
 
     /// Whether the two can be told as one.
@@ -90,7 +111,10 @@ impl Gap {
     }
 
     pub(crate) fn absorb(&mut self, count: Option<u64>) {
-        self.count = self.count.zip(count).map(|(ours, theirs)| ours.saturating_add(theirs));
+        self.count = self
+            .count
+            .zip(count)
+            .map(|(ours, theirs)| ours.saturating_add(theirs));
     }
 }
 
@@ -115,7 +139,10 @@ struct Share {
 
 impl Share {
     fn events(&self) -> u64 {
-        self.numbers.iter().map(|numbers| numbers.len() as u64).sum()
+        self.numbers
+            .iter()
+            .map(|numbers| numbers.len() as u64)
+            .sum()
     }
 }
 
@@ -134,7 +161,14 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(limits: QueueLimits) -> Self {
-        Self { limits, waiting: Fair::default(), shares: Vec::new(), events: 0, bytes: 0, next_number: FIRST_NUMBER }
+        Self {
+            limits,
+            waiting: Fair::default(),
+            shares: Vec::new(),
+            events: 0,
+            bytes: 0,
+            next_number: FIRST_NUMBER,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -143,31 +177,51 @@ impl Queue {
 
     /// How many of this seat's events are waiting, and how many have become gaps.
     pub(crate) fn waiting_and_dropped(&self, seat: Seat) -> (u64, u64) {
-        self.shares.get(seat).map_or((0, 0), |share| (share.events(), share.dropped))
+        self.shares
+            .get(seat)
+            .map_or((0, 0), |share| (share.events(), share.dropped))
     }
 
     pub(crate) fn uncounted_gaps(&self, seat: Seat) -> u64 {
-        self.shares.get(seat).map_or(0, |share| share.uncounted_gaps)
+        self.shares
+            .get(seat)
+            .map_or(0, |share| share.uncounted_gaps)
     }
 
     pub(crate) fn items(&self, seat: Seat) -> impl Iterator<Item = &Item> {
-        self.waiting.items.range((seat, 0)..=(seat, u64::MAX)).map(|(_, item)| item)
+        self.waiting
+            .items
+            .range((seat, 0)..=(seat, u64::MAX))
+            .map(|(_, item)| item)
     }
 
     /// Adds an item. While that leaves the queue over a limit, the profile that holds most loses its newest event.
     pub(crate) fn push(&mut self, seat: Seat, item: Item) {
         self.next_number += 1;
-        self.share(seat).uncounted_gaps += u64::from(matches!(item, Item::Gap(Gap { count: None, .. })));
+        self.share(seat).uncounted_gaps +=
+            u64::from(matches!(item, Item::Gap(Gap { count: None, .. })));
         match item {
             Item::Gap(gap) if gap.id.is_none() => self.lose((seat, self.next_number), gap),
             item => self.put((seat, self.next_number), item),
         }
         // One event may be larger than the whole queue, and still pass.
-        while self.events > self.limits.events || (self.bytes > self.limits.bytes && self.events > 1) {
+        while self.events > self.limits.events
+            || (self.bytes > self.limits.bytes && self.events > 1)
+        {
             let by_count = self.events > self.limits.events;
-            let holds = |(_, share): &(Seat, &Share)| if by_count { share.events() } else { share.bytes };
-            let Some((seat, share)) = self.shares.iter().enumerate().max_by_key(holds) else { return };
-            let Some(&newest) = share.numbers.iter().find_map(VecDeque::back) else { return };
+            let holds = |(_, share): &(Seat, &Share)| {
+                if by_count {
+                    share.events()
+                } else {
+                    share.bytes
+                }
+            };
+            let Some((seat, share)) = self.shares.iter().enumerate().max_by_key(holds) else {
+                return;
+            };
+            let Some(&newest) = share.numbers.iter().find_map(VecDeque::back) else {
+                return;
+            };
             if let Some(item) = self.waiting.items.remove(&(seat, newest)) {
                 self.release((seat, newest), &item);
             }
@@ -176,22 +230,45 @@ impl Queue {
     }
 
     /// The next item of a seat and session that `is_wanted`. A gap counts as having no session.
-    pub(crate) fn pop(&mut self, mut is_wanted: impl FnMut(Seat, u64) -> bool) -> Option<(Key, Item)> {
-        let session = |item: &Item| if let Item::Event(event) = item { event.session } else { 0 };
-        let (key, item) = self.waiting.pop(|seat, item| is_wanted(seat, session(item)))?;
+    pub(crate) fn pop(
+        &mut self,
+        mut is_wanted: impl FnMut(Seat, u64) -> bool,
+    ) -> Option<(Key, Item)> {
+        let session = |item: &Item| {
+            if let Item::Event(event) = item {
+                event.session
+            } else {
+                0
+            }
+        };
+        let (key, item) = self
+            .waiting
+            .pop(|seat, item| is_wanted(seat, session(item)))?;
         self.release(key, &item);
         Some((key, item))
     }
 
     pub(crate) fn take_all(&mut self, seat: Seat) -> Vec<Item> {
-        let keys: Vec<_> = self.waiting.items.range((seat, 0)..=(seat, u64::MAX)).map(|(&key, _)| key).collect();
-        let take = |key| self.waiting.items.remove(&key).inspect(|item| self.release(key, item));
+        let keys: Vec<_> = self
+            .waiting
+            .items
+            .range((seat, 0)..=(seat, u64::MAX))
+            .map(|(&key, _)| key)
+            .collect();
+        let take = |key| {
+            self.waiting
+                .items
+                .remove(&key)
+                .inspect(|item| self.release(key, item))
+        };
         keys.into_iter().filter_map(take).collect()
     }
 
     /// Puts items ahead of all that the seat has had. The next push brings the queue back within its limits.
     pub(crate) fn prepend(&mut self, seat: Seat, items: Vec<Item>) {
-        (0..).zip(items).for_each(|(number, item)| self.put((seat, number), item));
+        (0..)
+            .zip(items)
+            .for_each(|(number, item)| self.put((seat, number), item));
     }
 
     /// Puts an item at `key`. One that was taken and not acknowledged so returns to its place.
@@ -219,7 +296,8 @@ impl Queue {
                 Item::Gap(other) if at.0 == key.0 => Some((at, other)),
                 _ => None,
             });
-            gaps.find(|(_, other)| is_like(other)).map(|(at, other)| (at, other.count))
+            gaps.find(|(_, other)| is_like(other))
+                .map(|(at, other)| (at, other.count))
         };
         let before = nearest(&mut items.range(..key).rev());
         let after = nearest(&mut items.range((Bound::Excluded(key), Bound::Unbounded)));
@@ -255,7 +333,10 @@ mod tests {
 
     /// Names in capitals are closing events.
     fn filled(limits: (u64, u64), events: &[(Seat, &str)]) -> Queue {
-        let mut queue = Queue::new(QueueLimits { events: limits.0, bytes: limits.1 });
+        let mut queue = Queue::new(QueueLimits {
+            events: limits.0,
+            bytes: limits.1,
+        });
         for &(seat, name) in events {
             let (encoded, is_closing) = (name.to_owned().into(), name == name.to_uppercase());
             queue.push(seat, Item::Event(Observed::new(encoded, is_closing)));
@@ -268,7 +349,10 @@ mod tests {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{seat}:{}]", gap.count.unwrap()),
         };
-        std::iter::from_fn(|| queue.pop(|_, _| true)).map(show).collect::<Vec<_>>().join(" ")
+        std::iter::from_fn(|| queue.pop(|_, _| true))
+            .map(show)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -280,13 +364,24 @@ mod tests {
 
     #[test]
     fn bytes_are_bounded_too_but_one_large_event_passes() {
-        assert_eq!(drain(&mut filled((99, 5), &[(0, "aaa"), (0, "bbb"), (0, "cc")])), "aaa [0:1] cc");
-        assert_eq!(drain(&mut filled((99, 5), &[(0, "aaaaaaaaa")])), "aaaaaaaaa");
+        assert_eq!(
+            drain(&mut filled((99, 5), &[(0, "aaa"), (0, "bbb"), (0, "cc")])),
+            "aaa [0:1] cc"
+        );
+        assert_eq!(
+            drain(&mut filled((99, 5), &[(0, "aaaaaaaaa")])),
+            "aaaaaaaaa"
+        );
     }
 
     #[test]
     fn a_flooding_profile_loses_only_its_own_events_and_waits_its_turn() {
-        let events = [[(0, "a"); 50].as_slice(), &[(1, "x"), (1, "y")], &[(0, "a"); 50]].concat();
+        let events = [
+            [(0, "a"); 50].as_slice(),
+            &[(1, "x"), (1, "y")],
+            &[(0, "a"); 50],
+        ]
+        .concat();
         assert_eq!(drain(&mut filled((5, 999), &events)), "a x a y a [0:97]");
     }
 

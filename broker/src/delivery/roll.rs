@@ -16,7 +16,9 @@ pub(super) struct Roll {
 
 impl Roll {
     pub(super) fn new(home: &Home) -> Self {
-        Self { folder: home.data_dir().join("sources.v1") }
+        Self {
+            folder: home.data_dir().join("sources.v1"),
+        }
     }
 
     /// Each source that the last broker left, with its profiles.
@@ -24,17 +26,31 @@ impl Roll {
         let source = |entry: fs::DirEntry| {
             let text = fs::read_to_string(entry.path()).ok()?;
             let mut lines = text.lines();
-            Some((serde_json::from_str(lines.next()?).ok()?, lines.map(str::to_owned).collect()))
+            Some((
+                serde_json::from_str(lines.next()?).ok()?,
+                lines.map(str::to_owned).collect(),
+            ))
         };
-        fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(source).collect()
+        fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(source)
+            .collect()
     }
 
     pub(super) fn add(&self, source_id: &str, profile: &str) {
         let add = || {
             Home::create_private(&self.folder)?;
-            let mut file = File::options().append(true).create(true).open(self.path(source_id))?;
-            let heading =
-                if file.metadata()?.len() == 0 { serde_json::to_string(source_id)? + "\n" } else { String::new() };
+            let mut file = File::options()
+                .append(true)
+                .create(true)
+                .open(self.path(source_id))?;
+            let heading = if file.metadata()?.len() == 0 {
+                serde_json::to_string(source_id)? + "\n"
+            } else {
+                String::new()
+            };
             file.write_all(format!("{heading}{profile}\n").as_bytes())
         };
         self.report(add());
@@ -53,7 +69,10 @@ impl Roll {
     }
 
     fn report(&self, outcome: io::Result<()>) {
-        if let Some(error) = outcome.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        if let Some(error) = outcome
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+        {
             tracing::error!(%error, "cannot write in {}, so a start after a crash may misreport what was lost", self.folder.display());
         }
     }

@@ -36,9 +36,17 @@ pub(super) struct Sources {
 
 impl Sources {
     /// Notes that a source has sent these entries, and returns how many of them it had sent before.
-    pub(super) fn handle_batch(&mut self, source: &Arc<Source>, first: u64, count: usize, now: Instant) -> usize {
+    pub(super) fn handle_batch(
+        &mut self,
+        source: &Arc<Source>,
+        first: u64,
+        count: usize,
+        now: Instant,
+    ) -> usize {
         let next_number = self.live.get(&source.id).map(|live| live.next_number);
-        let next_number = next_number.or_else(|| self.ended.get(&source.id).copied()).unwrap_or(0);
+        let next_number = next_number
+            .or_else(|| self.ended.get(&source.id).copied())
+            .unwrap_or(0);
         let live = self.live.entry(source.id.clone());
         let live = live.or_insert_with(|| Live {
             source: Arc::clone(source),
@@ -60,12 +68,17 @@ impl Sources {
     /// Says whether that is news.
     pub(super) fn note_profile(&mut self, source: &Source, profile: &str) -> bool {
         let live = self.live.get_mut(&source.id);
-        live.is_some_and(|live| !live.profiles.contains(profile) && live.profiles.insert(profile.to_owned()))
+        live.is_some_and(|live| {
+            !live.profiles.contains(profile) && live.profiles.insert(profile.to_owned())
+        })
     }
 
     /// A source of the last broker, which is lost unless it comes back in time.
     pub(super) fn expect(&mut self, id: String, profiles: Vec<String>, now: Instant) {
-        let source = Arc::new(Source { id: id.clone(), ..Source::default() });
+        let source = Arc::new(Source {
+            id: id.clone(),
+            ..Source::default()
+        });
         let live = Live {
             source,
             profiles: profiles.into_iter().collect(),
@@ -88,7 +101,11 @@ impl Sources {
     /// Ends the sources that have fallen silent. Call it about once a second.
     pub(super) fn handle_tick(&mut self, now: Instant) -> Vec<Live> {
         // If we were the one who was stopped, their heartbeats are waiting to be read.
-        if self.last_tick.replace(now).is_some_and(|last| now - last > SILENCE / 3) {
+        if self
+            .last_tick
+            .replace(now)
+            .is_some_and(|last| now - last > SILENCE / 3)
+        {
             self.live.values_mut().for_each(|live| live.heard = now);
         }
         self.end_all(|live| now - live.heard >= SILENCE)
@@ -100,7 +117,12 @@ impl Sources {
     }
 
     fn end_all(&mut self, is_dead: impl Fn(&Live) -> bool) -> Vec<Live> {
-        let dead: Vec<_> = self.live.iter().filter(|(_, live)| is_dead(live)).map(|(id, _)| id.clone()).collect();
+        let dead: Vec<_> = self
+            .live
+            .iter()
+            .filter(|(_, live)| is_dead(live))
+            .map(|(id, _)| id.clone())
+            .collect();
         dead.iter().filter_map(|id| self.end(id)).collect()
     }
 }
@@ -112,13 +134,23 @@ mod tests {
     #[test]
     fn ten_seconds_of_silence_end_a_source_unless_the_silence_was_ours() {
         let (start, source) = (Instant::now(), Arc::new(Source::default()));
-        for (ticks, wanted) in [((0..30).collect::<Vec<_>>(), 10), ([0, 1].into_iter().chain(60..90).collect(), 70)] {
+        for (ticks, wanted) in [
+            ((0..30).collect::<Vec<_>>(), 10),
+            ([0, 1].into_iter().chain(60..90).collect(), 70),
+        ] {
             let mut sources = Sources::default();
             sources.handle_batch(&source, 1, 3, start);
-            let ended =
-                ticks.into_iter().find(|&second| !sources.handle_tick(start + Duration::from_secs(second)).is_empty());
+            let ended = ticks.into_iter().find(|&second| {
+                !sources
+                    .handle_tick(start + Duration::from_secs(second))
+                    .is_empty()
+            });
             assert_eq!(ended, Some(wanted));
-            assert_eq!(sources.handle_batch(&source, 2, 5, start), 2, "one that returns repeats nothing");
+            assert_eq!(
+                sources.handle_batch(&source, 2, 5, start),
+                2,
+                "one that returns repeats nothing"
+            );
         }
     }
 }

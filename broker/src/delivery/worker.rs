@@ -53,13 +53,23 @@ impl Worker {
             roll: Roll::new(home),
             tracker: Tracker::new(table.config.closing),
             durable: Durable::new(Arc::clone(&table), home),
-            fan_out: FanOut::new(Arc::clone(&table), Ledger::at(home.data_dir().join("undelivered.v1"))),
+            fan_out: FanOut::new(
+                Arc::clone(&table),
+                Ledger::at(home.data_dir().join("undelivered.v1")),
+            ),
             refused,
             is_stopping: false,
             can_read_notes: true,
         };
-        table.profiles().iter().for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
-        worker.roll.read().into_iter().for_each(|(id, profiles)| worker.sources.expect(id, profiles, Instant::now()));
+        table
+            .profiles()
+            .iter()
+            .for_each(|profile| drop(worker.fan_out.profile(&profile.name)));
+        worker
+            .roll
+            .read()
+            .into_iter()
+            .for_each(|(id, profiles)| worker.sources.expect(id, profiles, Instant::now()));
         worker
     }
 
@@ -86,7 +96,10 @@ impl Worker {
         let may_repeat = matches!(work, Work::Batch(Batch { is_first: true, .. }));
         let news = match work {
             Work::Batch(batch) => self.handle_batch(batch),
-            Work::Unary { event, is_standalone } => {
+            Work::Unary {
+                event,
+                is_standalone,
+            } => {
                 self.handle_event(*event, None, is_standalone);
                 Vec::new()
             }
@@ -112,33 +125,69 @@ impl Worker {
             }
         };
         // Most unary callers do not wait to hear.
-        let (arrivals, acknowledge) =
-            (std::mem::take(&mut self.fan_out.to_store), Box::new(move || drop(done.send(news))));
-        self.durable.store(durable::Batch { arrivals, follows_all: may_repeat, acknowledge, room });
+        let (arrivals, acknowledge) = (
+            std::mem::take(&mut self.fan_out.to_store),
+            Box::new(move || drop(done.send(news))),
+        );
+        self.durable.store(durable::Batch {
+            arrivals,
+            follows_all: may_repeat,
+            acknowledge,
+            room,
+        });
     }
 
-    fn handle_batch(&mut self, Batch { source, is_first, hung_up, request }: Batch) -> Vec<OpenSession> {
+    fn handle_batch(
+        &mut self,
+        Batch {
+            source,
+            is_first,
+            hung_up,
+            request,
+        }: Batch,
+    ) -> Vec<OpenSession> {
         let now = Instant::now();
-        let repeats = self.sources.handle_batch(&source, request.first_sequence, request.entries.len(), now);
+        let repeats =
+            self.sources
+                .handle_batch(&source, request.first_sequence, request.entries.len(), now);
         self.sources.note_stream(&source, hung_up);
         if is_first && (request.first_sequence > 1 || repeats > 0) {
             self.tracker.handle_reconnect(&source);
         }
         for session in request.restated {
-            if let Some(profile) = self.fan_out.profile(&session.profile).filter(|profile| profile.is_followed) {
+            if let Some(profile) = self
+                .fan_out
+                .profile(&session.profile)
+                .filter(|profile| profile.is_followed)
+            {
                 self.note_profile(&source, &profile.name);
-                self.tracker.handle_restatement(session, &source, unix_nanos(SystemTime::now()), now);
+                self.tracker.handle_restatement(
+                    session,
+                    &source,
+                    unix_nanos(SystemTime::now()),
+                    now,
+                );
             }
         }
         self.deliver_synthetic();
-        for entry in request.entries.into_iter().skip(repeats).filter_map(|entry| entry.entry) {
+        for entry in request
+            .entries
+            .into_iter()
+            .skip(repeats)
+            .filter_map(|entry| entry.entry)
+        {
             match entry {
                 Entry::Event(event) => self.handle_event(event, Some(&source), false),
                 Entry::Loss(loss) => self.fan_out.loss(&loss),
                 Entry::Goodbye(_) => {
-                    if self.sources.end(&source.id).is_some_and(|live| !live.profiles.is_empty()) {
+                    if self
+                        .sources
+                        .end(&source.id)
+                        .is_some_and(|live| !live.profiles.is_empty())
+                    {
                         self.roll.remove(&source.id);
-                        self.tracker.handle_source_end(&source.id, Reason::SourceClosed, now);
+                        self.tracker
+                            .handle_source_end(&source.id, Reason::SourceClosed, now);
                         self.deliver_synthetic();
                     }
                 }
@@ -147,8 +196,15 @@ impl Worker {
         self.tracker.take_news(&source.id)
     }
 
-    fn handle_event(&mut self, mut event: Event, origin: Option<&Arc<Source>>, is_standalone: bool) {
-        let Some(profile) = self.fan_out.profile(&event.profile) else { return };
+    fn handle_event(
+        &mut self,
+        mut event: Event,
+        origin: Option<&Arc<Source>>,
+        is_standalone: bool,
+    ) {
+        let Some(profile) = self.fan_out.profile(&event.profile) else {
+            return;
+        };
         crate::stamp(&mut event);
         if let Some(source) = origin {
             self.note_profile(source, &profile.name);
@@ -156,9 +212,19 @@ impl Worker {
         }
         profile.note_event(&event);
         let table = &self.fan_out.table;
-        match event.decision.as_deref().filter(|decision| decision.is_decided()) {
+        match event
+            .decision
+            .as_deref()
+            .filter(|decision| decision.is_decided())
+        {
             Some(decision) if decision.gateway_failures().next().is_some() => {
-                account(table, Some(&profile), &event, decision, decision.gateway_failures());
+                account(
+                    table,
+                    Some(&profile),
+                    &event,
+                    decision,
+                    decision.gateway_failures(),
+                );
             }
             Some(_) => {}
             None => table.journal.observed(&event),
@@ -168,7 +234,9 @@ impl Worker {
             ask_shadows(table, &profile, &event);
         }
         if profile.is_followed && !is_standalone {
-            event.late = self.tracker.handle_event(&event, origin.cloned(), Instant::now());
+            event.late = self
+                .tracker
+                .handle_event(&event, origin.cloned(), Instant::now());
             self.deliver_synthetic();
         }
         self.fan_out.event(&profile, &event);
@@ -193,9 +261,12 @@ impl Worker {
     fn close_lost(&mut self, sources: Vec<Live>) {
         for lost in sources.into_iter().filter(|lost| !lost.profiles.is_empty()) {
             tracing::info!(source = ?lost.source.id, "a source has ended without a goodbye");
-            lost.profiles.iter().for_each(|profile| self.fan_out.loss(&unknown(profile, "source_lost")));
+            lost.profiles
+                .iter()
+                .for_each(|profile| self.fan_out.loss(&unknown(profile, "source_lost")));
             self.roll.remove(&lost.source.id);
-            self.tracker.handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
+            self.tracker
+                .handle_source_end(&lost.source.id, Reason::SourceLost, lost.heard);
         }
     }
 
@@ -205,11 +276,20 @@ impl Worker {
         }
         let mut losses = std::mem::take(&mut *self.refused.lock());
         let collected = loss_note::collect(&self.home, |note| {
-            let of_any_profile =
-                || self.fan_out.table.profiles().iter().map(|it| unknown(&it.name, "source_unsent")).collect();
+            let of_any_profile = || {
+                self.fan_out
+                    .table
+                    .profiles()
+                    .iter()
+                    .map(|it| unknown(&it.name, "source_unsent"))
+                    .collect()
+            };
             losses.extend(note.unwrap_or_else(of_any_profile));
         });
-        if let (true, Err(error)) = (std::mem::replace(&mut self.can_read_notes, collected.is_ok()), collected) {
+        if let (true, Err(error)) = (
+            std::mem::replace(&mut self.can_read_notes, collected.is_ok()),
+            collected,
+        ) {
             tracing::error!(%error, "cannot read the sources' notes of lost events in data/losses.d");
         }
         let dead = self.sources.handle_tick(now);
@@ -219,11 +299,20 @@ impl Worker {
         losses.iter().for_each(|loss| self.fan_out.loss(loss));
         self.deliver_synthetic();
         let arrivals = std::mem::take(&mut self.fan_out.to_store);
-        self.durable.store(durable::Batch { arrivals, follows_all: false, acknowledge: Box::new(|| {}), room: None });
+        self.durable.store(durable::Batch {
+            arrivals,
+            follows_all: false,
+            acknowledge: Box::new(|| {}),
+            room: None,
+        });
     }
 }
 
 /// A loss of unknown size.
 fn unknown(profile: &str, reason: &str) -> Loss {
-    Loss { profile: profile.to_owned(), reason: reason.to_owned(), ..Loss::default() }
+    Loss {
+        profile: profile.to_owned(),
+        reason: reason.to_owned(),
+        ..Loss::default()
+    }
 }

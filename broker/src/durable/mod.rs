@@ -43,7 +43,13 @@ pub(crate) struct Retention {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { limits: QueueLimits { bytes: 1 << 30, ..QueueLimits::NONE }, age: Duration::from_secs(7 * 24 * 3600) }
+        Self {
+            limits: QueueLimits {
+                bytes: 1 << 30,
+                ..QueueLimits::NONE
+            },
+            age: Duration::from_secs(7 * 24 * 3600),
+        }
     }
 }
 
@@ -86,8 +92,13 @@ struct Running {
 impl Running {
     fn start(store: impl Store, outlets: Outlets) -> Self {
         let (requests, waiting) = mpsc::channel(WAITING_BATCHES);
-        let thread = thread::Builder::new().name("store".to_owned()).spawn(move || store.run(outlets, waiting));
-        Self { requests, thread: thread.expect("the system can start a thread") }
+        let thread = thread::Builder::new()
+            .name("store".to_owned())
+            .spawn(move || store.run(outlets, waiting));
+        Self {
+            requests,
+            thread: thread.expect("the system can start a thread"),
+        }
     }
 
     fn send(&self, request: Request) {
@@ -115,7 +126,10 @@ pub(crate) struct Durable {
 
 impl Durable {
     pub(crate) fn new(table: Arc<Table>, home: &Home) -> Self {
-        let mut durable = Self { folder: home.data_dir().join("queues.d"), store: None };
+        let mut durable = Self {
+            folder: home.data_dir().join("queues.d"),
+            store: None,
+        };
         durable.switch(table);
         durable
     }
@@ -123,7 +137,9 @@ impl Durable {
     /// Has the queues lead to this table's observers.
     pub(crate) fn switch(&mut self, table: Arc<Table>) {
         let (config, outlets) = (Arc::clone(&table.config), Outlets::of(table));
-        let is_wanted = config.plugins().any(|plugin| matches!(plugin.delivery, Delivery::Durable(_)));
+        let is_wanted = config
+            .plugins()
+            .any(|plugin| matches!(plugin.delivery, Delivery::Durable(_)));
         match (&self.store, &config.nats) {
             (Some(store), _) => store.send(Request::Switch(outlets)),
             (None, Some(settings)) if is_wanted => {
@@ -142,7 +158,12 @@ impl Durable {
                 ));
             }
             (None, None) if is_wanted || self.folder.exists() => {
-                self.store = Some(Running::start(Embedded { folder: self.folder.clone() }, outlets));
+                self.store = Some(Running::start(
+                    Embedded {
+                        folder: self.folder.clone(),
+                    },
+                    outlets,
+                ));
             }
             (None, _) => {}
         }
@@ -150,13 +171,17 @@ impl Durable {
 
     pub(crate) fn store(&self, batch: Batch) {
         match &self.store {
-            Some(store) if batch.follows_all || !batch.arrivals.is_empty() => store.send(Request::Store(batch)),
+            Some(store) if batch.follows_all || !batch.arrivals.is_empty() => {
+                store.send(Request::Store(batch))
+            }
             _ => (batch.acknowledge)(),
         }
     }
 
     pub(crate) fn stop_feeding(&self) {
-        self.store.iter().for_each(|store| store.send(Request::StopFeeding));
+        self.store
+            .iter()
+            .for_each(|store| store.send(Request::StopFeeding));
     }
 
     pub(crate) fn close(&mut self) {

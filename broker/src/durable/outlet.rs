@@ -32,18 +32,34 @@ impl Outlet {
         };
         let profile = table.profile(&name.profile)?;
         let member = profile.member(&name.plugin)?;
-        let counts =
-            member.subscribers.iter().map(|it| (it.subscription().hook.clone(), Arc::clone(&it.counts))).collect();
-        Some(Self { sidecar: Arc::clone(&member.sidecar), seat: member.seat, retention, counts })
+        let counts = member
+            .subscribers
+            .iter()
+            .map(|it| (it.subscription().hook.clone(), Arc::clone(&it.counts)))
+            .collect();
+        Some(Self {
+            sidecar: Arc::clone(&member.sidecar),
+            seat: member.seat,
+            retention,
+            counts,
+        })
     }
 
     pub(super) fn feed(&self, mut item: Item, receipt: Receipt) {
         match &mut item {
             Item::Event(event) => {
-                let counts = self.counts.get(&Heading::of(&event.encoded).hook).or_else(|| self.counts.get("*"));
+                let counts = self
+                    .counts
+                    .get(&Heading::of(&event.encoded).hook)
+                    .or_else(|| self.counts.get("*"));
                 (event.counts, event._receipt) = (counts.cloned(), Some(receipt));
             }
-            Item::Gap(gap) => (gap.id, gap._receipt) = (gap.id.take().or_else(|| Some(crate::new_id())), Some(receipt)),
+            Item::Gap(gap) => {
+                (gap.id, gap._receipt) = (
+                    gap.id.take().or_else(|| Some(crate::new_id())),
+                    Some(receipt),
+                )
+            }
         }
         self.sidecar.exchange().handle_observed(self.seat, item);
     }
@@ -66,11 +82,19 @@ impl Outlets {
     pub(super) fn of(table: Arc<Table>) -> Self {
         let mut known = Vec::new();
         for profile in table.profiles() {
-            let durable =
-                profile.members.iter().filter(|member| matches!(member.plugin.delivery, Delivery::Durable(_)));
-            known.extend(durable.map(|it| QueueName { plugin: it.plugin.name.clone(), profile: profile.name.clone() }));
+            let durable = profile
+                .members
+                .iter()
+                .filter(|member| matches!(member.plugin.delivery, Delivery::Durable(_)));
+            known.extend(durable.map(|it| QueueName {
+                plugin: it.plugin.name.clone(),
+                profile: profile.name.clone(),
+            }));
         }
-        Self { known, find: Arc::new(move |name| Outlet::of(&table, name)) }
+        Self {
+            known,
+            find: Arc::new(move |name| Outlet::of(&table, name)),
+        }
     }
 }
 

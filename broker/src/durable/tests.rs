@@ -29,7 +29,10 @@ struct Bench {
 }
 
 fn name(seat: usize) -> QueueName {
-    QueueName { plugin: "audit".into(), profile: PROFILES[seat].into() }
+    QueueName {
+        plugin: "audit".into(),
+        profile: PROFILES[seat].into(),
+    }
 }
 
 impl Bench {
@@ -50,21 +53,45 @@ impl Bench {
         let (sidecar, retention) = (Arc::clone(&self.observer.sidecar), self.retention);
         let find = move |name: &QueueName| {
             let seat = PROFILES.iter().position(|it| *it == name.profile)?;
-            Some(Outlet { sidecar: Arc::clone(&sidecar), seat, retention, counts: Default::default() })
+            Some(Outlet {
+                sidecar: Arc::clone(&sidecar),
+                seat,
+                retention,
+                counts: Default::default(),
+            })
         };
-        Outlets { known: vec![name(0), name(1)], find: Arc::new(find) }
+        Outlets {
+            known: vec![name(0), name(1)],
+            find: Arc::new(find),
+        }
     }
 
     fn restart(&mut self) {
         self.store.take().into_iter().for_each(Running::close);
         self.observer.move_to_new_sidecar(QueueLimits::NONE);
         self.store = Some(match &self.place {
-            Place::Home => Running::start(Embedded { folder: self.home.path().into() }, self.outlets()),
+            Place::Home => Running::start(
+                Embedded {
+                    folder: self.home.path().into(),
+                },
+                self.outlets(),
+            ),
             Place::Nats(server) => {
                 let (servers, name) = (vec![server.url.parse().unwrap()], "test".to_owned());
-                let settings =
-                    NatsSettings { servers, name, partitions: 1, share: Some((0, 1)), ..NatsSettings::default() };
-                Running::start(Nats { settings, ledger: Ledger::at(self.home.path().into()) }, self.outlets())
+                let settings = NatsSettings {
+                    servers,
+                    name,
+                    partitions: 1,
+                    share: Some((0, 1)),
+                    ..NatsSettings::default()
+                };
+                Running::start(
+                    Nats {
+                        settings,
+                        ledger: Ledger::at(self.home.path().into()),
+                    },
+                    self.outlets(),
+                )
             }
         });
     }
@@ -77,7 +104,12 @@ impl Bench {
     fn store(&self, arrivals: Vec<Arrival>) {
         let (done, acknowledged) = std::sync::mpsc::sync_channel(1);
         let acknowledge = Box::new(move || done.send(()).unwrap());
-        self.request(Request::Store(Batch { arrivals, follows_all: false, acknowledge, room: None }));
+        self.request(Request::Store(Batch {
+            arrivals,
+            follows_all: false,
+            acknowledge,
+            room: None,
+        }));
         acknowledged.recv_timeout(Duration::from_secs(60)).unwrap();
     }
 
@@ -93,7 +125,13 @@ impl Bench {
     /// Has the observer answer, one at a time, until it has been told of this many of the first profile's events.
     fn work_until(&mut self, count: u64) -> &[Told] {
         self.observer.connect(50);
-        let stands_for = |told: &Told| if let Told::Gap(_, count) = told { count.unwrap_or(0) } else { 1 };
+        let stands_for = |told: &Told| {
+            if let Told::Gap(_, count) = told {
+                count.unwrap_or(0)
+            } else {
+                1
+            }
+        };
         while self.observer.told[0].iter().map(stands_for).sum::<u64>() < count {
             self.work();
         }
@@ -104,7 +142,11 @@ impl Bench {
     fn work(&mut self) {
         let started = Instant::now();
         while self.observer.work(1) == 0 {
-            assert!(started.elapsed() < Duration::from_secs(60), "{:?}", self.observer.told);
+            assert!(
+                started.elapsed() < Duration::from_secs(60),
+                "{:?}",
+                self.observer.told
+            );
             thread::sleep(Duration::from_millis(2));
         }
     }
@@ -129,13 +171,28 @@ fn a_gap_is_kept_in_its_place_and_its_profile(place: Place) {
     bench.store(vec![(name(0), Item::Gap(Gap::new("source_lost", None)))]);
     bench.send(0, 1);
     bench.restart();
-    assert_eq!(bench.work_until(2), [Told::Event(0), Told::Gap("source_lost".into(), None), Told::Event(1)]);
+    assert_eq!(
+        bench.work_until(2),
+        [
+            Told::Event(0),
+            Told::Gap("source_lost".into(), None),
+            Told::Event(1)
+        ]
+    );
     assert_eq!(bench.observer.told[1], []);
 }
 
 fn what_exceeds_the_limit_is_counted_in_a_gap(place: Place) {
-    let mut bench =
-        Bench::new(place, Retention { limits: QueueLimits { events: 16, bytes: 1 << 20 }, ..Retention::default() });
+    let mut bench = Bench::new(
+        place,
+        Retention {
+            limits: QueueLimits {
+                events: 16,
+                bytes: 1 << 20,
+            },
+            ..Retention::default()
+        },
+    );
     bench.request(Request::StopFeeding);
     bench.send(0, 100);
     bench.restart();
@@ -144,8 +201,16 @@ fn what_exceeds_the_limit_is_counted_in_a_gap(place: Place) {
 }
 
 fn no_gap_counts_an_event_twice_across_restarts(place: Place) {
-    let mut bench =
-        Bench::new(place, Retention { limits: QueueLimits { events: 10, bytes: 1 << 20 }, ..Retention::default() });
+    let mut bench = Bench::new(
+        place,
+        Retention {
+            limits: QueueLimits {
+                events: 10,
+                bytes: 1 << 20,
+            },
+            ..Retention::default()
+        },
+    );
     for round in 1..=3 {
         bench.request(Request::StopFeeding);
         bench.send(0, 40);
@@ -159,7 +224,13 @@ fn no_gap_counts_an_event_twice_across_restarts(place: Place) {
 }
 
 fn what_is_too_old_is_counted_in_a_gap(place: Place) {
-    let mut bench = Bench::new(place, Retention { age: Duration::from_secs(1), ..Retention::default() });
+    let mut bench = Bench::new(
+        place,
+        Retention {
+            age: Duration::from_secs(1),
+            ..Retention::default()
+        },
+    );
     bench.request(Request::StopFeeding);
     bench.send(0, 7);
     thread::sleep(Duration::from_secs(3));
@@ -171,10 +242,18 @@ fn an_observer_that_is_unlisted_and_listed_again_misses_nothing(place: Place) {
     let mut bench = Bench::new(place, Retention::default());
     bench.send(0, 20);
     bench.work_until(1);
-    bench.request(Request::Switch(Outlets { known: Vec::new(), find: Arc::new(|_| None) }));
+    bench.request(Request::Switch(Outlets {
+        known: Vec::new(),
+        find: Arc::new(|_| None),
+    }));
     let (done, switched) = std::sync::mpsc::sync_channel(1);
     let acknowledge = Box::new(move || done.send(()).unwrap());
-    bench.request(Request::Store(Batch { arrivals: Vec::new(), follows_all: true, acknowledge, room: None }));
+    bench.request(Request::Store(Batch {
+        arrivals: Vec::new(),
+        follows_all: true,
+        acknowledge,
+        room: None,
+    }));
     switched.recv().unwrap();
     bench.observer.move_to_new_sidecar(QueueLimits::NONE);
     bench.observer.told[0].clear();

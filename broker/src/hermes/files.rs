@@ -13,7 +13,9 @@ use anyhow::{Context, Result};
 pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        read => read
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
@@ -30,7 +32,9 @@ pub(crate) fn replace_file(path: &Path, text: &str) -> Result<()> {
         if new.uid() != owner.uid() || old.as_ref().is_some_and(|old| old.gid() != new.gid()) {
             fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
         }
-        old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+        old.map_or(Ok(()), |old| {
+            file.as_file().set_permissions(old.permissions())
+        })?;
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(|failed| failed.error)
     };
@@ -42,9 +46,17 @@ pub(super) fn create_folder(path: &Path) -> Result<()> {
     let create = || {
         fs::create_dir(path)?;
         let owner = path.parent().ok_or(io::ErrorKind::NotFound)?.metadata()?;
-        if owner.uid() == path.metadata()?.uid() { Ok(()) } else { chown(path, Some(owner.uid()), Some(owner.gid())) }
+        if owner.uid() == path.metadata()?.uid() {
+            Ok(())
+        } else {
+            chown(path, Some(owner.uid()), Some(owner.gid()))
+        }
     };
-    if path.is_dir() { Ok(()) } else { create().with_context(|| format!("cannot create {}", path.display())) }
+    if path.is_dir() {
+        Ok(())
+    } else {
+        create().with_context(|| format!("cannot create {}", path.display()))
+    }
 }
 
 /// A file that does not exist counts as removed.

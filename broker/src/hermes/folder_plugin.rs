@@ -18,8 +18,7 @@ const LOADER: &str = include_str!("folder_plugin.py");
 /// How every version of the loader begins.
 const SIGNATURE: &str = "\"\"\"Written by `hookwire hermes enable`";
 /// `python_runtime: external` keeps the plugin out of Hermes's dependency resolution, which may disable plugins.
-const MANIFEST: &str =
-    "name: hookwire\ndescription: Sends hooks through the hookwire broker\npython_runtime: external\n";
+const MANIFEST: &str = "name: hookwire\ndescription: Sends hooks through the hookwire broker\npython_runtime: external\n";
 
 pub(crate) fn folder(profile_home: &Path) -> PathBuf {
     profile_home.join("plugins").join(BRIDGE)
@@ -30,13 +29,21 @@ fn files(home: &Home) -> [(&'static str, String); 2] {
     // A JSON string is also a Python string.
     let literal = |path: &Path| Value::from(path.to_string_lossy()).to_string();
     let loader = LOADER.replacen("\"{library}\"", &literal(&Library::copy_in(home).folder), 1);
-    [("__init__.py", loader.replacen("\"{home}\"", &literal(home.path()), 1)), ("plugin.yaml", MANIFEST.to_owned())]
+    [
+        (
+            "__init__.py",
+            loader.replacen("\"{home}\"", &literal(home.path()), 1),
+        ),
+        ("plugin.yaml", MANIFEST.to_owned()),
+    ]
 }
 
 /// Whether the profile has the plugin as this version writes it for this home.
 pub(crate) fn is_current(profile_home: &Path, home: &Home) -> bool {
     let folder = folder(profile_home);
-    files(home).iter().all(|(name, text)| fs::read_to_string(folder.join(name)).is_ok_and(|found| found == *text))
+    files(home)
+        .iter()
+        .all(|(name, text)| fs::read_to_string(folder.join(name)).is_ok_and(|found| found == *text))
 }
 
 /// A folder with no code and no other files in it is taken for a damaged one of ours.
@@ -49,7 +56,11 @@ fn is_ours(folder: &Path) -> Result<bool> {
 
 fn has_other_files(folder: &Path) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.any(|entry| !["__init__.py", "plugin.yaml", "__pycache__"].iter().any(|ours| entry.file_name() == *ours))
+    entries.any(|entry| {
+        !["__init__.py", "plugin.yaml", "__pycache__"]
+            .iter()
+            .any(|ours| entry.file_name() == *ours)
+    })
 }
 
 pub(super) fn install(profile_home: &Path, home: &Home) -> Result<()> {
@@ -57,10 +68,16 @@ pub(super) fn install(profile_home: &Path, home: &Home) -> Result<()> {
         return Ok(());
     }
     let folder = folder(profile_home);
-    ensure!(is_ours(&folder)?, "{} holds a plugin that hookwire did not write; move it away", folder.display());
+    ensure!(
+        is_ours(&folder)?,
+        "{} holds a plugin that hookwire did not write; move it away",
+        folder.display()
+    );
     create_folder(&profile_home.join("plugins"))?;
     create_folder(&folder)?;
-    files(home).iter().try_for_each(|(name, text)| replace_file(&folder.join(name), text))
+    files(home)
+        .iter()
+        .try_for_each(|(name, text)| replace_file(&folder.join(name), text))
 }
 
 pub(super) fn remove(profile_home: &Path) -> Result<()> {
@@ -70,7 +87,9 @@ pub(super) fn remove(profile_home: &Path) -> Result<()> {
     } else if folder.is_symlink() {
         remove_file(&folder)
     } else if has_other_files(&folder) {
-        ["__init__.py", "plugin.yaml"].iter().try_for_each(|name| remove_file(&folder.join(name)))
+        ["__init__.py", "plugin.yaml"]
+            .iter()
+            .try_for_each(|name| remove_file(&folder.join(name)))
     } else if folder.is_dir() {
         fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))
     } else {
@@ -85,14 +104,28 @@ mod tests {
     #[test]
     fn a_file_that_hookwire_did_not_write_is_never_removed() {
         let (profile, home) = (tempfile::tempdir().unwrap(), Home::at("/nowhere").unwrap());
-        let (folder, notes) = (folder(profile.path()), folder(profile.path()).join("notes.txt"));
+        let (folder, notes) = (
+            folder(profile.path()),
+            folder(profile.path()).join("notes.txt"),
+        );
         install(profile.path(), &home).unwrap();
         fs::write(&notes, "mine").unwrap();
         for _ in 0..2 {
             remove(profile.path()).unwrap();
-            assert_eq!(fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path()).collect::<Vec<_>>(), [&*notes]);
+            assert_eq!(
+                fs::read_dir(&folder)
+                    .unwrap()
+                    .map(|it| it.unwrap().path())
+                    .collect::<Vec<_>>(),
+                [&*notes]
+            );
         }
-        assert!(install(profile.path(), &home).unwrap_err().to_string().contains("move it away"));
+        assert!(
+            install(profile.path(), &home)
+                .unwrap_err()
+                .to_string()
+                .contains("move it away")
+        );
 
         fs::rename(&folder, profile.path().join("mine")).unwrap();
         std::os::unix::fs::symlink(profile.path().join("mine"), &folder).unwrap();

@@ -27,17 +27,31 @@ impl Library {
     /// A wheel puts the command in `PREFIX/bin`, and the packages in `PREFIX/lib/pythonX.Y/site-packages`.
     pub(crate) fn beside(command: &Path) -> Option<Self> {
         let prefix = command.canonicalize().ok()?.parent()?.parent()?.to_owned();
-        let pythons = ["lib", "lib64"].into_iter().flat_map(|lib| fs::read_dir(prefix.join(lib))).flatten().flatten();
-        let folders = pythons.flat_map(|it| ["site-packages", "dist-packages"].map(|name| it.path().join(name)));
-        let installed_at = |folder: &Path| folder.join("hookwire_hermes/__init__.py").metadata()?.modified();
+        let pythons = ["lib", "lib64"]
+            .into_iter()
+            .flat_map(|lib| fs::read_dir(prefix.join(lib)))
+            .flatten()
+            .flatten();
+        let folders = pythons
+            .flat_map(|it| ["site-packages", "dist-packages"].map(|name| it.path().join(name)));
+        let installed_at = |folder: &Path| {
+            folder
+                .join("hookwire_hermes/__init__.py")
+                .metadata()?
+                .modified()
+        };
         // Several versions of Python may share a prefix, and the last one to install hookwire wrote the command.
-        let newest = folders.filter_map(|folder| Some((installed_at(&folder).ok()?, folder))).max();
+        let newest = folders
+            .filter_map(|folder| Some((installed_at(&folder).ok()?, folder)))
+            .max();
         newest.map(|(_, folder)| Self { folder })
     }
 
     /// Where Hermes loads the bridge from. The folder need not exist.
     pub(crate) fn copy_in(home: &Home) -> Self {
-        Self { folder: home.data_dir().join("hermes.lib") }
+        Self {
+            folder: home.data_dir().join("hermes.lib"),
+        }
     }
 
     /// The script that runs a Hermes plugin as a sidecar, in any interpreter.
@@ -75,7 +89,8 @@ impl Library {
 
     /// The content of each file, by its path within the library.
     fn bridge_files(&self) -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
-        let (mut files, mut folders) = (BTreeMap::new(), BRIDGE_PACKAGES.map(PathBuf::from).to_vec());
+        let (mut files, mut folders) =
+            (BTreeMap::new(), BRIDGE_PACKAGES.map(PathBuf::from).to_vec());
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(self.folder.join(&folder))? {
                 let entry = entry?;

@@ -16,7 +16,14 @@ impl Manifest {
     pub(crate) fn read(folder: &Path) -> Option<Self> {
         let read = |name| read_yaml(&folder.join(name)).ok().filter(Value::is_object);
         let manifest = read("plugin.yaml").or_else(|| read("plugin.yml"))?;
-        let hooks = [texts(&manifest["provides_hooks"]), texts(&manifest["hooks"])].concat();
-        Some(Self { name: manifest["name"].as_str().map(str::to_owned), hooks })
+        let hooks = [
+            texts(&manifest["provides_hooks"]),
+            texts(&manifest["hooks"]),
+        ]
+        .concat();
+        Some(Self {
+            name: manifest["name"].as_str().map(str::to_owned),
+            hooks,
+        })
     }
 }

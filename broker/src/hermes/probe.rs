@@ -47,9 +47,15 @@ pub(crate) enum Sentinel {
     FailsClosed,
 }
 
-pub(crate) async fn run(runtime: &Runtime, hermes: &Hermes, profile: &str, call_id: &str) -> Result<Report> {
+pub(crate) async fn run(
+    runtime: &Runtime,
+    hermes: &Hermes,
+    profile: &str,
+    call_id: &str,
+) -> Result<Report> {
     let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
-    let [script, report, errors] = ["probe.py", "report.json", "errors"].map(|name| folder.path().join(name));
+    let [script, report, errors] =
+        ["probe.py", "report.json", "errors"].map(|name| folder.path().join(name));
     fs::write(&script, SCRIPT).with_context(|| format!("cannot write {}", script.display()))?;
     let request = json!({
         "report": report.to_string_lossy(), "root": hermes.root.to_string_lossy(),
@@ -57,18 +63,37 @@ pub(crate) async fn run(runtime: &Runtime, hermes: &Hermes, profile: &str, call_
     });
 
     let mut command = Command::from(runtime.command());
-    command.arg(script).arg(request.to_string()).env("HERMES_HOME", hermes.profile_home(profile));
+    command
+        .arg(script)
+        .arg(request.to_string())
+        .env("HERMES_HOME", hermes.profile_home(profile));
     // A file, because a plugin's child process could hold a pipe open.
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&errors)?).process_group(0);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(File::create(&errors)?)
+        .process_group(0);
     let python = command.as_std().get_program().display().to_string();
-    let mut child = command.spawn().with_context(|| format!("cannot run its Python, {python}"))?;
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot run its Python, {python}"))?;
     let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-    let _ended = scopeguard::guard(group, |group| group.into_iter().for_each(|it| signal_group(it, Signal::KILL)));
-    let status = timeout(TIMEOUT, child.wait()).await.map_err(|_| anyhow!("it did not load within {TIMEOUT:?}"))??;
+    let _ended = scopeguard::guard(group, |group| {
+        group
+            .into_iter()
+            .for_each(|it| signal_group(it, Signal::KILL))
+    });
+    let status = timeout(TIMEOUT, child.wait())
+        .await
+        .map_err(|_| anyhow!("it did not load within {TIMEOUT:?}"))??;
 
     let Ok(report) = fs::read(report) else {
         let errors = String::from_utf8_lossy(&fs::read(errors)?).into_owned();
-        let last_words = errors.trim_end().lines().last().unwrap_or("it printed nothing");
+        let last_words = errors
+            .trim_end()
+            .lines()
+            .last()
+            .unwrap_or("it printed nothing");
         return Err(anyhow!("{python} ended with {status}: {last_words}"));
     };
     serde_json::from_slice(&report).context("the probe's report cannot be read")
@@ -81,6 +106,13 @@ pub(crate) fn bridge_loaded_at(home: &Home, pid: u32, profile: &str) -> Option<S
     let path = home.data_dir().join("hermes.loaded").join(pid.to_string());
     let file = File::open(&path).ok()?;
     let is_alive = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-    let is_listed = fs::read_to_string(path).ok()?.lines().any(|line| line == profile);
-    file.metadata().ok()?.modified().ok().filter(|_| is_alive && is_listed)
+    let is_listed = fs::read_to_string(path)
+        .ok()?
+        .lines()
+        .any(|line| line == profile);
+    file.metadata()
+        .ok()?
+        .modified()
+        .ok()
+        .filter(|_| is_alive && is_listed)
 }

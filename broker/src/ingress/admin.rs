@@ -6,8 +6,8 @@ use futures::{StreamExt, future::ready, stream::BoxStream};
 use hookwire_proto::{
     names,
     v1::{
-        BypassRequest, BypassResponse, Event, ReloadRequest, ReloadResponse, StatusRequest, StatusResponse,
-        TailRequest, TailResponse, admin_service_server::AdminService,
+        BypassRequest, BypassResponse, Event, ReloadRequest, ReloadResponse, StatusRequest,
+        StatusResponse, TailRequest, TailResponse, admin_service_server::AdminService,
     },
     wire,
 };
@@ -34,25 +34,41 @@ impl AdminService for Admin {
     async fn status(&self, request: Request<StatusRequest>) -> Reply<StatusResponse> {
         let (control, scope) = (Arc::clone(&self.0), self.scope(&request)?);
         let status = tokio::task::spawn_blocking(move || control.status(&scope)).await;
-        status.map(Response::new).map_err(|error| Status::internal(error.to_string()))
+        status
+            .map(Response::new)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 
     async fn reload(&self, request: Request<ReloadRequest>) -> Reply<ReloadResponse> {
         if self.scope(&request)? != Scope::All {
-            return Err(Status::permission_denied(r#"a reload needs a token whose `profiles` are "*""#));
+            return Err(Status::permission_denied(
+                r#"a reload needs a token whose `profiles` are "*""#,
+            ));
         }
         let reloaded = self.0.reload(request.into_inner().restart).await;
-        reloaded.map(Response::new).map_err(|error| Status::internal(error.to_string()))
+        reloaded
+            .map(Response::new)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 
     async fn bypass(&self, request: Request<BypassRequest>) -> Reply<BypassResponse> {
         let (scope, table) = (self.scope(&request)?, self.0.table());
-        let BypassRequest { plugin, profile: name, seconds, reason } = request.into_inner();
+        let BypassRequest {
+            plugin,
+            profile: name,
+            seconds,
+            reason,
+        } = request.into_inner();
         if !scope.has(&name) {
             return Err(Status::permission_denied(FOREIGN));
         }
         let profile = table.known(&name).ok_or_else(|| {
-            let profiles = table.config.profiles.keys().map(String::as_str).filter(|it| scope.has(it));
+            let profiles = table
+                .config
+                .profiles
+                .keys()
+                .map(String::as_str)
+                .filter(|it| scope.has(it));
             Status::not_found(names::unknown("profile", &name, profiles))
         })?;
         let member = profile.member(&plugin).ok_or_else(|| {
@@ -86,21 +102,36 @@ impl AdminService for Admin {
     type TailStream = BoxStream<'static, Result<TailResponse, Status>>;
 
     async fn tail(&self, request: Request<TailRequest>) -> Reply<Self::TailStream> {
-        let (control, caller, scope) = (Arc::clone(&self.0), Caller::of(&request)?, self.scope(&request)?);
+        let (control, caller, scope) = (
+            Arc::clone(&self.0),
+            Caller::of(&request)?,
+            self.scope(&request)?,
+        );
         let filter = request.into_inner();
         if !filter.profiles.iter().all(|profile| scope.has(profile)) {
             return Err(Status::permission_denied(FOREIGN));
         }
         let feed = BroadcastStream::new(control.table().journal.follow(filter.payloads));
         let shown = move |fed: Result<Arc<Event>, _>| match fed {
-            Err(BroadcastStreamRecvError::Lagged(missed)) => Ok(Some(TailResponse { event: None, missed })),
+            Err(BroadcastStreamRecvError::Lagged(missed)) => Ok(Some(TailResponse {
+                event: None,
+                missed,
+            })),
             Ok(event) => {
-                let is_shown = caller.scope(&control.table())?.has(&event.profile) && matches(&filter, &event);
-                Ok(is_shown.then(|| TailResponse { event: Some(Event::clone(&event)), missed: 0 }))
+                let is_shown =
+                    caller.scope(&control.table())?.has(&event.profile) && matches(&filter, &event);
+                Ok(is_shown.then(|| TailResponse {
+                    event: Some(Event::clone(&event)),
+                    missed: 0,
+                }))
             }
         };
         let responses = feed.filter_map(move |fed| ready(shown(fed).transpose()));
-        Ok(Response::new(responses.take_until(self.0.stopping.clone().cancelled_owned()).boxed()))
+        Ok(Response::new(
+            responses
+                .take_until(self.0.stopping.clone().cancelled_owned())
+                .boxed(),
+        ))
     }
 }
 
@@ -110,6 +141,16 @@ fn matches(filter: &TailRequest, event: &Event) -> bool {
     }
     admits(&filter.profiles, [&event.profile])
         && admits(&filter.hooks, [&event.hook])
-        && admits(&filter.verdicts, event.decision.iter().map(|decision| &decision.verdict))
-        && admits(&filter.plugins, event.decision.iter().flat_map(|it| &it.steps).map(|step| &step.plugin))
+        && admits(
+            &filter.verdicts,
+            event.decision.iter().map(|decision| &decision.verdict),
+        )
+        && admits(
+            &filter.plugins,
+            event
+                .decision
+                .iter()
+                .flat_map(|it| &it.steps)
+                .map(|step| &step.plugin),
+        )
 }

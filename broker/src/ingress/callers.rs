@@ -30,7 +30,13 @@ impl Caller {
     pub(super) fn scope(self, table: &Table) -> Result<&Scope, Status> {
         match self {
             Self::Local => Ok(&Scope::All),
-            Self::Bearer { service, token } => table.config.listen.door(service).tokens.get(&token).ok_or_else(unknown),
+            Self::Bearer { service, token } => table
+                .config
+                .listen
+                .door(service)
+                .tokens
+                .get(&token)
+                .ok_or_else(unknown),
         }
     }
 }
@@ -40,9 +46,14 @@ fn unknown() -> Status {
 }
 
 pub(super) fn bearer(request: &Request<()>) -> Result<TokenDigest, Status> {
-    let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+    let header = request
+        .metadata()
+        .get("authorization")
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
     let bearer = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    bearer.map(|(_, token)| TokenDigest::of(token.trim())).ok_or_else(unknown)
+    bearer
+        .map(|(_, token)| TokenDigest::of(token.trim()))
+        .ok_or_else(unknown)
 }
 
 /// Middleware that attaches the caller to a request, or refuses it.
@@ -56,7 +67,10 @@ pub(super) struct Identify {
 impl Interceptor for Identify {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         let caller = match self.tokens_of {
-            Some(service) => Caller::Bearer { service, token: bearer(&request)? },
+            Some(service) => Caller::Bearer {
+                service,
+                token: bearer(&request)?,
+            },
             None => Caller::Local,
         };
         caller.scope(&self.control.table())?;

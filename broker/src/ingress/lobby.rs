@@ -33,8 +33,17 @@ pub(crate) struct Pass {
 impl Pass {
     /// That of the connection on which a request came, if it came through a lobby.
     pub(super) fn of<T>(request: &tonic::Request<T>) -> Option<Arc<Self>> {
-        let within_tls = || request.extensions().get::<TlsConnectInfo<Arc<Self>>>().map(TlsConnectInfo::get_ref);
-        request.extensions().get::<Arc<Self>>().or_else(within_tls).cloned()
+        let within_tls = || {
+            request
+                .extensions()
+                .get::<TlsConnectInfo<Arc<Self>>>()
+                .map(TlsConnectInfo::get_ref)
+        };
+        request
+            .extensions()
+            .get::<Arc<Self>>()
+            .or_else(within_tls)
+            .cloned()
     }
 
     pub(super) fn admit(&self) {
@@ -48,13 +57,18 @@ impl Pass {
 
 impl Lobby {
     pub(crate) fn enter<Io>(&mut self, io: Io) -> Guest<Io> {
-        self.0.retain(|pass| pass.upgrade().is_some_and(|pass| pass.is_waiting()));
+        self.0
+            .retain(|pass| pass.upgrade().is_some_and(|pass| pass.is_waiting()));
         let oldest = (self.0.len() >= MAX_WAITING).then(|| self.0.pop_front()?.upgrade());
         oldest.flatten().inspect(|pass| pass.expelled.cancel());
         let pass = Arc::new(Pass::default());
         self.0.push_back(Arc::downgrade(&pass));
         let end = tokio::time::timeout(HELLO_WITHIN, pass.expelled.clone().cancelled_owned());
-        Guest { io, pass, end: Some(end.map(drop).boxed()) }
+        Guest {
+            io,
+            pass,
+            end: Some(end.map(drop).boxed()),
+        }
     }
 }
 
@@ -68,7 +82,12 @@ pub(crate) struct Guest<Io> {
 
 impl<Io: Unpin> Guest<Io> {
     fn io(&mut self, context: &mut Context) -> io::Result<Pin<&mut Io>> {
-        if self.pass.is_waiting() && self.end.as_mut().is_none_or(|end| end.poll_unpin(context).is_ready()) {
+        if self.pass.is_waiting()
+            && self
+                .end
+                .as_mut()
+                .is_none_or(|end| end.poll_unpin(context).is_ready())
+        {
             self.end = None;
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -85,13 +104,21 @@ impl<Io> Connected for Guest<Io> {
 }
 
 impl<Io: AsyncRead + Unpin> AsyncRead for Guest<Io> {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         self.get_mut().io(context)?.poll_read(context, buffer)
     }
 }
 
 impl<Io: AsyncWrite + Unpin> AsyncWrite for Guest<Io> {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.get_mut().io(context)?.poll_write(context, bytes)
     }
 
@@ -100,7 +127,9 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Guest<Io> {
         context: &mut Context,
         parts: &[io::IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.get_mut().io(context)?.poll_write_vectored(context, parts)
+        self.get_mut()
+            .io(context)?
+            .poll_write_vectored(context, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -125,7 +154,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_connection_that_proves_nothing_is_closed_by_a_crowd_or_in_time() {
         let mut lobby = Lobby::default();
-        let mut guests: Vec<_> = (0..MAX_WAITING).map(|_| lobby.enter(tokio::io::repeat(1))).collect();
+        let mut guests: Vec<_> = (0..MAX_WAITING)
+            .map(|_| lobby.enter(tokio::io::repeat(1)))
+            .collect();
         guests[0].pass.admit();
         guests.extend([(); 2].map(|()| lobby.enter(tokio::io::repeat(1))));
         assert!(guests[1].read_u8().await.is_err() && guests[2].read_u8().await.is_ok());

@@ -36,13 +36,19 @@ impl Inherited {
     pub(crate) fn take(home: &Home) -> Result<Self> {
         let (mut passed, mut sockets) = (ListenFd::from_env(), Vec::new());
         for index in 0..passed.len() {
-            let Some(socket) = passed.take_unix_listener(index).context("pass the broker only Unix stream sockets")?
+            let Some(socket) = passed
+                .take_unix_listener(index)
+                .context("pass the broker only Unix stream sockets")?
             else {
                 continue;
             };
             let address = socket.local_addr()?;
-            let real = address.as_pathname().and_then(|path| path.canonicalize().ok());
-            let service = SERVICES.into_iter().find(|it| real.is_some() && home.socket(it).canonicalize().ok() == real);
+            let real = address
+                .as_pathname()
+                .and_then(|path| path.canonicalize().ok());
+            let service = SERVICES
+                .into_iter()
+                .find(|it| real.is_some() && home.socket(it).canonicalize().ok() == real);
             let service = service.with_context(|| {
                 format!(
                     "the inherited socket {address:?} is not one of those in {}; correct it or HOOKWIRE_HOME",
@@ -75,11 +81,13 @@ impl Claim {
     pub(crate) fn take(home: &Home) -> Result<Self> {
         check_paths(home)?;
         let path = home.run_dir().join("broker.lock");
-        let opened =
-            Home::create_private(&home.run_dir()).and_then(|()| File::options().append(true).create(true).open(&path));
+        let opened = Home::create_private(&home.run_dir())
+            .and_then(|()| File::options().append(true).create(true).open(&path));
         let mut lock = opened.with_context(|| format!("cannot create {}", path.display()))?;
         match lock.try_lock() {
-            Ok(()) => lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()))?,
+            Ok(()) => lock
+                .set_len(0)
+                .and_then(|()| writeln!(lock, "{}", std::process::id()))?,
             Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
             Err(TryLockError::WouldBlock) => bail!(
                 "another broker (pid {}) is already running for {}; stop it, or set HOOKWIRE_HOME to another folder",
@@ -87,7 +95,11 @@ impl Claim {
                 home.path().display()
             ),
         }
-        Ok(Self { home: home.clone(), sockets: Vec::new(), _lock: lock })
+        Ok(Self {
+            home: home.clone(),
+            sockets: Vec::new(),
+            _lock: lock,
+        })
     }
 
     /// Binds a service's socket, in place of any that a dead broker left.
@@ -114,7 +126,10 @@ impl Claim {
     fn open_the_way(&self) -> io::Result<()> {
         let home = self.home.path();
         if home.metadata()?.permissions().mode() & 0o011 == 0 {
-            tracing::warn!("no other user can reach the sockets until you run `chmod o+x {}`", home.display());
+            tracing::warn!(
+                "no other user can reach the sockets until you run `chmod o+x {}`",
+                home.display()
+            );
         }
         // A volume that is open already may belong to another user.
         match self.home.run_dir().metadata()?.permissions().mode() & 0o011 {
@@ -135,5 +150,11 @@ impl Drop for Claim {
 }
 
 fn remove(path: &std::path::Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    fs::remove_file(path).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }

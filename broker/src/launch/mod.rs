@@ -52,7 +52,11 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
-    pub(crate) fn new(home: Home, hookwire: PathBuf, chores: runtime::Handle) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(
+        home: Home,
+        hookwire: PathBuf,
+        chores: runtime::Handle,
+    ) -> io::Result<Arc<Self>> {
         let (warden, sockets) = (Warden::start(&hookwire)?, runtime::Handle::current());
         let (loopback, tokens, registered, keepers, stopping, out_of_time) = Default::default();
         Ok(Arc::new(Self {

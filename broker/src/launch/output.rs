@@ -20,7 +20,12 @@ pub(super) async fn forward(pipe: impl AsyncRead + Unpin, sidecar: Arc<Sidecar>)
     let (mut second_ends, mut lines) = (Instant::now(), 0);
     loop {
         let mut line = Vec::new();
-        if (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
+        if (&mut pipe)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)
+            .await?
+            == 0
+        {
             return Ok(());
         }
         let line = printable(String::from_utf8_lossy(&line).trim_end());
@@ -38,8 +43,9 @@ pub(super) async fn forward(pipe: impl AsyncRead + Unpin, sidecar: Arc<Sidecar>)
         if lines == MAX_LINES_PER_SECOND {
             let mut bytes = 0;
             while Instant::now() < second_ends
-                && let Ok(Ok(read @ 1..)) =
-                    timeout_at(second_ends, pipe.fill_buf()).await.map(|read| read.map(<[u8]>::len))
+                && let Ok(Ok(read @ 1..)) = timeout_at(second_ends, pipe.fill_buf())
+                    .await
+                    .map(|read| read.map(<[u8]>::len))
             {
                 pipe.consume(read);
                 bytes += read;
@@ -56,7 +62,11 @@ pub(super) async fn forward(pipe: impl AsyncRead + Unpin, sidecar: Arc<Sidecar>)
 pub(crate) fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() { printable.extend(character.escape_default()) } else { printable.push(character) }
+        if character.is_control() {
+            printable.extend(character.escape_default())
+        } else {
+            printable.push(character)
+        }
     }
     printable
 }

@@ -13,7 +13,9 @@ use super::{
     supervisor::{Launch, Supervisor},
 };
 use crate::{
-    config::{Config, Delivery, Filling, Limits, Place, Plugin, Program, Server, TokenDigest, Transport},
+    config::{
+        Config, Delivery, Filling, Limits, Place, Plugin, Program, Server, TokenDigest, Transport,
+    },
     delivery::QueueLimits,
     fair::Seat,
     link::{Lanes, Sidecar},
@@ -36,10 +38,19 @@ impl PostKey {
     pub(crate) fn of(plugin: &Plugin, profile: &str) -> Self {
         let (profile, place, token) = match &plugin.program {
             Program::DialsIn(token) => (None, None, Some(*token)),
-            Program::Dialled(server) => (None, Some(server.place.clone()), Some(TokenDigest::of(&server.token))),
+            Program::Dialled(server) => (
+                None,
+                Some(server.place.clone()),
+                Some(TokenDigest::of(&server.token)),
+            ),
             _ => ((!plugin.shared).then(|| profile.to_owned()), None, None),
         };
-        Self { plugin: plugin.name.clone(), profile, place, token }
+        Self {
+            plugin: plugin.name.clone(),
+            profile,
+            place,
+            token,
+        }
     }
 }
 
@@ -76,9 +87,21 @@ pub(super) struct Duty {
 }
 
 impl Post {
-    pub(crate) fn start(fleet: &Arc<Fleet>, config: &Config, plugin: &Plugin, profile: &str) -> Arc<Self> {
-        let (reach, queue, lanes) = (Reach::of(fleet, config, plugin, profile), queue_limits(plugin), plugin.lanes());
-        let (sidecar, retiring) = (Sidecar::new(&plugin.name, queue), fleet.stopping.child_token());
+    pub(crate) fn start(
+        fleet: &Arc<Fleet>,
+        config: &Config,
+        plugin: &Plugin,
+        profile: &str,
+    ) -> Arc<Self> {
+        let (reach, queue, lanes) = (
+            Reach::of(fleet, config, plugin, profile),
+            queue_limits(plugin),
+            plugin.lanes(),
+        );
+        let (sidecar, retiring) = (
+            Sidecar::new(&plugin.name, queue),
+            fleet.stopping.child_token(),
+        );
         let is_launched = matches!(reach, Reach::Launched(_));
         let post = Arc::new(Self {
             sidecar: Arc::clone(&sidecar),
@@ -99,24 +122,51 @@ impl Post {
         }
 
         sidecar.process.lock().is_elsewhere = reach == Reach::Published;
-        let duty = Duty { fleet: Arc::clone(fleet), sidecar, limits: config.limits, lanes, retiring };
+        let duty = Duty {
+            fleet: Arc::clone(fleet),
+            sidecar,
+            limits: config.limits,
+            lanes,
+            retiring,
+        };
         let ended = post.ended.clone().drop_guard();
         let keep = async move {
             match reach {
-                Reach::Launched(launch) => Supervisor { duty: &duty, launch: &launch }.run().await,
+                Reach::Launched(launch) => {
+                    Supervisor {
+                        duty: &duty,
+                        launch: &launch,
+                    }
+                    .run()
+                    .await
+                }
                 Reach::DialsIn(token) => {
                     let _valid = duty.fleet.tokens.admit(token, &duty.sidecar);
                     duty.keep_remote(std::future::pending()).await;
                 }
-                Reach::Dialled(server, lanes) => duty.keep_remote(dialler::keep(&duty.sidecar, &server, lanes)).await,
+                Reach::Dialled(server, lanes) => {
+                    duty.keep_remote(dialler::keep(&duty.sidecar, &server, lanes))
+                        .await
+                }
                 Reach::Published => duty.retiring.cancelled().await,
             }
             until(|| duty.sidecar.exchange().predecessors == 0).await;
             duty.sidecar.close();
             drop(ended);
         };
-        let span = tracing::info_span!("plugin", name = plugin.name, profile = PostKey::of(plugin, profile).profile);
-        fleet.keepers.spawn_on(keep.instrument(span), if is_launched { &fleet.chores } else { &fleet.sockets });
+        let span = tracing::info_span!(
+            "plugin",
+            name = plugin.name,
+            profile = PostKey::of(plugin, profile).profile
+        );
+        fleet.keepers.spawn_on(
+            keep.instrument(span),
+            if is_launched {
+                &fleet.chores
+            } else {
+                &fleet.sockets
+            },
+        );
         post
     }
 
@@ -131,20 +181,36 @@ impl Post {
 
     pub(crate) fn seat(&self, config: &Config, plugin: &Plugin, profile: &str) -> Seat {
         // A shared process may be running already, and will hear of this folder at once.
-        if let Some(folder) = self.data_dir.as_ref().filter(|_| plugin.shared).map(|it| it.join(profile))
+        if let Some(folder) = self
+            .data_dir
+            .as_ref()
+            .filter(|_| plugin.shared)
+            .map(|it| it.join(profile))
             && let Err(error) = Home::create_private(&folder)
         {
             tracing::error!(%error, "cannot create {}", folder.display());
         }
-        self.sidecar.exchange().add_profile(profile, self.settings(config, plugin, profile))
+        self.sidecar
+            .exchange()
+            .add_profile(profile, self.settings(config, plugin, profile))
     }
 
     /// Whether it can serve a new configuration too. Only a plugin that dials in takes new settings as it runs.
-    pub(crate) fn fits(&self, fleet: &Fleet, config: &Config, plugin: &Plugin, profile: &str) -> bool {
+    pub(crate) fn fits(
+        &self,
+        fleet: &Fleet,
+        config: &Config,
+        plugin: &Plugin,
+        profile: &str,
+    ) -> bool {
         let key = PostKey::of(plugin, profile);
-        let is_same = |(_, wanted, given): &(_, Option<_>, _)| wanted.as_ref().is_none_or(|wanted| wanted == given);
-        (self.reach == Reach::of(fleet, config, plugin, profile) && self.queue == queue_limits(plugin))
-            && (matches!(self.reach, Reach::DialsIn(_)) || self.seats(config, &key).iter().all(is_same))
+        let is_same = |(_, wanted, given): &(_, Option<_>, _)| {
+            wanted.as_ref().is_none_or(|wanted| wanted == given)
+        };
+        (self.reach == Reach::of(fleet, config, plugin, profile)
+            && self.queue == queue_limits(plugin))
+            && (matches!(self.reach, Reach::DialsIn(_))
+                || self.seats(config, &key).iter().all(is_same))
     }
 
     /// Gives it the settings of the configuration that is now in force, and takes away the profiles that it has lost.
@@ -155,19 +221,40 @@ impl Post {
     }
 
     /// Each seat, with the settings that `config` has for it and those that it was given.
-    fn seats(&self, config: &Config, key: &PostKey) -> Vec<(Seat, Option<ProfileSettings>, ProfileSettings)> {
-        let seats: Vec<_> =
-            self.sidecar.exchange().profiles().map(|(seat, name, it)| (seat, name.clone(), it.clone())).collect();
+    fn seats(
+        &self,
+        config: &Config,
+        key: &PostKey,
+    ) -> Vec<(Seat, Option<ProfileSettings>, ProfileSettings)> {
+        let seats: Vec<_> = self
+            .sidecar
+            .exchange()
+            .profiles()
+            .map(|(seat, name, it)| (seat, name.clone(), it.clone()))
+            .collect();
         let compare = |(seat, profile, given): (_, String, _)| {
-            let plugin = config.plugins_of(&profile).iter().find(|it| PostKey::of(it, &profile) == *key);
-            (seat, plugin.map(|plugin| self.settings(config, plugin, &profile)), given)
+            let plugin = config
+                .plugins_of(&profile)
+                .iter()
+                .find(|it| PostKey::of(it, &profile) == *key);
+            (
+                seat,
+                plugin.map(|plugin| self.settings(config, plugin, &profile)),
+                given,
+            )
         };
         seats.into_iter().map(compare).collect()
     }
 
     fn settings(&self, config: &Config, plugin: &Plugin, profile: &str) -> ProfileSettings {
-        let filling = Filling { profile, profile_home: &config.hermes.profile_home(profile) };
-        let data_dir = self.data_dir.as_ref().map(|folder| folder.join(profile).display().to_string());
+        let filling = Filling {
+            profile,
+            profile_home: &config.hermes.profile_home(profile),
+        };
+        let data_dir = self
+            .data_dir
+            .as_ref()
+            .map(|folder| folder.join(profile).display().to_string());
         ProfileSettings {
             config: filling.json(&plugin.config).to_string().into(),
             data_dir: data_dir.unwrap_or_default(),
@@ -183,12 +270,20 @@ impl Post {
             Reach::DialsIn(_) | Reach::Published => return Ok(()),
         };
         let has_ended = || is_launched && !self.sidecar.process.lock().last_end.is_empty();
-        if timeout(limit, until(|| is_ready() || has_ended())).await.is_ok() && !has_ended() {
+        if timeout(limit, until(|| is_ready() || has_ended()))
+            .await
+            .is_ok()
+            && !has_ended()
+        {
             return Ok(());
         }
         let process = self.sidecar.process.lock();
         let end = Some(process.last_end.clone()).filter(|end| !end.is_empty());
-        let output: String = process.last_output.iter().map(|line| format!("\n  | {line}")).collect();
+        let output: String = process
+            .last_output
+            .iter()
+            .map(|line| format!("\n  | {line}"))
+            .collect();
         Err(end.unwrap_or_else(|| format!("did not connect within {limit:?}")) + &output)
     }
 }
@@ -198,7 +293,9 @@ impl Reach {
         match &plugin.program {
             _ if config.only_publishes(plugin) => Self::Published,
             Program::DialsIn(token) => Self::DialsIn(*token),
-            Program::Dialled(server) => Self::Dialled(server.clone(), config.lanes_of(&plugin.name)),
+            Program::Dialled(server) => {
+                Self::Dialled(server.clone(), config.lanes_of(&plugin.name))
+            }
             _ => {
                 let recipe = Recipe::new(config, plugin, profile, Purpose::Serve(&fleet.hookwire));
                 let address = match (plugin.transport, fleet.loopback.get()) {
@@ -207,7 +304,11 @@ impl Reach {
                 };
                 let mut data_dir = fleet.home.data_dir().join(&plugin.name);
                 data_dir.extend((!plugin.shared).then_some(profile));
-                Self::Launched(Box::new(Launch { recipe, address, data_dir }))
+                Self::Launched(Box::new(Launch {
+                    recipe,
+                    address,
+                    data_dir,
+                }))
             }
         }
     }
@@ -238,7 +339,10 @@ impl Duty {
             last(was_connected).await;
         };
         // What is left over then goes to its heir, or becomes a gap.
-        self.fleet.out_of_time.run_until_cancelled(timeout(self.limits.drain, drained)).await;
+        self.fleet
+            .out_of_time
+            .run_until_cancelled(timeout(self.limits.drain, drained))
+            .await;
     }
 
     /// The broker cannot restart a process elsewhere, so it only hangs up on one that has stopped answering.
@@ -249,7 +353,10 @@ impl Duty {
                 let (now, mut exchange) = (Instant::now(), self.sidecar.exchange());
                 exchange.handle_tick(now);
                 if let Some(stream) = exchange.silent_stream(now, self.limits.unresponsive) {
-                    tracing::warn!("hung up on the plugin, which answered no call for {:?}", self.limits.unresponsive);
+                    tracing::warn!(
+                        "hung up on the plugin, which answered no call for {:?}",
+                        self.limits.unresponsive
+                    );
                     exchange.handle_disconnect(stream, now);
                 }
             }

@@ -45,7 +45,10 @@ impl Supervisor<'_> {
         let mut backoff = FIRST_BACKOFF;
         loop {
             let started = Instant::now();
-            let end = self.run_process().await.unwrap_or_else(|error| format!("could not be started: {error}"));
+            let end = self
+                .run_process()
+                .await
+                .unwrap_or_else(|error| format!("could not be started: {error}"));
             if started.elapsed() >= STEADY_AFTER {
                 backoff = FIRST_BACKOFF;
             }
@@ -59,7 +62,13 @@ impl Supervisor<'_> {
             if !self.duty.retiring.is_cancelled() {
                 tracing::warn!("the plugin {end}; restarting it in {backoff:?}");
             }
-            if self.duty.retiring.run_until_cancelled(sleep_until(restart)).await.is_none() {
+            if self
+                .duty
+                .retiring
+                .run_until_cancelled(sleep_until(restart))
+                .await
+                .is_none()
+            {
                 return;
             }
             self.duty.sidecar.process.lock().restarts += 1;
@@ -71,7 +80,11 @@ impl Supervisor<'_> {
     async fn run_process(&self) -> io::Result<String> {
         hookwire_sdk::Home::create_private(&self.launch.data_dir)?;
         let token = crate::new_id();
-        let _valid = self.duty.fleet.tokens.admit(TokenDigest::of(&token), &self.duty.sidecar);
+        let _valid = self
+            .duty
+            .fleet
+            .tokens
+            .admit(TokenDigest::of(&token), &self.duty.sidecar);
         let (printed, writer) = io::pipe()?;
         let printed = pipe::Receiver::from_owned_fd(printed.into())?;
         let mut child = Command::from(self.launch.recipe.command()?)
@@ -83,7 +96,10 @@ impl Supervisor<'_> {
             .stderr(writer)
             .process_group(0)
             .spawn()?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound)?;
+        let group = child
+            .id()
+            .and_then(|id| Pid::from_raw(id.cast_signed()))
+            .ok_or(io::ErrorKind::NotFound)?;
         self.duty.fleet.warden.watch(group);
         self.duty.sidecar.process.lock().pid = child.id();
         tracing::debug!(pid = child.id(), "launched");

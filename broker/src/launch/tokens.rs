@@ -12,8 +12,16 @@ pub(crate) struct Tokens(RwLock<HashMap<TokenDigest, Vec<Arc<Sidecar>>>>);
 
 impl Tokens {
     /// The token is valid until the result is dropped.
-    pub(super) fn admit<'a>(&'a self, token: TokenDigest, sidecar: &'a Arc<Sidecar>) -> impl Send + 'a {
-        self.0.write().entry(token).or_default().push(Arc::clone(sidecar));
+    pub(super) fn admit<'a>(
+        &'a self,
+        token: TokenDigest,
+        sidecar: &'a Arc<Sidecar>,
+    ) -> impl Send + 'a {
+        self.0
+            .write()
+            .entry(token)
+            .or_default()
+            .push(Arc::clone(sidecar));
         scopeguard::guard((), move |()| {
             let mut all = self.0.write();
             let holders = all.entry(token).or_default();

@@ -26,7 +26,12 @@ impl Warden {
     pub(super) fn start(hookwire: &Path) -> io::Result<Self> {
         let mut command = Command::new(hookwire);
         // Its own group keeps it out of reach of a Ctrl-C that is meant for the broker.
-        command.arg("warden").env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
+        command
+            .arg("warden")
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0);
         command.spawn().map(|child| Self(Mutex::new(child)))
     }
 
@@ -39,8 +44,12 @@ impl Warden {
     }
 
     fn tell(&self, line: i32) {
-        if let Some(Err(error)) =
-            self.0.lock().stdin.as_mut().map(|pipe| pipe.write_all(format!("{line}\n").as_bytes()))
+        if let Some(Err(error)) = self
+            .0
+            .lock()
+            .stdin
+            .as_mut()
+            .map(|pipe| pipe.write_all(format!("{line}\n").as_bytes()))
         {
             tracing::error!(%error, "the warden is gone, so plugins may outlive a broker that is killed; restart it");
         }
@@ -57,7 +66,9 @@ pub(crate) fn signal_group(group: Pid, signal: Signal) {
     for signal in [signal, Signal::CONT] {
         match kill_process_group(group, signal) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => {}
-            Err(error) => tracing::warn!(%error, group = group.as_raw_pid(), "cannot signal a plugin's processes"),
+            Err(error) => {
+                tracing::warn!(%error, group = group.as_raw_pid(), "cannot signal a plugin's processes")
+            }
         }
     }
 }
@@ -73,11 +84,15 @@ pub(crate) fn run() {
             Err(_) => {}
         }
     }
-    groups.iter().for_each(|&group| signal_group(group, Signal::TERM));
+    groups
+        .iter()
+        .for_each(|&group| signal_group(group, Signal::TERM));
     let terminated = Instant::now();
     while !groups.is_empty() && terminated.elapsed() < TERMINATION_GRACE {
         thread::sleep(Duration::from_millis(10));
         groups.retain(|&group| test_kill_process_group(group).is_ok());
     }
-    groups.iter().for_each(|&group| signal_group(group, Signal::KILL));
+    groups
+        .iter()
+        .for_each(|&group| signal_group(group, Signal::KILL));
 }

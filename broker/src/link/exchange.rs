@@ -101,8 +101,13 @@ impl Exchange {
 
     /// The profile's seat. If it serves the profile already, that keeps its settings.
     pub(crate) fn add_profile(&mut self, name: &str, settings: ProfileSettings) -> Seat {
-        let seat = self.profiles.iter().position(|(seated, _)| seated == name).unwrap_or(self.profiles.len());
-        self.profiles.extend((seat == self.profiles.len()).then(|| (name.to_owned(), None)));
+        let seat = self
+            .profiles
+            .iter()
+            .position(|(seated, _)| seated == name)
+            .unwrap_or(self.profiles.len());
+        self.profiles
+            .extend((seat == self.profiles.len()).then(|| (name.to_owned(), None)));
         if self.profiles[seat].1.is_none() {
             self.set_settings(seat, Some(settings));
         }
@@ -119,13 +124,18 @@ impl Exchange {
 
     /// The profiles that it serves.
     pub(crate) fn profiles(&self) -> impl Iterator<Item = (Seat, &String, &ProfileSettings)> {
-        self.profiles.iter().enumerate().filter_map(|(seat, (name, settings))| Some((seat, name, settings.as_ref()?)))
+        self.profiles
+            .iter()
+            .enumerate()
+            .filter_map(|(seat, (name, settings))| Some((seat, name, settings.as_ref()?)))
     }
 
     /// The lanes that are connected.
     pub(crate) fn lanes(&self) -> Lanes {
         let started = self.streams.iter().filter(|stream| !stream.is_starting);
-        started.map(|stream| stream.lanes).fold(Lanes::default(), Lanes::union)
+        started
+            .map(|stream| stream.lanes)
+            .fold(Lanes::default(), Lanes::union)
     }
 
     /// Whether it has no stream, though it was not told to drain.
@@ -135,7 +145,10 @@ impl Exchange {
 
     /// The replicas that take new work on any of these lanes.
     pub(crate) fn replicas(&self, lanes: Lanes) -> Vec<u64> {
-        let serving = self.streams.iter().filter(|stream| stream.lanes.overlaps(lanes) && !stream.is_draining);
+        let serving = self
+            .streams
+            .iter()
+            .filter(|stream| stream.lanes.overlaps(lanes) && !stream.is_draining);
         let mut replicas: Vec<_> = serving.map(|stream| stream.replica).collect();
         replicas.sort_unstable();
         replicas.dedup();
@@ -150,8 +163,11 @@ impl Exchange {
     /// A stream that has been sent calls for this long, and answered none. One hung call does not count: a restart loses a
     /// guard's state.
     pub(crate) fn silent_stream(&self, now: Instant, limit: Duration) -> Option<u64> {
-        let is_silent =
-            |stream: &&Stream| stream.silence.is_some_and(|(calls, since)| calls > 1 && now - since >= limit);
+        let is_silent = |stream: &&Stream| {
+            stream
+                .silence
+                .is_some_and(|(calls, since)| calls > 1 && now - since >= limit)
+        };
         self.streams.iter().find(is_silent).map(|stream| stream.id)
     }
 
@@ -160,7 +176,9 @@ impl Exchange {
     }
 
     pub(crate) fn has_in_flight(&self) -> bool {
-        self.streams.iter().any(|stream| !stream.in_flight.is_empty())
+        self.streams
+            .iter()
+            .any(|stream| !stream.in_flight.is_empty())
     }
 
     /// How many of this seat's observed events are unacknowledged, and how many have become gaps.
@@ -175,24 +193,36 @@ impl Exchange {
 
     /// How many events this seat would miss if the broker stopped now, unless that is unknown.
     pub(crate) fn undelivered(&self, seat: Seat) -> Option<u64> {
-        self.queue.items(seat).chain(self.in_flight(seat)).try_fold(0_u64, |sum, item| match item {
-            Item::Event(_) => Some(sum.saturating_add(1)),
-            Item::Gap(gap) => Some(sum.saturating_add(gap.count?)),
-        })
+        self.queue
+            .items(seat)
+            .chain(self.in_flight(seat))
+            .try_fold(0_u64, |sum, item| match item {
+                Item::Event(_) => Some(sum.saturating_add(1)),
+                Item::Gap(gap) => Some(sum.saturating_add(gap.count?)),
+            })
     }
 
     fn in_flight(&self, seat: Seat) -> impl Iterator<Item = &Item> {
-        self.streams.iter().flat_map(|stream| stream.in_flight.values()).filter_map(move |sent| match sent {
-            InFlight::Observed(key, item) if key.0 == seat => Some(item),
-            _ => None,
-        })
+        self.streams
+            .iter()
+            .flat_map(|stream| stream.in_flight.values())
+            .filter_map(move |sent| match sent {
+                InFlight::Observed(key, item) if key.0 == seat => Some(item),
+                _ => None,
+            })
     }
 
     /// Opens a stream, in place of any on which its replica served one of its lanes, and returns its id.
     pub(crate) fn handle_hello(&mut self, hello: &Hello, now: Instant) -> u64 {
         let mut stream = Stream::new(self.new_id(), hello);
-        self.close_streams(now, |old| old.replica == stream.replica && old.lanes.overlaps(stream.lanes));
-        if self.streams.iter().any(|other| other.lanes.overlaps(stream.lanes)) {
+        self.close_streams(now, |old| {
+            old.replica == stream.replica && old.lanes.overlaps(stream.lanes)
+        });
+        if self
+            .streams
+            .iter()
+            .any(|other| other.lanes.overlaps(stream.lanes))
+        {
             self.expect_replicas();
         }
         if stream.lanes.decisions {
@@ -206,7 +236,10 @@ impl Exchange {
     }
 
     pub(crate) fn handle_health(&mut self, stream_id: u64) {
-        self.streams.iter_mut().filter(|stream| stream.id == stream_id).for_each(|stream| stream.is_starting = false);
+        self.streams
+            .iter_mut()
+            .filter(|stream| stream.id == stream_id)
+            .for_each(|stream| stream.is_starting = false);
     }
 
     pub(crate) fn handle_disconnect(&mut self, stream_id: u64, now: Instant) {
@@ -229,9 +262,16 @@ impl Exchange {
             let mut returned = 0;
             for sent in stream.in_flight.into_values().rev() {
                 match sent {
-                    InFlight::Call { answerer, .. } => answer(answerer, Err(Cause::Disconnected.into())),
-                    InFlight::Observed(key, Item::Event(event)) if was_alone && event.strikes + 1 == POISON_STRIKES => {
-                        tracing::warn!(plugin = self.plugin, "dropped an event that ended three connections");
+                    InFlight::Call { answerer, .. } => {
+                        answer(answerer, Err(Cause::Disconnected.into()))
+                    }
+                    InFlight::Observed(key, Item::Event(event))
+                        if was_alone && event.strikes + 1 == POISON_STRIKES =>
+                    {
+                        tracing::warn!(
+                            plugin = self.plugin,
+                            "dropped an event that ended three connections"
+                        );
                         self.queue.lose(key, Gap::new("poison", Some(1)));
                     }
                     InFlight::Observed(key, mut item) => {
@@ -244,7 +284,9 @@ impl Exchange {
                 }
             }
             self.suspects = self.suspects.max(returned);
-            self.fruitless_disconnects = self.fruitless_disconnects.saturating_add(u32::from(returned > 0));
+            self.fruitless_disconnects = self
+                .fruitless_disconnects
+                .saturating_add(u32::from(returned > 0));
             self.suspect_sent = None;
         }
         // The calls that one replica has lost must not open the breaker on the others.
@@ -266,7 +308,16 @@ impl Exchange {
         let key = (seat, self.new_id());
         if !self.draining && self.absent_until.is_none_or(|restart| restart < deadline) {
             let session = self.session_of(&event).unwrap_or(key.1);
-            self.calls.items.insert(key, Waiting { event, session, powers, deadline, answerer });
+            self.calls.items.insert(
+                key,
+                Waiting {
+                    event,
+                    session,
+                    powers,
+                    deadline,
+                    answerer,
+                },
+            );
             self.wake(|stream| stream.lanes.decisions);
         }
         key
@@ -276,18 +327,33 @@ impl Exchange {
     pub(crate) fn handle_withdrawal(&mut self, key: Key, expired: bool, now: Instant) -> Cause {
         self.calls.items.remove(&key);
         let replicas = self.replicas(Lanes::DECISIONS).len();
-        let Some((InFlight::Call { sent, .. }, stream)) =
-            self.streams.iter_mut().find_map(|it| Some((it.remove(key.1)?, it)))
+        let Some((InFlight::Call { sent, .. }, stream)) = self
+            .streams
+            .iter_mut()
+            .find_map(|it| Some((it.remove(key.1)?, it)))
         else {
-            return if replicas == 0 { Cause::Unavailable } else { Cause::Overloaded };
+            return if replicas == 0 {
+                Cause::Unavailable
+            } else {
+                Cause::Overloaded
+            };
         };
-        stream.notices.push_back(Frame::Cancel(v1::Cancel { delivery_id: key.1 }));
+        stream
+            .notices
+            .push_back(Frame::Cancel(v1::Cancel { delivery_id: key.1 }));
         stream.wake();
         if expired && stream.last_answer <= Some(sent) {
             stream.silence.get_or_insert((0, sent)).0 += 1;
         }
-        if replicas > 1 && stream.silence.is_some_and(|(calls, _)| calls >= UNANSWERED_CALLS) {
-            tracing::warn!(plugin = self.plugin, "disconnected a replica that had stopped answering");
+        if replicas > 1
+            && stream
+                .silence
+                .is_some_and(|(calls, _)| calls >= UNANSWERED_CALLS)
+        {
+            tracing::warn!(
+                plugin = self.plugin,
+                "disconnected a replica that had stopped answering"
+            );
             let silent = stream.replica;
             self.close_streams(now, |stream| stream.replica == silent);
         }
@@ -314,7 +380,9 @@ impl Exchange {
     }
 
     fn session_of(&self, event: &[u8]) -> Option<u64> {
-        self.owners.as_ref().and_then(|_| replicas::session_of(event))
+        self.owners
+            .as_ref()
+            .and_then(|_| replicas::session_of(event))
     }
 
     fn note_session(&self, item: &mut Item) {
@@ -325,14 +393,24 @@ impl Exchange {
 
     /// A reply counts only on the stream that its delivery went out on, so no plugin can answer another's call.
     pub(crate) fn handle_reply(&mut self, stream_id: u64, reply: Reply, now: Instant) {
-        let Some(stream) = self.streams.iter_mut().find(|stream| stream.id == stream_id) else { return };
+        let Some(stream) = self
+            .streams
+            .iter_mut()
+            .find(|stream| stream.id == stream_id)
+        else {
+            return;
+        };
         let sent = stream.remove(reply.delivery_id);
         if stream.is_draining || !self.calls.items.is_empty() || !self.queue.is_empty() {
             stream.wake();
         }
         match sent {
             Some(InFlight::Observed(_, item)) => {
-                if let Item::Event(Observed { counts: Some(counts), .. }) = item {
+                if let Item::Event(Observed {
+                    counts: Some(counts),
+                    ..
+                }) = item
+                {
                     counts.count_acknowledgement(reply.outcome() == Outcome::Error);
                 }
                 self.suspects = self.suspects.saturating_sub(1);
@@ -362,28 +440,44 @@ impl Exchange {
 
     /// The same for one replica, whose sessions go to the others.
     pub(crate) fn handle_drain_of(&mut self, instance: &str) {
-        self.streams.iter_mut().filter(|stream| stream.replica == replicas::hash(instance)).for_each(Stream::drain);
+        self.streams
+            .iter_mut()
+            .filter(|stream| stream.replica == replicas::hash(instance))
+            .for_each(Stream::drain);
         self.wake(|_| true);
     }
 
     /// The stream's next frame, or `None` when it has ended.
-    pub(crate) fn poll_frame(&mut self, stream_id: u64, now: Instant, waker: &Waker) -> Poll<Option<Frame>> {
-        let Some(index) = self.streams.iter().position(|stream| stream.id == stream_id) else {
+    pub(crate) fn poll_frame(
+        &mut self,
+        stream_id: u64,
+        now: Instant,
+        waker: &Waker,
+    ) -> Poll<Option<Frame>> {
+        let Some(index) = self
+            .streams
+            .iter()
+            .position(|stream| stream.id == stream_id)
+        else {
             return Poll::Ready(None);
         };
         let stream = &mut self.streams[index];
-        let frame = if stream.welcomed.replace(self.profiles_version) != Some(self.profiles_version) {
+        let frame = if stream.welcomed.replace(self.profiles_version) != Some(self.profiles_version)
+        {
             Some(self.welcome())
         } else if stream.is_draining || !stream.notices.is_empty() {
             stream.notices.pop_front()
         } else {
-            self.next_call(index, now).or_else(|| self.next_observed(index, now))
+            self.next_call(index, now)
+                .or_else(|| self.next_observed(index, now))
         };
         if frame.is_some() && self.owners.is_some() {
             // What was beyond another replica's sight may now be within it.
             self.wake(|other| other.id != stream_id);
         }
-        if frame.is_some() || (self.streams[index].is_draining && self.streams[index].in_flight.is_empty()) {
+        if frame.is_some()
+            || (self.streams[index].is_draining && self.streams[index].in_flight.is_empty())
+        {
             return Poll::Ready(frame);
         }
         self.streams[index].waker = Some(waker.clone());
@@ -393,46 +487,90 @@ impl Exchange {
     fn welcome(&self) -> Frame {
         Frame::Welcome(v1::Welcome {
             plugin: self.plugin.clone(),
-            profiles: self.profiles().map(|(_, name, settings)| (name.clone(), settings.clone())).collect(),
+            profiles: self
+                .profiles()
+                .map(|(_, name, settings)| (name.clone(), settings.clone()))
+                .collect(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             features: vec![wire::GAP_REPLIES.to_owned(), wire::HEALTH.to_owned()],
         })
     }
 
     fn next_call(&mut self, index: usize, now: Instant) -> Option<Frame> {
-        let replicas = self.owners.as_ref().map(|_| self.replicas(Lanes::DECISIONS)).unwrap_or_default();
+        let replicas = self
+            .owners
+            .as_ref()
+            .map(|_| self.replicas(Lanes::DECISIONS))
+            .unwrap_or_default();
         let stream = Some(&mut self.streams[index]).filter(|stream| stream.lanes.decisions)?;
         let mut is_ours = owned_by(stream.replica, &mut self.owners, &replicas);
         loop {
-            let ((_, id), call) =
-                stream.has_room_for_call().then(|| self.calls.pop(|seat, it| is_ours(seat, it.session)))??;
-            let Waiting { event, powers, deadline, answerer, .. } = call;
+            let ((_, id), call) = stream
+                .has_room_for_call()
+                .then(|| self.calls.pop(|seat, it| is_ours(seat, it.session)))??;
+            let Waiting {
+                event,
+                powers,
+                deadline,
+                answerer,
+                ..
+            } = call;
             if deadline <= now {
                 answer(answerer, Err(Cause::Overloaded.into()));
             } else if event.len() > stream.max_event_bytes {
-                let sizes = format!("{} bytes, and the plugin accepts {}", event.len(), stream.max_event_bytes);
+                let sizes = format!(
+                    "{} bytes, and the plugin accepts {}",
+                    event.len(),
+                    stream.max_event_bytes
+                );
                 answer(answerer, Err(Cause::Oversize.with(sizes)));
             } else {
-                stream.insert(id, InFlight::Call { answerer, sent: now });
-                let call = Call { time_left_ms: wire::millis(deadline - now), ..powers };
-                return Some(Frame::Delivery(Delivery { id, event, call: Some(call) }));
+                stream.insert(
+                    id,
+                    InFlight::Call {
+                        answerer,
+                        sent: now,
+                    },
+                );
+                let call = Call {
+                    time_left_ms: wire::millis(deadline - now),
+                    ..powers
+                };
+                return Some(Frame::Delivery(Delivery {
+                    id,
+                    event,
+                    call: Some(call),
+                }));
             }
         }
     }
 
     fn next_observed(&mut self, index: usize, now: Instant) -> Option<Frame> {
         let stream = &self.streams[index];
-        if !stream.lanes.observer || self.predecessors > 0 || (self.suspects > 0 && self.suspect_sent.is_some()) {
+        if !stream.lanes.observer
+            || self.predecessors > 0
+            || (self.suspects > 0 && self.suspect_sent.is_some())
+        {
             return None;
         }
-        let replicas = self.owners.as_ref().map(|_| self.replicas(Lanes::OBSERVER)).unwrap_or_default();
+        let replicas = self
+            .owners
+            .as_ref()
+            .map(|_| self.replicas(Lanes::OBSERVER))
+            .unwrap_or_default();
         let is_ours = owned_by(stream.replica, &mut self.owners, &replicas);
-        let (key, mut item) = stream.has_room_for_observed().then(|| self.queue.pop(is_ours))??;
+        let (key, mut item) = stream
+            .has_room_for_observed()
+            .then(|| self.queue.pop(is_ours))??;
         let id = self.new_id();
         let stream = &mut self.streams[index];
         let frame = match &mut item {
             Item::Event(observed) => match fit(&observed.encoded, stream.max_event_bytes) {
-                Some(event) => Frame::Delivery(Delivery { id, event, call: None }),
+                Some(event) => Frame::Delivery(Delivery {
+                    id,
+                    event,
+                    call: None,
+                }),
                 None => {
                     self.queue.lose(key, Gap::new("oversize", Some(1)));
                     return self.next_observed(index, now);
@@ -459,13 +597,24 @@ impl Exchange {
     }
 
     fn wake(&mut self, is_concerned: impl Fn(&Stream) -> bool) {
-        self.streams.iter_mut().filter(|stream| is_concerned(stream)).for_each(Stream::wake);
+        self.streams
+            .iter_mut()
+            .filter(|stream| is_concerned(stream))
+            .for_each(Stream::wake);
     }
 }
 
 /// Says whether a seat's session belongs to `replica`.
-fn owned_by(replica: u64, owners: &mut Option<Owners>, replicas: &[u64]) -> impl FnMut(Seat, u64) -> bool {
-    move |seat, session| owners.as_mut().is_none_or(|owners| owners.of(seat, session, replicas) == Some(replica))
+fn owned_by(
+    replica: u64,
+    owners: &mut Option<Owners>,
+    replicas: &[u64],
+) -> impl FnMut(Seat, u64) -> bool {
+    move |seat, session| {
+        owners
+            .as_mut()
+            .is_none_or(|owners| owners.of(seat, session, replicas) == Some(replica))
+    }
 }
 
 fn answer(answerer: Answerer, answer: Result<Reply, Failure>) {

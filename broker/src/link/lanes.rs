@@ -10,9 +10,18 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    pub(crate) const DECISIONS: Self = Self { decisions: true, observer: false };
-    pub(crate) const OBSERVER: Self = Self { decisions: false, observer: true };
-    pub(crate) const BOTH: Self = Self { decisions: true, observer: true };
+    pub(crate) const DECISIONS: Self = Self {
+        decisions: true,
+        observer: false,
+    };
+    pub(crate) const OBSERVER: Self = Self {
+        decisions: false,
+        observer: true,
+    };
+    pub(crate) const BOTH: Self = Self {
+        decisions: true,
+        observer: true,
+    };
 
     pub(crate) fn is_empty(self) -> bool {
         self == Self::default()
@@ -27,12 +36,18 @@ impl Lanes {
     }
 
     pub(crate) fn union(self, other: Self) -> Self {
-        Self { decisions: self.decisions || other.decisions, observer: self.observer || other.observer }
+        Self {
+            decisions: self.decisions || other.decisions,
+            observer: self.observer || other.observer,
+        }
     }
 }
 
 impl From<Lane> for Lanes {
     fn from(lane: Lane) -> Self {
-        Self { decisions: lane != Lane::Observer, observer: lane != Lane::Decisions }
+        Self {
+            decisions: lane != Lane::Observer,
+            observer: lane != Lane::Decisions,
+        }
     }
 }

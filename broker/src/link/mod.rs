@@ -118,14 +118,22 @@ impl Sidecar {
         deadline: Instant,
     ) -> Result<Reply, Failure> {
         let (answerer, answer) = oneshot::channel();
-        let key = self.exchange().handle_call(seat, event, powers, deadline, answerer);
-        let mut pending = Pending { sidecar: self, key: Some(key) };
+        let key = self
+            .exchange()
+            .handle_call(seat, event, powers, deadline, answerer);
+        let mut pending = Pending {
+            sidecar: self,
+            key: Some(key),
+        };
         let answer = timeout_at(deadline, answer).await;
         pending.key = None;
         match answer {
             Ok(Ok(answer)) => answer,
             Ok(Err(_)) => Err(Cause::Unavailable.with(&self.process.lock().last_end)),
-            Err(_) => Err(self.exchange().handle_withdrawal(key, true, Instant::now()).into()),
+            Err(_) => Err(self
+                .exchange()
+                .handle_withdrawal(key, true, Instant::now())
+                .into()),
         }
     }
 
@@ -133,7 +141,10 @@ impl Sidecar {
     pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
         self.registration.lock().clone_from(&hello.registration);
         let stream_id = self.exchange().handle_hello(hello, Instant::now());
-        let half = || Half { sidecar: Arc::clone(self), stream_id };
+        let half = || Half {
+            sidecar: Arc::clone(self),
+            stream_id,
+        };
         (Inbound(half()), Outbound(half()))
     }
 
@@ -142,16 +153,28 @@ impl Sidecar {
         // Read first, so that an event on its way from the disk to the exchange is not missed.
         let stored = self.stored.lock().get(&seat).cloned().unwrap_or_default();
         let exchange = self.exchange();
-        let ((queued, dropped), uncounted_gaps) = (exchange.queued_and_dropped(seat), exchange.uncounted_gaps(seat));
-        let (replicas, late_replies) = (exchange.replicas(Lanes::BOTH).len() as u32, exchange.late_replies);
+        let ((queued, dropped), uncounted_gaps) = (
+            exchange.queued_and_dropped(seat),
+            exchange.uncounted_gaps(seat),
+        );
+        let (replicas, late_replies) = (
+            exchange.replicas(Lanes::BOTH).len() as u32,
+            exchange.late_replies,
+        );
         let is_connected = replicas > 0 && exchange.lanes().covers(needs);
         drop(exchange);
         let process = self.process.lock();
-        let problem = stored.problem.as_ref().or(process.problems.get(profile)).or(process.problems.get(""));
+        let problem = stored
+            .problem
+            .as_ref()
+            .or(process.problems.get(profile))
+            .or(process.problems.get(""));
         let (state, detail) = match (is_connected || process.is_elsewhere, problem) {
             (true, None) => ("ready", ""),
             (true, Some(problem)) => ("degraded", problem.as_str()),
-            (false, _) if process.pid.is_none() && !process.last_end.is_empty() => ("down", process.last_end.as_str()),
+            (false, _) if process.pid.is_none() && !process.last_end.is_empty() => {
+                ("down", process.last_end.as_str())
+            }
             (false, _) => ("starting", process.last_end.as_str()),
         };
         PluginStatus {
@@ -159,7 +182,12 @@ impl Sidecar {
             detail: detail.to_owned(),
             pid: process.pid,
             restarts: process.restarts,
-            last_output: process.last_output.iter().filter(|_| !is_connected).cloned().collect(),
+            last_output: process
+                .last_output
+                .iter()
+                .filter(|_| !is_connected)
+                .cloned()
+                .collect(),
             queued: queued + stored.waiting,
             dropped: dropped.saturating_add(stored.dropped),
             late_replies,
@@ -178,7 +206,9 @@ struct Pending<'a> {
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            self.sidecar.exchange().handle_withdrawal(key, false, Instant::now());
+            self.sidecar
+                .exchange()
+                .handle_withdrawal(key, false, Instant::now());
         }
     }
 }
@@ -190,16 +220,22 @@ struct Half {
 
 impl Drop for Half {
     fn drop(&mut self) {
-        self.sidecar.exchange().handle_disconnect(self.stream_id, Instant::now());
+        self.sidecar
+            .exchange()
+            .handle_disconnect(self.stream_id, Instant::now());
     }
 }
 
 /// A stream's first frame.
 pub(crate) async fn read_hello(frames: &mut Streaming<PluginFrame>) -> Result<Hello, Status> {
-    let first = timeout_at(Instant::now() + HELLO_WITHIN, frames.message()).await.unwrap_or(Ok(None))?;
+    let first = timeout_at(Instant::now() + HELLO_WITHIN, frames.message())
+        .await
+        .unwrap_or(Ok(None))?;
     match first.and_then(|first| first.frame) {
         Some(plugin_frame::Frame::Hello(hello)) => Ok(hello),
-        _ => Err(Status::invalid_argument("a plugin must send Hello first, within 10 seconds")),
+        _ => Err(Status::invalid_argument(
+            "a plugin must send Hello first, within 10 seconds",
+        )),
     }
 }
 
@@ -219,10 +255,15 @@ impl Inbound {
         let Half { sidecar, stream_id } = &self.0;
         match frame.frame {
             Some(plugin_frame::Frame::Reply(reply)) => {
-                sidecar.exchange().handle_reply(*stream_id, reply, Instant::now())
+                sidecar
+                    .exchange()
+                    .handle_reply(*stream_id, reply, Instant::now())
             }
             Some(plugin_frame::Frame::Health(health)) => {
-                let is_served = sidecar.exchange().profiles().any(|(_, name, _)| *name == health.profile);
+                let is_served = sidecar
+                    .exchange()
+                    .profiles()
+                    .any(|(_, name, _)| *name == health.profile);
                 if health.profile.is_empty() {
                     sidecar.exchange().handle_health(*stream_id);
                 }
@@ -245,7 +286,10 @@ impl futures::Stream for Outbound {
     type Item = Frame;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
-        self.0.sidecar.exchange().poll_frame(self.0.stream_id, Instant::now(), context.waker())
+        self.0
+            .sidecar
+            .exchange()
+            .poll_frame(self.0.stream_id, Instant::now(), context.waker())
     }
 }
 

@@ -21,7 +21,10 @@ pub(crate) const PROFILES: [&str; 2] = ["alpha", "beta"];
 
 /// A profile's event of this number, counted from 0.
 pub(crate) fn numbered(seat: usize, number: u64, is_closing: bool) -> Item {
-    let event = Event { id: number.to_string(), ..Event::new("h", PROFILES[seat]) };
+    let event = Event {
+        id: number.to_string(),
+        ..Event::new("h", PROFILES[seat])
+    };
     Item::Event(Observed::new(event.encode_to_vec().into(), is_closing))
 }
 
@@ -53,7 +56,9 @@ impl Observer {
 
     fn sidecar(limits: QueueLimits) -> Arc<Sidecar> {
         let sidecar = Sidecar::new("audit", limits);
-        PROFILES.iter().for_each(|profile| _ = sidecar.exchange().add_profile(profile, Default::default()));
+        PROFILES
+            .iter()
+            .for_each(|profile| _ = sidecar.exchange().add_profile(profile, Default::default()));
         sidecar
     }
 
@@ -64,16 +69,21 @@ impl Observer {
     }
 
     pub(crate) fn connect(&mut self, max_in_flight: u32) {
-        let hello = Hello { max_in_flight, features: vec![wire::GAP_REPLIES.into()], ..Hello::default() };
+        let hello = Hello {
+            max_in_flight,
+            features: vec![wire::GAP_REPLIES.into()],
+            ..Hello::default()
+        };
         self.stream = Some(self.sidecar.exchange().handle_hello(&hello, Instant::now()));
         self.in_hand.clear();
     }
 
     pub(crate) fn disconnect(&mut self) {
-        self.stream
-            .take()
-            .into_iter()
-            .for_each(|stream| self.sidecar.exchange().handle_disconnect(stream, Instant::now()));
+        self.stream.take().into_iter().for_each(|stream| {
+            self.sidecar
+                .exchange()
+                .handle_disconnect(stream, Instant::now())
+        });
     }
 
     /// Reads what it can, and acknowledges up to `count` things. Returns how many it did.
@@ -81,23 +91,45 @@ impl Observer {
         let Some(stream) = self.stream else { return 0 };
         for done in 0..=count {
             while let Poll::Ready(Some(frame)) =
-                self.sidecar.exchange().poll_frame(stream, Instant::now(), Waker::noop())
+                self.sidecar
+                    .exchange()
+                    .poll_frame(stream, Instant::now(), Waker::noop())
             {
-                self.in_hand.extend(Some(frame).filter(|frame| !matches!(frame, Frame::Welcome(_))));
+                self.in_hand
+                    .extend(Some(frame).filter(|frame| !matches!(frame, Frame::Welcome(_))));
             }
-            let (delivery_id, profile, told) = match (done < count).then(|| self.in_hand.pop_front()).flatten() {
-                Some(Frame::Delivery(delivery)) => {
-                    let event = Event::decode(delivery.event).unwrap();
-                    (delivery.id, event.profile, Told::Event(event.id.parse().unwrap()))
-                }
-                Some(Frame::Gap(gap)) => {
-                    assert!(self.gap_ids.insert(gap.id), "a gap came again after it was acknowledged");
-                    (gap.delivery_id, gap.profile, Told::Gap(gap.reason, gap.count))
-                }
-                _ => return done,
-            };
+            let (delivery_id, profile, told) =
+                match (done < count).then(|| self.in_hand.pop_front()).flatten() {
+                    Some(Frame::Delivery(delivery)) => {
+                        let event = Event::decode(delivery.event).unwrap();
+                        (
+                            delivery.id,
+                            event.profile,
+                            Told::Event(event.id.parse().unwrap()),
+                        )
+                    }
+                    Some(Frame::Gap(gap)) => {
+                        assert!(
+                            self.gap_ids.insert(gap.id),
+                            "a gap came again after it was acknowledged"
+                        );
+                        (
+                            gap.delivery_id,
+                            gap.profile,
+                            Told::Gap(gap.reason, gap.count),
+                        )
+                    }
+                    _ => return done,
+                };
             self.told[PROFILES.iter().position(|it| *it == profile).unwrap()].push(told);
-            self.sidecar.exchange().handle_reply(stream, Reply { delivery_id, ..Reply::default() }, Instant::now());
+            self.sidecar.exchange().handle_reply(
+                stream,
+                Reply {
+                    delivery_id,
+                    ..Reply::default()
+                },
+                Instant::now(),
+            );
         }
         count
     }

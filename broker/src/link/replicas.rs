@@ -21,8 +21,15 @@ pub(super) fn hash(value: impl Hash) -> u64 {
 
 /// What keeps an event with the others of its session, and a subagent's with its parent's. `None` if it has no session.
 pub(super) fn session_of(event: &[u8]) -> Option<u64> {
-    let Heading { session_id, parent_session_id, .. } = Heading::of(event);
-    [parent_session_id, session_id].iter().find(|id| !id.is_empty()).map(hash)
+    let Heading {
+        session_id,
+        parent_session_id,
+        ..
+    } = Heading::of(event);
+    [parent_session_id, session_id]
+        .iter()
+        .find(|id| !id.is_empty())
+        .map(hash)
 }
 
 /// The replica of each session: the newer generation, and the older.
@@ -37,7 +44,12 @@ impl Owners {
             return Some(owner);
         }
         let earlier = self.0[1].get(&key).copied().filter(is_present);
-        let owner = earlier.or_else(|| replicas.iter().copied().max_by_key(|replica| hash((session, replica))))?;
+        let owner = earlier.or_else(|| {
+            replicas
+                .iter()
+                .copied()
+                .max_by_key(|replica| hash((session, replica)))
+        })?;
         if self.0[0].len() >= REMEMBERED {
             self.0[1] = std::mem::take(&mut self.0[0]);
         }

@@ -96,7 +96,9 @@ impl Stream {
     }
 
     pub(super) fn remove(&mut self, delivery_id: u64) -> Option<InFlight> {
-        self.in_flight.remove(&delivery_id).inspect(|sent| self.in_flight_bytes -= sent.bytes())
+        self.in_flight
+            .remove(&delivery_id)
+            .inspect(|sent| self.in_flight_bytes -= sent.bytes())
     }
 
     /// Sends nothing more. It ends once what it has in flight is answered.

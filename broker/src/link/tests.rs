@@ -19,12 +19,26 @@ struct Wire {
 type Answer = oneshot::Receiver<Result<Reply, Failure>>;
 
 fn encoded(name: &str, bytes: usize) -> Bytes {
-    let payload = [("big".to_owned(), vec![b'1'; bytes].into()), ("small".to_owned(), "1".into())].into();
-    Event { id: name.to_owned(), payload, ..Event::default() }.encode_to_vec().into()
+    let payload = [
+        ("big".to_owned(), vec![b'1'; bytes].into()),
+        ("small".to_owned(), "1".into()),
+    ]
+    .into();
+    Event {
+        id: name.to_owned(),
+        payload,
+        ..Event::default()
+    }
+    .encode_to_vec()
+    .into()
 }
 
 fn window(max_in_flight: u32) -> Hello {
-    Hello { max_in_flight, features: vec![wire::GAP_REPLIES.into()], ..Hello::default() }
+    Hello {
+        max_in_flight,
+        features: vec![wire::GAP_REPLIES.into()],
+        ..Hello::default()
+    }
 }
 
 impl Wire {
@@ -32,7 +46,12 @@ impl Wire {
         let mut exchange = Exchange::new("plugin".into(), QueueLimits::default());
         exchange.add_profile("alpha", Default::default());
         exchange.add_profile("beta", Default::default());
-        let mut wire = Self { exchange, stream: 0, now: Instant::now(), unanswered: VecDeque::new() };
+        let mut wire = Self {
+            exchange,
+            stream: 0,
+            now: Instant::now(),
+            unanswered: VecDeque::new(),
+        };
         wire.connect(hello);
         wire
     }
@@ -44,7 +63,8 @@ impl Wire {
     }
 
     fn poll(&mut self) -> Poll<Option<Frame>> {
-        self.exchange.poll_frame(self.stream, self.now, Waker::noop())
+        self.exchange
+            .poll_frame(self.stream, self.now, Waker::noop())
     }
 
     fn observe(&mut self, name: &str, bytes: usize) {
@@ -54,7 +74,16 @@ impl Wire {
 
     fn call(&mut self, seat: Seat, name: &str, bytes: usize) -> (Key, Answer) {
         let (answerer, answer) = oneshot::channel();
-        (self.exchange.handle_call(seat, encoded(name, bytes), Call::default(), self.now + SECOND, answerer), answer)
+        (
+            self.exchange.handle_call(
+                seat,
+                encoded(name, bytes),
+                Call::default(),
+                self.now + SECOND,
+                answerer,
+            ),
+            answer,
+        )
     }
 
     /// All that can be sent now, in words.
@@ -96,14 +125,25 @@ fn one_is_in_flight_by_default_and_decisions_go_first_with_profiles_in_turn() {
     let mut wire = Wire::new(&Hello::default());
     wire.observe("seen", 0);
     let _answers = [(0, "a1"), (0, "a2"), (1, "b1")].map(|(seat, name)| wire.call(seat, name, 0));
-    assert_eq!([wire.sent(), wire.reply(), wire.reply(), wire.reply()], ["a1", "b1", "a2", "seen"]);
+    assert_eq!(
+        [wire.sent(), wire.reply(), wire.reply(), wire.reply()],
+        ["a1", "b1", "a2", "seen"]
+    );
 }
 
 #[test]
 fn what_is_in_flight_is_bounded_in_bytes() {
-    let mut wire = Wire::new(&Hello { max_frame_bytes: 32 << 20, ..window(100) });
-    [("a", 3), ("b", 3), ("c", 9), ("d", 0)].into_iter().for_each(|(name, mib)| wire.observe(name, mib << 20));
-    assert_eq!([wire.sent(), wire.reply(), wire.reply(), wire.reply()], ["a b c", "", "", "d"]);
+    let mut wire = Wire::new(&Hello {
+        max_frame_bytes: 32 << 20,
+        ..window(100)
+    });
+    [("a", 3), ("b", 3), ("c", 9), ("d", 0)]
+        .into_iter()
+        .for_each(|(name, mib)| wire.observe(name, mib << 20));
+    assert_eq!(
+        [wire.sent(), wire.reply(), wire.reply(), wire.reply()],
+        ["a b c", "", "", "d"]
+    );
 }
 
 #[test]
@@ -112,7 +152,10 @@ fn an_expired_call_is_never_sent() {
     let (_, mut answer) = wire.call(0, "late", 0);
     wire.now += SECOND;
     assert_eq!(wire.sent(), "");
-    assert_eq!(answer.try_recv().unwrap().unwrap_err().cause, Cause::Overloaded);
+    assert_eq!(
+        answer.try_recv().unwrap().unwrap_err().cause,
+        Cause::Overloaded
+    );
 }
 
 #[test]
@@ -120,10 +163,16 @@ fn a_deadline_frees_the_place_tells_the_plugin_and_ignores_the_late_reply() {
     let mut wire = Wire::new(&window(1));
     let ((hung, _first), (_, mut second)) = (wire.call(0, "hung", 0), wire.call(0, "next", 0));
     assert_eq!(wire.sent(), "hung");
-    assert_eq!(wire.exchange.handle_withdrawal(hung, true, wire.now), Cause::Timeout);
+    assert_eq!(
+        wire.exchange.handle_withdrawal(hung, true, wire.now),
+        Cause::Timeout
+    );
     assert_eq!(wire.sent(), "cancel next");
     wire.reply();
-    assert!(second.try_recv().is_err(), "the late reply is not taken for the next call's");
+    assert!(
+        second.try_recv().is_err(),
+        "the late reply is not taken for the next call's"
+    );
     assert_eq!(wire.exchange.late_replies, 1);
     wire.reply();
     assert!(second.try_recv().unwrap().is_ok());
@@ -136,13 +185,18 @@ fn an_oversize_event_is_trimmed_and_an_oversize_call_fails_alone() {
     wire.observe(&"x".repeat(5 << 20), 0);
     let ((_, mut large), _small) = (wire.call(0, "large", 5 << 20), wire.call(0, "small", 0));
     assert_eq!(wire.sent(), "small seen-big [oversize]");
-    assert_eq!(large.try_recv().unwrap().unwrap_err().cause, Cause::Oversize);
+    assert_eq!(
+        large.try_recv().unwrap().unwrap_err().cause,
+        Cause::Oversize
+    );
 }
 
 #[test]
 fn a_poisonous_event_is_singled_out_and_its_neighbours_arrive() {
     let mut wire = Wire::new(&window(9));
-    ["a", "poison", "b", "c"].into_iter().for_each(|name| wire.observe(name, 0));
+    ["a", "poison", "b", "c"]
+        .into_iter()
+        .for_each(|name| wire.observe(name, 0));
     assert_eq!(wire.sent(), "a poison b c");
     wire.connect(&window(9));
     assert_eq!([wire.sent(), wire.reply()], ["a", "poison"]);
@@ -157,7 +211,9 @@ fn a_poisonous_event_is_singled_out_and_its_neighbours_arrive() {
 #[test]
 fn an_observer_that_holds_its_acknowledgements_is_not_starved_after_a_reconnect() {
     let mut wire = Wire::new(&window(9));
-    ["a", "b", "c"].into_iter().for_each(|name| wire.observe(name, 0));
+    ["a", "b", "c"]
+        .into_iter()
+        .for_each(|name| wire.observe(name, 0));
     wire.sent();
     wire.connect(&window(9));
     assert_eq!(wire.sent(), "a");
@@ -168,7 +224,9 @@ fn an_observer_that_holds_its_acknowledgements_is_not_starved_after_a_reconnect(
 #[test]
 fn an_event_that_takes_a_while_to_crash_its_observer_is_singled_out_too() {
     let mut wire = Wire::new(&window(9));
-    ["poison", "a"].into_iter().for_each(|name| wire.observe(name, 0));
+    ["poison", "a"]
+        .into_iter()
+        .for_each(|name| wire.observe(name, 0));
     for _ in 0..6 {
         wire.sent();
         wire.now += 10 * SECOND;
@@ -181,7 +239,10 @@ fn an_event_that_takes_a_while_to_crash_its_observer_is_singled_out_too() {
 
 #[test]
 fn a_large_call_holds_up_no_small_one() {
-    let mut wire = Wire::new(&Hello { max_frame_bytes: 32 << 20, ..window(9) });
+    let mut wire = Wire::new(&Hello {
+        max_frame_bytes: 32 << 20,
+        ..window(9)
+    });
     let _answers = [wire.call(0, "large", 9 << 20), wire.call(0, "small", 0)];
     assert_eq!(wire.sent(), "large small");
 }
@@ -193,17 +254,31 @@ fn it_takes_two_timeouts_with_no_answer_to_count_as_silent() {
         let (key, _answer) = wire.call(0, "hung", 0);
         wire.sent();
         wire.exchange.handle_withdrawal(key, true, wire.now);
-        assert_eq!(wire.exchange.silent_stream(wire.now, Duration::ZERO).map(|_| wire.now), wanted);
+        assert_eq!(
+            wire.exchange
+                .silent_stream(wire.now, Duration::ZERO)
+                .map(|_| wire.now),
+            wanted
+        );
     }
     wire.reply();
-    assert_eq!(wire.exchange.silent_stream(wire.now, Duration::ZERO).map(|_| wire.now), None);
+    assert_eq!(
+        wire.exchange
+            .silent_stream(wire.now, Duration::ZERO)
+            .map(|_| wire.now),
+        None
+    );
 }
 
 #[test]
 fn a_gap_is_kept_only_for_a_plugin_that_answers_gaps() {
-    for (hello, first, again) in [(window(1), "[oversize]", "[oversize]"), (Hello::default(), "[oversize] a", "a")] {
+    for (hello, first, again) in [
+        (window(1), "[oversize]", "[oversize]"),
+        (Hello::default(), "[oversize] a", "a"),
+    ] {
         let mut wire = Wire::new(&hello);
-        wire.exchange.handle_observed(0, Item::Gap(Gap::new("oversize", None)));
+        wire.exchange
+            .handle_observed(0, Item::Gap(Gap::new("oversize", None)));
         wire.observe("a", 0);
         assert_eq!(wire.sent(), first);
         wire.connect(&hello);
@@ -213,11 +288,17 @@ fn a_gap_is_kept_only_for_a_plugin_that_answers_gaps() {
 
 #[test]
 fn each_lane_gets_its_own_traffic_and_cannot_answer_the_others() {
-    let mut wire = Wire::new(&Hello { lane: Lane::Decisions.into(), ..window(9) });
+    let mut wire = Wire::new(&Hello {
+        lane: Lane::Decisions.into(),
+        ..window(9)
+    });
     wire.observe("seen", 0);
     let (key, mut answer) = wire.call(0, "call", 0);
     assert_eq!(wire.sent(), "call");
-    wire.connect(&Hello { lane: Lane::Observer.into(), ..window(9) });
+    wire.connect(&Hello {
+        lane: Lane::Observer.into(),
+        ..window(9)
+    });
     wire.unanswered.push_back(key.1);
     assert_eq!(wire.reply(), "seen");
     assert_eq!(answer.try_recv(), Err(oneshot::error::TryRecvError::Empty));
@@ -227,7 +308,10 @@ fn each_lane_gets_its_own_traffic_and_cannot_answer_the_others() {
 fn a_call_waits_for_a_restart_only_if_it_can() {
     let mut wire = Wire::new(&window(1));
     wire.exchange.handle_exit(wire.now + 2 * SECOND);
-    assert_eq!(wire.call(0, "hopeless", 0).1.try_recv(), Err(oneshot::error::TryRecvError::Closed));
+    assert_eq!(
+        wire.call(0, "hopeless", 0).1.try_recv(),
+        Err(oneshot::error::TryRecvError::Closed)
+    );
     wire.now += SECOND * 3 / 2;
     let _answer = wire.call(0, "patient", 0);
     wire.connect(&window(1));
@@ -248,16 +332,37 @@ fn a_drained_stream_ends_with_its_last_reply() {
 
 #[test]
 fn a_replica_cannot_answer_anothers_call_and_is_dropped_when_it_stops_answering() {
-    let mut wire = Wire::new(&Hello { instance: "silent".into(), ..window(9) });
+    let mut wire = Wire::new(&Hello {
+        instance: "silent".into(),
+        ..window(9)
+    });
     let mut calls = ["a", "b", "c"].map(|name| wire.call(0, name, 0));
     assert_eq!(wire.sent(), "a b c");
     let silent = wire.stream;
-    wire.connect(&Hello { instance: "other".into(), ..window(9) });
-    wire.exchange.handle_reply(wire.stream, Reply { delivery_id: calls[0].0.1, ..Reply::default() }, wire.now);
+    wire.connect(&Hello {
+        instance: "other".into(),
+        ..window(9)
+    });
+    wire.exchange.handle_reply(
+        wire.stream,
+        Reply {
+            delivery_id: calls[0].0.1,
+            ..Reply::default()
+        },
+        wire.now,
+    );
     assert!(calls[0].1.try_recv().is_err() && wire.exchange.late_replies == 1);
 
-    calls.iter().for_each(|(key, _)| assert_eq!(wire.exchange.handle_withdrawal(*key, true, wire.now), Cause::Timeout));
-    assert!(matches!(wire.exchange.poll_frame(silent, wire.now, Waker::noop()), Poll::Ready(None)));
+    calls.iter().for_each(|(key, _)| {
+        assert_eq!(
+            wire.exchange.handle_withdrawal(*key, true, wire.now),
+            Cause::Timeout
+        )
+    });
+    assert!(matches!(
+        wire.exchange.poll_frame(silent, wire.now, Waker::noop()),
+        Poll::Ready(None)
+    ));
     let _next = wire.call(0, "d", 0);
     assert_eq!(wire.sent(), "d");
 }

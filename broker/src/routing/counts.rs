@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 /// The upper bounds of the buckets of latency, in microseconds. One more bucket takes the rest.
 pub(crate) const LATENCY_BOUNDS: [u64; 18] = [
-    25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
-    2_500_000, 5_000_000, 10_000_000,
+    25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
+    1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -32,12 +32,20 @@ impl Latency {
     }
 
     fn percentile(&self, percent: u64) -> Option<u64> {
-        let (rank, mut seen) = ((self.buckets.iter().sum::<u64>() * percent).div_ceil(100), 0);
+        let (rank, mut seen) = (
+            (self.buckets.iter().sum::<u64>() * percent).div_ceil(100),
+            0,
+        );
         let bucket = self.buckets.iter().position(|count| {
             seen += count;
             seen >= rank.max(1)
         })?;
-        Some(LATENCY_BOUNDS.get(bucket).copied().unwrap_or(self.longest_micros))
+        Some(
+            LATENCY_BOUNDS
+                .get(bucket)
+                .copied()
+                .unwrap_or(self.longest_micros),
+        )
     }
 }
 
@@ -77,7 +85,10 @@ impl Counts {
         let counts = &mut self.0.lock().0;
         counts.last_delivery_unix_nano = Some(unix_nanos(SystemTime::now()));
         if has_failed {
-            add(&mut counts.failures_by_cause, hookwire_proto::Cause::Error.code());
+            add(
+                &mut counts.failures_by_cause,
+                hookwire_proto::Cause::Error.code(),
+            );
         }
     }
 
@@ -88,7 +99,12 @@ impl Counts {
     pub(super) fn status(&self) -> HookStatus {
         let (counts, latency) = self.0.lock().clone();
         let (p50_micros, p99_micros) = (latency.percentile(50), latency.percentile(99));
-        HookStatus { failures: counts.failures_by_cause.values().sum(), p50_micros, p99_micros, ..counts }
+        HookStatus {
+            failures: counts.failures_by_cause.values().sum(),
+            p50_micros,
+            p99_micros,
+            ..counts
+        }
     }
 }
 
@@ -104,7 +120,13 @@ mod tests {
     fn percentiles_are_rounded_up_to_a_bound() {
         let mut latency = Latency::default();
         assert_eq!(latency.percentile(50), None);
-        [100; 98].into_iter().chain([101, 60_000_000]).for_each(|micros| latency.add(micros));
-        assert_eq!([50, 99, 100].map(|percent| latency.percentile(percent)), [Some(100), Some(250), Some(60_000_000)]);
+        [100; 98]
+            .into_iter()
+            .chain([101, 60_000_000])
+            .for_each(|micros| latency.add(micros));
+        assert_eq!(
+            [50, 99, 100].map(|percent| latency.percentile(percent)),
+            [Some(100), Some(250), Some(60_000_000)]
+        );
     }
 }

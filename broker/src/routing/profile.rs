@@ -54,22 +54,49 @@ impl Member {
         seat: Seat,
         previous: Option<&Self>,
     ) -> Self {
-        let (sidecar, registration) = (Arc::clone(&post.sidecar), post.sidecar.registration.lock().clone());
+        let (sidecar, registration) = (
+            Arc::clone(&post.sidecar),
+            post.sidecar.registration.lock().clone(),
+        );
         let plugin = configured.as_registered(registration.as_ref());
         let subscribe = |subscription: &Subscription| {
             let mut earlier = previous.into_iter().flat_map(|member| &member.subscribers);
-            let is_same = |it: &Subscription| it.hook == subscription.hook && it.is_shadow == subscription.is_shadow;
-            let counts = earlier.find(|it| is_same(it.subscription())).map(|it| Arc::clone(&it.counts));
+            let is_same = |it: &Subscription| {
+                it.hook == subscription.hook && it.is_shadow == subscription.is_shadow
+            };
+            let counts = earlier
+                .find(|it| is_same(it.subscription()))
+                .map(|it| Arc::clone(&it.counts));
             let sidecar = Arc::clone(&sidecar);
-            Subscriber::new(subscription.clone(), profile, sidecar, seat, plugin.breaker, counts.unwrap_or_default())
+            Subscriber::new(
+                subscription.clone(),
+                profile,
+                sidecar,
+                seat,
+                plugin.breaker,
+                counts.unwrap_or_default(),
+            )
         };
-        let subscribers = plugin.subscriptions.iter().map(subscribe).map(Arc::new).collect();
-        Self { plugin, registration, sidecar, kind: post.kind(), seat, subscribers }
+        let subscribers = plugin
+            .subscriptions
+            .iter()
+            .map(subscribe)
+            .map(Arc::new)
+            .collect();
+        Self {
+            plugin,
+            registration,
+            sidecar,
+            kind: post.kind(),
+            seat,
+            subscribers,
+        }
     }
 
     /// Whether it has registered other hooks since this table was made.
     pub(super) fn is_outdated(&self) -> bool {
-        matches!(self.plugin.program, Program::Hosted(_)) && self.registration != *self.sidecar.registration.lock()
+        matches!(self.plugin.program, Program::Hosted(_))
+            && self.registration != *self.sidecar.registration.lock()
     }
 }
 
@@ -111,26 +138,60 @@ impl Profile {
         for (position, member) in members.iter().enumerate() {
             for (hook, traits) in &catalogue.hooks {
                 if let Some(index) = member.plugin.subscription(hook, catalogue) {
-                    let route = Route::new(Arc::clone(&member.subscribers[index]), position, traits, catalogue);
+                    let route = Route::new(
+                        Arc::clone(&member.subscribers[index]),
+                        position,
+                        traits,
+                        catalogue,
+                    );
                     routes.entry(hook.clone()).or_default().push(route);
                 }
             }
         }
-        let lasting = previous.map(|previous| Arc::clone(&previous.lasting)).unwrap_or_else(|| {
-            let (call_slots, shadow_slots) = (Semaphore::new(CALL_SLOTS), Semaphore::new(SHADOW_SLOTS).into());
-            Arc::new(Lasting { call_slots, shadow_slots, last_event: 0.into(), bypasses: RwLock::default() })
-        });
-        let is_followed = members.iter().any(|member| member.plugin.hears_closes(catalogue));
-        Arc::new(Self { name: name.to_owned(), is_listed, members, is_followed, routes, lasting })
+        let lasting = previous
+            .map(|previous| Arc::clone(&previous.lasting))
+            .unwrap_or_else(|| {
+                let (call_slots, shadow_slots) = (
+                    Semaphore::new(CALL_SLOTS),
+                    Semaphore::new(SHADOW_SLOTS).into(),
+                );
+                Arc::new(Lasting {
+                    call_slots,
+                    shadow_slots,
+                    last_event: 0.into(),
+                    bypasses: RwLock::default(),
+                })
+            });
+        let is_followed = members
+            .iter()
+            .any(|member| member.plugin.hears_closes(catalogue));
+        Arc::new(Self {
+            name: name.to_owned(),
+            is_listed,
+            members,
+            is_followed,
+            routes,
+            lasting,
+        })
     }
 
     pub(crate) fn member(&self, plugin: &str) -> Option<&Member> {
-        self.members.iter().find(|member| member.plugin.name == plugin)
+        self.members
+            .iter()
+            .find(|member| member.plugin.name == plugin)
     }
 
     /// To those who subscribe to this hook and tool in any role, in configured order.
-    pub(crate) fn routes<'a>(&'a self, hook: &str, tool: &'a str) -> impl Iterator<Item = &'a Route> + use<'a> {
-        self.routes.get(hook).into_iter().flatten().filter(move |route| route.covers(tool))
+    pub(crate) fn routes<'a>(
+        &'a self,
+        hook: &str,
+        tool: &'a str,
+    ) -> impl Iterator<Item = &'a Route> + use<'a> {
+        self.routes
+            .get(hook)
+            .into_iter()
+            .flatten()
+            .filter(move |route| route.covers(tool))
     }
 
     /// Room for one more call of this size. Each profile has its own, so that a busy one starves no other.
@@ -139,38 +200,61 @@ impl Profile {
     }
 
     pub(crate) fn admit_shadow(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.lasting.shadow_slots).try_acquire_many_owned(slots(bytes)).ok()
+        Arc::clone(&self.lasting.shadow_slots)
+            .try_acquire_many_owned(slots(bytes))
+            .ok()
     }
 
     pub(crate) fn note_event(&self, event: &Event) {
         if !event.is_trial() {
-            self.lasting.last_event.store(unix_nanos(SystemTime::now()), Ordering::Relaxed);
+            self.lasting
+                .last_event
+                .store(unix_nanos(SystemTime::now()), Ordering::Relaxed);
         }
     }
 
     /// Starts, replaces or, with no time, ends a bypass.
     pub(crate) fn bypass(&self, plugin: &str, time: Duration, reason: String) {
         let until = (Instant::now() + time, SystemTime::now() + time);
-        self.lasting.bypasses.write().insert(plugin.to_owned(), Bypass { reason, until });
+        self.lasting
+            .bypasses
+            .write()
+            .insert(plugin.to_owned(), Bypass { reason, until });
     }
 
     pub(crate) fn bypass_of(&self, plugin: &str) -> Option<BypassStatus> {
         let bypasses = self.lasting.bypasses.read();
         let Bypass { reason, until } = bypasses.get(plugin)?;
         let left = (until.0 - Instant::now()).min(until.1.duration_since(SystemTime::now()).ok()?);
-        (!left.is_zero())
-            .then(|| BypassStatus { reason: reason.clone(), seconds_left: left.as_secs_f64().ceil() as u32 })
+        (!left.is_zero()).then(|| BypassStatus {
+            reason: reason.clone(),
+            seconds_left: left.as_secs_f64().ceil() as u32,
+        })
     }
 
     pub(crate) fn status(&self) -> ProfileStatus {
         let plugin = |member: &Member| {
-            let status = member.sidecar.status(member.seat, &self.name, member.plugin.lanes());
+            let status = member
+                .sidecar
+                .status(member.seat, &self.name, member.plugin.lanes());
             PluginStatus {
                 name: member.plugin.name.clone(),
                 kind: member.kind.to_owned(),
-                state: if member.is_outdated() { "starting".to_owned() } else { status.state.clone() },
-                hooks: member.subscribers.iter().map(|subscriber| subscriber.status()).collect(),
-                ignored: member.registration.iter().flat_map(|it| it.ignored.clone()).collect(),
+                state: if member.is_outdated() {
+                    "starting".to_owned()
+                } else {
+                    status.state.clone()
+                },
+                hooks: member
+                    .subscribers
+                    .iter()
+                    .map(|subscriber| subscriber.status())
+                    .collect(),
+                ignored: member
+                    .registration
+                    .iter()
+                    .flat_map(|it| it.ignored.clone())
+                    .collect(),
                 bypass: self.bypass_of(&member.plugin.name),
                 ..status
             }
@@ -179,7 +263,8 @@ impl Profile {
             name: self.name.clone(),
             listed: self.is_listed,
             plugins: self.members.iter().map(plugin).collect(),
-            last_event_unix_nano: Some(self.lasting.last_event.load(Ordering::Relaxed)).filter(|&time| time > 0),
+            last_event_unix_nano: Some(self.lasting.last_event.load(Ordering::Relaxed))
+                .filter(|&time| time > 0),
         }
     }
 }

@@ -35,9 +35,21 @@ impl Deref for Route {
 }
 
 impl Route {
-    pub(crate) fn new(subscriber: Arc<Subscriber>, member: usize, hook: &Hook, catalogue: &Catalogue) -> Self {
-        let fields = subscriber.subscription().interest_in(hook, catalogue).fields;
-        Self { subscriber, member, fields }
+    pub(crate) fn new(
+        subscriber: Arc<Subscriber>,
+        member: usize,
+        hook: &Hook,
+        catalogue: &Catalogue,
+    ) -> Self {
+        let fields = subscriber
+            .subscription()
+            .interest_in(hook, catalogue)
+            .fields;
+        Self {
+            subscriber,
+            member,
+            fields,
+        }
     }
 
     /// Whether events pass unchanged, so that one encoding serves all such routes.
@@ -55,11 +67,19 @@ impl Route {
     }
 
     /// The same for a call, in which the field that the plugin judges is never masked. Masking runs on another thread.
-    pub(crate) fn view_for_call(&self, event: &Event, field: &str) -> impl Future<Output = Option<Bytes>> + use<> {
+    pub(crate) fn view_for_call(
+        &self,
+        event: &Event,
+        field: &str,
+    ) -> impl Future<Output = Option<Bytes>> + use<> {
         let Capture::Redacted(redactor) = &self.subscription().capture else {
             return Either::Left(ready(Some(self.view(event))));
         };
-        let judged = self.subscription().roles.has_powers().then(|| field.to_owned());
+        let judged = self
+            .subscription()
+            .roles
+            .has_powers()
+            .then(|| field.to_owned());
         let (event, redactor) = (self.narrow(event), Arc::clone(redactor));
         Either::Right(async move {
             let turn = REDACTING.acquire().await.ok()?;
@@ -74,7 +94,9 @@ impl Route {
             narrow.payload = fields.apply(&event.payload);
         }
         // A guard's message may quote the call.
-        if let (Capture::Metadata, Some(decision)) = (&self.subscription().capture, &mut narrow.decision) {
+        if let (Capture::Metadata, Some(decision)) =
+            (&self.subscription().capture, &mut narrow.decision)
+        {
             (decision.message, decision.context, decision.value) = (String::new(), None, None);
         }
         narrow
@@ -82,14 +104,21 @@ impl Route {
 }
 
 fn redact(mut event: Event, redactor: &Redactor, judged: Option<&str>) -> Bytes {
-    for (name, text) in event.payload.iter_mut().filter(|(name, _)| Some(name.as_str()) != judged) {
+    for (name, text) in event
+        .payload
+        .iter_mut()
+        .filter(|(name, _)| Some(name.as_str()) != judged)
+    {
         if let Some(masked) = redactor.field(name, text) {
             *text = masked.into();
         }
     }
     if let Some(decision) = &mut event.decision {
         decision.value = None;
-        for text in [&mut decision.message].into_iter().chain(&mut decision.context) {
+        for text in [&mut decision.message]
+            .into_iter()
+            .chain(&mut decision.context)
+        {
             *text = redactor.text(text).unwrap_or_else(|| std::mem::take(text));
         }
     }

@@ -37,7 +37,15 @@ impl Subscriber {
         counts: Arc<Counts>,
     ) -> Self {
         let (profile, breaker) = (profile.to_owned(), Mutex::new(Breaker::new(breaker)));
-        Self { subscription, profile, sidecar, seat, counts, breaker, is_failing: false.into() }
+        Self {
+            subscription,
+            profile,
+            sidecar,
+            seat,
+            counts,
+            breaker,
+            is_failing: false.into(),
+        }
     }
 
     pub(crate) fn subscription(&self) -> &Subscription {
@@ -60,7 +68,12 @@ impl Subscriber {
 
     /// Whether, when it fails, the host goes on without its verdict or transform.
     pub(crate) fn fails_open(&self) -> bool {
-        let Subscription { roles, is_shadow, interest, .. } = &self.subscription;
+        let Subscription {
+            roles,
+            is_shadow,
+            interest,
+            ..
+        } = &self.subscription;
         roles.has_powers() && !interest.fail_closed && !is_shadow
     }
 
@@ -73,9 +86,20 @@ impl Subscriber {
         }
         let Subscription { hook, interest, .. } = &self.subscription;
         let (plugin, profile) = (&interest.plugin, &self.profile);
-        let on_failure = if interest.fail_closed { "block" } else { "skip" };
+        let on_failure = if interest.fail_closed {
+            "block"
+        } else {
+            "skip"
+        };
         match has_failed {
-            true => tracing::warn!(plugin, profile, hook, cause = step.failure, on_failure, "calls are failing"),
+            true => tracing::warn!(
+                plugin,
+                profile,
+                hook,
+                cause = step.failure,
+                on_failure,
+                "calls are failing"
+            ),
             false => tracing::info!(plugin, profile, hook, "calls succeed again"),
         }
     }

@@ -22,19 +22,38 @@ use crate::{
 };
 
 /// Nothing but the page's own style sheet may load or run.
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+const CONTENT_POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 
 pub(crate) async fn serve(control: Arc<Control>, listener: TcpListener) -> anyhow::Result<()> {
     let routes = Router::new()
-        .route("/", get(|State(it)| render(it, |it| (StatusCode::OK, "text/html; charset=utf-8", page::render(it)))))
+        .route(
+            "/",
+            get(|State(it)| {
+                render(it, |it| {
+                    (StatusCode::OK, "text/html; charset=utf-8", page::render(it))
+                })
+            }),
+        )
         .route(
             "/metrics",
-            get(|State(it)| render(it, |it| (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(it)))),
+            get(|State(it)| {
+                render(it, |it| {
+                    (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(it))
+                })
+            }),
         )
         .route("/readyz", get(|State(it)| render(it, readiness)))
         // It is answered by the thread that serves decisions, and so shows that to be running.
-        .route("/healthz", get(|| async { ([(header::CONNECTION, "close")], "ok\n") }));
-    Ok(axum::serve(Visitors(tcp_connections(listener).boxed()), routes.with_state(control)).await?)
+        .route(
+            "/healthz",
+            get(|| async { ([(header::CONNECTION, "close")], "ok\n") }),
+        );
+    Ok(axum::serve(
+        Visitors(tcp_connections(listener).boxed()),
+        routes.with_state(control),
+    )
+    .await?)
 }
 
 type Rendered = (StatusCode, &'static str, String);
@@ -42,7 +61,11 @@ type Rendered = (StatusCode, &'static str, String);
 fn readiness(control: &Control) -> Rendered {
     match control.status(&Scope::All).ready {
         true => (StatusCode::OK, "text/plain", "ready\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "not ready; see `hookwire status`\n".to_owned()),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "text/plain",
+            "not ready; see `hookwire status`\n".to_owned(),
+        ),
     }
 }
 

@@ -8,7 +8,10 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::{config::Scope, control::Control, wording};
 
 pub(super) fn render(control: &Control) -> String {
-    let (status, recent) = (control.status(&Scope::All), control.table().journal.recent());
+    let (status, recent) = (
+        control.status(&Scope::All),
+        control.table().journal.recent(),
+    );
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -41,7 +44,12 @@ pub(super) fn render(control: &Control) -> String {
 }
 
 fn grid(status: &StatusResponse) -> Markup {
-    let names: BTreeSet<_> = status.profiles.iter().flat_map(|it| &it.plugins).map(|plugin| &plugin.name).collect();
+    let names: BTreeSet<_> = status
+        .profiles
+        .iter()
+        .flat_map(|it| &it.plugins)
+        .map(|plugin| &plugin.name)
+        .collect();
     html! {
         table #grid {
             tr { th scope="col" { "Profile" } @for name in &names { th scope="col" { (name) } } }
@@ -65,8 +73,15 @@ fn cell(plugin: &PluginStatus) -> Markup {
         (total(|it| it.observed), "observed"),
         (plugin.queued, "queued"),
     ]);
-    let trouble = wording::counts(&[(total(|it| it.failures), "failed"), (plugin.dropped, "dropped")]);
-    let state = if plugin.bypass.is_some() { "bypassed" } else { &plugin.state };
+    let trouble = wording::counts(&[
+        (total(|it| it.failures), "failed"),
+        (plugin.dropped, "dropped"),
+    ]);
+    let state = if plugin.bypass.is_some() {
+        "bypassed"
+    } else {
+        &plugin.state
+    };
     html! {
         span class=(state) { (state) }
         @if plugin.hooks.iter().any(|hook| hook.shadow) { span.faint { " (shadow)" } }

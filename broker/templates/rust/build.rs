@@ -3,5 +3,7 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let contract = protox::compile(["hookwire/v1/plugin.proto"], ["proto"])?;
-    Ok(tonic_prost_build::configure().build_server(false).compile_fds(contract)?)
+    Ok(tonic_prost_build::configure()
+        .build_server(false)
+        .compile_fds(contract)?)
 }

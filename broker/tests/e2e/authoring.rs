@@ -10,7 +10,11 @@ use crate::support::*;
 fn the_bundled_plugins_conform() {
     let broker = Broker::configured("");
     let rules = r#"{"rules": [{"when": "tool == 'terminal'", "block": "No."}]}"#;
-    for (name, config) in [("jsonl", r#"{"path": "events.jsonl"}"#), ("policy", rules), ("tracer", "{}")] {
+    for (name, config) in [
+        ("jsonl", r#"{"path": "events.jsonl"}"#),
+        ("policy", rules),
+        ("tracer", "{}"),
+    ] {
         let printed = broker.succeeds(&[
             "conformance",
             "--tcp",
@@ -26,48 +30,93 @@ fn the_bundled_plugins_conform() {
             name,
         ]);
         assert!(printed.contains(" 0 failed, 0 skipped"), "{printed}");
-        assert!(fs::read_to_string(broker.path("out.xml")).unwrap().contains(r#"failures="0""#));
+        assert!(
+            fs::read_to_string(broker.path("out.xml"))
+                .unwrap()
+                .contains(r#"failures="0""#)
+        );
     }
 }
 
 #[test]
 fn a_program_that_never_connects_fails_the_kit_and_is_ended() {
     let broker = Broker::configured("");
-    let said =
-        broker.fails(&["conformance", "--start-within", "2s", "--", "sh", "-c", "sleep 600 & echo $! > pid; wait"]);
+    let said = broker.fails(&[
+        "conformance",
+        "--start-within",
+        "2s",
+        "--",
+        "sh",
+        "-c",
+        "sleep 600 & echo $! > pid; wait",
+    ]);
     assert!(said.contains("does not conform"), "{said}");
-    until("its child has ended", || !is_running(pid_in(&broker.path("pid"))));
-    assert!(broker.fails(&["conformance", "--only", "replys", "--", "true"]).contains("did you mean `replies/"));
+    until("its child has ended", || {
+        !is_running(pid_in(&broker.path("pid")))
+    });
+    assert!(
+        broker
+            .fails(&["conformance", "--only", "replys", "--", "true"])
+            .contains("did you mean `replies/")
+    );
 }
 
 #[test]
 fn new_leaves_what_exists_alone() {
     let broker = Broker::configured("");
-    assert!(broker.succeeds(&["new", "mine", "--lang", "rust"]).contains("mine/target/debug/mine"));
+    assert!(
+        broker
+            .succeeds(&["new", "mine", "--lang", "rust"])
+            .contains("mine/target/debug/mine")
+    );
     fs::write(broker.path("mine/Cargo.toml"), "changed").unwrap();
-    assert!(broker.fails(&["new", "mine", "--lang", "go"]).contains("is not empty"));
-    assert_eq!(fs::read_to_string(broker.path("mine/Cargo.toml")).unwrap(), "changed");
-    assert!(broker.fails(&["new", "a b", "--lang", "go"]).contains("cannot name a plugin"));
+    assert!(
+        broker
+            .fails(&["new", "mine", "--lang", "go"])
+            .contains("is not empty")
+    );
+    assert_eq!(
+        fs::read_to_string(broker.path("mine/Cargo.toml")).unwrap(),
+        "changed"
+    );
+    assert!(
+        broker
+            .fails(&["new", "a b", "--lang", "go"])
+            .contains("cannot name a plugin")
+    );
 }
 
 /// Rewrites the reference if it is out of date, so that running this again passes.
 #[test]
 fn the_reference_of_hooks_is_the_catalogue() {
     let catalogue = Catalogue::bundled();
-    let list = |names: &[String]| names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    let list = |names: &[String]| {
+        names
+            .iter()
+            .map(|name| format!("`{name}`"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     let mut reference = format!(
         "Any hook may have these fields, which hold no content: {}.\n\n\
          | Hook | Powers | Fields with content | Other fields |\n|---|---|---|---|\n",
         list(&catalogue.common_metadata)
     );
     for (name, hook) in &catalogue.hooks {
-        let vetoes = hook.veto.iter().map(|veto| format!("{veto:?}").to_lowercase());
+        let vetoes = hook
+            .veto
+            .iter()
+            .map(|veto| format!("{veto:?}").to_lowercase());
         let transform = hook.transform.map(|transform| match transform {
             Transform::Context => "add context".to_owned(),
             Transform::Object | Transform::Text => format!("replace `{}`", hook.field),
         });
         let powers = vetoes.chain(transform).collect::<Vec<_>>().join(", ");
-        reference += &format!("| `{name}` | {powers} | {} | {} |\n", list(&hook.content), list(&hook.metadata));
+        reference += &format!(
+            "| `{name}` | {powers} | {} | {} |\n",
+            list(&hook.content),
+            list(&hook.metadata)
+        );
     }
     let (path, marker) = (
         concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/protocol.md"),

@@ -11,8 +11,14 @@ fn write(broker: &Broker, path: &str, text: &str) {
 }
 
 fn doctor(broker: &Broker) -> (Option<i32>, String) {
-    let output = broker.command(&["doctor", "--hermes", "/no/hermes"]).output().unwrap();
-    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    let output = broker
+        .command(&["doctor", "--hermes", "/no/hermes"])
+        .output()
+        .unwrap();
+    (
+        output.status.code(),
+        String::from_utf8(output.stdout).unwrap(),
+    )
 }
 
 #[test]
@@ -24,28 +30,55 @@ fn each_warning_and_problem_names_its_profile_and_fix() {
         "{plugins}profiles: {{default: {{plugins: [tracer, script]}}, work: {{plugins: [tracer]}}}}"
     ));
     for home in ["", "profiles/work/"] {
-        write(&broker, &format!("{home}config.yaml"), "plugins: {enabled: [hookwire, gate]}");
+        write(
+            &broker,
+            &format!("{home}config.yaml"),
+            "plugins: {enabled: [hookwire, gate]}",
+        );
         write(
             &broker,
             &format!("{home}.env"),
             "HERMES_LANGFUSE_PUBLIC_KEY=pk-lf-1\nHERMES_LANGFUSE_SECRET_KEY=sk-lf-1\nHERMES_LANGFUSE_BASE_URL=http://127.0.0.1:9",
         );
     }
-    write(&broker, "plugins/gate/plugin.yaml", "hooks: [pre_tool_call]");
-    assert!(doctor(&broker).1.contains("problem: every profile: no broker answers"));
+    write(
+        &broker,
+        "plugins/gate/plugin.yaml",
+        "hooks: [pre_tool_call]",
+    );
+    assert!(
+        doctor(&broker)
+            .1
+            .contains("problem: every profile: no broker answers")
+    );
 
     broker.start();
     let (code, printed) = doctor(&broker);
-    assert_eq!((code, printed.matches("problem: ").count()), (Some(1), 1), "{printed}");
-    assert!(printed.contains("problem: every profile: cannot tell whether Hermes asks the guards"), "{printed}");
-    for words in
-        ["default, work: they have the same tracer key", "default: the in-process plugin `gate` acts on pre_tool_call"]
-    {
-        assert!(printed.contains(&format!("warning: {words}")) && !printed.contains("pk-lf"), "{printed}");
+    assert_eq!(
+        (code, printed.matches("problem: ").count()),
+        (Some(1), 1),
+        "{printed}"
+    );
+    assert!(
+        printed.contains("problem: every profile: cannot tell whether Hermes asks the guards"),
+        "{printed}"
+    );
+    for words in [
+        "default, work: they have the same tracer key",
+        "default: the in-process plugin `gate` acts on pre_tool_call",
+    ] {
+        assert!(
+            printed.contains(&format!("warning: {words}")) && !printed.contains("pk-lf"),
+            "{printed}"
+        );
     }
 
     let hooks = "hooks_auto_accept: true\nhooks: {pre_tool_call: [{command: sh -c true}]}";
-    write(&broker, "config.yaml", &format!("plugins: {{enabled: [hookwire, observability/langfuse]}}\n{hooks}"));
+    write(
+        &broker,
+        "config.yaml",
+        &format!("plugins: {{enabled: [hookwire, observability/langfuse]}}\n{hooks}"),
+    );
     write(&broker, "profiles/work/.env", "HOOKWIRE_HOME=/elsewhere");
     write(&broker, "profiles/new/.env", "");
     broker.reload(&format!(
@@ -62,7 +95,10 @@ fn each_warning_and_problem_names_its_profile_and_fix() {
         "default: plugin `tracer` also runs in Hermes's process",
         "default: plugin `script` also runs in Hermes",
     ] {
-        assert!(printed.contains(&format!("problem: {words}")), "{words}\n{printed}");
+        assert!(
+            printed.contains(&format!("problem: {words}")),
+            "{words}\n{printed}"
+        );
     }
 }
 

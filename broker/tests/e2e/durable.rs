@@ -21,10 +21,17 @@ async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
             signal(broker.plugin_pid("work", "audit"), Signal::STOP);
         }
         // A new source each time, which dies with the broker, so that nothing is sent again.
-        let (gateway, (taken, mut was_taken)) = (broker.gateway().await, tokio::sync::watch::channel(0));
+        let (gateway, (taken, mut was_taken)) =
+            (broker.gateway().await, tokio::sync::watch::channel(0));
         let source = tokio::spawn(async move {
             for n in 1..=2000 {
-                fire(&gateway, "on_stream_start", "work", json!({"n": round * 10_000 + n})).await;
+                fire(
+                    &gateway,
+                    "on_stream_start",
+                    "work",
+                    json!({"n": round * 10_000 + n}),
+                )
+                .await;
                 if n % 5 == 0 && gateway.flush(PATIENCE).await {
                     taken.send_replace(n);
                 }
@@ -37,29 +44,41 @@ async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
         acknowledged.extend((1..=*was_taken.borrow()).map(|n| round * 10_000 + n));
     }
     broker.start();
-    let (lines, mut seen) = (broker.observed("work", "audit", acknowledged.len()), HashSet::new());
-    let first_seen: Vec<_> =
-        lines.iter().filter_map(|line| line["payload"]["n"].as_u64()).filter(|n| seen.insert(*n)).collect();
+    let (lines, mut seen) = (
+        broker.observed("work", "audit", acknowledged.len()),
+        HashSet::new(),
+    );
+    let first_seen: Vec<_> = lines
+        .iter()
+        .filter_map(|line| line["payload"]["n"].as_u64())
+        .filter(|n| seen.insert(*n))
+        .collect();
     assert!(first_seen.is_sorted(), "out of order");
     assert_eq!(acknowledged.iter().find(|n| !seen.contains(n)), None);
-    assert!(
-        lines
-            .iter()
-            .all(|line| line["gap"].is_null() || line["gap"]["reason"].as_str().unwrap().starts_with("source_"))
-    );
+    assert!(lines.iter().all(|line| {
+        line["gap"].is_null()
+            || line["gap"]["reason"]
+                .as_str()
+                .unwrap()
+                .starts_with("source_")
+    }));
 }
 
 #[test]
 fn a_backlog_outlives_the_broker_even_in_an_unlisted_profile_and_is_delivered_once() {
     let mut broker = Broker::ready(
-        &DURABLE.replace("builtin: jsonl", "command: [sleep, 600]").replace("work: {plugins: [guard]}", ""),
+        &DURABLE
+            .replace("builtin: jsonl", "command: [sleep, 600]")
+            .replace("work: {plugins: [guard]}", ""),
     );
     (0..3).for_each(|n| _ = broker.emit("on_stream_start", "new", json!({"n": n})));
     assert_eq!(broker.plugin("new", "audit")["queued"], 3);
     broker.end(Signal::KILL);
     broker.configure(DURABLE);
     broker.start();
-    until("the backlog arrives", || broker.lines("new", "audit", "events.jsonl").len() == 3);
+    until("the backlog arrives", || {
+        broker.lines("new", "audit", "events.jsonl").len() == 3
+    });
     broker.end(Signal::TERM);
     broker.start();
     broker.emit("on_stream_start", "new", json!({"n": 3}));
@@ -74,7 +93,10 @@ fn a_disk_that_takes_no_more_gives_a_gap_and_a_status_and_decisions_go_on() {
         rustix::process::prlimit(
             pid,
             rustix::process::Resource::Fsize,
-            rustix::process::Rlimit { current: bytes, maximum: None },
+            rustix::process::Rlimit {
+                current: bytes,
+                maximum: None,
+            },
         )
         .unwrap()
     };
@@ -82,13 +104,26 @@ fn a_disk_that_takes_no_more_gives_a_gap_and_a_status_and_decisions_go_on() {
     broker.observed("work", "audit", 1);
     limit(Some(8192));
     broker.emit("on_stream_start", "work", json!({"n": 1}));
-    assert_eq!(broker.call("work", json!({"script": {"block": "Judged."}}))["message"], "Judged.");
-    assert_eq!(story(&broker.observed("work", "audit", 2)), "0 [store_failed 1]");
-    assert!(broker.succeeds(&["status"]).contains("work/audit: the durable queue is failing"));
+    assert_eq!(
+        broker.call("work", json!({"script": {"block": "Judged."}}))["message"],
+        "Judged."
+    );
+    assert_eq!(
+        story(&broker.observed("work", "audit", 2)),
+        "0 [store_failed 1]"
+    );
+    assert!(
+        broker
+            .succeeds(&["status"])
+            .contains("work/audit: the durable queue is failing")
+    );
 
     limit(None);
     broker.emit("on_stream_start", "work", json!({"n": 2}));
-    assert_eq!(story(&broker.observed("work", "audit", 3)), "0 [store_failed 1] 2");
+    assert_eq!(
+        story(&broker.observed("work", "audit", 3)),
+        "0 [store_failed 1] 2"
+    );
     assert_eq!(broker.plugin("work", "audit")["state"], "ready");
 }
 

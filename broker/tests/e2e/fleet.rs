@@ -29,28 +29,51 @@ fn audited(broker: &Broker, profile: &str) -> Vec<Value> {
 
 fn says(broker: &Broker, words: &str) {
     until(&format!("status says {words}"), || {
-        broker.plugin("work", "audit")["detail"].as_str().unwrap().contains(words)
+        broker.plugin("work", "audit")["detail"]
+            .as_str()
+            .unwrap()
+            .contains(words)
     });
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_and_keeps_each_sessions_order() {
+async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_and_keeps_each_sessions_order()
+ {
     let ports = [(); 3].map(|()| free_port());
-    let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
-    let mut nodes = ports
-        .map(|port| NatsServer::start(&format!("cluster {{name: c, listen: 127.0.0.1:{port}, routes: [{routes}]}}")));
-    let urls = nodes.iter().map(|node| node.url.as_str()).collect::<Vec<_>>().join(",");
-    let start = |consume| Broker::ready(&config(&urls, &format!("partitions: 4, consume: {consume}")));
+    let routes = ports
+        .map(|port| format!("nats://127.0.0.1:{port}"))
+        .join(", ");
+    let mut nodes = ports.map(|port| {
+        NatsServer::start(&format!(
+            "cluster {{name: c, listen: 127.0.0.1:{port}, routes: [{routes}]}}"
+        ))
+    });
+    let urls = nodes
+        .iter()
+        .map(|node| node.url.as_str())
+        .collect::<Vec<_>>()
+        .join(",");
+    let start = |consume| {
+        Broker::ready(&config(
+            &urls,
+            &format!("partitions: 4, consume: {consume}"),
+        ))
+    };
     let (mut publishers, mut consumers) = (["none"; 3].map(start), ["0/2", "1/2"].map(start));
     let gateways = join_all(publishers.iter().map(Broker::gateway)).await;
 
     // By session, how many of its events have been sent, and how many of them acknowledged.
-    let (mut sent, mut acknowledged, mut alive) = (BTreeMap::<String, u64>::new(), BTreeMap::new(), 3);
+    let (mut sent, mut acknowledged, mut alive) =
+        (BTreeMap::<String, u64>::new(), BTreeMap::new(), 3);
     for round in 0..5 {
         for (index, gateway) in gateways[..alive].iter().enumerate() {
             for number in 0..200 {
                 let parent = format!("g{index}s{}", number % 8);
-                let ids = if number % 5 == 0 { [format!("{parent}-sub"), parent] } else { [parent, String::new()] };
+                let ids = if number % 5 == 0 {
+                    [format!("{parent}-sub"), parent]
+                } else {
+                    [parent, String::new()]
+                };
                 let count = sent.entry(ids[0].clone()).or_default();
                 fire(
                     gateway,
@@ -69,9 +92,16 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
             _ => {}
         }
         for (index, gateway) in gateways[..alive].iter().enumerate() {
-            assert!(gateway.flush(2 * PATIENCE).await, "round {round}: {}", publishers[index].status());
-            acknowledged
-                .extend(sent.clone().into_iter().filter(|(session, _)| session.starts_with(&format!("g{index}"))));
+            assert!(
+                gateway.flush(2 * PATIENCE).await,
+                "round {round}: {}",
+                publishers[index].status()
+            );
+            acknowledged.extend(
+                sent.clone()
+                    .into_iter()
+                    .filter(|(session, _)| session.starts_with(&format!("g{index}"))),
+            );
         }
     }
 
@@ -79,9 +109,17 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
     let arrived = || {
         consumers.each_ref().map(|consumer| {
             let (mut sessions, mut ids) = (BTreeMap::<String, Vec<u64>>::new(), BTreeSet::new());
-            for line in audited(consumer, "work").into_iter().filter(|line| ids.insert(line["id"].to_string())) {
-                let session = line["session_id"].as_str().unwrap_or_else(|| panic!("{line}"));
-                sessions.entry(session.to_owned()).or_default().push(line["payload"]["n"].as_u64().unwrap());
+            for line in audited(consumer, "work")
+                .into_iter()
+                .filter(|line| ids.insert(line["id"].to_string()))
+            {
+                let session = line["session_id"]
+                    .as_str()
+                    .unwrap_or_else(|| panic!("{line}"));
+                sessions
+                    .entry(session.to_owned())
+                    .or_default()
+                    .push(line["payload"]["n"].as_u64().unwrap());
             }
             sessions
         })
@@ -89,30 +127,45 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
     until("every acknowledged event has arrived", || {
         let arrived = arrived();
         acknowledged.iter().all(|(session, &count)| {
-            arrived.iter().any(|it| it.get(session).is_some_and(|it| it.len() as u64 >= count))
+            arrived
+                .iter()
+                .any(|it| it.get(session).is_some_and(|it| it.len() as u64 >= count))
         })
     });
     let arrived = arrived();
     for (ours, theirs) in [(&arrived[0], &arrived[1]), (&arrived[1], &arrived[0])] {
         assert!(!ours.is_empty());
         for (session, numbers) in ours {
-            assert_eq!(*numbers, Vec::from_iter(0..numbers.len() as u64), "{session}");
-            assert!(!theirs.contains_key(session.trim_end_matches("-sub")), "{session} is apart from its parent");
+            assert_eq!(
+                *numbers,
+                Vec::from_iter(0..numbers.len() as u64),
+                "{session}"
+            );
+            assert!(
+                !theirs.contains_key(session.trim_end_matches("-sub")),
+                "{session} is apart from its parent"
+            );
         }
     }
     let published = publishers[0].plugin("work", "audit");
-    assert_eq!([&published["kind"], &published["pid"]], [&json!("published"), &Value::Null]);
+    assert_eq!(
+        [&published["kind"], &published["pid"]],
+        [&json!("published"), &Value::Null]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn events_leave_redacted_and_trimmed_on_their_profiles_subjects_and_wait_for_a_first_consumer() {
+async fn events_leave_redacted_and_trimmed_on_their_profiles_subjects_and_wait_for_a_first_consumer()
+ {
     let server = NatsServer::start("max_payload: 65536");
     let publisher = Broker::ready(&config(&server.url, "partitions: 2, consume: none"));
     let spy = async_nats::connect(&server.url).await.unwrap();
     let mut subjects = spy.subscribe("hookwire.*.audit.*").await.unwrap();
     drop(spy.request("nobody", "".into()).await);
-    let (gateway, payload) =
-        (publisher.gateway().await, json!({"session_id": "s", "password": "hunter2", "big": "x".repeat(70_000)}));
+    let (gateway, payload) = (
+        publisher.gateway().await,
+        json!({"session_id": "s", "password": "hunter2", "big": "x".repeat(70_000)}),
+    );
     fire(&gateway, "on_stream_start", "unlisted", payload).await;
     assert!(gateway.close(PATIENCE).await);
     let message = subjects.next().await.unwrap();
@@ -124,7 +177,10 @@ async fn events_leave_redacted_and_trimmed_on_their_profiles_subjects_and_wait_f
     let consumer = Broker::ready(&config(&server.url, "partitions: 2"));
     until("it arrives", || !audited(&consumer, "unlisted").is_empty());
     let line = &audited(&consumer, "unlisted")[0];
-    assert_eq!([&line["omitted_fields"], &line["payload"]["password"]], [&json!(["big"]), &json!("[REDACTED]")]);
+    assert_eq!(
+        [&line["omitted_fields"], &line["payload"]["password"]],
+        [&json!(["big"]), &json!("[REDACTED]")]
+    );
     assert!(audited(&consumer, "work").is_empty());
 }
 
@@ -137,17 +193,25 @@ async fn while_nats_is_away_events_wait_and_nothing_else_does() {
     says(&broker, "NATS is unreachable");
     let gateway = broker.gateway().await;
     for number in 0..200 {
-        assert_eq!(call(&gateway, "work", json!({"n": number})).await.message, "No.");
+        assert_eq!(
+            call(&gateway, "work", json!({"n": number})).await.message,
+            "No."
+        );
     }
     broker.observed("work", "local", 200);
-    assert!(!gateway.flush(PATIENCE / 600).await, "what is not stored is not acknowledged");
+    assert!(
+        !gateway.flush(PATIENCE / 600).await,
+        "what is not stored is not acknowledged"
+    );
     server.restart();
     assert!(gateway.flush(PATIENCE).await);
     assert_eq!(
         column(&broker.observed("work", "audit", 200), "/payload/args/n"),
         Vec::from_iter((0..200).map(Value::from))
     );
-    until("it is well again", || broker.plugin("work", "audit")["state"] == "ready");
+    until("it is well again", || {
+        broker.plugin("work", "audit")["state"] == "ready"
+    });
 }
 
 #[test]
@@ -159,8 +223,13 @@ fn what_a_stopping_broker_could_not_publish_becomes_a_gap() {
     broker.end(Signal::TERM);
     server.restart();
     broker.start();
-    assert_eq!(column(&broker.observed("work", "audit", 1), "/gap/reason"), ["broker_restart"]);
-    until("nothing is owed", || !broker.path("data/unpublished.v1/audit.work").exists());
+    assert_eq!(
+        column(&broker.observed("work", "audit", 1), "/gap/reason"),
+        ["broker_restart"]
+    );
+    until("nothing is owed", || {
+        !broker.path("data/unpublished.v1/audit.work").exists()
+    });
 }
 
 #[test]
@@ -174,10 +243,17 @@ fn a_broker_that_disagrees_on_the_partitions_says_so() {
     );
     first.configure(&config(&server.url, "partitions: 3"));
     assert!(first.fails(&["reload"]).contains("cannot change `store`"));
-    for (keys, words) in
-        [("consume: 2/2", "`0/2` and `1/2`"), ("partitions: 2, consume: 0/3", "at most 2"), ("user: a", "both")]
-    {
-        assert!(Broker::configured(&config(&server.url, keys)).fails(&["check"]).contains(words), "{keys}");
+    for (keys, words) in [
+        ("consume: 2/2", "`0/2` and `1/2`"),
+        ("partitions: 2, consume: 0/3", "at most 2"),
+        ("user: a", "both"),
+    ] {
+        assert!(
+            Broker::configured(&config(&server.url, keys))
+                .fails(&["check"])
+                .contains(words),
+            "{keys}"
+        );
     }
 }
 
@@ -185,16 +261,27 @@ fn a_broker_that_disagrees_on_the_partitions_says_so() {
 fn it_logs_in_over_mutual_tls() {
     let files = Broker::configured("");
     certify(&files, "nats");
-    let [ca, cert, key] = ["ca", "crt", "key"].map(|end| files.path(&format!("nats.{end}")).display().to_string());
-    let tls = format!("tls {{cert_file: '{cert}', key_file: '{key}', ca_file: '{ca}', verify: true}}");
-    let server = NatsServer::start(&format!("{tls}\nauthorization {{user: fleet, password: right}}"));
+    let [ca, cert, key] =
+        ["ca", "crt", "key"].map(|end| files.path(&format!("nats.{end}")).display().to_string());
+    let tls =
+        format!("tls {{cert_file: '{cert}', key_file: '{key}', ca_file: '{ca}', verify: true}}");
+    let server = NatsServer::start(&format!(
+        "{tls}\nauthorization {{user: fleet, password: right}}"
+    ));
     let start = |password| {
-        let keys =
-            format!("partitions: 1, user: fleet, password: {password}, tls: {{ca: {ca}, cert: {cert}, key: {key}}}");
-        Broker::ready(&config(&server.url.replace("127.0.0.1", "localhost"), &keys))
+        let keys = format!(
+            "partitions: 1, user: fleet, password: {password}, tls: {{ca: {ca}, cert: {cert}, key: {key}}}"
+        );
+        Broker::ready(&config(
+            &server.url.replace("127.0.0.1", "localhost"),
+            &keys,
+        ))
     };
     says(&start("wrong"), "authorization violation");
     let broker = start("right");
     broker.emit("on_stream_start", "work", json!({}));
-    assert_eq!(broker.observed("work", "audit", 1)[0]["hook"], "on_stream_start");
+    assert_eq!(
+        broker.observed("work", "audit", 1)[0]["hook"],
+        "on_stream_start"
+    );
 }

@@ -36,15 +36,26 @@ async fn a_stopped_broker_still_gives_a_verdict_that_names_plugin_and_cause() {
     signal(broker.pid(), Signal::STOP);
     let decision = call(&gateway, "work", json!({})).await;
     assert_eq!(outcome(&decision), (true, "broker_timeout"));
-    assert!(decision.message.contains("`guard`") && decision.message.contains("the broker timed out"));
+    assert!(
+        decision.message.contains("`guard`") && decision.message.contains("the broker timed out")
+    );
 
     let unwaited = futures::FutureExt::now_or_never(call(&gateway, "open", json!({})));
-    assert_eq!(outcome(&unwaited.expect("a broker known to be unresponsive costs no wait")), (false, "broker_timeout"));
-    assert_eq!(outcome(&call(&broker.gateway().await, "work", json!({})).await), (true, "broker_timeout"));
+    assert_eq!(
+        outcome(&unwaited.expect("a broker known to be unresponsive costs no wait")),
+        (false, "broker_timeout")
+    );
+    assert_eq!(
+        outcome(&call(&broker.gateway().await, "work", json!({})).await),
+        (true, "broker_timeout")
+    );
 
     signal(broker.pid(), Signal::CONT);
     until("the broker is heard again", || gateway.is_live());
-    assert_eq!(outcome(&call(&gateway, "work", json!({})).await), (false, ""));
+    assert_eq!(
+        outcome(&call(&gateway, "work", json!({})).await),
+        (false, "")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -58,16 +69,36 @@ async fn a_worker_that_starts_without_a_broker_follows_the_saved_plan() {
     broker.end(Signal::KILL);
 
     let gateway = broker.gateway().await;
-    assert_eq!(outcome(&call(&gateway, "work", json!({})).await), (true, "broker_unreachable"));
-    assert_eq!(outcome(&call(&gateway, "open", json!({})).await), (false, "broker_unreachable"));
-    assert!(call(&gateway, "wrok", json!({})).await.message.contains("not listed"));
+    assert_eq!(
+        outcome(&call(&gateway, "work", json!({})).await),
+        (true, "broker_unreachable")
+    );
+    assert_eq!(
+        outcome(&call(&gateway, "open", json!({})).await),
+        (false, "broker_unreachable")
+    );
+    assert!(
+        call(&gateway, "wrok", json!({}))
+            .await
+            .message
+            .contains("not listed")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_no_plan_and_no_broker_only_tool_calls_are_blocked() {
     let gateway = Broker::configured("").gateway().await;
-    assert!(call(&gateway, "work", json!({})).await.message.contains("no saved plan"));
-    assert!(!fire(&gateway, "transform_llm_output", "work", json!({})).await.is_block());
+    assert!(
+        call(&gateway, "work", json!({}))
+            .await
+            .message
+            .contains("no saved plan")
+    );
+    assert!(
+        !fire(&gateway, "transform_llm_output", "work", json!({}))
+            .await
+            .is_block()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -78,11 +109,14 @@ async fn a_guarded_call_and_buffered_events_ride_out_a_restart() {
     for n in 0..3 {
         fire(&gateway, "post_tool_call", "open", json!({"n": n})).await;
     }
-    let (decision, ()) =
-        tokio::join!(biased; call(&gateway, "work", json!({"script": {"block": "Judged."}})), async { broker.start() });
+    let (decision, ()) = tokio::join!(biased; call(&gateway, "work", json!({"script": {"block": "Judged."}})), async { broker.start() });
     assert_eq!(decision.message, "Judged.");
     assert!(gateway.flush(PATIENCE).await);
-    let events: Vec<_> = broker.observed("open", "audit", 3).into_iter().filter(|line| line["gap"].is_null()).collect();
+    let events: Vec<_> = broker
+        .observed("open", "audit", 3)
+        .into_iter()
+        .filter(|line| line["gap"].is_null())
+        .collect();
     assert_eq!(column(&events, "/payload/n"), [0, 1, 2]);
 }
 
@@ -93,7 +127,10 @@ async fn a_guard_that_the_saved_plan_lacks_is_still_asked() {
     let gateway = broker.gateway().await;
     broker.configure(&guarded("deadline: 20s", "config: {block: 'New guard.'}"));
     broker.start();
-    assert_eq!(call(&gateway, "work", json!({})).await.message, "New guard.");
+    assert_eq!(
+        call(&gateway, "work", json!({})).await.message,
+        "New guard."
+    );
 }
 
 /// Notes which fields it was asked to encode.
@@ -102,7 +139,9 @@ struct Spy(Payload, Mutex<Vec<String>>);
 impl Fields for Spy {
     fn encode(&self, selection: Option<&FieldSelection>) -> Payload {
         let encoded = self.0.encode(selection);
-        self.1.lock().push(encoded.keys().cloned().collect::<Vec<_>>().join(" "));
+        self.1
+            .lock()
+            .push(encoded.keys().cloned().collect::<Vec<_>>().join(" "));
         encoded
     }
 }
@@ -118,29 +157,44 @@ profiles: {work: {plugins: [guard, one, two]}}",
     );
     let gateway = broker.gateway().await;
     until("the plan is live", || gateway.is_live());
-    let payload = hookwire_sdk::event_file::read_payload(br#"{"args": {}, "a": 1, "b": 2, "c": 3, "list": [1, 2, 3]}"#);
+    let payload = hookwire_sdk::event_file::read_payload(
+        br#"{"args": {}, "a": 1, "b": 2, "c": 3, "list": [1, 2, 3]}"#,
+    );
     let spy = Spy(payload.unwrap(), Mutex::default());
     for hook in ["pre_tool_call", "pre_llm_call", "post_tool_call"] {
         gateway.fire(Event::new(hook, "work"), &spy).await;
     }
     assert_eq!(*spy.1.lock(), ["a args", "b list"]);
-    assert_eq!(broker.observed("work", "one", 1)[0]["payload"], json!({"list": [3]}));
-    assert_eq!(broker.observed("work", "two", 1)[0]["payload"], json!({"b": 2, "list": [2, 3]}));
+    assert_eq!(
+        broker.observed("work", "one", 1)[0]["payload"],
+        json!({"list": [3]})
+    );
+    assert_eq!(
+        broker.observed("work", "two", 1)[0]["payload"],
+        json!({"b": 2, "list": [2, 3]})
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn observers_get_the_outcome_that_the_host_applied() {
-    let broker = Broker::ready(&guarded("deadline: 20s", "").replace("role: veto", "role: [veto, observe]"));
+    let broker =
+        Broker::ready(&guarded("deadline: 20s", "").replace("role: veto", "role: [veto, observe]"));
     let (gateway, mut event) = (broker.gateway().await, Event::new("pre_tool_call", "work"));
     let mut decision = gateway.decide(&mut event, &Payload::new()).await;
     decision.refuse("the host said so", false);
     gateway.settle(event, &Payload::new(), decision);
     let settled = &broker.observed("work", "guard", 1)[0];
     assert_eq!(
-        (&settled["decision"]["verdict"], &settled["decision"]["steps"][0]["verdict"]),
+        (
+            &settled["decision"]["verdict"],
+            &settled["decision"]["steps"][0]["verdict"]
+        ),
         (&json!("block"), &json!("allow"))
     );
-    assert_eq!(settled["id"], broker.lines("work", "guard", "calls.jsonl")[0]["id"]);
+    assert_eq!(
+        settled["id"],
+        broker.lines("work", "guard", "calls.jsonl")[0]["id"]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

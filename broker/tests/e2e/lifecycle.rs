@@ -6,25 +6,36 @@ use serde_json::json;
 use crate::support::*;
 
 fn wrapped(script: &str) -> String {
-    guarded("deadline: 20s", "").replace("'${SCRIPTED}'", &format!("sh, -c, '{script}; exec ${{SCRIPTED}}'"))
+    guarded("deadline: 20s", "").replace(
+        "'${SCRIPTED}'",
+        &format!("sh, -c, '{script}; exec ${{SCRIPTED}}'"),
+    )
 }
 
 #[test]
 fn ten_megabytes_of_output_are_harmless_and_stay_text_in_the_log() {
-    let broker =
-        Broker::ready(&wrapped(r#"printf "hello\033[2J\n"; yes | head -c 5000000; head -c 5000000 /dev/zero >&2"#));
+    let broker = Broker::ready(&wrapped(
+        r#"printf "hello\033[2J\n"; yes | head -c 5000000; head -c 5000000 /dev/zero >&2"#,
+    ));
     assert_eq!(broker.call("work", json!({}))["verdict"], "allow");
-    until("the log says what it left out", || broker.log().contains("left out of the log"));
+    until("the log says what it left out", || {
+        broker.log().contains("left out of the log")
+    });
     assert!(broker.log().contains(r"hello\u{1b}[2J"));
 }
 
 #[test]
 fn a_killed_broker_leaves_no_process_and_its_stale_sockets_stop_no_restart() {
     let mut broker = Broker::ready(&wrapped(r#"trap "" TERM; sleep 600 & echo $! > child"#));
-    let processes = [broker.plugin_pid("work", "guard"), pid_in(&broker.path("child"))];
+    let processes = [
+        broker.plugin_pid("work", "guard"),
+        pid_in(&broker.path("child")),
+    ];
     signal(processes[0], Signal::STOP);
     broker.end(Signal::KILL);
-    until("every process is gone", || !processes.into_iter().any(is_running));
+    until("every process is gone", || {
+        !processes.into_iter().any(is_running)
+    });
     assert!(broker.home.socket("gateway").exists());
     broker.start();
     assert_eq!(broker.call("work", json!({}))["verdict"], "allow");
@@ -41,14 +52,17 @@ plugins:
 profiles: {work: {plugins: [guard, slow, frozen]}}",
     );
     let (gateway, frozen) = (broker.gateway().await, broker.plugin_pid("work", "frozen"));
-    let _silent_client = std::os::unix::net::UnixStream::connect(broker.home.socket("gateway")).unwrap();
+    let _silent_client =
+        std::os::unix::net::UnixStream::connect(broker.home.socket("gateway")).unwrap();
     signal(frozen, Signal::STOP);
     for _ in 0..10 {
         fire(&gateway, "on_session_start", "work", json!({})).await;
     }
     assert!(gateway.flush(PATIENCE).await);
     let call = tokio::spawn(async move { call(&gateway, "work", json!({})).await });
-    until("the guard has the call", || !broker.lines("work", "guard", "calls.jsonl").is_empty());
+    until("the guard has the call", || {
+        !broker.lines("work", "guard", "calls.jsonl").is_empty()
+    });
 
     assert!(broker.end(Signal::TERM).success());
     assert_eq!(call.await.unwrap().message, "Judged.");
@@ -69,11 +83,23 @@ profiles: {work: {plugins: [script, frozen, patient]}}";
     signal(broker.plugin_pid("work", "frozen"), Signal::STOP);
     broker.call("work", json!({}));
     broker.call("work", json!({}));
-    for (plugin, why) in [("script", "answered no call for 3s"), ("frozen", "stopped answering pings")] {
-        until("it is restarted", || broker.plugin("work", plugin)["restarts"] == 1 && broker.log().contains(why));
+    for (plugin, why) in [
+        ("script", "answered no call for 3s"),
+        ("frozen", "stopped answering pings"),
+    ] {
+        until("it is restarted", || {
+            broker.plugin("work", plugin)["restarts"] == 1 && broker.log().contains(why)
+        });
     }
-    assert_eq!(broker.observed("work", "frozen", 1)[0]["hook"], "pre_tool_call");
-    assert_eq!(broker.plugin("work", "patient")["restarts"], 0, "an observer may hold its acknowledgements");
+    assert_eq!(
+        broker.observed("work", "frozen", 1)[0]["hook"],
+        "pre_tool_call"
+    );
+    assert_eq!(
+        broker.plugin("work", "patient")["restarts"],
+        0,
+        "an observer may hold its acknowledgements"
+    );
     broker.end(Signal::KILL);
 }
 
@@ -81,17 +107,35 @@ profiles: {work: {plugins: [script, frozen, patient]}}";
 fn status_shows_how_a_plugin_ended_and_its_last_lines() {
     let mut broker = Broker::configured(&wrapped("echo no such module >&2; exit 3"));
     broker.spawn();
-    until("it has been restarted", || broker.plugin("work", "guard")["restarts"].as_u64() > Some(1));
+    until("it has been restarted", || {
+        broker.plugin("work", "guard")["restarts"].as_u64() > Some(1)
+    });
     let status = broker.succeeds(&["status"]);
-    assert!(status.contains("ended with exit status: 3") && status.contains("| no such module"), "{status}");
+    assert!(
+        status.contains("ended with exit status: 3") && status.contains("| no such module"),
+        "{status}"
+    );
 }
 
 #[test]
 fn a_second_broker_is_refused_and_the_sockets_are_private() {
     let broker = Broker::ready("");
-    assert!(broker.fails(&["serve"]).contains(&format!("another broker (pid {}) is already running", broker.pid())));
+    assert!(broker.fails(&["serve"]).contains(&format!(
+        "another broker (pid {}) is already running",
+        broker.pid()
+    )));
     for service in ["gateway", "plugin", "admin"] {
-        assert_eq!(broker.home.socket(service).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            broker
+                .home
+                .socket(service)
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o600
+        );
     }
     assert_eq!(broker.status()["ready"], true);
 }

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const AUDITED: &str =
-    "plugins: {audit: {builtin: jsonl}}\nprofiles: {work: {plugins: [audit]}}\nlimits: {drain: 200ms}";
+const AUDITED: &str = "plugins: {audit: {builtin: jsonl}}\nprofiles: {work: {plugins: [audit]}}\nlimits: {drain: 200ms}";
 
 /// Each event's `n`, and each gap's reason and count.
 pub(crate) fn story(lines: &[Value]) -> String {
@@ -36,8 +35,10 @@ fn events_sent_while_a_plugin_is_redeployed_arrive_in_order_afterwards() {
 
 #[test]
 fn a_broker_that_was_killed_or_stopped_with_a_backlog_leaves_a_gap_and_a_clean_one_none() {
-    let mut broker =
-        Broker::ready(&AUDITED.replace("builtin: jsonl", "command: ['${SCRIPTED}'], hooks: {'*': observe}"));
+    let mut broker = Broker::ready(&AUDITED.replace(
+        "builtin: jsonl",
+        "command: ['${SCRIPTED}'], hooks: {'*': observe}",
+    ));
     for (n, end) in [(0, Signal::TERM), (1, Signal::KILL)] {
         emit(&broker, n..n + 1);
         broker.observed("work", "audit", n as usize + 1);
@@ -50,24 +51,43 @@ fn a_broker_that_was_killed_or_stopped_with_a_backlog_leaves_a_gap_and_a_clean_o
     broker.end(Signal::TERM);
     broker.start();
     emit(&broker, 4..5);
-    assert_eq!(story(&broker.observed("work", "audit", 5)), "0 1 [broker_restart null] [broker_restart 3] 4");
+    assert_eq!(
+        story(&broker.observed("work", "audit", 5)),
+        "0 1 [broker_restart null] [broker_restart 3] 4"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_worker_that_exits_while_the_broker_is_down_leaves_a_gap() {
     let mut broker = Broker::ready(AUDITED);
     broker.end(Signal::TERM);
-    let (orderly, abrupt, surviving) = (broker.gateway().await, broker.gateway().await, broker.gateway().await);
-    for (n, gateway) in [&orderly, &orderly, &abrupt, &surviving].into_iter().enumerate() {
+    let (orderly, abrupt, surviving) = (
+        broker.gateway().await,
+        broker.gateway().await,
+        broker.gateway().await,
+    );
+    for (n, gateway) in [&orderly, &orderly, &abrupt, &surviving]
+        .into_iter()
+        .enumerate()
+    {
         fire(gateway, "on_session_end", "work", json!({"n": n})).await;
     }
     assert!(!orderly.close(std::time::Duration::ZERO).await);
     drop((orderly, abrupt));
     broker.start();
-    let mut words: Vec<_> = broker.observed("work", "audit", 3).chunks(1).map(story).collect();
+    let mut words: Vec<_> = broker
+        .observed("work", "audit", 3)
+        .chunks(1)
+        .map(story)
+        .collect();
     words.sort();
     assert_eq!(words, ["3", "[source_unsent 2]", "[source_unsent null]"]);
-    until("every note is gone", || std::fs::read_dir(broker.path("data/losses.d")).unwrap().count() == 0);
+    until("every note is gone", || {
+        std::fs::read_dir(broker.path("data/losses.d"))
+            .unwrap()
+            .count()
+            == 0
+    });
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -81,8 +101,17 @@ profiles: {work: {plugins: [small, roomy]}, calm: {plugins: [small]}}",
     let (gateway, observer) = (broker.gateway().await, broker.plugin_pid("work", "small"));
     signal(observer, Signal::STOP);
     for n in 0..4000 {
-        fire(&gateway, if n % 1000 == 999 { "on_session_end" } else { "on_stream_delta" }, "work", json!({"n": n}))
-            .await;
+        fire(
+            &gateway,
+            if n % 1000 == 999 {
+                "on_session_end"
+            } else {
+                "on_stream_delta"
+            },
+            "work",
+            json!({"n": n}),
+        )
+        .await;
         if n % 100 == 0 {
             fire(&gateway, "on_stream_delta", "calm", json!({"n": n})).await;
         }
@@ -91,9 +120,27 @@ profiles: {work: {plugins: [small, roomy]}, calm: {plugins: [small]}}",
     signal(observer, Signal::CONT);
 
     let flooded = broker.observed("work", "small", 1);
-    assert_eq!(flooded.iter().filter(|line| line["hook"] == "on_session_end").count(), 4);
-    assert_eq!(flooded.iter().map(|line| line["gap"]["count"].as_u64().unwrap_or(1)).sum::<u64>(), 4000);
+    assert_eq!(
+        flooded
+            .iter()
+            .filter(|line| line["hook"] == "on_session_end")
+            .count(),
+        4
+    );
+    assert_eq!(
+        flooded
+            .iter()
+            .map(|line| line["gap"]["count"].as_u64().unwrap_or(1))
+            .sum::<u64>(),
+        4000
+    );
     assert!(story(&flooded).ends_with("] 3999"));
-    assert_eq!((broker.observed("work", "roomy", 4000).len(), broker.observed("calm", "small", 40).len()), (4000, 40));
+    assert_eq!(
+        (
+            broker.observed("work", "roomy", 4000).len(),
+            broker.observed("calm", "small", 40).len()
+        ),
+        (4000, 40)
+    );
     assert_eq!(broker.plugin("calm", "small")["dropped"], 0);
 }

@@ -1,6 +1,9 @@
 //! The `hookwire` command, with real processes and sockets. No test here measures speed: where time matters, one side is
 //! stopped for good, and the test shows that the other does not wait for it.
-#![allow(clippy::unwrap_used, reason = "helpers outside #[test] functions fail a test by panicking too")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "helpers outside #[test] functions fail a test by panicking too"
+)]
 
 mod authoring;
 mod builtin_guards;

@@ -14,13 +14,25 @@ fn replay_the_gateway_recording(audit: &str, stop_the_observers: bool) {
     if stop_the_observers {
         observers.iter().for_each(|&pid| signal(pid, Signal::STOP));
     }
-    assert!(broker.succeeds(&["replay", &path]).starts_with("Replayed 172 events"));
+    assert!(
+        broker
+            .succeeds(&["replay", &path])
+            .starts_with("Replayed 172 events")
+    );
     if stop_the_observers {
-        assert!(PROFILES.iter().all(|profile| broker.lines(profile, "audit", "events.jsonl").is_empty()));
+        assert!(
+            PROFILES
+                .iter()
+                .all(|profile| broker.lines(profile, "audit", "events.jsonl").is_empty())
+        );
         observers.iter().for_each(|&pid| signal(pid, Signal::CONT));
     }
     for profile in PROFILES {
-        let wanted: Vec<_> = recorded.iter().filter(|event| event["profile"] == profile).cloned().collect();
+        let wanted: Vec<_> = recorded
+            .iter()
+            .filter(|event| event["profile"] == profile)
+            .cloned()
+            .collect();
         let mut got = broker.observed(profile, "audit", wanted.len());
         assert!(got.iter().all(|event| event["profile"] == profile));
         got.retain(|event| event["synthetic"] != true);
@@ -57,9 +69,15 @@ profiles: {work: {plugins: [guard, audit]}}",
     // More than the HTTP/2 window, and than all that may be in flight.
     let result = json!("x".repeat(100_000)).to_string();
     for n in 0..400 {
-        let payload: hookwire_proto::Payload =
-            [("n".into(), n.to_string().into()), ("result".into(), result.clone().into())].into();
-        gateway.emit(hookwire_proto::v1::Event::new("post_tool_call", "work"), &payload);
+        let payload: hookwire_proto::Payload = [
+            ("n".into(), n.to_string().into()),
+            ("result".into(), result.clone().into()),
+        ]
+        .into();
+        gateway.emit(
+            hookwire_proto::v1::Event::new("post_tool_call", "work"),
+            &payload,
+        );
         assert!(n % 10 > 0 || !call(&gateway, "work", json!({})).await.is_block());
     }
     assert!(gateway.flush(PATIENCE).await);
@@ -70,25 +88,41 @@ profiles: {work: {plugins: [guard, audit]}}",
         assert!(line["payload"]["n"] == next || line["gap"]["reason"] == "queue_full");
         next += line["gap"]["count"].as_u64().unwrap_or(1);
     }
-    assert!(next == 400 && lines.len() < 200, "{next} accounted for in {} lines", lines.len());
+    assert!(
+        next == 400 && lines.len() < 200,
+        "{next} accounted for in {} lines",
+        lines.len()
+    );
     assert!(broker.plugin("work", "audit")["dropped"].as_u64() > Some(200));
 }
 
 #[test]
 fn an_event_is_observed_even_if_its_unary_caller_gives_up() {
-    let config = guarded("deadline: 20s", "config: {sleep_ms: 1000}").replace("role: veto", "role: [veto, observe]");
+    let config = guarded("deadline: 20s", "config: {sleep_ms: 1000}")
+        .replace("role: veto", "role: [veto, observe]");
     let broker = Broker::ready(&config);
-    let mut caller = broker.command(&["emit", "pre_tool_call", "--profile", "work"]).spawn().unwrap();
-    until("the guard has the call", || !broker.lines("work", "guard", "calls.jsonl").is_empty());
+    let mut caller = broker
+        .command(&["emit", "pre_tool_call", "--profile", "work"])
+        .spawn()
+        .unwrap();
+    until("the guard has the call", || {
+        !broker.lines("work", "guard", "calls.jsonl").is_empty()
+    });
     caller.kill().and_then(|()| caller.wait()).unwrap();
-    assert_eq!(broker.observed("work", "guard", 1)[0]["decision"]["verdict"], "allow");
+    assert_eq!(
+        broker.observed("work", "guard", 1)[0]["decision"]["verdict"],
+        "allow"
+    );
 }
 
 #[test]
 fn a_plugin_whose_observer_is_wedged_still_decides() {
-    let broker = Broker::ready(&guarded("deadline: 20s", "").replace("hooks: {", "hooks: {'*': observe, "));
+    let broker =
+        Broker::ready(&guarded("deadline: 20s", "").replace("hooks: {", "hooks: {'*': observe, "));
     broker.emit("on_session_start", "work", json!({"wedge": true}));
-    until("the event is with the plugin", || broker.plugin("work", "guard")["queued"] == 1);
+    until("the event is with the plugin", || {
+        broker.plugin("work", "guard")["queued"] == 1
+    });
     assert_eq!(broker.call("work", json!({}))["verdict"], "allow");
 }
 
@@ -102,19 +136,37 @@ fn an_event_that_kills_its_observer_becomes_a_gap_and_the_rest_arrive() {
     }
     let mut lines = broker.observed("work", "audit", 3);
     lines.dedup();
-    assert_eq!(column(&lines, "/payload/n"), [json!(1), Value::Null, json!(2)]);
-    assert_eq!((&lines[1]["gap"]["reason"], &lines[1]["gap"]["count"]), (&json!("poison"), &json!(1)));
+    assert_eq!(
+        column(&lines, "/payload/n"),
+        [json!(1), Value::Null, json!(2)]
+    );
+    assert_eq!(
+        (&lines[1]["gap"]["reason"], &lines[1]["gap"]["count"]),
+        (&json!("poison"), &json!(1))
+    );
 }
 
 #[test]
 fn a_six_mebibyte_event_is_decided_rewritten_and_observed() {
     let broker = Broker::ready(
-        &guarded("deadline: 50s", "config: {set: {b: 1}}").replace("role: veto", "role: [transform, observe]"),
+        &guarded("deadline: 50s", "config: {set: {b: 1}}")
+            .replace("role: veto", "role: [transform, observe]"),
     );
     let text = "x".repeat(6 << 20);
-    std::fs::write(broker.path("payload.json"), terminal(json!({"a": text})).to_string()).unwrap();
-    let answer =
-        broker.succeeds(&["emit", "pre_tool_call", "--profile", "work", "--json", "--payload", "@payload.json"]);
+    std::fs::write(
+        broker.path("payload.json"),
+        terminal(json!({"a": text})).to_string(),
+    )
+    .unwrap();
+    let answer = broker.succeeds(&[
+        "emit",
+        "pre_tool_call",
+        "--profile",
+        "work",
+        "--json",
+        "--payload",
+        "@payload.json",
+    ]);
     let wanted = json!({"a": text, "b": 1});
     assert!(answer.parse::<Value>().unwrap()["value"] == wanted);
     assert!(broker.observed("work", "guard", 1)[0]["payload"]["args"] == wanted);

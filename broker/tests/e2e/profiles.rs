@@ -3,7 +3,11 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn told(broker: &Broker, profile: &str) -> Value {
-    broker.call(profile, json!({"script": {"tell": true}}))["message"].as_str().unwrap().parse().unwrap()
+    broker.call(profile, json!({"script": {"tell": true}}))["message"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -16,25 +20,46 @@ profiles:
   beta: {plugins: [guard]}",
     );
     let (alpha, beta) = (told(&broker, "alpha"), told(&broker, "beta"));
-    assert_eq!((&alpha["env"]["KEY"], &alpha["config"]["key"]), (&json!("m4rk3r"), &json!("m4rk3r")));
-    assert!(!beta.to_string().contains("m4rk3r") && beta["env"]["SCRIPTED"].is_null(), "{beta}");
-    assert_ne!(alpha["env"]["HOOKWIRE_TOKEN"], beta["env"]["HOOKWIRE_TOKEN"]);
+    assert_eq!(
+        (&alpha["env"]["KEY"], &alpha["config"]["key"]),
+        (&json!("m4rk3r"), &json!("m4rk3r"))
+    );
+    assert!(
+        !beta.to_string().contains("m4rk3r") && beta["env"]["SCRIPTED"].is_null(),
+        "{beta}"
+    );
+    assert_ne!(
+        alpha["env"]["HOOKWIRE_TOKEN"],
+        beta["env"]["HOOKWIRE_TOKEN"]
+    );
     assert_eq!(
         (&beta["env"]["HOOKWIRE_PROFILE"], &beta["env"]["WHERE"]),
         (&json!("beta"), &json!("/srv/hermes/profiles/beta"))
     );
-    assert_eq!(beta["env"]["HOOKWIRE_DATA_DIR"], json!(broker.path("data/guard/beta")));
-    assert_eq!(beta["cwd"], json!(broker.home.path().canonicalize().unwrap()));
+    assert_eq!(
+        beta["env"]["HOOKWIRE_DATA_DIR"],
+        json!(broker.path("data/guard/beta"))
+    );
+    assert_eq!(
+        beta["cwd"],
+        json!(broker.home.path().canonicalize().unwrap())
+    );
     assert!(!(broker.log() + &broker.status().to_string()).contains("m4rk3r"));
 }
 
 #[test]
 fn a_shared_plugin_has_one_process_and_each_profiles_settings() {
     let config = guarded("deadline: 20s", "shared: true, config: {name: '{profile}'}");
-    let broker = Broker::ready(&config.replace("{work: {plugins: [guard]}}", "{'*': {plugins: [guard]}, work: }"));
+    let broker = Broker::ready(&config.replace(
+        "{work: {plugins: [guard]}}",
+        "{'*': {plugins: [guard]}, work: }",
+    ));
     let (listed, new) = (told(&broker, "work"), told(&broker, "new"));
     assert_eq!(listed["pid"], new["pid"]);
-    assert_eq!((&listed["config"]["name"], &new["config"]["name"]), (&json!("work"), &json!("new")));
+    assert_eq!(
+        (&listed["config"]["name"], &new["config"]["name"]),
+        (&json!("work"), &json!("new"))
+    );
 }
 
 #[test]
@@ -46,15 +71,33 @@ fn unlisted_and_missing_profiles_follow_the_stated_policy() {
         (true, "unlisted_profiles: allow", "allow", "allow"),
         (true, "unlisted_profiles: block", "block", "block"),
     ] {
-        let profiles = if star { "profiles: {'*': , " } else { "profiles: {" };
+        let profiles = if star {
+            "profiles: {'*': , "
+        } else {
+            "profiles: {"
+        };
         let broker = Broker::ready(&(guarded("", "").replace("profiles: {", profiles) + policy));
         assert_eq!(
-            [&broker.call("wrok", json!({}))["verdict"], &broker.call("", json!({}))["verdict"]],
+            [
+                &broker.call("wrok", json!({}))["verdict"],
+                &broker.call("", json!({}))["verdict"]
+            ],
             [unlisted, nameless]
         );
-        assert_eq!(broker.emit("pre_verify", "wrok", json!({}))["verdict"], "allow");
-        assert_eq!(broker.plugin("work", "guard")["hooks"][0]["calls"], 0, "no fallback to another profile");
-        assert!(broker.succeeds(&["status"]).contains("wrok (no event from a host yet; not listed in hookwire.yaml"));
+        assert_eq!(
+            broker.emit("pre_verify", "wrok", json!({}))["verdict"],
+            "allow"
+        );
+        assert_eq!(
+            broker.plugin("work", "guard")["hooks"][0]["calls"],
+            0,
+            "no fallback to another profile"
+        );
+        assert!(
+            broker
+                .succeeds(&["status"])
+                .contains("wrok (no event from a host yet; not listed in hookwire.yaml")
+        );
     }
 }
 
@@ -64,9 +107,15 @@ fn the_guards_of_every_profile_start_on_demand_and_cannot_be_escaped() {
         + "unlisted_profiles: allow\nlimits: {unlisted_profiles: 1}";
     let broker = Broker::ready(&config);
     assert_eq!(told(&broker, "first")["env"]["HOOKWIRE_PROFILE"], "first");
-    for (profile, words) in [("second", "too many unlisted profiles"), ("../escape", "name is invalid")] {
+    for (profile, words) in [
+        ("second", "too many unlisted profiles"),
+        ("../escape", "name is invalid"),
+    ] {
         let answer = broker.call(profile, json!({}));
-        assert!(answer["verdict"] == "block" && answer["message"].as_str().unwrap().contains(words), "{answer}");
+        assert!(
+            answer["verdict"] == "block" && answer["message"].as_str().unwrap().contains(words),
+            "{answer}"
+        );
     }
     assert!(!broker.path("data/escape").exists());
 }

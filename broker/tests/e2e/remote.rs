@@ -21,12 +21,19 @@ profiles: {work: {plugins: [guard]}}";
 pub(crate) fn plugin(broker: &Broker, name: &str) -> Command {
     fs::create_dir_all(broker.path(name)).unwrap();
     let mut command = Command::new(scripted());
-    command.current_dir(broker.path(name)).env("HOOKWIRE_TOKEN", "token-of-the-guard");
+    command
+        .current_dir(broker.path(name))
+        .env("HOOKWIRE_TOKEN", "token-of-the-guard");
     command
 }
 
 fn replica(broker: &Broker, name: &str, count: u32) -> Running {
-    let running = Running(plugin(broker, name).env("HOOKWIRE_ADDRESS", broker.listener("plugin")).spawn().unwrap());
+    let running = Running(
+        plugin(broker, name)
+            .env("HOOKWIRE_ADDRESS", broker.listener("plugin"))
+            .spawn()
+            .unwrap(),
+    );
     until("it dials in", || {
         let status = broker.plugin("work", "guard");
         status["replicas"] == count && status["state"] == "ready"
@@ -36,16 +43,29 @@ fn replica(broker: &Broker, name: &str, count: u32) -> Running {
 
 /// Starts it as a server, and returns its port.
 pub(crate) fn listening(command: &mut Command) -> (Running, String) {
-    let mut child = command.env("HOOKWIRE_LISTEN", "127.0.0.1:0").stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .env("HOOKWIRE_LISTEN", "127.0.0.1:0")
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut line = String::new();
-    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    (Running(child), line.trim().rsplit(':').next().unwrap().to_owned())
+    BufReader::new(child.stderr.as_mut().unwrap())
+        .read_line(&mut line)
+        .unwrap();
+    (
+        Running(child),
+        line.trim().rsplit(':').next().unwrap().to_owned(),
+    )
 }
 
 fn sessions(broker: &Broker, name: &str, file: &str) -> Vec<Value> {
     let text = fs::read_to_string(broker.path(name).join(file)).unwrap_or_default();
-    let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    lines.map(|line| line.parse::<Value>().unwrap()["session_id"].clone()).collect()
+    let lines = text
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'));
+    lines
+        .map(|line| line.parse::<Value>().unwrap()["session_id"].clone())
+        .collect()
 }
 
 fn in_session(session: usize, script: Value) -> Value {
@@ -56,10 +76,13 @@ fn in_session(session: usize, script: Value) -> Value {
 async fn sessions_stick_to_a_replica_and_killing_one_fails_only_the_calls_that_it_held() {
     let broker = Broker::ready(DIALS_IN);
     let (gateway, first) = (broker.gateway().await, replica(&broker, "first", 1));
-    let round = |sessions: std::ops::Range<usize>, hook, script: Value| {
-        let gateway = &gateway;
-        join_all(sessions.map(move |session| fire(gateway, hook, "work", in_session(session, script.clone()))))
-    };
+    let round =
+        |sessions: std::ops::Range<usize>, hook, script: Value| {
+            let gateway = &gateway;
+            join_all(sessions.map(move |session| {
+                fire(gateway, hook, "work", in_session(session, script.clone()))
+            }))
+        };
     round(0..10, "pre_tool_call", json!({})).await;
     let _second = replica(&broker, "second", 2);
     round(0..60, "pre_tool_call", json!({})).await;
@@ -70,8 +93,14 @@ async fn sessions_stick_to_a_replica_and_killing_one_fails_only_the_calls_that_i
     );
     round(0..60, "post_tool_call", json!({})).await;
     let seen = |file| ["first", "second"].map(|name| sessions(&broker, name, file));
-    until("all is observed", || seen("events.jsonl").concat().len() == 60);
-    assert!(seen("events.jsonl")[1].iter().all(|session| theirs.contains(session)));
+    until("all is observed", || {
+        seen("events.jsonl").concat().len() == 60
+    });
+    assert!(
+        seen("events.jsonl")[1]
+            .iter()
+            .all(|session| theirs.contains(session))
+    );
 
     signal(first.0.id(), Signal::STOP);
     let kill = async {
@@ -79,15 +108,30 @@ async fn sessions_stick_to_a_replica_and_killing_one_fails_only_the_calls_that_i
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
         // It follows the others on their stream, so they have all been sent by its answer.
-        fire(&gateway, "pre_tool_call", "work", json!({"session_id": theirs[0]})).await;
+        fire(
+            &gateway,
+            "pre_tool_call",
+            "work",
+            json!({"session_id": theirs[0]}),
+        )
+        .await;
         signal(first.0.id(), Signal::KILL);
     };
     let (decisions, ()) = tokio::join!(round(0..60, "pre_tool_call", json!({})), kill);
     for (session, decision) in decisions.iter().enumerate() {
-        let wanted = if theirs.contains(&json!(session.to_string())) { "" } else { "disconnected" };
+        let wanted = if theirs.contains(&json!(session.to_string())) {
+            ""
+        } else {
+            "disconnected"
+        };
         assert_eq!(decision.steps[0].failure, wanted, "session {session}");
     }
-    assert!(round(0..60, "pre_tool_call", json!({})).await.iter().all(|decision| !decision.is_block()));
+    assert!(
+        round(0..60, "pre_tool_call", json!({}))
+            .await
+            .iter()
+            .all(|decision| !decision.is_block())
+    );
 }
 
 #[test]
@@ -105,38 +149,69 @@ fn a_plugin_that_dials_in_blocks_while_absent_and_follows_reloads_and_restarts()
     assert_eq!(dial("wrong").wait().unwrap().code(), Some(1));
 
     let mut running = Running(dial("token-of-the-guard"));
-    until("it is asked", || broker.call("work", json!({}))["verdict"] == "allow");
-    assert!(broker.reload(&on_socket.replace("hooks:", "config: {block: New.}, hooks:")).contains("Started: none"));
+    until("it is asked", || {
+        broker.call("work", json!({}))["verdict"] == "allow"
+    });
+    assert!(
+        broker
+            .reload(&on_socket.replace("hooks:", "config: {block: New.}, hooks:"))
+            .contains("Started: none")
+    );
     assert_eq!(broker.call("work", json!({}))["message"], "New.");
     broker.end(Signal::TERM);
     broker.start();
-    until("it is back", || broker.call("work", json!({}))["message"] == "New.");
+    until("it is back", || {
+        broker.call("work", json!({}))["message"] == "New."
+    });
 
     broker.reload(&on_socket.replace("token-of-the-guard", "a-token-that-is-new"));
-    until("its token is refused", || running.0.try_wait().unwrap().is_some());
+    until("its token is refused", || {
+        running.0.try_wait().unwrap().is_some()
+    });
 }
 
 #[test]
 fn the_broker_dials_a_server_with_its_token_for_both_lanes() {
     let mut broker = Broker::configured("");
     let (server, port) = listening(&mut plugin(&broker, "it"));
-    let config = DIALS_IN
-        .replace("50s", "5s")
-        .replace("token: ", &format!("address: 'localhost:{port}', config: {{block: '{{profile}}'}}, token: "));
+    let config = DIALS_IN.replace("50s", "5s").replace(
+        "token: ",
+        &format!("address: 'localhost:{port}', config: {{block: '{{profile}}'}}, token: "),
+    );
     broker.configure(&config);
     broker.start();
     assert_eq!(broker.call("work", json!({}))["message"], "work");
     broker.emit("post_tool_call", "work", json!({"session_id": "s"}));
-    until("it observes", || sessions(&broker, "it", "events.jsonl") == ["s"]);
+    until("it observes", || {
+        sessions(&broker, "it", "events.jsonl") == ["s"]
+    });
 
-    broker.configure(&config.replace("token-of-the-guard", "a-token-that-is-wrong").replace("localhost", "127.0.0.1"));
-    assert!(broker.fails(&["reload"]).contains("token is missing or wrong"));
+    broker.configure(
+        &config
+            .replace("token-of-the-guard", "a-token-that-is-wrong")
+            .replace("localhost", "127.0.0.1"),
+    );
+    assert!(
+        broker
+            .fails(&["reload"])
+            .contains("token is missing or wrong")
+    );
     drop(server);
-    until("it is down", || broker.plugin("work", "guard")["state"] == "down");
+    until("it is down", || {
+        broker.plugin("work", "guard")["state"] == "down"
+    });
 }
 
 #[test]
 fn a_wrapper_goes_around_the_process() {
-    let broker = Broker::ready(&guarded("", "config: {tell: true}, wrapper: [env, 'JAIL={profile}']"));
-    assert!(broker.call("work", json!({}))["message"].as_str().unwrap().contains(r#""JAIL":"work""#));
+    let broker = Broker::ready(&guarded(
+        "",
+        "config: {tell: true}, wrapper: [env, 'JAIL={profile}']",
+    ));
+    assert!(
+        broker.call("work", json!({}))["message"]
+            .as_str()
+            .unwrap()
+            .contains(r#""JAIL":"work""#)
+    );
 }

@@ -25,14 +25,39 @@ profiles:
 #[test]
 fn explain_accounts_for_every_plugin() {
     let (broker, payload) = (Broker::ready(MANY), terminal(json!({})).to_string());
-    let emit = ["emit", "pre_tool_call", "--profile", "work", "--payload", &payload, "--explain", "--json"];
+    let emit = [
+        "emit",
+        "pre_tool_call",
+        "--profile",
+        "work",
+        "--payload",
+        &payload,
+        "--explain",
+        "--json",
+    ];
     let printed: Value = broker.succeeds(&emit).parse().unwrap();
     let explanation = printed["explanation"].as_array().unwrap();
-    let outcomes = ["rewrite", "ask", "failed", "block", "other_tools", "not_subscribed", "queued", "not_in_profile"];
+    let outcomes = [
+        "rewrite",
+        "ask",
+        "failed",
+        "block",
+        "other_tools",
+        "not_subscribed",
+        "queued",
+        "not_in_profile",
+    ];
     assert_eq!(column(explanation, "/outcome"), outcomes);
-    assert_eq!((&explanation[3]["shadow"], &explanation[3]["detail"]), (&json!(true), &json!("Never.")));
+    assert_eq!(
+        (&explanation[3]["shadow"], &explanation[3]["detail"]),
+        (&json!(true), &json!("Never."))
+    );
     assert!(explanation[0]["duration_micros"].is_u64() && printed["verdict"] == "ask");
-    assert!(broker.succeeds(&emit[..7]).contains("(its handler panicked); on failure it is skipped"));
+    assert!(
+        broker
+            .succeeds(&emit[..7])
+            .contains("(its handler panicked); on failure it is skipped")
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -40,13 +65,28 @@ async fn each_fail_open_has_a_record_and_a_count_even_when_the_broker_was_away()
     let mut broker = Broker::ready(MANY);
     let gateway = broker.gateway().await;
     call(&gateway, "work", json!({"command": "s3cret"})).await;
-    broker.logs(&["profile=\"work\"", "verdict=\"ask\"", "rewritten_by=\"rewriter\"", "failed_open=\"flaky:error\""]);
-    let labels = r#"{profile="work",plugin="flaky",hook="pre_tool_call",mode="enforce",role="veto",cause="#;
+    broker.logs(&[
+        "profile=\"work\"",
+        "verdict=\"ask\"",
+        "rewritten_by=\"rewriter\"",
+        "failed_open=\"flaky:error\"",
+    ]);
+    let labels =
+        r#"{profile="work",plugin="flaky",hook="pre_tool_call",mode="enforce",role="veto",cause="#;
     let metrics = broker.get("/metrics");
-    assert!(metrics.contains(&format!("hookwire_fail_open_total{labels}\"error\"}} 1")), "{metrics}");
+    assert!(
+        metrics.contains(&format!("hookwire_fail_open_total{labels}\"error\"}} 1")),
+        "{metrics}"
+    );
     assert!(metrics.contains(r#"plugin="asker",hook="pre_tool_call",mode="enforce",le="+Inf"} 1"#));
     assert!(
-        [broker.log(), broker.get("/"), broker.succeeds(&["status", "--json"])].iter().all(|it| !it.contains("s3cret"))
+        [
+            broker.log(),
+            broker.get("/"),
+            broker.succeeds(&["status", "--json"])
+        ]
+        .iter()
+        .all(|it| !it.contains("s3cret"))
     );
 
     broker.configure(
@@ -56,10 +96,20 @@ async fn each_fail_open_has_a_record_and_a_count_even_when_the_broker_was_away()
     broker.start();
     until("the gateway has the new plan", || gateway.is_live());
     broker.end(Signal::TERM);
-    assert!(!fire(&gateway, "pre_verify", "work", json!({})).await.is_block());
+    assert!(
+        !fire(&gateway, "pre_verify", "work", json!({}))
+            .await
+            .is_block()
+    );
     broker.start();
-    broker.logs(&["hook=\"pre_verify\"", "failed_open=\"flaky:broker_unreachable\""]);
-    assert_eq!(broker.plugin("work", "flaky")["hooks"][0]["failed_open_by_cause"], json!({"broker_unreachable": 1}));
+    broker.logs(&[
+        "hook=\"pre_verify\"",
+        "failed_open=\"flaky:broker_unreachable\"",
+    ]);
+    assert_eq!(
+        broker.plugin("work", "flaky")["hooks"][0]["failed_open_by_cause"],
+        json!({"broker_unreachable": 1})
+    );
 }
 
 #[test]
@@ -67,28 +117,56 @@ fn tail_filters_and_shows_payloads_only_when_asked() {
     let broker = Broker::ready(MANY);
     let tail = |filters: &[&str]| {
         let mut command = broker.command(&[&["tail"], filters].concat());
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        assert!(BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap().starts_with("Following"));
-        (BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap), Running(child))
+        let mut child = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        assert!(
+            BufReader::new(child.stderr.take().unwrap())
+                .lines()
+                .next()
+                .unwrap()
+                .unwrap()
+                .starts_with("Following")
+        );
+        (
+            BufReader::new(child.stdout.take().unwrap())
+                .lines()
+                .map(Result::unwrap),
+            Running(child),
+        )
     };
-    let mut tails =
-        [&["--verdict", "ask"][..], &["--plugin", "asker", "--payloads"], &["--profile", "other", "--json"]].map(tail);
+    let mut tails = [
+        &["--verdict", "ask"][..],
+        &["--plugin", "asker", "--payloads"],
+        &["--profile", "other", "--json"],
+    ]
+    .map(tail);
     broker.emit("on_stream_start", "work", json!({}));
     broker.call("work", json!({"command": "s3cret"}));
     broker.emit("on_stream_end", "other", json!({"text": "s3cret"}));
     let [asks, payloads, other] = tails.each_mut().map(|(lines, _)| lines.next().unwrap());
     assert!(
-        asks.contains("work  pre_tool_call  terminal  ask  [rewriter: rewrite in") && !asks.contains("s3cret"),
+        asks.contains("work  pre_tool_call  terminal  ask  [rewriter: rewrite in")
+            && !asks.contains("s3cret"),
         "{asks}"
     );
     assert!(payloads.contains(r#""command":"s3cret""#), "{payloads}");
-    assert!(other.contains("on_stream_end") && !other.contains("s3cret"), "{other}");
+    assert!(
+        other.contains("on_stream_end") && !other.contains("s3cret"),
+        "{other}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn status_shows_counts_and_the_last_real_event_in_a_hundred_columns() {
     let profiles: String = (1..=19)
-        .map(|n| format!("  customer-support-{n}: {{plugins: [a-rather-long-plugin-name, tracer, dead]}}\n"))
+        .map(|n| {
+            format!(
+                "  customer-support-{n}: {{plugins: [a-rather-long-plugin-name, tracer, dead]}}\n"
+            )
+        })
         .collect();
     let mut broker = Broker::configured(&format!(
         "listen: {{http: '127.0.0.1:0'}}
@@ -99,30 +177,71 @@ plugins:
 profiles:\n{profiles}"
     ));
     broker.spawn();
-    until("it is up", || broker.plugin("customer-support-1", "a-rather-long-plugin-name")["state"] == "ready");
-    broker.emit("transform_terminal_output", "customer-support-1", json!({"output": ""}));
-    fire(&broker.gateway().await, "transform_terminal_output", "customer-support-2", json!({"output": ""})).await;
+    until("it is up", || {
+        broker.plugin("customer-support-1", "a-rather-long-plugin-name")["state"] == "ready"
+    });
+    broker.emit(
+        "transform_terminal_output",
+        "customer-support-1",
+        json!({"output": ""}),
+    );
+    fire(
+        &broker.gateway().await,
+        "transform_terminal_output",
+        "customer-support-2",
+        json!({"output": ""}),
+    )
+    .await;
     let hook = &broker.plugin("customer-support-1", "a-rather-long-plugin-name")["hooks"][0];
-    assert!(hook["calls"] == 1 && hook["last_delivery_unix_nano"].is_i64() && hook["p99_micros"].is_u64(), "{hook}");
+    assert!(
+        hook["calls"] == 1
+            && hook["last_delivery_unix_nano"].is_i64()
+            && hook["p99_micros"].is_u64(),
+        "{hook}"
+    );
 
-    until("the dead one has spoken", || broker.succeeds(&["status"]).contains("exit status: 3"));
+    until("the dead one has spoken", || {
+        broker.succeeds(&["status"]).contains("exit status: 3")
+    });
     let printed = broker.succeeds(&["status"]);
-    assert!(printed.lines().all(|line| line.chars().count() <= 100), "{printed}");
-    for words in ["support-1 (no event from a host yet)", "support-2 (last event ", "  | last words", "19 hooks"] {
+    assert!(
+        printed.lines().all(|line| line.chars().count() <= 100),
+        "{printed}"
+    );
+    for words in [
+        "support-1 (no event from a host yet)",
+        "support-2 (last event ",
+        "  | last words",
+        "19 hooks",
+    ] {
         assert!(printed.contains(words), "{printed}");
     }
-    assert!(broker.get("/readyz").starts_with("HTTP/1.1 503") && broker.get("/healthz").starts_with("HTTP/1.1 200"));
+    assert!(
+        broker.get("/readyz").starts_with("HTTP/1.1 503")
+            && broker.get("/healthz").starts_with("HTTP/1.1 200")
+    );
 }
 
 #[test]
 fn the_log_can_be_json_and_no_level_hides_a_record() {
     let broker = Broker::configured(&guarded("", "config: {block: 'No.'}"));
     let mut serve = broker.command(&["serve", "--log-format", "json"]);
-    let mut serving = Running(serve.env("HOOKWIRE_LOG", "error").stderr(Stdio::piped()).spawn().unwrap());
+    let mut serving = Running(
+        serve
+            .env("HOOKWIRE_LOG", "error")
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
     broker.succeeds(&["status", "--wait", "60s"]);
     broker.emit("pre_tool_call", "work", json!({"tool_name": "a\"\nb"}));
-    let record: Value =
-        BufReader::new(serving.0.stderr.take().unwrap()).lines().next().unwrap().unwrap().parse().unwrap();
+    let record: Value = BufReader::new(serving.0.stderr.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert_eq!(record["tool"], "a\"\nb");
     assert_eq!(
         (&record["verdict"], &record["decided_by"], &record["trial"]),

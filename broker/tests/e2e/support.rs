@@ -27,14 +27,26 @@ impl Broker {
     /// A home with this configuration. In it, `${SCRIPTED}` is the scripted sidecar.
     pub(crate) fn configured(config: &str) -> Self {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
-        let broker = Self { home: Home::at(&folder).unwrap(), process: None, _folder: folder };
+        let broker = Self {
+            home: Home::at(&folder).unwrap(),
+            process: None,
+            _folder: folder,
+        };
         broker.configure(config);
         broker
     }
 
     pub(crate) fn configure(&self, config: &str) {
-        let budgets = if config.contains("budgets:") { "" } else { "budgets: {pre_tool_call: 60s}\n" };
-        fs::write(self.home.config_file(), format!("version: 1\n{budgets}{config}")).unwrap();
+        let budgets = if config.contains("budgets:") {
+            ""
+        } else {
+            "budgets: {pre_tool_call: 60s}\n"
+        };
+        fs::write(
+            self.home.config_file(),
+            format!("version: 1\n{budgets}{config}"),
+        )
+        .unwrap();
     }
 
     pub(crate) fn ready(config: &str) -> Self {
@@ -45,7 +57,11 @@ impl Broker {
 
     /// Starts it, and waits only until it answers.
     pub(crate) fn spawn(&mut self) {
-        let log = File::options().append(true).create(true).open(self.path("broker.log")).unwrap();
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.path("broker.log"))
+            .unwrap();
         self.process = Some(
             self.command(&["serve"])
                 .env("HOOKWIRE_LOG", "info,hookwire::ingress::gateway=debug")
@@ -55,7 +71,9 @@ impl Broker {
         );
         let mut has_ended = || self.process.as_mut().unwrap().try_wait().unwrap().is_some();
         let socket = self.home.socket("admin");
-        until("the broker listens", || has_ended() || std::os::unix::net::UnixStream::connect(&socket).is_ok());
+        until("the broker listens", || {
+            has_ended() || std::os::unix::net::UnixStream::connect(&socket).is_ok()
+        });
     }
 
     pub(crate) fn start(&mut self) {
@@ -69,7 +87,9 @@ impl Broker {
 
     pub(crate) fn end(&mut self, with: Signal) -> ExitStatus {
         signal(self.pid(), with);
-        until("the broker ends", || self.process.as_mut().unwrap().try_wait().unwrap().is_some());
+        until("the broker ends", || {
+            self.process.as_mut().unwrap().try_wait().unwrap().is_some()
+        });
         self.process.take().unwrap().wait().unwrap()
     }
 
@@ -80,15 +100,29 @@ impl Broker {
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(HOOKWIRE);
 
-        command.args(args).env("HOOKWIRE_HOME", self.home.path()).env("SCRIPTED", scripted()).env("MARKER", "m4rk3r");
-        command.env("HERMES_HOME", self.path("hermes")).current_dir(self.home.path());
+        command
+            .args(args)
+            .env("HOOKWIRE_HOME", self.home.path())
+            .env("SCRIPTED", scripted())
+            .env("MARKER", "m4rk3r");
+        command
+            .env("HERMES_HOME", self.path("hermes"))
+            .current_dir(self.home.path());
         command
     }
 
     /// Its standard output.
     pub(crate) fn succeeds(&self, args: &[&str]) -> String {
-        let Output { status, stdout, stderr } = self.command(args).output().unwrap();
-        assert!(status.success(), "{args:?}: {}", String::from_utf8_lossy(&stderr));
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = self.command(args).output().unwrap();
+        assert!(
+            status.success(),
+            "{args:?}: {}",
+            String::from_utf8_lossy(&stderr)
+        );
         String::from_utf8(stdout).unwrap()
     }
 
@@ -100,9 +134,17 @@ impl Broker {
     }
 
     pub(crate) fn emit(&self, hook: &str, profile: &str, payload: Value) -> Value {
-        self.succeeds(&["emit", hook, "--profile", profile, "--json", "--payload", &payload.to_string()])
-            .parse()
-            .unwrap()
+        self.succeeds(&[
+            "emit",
+            hook,
+            "--profile",
+            profile,
+            "--json",
+            "--payload",
+            &payload.to_string(),
+        ])
+        .parse()
+        .unwrap()
     }
 
     /// Emits a `terminal` call with these arguments.
@@ -115,13 +157,25 @@ impl Broker {
     }
 
     pub(crate) fn plugin(&self, profile: &str, plugin: &str) -> Value {
-        let named =
-            |list: &Value, name: &str| list.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone();
-        named(&named(&self.status()["profiles"], profile)["plugins"], plugin)
+        let named = |list: &Value, name: &str| {
+            list.as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it["name"] == name)
+                .unwrap()
+                .clone()
+        };
+        named(
+            &named(&self.status()["profiles"], profile)["plugins"],
+            plugin,
+        )
     }
 
     pub(crate) fn listener(&self, service: &str) -> String {
-        self.status()["listeners"][service].as_str().unwrap().to_owned()
+        self.status()["listeners"][service]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub(crate) fn reload(&self, config: &str) -> String {
@@ -131,9 +185,15 @@ impl Broker {
 
     /// A whole HTTP response.
     pub(crate) fn get(&self, path: &str) -> String {
-        let (mut stream, mut response) = (std::net::TcpStream::connect(self.listener("http")).unwrap(), String::new());
-        std::io::Write::write_all(&mut stream, format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
-            .unwrap();
+        let (mut stream, mut response) = (
+            std::net::TcpStream::connect(self.listener("http")).unwrap(),
+            String::new(),
+        );
+        std::io::Write::write_all(
+            &mut stream,
+            format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes(),
+        )
+        .unwrap();
         stream.read_to_string(&mut response).unwrap();
         response
     }
@@ -141,7 +201,9 @@ impl Broker {
     /// Waits for a line of the log that has all these words.
     pub(crate) fn logs(&self, words: &[&str]) {
         until(&format!("the log says {words:?}"), || {
-            self.log().lines().any(|line| words.iter().all(|it| line.contains(it)))
+            self.log()
+                .lines()
+                .any(|line| words.iter().all(|it| line.contains(it)))
         });
     }
 
@@ -155,14 +217,20 @@ impl Broker {
 
     /// The whole lines of a file in a plugin's data folder.
     pub(crate) fn lines(&self, profile: &str, plugin: &str, file: &str) -> Vec<Value> {
-        let text = fs::read_to_string(self.home.data_dir().join(plugin).join(profile).join(file)).unwrap_or_default();
-        text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(|line| line.parse().unwrap()).collect()
+        let text = fs::read_to_string(self.home.data_dir().join(plugin).join(profile).join(file))
+            .unwrap_or_default();
+        text.split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .map(|line| line.parse().unwrap())
+            .collect()
     }
 
     /// What an observer has written, once it has at least `count` lines and nothing is queued for it.
     pub(crate) fn observed(&self, profile: &str, plugin: &str, count: usize) -> Vec<Value> {
         let lines = || self.lines(profile, plugin, "events.jsonl");
-        until("the observer catches up", || self.plugin(profile, plugin)["queued"] == 0 && lines().len() >= count);
+        until("the observer catches up", || {
+            self.plugin(profile, plugin)["queued"] == 0 && lines().len() >= count
+        });
         lines()
     }
 
@@ -174,7 +242,10 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("the broker's log:\n{}", hookwire_proto::wire::cut(self.log(), 5000));
+            eprintln!(
+                "the broker's log:\n{}",
+                hookwire_proto::wire::cut(self.log(), 5000)
+            );
         }
         if self.process.is_some() {
             signal(self.pid(), Signal::CONT);
@@ -201,8 +272,10 @@ pub(crate) fn terminal(args: Value) -> Value {
 }
 
 pub(crate) async fn fire(gateway: &Gateway, hook: &str, profile: &str, payload: Value) -> Decision {
-    let (mut event, payload) =
-        (Event::new(hook, profile), event_file::read_payload(payload.to_string().as_bytes()).unwrap());
+    let (mut event, payload) = (
+        Event::new(hook, profile),
+        event_file::read_payload(payload.to_string().as_bytes()).unwrap(),
+    );
     event.take_ids_from(&payload);
     gateway.fire(event, &payload).await
 }
@@ -219,7 +292,10 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
 }
 
 fn state(pid: u32) -> String {
-    let listed = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
+    let listed = Command::new("ps")
+        .args(["-o", "stat=", "-p", &pid.to_string()])
+        .output()
+        .unwrap();
     String::from_utf8(listed.stdout).unwrap().trim().to_owned()
 }
 
@@ -249,19 +325,31 @@ pub(crate) fn recording(name: &str) -> (String, Vec<Value>) {
     let path = format!("{}/recordings/{name}.jsonl.gz", env!("CARGO_MANIFEST_DIR"));
     let mut text = String::new();
     if let Ok(file) = File::open(&path) {
-        flate2::read::GzDecoder::new(file).read_to_string(&mut text).unwrap();
+        flate2::read::GzDecoder::new(file)
+            .read_to_string(&mut text)
+            .unwrap();
     } else {
         // The long recording repeats itself beyond gzip's window.
         let mut bytes = Vec::new();
-        lzma_rs::xz_decompress(&mut &fs::read(Path::new(&path).with_extension("xz")).unwrap()[..], &mut bytes).unwrap();
+        lzma_rs::xz_decompress(
+            &mut &fs::read(Path::new(&path).with_extension("xz")).unwrap()[..],
+            &mut bytes,
+        )
+        .unwrap();
         text = String::from_utf8(bytes).unwrap();
     }
-    (path, text.lines().map(|line| line.parse().unwrap()).collect())
+    (
+        path,
+        text.lines().map(|line| line.parse().unwrap()).collect(),
+    )
 }
 
 /// One field of each line, by its JSON pointer.
 pub(crate) fn column(lines: &[Value], pointer: &str) -> Vec<Value> {
-    lines.iter().map(|line| line.pointer(pointer).cloned().unwrap_or_default()).collect()
+    lines
+        .iter()
+        .map(|line| line.pointer(pointer).cloned().unwrap_or_default())
+        .collect()
 }
 
 /// A configuration whose profile `work` has one scripted `guard`, with these keys on its subscription and beside it.

@@ -21,8 +21,16 @@ profiles: {work: {plugins: [guard]}}";
 
 fn with_home(broker: &Broker, program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env("HOOKWIRE_HOME", broker.home.path()).env("SCRIPTED", scripted());
-    command.stderr(std::fs::File::options().append(true).create(true).open(broker.path("broker.log")).unwrap());
+    command
+        .env("HOOKWIRE_HOME", broker.home.path())
+        .env("SCRIPTED", scripted());
+    command.stderr(
+        std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(broker.path("broker.log"))
+            .unwrap(),
+    );
     command
 }
 
@@ -43,9 +51,15 @@ fn restarts_on_a_held_socket_pass_no_forbidden_call_and_block_no_harmless_one() 
     notifications.set_read_timeout(Some(PATIENCE)).unwrap();
     let start = || {
         let mut shell = with_home(&broker, "sh");
-        shell.args(["-c", r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve 3<&0 </dev/null"#, HOOKWIRE]);
-        let started =
-            shell.env("NOTIFY_SOCKET", broker.path("notify")).stdin(OwnedFd::from(socket.try_clone().unwrap())).spawn();
+        shell.args([
+            "-c",
+            r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve 3<&0 </dev/null"#,
+            HOOKWIRE,
+        ]);
+        let started = shell
+            .env("NOTIFY_SOCKET", broker.path("notify"))
+            .stdin(OwnedFd::from(socket.try_clone().unwrap()))
+            .spawn();
         let running = Running(started.unwrap());
         assert_eq!(hear(&notifications), "READY=1");
         running
@@ -57,16 +71,28 @@ fn restarts_on_a_held_socket_pass_no_forbidden_call_and_block_no_harmless_one() 
         while !is_over.load(Ordering::Relaxed) {
             let harmless = call(&gateway, "work", json!({})).await;
             assert!(!harmless.is_block(), "{}", harmless.message);
-            assert_eq!(call(&gateway, "work", json!({"script": {"block": "No."}})).await.message, "No.");
+            assert_eq!(
+                call(&gateway, "work", json!({"script": {"block": "No."}}))
+                    .await
+                    .message,
+                "No."
+            );
             pairs.fetch_add(1, Ordering::Relaxed);
         }
     };
     std::thread::scope(|scope| {
         let traffic = scope.spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(traffic));
         let _end_traffic = scopeguard::guard((), |()| is_over.store(true, Ordering::Relaxed));
-        for end in [Some(Signal::TERM), Some(Signal::KILL), Some(Signal::TERM), None] {
+        for end in [
+            Some(Signal::TERM),
+            Some(Signal::KILL),
+            Some(Signal::TERM),
+            None,
+        ] {
             let before = pairs.load(Ordering::Relaxed);
-            until("calls are answered", || traffic.is_finished() || pairs.load(Ordering::Relaxed) > before + 20);
+            until("calls are answered", || {
+                traffic.is_finished() || pairs.load(Ordering::Relaxed) > before + 20
+            });
             let Some(end) = end else { break };
             signal(running.0.id(), end);
             running.0.wait().unwrap();
@@ -84,7 +110,14 @@ fn systemds_own_activator_starts_it_at_the_first_call() {
     for service in ["admin", "plugin", "gateway"] {
         activator.arg("--listen").arg(broker.home.socket(service));
     }
-    let activated = activator.args(["--setenv=HOOKWIRE_HOME", "--setenv=SCRIPTED", HOOKWIRE, "serve"]).spawn();
+    let activated = activator
+        .args([
+            "--setenv=HOOKWIRE_HOME",
+            "--setenv=SCRIPTED",
+            HOOKWIRE,
+            "serve",
+        ])
+        .spawn();
     let _running = Running(activated.expect("this test needs systemd-socket-activate"));
     until("it listens", || broker.home.socket("gateway").exists());
     broker.succeeds(&["status", "--wait", "60s"]);

@@ -21,8 +21,14 @@ struct Script {
 
 async fn decide(event: Event) -> Result<Answer> {
     let mut args: Object = event.field("args")?.unwrap_or_default();
-    let script: Script = args.get("script")?.map_or_else(|| event.settings().config(), Ok)?;
-    record(event.settings(), "calls.jsonl", &event_file::event_line(&event))?;
+    let script: Script = args
+        .get("script")?
+        .map_or_else(|| event.settings().config(), Ok)?;
+    record(
+        event.settings(),
+        "calls.jsonl",
+        &event_file::event_line(&event),
+    )?;
     tokio::time::sleep(Duration::from_millis(script.sleep_ms)).await;
     assert!(!script.panic, "as scripted");
     if script.crash {
@@ -32,7 +38,8 @@ async fn decide(event: Event) -> Result<Answer> {
         std::thread::sleep(Duration::from_secs(600));
     }
     if script.tell {
-        let (env, config): (BTreeMap<_, _>, Object) = (std::env::vars().collect(), event.settings().config()?);
+        let (env, config): (BTreeMap<_, _>, Object) =
+            (std::env::vars().collect(), event.settings().config()?);
         let known = serde_json::json!({"env": env, "config": config, "pid": std::process::id(), "cwd": std::env::current_dir()?});
         return Ok(Answer::block(known.to_string()));
     }
@@ -50,16 +57,27 @@ async fn observe(event: Event) -> Result<()> {
     if event.payload.contains_key("wedge") {
         std::thread::sleep(Duration::from_secs(600));
     }
-    record(event.settings(), "events.jsonl", &event_file::event_line(&event))
+    record(
+        event.settings(),
+        "events.jsonl",
+        &event_file::event_line(&event),
+    )
 }
 
 fn record(profile: &Profile, file: &str, line: &str) -> Result<()> {
     // One that the broker did not launch has no data folder, and writes where it runs.
-    Ok(File::options().append(true).create(true).open(profile.data_dir().join(file))?.write_all(line.as_bytes())?)
+    Ok(File::options()
+        .append(true)
+        .create(true)
+        .open(profile.data_dir().join(file))?
+        .write_all(line.as_bytes())?)
 }
 
 fn main() -> ExitCode {
-    let calls = std::env::var("CONCURRENCY").ok().and_then(|calls| calls.parse().ok()).unwrap_or(1024);
+    let calls = std::env::var("CONCURRENCY")
+        .ok()
+        .and_then(|calls| calls.parse().ok())
+        .unwrap_or(1024);
     Plugin::new()
         .max_concurrent_calls(calls)
         .decide("*", decide)

@@ -41,18 +41,29 @@ pub(super) struct Unknown {
 
 impl Unknown {
     pub(super) fn new() -> Self {
-        Self { text: "from a later version".to_owned(), number: 7 }
+        Self {
+            text: "from a later version".to_owned(),
+            number: 7,
+        }
     }
 }
 
 impl Kind {
     /// For the trace.
     pub(super) fn describe(&self) -> String {
-        let Self::Delivery(Delivery { id, event, call }) = self else { return format!("{self:?}") };
+        let Self::Delivery(Delivery { id, event, call }) = self else {
+            return format!("{self:?}");
+        };
         let v1::Event { hook, payload, .. } = v1::Event::decode(event.clone()).unwrap_or_default();
         let field = |(name, text): (&String, &bytes::Bytes)| {
-            format!(" {name}={}", String::from_utf8_lossy(&text[..text.len().min(120)]))
+            format!(
+                " {name}={}",
+                String::from_utf8_lossy(&text[..text.len().min(120)])
+            )
         };
-        format!("Delivery {id} {hook}{} {call:?}", payload.iter().map(field).collect::<String>())
+        format!(
+            "Delivery {id} {hook}{} {call:?}",
+            payload.iter().map(field).collect::<String>()
+        )
     }
 }

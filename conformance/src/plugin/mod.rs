@@ -16,25 +16,48 @@ use crate::{
 use session::Session;
 use steps::Step;
 
-const CASES: [&str; 2] = [include_str!("../../cases/plugin.yaml"), include_str!("../../cases/sdk.yaml")];
+const CASES: [&str; 2] = [
+    include_str!("../../cases/plugin.yaml"),
+    include_str!("../../cases/sdk.yaml"),
+];
 
 pub(crate) async fn run(kit: &Kit, mut report: impl FnMut(CaseResult)) -> io::Result<()> {
-    let cases = case::select(if kit.suite == Suite::Sdk { &CASES } else { &CASES[..1] }, &kit.only)?;
+    let cases = case::select(
+        if kit.suite == Suite::Sdk {
+            &CASES
+        } else {
+            &CASES[..1]
+        },
+        &kit.only,
+    )?;
     let (mut kept, mut can_start) = (None, true);
     for case in cases {
         if !can_start {
-            report(CaseResult::new(&case.name, Outcome::Skipped("it did not say hello".to_owned())));
+            report(CaseResult::new(
+                &case.name,
+                Outcome::Skipped("it did not say hello".to_owned()),
+            ));
             continue;
         }
-        let (started, mut session) = (Instant::now(), kept.take().map_or_else(|| Session::new(kit), Ok)?);
+        let (started, mut session) = (
+            Instant::now(),
+            kept.take().map_or_else(|| Session::new(kit), Ok)?,
+        );
         let greeted = session.greet().await;
         can_start = greeted.is_ok();
         let outcome = match greeted {
-            Ok(()) => play(&mut session, &case).await.unwrap_or_else(Outcome::Failed),
+            Ok(()) => play(&mut session, &case)
+                .await
+                .unwrap_or_else(Outcome::Failed),
             Err(mismatch) => Outcome::Failed(mismatch),
         };
         let (trace, output) = session.take_record();
-        let result = CaseResult { trace, output, took: started.elapsed(), ..CaseResult::new(&case.name, outcome) };
+        let result = CaseResult {
+            trace,
+            output,
+            took: started.elapsed(),
+            ..CaseResult::new(&case.name, outcome)
+        };
         kept = Some(session).filter(|session| session.is_reusable() && !result.is_failure());
         report(result);
     }

@@ -67,14 +67,41 @@ pub(super) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub(super) fn new(kit: &'a Kit) -> io::Result<Self> {
-        let (folder, news, mut tasks) = (crate::scratch_folder()?, mpsc::channel(64), JoinSet::new());
+        let (folder, news, mut tasks) =
+            (crate::scratch_folder()?, mpsc::channel(64), JoinSet::new());
         let mut door = None;
         if matches!(kit.subject, Subject::Command(_)) {
-            let (socket, token) = (folder.path().join("plugin.sock"), uuid::Uuid::new_v4().simple().to_string());
-            door = Some((streams::listen((!kit.tcp).then_some(&socket), &token, news.0.clone(), &mut tasks)?, token));
+            let (socket, token) = (
+                folder.path().join("plugin.sock"),
+                uuid::Uuid::new_v4().simple().to_string(),
+            );
+            door = Some((
+                streams::listen(
+                    (!kit.tcp).then_some(&socket),
+                    &token,
+                    news.0.clone(),
+                    &mut tasks,
+                )?,
+                token,
+            ));
         }
-        let (process, exit, streams, last_end, sent, has_health, is_spent, trace) = Default::default();
-        Ok(Self { kit, folder, door, process, exit, news, tasks, streams, last_end, sent, has_health, is_spent, trace })
+        let (process, exit, streams, last_end, sent, has_health, is_spent, trace) =
+            Default::default();
+        Ok(Self {
+            kit,
+            folder,
+            door,
+            process,
+            exit,
+            news,
+            tasks,
+            streams,
+            last_end,
+            sent,
+            has_health,
+            is_spent,
+            trace,
+        })
     }
 
     /// Launches or dials the plugin, unless it is connected, and waits for its lanes.
@@ -82,29 +109,49 @@ impl<'a> Session<'a> {
         match (&self.kit.subject, &self.door) {
             _ if !self.streams.is_empty() => return Ok(()),
             (Subject::Command(words), Some((address, token))) if self.process.is_none() => {
-                let named =
-                    [("HOOKWIRE_ADDRESS", &**address), ("HOOKWIRE_TOKEN", token), ("HOOKWIRE_PROFILE", PROFILE)];
+                let named = [
+                    ("HOOKWIRE_ADDRESS", &**address),
+                    ("HOOKWIRE_TOKEN", token),
+                    ("HOOKWIRE_PROFILE", PROFILE),
+                ];
                 let mut variables = named.map(|(name, value)| (name, value.into())).to_vec();
                 variables.push(("HOOKWIRE_DATA_DIR", self.folder.path().into()));
                 let process = self.process.insert(Process::start(words, &variables)?);
-                let (_no_input, printed) = (process.child.stdin.take(), process.child.stdout.take());
+                let (_no_input, printed) =
+                    (process.child.stdin.take(), process.child.stdout.take());
                 process.keep_last_lines(printed);
             }
             (Subject::Server(connection), _) => {
                 for lane in [Lane::Decisions, Lane::Observer] {
-                    self.tasks.spawn(streams::dial(connection.clone(), lane, self.news.0.clone()));
+                    self.tasks
+                        .spawn(streams::dial(connection.clone(), lane, self.news.0.clone()));
                 }
             }
             (Subject::Command(_), _) => {}
         }
-        self.expect("a stream that starts with Hello", self.kit.start_within, |it| !it.streams.is_empty()).await?;
-        self.wait(OTHER_LANE_WITHIN, |it| it.lane(true).and(it.lane(false)).is_some()).await.map(drop)
+        self.expect(
+            "a stream that starts with Hello",
+            self.kit.start_within,
+            |it| !it.streams.is_empty(),
+        )
+        .await?;
+        self.wait(OTHER_LANE_WITHIN, |it| {
+            it.lane(true).and(it.lane(false)).is_some()
+        })
+        .await
+        .map(drop)
     }
 
     /// The stream for calls, or for observed events.
     fn lane(&self, is_call: bool) -> Option<&Stream> {
-        let other = if is_call { Lane::Observer } else { Lane::Decisions };
-        self.streams.iter().rfind(|stream| stream.hello.lane() != other)
+        let other = if is_call {
+            Lane::Observer
+        } else {
+            Lane::Decisions
+        };
+        self.streams
+            .iter()
+            .rfind(|stream| stream.hello.lane() != other)
     }
 
     /// One of its hello's features, or one of the kit's words for what else that says.
@@ -112,9 +159,17 @@ impl<'a> Session<'a> {
         match feature {
             "calls" => self.lane(true).is_some(),
             "observing" => self.lane(false).is_some(),
-            "concurrency" => self.lane(true).is_some_and(|stream| stream.hello.max_in_flight > 1),
-            "lanes" => self.lane(true).zip(self.lane(false)).is_some_and(|(calls, observed)| calls.id != observed.id),
-            _ => self.streams.iter().any(|stream| stream.hello.features.iter().any(|it| it == feature)),
+            "concurrency" => self
+                .lane(true)
+                .is_some_and(|stream| stream.hello.max_in_flight > 1),
+            "lanes" => self
+                .lane(true)
+                .zip(self.lane(false))
+                .is_some_and(|(calls, observed)| calls.id != observed.id),
+            _ => self
+                .streams
+                .iter()
+                .any(|stream| stream.hello.features.iter().any(|it| it == feature)),
         }
     }
 
@@ -122,55 +177,111 @@ impl<'a> Session<'a> {
     pub(super) async fn make_room(&mut self, is_call: bool) -> Result<(usize, u64), Mismatch> {
         let has_room = |it: &Self| {
             it.lane(is_call).is_some_and(|stream| {
-                let in_flight =
-                    it.sent.values().filter(|it| it.stream == stream.id && it.reply.is_none() && !it.is_excused);
+                let in_flight = it
+                    .sent
+                    .values()
+                    .filter(|it| it.stream == stream.id && it.reply.is_none() && !it.is_excused);
                 in_flight.count() < stream.hello.max_in_flight.max(1) as usize
             })
         };
-        self.expect_answer("a reply, and so room for the next delivery", is_call, has_room).await?;
-        let limit = self.lane(is_call).map_or(0, |stream| wire::content_limit(stream.hello.max_frame_bytes));
+        self.expect_answer(
+            "a reply, and so room for the next delivery",
+            is_call,
+            has_room,
+        )
+        .await?;
+        let limit = self.lane(is_call).map_or(0, |stream| {
+            wire::content_limit(stream.hello.max_frame_bytes)
+        });
         Ok((limit, self.sent.len() as u64 + 1))
     }
 
     /// Sends a frame that is to be answered.
-    pub(super) fn deliver(&mut self, id: u64, label: &str, call: Option<(Hook, Call, Option<Bytes>)>, frame: Kind) {
+    pub(super) fn deliver(
+        &mut self,
+        id: u64,
+        label: &str,
+        call: Option<(Hook, Call, Option<Bytes>)>,
+        frame: Kind,
+    ) {
         let stream = self.lane(call.is_some()).map_or(0, |stream| stream.id);
-        self.sent.values_mut().filter(|sent| sent.label == label).for_each(|sent| sent.label.clear());
-        self.sent.insert(id, Sent { label: label.to_owned(), call, stream, reply: None, is_excused: false });
+        self.sent
+            .values_mut()
+            .filter(|sent| sent.label == label)
+            .for_each(|sent| sent.label.clear());
+        self.sent.insert(
+            id,
+            Sent {
+                label: label.to_owned(),
+                call,
+                stream,
+                reply: None,
+                is_excused: false,
+            },
+        );
         self.send(|it| it.id == stream, &frame);
     }
 
     pub(super) fn send(&mut self, is_meant: impl Fn(&Stream) -> bool, kind: &Kind) {
         for stream in self.streams.iter().filter(|stream| is_meant(stream)) {
             // If the stream has ended, that news is on its way.
-            drop(stream.outbound.try_send(Frame { kind: Some(kind.clone()) }));
-            self.trace.push(report::line(format!("-> {} {}", lane_name(stream), kind.describe())));
+            drop(stream.outbound.try_send(Frame {
+                kind: Some(kind.clone()),
+            }));
+            self.trace.push(report::line(format!(
+                "-> {} {}",
+                lane_name(stream),
+                kind.describe()
+            )));
         }
     }
 
     pub(super) fn welcome(&self, config: &str) -> Kind {
-        let data_dir = self.door.as_ref().map(|_| self.folder.path().display().to_string()).unwrap_or_default();
+        let data_dir = self
+            .door
+            .as_ref()
+            .map(|_| self.folder.path().display().to_string())
+            .unwrap_or_default();
         Kind::Welcome(v1::Welcome {
             plugin: "subject".to_owned(),
-            profiles: [(PROFILE.to_owned(), v1::ProfileSettings { config: config.to_owned().into(), data_dir })].into(),
+            profiles: [(
+                PROFILE.to_owned(),
+                v1::ProfileSettings {
+                    config: config.to_owned().into(),
+                    data_dir,
+                },
+            )]
+            .into(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            features: [wire::GAP_REPLIES, wire::HEALTH, "from-a-later-version"].map(str::to_owned).into(),
+            features: [wire::GAP_REPLIES, wire::HEALTH, "from-a-later-version"]
+                .map(str::to_owned)
+                .into(),
         })
     }
 
     fn find(&self, label: &str) -> Option<(u64, &Sent)> {
-        self.sent.iter().find(|(_, sent)| sent.label == label).map(|(&id, sent)| (id, sent))
+        self.sent
+            .iter()
+            .find(|(_, sent)| sent.label == label)
+            .map(|(&id, sent)| (id, sent))
     }
 
     /// A label that no delivery has stands for an id that was never sent.
     pub(super) fn cancel(&mut self, label: &str) {
-        let (delivery_id, stream) = self.find(label).map_or((u64::MAX / 2, None), |(id, sent)| (id, Some(sent.stream)));
+        let (delivery_id, stream) = self
+            .find(label)
+            .map_or((u64::MAX / 2, None), |(id, sent)| (id, Some(sent.stream)));
         self.excuse(delivery_id);
-        self.send(|it| stream.is_none_or(|id| id == it.id), &Kind::Cancel(v1::Cancel { delivery_id }));
+        self.send(
+            |it| stream.is_none_or(|id| id == it.id),
+            &Kind::Cancel(v1::Cancel { delivery_id }),
+        );
     }
 
     pub(super) fn excuse(&mut self, delivery_id: u64) {
-        self.sent.entry(delivery_id).and_modify(|sent| sent.is_excused = true);
+        self.sent
+            .entry(delivery_id)
+            .and_modify(|sent| sent.is_excused = true);
     }
 
     pub(super) fn drain(&mut self) {
@@ -190,17 +301,34 @@ impl<'a> Session<'a> {
             return self.greet().await;
         }
         let has_recovered = |it: &Self| it.exit.is_some() || !it.streams.is_empty();
-        self.expect("it to exit, or to open a new stream", self.kit.patience, has_recovered).await
+        self.expect(
+            "it to exit, or to open a new stream",
+            self.kit.patience,
+            has_recovered,
+        )
+        .await
     }
 
     pub(super) async fn expect_health(&mut self) -> Result<(), Mismatch> {
-        self.expect("a Health for all profiles, after the Welcome", self.kit.patience, |it| it.has_health).await
+        self.expect(
+            "a Health for all profiles, after the Welcome",
+            self.kit.patience,
+            |it| it.has_health,
+        )
+        .await
     }
 
     pub(super) async fn expect_reply(&mut self, label: &str) -> Result<Reply, Mismatch> {
-        let (id, is_call) = self.find(label).map_or((0, true), |(id, sent)| (id, sent.call.is_some()));
+        let (id, is_call) = self
+            .find(label)
+            .map_or((0, true), |(id, sent)| (id, sent.call.is_some()));
         let reply = |it: &Self| it.sent.get(&id)?.reply.clone();
-        self.expect_answer(&format!("a Reply to delivery {id} ({label})"), is_call, |it| reply(it).is_some()).await?;
+        self.expect_answer(
+            &format!("a Reply to delivery {id} ({label})"),
+            is_call,
+            |it| reply(it).is_some(),
+        )
+        .await?;
         Ok(reply(self).unwrap_or_default())
     }
 
@@ -219,7 +347,10 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         self.wait(LAST_WORDS, |_| false).await?;
-        Err(Mismatch::new(wanted, self.exit.as_ref().unwrap_or(&self.last_end)))
+        Err(Mismatch::new(
+            wanted,
+            self.exit.as_ref().unwrap_or(&self.last_end),
+        ))
     }
 
     pub(super) async fn settle(&mut self) -> Result<(), Mismatch> {
@@ -227,24 +358,53 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn is_reusable(&self) -> bool {
-        !self.is_spent && self.sent.values().all(|sent| sent.reply.is_some() || sent.is_excused)
+        !self.is_spent
+            && self
+                .sent
+                .values()
+                .all(|sent| sent.reply.is_some() || sent.is_excused)
     }
 
     /// The trace since this was last called, and the process's last lines.
     pub(super) fn take_record(&mut self) -> (Vec<String>, Vec<String>) {
-        (std::mem::take(&mut self.trace), self.process.as_ref().map(Process::last_lines).unwrap_or_default())
+        (
+            std::mem::take(&mut self.trace),
+            self.process
+                .as_ref()
+                .map(Process::last_lines)
+                .unwrap_or_default(),
+        )
     }
 
-    async fn expect(&mut self, wanted: &str, limit: Duration, is_met: impl Fn(&Self) -> bool) -> Result<(), Mismatch> {
+    async fn expect(
+        &mut self,
+        wanted: &str,
+        limit: Duration,
+        is_met: impl Fn(&Self) -> bool,
+    ) -> Result<(), Mismatch> {
         if self.wait(limit, is_met).await? {
             return Ok(());
         }
-        Err(Mismatch::new(wanted, self.exit.clone().unwrap_or_else(|| format!("nothing within {limit:?}"))))
+        Err(Mismatch::new(
+            wanted,
+            self.exit
+                .clone()
+                .unwrap_or_else(|| format!("nothing within {limit:?}")),
+        ))
     }
 
     /// Takes news until the condition is met, or cannot be within `limit`. An error is a breach of the protocol.
-    async fn wait(&mut self, limit: Duration, is_met: impl Fn(&Self) -> bool) -> Result<bool, Mismatch> {
-        let mut deadline = Instant::now() + if self.exit.is_some() { limit.min(LAST_WORDS) } else { limit };
+    async fn wait(
+        &mut self,
+        limit: Duration,
+        is_met: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Mismatch> {
+        let mut deadline = Instant::now()
+            + if self.exit.is_some() {
+                limit.min(LAST_WORDS)
+            } else {
+                limit
+            };
         while !is_met(self) {
             let running = self.process.as_mut().filter(|_| self.exit.is_none());
             tokio::select! {
@@ -276,7 +436,9 @@ impl<'a> Session<'a> {
                 self.note(format!("<- {frame:?}"));
                 match frame {
                     Some(plugin_frame::Frame::Reply(reply)) => self.handle_reply(id, reply)?,
-                    Some(plugin_frame::Frame::Health(health)) => self.has_health |= health.profile.is_empty(),
+                    Some(plugin_frame::Frame::Health(health)) => {
+                        self.has_health |= health.profile.is_empty()
+                    }
                     Some(plugin_frame::Frame::Hello(_)) | None => {}
                 }
             }
@@ -287,21 +449,36 @@ impl<'a> Session<'a> {
     fn handle_reply(&mut self, stream: u64, reply: Reply) -> Result<(), Mismatch> {
         let id = reply.delivery_id;
         let Some(sent) = self.sent.get_mut(&id).filter(|sent| sent.stream == stream) else {
-            return Err(Mismatch::new("a Reply that bears the id of a delivery on its stream", format!("id {id}")));
+            return Err(Mismatch::new(
+                "a Reply that bears the id of a delivery on its stream",
+                format!("id {id}"),
+            ));
         };
         if sent.reply.is_some() {
-            return Err(Mismatch::new(format!("one Reply to delivery {id} ({})", sent.label), "a second one"));
+            return Err(Mismatch::new(
+                format!("one Reply to delivery {id} ({})", sent.label),
+                "a second one",
+            ));
         }
-        let judged = sent.call.as_ref().map(|(hook, powers, value)| reply.judge(hook, powers, value.as_deref()));
-        if let Some(Err(failure)) = judged.filter(|it| it.as_ref().is_err_and(|it| it.cause == Cause::IllegalReply)) {
-            return Err(Mismatch::new(format!("a legal Reply to delivery {id} ({})", sent.label), failure.detail));
+        let judged = sent
+            .call
+            .as_ref()
+            .map(|(hook, powers, value)| reply.judge(hook, powers, value.as_deref()));
+        if let Some(Err(failure)) =
+            judged.filter(|it| it.as_ref().is_err_and(|it| it.cause == Cause::IllegalReply))
+        {
+            return Err(Mismatch::new(
+                format!("a legal Reply to delivery {id} ({})", sent.label),
+                failure.detail,
+            ));
         }
         sent.reply = Some(reply);
         Ok(())
     }
 
     fn note(&mut self, line: String) {
-        self.trace.extend((self.trace.len() < MAX_TRACE_LINES).then(|| report::line(line)));
+        self.trace
+            .extend((self.trace.len() < MAX_TRACE_LINES).then(|| report::line(line)));
     }
 }
 

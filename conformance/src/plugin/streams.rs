@@ -58,10 +58,20 @@ pub(super) fn listen(
     news: mpsc::Sender<News>,
     tasks: &mut JoinSet<()>,
 ) -> io::Result<String> {
-    let service = PluginServiceServer::new(Door { bearer: format!("Bearer {token}"), news: news.clone() });
-    let server = Server::builder().add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES));
+    let service = PluginServiceServer::new(Door {
+        bearer: format!("Bearer {token}"),
+        news: news.clone(),
+    });
+    let server =
+        Server::builder().add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES));
     let report = async move |served: Result<(), tonic::transport::Error>| {
-        drop(news.send(News::Refused(Mismatch::new("the kit's server to run", format!("{served:?}")))).await);
+        drop(
+            news.send(News::Refused(Mismatch::new(
+                "the kit's server to run",
+                format!("{served:?}"),
+            )))
+            .await,
+        );
     };
     if let Some(path) = socket {
         let connections = UnixListenerStream::new(UnixListener::bind(path)?);
@@ -83,16 +93,31 @@ struct Door {
 impl PluginService for Door {
     type AttachStream = BoxStream<'static, Result<Frame, Status>>;
 
-    async fn attach(&self, request: Request<Streaming<PluginFrame>>) -> Result<Response<Self::AttachStream>, Status> {
+    async fn attach(
+        &self,
+        request: Request<Streaming<PluginFrame>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
         let given = request.metadata().get("authorization");
         if given.is_none_or(|given| *given != self.bearer) {
-            let actual = if given.is_some() { "another value" } else { "none" };
-            let refusal = Mismatch::new("the metadata `authorization: Bearer $HOOKWIRE_TOKEN`", actual);
+            let actual = if given.is_some() {
+                "another value"
+            } else {
+                "none"
+            };
+            let refusal = Mismatch::new(
+                "the metadata `authorization: Bearer $HOOKWIRE_TOKEN`",
+                actual,
+            );
             drop(self.news.send(News::Refused(refusal)).await);
             return Err(Status::unauthenticated("the token is missing or wrong"));
         }
         let (outbound, frames) = mpsc::channel(UNSENT_FRAMES);
-        tokio::spawn(read(request.into_inner(), outbound, None, self.news.clone()));
+        tokio::spawn(read(
+            request.into_inner(),
+            outbound,
+            None,
+            self.news.clone(),
+        ));
         Ok(Response::new(ReceiverStream::new(frames).map(Ok).boxed()))
     }
 }
@@ -101,15 +126,30 @@ impl PluginService for Door {
 pub(super) async fn dial(connection: Connection, lane: Lane, news: mpsc::Sender<News>) {
     let (outbound, frames) = mpsc::channel(UNSENT_FRAMES);
     let mut request = Request::new(ReceiverStream::new(frames));
-    let name = if lane == Lane::Observer { "observer" } else { "decisions" };
-    request.metadata_mut().insert(wire::LANE_METADATA, MetadataValue::from_static(name));
+    let name = if lane == Lane::Observer {
+        "observer"
+    } else {
+        "decisions"
+    };
+    request
+        .metadata_mut()
+        .insert(wire::LANE_METADATA, MetadataValue::from_static(name));
     let open = async {
         let client = SidecarServiceClient::new(connection.dial().await?);
-        client.max_decoding_message_size(wire::MAX_FRAME_BYTES).serve(request).await
+        client
+            .max_decoding_message_size(wire::MAX_FRAME_BYTES)
+            .serve(request)
+            .await
     };
     match open.await {
         Ok(inbound) => read(inbound.into_inner(), outbound, Some(lane), news).await,
-        Err(status) => drop(news.send(News::Refused(Mismatch::new("a SidecarService", root_cause(&status)))).await),
+        Err(status) => drop(
+            news.send(News::Refused(Mismatch::new(
+                "a SidecarService",
+                root_cause(&status),
+            )))
+            .await,
+        ),
     }
 }
 
@@ -123,10 +163,20 @@ async fn read(
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
     let mut next = match inbound.message().await {
-        Ok(Some(PluginFrame { frame: Some(plugin_frame::Frame::Hello(hello)) })) => {
-            News::Opened(Stream { id, hello: Hello { lane: lane.map_or(hello.lane, Into::into), ..hello }, outbound })
-        }
-        other => News::Refused(Mismatch::new("Hello as its first frame", format!("{other:?}"))),
+        Ok(Some(PluginFrame {
+            frame: Some(plugin_frame::Frame::Hello(hello)),
+        })) => News::Opened(Stream {
+            id,
+            hello: Hello {
+                lane: lane.map_or(hello.lane, Into::into),
+                ..hello
+            },
+            outbound,
+        }),
+        other => News::Refused(Mismatch::new(
+            "Hello as its first frame",
+            format!("{other:?}"),
+        )),
     };
     loop {
         let is_last = matches!(next, News::Ended(..) | News::Refused(_));

@@ -37,7 +37,9 @@ fn sdk(fault: &str) -> Plugin {
         }),
         "values" => plugin.decide("*", async |event| {
             let answer = follow(event).await?;
-            answer.value::<Value>()?.map_or(Ok(answer), |rounded| Answer::replace(&rounded))
+            answer
+                .value::<Value>()?
+                .map_or(Ok(answer), |rounded| Answer::replace(&rounded))
         }),
         "concurrency" => plugin.decide("*", async |event| {
             let _alone = ONE_LOCK.write().await;
@@ -54,7 +56,9 @@ fn sdk(fault: &str) -> Plugin {
             }),
         // Each lane's first welcome has no settings, so a third such is a reconnect.
         "resume" => plugin.on_profile(|profile| {
-            if profile.config::<Value>().is_ok_and(|it| it["word"].is_null())
+            if profile
+                .config::<Value>()
+                .is_ok_and(|it| it["word"].is_null())
                 && WELCOMES.fetch_add(1, Ordering::Relaxed) == 2
             {
                 std::process::exit(0);
@@ -79,7 +83,12 @@ async fn gateway(fault: &str) -> Result<()> {
         }
         _ => match (fault, gateway.fire(event, payload).await) {
             ("deciding", decision) if decision.verdict() == Verdict::Ask => Decision::allow(),
-            ("budgets", decision) if decision.steps.iter().any(|step| step.failure == "broker_timeout") => {
+            ("budgets", decision)
+                if decision
+                    .steps
+                    .iter()
+                    .any(|step| step.failure == "broker_timeout") =>
+            {
                 Decision::allow()
             }
             (_, decision) => decision,
@@ -93,8 +102,8 @@ async fn gateway(fault: &str) -> Result<()> {
 }
 
 fn main() -> Result<ExitCode> {
-    let [_, suite, fault] =
-        <[String; 3]>::try_from(std::env::args().collect::<Vec<_>>()).map_err(|_| "usage: SUITE GROUP")?;
+    let [_, suite, fault] = <[String; 3]>::try_from(std::env::args().collect::<Vec<_>>())
+        .map_err(|_| "usage: SUITE GROUP")?;
     match suite.as_str() {
         "Sdk" => return Ok(sdk(&fault).run()),
         "Gateway" => gateway(&fault)?,

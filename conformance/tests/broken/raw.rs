@@ -18,15 +18,26 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
     let max_frame_bytes = if fault == "payloads" { 8 << 20 } else { 0 };
     send(match fault {
         "handshake" => plugin_frame::Frame::Reply(Reply::default()),
-        _ => plugin_frame::Frame::Hello(Hello { max_frame_bytes, ..Hello::default() }),
+        _ => plugin_frame::Frame::Hello(Hello {
+            max_frame_bytes,
+            ..Hello::default()
+        }),
     })
     .await;
-    let channel = Connection::from_variables("HOOKWIRE")?.ok_or("no address")?.dial().await?;
-    let mut inbound = PluginServiceClient::new(channel).attach(ReceiverStream::new(frames)).await?.into_inner();
+    let channel = Connection::from_variables("HOOKWIRE")?
+        .ok_or("no address")?
+        .dial()
+        .await?;
+    let mut inbound = PluginServiceClient::new(channel)
+        .attach(ReceiverStream::new(frames))
+        .await?
+        .into_inner();
     while let Some(frame) = inbound.message().await? {
         let delivery = match (fault, frame.frame) {
             (_, Some(Frame::Delivery(delivery))) => delivery,
-            ("unknown", None) | ("cancel", Some(Frame::Cancel(_))) => return Err("a frame was not expected".into()),
+            ("unknown", None) | ("cancel", Some(Frame::Cancel(_))) => {
+                return Err("a frame was not expected".into());
+            }
             ("drain", Some(Frame::Drain(_))) => return Ok(()),
             _ => continue,
         };
@@ -34,18 +45,32 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
         if fault == "ids" && event.session_id.is_empty() {
             return Err("there is no session".into());
         }
-        let outcome = if fault == "powers" && event.tool == "terminal" { Outcome::Block } else { Outcome::Allow };
-        let reply =
-            plugin_frame::Frame::Reply(Reply { delivery_id: delivery.id, outcome: outcome.into(), ..Reply::default() });
+        let outcome = if fault == "powers" && event.tool == "terminal" {
+            Outcome::Block
+        } else {
+            Outcome::Allow
+        };
+        let reply = plugin_frame::Frame::Reply(Reply {
+            delivery_id: delivery.id,
+            outcome: outcome.into(),
+            ..Reply::default()
+        });
         if fault == "replies" && delivery.call.is_none() {
             send(reply.clone()).await;
         }
         // Its reply is still on its way when the drain comes.
-        let (send, delay) = (send.clone(), Duration::from_millis(if fault == "drain" { 300 } else { 0 }));
+        let (send, delay) = (
+            send.clone(),
+            Duration::from_millis(if fault == "drain" { 300 } else { 0 }),
+        );
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
             send(reply).await;
         });
     }
-    if fault == "close" { std::future::pending().await } else { Ok(()) }
+    if fault == "close" {
+        std::future::pending().await
+    } else {
+        Ok(())
+    }
 }

@@ -37,7 +37,9 @@ pub(crate) struct Config {
 }
 
 fn whole_name<'de, D: Deserializer<'de>>(pattern: D) -> Result<Option<Regex>, D::Error> {
-    Regex::new(&format!("^(?:{})$", String::deserialize(pattern)?)).map(Some).map_err(D::Error::custom)
+    Regex::new(&format!("^(?:{})$", String::deserialize(pattern)?))
+        .map(Some)
+        .map_err(D::Error::custom)
 }
 
 pub(crate) fn plugin() -> Plugin {
@@ -46,7 +48,11 @@ pub(crate) fn plugin() -> Plugin {
         let config = configs.get(event.settings());
         async move {
             let config = config?;
-            if config.matcher.as_ref().is_some_and(|matcher| !event.tool.is_empty() && !matcher.is_match(&event.tool)) {
+            if config
+                .matcher
+                .as_ref()
+                .is_some_and(|matcher| !event.tool.is_empty() && !matcher.is_match(&event.tool))
+            {
                 return Ok(Answer::allow());
             }
             match run(&event, &config).await? {
@@ -58,13 +64,13 @@ pub(crate) fn plugin() -> Plugin {
         }
     });
     let decide = Arc::clone(&handle);
-    Plugin::new().max_concurrent_calls(CONCURRENT_SCRIPTS).decide("*", move |event| decide(event)).observe(
-        "*",
-        move |event| {
+    Plugin::new()
+        .max_concurrent_calls(CONCURRENT_SCRIPTS)
+        .decide("*", move |event| decide(event))
+        .observe("*", move |event| {
             let handled = handle(event);
             async { handled.await.map(drop) }
-        },
-    )
+        })
 }
 
 async fn run(event: &Event, config: &Config) -> Result<Finished> {
@@ -73,17 +79,35 @@ async fn run(event: &Event, config: &Config) -> Result<Finished> {
         Some(call) => Duration::from_millis(call.time_left_ms.into()) + Duration::from_secs(1),
         None => config.timeout.unwrap_or(Duration::from_secs(60)),
     };
-    let (program, arguments) = config.command.split_first().ok_or("its `command` is empty")?;
+    let (program, arguments) = config
+        .command
+        .split_first()
+        .ok_or("its `command` is empty")?;
     let mut script = Command::new(program);
     // Set for each script, because a shared sidecar serves several profiles.
     script
         .args(arguments)
         .env("HOOKWIRE_PROFILE", &event.profile)
         .env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
-    script.envs(config.hermes_home.as_ref().map(|home| ("HERMES_HOME", home))).env_remove("HOOKWIRE_TOKEN");
-    if let Some(source) = event.source.as_ref().filter(|it| config.in_gateway_cwd && !it.cwd.is_empty()) {
+    script
+        .envs(
+            config
+                .hermes_home
+                .as_ref()
+                .map(|home| ("HERMES_HOME", home)),
+        )
+        .env_remove("HOOKWIRE_TOKEN");
+    if let Some(source) = event
+        .source
+        .as_ref()
+        .filter(|it| config.in_gateway_cwd && !it.cwd.is_empty())
+    {
         if !Path::new(&source.cwd).is_dir() {
-            return Err(format!("the gateway's working directory, {}, does not exist here", source.cwd).into());
+            return Err(format!(
+                "the gateway's working directory, {}, does not exist here",
+                source.cwd
+            )
+            .into());
         }
         script.current_dir(&source.cwd);
     }
@@ -105,19 +129,31 @@ struct Stdin<'a> {
 
 fn stdin(event: &Event) -> Result<Vec<u8>> {
     const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
-    let args = event.payload.get("args").filter(|args| args.trim_ascii_start().starts_with(b"{"));
-    let tool_input = args.map(|args| json::check(args).map_err(|invalid| format!("`args` {invalid}"))).transpose()?;
+    let args = event
+        .payload
+        .get("args")
+        .filter(|args| args.trim_ascii_start().starts_with(b"{"));
+    let tool_input = args
+        .map(|args| json::check(args).map_err(|invalid| format!("`args` {invalid}")))
+        .transpose()?;
     // Arguments that are not an object stay in `extra`, so that nothing is hidden from a guard.
-    let is_extra = |name: &str| !NOT_EXTRA.contains(&name) && (name != "args" || tool_input.is_none());
+    let is_extra =
+        |name: &str| !NOT_EXTRA.contains(&name) && (name != "args" || tool_input.is_none());
     let extra = event.payload.iter().filter(|(name, _)| is_extra(name));
     let stdin = Stdin {
         hook_event_name: &event.hook,
         tool_name: Some(event.tool.as_str()).filter(|tool| !tool.is_empty()),
         tool_input: tool_input.map(Cow::Borrowed),
-        session_id: if event.session_id.is_empty() { &event.parent_session_id } else { &event.session_id },
+        session_id: if event.session_id.is_empty() {
+            &event.parent_session_id
+        } else {
+            &event.session_id
+        },
         cwd: event.source.as_ref().map_or("", |source| &source.cwd),
         profile: &event.profile,
-        extra: extra.map(|(name, text)| (name.as_str(), json::embeddable(text))).collect(),
+        extra: extra
+            .map(|(name, text)| (name.as_str(), json::embeddable(text)))
+            .collect(),
     };
     Ok(python_style::respace(&serde_json::to_string(&stdin)?).into_bytes())
 }

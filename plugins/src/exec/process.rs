@@ -28,7 +28,12 @@ pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> 
         .stderr(Stdio::piped())
         .process_group(0)
         .spawn()
-        .map_err(|error| format!("cannot run `{}`: {error}", command.as_std().get_program().display()))?;
+        .map_err(|error| {
+            format!(
+                "cannot run `{}`: {error}",
+                command.as_std().get_program().display()
+            )
+        })?;
     let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
@@ -46,18 +51,26 @@ pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> 
     let read_stdout = async {
         let output = read_up_to(stdout, wire::MAX_FRAME_BYTES as u64).await?;
         let is_whole = output.len() < wire::MAX_FRAME_BYTES;
-        is_whole.then_some(output).ok_or_else(|| io::Error::other("the script printed 32 MiB or more"))
+        is_whole
+            .then_some(output)
+            .ok_or_else(|| io::Error::other("the script printed 32 MiB or more"))
     };
     let read_stderr = async {
         let kept = read_up_to(&mut stderr, KEPT_STDERR_BYTES).await?;
-        tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map(|_| kept)
+        tokio::io::copy(&mut stderr, &mut tokio::io::sink())
+            .await
+            .map(|_| kept)
     };
     let ((), stdout, stderr) = tokio::try_join!(write, read_stdout, read_stderr)?;
     // Reaped last, so that the group's id cannot be reused while we might still signal it.
     let status = child.wait().await?;
     // As in Hermes, a script that ends in time may leave helpers running.
     group.0 = None;
-    Ok(Finished { status, stdout, stderr: String::from_utf8_lossy(&stderr).trim().to_owned() })
+    Ok(Finished {
+        status,
+        stdout,
+        stderr: String::from_utf8_lossy(&stderr).trim().to_owned(),
+    })
 }
 
 async fn read_up_to(pipe: impl AsyncRead + Unpin, limit: u64) -> io::Result<Vec<u8>> {

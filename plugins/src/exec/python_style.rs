@@ -10,13 +10,19 @@ pub(super) fn respace(json: &str) -> String {
     let mut styled = String::with_capacity(json.len() + json.len() / 8);
     let mut rest = json;
     while let Some(next) = rest.chars().next() {
-        let (token, after) = rest.split_at(if next == '"' { string_length(rest.as_bytes()) } else { next.len_utf8() });
+        let (token, after) = rest.split_at(if next == '"' {
+            string_length(rest.as_bytes())
+        } else {
+            next.len_utf8()
+        });
         match next {
-            '"' if token.contains("\\u") || token.contains("\\/") => match serde_json::from_str::<String>(token) {
-                Ok(text) => styled.push_str(&serde_json::Value::from(text).to_string()),
-                // A lone surrogate has no other spelling.
-                Err(_) => styled.push_str(token),
-            },
+            '"' if token.contains("\\u") || token.contains("\\/") => {
+                match serde_json::from_str::<String>(token) {
+                    Ok(text) => styled.push_str(&serde_json::Value::from(text).to_string()),
+                    // A lone surrogate has no other spelling.
+                    Err(_) => styled.push_str(token),
+                }
+            }
             ',' | ':' => styled.extend([next, ' ']),
             ' ' | '\t' | '\n' | '\r' => {}
             _ => styled.push_str(token),

@@ -7,11 +7,16 @@ const CALL: &str = r#"{"tool_name":"terminal","args":{"command":"ls \u00e9 a\/b"
     "session_id":"s1","turn_id":"t, 1"}"#;
 
 fn harness(script: &str) -> Harness {
-    Harness::new(plugin()).profile("work").config(json!({"command": ["sh", "-c", script], "timeout": "200ms"}))
+    Harness::new(plugin())
+        .profile("work")
+        .config(json!({"command": ["sh", "-c", script], "timeout": "200ms"}))
 }
 
 async fn says(script: &str) -> Result<Answer, String> {
-    harness(script).decide("pre_tool_call", CALL).await.map_err(|error| error.to_string())
+    harness(script)
+        .decide("pre_tool_call", CALL)
+        .await
+        .map_err(|error| error.to_string())
 }
 
 #[tokio::test]
@@ -22,8 +27,15 @@ async fn stdin_is_what_hermes_writes_to_the_byte() {
 
 #[tokio::test]
 async fn other_hooks_have_null_tool_fields_and_the_parents_session() {
-    let answer = harness("cat >&2; exit 2").decide("pre_verify", json!({"parent_session_id": "p"})).await.unwrap();
-    assert!(answer.message().contains(r#""tool_name": null, "tool_input": null, "session_id": "p""#));
+    let answer = harness("cat >&2; exit 2")
+        .decide("pre_verify", json!({"parent_session_id": "p"}))
+        .await
+        .unwrap();
+    assert!(
+        answer
+            .message()
+            .contains(r#""tool_name": null, "tool_input": null, "session_id": "p""#)
+    );
 }
 
 #[tokio::test]
@@ -31,26 +43,56 @@ async fn each_directive_is_understood() {
     for (script, wanted) in [
         ("true", Answer::allow()),
         ("echo '{}'", Answer::allow()),
-        (r#"echo '{"action": "block", "message": "m"}'"#, Answer::block("m")),
-        (r#"echo '{"decision": "block", "reason": "r"}'"#, Answer::block("r")),
-        (r#"echo '{"action": "approve", "decision": "block", "reason": 3}'"#, Answer::block("")),
-        (r#"echo '{"action": "block", "message": "m"}'; exit 1"#, Answer::block("m")),
-        (r#"echo '{"action": "approve", "message": "sure?"}'"#, Answer::ask("sure?")),
+        (
+            r#"echo '{"action": "block", "message": "m"}'"#,
+            Answer::block("m"),
+        ),
+        (
+            r#"echo '{"decision": "block", "reason": "r"}'"#,
+            Answer::block("r"),
+        ),
+        (
+            r#"echo '{"action": "approve", "decision": "block", "reason": 3}'"#,
+            Answer::block(""),
+        ),
+        (
+            r#"echo '{"action": "block", "message": "m"}'; exit 1"#,
+            Answer::block("m"),
+        ),
+        (
+            r#"echo '{"action": "approve", "message": "sure?"}'"#,
+            Answer::ask("sure?"),
+        ),
         ("echo junk; echo why >&2; exit 2", Answer::block("why")),
     ] {
         assert_eq!(says(script).await, Ok(wanted), "{script}");
     }
-    let added = harness(r#"echo '{"context": "c"}'"#).decide("pre_llm_call", "{}").await.unwrap();
+    let added = harness(r#"echo '{"context": "c"}'"#)
+        .decide("pre_llm_call", "{}")
+        .await
+        .unwrap();
     assert_eq!(added.context(), Some("c"));
-    let verify = harness(r#"echo '{"action": "continue", "message": "more"}'"#).decide("pre_verify", "{}").await;
+    let verify = harness(r#"echo '{"action": "continue", "message": "more"}'"#)
+        .decide("pre_verify", "{}")
+        .await;
     assert_eq!(verify.unwrap(), Answer::block("more"));
 }
 
 #[tokio::test]
 async fn modify_keeps_the_other_arguments_exactly() {
-    let wanted = Answer::allow().with_json(r#"{"command":"pwd","n":1.0,"id":9007199254740993,"new":1}"#);
-    for said in [r#""action": "modify", "args""#, r#""decision": "modify", "tool_input""#] {
-        assert_eq!(says(&format!(r#"echo '{{{said}: {{"command": "pwd", "new": 1}}}}'"#)).await, Ok(wanted.clone()));
+    let wanted =
+        Answer::allow().with_json(r#"{"command":"pwd","n":1.0,"id":9007199254740993,"new":1}"#);
+    for said in [
+        r#""action": "modify", "args""#,
+        r#""decision": "modify", "tool_input""#,
+    ] {
+        assert_eq!(
+            says(&format!(
+                r#"echo '{{{said}: {{"command": "pwd", "new": 1}}}}'"#
+            ))
+            .await,
+            Ok(wanted.clone())
+        );
     }
 }
 
@@ -63,8 +105,14 @@ async fn anything_else_is_a_failure() {
         ("echo '[]'", "one JSON object"),
         (r#"echo '{"action": "deny"}'"#, "none of block"),
         (r#"echo '{"action": true}'"#, "not a string"),
-        (r#"echo '{"action": "modify", "args": []}'"#, "without an object"),
-        (r#"echo '{"hookSpecificOutput": {"permissionDecision": "deny"}}'"#, "Hermes does not know"),
+        (
+            r#"echo '{"action": "modify", "args": []}'"#,
+            "without an object",
+        ),
+        (
+            r#"echo '{"hookSpecificOutput": {"permissionDecision": "deny"}}'"#,
+            "Hermes does not know",
+        ),
         ("yes", "32 MiB"),
     ] {
         let failure = says(script).await.unwrap_err();
@@ -75,11 +123,20 @@ async fn anything_else_is_a_failure() {
 #[tokio::test]
 async fn a_script_need_not_read_a_large_input() {
     let payload = json!({"args": {"text": "x".repeat(1 << 20)}});
-    assert_eq!(harness("true").decide("pre_tool_call", payload).await.unwrap(), Answer::allow());
+    assert_eq!(
+        harness("true")
+            .decide("pre_tool_call", payload)
+            .await
+            .unwrap(),
+        Answer::allow()
+    );
 }
 
 #[tokio::test]
 async fn an_observing_script_has_a_time_limit() {
-    let error = harness("sleep 600").observe("on_session_end", "{}").await.unwrap_err();
+    let error = harness("sleep 600")
+        .observe("on_session_end", "{}")
+        .await
+        .unwrap_err();
     assert_eq!(error.to_string(), "the script was killed after 200ms");
 }

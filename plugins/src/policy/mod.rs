@@ -48,63 +48,107 @@ pub(crate) struct Policy {
 pub(crate) fn plugin() -> Plugin {
     let policies = ByProfile::new(Policy::compile);
     Plugin::new().decide("*", move |event| {
-        std::future::ready(policies.get(event.settings()).and_then(|policy| policy.judge(&event)))
+        std::future::ready(
+            policies
+                .get(event.settings())
+                .and_then(|policy| policy.judge(&event)),
+        )
     })
 }
 
 impl Policy {
     pub(crate) fn compile(config: &Value) -> Result<Self, Vec<Complaint>> {
         let example = r#"write `rules: [{when: 'tool == "terminal"', block: No terminal.}]`"#;
-        let config =
-            Config::deserialize(config).map_err(|error| vec![Complaint::new("", format!("{error}; {example}"))])?;
+        let config = Config::deserialize(config)
+            .map_err(|error| vec![Complaint::new("", format!("{error}; {example}"))])?;
         let (language, mut rules, mut complaints) = (Language::new(), Vec::new(), Vec::new());
         for (index, written) in config.rules.iter().enumerate() {
             match Rule::compile(written, &language) {
                 Ok(rule) => rules.push(rule),
                 Err((key, why)) => {
-                    complaints
-                        .push(Complaint::new(format!("/rules/{index}/{key}"), format!("rule {}: {why}", index + 1)));
+                    complaints.push(Complaint::new(
+                        format!("/rules/{index}/{key}"),
+                        format!("rule {}: {why}", index + 1),
+                    ));
                 }
             }
         }
-        if complaints.is_empty() { Ok(Self { language, rules }) } else { Err(complaints) }
+        if complaints.is_empty() {
+            Ok(Self { language, rules })
+        } else {
+            Err(complaints)
+        }
     }
 
     /// A block outranks a rule that cannot be evaluated, and that outranks an ask.
     fn judge(&self, event: &Event) -> Result<Answer> {
         if event.call().is_some_and(|call| !call.may_block) {
-            return Err("it can only guard; give it `role: veto` on this hook, or remove the hook".into());
+            return Err(
+                "it can only guard; give it `role: veto` on this hook, or remove the hook".into(),
+            );
         }
         let args = event.field("args")?.unwrap_or_else(|| json!({}));
-        let call = self.language.call(&event.tool, &args, &event.profile, &event.session_id);
+        let call = self
+            .language
+            .call(&event.tool, &args, &event.profile, &event.session_id);
         let (mut failure, mut ask) = (None, None);
         for (index, rule) in self.rules.iter().enumerate() {
             match rule.objection(&call, &args) {
                 Ok(Some(block)) if block.verdict() == Verdict::Block => return Ok(block),
                 Ok(answer) => ask = ask.or(answer),
-                Err(why) => failure = failure.or(Some(format!("rule {} cannot be evaluated: {why}", index + 1))),
+                Err(why) => {
+                    failure = failure.or(Some(format!(
+                        "rule {} cannot be evaluated: {why}",
+                        index + 1
+                    )))
+                }
             }
         }
-        failure.map_or_else(|| Ok(ask.unwrap_or_else(Answer::allow)), |failure| Err(failure.into()))
+        failure.map_or_else(
+            || Ok(ask.unwrap_or_else(Answer::allow)),
+            |failure| Err(failure.into()),
+        )
     }
 }
 
 impl Rule {
     /// A mistake comes with the key that holds it.
     fn compile(written: &Value, language: &Language) -> Result<Self, (&'static str, String)> {
-        let Written { when, schema, block, ask } = Written::deserialize(written).map_err(|it| ("", it.to_string()))?;
+        let Written {
+            when,
+            schema,
+            block,
+            ask,
+        } = Written::deserialize(written).map_err(|it| ("", it.to_string()))?;
         let (asks, message) = match (block, ask) {
-            _ if when.is_none() && schema.is_none() => return Err(("", "give it a `when`, a `schema` or both".into())),
+            _ if when.is_none() && schema.is_none() => {
+                return Err(("", "give it a `when`, a `schema` or both".into()));
+            }
             (Some(message), None) => (false, message),
             (None, Some(message)) => (true, message),
             (None, None) if schema.is_some() => (false, String::new()),
-            _ => return Err(("", "give it one of `block: MESSAGE` and `ask: MESSAGE`".into())),
+            _ => {
+                return Err((
+                    "",
+                    "give it one of `block: MESSAGE` and `ask: MESSAGE`".into(),
+                ));
+            }
         };
         // YAML has already read a bare `true`.
-        let source = when.map(|when| when.as_str().map_or_else(|| when.to_string(), str::to_owned));
-        let validator = |schema| jsonschema::options().should_validate_formats(true).build(&schema);
+        let source = when.map(|when| {
+            when.as_str()
+                .map_or_else(|| when.to_string(), str::to_owned)
+        });
+        let validator = |schema| {
+            jsonschema::options()
+                .should_validate_formats(true)
+                .build(&schema)
+        };
         Ok(Self {
-            when: source.map(|source| language.compile(&source)).transpose().map_err(|why| ("when", why))?,
+            when: source
+                .map(|source| language.compile(&source))
+                .transpose()
+                .map_err(|why| ("when", why))?,
             schema: schema
                 .map(validator)
                 .transpose()
@@ -115,15 +159,25 @@ impl Rule {
     }
 
     fn objection(&self, call: &Call, args: &Value) -> Result<Option<Answer>, String> {
-        if !self.when.as_ref().map_or(Ok(true), |when| when.holds(call))? {
+        if !self
+            .when
+            .as_ref()
+            .map_or(Ok(true), |when| when.holds(call))?
+        {
             return Ok(None);
         }
         let message = match &self.schema {
             Some(schema) if schema.is_valid(args) => return Ok(None),
-            Some(schema) => format!("{} {}", self.message, violations(schema, args)).trim_start().to_owned(),
+            Some(schema) => format!("{} {}", self.message, violations(schema, args))
+                .trim_start()
+                .to_owned(),
             None => self.message.clone(),
         };
-        Ok(Some(if self.asks { Answer::ask(message) } else { Answer::block(message) }))
+        Ok(Some(if self.asks {
+            Answer::ask(message)
+        } else {
+            Answer::block(message)
+        }))
     }
 }
 
@@ -135,7 +189,8 @@ fn violations(schema: &Validator, args: &Value) -> String {
         // A long value would crowd out what is wrong with it.
         let what = Some(violation.to_string()).filter(|what| what.len() <= 300);
         let what = what.unwrap_or_else(|| wire::cut(violation.masked().to_string(), 300));
-        write!(listed, "\n- args{}: {what}", wire::cut(path, 200)).expect("a string takes any text");
+        write!(listed, "\n- args{}: {what}", wire::cut(path, 200))
+            .expect("a string takes any text");
     }
     listed
 }

@@ -27,10 +27,18 @@ impl Redactor {
     /// Also masks whatever this regular expression matches.
     pub fn add_pattern(&mut self, pattern: &str) -> Result<(), String> {
         // The error's other lines quote the pattern, which may be a secret from a variable.
-        Regex::new(pattern).map(|pattern| self.patterns.push(pattern)).map_err(|error| {
-            let why = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-            format!("this is not a usable regular expression: {why}")
-        })
+        Regex::new(pattern)
+            .map(|pattern| self.patterns.push(pattern))
+            .map_err(|error| {
+                let why = error
+                    .to_string()
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+                    .trim_start_matches("error: ")
+                    .to_owned();
+                format!("this is not a usable regular expression: {why}")
+            })
     }
 
     /// The patterns that were added.
@@ -46,9 +54,17 @@ impl Redactor {
     /// Also masks the value of each key of this name, whatever its case and punctuation.
     pub fn add_key(&mut self, name: &str) {
         let key = patterns::squeeze(name);
-        let spellings = key.chars().map(String::from).collect::<Vec<_>>().join("[_.-]?");
+        let spellings = key
+            .chars()
+            .map(String::from)
+            .collect::<Vec<_>>()
+            .join("[_.-]?");
         let assignment = patterns::assignment(&format!(r"(?-u:\b)(?u:{spellings})"));
-        self.assignments.extend(Regex::new(&format!("(?-u){assignment}")).ok().filter(|_| !key.is_empty()));
+        self.assignments.extend(
+            Regex::new(&format!("(?-u){assignment}"))
+                .ok()
+                .filter(|_| !key.is_empty()),
+        );
         self.keys.push(key);
     }
 
@@ -56,7 +72,11 @@ impl Redactor {
     pub fn field(&self, name: &str, text: &[u8]) -> Option<String> {
         let text = String::from_utf8_lossy(text);
         if serde_json::from_str::<IgnoredAny>(&text).is_err() {
-            return if self.is_secret_name(name) { Some(MASK_AS_JSON.to_owned()) } else { self.text(&text).map(quote) };
+            return if self.is_secret_name(name) {
+                Some(MASK_AS_JSON.to_owned())
+            } else {
+                self.text(&text).map(quote)
+            };
         }
         if self.is_secret_name(name) && holds_something(text.trim_start()) {
             return Some(MASK_AS_JSON.to_owned());
@@ -68,15 +88,23 @@ impl Redactor {
     pub fn text(&self, text: &str) -> Option<String> {
         let (bytes, mut found) = (text.as_bytes(), Vec::new());
         if patterns::BUNDLED.any.is_match(bytes) {
-            patterns::BUNDLED.each.iter().for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
+            patterns::BUNDLED
+                .each
+                .iter()
+                .for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
         }
-        self.patterns.iter().for_each(|pattern| patterns::find(pattern, bytes, false, &mut found));
-        self.assignments.iter().for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
+        self.patterns
+            .iter()
+            .for_each(|pattern| patterns::find(pattern, bytes, false, &mut found));
+        self.assignments
+            .iter()
+            .for_each(|pattern| patterns::find(pattern, bytes, true, &mut found));
         mask(text, found)
     }
 
     fn is_secret_name(&self, name: &str) -> bool {
-        patterns::is_secret_name(name) || (!self.keys.is_empty() && self.keys.contains(&patterns::squeeze(name)))
+        patterns::is_secret_name(name)
+            || (!self.keys.is_empty() && self.keys.contains(&patterns::squeeze(name)))
     }
 
     /// Goes from string to string of valid JSON, with no recursion into its structure.
@@ -85,10 +113,18 @@ impl Redactor {
         while let Some(start) = text[at..].find('"').map(|offset| at + offset) {
             at = start + json::string_length(&text.as_bytes()[start..]);
             let content = unquote(&text[start..at]);
-            edits.extend(self.string(&content, embedding).map(|masked| (start..at, quote(masked).into())));
+            edits.extend(
+                self.string(&content, embedding)
+                    .map(|masked| (start..at, quote(masked).into())),
+            );
 
-            let value = text[at..].trim_start().strip_prefix(':').map(str::trim_start);
-            if let Some(value) = value.filter(|value| holds_something(value) && self.is_secret_name(&content)) {
+            let value = text[at..]
+                .trim_start()
+                .strip_prefix(':')
+                .map(str::trim_start);
+            if let Some(value) =
+                value.filter(|value| holds_something(value) && self.is_secret_name(&content))
+            {
                 let start = text.len() - value.len();
                 at = start + value_length(value);
                 edits.push((start..at, MASK_AS_JSON.into()));
@@ -98,14 +134,17 @@ impl Redactor {
     }
 
     fn string(&self, content: &str, embedding: usize) -> Option<String> {
-        let may_be_json = embedding < MAX_EMBEDDING && content.trim_start().starts_with(['{', '[', '"']);
+        let may_be_json =
+            embedding < MAX_EMBEDDING && content.trim_start().starts_with(['{', '[', '"']);
         match may_be_json && serde_json::from_str::<IgnoredAny>(content).is_ok() {
             true => {
                 // The operator's patterns may span members, or match a number.
                 let masked = self.json(content, embedding + 1);
                 let text = masked.as_deref().unwrap_or(content);
                 let mut found = Vec::new();
-                self.patterns.iter().for_each(|pattern| patterns::find(pattern, text.as_bytes(), false, &mut found));
+                self.patterns.iter().for_each(|pattern| {
+                    patterns::find(pattern, text.as_bytes(), false, &mut found)
+                });
                 mask(text, found).or(masked)
             }
             false => self.text(content),
@@ -118,10 +157,20 @@ fn mask(text: &str, mut found: Vec<Range<usize>>) -> Option<String> {
     found.sort_by_key(|range| range.start);
     found.dedup_by(|next, kept| {
         let overlaps = next.start <= kept.end;
-        kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+        kept.end = if overlaps {
+            kept.end.max(next.end)
+        } else {
+            kept.end
+        };
         overlaps
     });
-    splice(text, found.into_iter().map(|range| (range, MASK.into())).collect())
+    splice(
+        text,
+        found
+            .into_iter()
+            .map(|range| (range, MASK.into()))
+            .collect(),
+    )
 }
 
 /// Null, a boolean and the empty string give nothing away.
@@ -132,7 +181,10 @@ fn holds_something(value: &str) -> bool {
 /// The length of the JSON value that `text` starts with.
 fn value_length(text: &str) -> usize {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    values.next().and_then(Result::ok).map_or(text.len(), |_| values.byte_offset())
+    values
+        .next()
+        .and_then(Result::ok)
+        .map_or(text.len(), |_| values.byte_offset())
 }
 
 /// A string literal's content. A lone surrogate becomes U+FFFD.
@@ -173,7 +225,10 @@ fn splice(text: &str, edits: Vec<(Range<usize>, Cow<'_, str>)>) -> Option<String
     }
     spliced.extend(&text.as_bytes()[kept_from..]);
     // An operator's pattern may have matched a part of a character.
-    Some(String::from_utf8(spliced).unwrap_or_else(|broken| String::from_utf8_lossy(broken.as_bytes()).into_owned()))
+    Some(
+        String::from_utf8(spliced)
+            .unwrap_or_else(|broken| String::from_utf8_lossy(broken.as_bytes()).into_owned()),
+    )
 }
 
 #[cfg(test)]

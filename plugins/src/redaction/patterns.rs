@@ -47,8 +47,16 @@ const SECRET_WORDS: [&str; 10] = [
     "privatekey",
     "jwt",
 ];
-const SECRET_KEY_KINDS: [&str; 8] =
-    ["api", "access", "private", "secret", "signing", "encryption", "master", "account"];
+const SECRET_KEY_KINDS: [&str; 8] = [
+    "api",
+    "access",
+    "private",
+    "secret",
+    "signing",
+    "encryption",
+    "master",
+    "account",
+];
 
 pub(super) struct Patterns {
     pub(super) each: Vec<Regex>,
@@ -58,10 +66,23 @@ pub(super) struct Patterns {
 
 pub(super) static BUNDLED: LazyLock<Patterns> = LazyLock::new(|| {
     // ASCII classes keep the search on the fast automaton, whatever the text's script.
-    let compile = |source: &String| Regex::new(&format!("(?-u){source}")).expect("the bundled patterns are tested");
-    let sources: Vec<_> = SOURCES.map(str::to_owned).into_iter().chain([assignment(NAMES)]).collect();
-    let any = sources.iter().map(|source| format!("(?:{source})")).collect::<Vec<_>>().join("|");
-    Patterns { each: sources.iter().map(compile).collect(), any: compile(&any) }
+    let compile = |source: &String| {
+        Regex::new(&format!("(?-u){source}")).expect("the bundled patterns are tested")
+    };
+    let sources: Vec<_> = SOURCES
+        .map(str::to_owned)
+        .into_iter()
+        .chain([assignment(NAMES)])
+        .collect();
+    let any = sources
+        .iter()
+        .map(|source| format!("(?:{source})"))
+        .collect::<Vec<_>>()
+        .join("|");
+    Patterns {
+        each: sources.iter().map(compile).collect(),
+        any: compile(&any),
+    }
 });
 
 /// Whether a JSON key names a secret. `max_tokens` and `session_key` do not.
@@ -76,7 +97,10 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 
 /// `X-Api-Key`, `api_key` and `apiKey` are one name.
 pub(super) fn squeeze(name: &str) -> String {
-    name.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|character| character.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// Each secret that `pattern` finds, in linear time.
@@ -92,13 +116,21 @@ pub(super) fn find(pattern: &Regex, text: &[u8], by_group: bool, found: &mut Vec
         let mut end = earliest_end + SLACK;
         let groups = loop {
             match pattern.captures_at(&text[..end.min(text.len())], from) {
-                Some(groups) if end >= text.len() || groups.get_match().end() + SLACK / 2 < end => break groups,
+                Some(groups) if end >= text.len() || groups.get_match().end() + SLACK / 2 < end => {
+                    break groups;
+                }
                 None if end >= text.len() => return,
                 _ => end += end - from,
             }
         };
         let whole = groups.get_match();
-        let secret = groups.iter().skip(1).flatten().next().filter(|_| by_group).unwrap_or(whole);
+        let secret = groups
+            .iter()
+            .skip(1)
+            .flatten()
+            .next()
+            .filter(|_| by_group)
+            .unwrap_or(whole);
         found.extend(Some(secret.range()).filter(|range| !range.is_empty()));
         from = whole.end().max(from + 1);
     }

@@ -14,13 +14,21 @@ const FILE_LINES: (usize, usize) = (25, 15);
 /// `value` within the limits, or null if content is not to be sent.
 pub(super) fn shape(value: Value, settings: &Settings) -> Value {
     let mut chars_left = MAX_TOTAL_CHARS;
-    if settings.has_content { cut(value, settings.max_chars, MAX_DEPTH, &mut chars_left) } else { Value::Null }
+    if settings.has_content {
+        cut(value, settings.max_chars, MAX_DEPTH, &mut chars_left)
+    } else {
+        Value::Null
+    }
 }
 
 /// A tool's result, which is mostly JSON in a string. A file that was read keeps only its ends.
 pub(super) fn tool_result(tool: &str, result: Value) -> Value {
-    let parsed = result.as_str().and_then(|text| serde_json::from_str(text).ok());
-    let mut result = parsed.filter(|parsed: &Value| parsed.is_object() || parsed.is_array()).unwrap_or(result);
+    let parsed = result
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok());
+    let mut result = parsed
+        .filter(|parsed: &Value| parsed.is_object() || parsed.is_array())
+        .unwrap_or(result);
     if let ("read_file", Some(Value::String(content))) = (tool, result.get_mut("content")) {
         let lines: Vec<_> = content.lines().collect();
         if let Some(omitted @ 1..) = lines.len().checked_sub(FILE_LINES.0 + FILE_LINES.1) {
@@ -45,7 +53,12 @@ pub(super) fn answer(message: &Value) -> Value {
         let function = call.get("function").unwrap_or(call);
         json!({"id": call["id"], "type": "function", "function": {"name": function["name"], "arguments": function["arguments"]}})
     };
-    let calls: Vec<_> = message["tool_calls"].as_array().into_iter().flatten().map(call).collect();
+    let calls: Vec<_> = message["tool_calls"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(call)
+        .collect();
     match message {
         Value::Object(_) => {
             json!({"role": "assistant", "content": message["content"], "reasoning": message["reasoning"], "tool_calls": calls})
@@ -61,7 +74,10 @@ fn cut(value: Value, max_chars: usize, depth_left: usize, chars_left: &mut usize
         Value::String(text) => cut_text(&text, max_chars, chars_left).into(),
         Value::Array(_) | Value::Object(_) if depth_left == 0 || *chars_left == 0 => "…".into(),
         Value::Array(items) => {
-            let more = items.len().checked_sub(MAX_ITEMS + 1).map(|more| format!("… {} more", more + 1).into());
+            let more = items
+                .len()
+                .checked_sub(MAX_ITEMS + 1)
+                .map(|more| format!("… {} more", more + 1).into());
             items
                 .into_iter()
                 .take(MAX_ITEMS)
@@ -75,17 +91,27 @@ fn cut(value: Value, max_chars: usize, depth_left: usize, chars_left: &mut usize
                 .checked_sub(MAX_ITEMS + 1)
                 .map(|more| ("…".to_owned(), format!("{} more", more + 1).into()));
             let member = |(name, member): (String, Value)| {
-                (cut_text(&name, 200, chars_left), cut(member, max_chars, depth_left - 1, chars_left))
+                (
+                    cut_text(&name, 200, chars_left),
+                    cut(member, max_chars, depth_left - 1, chars_left),
+                )
             };
-            members.into_iter().take(MAX_ITEMS).map(member).chain(more).collect()
+            members
+                .into_iter()
+                .take(MAX_ITEMS)
+                .map(member)
+                .chain(more)
+                .collect()
         }
         scalar => scalar,
     }
 }
 
 fn cut_text(text: &str, max_chars: usize, chars_left: &mut usize) -> String {
-    let data =
-        text.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")).filter(|(kind, _)| kind.len() < 100);
+    let data = text
+        .strip_prefix("data:")
+        .and_then(|rest| rest.split_once(";base64,"))
+        .filter(|(kind, _)| kind.len() < 100);
     if let Some((kind, encoded)) = data {
         return format!("[{kind}, {} bytes omitted]", encoded.len() / 4 * 3);
     }
@@ -108,9 +134,15 @@ mod tests {
 
     #[test]
     fn long_texts_lists_nests_and_images_are_cut_and_say_so() {
-        assert_eq!(within(100, json!("é".repeat(130))), format!("{}… [30 more characters]", "é".repeat(100)));
+        assert_eq!(
+            within(100, json!("é".repeat(130))),
+            format!("{}… [30 more characters]", "é".repeat(100))
+        );
         assert_eq!(within(100, json!(vec![1; 60]))[50], "… 10 more");
-        assert_eq!(within(100, json!([[[[[[[[[1]]]]]]]]])), json!([[[[[[[["…"]]]]]]]]));
+        assert_eq!(
+            within(100, json!([[[[[[[[[1]]]]]]]]])),
+            json!([[[[[[[["…"]]]]]]]])
+        );
         assert_eq!(
             within(100, json!({"url": "data:image/png;base64,AAAAAAAA"}))["url"],
             "[image/png, 6 bytes omitted]"
@@ -122,8 +154,16 @@ mod tests {
     #[test]
     fn a_file_keeps_its_first_and_last_lines() {
         let content: Vec<_> = (1..=100).map(|line| line.to_string()).collect();
-        let result = tool_result("read_file", json!({"content": content.join("\n")}).to_string().into());
-        assert!(result["content"].as_str().unwrap().contains("\n25\n… 60 lines omitted …\n86\n"));
+        let result = tool_result(
+            "read_file",
+            json!({"content": content.join("\n")}).to_string().into(),
+        );
+        assert!(
+            result["content"]
+                .as_str()
+                .unwrap()
+                .contains("\n25\n… 60 lines omitted …\n86\n")
+        );
         assert_eq!(tool_result("terminal", json!("12")), "12");
     }
 }

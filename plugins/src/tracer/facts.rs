@@ -15,9 +15,13 @@ const LEAST_BYTES: usize = ALLOWANCE_BYTES / 512;
 pub(super) type Evidence = (Hold, Option<OwnedSemaphorePermit>);
 
 pub(super) fn evidence(event: &Event) -> Option<Evidence> {
-    static ALLOWANCE: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Arc::new(Semaphore::new(ALLOWANCE_BYTES)));
+    static ALLOWANCE: LazyLock<Arc<Semaphore>> =
+        LazyLock::new(|| Arc::new(Semaphore::new(ALLOWANCE_BYTES)));
     let bytes = u32::try_from(prost::Message::encoded_len(&**event).max(LEAST_BYTES)).ok()?;
-    Some((event.hold(), Some(Arc::clone(&ALLOWANCE).try_acquire_many_owned(bytes).ok()?)))
+    Some((
+        event.hold(),
+        Some(Arc::clone(&ALLOWANCE).try_acquire_many_owned(bytes).ok()?),
+    ))
 }
 
 /// A field of the wrong type is as good as absent: a trace with a hole is better than none.

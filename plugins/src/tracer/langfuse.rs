@@ -13,7 +13,10 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
     attributes.set("langfuse.trace.name", "Hermes turn");
     attributes.set("langfuse.trace.tags", vec!["hermes", "langfuse"]);
     attributes.set("langfuse.trace.metadata.profile", settings.profile.as_str());
-    attributes.set("langfuse.trace.metadata.platform", span.trace.platform.as_str());
+    attributes.set(
+        "langfuse.trace.metadata.platform",
+        span.trace.platform.as_str(),
+    );
     attributes.set("langfuse.environment", settings.environment.as_str());
     attributes.set("langfuse.release", settings.release.as_deref());
 
@@ -36,21 +39,36 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
         attributes.set("langfuse.observation.status_message", message.as_str());
     }
     for (name, value) in &span.metadata {
-        attributes.set(format!("langfuse.observation.metadata.{name}"), value.clone());
+        attributes.set(
+            format!("langfuse.observation.metadata.{name}"),
+            value.clone(),
+        );
     }
     name
 }
 
 fn describe_generation(generation: &Generation, settings: &Settings, attributes: &mut Attributes) {
-    let model = generation.response_model.as_ref().unwrap_or(&generation.model);
+    let model = generation
+        .response_model
+        .as_ref()
+        .unwrap_or(&generation.model);
     attributes.set("langfuse.observation.model.name", model.as_str());
-    attributes
-        .set("langfuse.observation.model.parameters", generation.max_tokens.map(|most| json!({"max_tokens": most})));
-    let Some(usage) = generation.usage else { return };
+    attributes.set(
+        "langfuse.observation.model.parameters",
+        generation
+            .max_tokens
+            .map(|most| json!({"max_tokens": most})),
+    );
+    let Some(usage) = generation.usage else {
+        return;
+    };
 
     // The buckets must not overlap. Langfuse has no price for Claude's reasoning tokens, so there they stay in the output.
-    let apart =
-        if model.to_lowercase().contains("claude") { 0 } else { usage.reasoning_tokens.min(usage.output_tokens) };
+    let apart = if model.to_lowercase().contains("claude") {
+        0
+    } else {
+        usage.reasoning_tokens.min(usage.output_tokens)
+    };
     let mut details = json!({"input": usage.input_tokens, "output": usage.output_tokens - apart, "total": usage.all_input() + u64::from(usage.output_tokens)});
     for (bucket, tokens) in [
         ("input_cached_tokens", usage.cache_read_tokens),

@@ -37,19 +37,36 @@ impl Tracers {
     fn with<T>(&self, profile: &Arc<Profile>, act: impl FnOnce(&mut Tracer) -> T) -> Option<T> {
         let mut tracers = self.0.lock();
         let started = || {
-            start(profile).inspect_err(|why| profile.report_problem(Some(&format!("it exports nothing: {why}")))).ok()
+            start(profile)
+                .inspect_err(|why| {
+                    profile.report_problem(Some(&format!("it exports nothing: {why}")))
+                })
+                .ok()
         };
-        tracers.entry(profile.name().to_owned()).or_insert_with(started).as_mut().map(act)
+        tracers
+            .entry(profile.name().to_owned())
+            .or_insert_with(started)
+            .as_mut()
+            .map(act)
     }
 }
 
 fn start(profile: &Arc<Profile>) -> Result<Tracer> {
-    let variable =
-        |name: &str| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    let variable = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .map(|value| value.trim().to_owned())
+            .filter(|value| !value.is_empty())
+    };
     let (settings, targets) = Settings::resolve(profile.name(), profile.config()?, &variable)?;
     let (settings, problems) = (Arc::new(settings), export::Problems::new(profile));
-    let exporters = targets.into_iter().map(|target| Exporter::start(target, Arc::clone(&settings), problems.clone()));
-    Ok(Tracer { exporters: exporters.collect::<Result<_>>()?, turns: Turns::new(settings) })
+    let exporters = targets
+        .into_iter()
+        .map(|target| Exporter::start(target, Arc::clone(&settings), problems.clone()));
+    Ok(Tracer {
+        exporters: exporters.collect::<Result<_>>()?,
+        turns: Turns::new(settings),
+    })
 }
 
 pub(crate) fn check(config: &serde_json::Value) -> Result<()> {
@@ -62,8 +79,9 @@ pub(crate) fn plugin() -> Plugin {
     Plugin::new()
         .on_profile(move |profile| _ = welcomed.with(profile, |_| ()))
         .observe("*", move |event| {
-            let made =
-                observing.with(event.settings(), |tracer| (tracer.turns.handle(&event), tracer.exporters.clone()));
+            let made = observing.with(event.settings(), |tracer| {
+                (tracer.turns.handle(&event), tracer.exporters.clone())
+            });
             async move {
                 let (spans, exporters) = made.unwrap_or_default();
                 for exporter in exporters {
@@ -73,12 +91,19 @@ pub(crate) fn plugin() -> Plugin {
             }
         })
         .on_gap(move |gap| {
-            missing.with(gap.settings(), |tracer| tracer.turns.handle_gap(&gap.reason));
+            missing.with(gap.settings(), |tracer| {
+                tracer.turns.handle_gap(&gap.reason)
+            });
             std::future::ready(Ok(()))
         })
         .on_drain(move || {
-            let exporters: Vec<_> =
-                tracers.0.lock().values().flatten().flat_map(|tracer| tracer.exporters.clone()).collect();
+            let exporters: Vec<_> = tracers
+                .0
+                .lock()
+                .values()
+                .flatten()
+                .flat_map(|tracer| tracer.exporters.clone())
+                .collect();
             async move {
                 for exporter in exporters {
                     exporter.flush().await?;

@@ -21,9 +21,10 @@ pub(super) type SpanId = [u8; 8];
 
 /// An id that depends only on these parts, so that a span which is made again has the same one.
 pub(super) fn derive_id<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
-    let digest = parts
-        .iter()
-        .fold(Sha256::new(), |hash, part| hash.chain_update((part.len() as u64).to_le_bytes()).chain_update(part));
+    let digest = parts.iter().fold(Sha256::new(), |hash, part| {
+        hash.chain_update((part.len() as u64).to_le_bytes())
+            .chain_update(part)
+    });
     let digest = digest.finalize();
     std::array::from_fn(|index| digest[index])
 }
@@ -72,15 +73,30 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn all_input(self) -> u64 {
-        [self.input_tokens, self.cache_read_tokens, self.cache_write_tokens].into_iter().map(u64::from).sum()
+        [
+            self.input_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+        ]
+        .into_iter()
+        .map(u64::from)
+        .sum()
     }
 }
 
 impl Generation {
     /// In US dollars: input, cache reads, cache writes and output. `None` unless the operator has priced the model.
     pub(super) fn cost(&self, settings: &Settings) -> Option<[f64; 4]> {
-        let Prices { input, output, cache_read, cache_write } =
-            *self.response_model.iter().chain([&self.model]).find_map(|it| settings.prices.get(it))?;
+        let Prices {
+            input,
+            output,
+            cache_read,
+            cache_write,
+        } = *self
+            .response_model
+            .iter()
+            .chain([&self.model])
+            .find_map(|it| settings.prices.get(it))?;
         let usage = self.usage?;
         let parts = [
             (usage.input_tokens, input),
@@ -113,15 +129,35 @@ pub(super) struct Span {
 
 impl Span {
     /// One that begins with `event`.
-    pub(super) fn new(trace: Arc<Trace>, id: SpanId, parent: Option<SpanId>, kind: Kind, event: &Event) -> Self {
+    pub(super) fn new(
+        trace: Arc<Trace>,
+        id: SpanId,
+        parent: Option<SpanId>,
+        kind: Kind,
+        event: &Event,
+    ) -> Self {
         let (input, output, metadata, error, evidence) = Default::default();
         let (start, end) = (event.time_unix_nano, event.time_unix_nano);
-        Self { trace, id, parent, kind, start, end, input, output, metadata, error, evidence }
+        Self {
+            trace,
+            id,
+            parent,
+            kind,
+            start,
+            end,
+            input,
+            output,
+            metadata,
+            error,
+            evidence,
+        }
     }
 
     /// `event` has ended it. It awaits no other now, so it gives its allowance back.
     pub(super) fn seal(&mut self, event: &Event) {
-        self.evidence.iter_mut().for_each(|(_, allowance)| *allowance = None);
+        self.evidence
+            .iter_mut()
+            .for_each(|(_, allowance)| *allowance = None);
         self.evidence.push((event.hold(), None));
     }
 
@@ -139,25 +175,37 @@ impl Span {
         attributes.set("hookwire.profile", settings.profile.as_str());
         attributes.set("hookwire.platform", self.trace.platform.as_str());
         attributes.set("deployment.environment.name", settings.environment.as_str());
-        attributes.set("error.type", self.error.as_ref().map(|(kind, _)| kind.as_str()));
+        attributes.set(
+            "error.type",
+            self.error.as_ref().map(|(kind, _)| kind.as_str()),
+        );
         let name = match dialect {
             Dialect::Langfuse => langfuse::describe(self, settings, &mut attributes),
             Dialect::GenAi => genai::describe(self, settings, &mut attributes),
         };
-        let failed =
-            |(_, message): &(String, String)| otlp::Status { code: StatusCode::Error.into(), message: message.clone() };
+        let failed = |(_, message): &(String, String)| otlp::Status {
+            code: StatusCode::Error.into(),
+            message: message.clone(),
+        };
         otlp::Span {
             trace_id: self.trace.id.into(),
             span_id: self.id.into(),
             parent_span_id: self.parent.map(Vec::from).unwrap_or_default(),
-            kind: if matches!(self.kind, Kind::Generation(_)) { SpanKind::Client } else { SpanKind::Internal }.into(),
+            kind: if matches!(self.kind, Kind::Generation(_)) {
+                SpanKind::Client
+            } else {
+                SpanKind::Internal
+            }
+            .into(),
             start_time_unix_nano: self.start.max(0).cast_unsigned(),
             end_time_unix_nano: self.end.max(self.start).max(0).cast_unsigned(),
-            status: Some(
-                self.error
-                    .as_ref()
-                    .map_or(otlp::Status { code: StatusCode::Ok.into(), message: String::new() }, failed),
-            ),
+            status: Some(self.error.as_ref().map_or(
+                otlp::Status {
+                    code: StatusCode::Ok.into(),
+                    message: String::new(),
+                },
+                failed,
+            )),
             attributes: attributes.0,
             name,
             ..otlp::Span::default()
@@ -173,7 +221,11 @@ impl Attributes {
     pub(super) fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
         let value = value.into();
         if !value.is_null() && value != "" {
-            self.0.push(KeyValue { key: key.into(), value: Some(any(value)), ..KeyValue::default() });
+            self.0.push(KeyValue {
+                key: key.into(),
+                value: Some(any(value)),
+                ..KeyValue::default()
+            });
         }
     }
 
@@ -181,7 +233,11 @@ impl Attributes {
     pub(super) fn set_text(&mut self, key: &str, content: &Value) {
         self.set(
             key,
-            if content.is_string() || content.is_null() { content.clone() } else { content.to_string().into() },
+            if content.is_string() || content.is_null() {
+                content.clone()
+            } else {
+                content.to_string().into()
+            },
         );
     }
 }
@@ -194,9 +250,9 @@ fn any(value: Value) -> AnyValue {
             || any_value::Value::DoubleValue(number.as_f64().unwrap_or_default()),
             any_value::Value::IntValue,
         ),
-        Value::Array(items) => {
-            any_value::Value::ArrayValue(ArrayValue { values: items.into_iter().map(any).collect() })
-        }
+        Value::Array(items) => any_value::Value::ArrayValue(ArrayValue {
+            values: items.into_iter().map(any).collect(),
+        }),
         other => any_value::Value::StringValue(other.to_string()),
     };
     AnyValue { value: Some(value) }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use hookwire_proto::{
     Cause, Failure,
     catalogue::{Catalogue, Hook},
-    v1::{self, Decision, Event, FieldSelection, HookTraits, Interest, Plan, decide_response::Answer},
+    v1::{
+        self, Decision, Event, FieldSelection, HookTraits, Interest, Plan, decide_response::Answer,
+    },
     wire,
 };
 use prost::Message;
@@ -22,19 +24,35 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Whether the host must wait for a decision.
 pub(super) fn is_needed(state: &State, profile: &str, hook: &str, tool: &str) -> bool {
-    let wanted = state.plan.as_ref().and_then(|plan| plan.hook(profile, hook));
-    let planned = wanted.is_some_and(|it| !it.refusal.is_empty() || it.deciders.iter().any(|one| one.covers(tool)));
+    let wanted = state
+        .plan
+        .as_ref()
+        .and_then(|plan| plan.hook(profile, hook));
+    let planned = wanted
+        .is_some_and(|it| !it.refusal.is_empty() || it.deciders.iter().any(|one| one.covers(tool)));
     // A plan that is not live may lack a guard that the broker has by now.
 
     planned || (state.session().is_none() && Catalogue::bundled().can_be_decided(hook))
 }
 
 pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
-    let bundled = || Catalogue::bundled().hooks.get(hook).map_or_else(|| Hook::default().traits(), Hook::traits);
-    plan.and_then(|plan| plan.hooks.get(hook)).cloned().unwrap_or_else(bundled)
+    let bundled = || {
+        Catalogue::bundled()
+            .hooks
+            .get(hook)
+            .map_or_else(|| Hook::default().traits(), Hook::traits)
+    };
+    plan.and_then(|plan| plan.hooks.get(hook))
+        .cloned()
+        .unwrap_or_else(bundled)
 }
 
-pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fields: &impl Fields) -> Decision {
+pub(super) async fn decide(
+    link: &Link,
+    source: &v1::Source,
+    event: &Event,
+    fields: &impl Fields,
+) -> Decision {
     let started = Instant::now();
     let (mut tried, mut whole_payload) = (false, false);
     loop {
@@ -61,7 +79,11 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
         }
         let Some(session) = session else {
             if absent && tried {
-                let decision = without_broker(plan, event, &Cause::BrokerUnreachable.with(&link.state().problem));
+                let decision = without_broker(
+                    plan,
+                    event,
+                    &Cause::BrokerUnreachable.with(&link.state().problem),
+                );
                 // No plugin is named by a refusal or by the lack of a plan, and waiting would change neither.
                 if decision.decided_by.is_empty() || Instant::now() + RETRY_EVERY >= deadline {
                     return decision;
@@ -82,21 +104,39 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
 
         let wanted = deciders(plan, event).map(|decider| decider.fields.as_ref());
         let selection = FieldSelection::union(wanted).filter(|_| !whole_payload);
-        let sent = Event { payload: fields.encode(selection.as_ref()), source: Some(source.clone()), ..event.clone() };
+        let sent = Event {
+            payload: fields.encode(selection.as_ref()),
+            source: Some(source.clone()),
+            ..event.clone()
+        };
         if sent.encoded_len() > wire::MAX_EVENT_BYTES {
             return without_broker(plan, event, &Cause::Oversize.with("the limit is 32 MiB"));
         }
         let request = v1::DecideRequest {
             event: Some(sent),
             time_left_ms: wire::millis(deadline.saturating_duration_since(Instant::now())),
-            plan_id: selection.and(plan).map(|plan| plan.id.clone()).unwrap_or_default(),
+            plan_id: selection
+                .and(plan)
+                .map(|plan| plan.id.clone())
+                .unwrap_or_default(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             ..v1::DecideRequest::default()
         };
-        match timeout_at(deadline, session.call(request)).await.map(|response| response.map(|it| it.answer)) {
-            Ok(Some(Some(Answer::Decision(decision)))) if decision.verdict().name().is_some() => return decision,
+        match timeout_at(deadline, session.call(request))
+            .await
+            .map(|response| response.map(|it| it.answer))
+        {
+            Ok(Some(Some(Answer::Decision(decision)))) if decision.verdict().name().is_some() => {
+                return decision;
+            }
             Ok(Some(Some(Answer::StalePlan(_)))) if !whole_payload => whole_payload = true,
-            Ok(Some(_)) => return without_broker(plan, event, &Cause::BrokerUnreachable.with("its answer is unknown")),
+            Ok(Some(_)) => {
+                return without_broker(
+                    plan,
+                    event,
+                    &Cause::BrokerUnreachable.with("its answer is unknown"),
+                );
+            }
             Ok(None) => {}
             Err(_) => {
                 link.note_silence_since(news);
@@ -107,8 +147,12 @@ pub(super) async fn decide(link: &Link, source: &v1::Source, event: &Event, fiel
 }
 
 pub(super) async fn probe(link: &Link, event: &Event) -> crate::Result<Decision> {
-    let request =
-        v1::DecideRequest { event: Some(event.clone()), dry_run: true, probe: true, ..v1::DecideRequest::default() };
+    let request = v1::DecideRequest {
+        event: Some(event.clone()),
+        dry_run: true,
+        probe: true,
+        ..v1::DecideRequest::default()
+    };
     let ask = async {
         link.attempt().await;
         let session = link.state().session().cloned()?;
@@ -116,14 +160,20 @@ pub(super) async fn probe(link: &Link, event: &Event) -> crate::Result<Decision>
     };
     match timeout(PROBE_TIMEOUT, ask).await {
         Ok(Some(Answer::Decision(decision))) => Ok(decision),
-        Ok(_) => Err(Cause::BrokerUnreachable.with(&link.state().problem).to_string().into()),
+        Ok(_) => Err(Cause::BrokerUnreachable
+            .with(&link.state().problem)
+            .to_string()
+            .into()),
         Err(_) => Err(Failure::from(Cause::BrokerTimeout).to_string().into()),
     }
 }
 
 fn deciders<'a>(plan: Option<&'a Plan>, event: &'a Event) -> impl Iterator<Item = &'a Interest> {
     let wanted = plan.and_then(|plan| plan.hook(&event.profile, &event.hook));
-    wanted.into_iter().flat_map(|wanted| &wanted.deciders).filter(|decider| decider.covers(&event.tool))
+    wanted
+        .into_iter()
+        .flat_map(|wanted| &wanted.deciders)
+        .filter(|decider| decider.covers(&event.tool))
 }
 
 /// The verdict when no decider could be asked: each has failed, and follows its own policy.

@@ -75,7 +75,8 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(home: Home, source: v1::Source) -> Self {
-        let saved = saved_plan::load(&home).inspect_err(|error| tracing::warn!(%error, "ignoring the saved plan"));
+        let saved = saved_plan::load(&home)
+            .inspect_err(|error| tracing::warn!(%error, "ignoring the saved plan"));
         let plan = saved.ok().flatten().map(Arc::new);
         let state = watch::Sender::new(State {
             plan,
@@ -85,7 +86,12 @@ impl Link {
             news: 0,
             problem: String::new(),
         });
-        Self { home, source, state, retry_now: Notify::new() }
+        Self {
+            home,
+            source,
+            state,
+            retry_now: Notify::new(),
+        }
     }
 
     pub(super) fn state(&self) -> watch::Ref<'_, State> {
@@ -95,11 +101,14 @@ impl Link {
     /// Marks the broker unresponsive, unless there has been news since the count was `news`. Otherwise an answer that
     /// crossed the timeout would leave the mark with nothing to clear it.
     pub(super) fn note_silence_since(&self, news: u64) {
-        self.state.send_if_modified(|state| state.news == news && !std::mem::replace(&mut state.unresponsive, true));
+        self.state.send_if_modified(|state| {
+            state.news == news && !std::mem::replace(&mut state.unresponsive, true)
+        });
     }
 
     pub(super) async fn first_attempt(&self) {
-        self.until(|state| state.unresponsive || !matches!(state.phase, Phase::Connecting)).await;
+        self.until(|state| state.unresponsive || !matches!(state.phase, Phase::Connecting))
+            .await;
     }
 
     /// Tries the broker now, unless it is connected, and waits until the outcome or the broker's responsiveness is news.
@@ -113,7 +122,10 @@ impl Link {
             }
             false
         });
-        self.until(|state| state.unresponsive != unresponsive || !matches!(state.phase, Phase::Connecting)).await;
+        self.until(|state| {
+            state.unresponsive != unresponsive || !matches!(state.phase, Phase::Connecting)
+        })
+        .await;
     }
 
     async fn until(&self, condition: impl FnMut(&State) -> bool) {
@@ -130,7 +142,8 @@ impl Link {
                 self.note_silence_since(news);
                 std::future::pending().await
             };
-            let Err(error) = tokio::select! { ended = self.serve() => ended, never = overdue => never };
+            let Err(error) =
+                tokio::select! { ended = self.serve() => ended, never = overdue => never };
             self.state.send_modify(|state| {
                 state.note_news();
                 state.problem = root_cause(&*error);
@@ -142,21 +155,34 @@ impl Link {
             });
             tokio::select! { () = sleep(backoff(failures)) => {}, () = self.retry_now.notified() => {} }
             failures = failures.saturating_add(1);
-            self.state.send_modify(|state| state.phase = Phase::Connecting);
+            self.state
+                .send_modify(|state| state.phase = Phase::Connecting);
         }
     }
 
     async fn serve(&self) -> Result<Infallible> {
         let channel = self.home.connection("gateway").dial().await?;
-        let mut client = GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+        let mut client =
+            GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
         let (requests, outbound) = mpsc::channel(64);
-        let mut answers = client.decide_stream(ReceiverStream::new(outbound)).await?.into_inner();
-        let session = Arc::new(Session { requests, waiting: Mutex::new(Some(HashMap::new())), next_id: 1.into() });
+        let mut answers = client
+            .decide_stream(ReceiverStream::new(outbound))
+            .await?
+            .into_inner();
+        let session = Arc::new(Session {
+            requests,
+            waiting: Mutex::new(Some(HashMap::new())),
+            next_id: 1.into(),
+        });
 
         let applied = watch::Sender::new(String::new());
         let source = self.source.clone();
-        let reports = tokio_stream::wrappers::WatchStream::new(applied.subscribe())
-            .map(move |applied_plan_id| v1::WatchPlanRequest { source: Some(source.clone()), applied_plan_id });
+        let reports = tokio_stream::wrappers::WatchStream::new(applied.subscribe()).map(
+            move |applied_plan_id| v1::WatchPlanRequest {
+                source: Some(source.clone()),
+                applied_plan_id,
+            },
+        );
         let mut plans = client.watch_plan(reports).await?.into_inner().fuse();
         loop {
             tokio::select! {
@@ -175,14 +201,25 @@ impl Link {
     }
 
     fn apply(&self, plan: Arc<Plan>, session: Arc<Session>) {
-        let is_new = self.state().plan.as_ref().is_none_or(|known| *known != plan);
+        let is_new = self
+            .state()
+            .plan
+            .as_ref()
+            .is_none_or(|known| *known != plan);
         if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
             tracing::warn!(%error, "cannot save the plan, so a process that starts without the broker will lack it");
         }
-        let profiles = plan.profiles.values().chain(&plan.unlisted_profile).chain(&plan.no_profile);
-        let hooks = profiles.flat_map(|profile| profile.hooks.keys().cloned()).collect();
+        let profiles = plan
+            .profiles
+            .values()
+            .chain(&plan.unlisted_profile)
+            .chain(&plan.no_profile);
+        let hooks = profiles
+            .flat_map(|profile| profile.hooks.keys().cloned())
+            .collect();
         self.state.send_modify(|state| {
-            (state.plan, state.planned_hooks, state.phase) = (Some(plan), hooks, Phase::Up(session));
+            (state.plan, state.planned_hooks, state.phase) =
+                (Some(plan), hooks, Phase::Up(session));
             state.problem.clear();
             state.note_news();
         });
@@ -205,7 +242,14 @@ impl Session {
         self.waiting.lock().as_mut()?.insert(call_id, answer);
         let _forget = Forget(self, call_id);
         // If the stream is gone, `close` is about to say so; returning sooner would make the caller retry on this session.
-        drop(self.requests.send(v1::DecideStreamRequest { call_id, request: Some(request) }).await);
+        drop(
+            self.requests
+                .send(v1::DecideStreamRequest {
+                    call_id,
+                    request: Some(request),
+                })
+                .await,
+        );
         answered.await.ok()
     }
 
@@ -245,8 +289,15 @@ mod tests {
         for (phase, unresponsive) in [(Phase::Absent, false), (Phase::Connecting, true)] {
             let link = Link::new(Home::at("/nowhere").unwrap(), v1::Source::default());
             link.state.send_modify(|state| state.phase = phase);
-            let (event, payload) = (v1::Event::new("pre_tool_call", "work"), hookwire_proto::Payload::default());
-            assert!(decide(&link, &link.source, &event, &payload).await.is_block());
+            let (event, payload) = (
+                v1::Event::new("pre_tool_call", "work"),
+                hookwire_proto::Payload::default(),
+            );
+            assert!(
+                decide(&link, &link.source, &event, &payload)
+                    .await
+                    .is_block()
+            );
             assert_eq!(link.state().unresponsive, unresponsive);
         }
     }

@@ -30,7 +30,12 @@ pub(super) struct Note {
 
 impl Note {
     pub(super) fn new(home: &Home, source_id: &str) -> Self {
-        Self { path: folder(home).join(format!("{source_id}.pb")), losses: Vec::new(), locked: None, is_final: false }
+        Self {
+            path: folder(home).join(format!("{source_id}.pb")),
+            losses: Vec::new(),
+            locked: None,
+            is_final: false,
+        }
     }
 
     pub(super) fn is_written(&self) -> bool {
@@ -45,12 +50,21 @@ impl Note {
         // Taken as done even if it fails, so that a full disk is reported once.
         (self.losses, self.is_final) = (losses, is_final);
         let (false, Some(folder)) = (self.losses.is_empty(), self.path.parent()) else {
-            return self.locked.take().map_or(Ok(()), |_held| fs::remove_file(&self.path));
+            return self
+                .locked
+                .take()
+                .map_or(Ok(()), |_held| fs::remove_file(&self.path));
         };
         Home::create_private(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.as_file().lock()?;
-        file.write_all(&LossNote { format: FORMAT, losses: self.losses.clone() }.encode_to_vec())?;
+        file.write_all(
+            &LossNote {
+                format: FORMAT,
+                losses: self.losses.clone(),
+            }
+            .encode_to_vec(),
+        )?;
         self.locked = Some(file.persist(&self.path)?);
         Ok(())
     }
@@ -58,11 +72,17 @@ impl Note {
 
 /// For the broker: hands `report` the note of each source that has ended, or `None` for one that is damaged, and removes it.
 pub fn collect(home: &Home, mut report: impl FnMut(Option<Vec<Loss>>)) -> io::Result<()> {
-    let Some(entries) = unless_missing(fs::read_dir(folder(home)))? else { return Ok(()) };
+    let Some(entries) = unless_missing(fs::read_dir(folder(home)))? else {
+        return Ok(());
+    };
     for entry in entries {
         let path = entry?.path();
         let is_note = path.extension().is_some_and(|extension| extension == "pb");
-        let Some(mut file) = is_note.then(|| unless_missing(File::open(&path))).transpose()?.flatten() else {
+        let Some(mut file) = is_note
+            .then(|| unless_missing(File::open(&path)))
+            .transpose()?
+            .flatten()
+        else {
             continue;
         };
         match file.try_lock() {
@@ -75,7 +95,10 @@ pub fn collect(home: &Home, mut report: impl FnMut(Option<Vec<Loss>>)) -> io::Re
             file.read_to_end(&mut bytes)?;
             fs::remove_file(&path)?;
             report(
-                LossNote::decode(bytes.as_slice()).ok().filter(|note| note.format == FORMAT).map(|note| note.losses),
+                LossNote::decode(bytes.as_slice())
+                    .ok()
+                    .filter(|note| note.format == FORMAT)
+                    .map(|note| note.losses),
             );
         }
     }
@@ -83,5 +106,11 @@ pub fn collect(home: &Home, mut report: impl FnMut(Option<Vec<Loss>>)) -> io::Re
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }

@@ -86,7 +86,13 @@ impl Builder {
         tasks.spawn(Arc::clone(&link).keep_connected());
         tasks.spawn(Arc::clone(&publisher).keep_connected());
         link.first_attempt().await;
-        Gateway { source: self.source, link, publisher, next_event: AtomicU64::new(1), _tasks: tasks }
+        Gateway {
+            source: self.source,
+            link,
+            publisher,
+            next_event: AtomicU64::new(1),
+            _tasks: tasks,
+        }
     }
 }
 
@@ -106,7 +112,9 @@ impl Gateway {
     pub fn builder(home: Home) -> Builder {
         let source = Source {
             id: format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1),
-            cwd: env::current_dir().map(|cwd| cwd.display().to_string()).unwrap_or_default(),
+            cwd: env::current_dir()
+                .map(|cwd| cwd.display().to_string())
+                .unwrap_or_default(),
             labels: [("pid".to_owned(), std::process::id().to_string())].into(),
         };
         Builder { home, source }
@@ -138,9 +146,13 @@ impl Gateway {
     pub fn wants(&self, profile: &str, hook: &str, tool: &str) -> Wanted {
         let state = self.link.state();
         let observed = state.plan.as_ref().is_none_or(|plan| {
-            plan.hook(profile, hook).is_some_and(|wanted| wanted.observers.iter().any(|one| one.covers(tool)))
+            plan.hook(profile, hook)
+                .is_some_and(|wanted| wanted.observers.iter().any(|one| one.covers(tool)))
         });
-        Wanted { decided: decide::is_needed(&state, profile, hook, tool), observed }
+        Wanted {
+            decided: decide::is_needed(&state, profile, hook, tool),
+            observed,
+        }
     }
 
     /// Decides an event if anyone must, and publishes it as settled. For a host that applies every decision as given.
@@ -220,10 +232,21 @@ impl Gateway {
         let plan = self.plan();
         let mut selection = None;
         if let Some(plan) = &plan {
-            let observers = plan.hook(&event.profile, &event.hook).into_iter().flat_map(|wanted| &wanted.observers);
-            let mut observers = observers.filter(|observer| observer.covers(&event.tool)).peekable();
+            let observers = plan
+                .hook(&event.profile, &event.hook)
+                .into_iter()
+                .flat_map(|wanted| &wanted.observers);
+            let mut observers = observers
+                .filter(|observer| observer.covers(&event.tool))
+                .peekable();
             // The broker records and counts a failure that it never saw, even if nobody observes the event.
-            if observers.peek().is_none() && decision.iter().flat_map(Decision::gateway_failures).next().is_none() {
+            if observers.peek().is_none()
+                && decision
+                    .iter()
+                    .flat_map(Decision::gateway_failures)
+                    .next()
+                    .is_none()
+            {
                 return;
             }
             selection = FieldSelection::union(observers.map(|observer| observer.fields.as_ref()));
@@ -231,14 +254,21 @@ impl Gateway {
         self.stamp(&mut event);
         event.payload = fields.encode(selection.as_ref());
         if let Some(decision) = decision {
-            event.settle(&decide::traits(plan.as_deref(), &event.hook).field, decision);
+            event.settle(
+                &decide::traits(plan.as_deref(), &event.hook).field,
+                decision,
+            );
         }
         self.publisher.push(event);
     }
 
     fn stamp(&self, event: &mut Event) {
         if event.id.is_empty() {
-            event.id = format!("{}-{}", self.source.id, self.next_event.fetch_add(1, Ordering::Relaxed));
+            event.id = format!(
+                "{}-{}",
+                self.source.id,
+                self.next_event.fetch_add(1, Ordering::Relaxed)
+            );
         }
         if event.time_unix_nano == 0 {
             event.time_unix_nano = unix_nanos(SystemTime::now());

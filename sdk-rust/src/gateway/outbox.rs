@@ -44,8 +44,16 @@ impl Outbox {
             return self.lose(Event::new("", wire::cut(event.profile, 65)), "oversize");
         }
         // An eighth more is kept for closing events, so that they are the last to be dropped.
-        let limit = |max: usize| if event.is_closing() { max + max / 8 } else { max };
-        if self.entries.len() >= limit(MAX_ENTRIES) || self.bytes + event.encoded_len() > limit(MAX_BYTES) {
+        let limit = |max: usize| {
+            if event.is_closing() {
+                max + max / 8
+            } else {
+                max
+            }
+        };
+        if self.entries.len() >= limit(MAX_ENTRIES)
+            || self.bytes + event.encoded_len() > limit(MAX_BYTES)
+        {
             return self.lose(event, "source_overflow");
         }
         self.place_losses();
@@ -91,7 +99,11 @@ impl Outbox {
         }
         let sent = sent.max(self.acknowledged);
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        for entry in self.entries.iter().skip((sent - self.acknowledged) as usize) {
+        for entry in self
+            .entries
+            .iter()
+            .skip((sent - self.acknowledged) as usize)
+        {
             bytes += entry.len();
             if bytes > BATCH_BYTES && !batch.is_empty() {
                 break;
@@ -125,19 +137,32 @@ impl Outbox {
     pub(super) fn at_risk(&self) -> Vec<Loss> {
         self.profiles
             .iter()
-            .map(|profile| Loss { profile: profile.clone(), reason: UNSENT.to_owned(), ..Loss::default() })
+            .map(|profile| Loss {
+                profile: profile.clone(),
+                reason: UNSENT.to_owned(),
+                ..Loss::default()
+            })
             .collect()
     }
 
     /// What is lost as the process ends now. It can be counted only if none of it may have reached the broker.
     pub(super) fn abandoned(&self) -> Vec<Loss> {
         let mut counts = BTreeMap::<_, u64>::new();
-        for entry in self.entries.iter().filter_map(|encoded| Entry::decode(encoded.clone()).ok()?.entry) {
+        for entry in self
+            .entries
+            .iter()
+            .filter_map(|encoded| Entry::decode(encoded.clone()).ok()?.entry)
+        {
             match entry {
-                entry::Entry::Event(event) => *counts.entry((event.profile, event.hook, event.tool)).or_default() += 1,
+                entry::Entry::Event(event) => {
+                    *counts
+                        .entry((event.profile, event.hook, event.tool))
+                        .or_default() += 1
+                }
                 entry::Entry::Loss(loss) => {
-                    *counts.entry((loss.profile.clone(), loss.hook.clone(), loss.tool.clone())).or_default() +=
-                        loss.count()
+                    *counts
+                        .entry((loss.profile.clone(), loss.hook.clone(), loss.tool.clone()))
+                        .or_default() += loss.count()
                 }
                 entry::Entry::Goodbye(_) => {}
             }
@@ -170,7 +195,11 @@ mod tests {
                 return taken;
             }
             outbox.acknowledge(first + batch.len() as u64 - 1);
-            taken.extend(batch.into_iter().map(|bytes| Entry::decode(bytes).unwrap().entry.unwrap()));
+            taken.extend(
+                batch
+                    .into_iter()
+                    .map(|bytes| Entry::decode(bytes).unwrap().entry.unwrap()),
+            );
         }
     }
 
@@ -184,22 +213,34 @@ mod tests {
         outbox.push(Event::new("on_stream_delta", "work"));
 
         let taken = take_all(&mut outbox);
-        let [entry::Entry::Loss(before), entry::Entry::Event(close), entry::Entry::Loss(after)] = &taken[MAX_ENTRIES..]
+        let [
+            entry::Entry::Loss(before),
+            entry::Entry::Event(close),
+            entry::Entry::Loss(after),
+        ] = &taken[MAX_ENTRIES..]
         else {
             panic!("{:?}", &taken[MAX_ENTRIES..]);
         };
-        assert_eq!((before.count, close.hook.as_str(), after.count), (Some(7), "on_session_end", Some(1)));
+        assert_eq!(
+            (before.count, close.hook.as_str(), after.count),
+            (Some(7), "on_session_end", Some(1))
+        );
     }
 
     #[test]
     fn what_is_abandoned_is_counted_only_if_none_of_it_may_have_arrived() {
         let mut outbox = Outbox::default();
         (0..3).for_each(|_| outbox.push(Event::new("a", "work")));
-        assert_eq!((outbox.at_risk()[0].count, outbox.abandoned()[0].count), (None, Some(3)));
+        assert_eq!(
+            (outbox.at_risk()[0].count, outbox.abandoned()[0].count),
+            (None, Some(3))
+        );
         outbox.batch_after(0);
         assert_eq!(outbox.abandoned()[0].count, None);
         outbox.acknowledge(3);
-        assert!(!outbox.say_goodbye() && outbox.at_risk().is_empty() && outbox.abandoned().is_empty());
+        assert!(
+            !outbox.say_goodbye() && outbox.at_risk().is_empty() && outbox.abandoned().is_empty()
+        );
     }
 
     #[test]

@@ -39,7 +39,16 @@ impl Publisher {
     pub(super) fn new(home: Home, source: Source) -> Self {
         let (outbox, pushed, retry_now, open, acknowledged) = Default::default();
         let note = Mutex::new(Note::new(&home, &source.id));
-        Self { home, source, outbox, pushed, retry_now, open, note, acknowledged }
+        Self {
+            home,
+            source,
+            outbox,
+            pushed,
+            retry_now,
+            open,
+            note,
+            acknowledged,
+        }
     }
 
     pub(super) fn push(&self, event: Event) {
@@ -61,7 +70,11 @@ impl Publisher {
     /// Makes the loss note say what the broker lacks, and says whether it lacks anything.
     pub(super) fn leave_note(&self, is_ending: bool) -> bool {
         let mut note = self.note.lock();
-        let losses = if is_ending { self.outbox.lock().abandoned() } else { self.outbox.lock().at_risk() };
+        let losses = if is_ending {
+            self.outbox.lock().abandoned()
+        } else {
+            self.outbox.lock().at_risk()
+        };
         let is_anything_lacking = !losses.is_empty();
         if let Err(error) = note.set(losses, is_ending) {
             tracing::warn!(%error, "cannot leave word of the events that the broker lacks");
@@ -74,7 +87,12 @@ impl Publisher {
         self.pushed.lock().notify_one();
         self.retry_now.notify_waiters();
         // This cannot fail, as `self` holds the sender.
-        drop(self.acknowledged.subscribe().wait_for(|&acknowledged| acknowledged >= end).await);
+        drop(
+            self.acknowledged
+                .subscribe()
+                .wait_for(|&acknowledged| acknowledged >= end)
+                .await,
+        );
     }
 
     pub(super) async fn keep_connected(self: Arc<Self>) {
@@ -89,12 +107,15 @@ impl Publisher {
     }
 
     async fn serve(self: &Arc<Self>, failures: &mut u32) -> Result<Infallible> {
-        let mut client =
-            Grpc::new(self.home.connection("gateway").dial().await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+        let mut client = Grpc::new(self.home.connection("gateway").dial().await?)
+            .max_decoding_message_size(wire::MAX_FRAME_BYTES);
         client.ready().await?;
         let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
         let codec = hookwire_proto::Codec::<PublishRequest, PublishResponse>::default();
-        let mut acks = client.streaming(Request::new(self.batches()), method, codec).await?.into_inner();
+        let mut acks = client
+            .streaming(Request::new(self.batches()), method, codec)
+            .await?
+            .into_inner();
         loop {
             let ack = acks.message().await?.ok_or("the broker is stopping")?;
             *failures = 0;
@@ -133,7 +154,12 @@ impl Publisher {
             bytes += prost::Message::encoded_len(*session);
             bytes <= MAX_RESTATED_BYTES
         };
-        self.open.lock().values().take_while(fits).cloned().collect()
+        self.open
+            .lock()
+            .values()
+            .take_while(fits)
+            .cloned()
+            .collect()
     }
 
     /// Everything unacknowledged, and then whatever comes. HTTP/2 pulls from it, so a stalled broker costs no copies.
@@ -142,23 +168,36 @@ impl Publisher {
         *self.pushed.lock() = Arc::clone(&pushed);
         // The stream belongs to the connection's task, and must end when the gateway is dropped.
         let publisher = Arc::downgrade(self);
-        futures::stream::unfold((0, Some((self.source.clone(), self.restatement()))), move |(sent, greeting)| {
-            let (publisher, pushed) = (publisher.clone(), Arc::clone(&pushed));
-            async move {
-                // A full buffer wakes the stream for each event that it drops, which must not put the heartbeat off.
-                let (mut is_due, heartbeat) = (greeting.is_some(), Instant::now() + HEARTBEAT);
-                loop {
-                    let (first_sequence, entries) = publisher.upgrade()?.outbox.lock().batch_after(sent);
-                    if is_due || !entries.is_empty() {
-                        let sent = first_sequence + entries.len() as u64 - 1;
-                        let (source, restated) = greeting.unzip();
-                        let restated = restated.unwrap_or_default();
-                        return Some((PublishRequest { source, first_sequence, entries, restated }, (sent, None)));
+        futures::stream::unfold(
+            (0, Some((self.source.clone(), self.restatement()))),
+            move |(sent, greeting)| {
+                let (publisher, pushed) = (publisher.clone(), Arc::clone(&pushed));
+                async move {
+                    // A full buffer wakes the stream for each event that it drops, which must not put the heartbeat off.
+                    let (mut is_due, heartbeat) = (greeting.is_some(), Instant::now() + HEARTBEAT);
+                    loop {
+                        let (first_sequence, entries) =
+                            publisher.upgrade()?.outbox.lock().batch_after(sent);
+                        if is_due || !entries.is_empty() {
+                            let sent = first_sequence + entries.len() as u64 - 1;
+                            let (source, restated) = greeting.unzip();
+                            let restated = restated.unwrap_or_default();
+                            return Some((
+                                PublishRequest {
+                                    source,
+                                    first_sequence,
+                                    entries,
+                                    restated,
+                                },
+                                (sent, None),
+                            ));
+                        }
+                        is_due = timeout_at(heartbeat, pushed.notified()).await.is_err()
+                            || Instant::now() >= heartbeat;
                     }
-                    is_due = timeout_at(heartbeat, pushed.notified()).await.is_err() || Instant::now() >= heartbeat;
                 }
-            }
-        })
+            },
+        )
     }
 }
 
@@ -170,7 +209,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn wake_ups_that_bring_nothing_do_not_put_the_heartbeat_off() {
-        let publisher = Arc::new(Publisher::new(Home::at("unused").unwrap(), Source::default()));
+        let publisher = Arc::new(Publisher::new(
+            Home::at("unused").unwrap(),
+            Source::default(),
+        ));
         let mut batches = std::pin::pin!(publisher.batches().skip(1));
         let wake_ups = async {
             for _ in 0..30 {

@@ -24,14 +24,24 @@ pub fn load(home: &Home) -> io::Result<Option<Plan>> {
         read => read?,
     };
     match SavedPlan::decode(bytes.as_slice()) {
-        Ok(SavedPlan { format: FORMAT, plan: Some(plan) }) => Ok(Some(plan)),
-        _ => Err(io::Error::other(format!("{} is not a plan of format {FORMAT}", path(home).display()))),
+        Ok(SavedPlan {
+            format: FORMAT,
+            plan: Some(plan),
+        }) => Ok(Some(plan)),
+        _ => Err(io::Error::other(format!(
+            "{} is not a plan of format {FORMAT}",
+            path(home).display()
+        ))),
     }
 }
 
 /// Replaces the saved plan in one step, unless it is the same.
 pub fn save(home: &Home, plan: &Plan) -> io::Result<()> {
-    let bytes = SavedPlan { format: FORMAT, plan: Some(plan.clone()) }.encode_to_vec();
+    let bytes = SavedPlan {
+        format: FORMAT,
+        plan: Some(plan.clone()),
+    }
+    .encode_to_vec();
     if fs::read(path(home)).is_ok_and(|saved| saved == bytes) {
         return Ok(());
     }
@@ -50,7 +60,11 @@ mod tests {
     fn a_file_cut_short_anywhere_is_never_taken_for_a_plan() {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::at(&folder).unwrap();
-        let plan = Plan { id: "id".into(), profiles: [("work".into(), Default::default())].into(), ..Plan::default() };
+        let plan = Plan {
+            id: "id".into(),
+            profiles: [("work".into(), Default::default())].into(),
+            ..Plan::default()
+        };
         assert_eq!(load(&home).unwrap(), None);
         save(&home, &plan).unwrap();
         assert_eq!(load(&home).unwrap(), Some(plan));

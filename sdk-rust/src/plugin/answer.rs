@@ -17,7 +17,11 @@ pub struct Answer(pub(super) Reply);
 impl Answer {
     fn new(outcome: Outcome, message: String) -> Self {
         let message = wire::cut(message, wire::MAX_MESSAGE_BYTES);
-        Self(Reply { outcome: outcome.into(), message, ..Reply::default() })
+        Self(Reply {
+            outcome: outcome.into(),
+            message,
+            ..Reply::default()
+        })
     }
 
     /// Go on.
@@ -68,7 +72,11 @@ impl Answer {
 
     /// The replacement value, if there is one.
     pub fn value<T: DeserializeOwned>(&self) -> serde_json::Result<Option<T>> {
-        self.0.value.as_deref().map(serde_json::from_slice).transpose()
+        self.0
+            .value
+            .as_deref()
+            .map(serde_json::from_slice)
+            .transpose()
     }
 
     /// The added context, if there is any.
@@ -80,9 +88,15 @@ impl Answer {
     pub(super) fn reply(result: Result<Self>, delivery_id: u64, max_bytes: usize) -> Reply {
         let answer = match result {
             Ok(answer) if prost::Message::encoded_len(&answer.0) <= max_bytes => answer,
-            Ok(_) => Self::new(Outcome::Error, format!("its reply is over the broker's limit of {max_bytes} bytes")),
+            Ok(_) => Self::new(
+                Outcome::Error,
+                format!("its reply is over the broker's limit of {max_bytes} bytes"),
+            ),
             Err(error) => Self::new(Outcome::Error, error.to_string()),
         };
-        Reply { delivery_id, ..answer.0 }
+        Reply {
+            delivery_id,
+            ..answer.0
+        }
     }
 }

@@ -29,9 +29,22 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub(super) fn new(name: String, settings: v1::ProfileSettings, problems: Problems) -> Arc<Self> {
-        let config = if settings.config.is_empty() { Bytes::from("{}") } else { settings.config };
-        Arc::new(Self { name, config, data_dir: settings.data_dir.into(), problems })
+    pub(super) fn new(
+        name: String,
+        settings: v1::ProfileSettings,
+        problems: Problems,
+    ) -> Arc<Self> {
+        let config = if settings.config.is_empty() {
+            Bytes::from("{}")
+        } else {
+            settings.config
+        };
+        Arc::new(Self {
+            name,
+            config,
+            data_dir: settings.data_dir.into(),
+            problems,
+        })
     }
 
     pub(super) fn has(&self, settings: &v1::ProfileSettings) -> bool {
@@ -45,7 +58,8 @@ impl Profile {
 
     /// The plugin's `config` for this profile.
     pub fn config<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_slice(&self.config).map_err(|error| format!("its `config` is wrong: {error}").into())
+        serde_json::from_slice(&self.config)
+            .map_err(|error| format!("its `config` is wrong: {error}").into())
     }
 
     /// A private folder for this plugin's files about this profile.
@@ -88,17 +102,21 @@ impl Event {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let mut fields = Vec::with_capacity(self.payload.len());
         for (name, text) in &self.payload {
-            let text: &RawValue = serde_json::from_slice(text).map_err(|error| unreadable(name, &error))?;
+            let text: &RawValue =
+                serde_json::from_slice(text).map_err(|error| unreadable(name, &error))?;
             if text.get() != "null" {
                 fields.push((name.as_str(), text));
             }
         }
-        T::deserialize(MapDeserializer::new(fields.into_iter())).map_err(|error| unreadable("payload", &error))
+        T::deserialize(MapDeserializer::new(fields.into_iter()))
+            .map_err(|error| unreadable("payload", &error))
     }
 
     /// One payload field, or `None` if it is absent or null. Its raw JSON text is in `payload`.
     pub fn field<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<Option<T>> {
-        let Some(text) = self.payload.get(name) else { return Ok(None) };
+        let Some(text) = self.payload.get(name) else {
+            return Ok(None);
+        };
         serde_json::from_slice(text).map_err(|error| unreadable(name, &error))
     }
 

@@ -40,7 +40,12 @@ pub struct Harness {
 impl Harness {
     /// Tests `plugin` in the profile `default`, with an empty `config`.
     pub fn new(plugin: Plugin) -> Self {
-        Self { plugin, profile: "default".to_owned(), settings: Default::default(), problems: Problems::default() }
+        Self {
+            plugin,
+            profile: "default".to_owned(),
+            settings: Default::default(),
+            problems: Problems::default(),
+        }
     }
 
     /// Sends events in another profile.
@@ -65,42 +70,80 @@ impl Harness {
     /// `payload` is a `json!` object, or JSON text.
     pub async fn decide(&self, hook: &str, payload: impl ToString) -> Result<Answer> {
         let (traits, event) = self.event(hook, &payload.to_string())?;
-        let powers = v1::Call { time_left_ms: 1000, ..traits.powers(true, true) };
+        let powers = v1::Call {
+            time_left_ms: 1000,
+            ..traits.powers(true, true)
+        };
         let current = event.payload.get(&traits.field).cloned();
-        let answer = self.plugin.handle_call(Event { call: Some(powers.clone()), ..event }).await?;
-        answer.0.judge(traits, &powers, current.as_deref()).map_err(|failure| failure.detail)?;
+        let answer = self
+            .plugin
+            .handle_call(Event {
+                call: Some(powers.clone()),
+                ..event
+            })
+            .await?;
+        answer
+            .0
+            .judge(traits, &powers, current.as_deref())
+            .map_err(|failure| failure.detail)?;
         Ok(answer)
     }
 
     /// Delivers an observed event.
     pub async fn observe(&self, hook: &str, payload: impl ToString) -> Result<()> {
-        self.plugin.handle_observed(self.event(hook, &payload.to_string())?.1).await
+        self.plugin
+            .handle_observed(self.event(hook, &payload.to_string())?.1)
+            .await
     }
 
     /// Tells the plugin of its profile, as a broker does first.
     pub fn welcome(&self) {
-        self.plugin.welcome.iter().for_each(|welcome| welcome(&self.settings()));
+        self.plugin
+            .welcome
+            .iter()
+            .for_each(|welcome| welcome(&self.settings()));
     }
 
     /// Delivers a gap.
     pub async fn gap(&self, reason: &str, count: Option<u64>) -> Result<()> {
-        let wire = v1::Gap { profile: self.profile.clone(), reason: reason.to_owned(), count, ..v1::Gap::default() };
-        self.plugin.handle_gap(Gap { wire, settings: self.settings() }).await
+        let wire = v1::Gap {
+            profile: self.profile.clone(),
+            reason: reason.to_owned(),
+            count,
+            ..v1::Gap::default()
+        };
+        self.plugin
+            .handle_gap(Gap {
+                wire,
+                settings: self.settings(),
+            })
+            .await
     }
 
     /// The problem that the plugin is reporting, if any.
     pub fn problem(&self) -> Option<String> {
-        self.problems.borrow().get(&self.profile).filter(|problem| !problem.is_empty()).cloned()
+        self.problems
+            .borrow()
+            .get(&self.profile)
+            .filter(|problem| !problem.is_empty())
+            .cloned()
     }
 
     fn settings(&self) -> Arc<Profile> {
-        Profile::new(self.profile.clone(), self.settings.clone(), self.problems.clone())
+        Profile::new(
+            self.profile.clone(),
+            self.settings.clone(),
+            self.problems.clone(),
+        )
     }
 
     fn event(&self, hook: &str, payload: &str) -> Result<(&'static Hook, Event)> {
         let hooks = &Catalogue::bundled().hooks;
-        let traits = hooks.get(hook).ok_or_else(|| names::unknown("hook", hook, hooks.keys().map(String::as_str)))?;
-        let payload = event_file::read_payload(payload.as_bytes()).map_err(|why| format!("the payload {why}"))?;
+        let traits = hooks
+            .get(hook)
+            .ok_or_else(|| names::unknown("hook", hook, hooks.keys().map(String::as_str)))?;
+        let payload = event_file::read_payload(payload.as_bytes())
+            .map_err(|why| format!("the payload {why}"))?;
         let mut wire = v1::Event::new(hook, &self.profile);
         wire.take_ids_from(&payload);
         Ok((

@@ -21,7 +21,9 @@ pub struct Hold(pub(super) Option<Arc<Acknowledgement>>);
 impl Hold {
     /// Has the event counted as failed in `hookwire status`. It is not sent again.
     pub fn fail(&self) {
-        self.0.iter().for_each(|acknowledgement| acknowledgement.has_failed.store(true, Ordering::Relaxed));
+        self.0
+            .iter()
+            .for_each(|acknowledgement| acknowledgement.has_failed.store(true, Ordering::Relaxed));
     }
 }
 
@@ -33,19 +35,30 @@ pub(super) struct Acknowledgement {
 
 impl Acknowledgement {
     /// What becomes of the event, unless nobody has held or failed it.
-    pub(super) fn if_held(this: Arc<Self>) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
+    pub(super) fn if_held(
+        this: Arc<Self>,
+    ) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
         if Arc::strong_count(&this) == 1 && !this.has_failed.load(Ordering::Relaxed) {
             return None;
         }
         let (released, has_failed) = oneshot::channel();
         *this.released.lock() = Some(released);
-        Some(async { if has_failed.await? { Err("its work failed".into()) } else { Ok(()) } })
+        Some(async {
+            if has_failed.await? {
+                Err("its work failed".into())
+            } else {
+                Ok(())
+            }
+        })
     }
 }
 
 impl Drop for Acknowledgement {
     fn drop(&mut self) {
         // If the stream has ended, the broker will send the event again.
-        self.released.get_mut().take().map(|released| released.send(*self.has_failed.get_mut()));
+        self.released
+            .get_mut()
+            .take()
+            .map(|released| released.send(*self.has_failed.get_mut()));
     }
 }

@@ -17,7 +17,9 @@ use hookwire_proto::{
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, hold::Acknowledgement, repeats::Repeats};
+use super::{
+    Answer, Event, Gap, Plugin, Profile, event::Problems, hold::Acknowledgement, repeats::Repeats,
+};
 use crate::Result;
 
 /// Something for the observing handlers, which take one at a time.
@@ -29,9 +31,17 @@ enum Observed {
 
 /// A handler's end.
 enum Finished {
-    Call { delivery_id: u64, answer: Result<Answer> },
+    Call {
+        delivery_id: u64,
+        answer: Result<Answer>,
+    },
     Cancelled,
-    Observed { delivery_id: u64, id: Arc<str>, result: Result<()>, acknowledgement: Arc<Acknowledgement> },
+    Observed {
+        delivery_id: u64,
+        id: Arc<str>,
+        result: Result<()>,
+        acknowledgement: Arc<Acknowledgement>,
+    },
     Drained(Result<()>),
 }
 
@@ -54,7 +64,12 @@ pub(super) struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn new(plugin: &'a Plugin, problems: &'a Problems, repeats: &'a Repeats, lane: v1::Lane) -> Self {
+    pub(super) fn new(
+        plugin: &'a Plugin,
+        problems: &'a Problems,
+        repeats: &'a Repeats,
+        lane: v1::Lane,
+    ) -> Self {
         Self {
             plugin,
             problems,
@@ -78,7 +93,12 @@ impl<'a> Lane<'a> {
         outbound: mpsc::Sender<PluginFrame>,
     ) -> Result<(), Status> {
         let ended = || Status::unavailable("the broker ended the stream");
-        let send = async |frame| outbound.send(PluginFrame { frame: Some(frame) }).await.map_err(|_| ended());
+        let send = async |frame| {
+            outbound
+                .send(PluginFrame { frame: Some(frame) })
+                .await
+                .map_err(|_| ended())
+        };
         let mut problems = self.problems.subscribe();
         let mut is_welcomed = false;
         while !(self.draining && self.running.is_empty()) {
@@ -119,24 +139,41 @@ impl<'a> Lane<'a> {
             Some(broker_frame::Frame::Welcome(welcome)) => {
                 self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
                 for (name, settings) in welcome.profiles {
-                    if self.profiles.get(&name).is_none_or(|known| !known.has(&settings)) {
+                    if self
+                        .profiles
+                        .get(&name)
+                        .is_none_or(|known| !known.has(&settings))
+                    {
                         let profile = Profile::new(name.clone(), settings, self.problems.clone());
-                        self.plugin.welcome.iter().for_each(|welcome| welcome(&profile));
+                        self.plugin
+                            .welcome
+                            .iter()
+                            .for_each(|welcome| welcome(&profile));
                         self.profiles.insert(name, profile);
                     }
                 }
             }
             Some(broker_frame::Frame::Delivery(v1::Delivery { id, event, call })) => {
                 let wire = event.unwrap_or_default();
-                let event =
-                    Event { settings: self.profile(&wire.profile), wire, call, acknowledgement: Default::default() };
+                let event = Event {
+                    settings: self.profile(&wire.profile),
+                    wire,
+                    call,
+                    acknowledgement: Default::default(),
+                };
                 match event.call {
                     Some(_) => self.start_call(id, event),
                     None => self.queue(id, Observed::Event(Box::new(event))),
                 }
             }
             Some(broker_frame::Frame::Gap(wire)) => {
-                self.queue(wire.delivery_id, Observed::Gap(Gap { settings: self.profile(&wire.profile), wire }));
+                self.queue(
+                    wire.delivery_id,
+                    Observed::Gap(Gap {
+                        settings: self.profile(&wire.profile),
+                        wire,
+                    }),
+                );
             }
             Some(broker_frame::Frame::Cancel(cancel)) => {
                 if let Some(call) = self.calls.remove(&cancel.delivery_id) {
@@ -154,7 +191,13 @@ impl<'a> Lane<'a> {
     }
 
     fn profile(&self, name: &str) -> Arc<Profile> {
-        let unknown = || Profile::new(name.to_owned(), v1::ProfileSettings::default(), self.problems.clone());
+        let unknown = || {
+            Profile::new(
+                name.to_owned(),
+                v1::ProfileSettings::default(),
+                self.problems.clone(),
+            )
+        };
         self.profiles.get(name).cloned().unwrap_or_else(unknown)
     }
 
@@ -162,7 +205,10 @@ impl<'a> Lane<'a> {
         let (call, abort) = abortable(self.plugin.handle_call(event));
         self.calls.insert(delivery_id, abort);
         let finish = move |answer: Result<_, _>| match answer {
-            Ok(answer) => Finished::Call { delivery_id, answer },
+            Ok(answer) => Finished::Call {
+                delivery_id,
+                answer,
+            },
             Err(_) => Finished::Cancelled,
         };
         self.running.push(call.map(finish).boxed());
@@ -178,7 +224,9 @@ impl<'a> Lane<'a> {
     fn observe_next(&mut self) {
         let next = self.backlog.pop_front();
         self.observing = next.is_some();
-        let Some((delivery_id, observed)) = next else { return };
+        let Some((delivery_id, observed)) = next else {
+            return;
+        };
         let id: Arc<str> = match &observed {
             Observed::Event(event) => event.id.as_str().into(),
             Observed::Gap(gap) => gap.id.as_str().into(),
@@ -190,19 +238,32 @@ impl<'a> Lane<'a> {
             let result = match observed {
                 _ if is_repeat => Ok(()),
                 Observed::Event(event) => {
-                    plugin.handle_observed(Event { acknowledgement: Arc::downgrade(&acknowledgement), ..*event }).await
+                    plugin
+                        .handle_observed(Event {
+                            acknowledgement: Arc::downgrade(&acknowledgement),
+                            ..*event
+                        })
+                        .await
                 }
                 Observed::Gap(gap) => plugin.handle_gap(gap).await,
                 Observed::Drain => return Finished::Drained(plugin.handle_drain().await),
             };
-            Finished::Observed { delivery_id, id, result, acknowledgement }
+            Finished::Observed {
+                delivery_id,
+                id,
+                result,
+                acknowledgement,
+            }
         }));
     }
 
     fn handle_finished(&mut self, finished: Finished) -> Option<v1::Reply> {
         let (delivery_id, answer) = match finished {
             Finished::Cancelled => return None,
-            Finished::Call { delivery_id, answer } => {
+            Finished::Call {
+                delivery_id,
+                answer,
+            } => {
                 self.calls.remove(&delivery_id);
                 (delivery_id, answer)
             }
@@ -210,7 +271,12 @@ impl<'a> Lane<'a> {
                 result.unwrap_or_else(|error| eprintln!("failed to drain: {error}"));
                 return None;
             }
-            Finished::Observed { delivery_id, id, result, acknowledgement } => {
+            Finished::Observed {
+                delivery_id,
+                id,
+                result,
+                acknowledgement,
+            } => {
                 // Nobody reads the reply's message, so the log is the only place where this error can show.
                 if let Err(error) = &result {
                     eprintln!("failed to observe event {id}: {error}");
@@ -220,7 +286,11 @@ impl<'a> Lane<'a> {
                 if let Some(released) = Acknowledgement::if_held(acknowledgement) {
                     let max_bytes = self.max_reply_bytes;
                     let reply = move |released| {
-                        Answer::reply(result.and(released).map(|()| Answer::allow()), delivery_id, max_bytes)
+                        Answer::reply(
+                            result.and(released).map(|()| Answer::allow()),
+                            delivery_id,
+                            max_bytes,
+                        )
                     };
                     self.held.push(released.map(reply).boxed());
                     return None;

@@ -51,7 +51,11 @@ impl Plugin {
 
     /// Answers calls on `hook`: vetoes, transforms and tracking. `"*"` takes the hooks that have no handler of their own.
     /// A call that finds no handler fails, so that a guard cannot vanish through a misspelt name.
-    pub fn decide<F>(mut self, hook: &str, handler: impl Fn(Event) -> F + Send + Sync + 'static) -> Self
+    pub fn decide<F>(
+        mut self,
+        hook: &str,
+        handler: impl Fn(Event) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Answer>> + Send + 'static,
     {
@@ -60,7 +64,11 @@ impl Plugin {
     }
 
     /// Sees observed events of `hook`, each acknowledged when the handler returns. `"*"` takes all other hooks.
-    pub fn observe<F>(mut self, hook: &str, handler: impl Fn(Event) -> F + Send + Sync + 'static) -> Self
+    pub fn observe<F>(
+        mut self,
+        hook: &str,
+        handler: impl Fn(Event) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -107,7 +115,11 @@ impl Plugin {
     }
 
     async fn handle_call(&self, event: Event) -> Result<Answer> {
-        match self.deciders.get(&event.hook).or_else(|| self.deciders.get("*")) {
+        match self
+            .deciders
+            .get(&event.hook)
+            .or_else(|| self.deciders.get("*"))
+        {
             Some(handler) => handler(event).await,
             None => Err(format!("it has no handler that decides `{}`", event.hook).into()),
         }
@@ -137,8 +149,14 @@ impl Plugin {
         if let Some(handler) = &self.gaps {
             return handler(gap).await;
         }
-        let count = gap.count.map_or_else(|| "an unknown number of".to_owned(), |count| count.to_string());
-        eprintln!("missed {count} events of profile {}: {}", gap.profile, gap.reason);
+        let count = gap.count.map_or_else(
+            || "an unknown number of".to_owned(),
+            |count| count.to_string(),
+        );
+        eprintln!(
+            "missed {count} events of profile {}: {}",
+            gap.profile, gap.reason
+        );
         Ok(())
     }
 }
@@ -153,6 +171,8 @@ where
     Arc::new(move |input| {
         let handler = Arc::clone(&handler);
         let run = AssertUnwindSafe(async move { handler(input).await });
-        run.catch_unwind().map(|outcome| outcome.unwrap_or_else(|_| Err("its handler panicked".into()))).boxed()
+        run.catch_unwind()
+            .map(|outcome| outcome.unwrap_or_else(|_| Err("its handler panicked".into())))
+            .boxed()
     })
 }

@@ -33,7 +33,9 @@ const DEFAULT_CONCURRENT_CALLS: u32 = 1024;
 #[non_exhaustive]
 pub enum ServeError {
     /// Its variables do not say how it meets a broker.
-    #[error("HOOKWIRE_ADDRESS is not set; list the plugin in hookwire.yaml, and `hookwire serve` starts it")]
+    #[error(
+        "HOOKWIRE_ADDRESS is not set; list the plugin in hookwire.yaml, and `hookwire serve` starts it"
+    )]
     NotLaunched,
     /// The broker refused the plugin, or stayed away.
     #[error("cannot attach to the broker: {}", .0.message())]
@@ -48,16 +50,26 @@ async fn attach(
     hello: &v1::Hello,
 ) -> Result<(Streaming<v1::BrokerFrame>, mpsc::Sender<PluginFrame>), Status> {
     let (outbound, frames) = greeting(hello.clone());
-    let mut client =
-        PluginServiceClient::new(connection.dial().await?).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+    let mut client = PluginServiceClient::new(connection.dial().await?)
+        .max_decoding_message_size(wire::MAX_FRAME_BYTES);
     Ok((client.attach(frames).await?.into_inner(), outbound))
 }
 
 /// A stream's frames for the broker, which begin with `hello`, and where to put the rest.
-pub(super) fn greeting(hello: v1::Hello) -> (mpsc::Sender<PluginFrame>, impl futures::Stream<Item = PluginFrame>) {
+pub(super) fn greeting(
+    hello: v1::Hello,
+) -> (
+    mpsc::Sender<PluginFrame>,
+    impl futures::Stream<Item = PluginFrame>,
+) {
     let (outbound, frames) = mpsc::channel(256);
-    let hello = PluginFrame { frame: Some(plugin_frame::Frame::Hello(hello)) };
-    (outbound, futures::stream::iter([hello]).chain(ReceiverStream::new(frames)))
+    let hello = PluginFrame {
+        frame: Some(plugin_frame::Frame::Hello(hello)),
+    };
+    (
+        outbound,
+        futures::stream::iter([hello]).chain(ReceiverStream::new(frames)),
+    )
 }
 
 impl Plugin {
@@ -69,7 +81,10 @@ impl Plugin {
     pub fn run(self) -> ExitCode {
         crate::tune_allocator();
         let served = block_on(async {
-            let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+            let (mut terminate, mut interrupt) = (
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            );
             let signalled = async {
                 tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
             };
@@ -90,14 +105,18 @@ impl Plugin {
             return self.listen_from_env(&address, stop).await;
         }
         let connection = Connection::from_variables("HOOKWIRE")?.ok_or(ServeError::NotLaunched)?;
-        self.dial(connection, variable("HOOKWIRE_DATA_DIR").is_some(), stop).await
+        self.dial(connection, variable("HOOKWIRE_DATA_DIR").is_some(), stop)
+            .await
     }
 
     pub(super) fn hello(&self, lane: v1::Lane) -> v1::Hello {
         // Not the process id, which is the same in every container.
-        static INSTANCE: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+        static INSTANCE: LazyLock<String> =
+            LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
         let has_calls = lane != v1::Lane::Observer && !self.deciders.is_empty();
-        let calls = self.max_concurrent_calls.unwrap_or(DEFAULT_CONCURRENT_CALLS);
+        let calls = self
+            .max_concurrent_calls
+            .unwrap_or(DEFAULT_CONCURRENT_CALLS);
         v1::Hello {
             instance: INSTANCE.clone(),
             max_in_flight: if has_calls { calls } else { OBSERVED_IN_FLIGHT },
@@ -116,14 +135,25 @@ impl Plugin {
     ) -> Result<(), ServeError> {
         let (stopping, problems) = (CancellationToken::new(), Problems::default());
         let _stop_on_drop = stopping.clone().drop_guard();
-        let lane =
-            |lane| self.clone().keep_lane(connection.clone(), is_launched, lane, problems.clone(), stopping.clone());
+        let lane = |lane| {
+            self.clone().keep_lane(
+                connection.clone(),
+                is_launched,
+                lane,
+                problems.clone(),
+                stopping.clone(),
+            )
+        };
         let lanes = async {
             if self.deciders.is_empty() || self.observers.is_empty() {
                 return lane(v1::Lane::Unspecified).await;
             }
             // A thread and a connection for each, so that a stalled observer cannot hold up a decision.
-            tokio::try_join!(lane(v1::Lane::Decisions), on_own_thread(lane(v1::Lane::Observer))).map(drop)
+            tokio::try_join!(
+                lane(v1::Lane::Decisions),
+                on_own_thread(lane(v1::Lane::Observer))
+            )
+            .map(drop)
         };
         tokio::pin!(lanes);
         tokio::select! {
@@ -151,7 +181,9 @@ impl Plugin {
             loop {
                 match attach(&connection, &hello).await {
                     Ok((mut inbound, outbound)) => {
-                        let served = Lane::new(&self, &problems, &repeats, lane).run(&mut inbound, outbound).await;
+                        let served = Lane::new(&self, &problems, &repeats, lane)
+                            .run(&mut inbound, outbound)
+                            .await;
                         // After a drain, the broker ends its side once it has read our last replies.
                         while served.is_ok()
                             && let Some(Ok(_)) = inbound.next().await
@@ -166,17 +198,25 @@ impl Plugin {
                         }
                         last_attached = Instant::now();
                     }
-                    Err(status) if is_refusal(&status) || (is_launched && last_attached.elapsed() > GIVE_UP_AFTER) => {
+                    Err(status)
+                        if is_refusal(&status)
+                            || (is_launched && last_attached.elapsed() > GIVE_UP_AFTER) =>
+                    {
                         return Err(status.into());
                     }
-                    Err(status) if failures == 1 => eprintln!("waiting for the broker: {}", root_cause(&status)),
+                    Err(status) if failures == 1 => {
+                        eprintln!("waiting for the broker: {}", root_cause(&status))
+                    }
                     Err(_) => {}
                 }
                 sleep(backoff(failures)).await;
                 failures = failures.saturating_add(1);
             }
         };
-        stopping.run_until_cancelled(attempts).await.unwrap_or(Ok(()))
+        stopping
+            .run_until_cancelled(attempts)
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
@@ -185,10 +225,16 @@ fn is_refusal(status: &Status) -> bool {
 }
 
 /// One thread is faster than a pool here, as most of the work is passing frames on.
-fn block_on(task: impl Future<Output = Result<(), ServeError>> + Send + 'static) -> Result<(), ServeError> {
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+fn block_on(
+    task: impl Future<Output = Result<(), ServeError>> + Send + 'static,
+) -> Result<(), ServeError> {
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     // As a task it takes turns with the connection directly. The main future would cost a system call each time.
-    let result = runtime.block_on(runtime.spawn(task)).map_err(io::Error::other)?;
+    let result = runtime
+        .block_on(runtime.spawn(task))
+        .map_err(io::Error::other)?;
     runtime.shutdown_background();
     result
 }
@@ -197,6 +243,8 @@ pub(super) async fn on_own_thread(
     task: impl Future<Output = Result<(), ServeError>> + Send + 'static,
 ) -> Result<(), ServeError> {
     let (done, result) = oneshot::channel();
-    std::thread::Builder::new().name("observer".to_owned()).spawn(move || done.send(block_on(task)).is_ok())?;
+    std::thread::Builder::new()
+        .name("observer".to_owned())
+        .spawn(move || done.send(block_on(task)).is_ok())?;
     result.await.map_err(io::Error::other)?
 }

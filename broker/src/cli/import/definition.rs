@@ -13,8 +13,11 @@ use crate::{
 };
 
 /// The hooks on which Hermes heeds what a shell hook prints, and the roles that this takes.
-pub(super) const SHELL_ROLES: [(&str, &str); 3] =
-    [("pre_tool_call", "[transform, veto]"), ("pre_llm_call", "transform"), ("pre_verify", "veto")];
+pub(super) const SHELL_ROLES: [(&str, &str); 3] = [
+    ("pre_tool_call", "[transform, veto]"),
+    ("pre_llm_call", "transform"),
+    ("pre_verify", "veto"),
+];
 const WHOLE_ENV_FILE: &str = r#"env_from: {file: "{profile_home}/.env", keys: "*"}"#;
 
 /// Lines of YAML.
@@ -40,8 +43,17 @@ impl Purpose<'_> {
     }
 
     fn check_profile(self, profile: &str) -> Result<()> {
-        let is_shared = profile == "default" && matches!(self, Self::Setup { root_serves_all: true });
-        ensure!(!is_shared, "this Hermes's multiplexed gateway runs it for the other profiles too");
+        let is_shared = profile == "default"
+            && matches!(
+                self,
+                Self::Setup {
+                    root_serves_all: true
+                }
+            );
+        ensure!(
+            !is_shared,
+            "this Hermes's multiplexed gateway runs it for the other profiles too"
+        );
         Ok(())
     }
 }
@@ -60,14 +72,21 @@ impl Definition {
             Purpose::Setup { .. } => None,
         };
         let target = settings.target(name);
-        let described =
-            Description::of_enabled(hermes, profile, &target, python).await.context("it cannot be loaded")?;
-        if let Some(wrapper) = WRAPPERS.iter().find(|wrapper| described.ignored.iter().any(|it| it.contains(**wrapper)))
+        let described = Description::of_enabled(hermes, profile, &target, python)
+            .await
+            .context("it cannot be loaded")?;
+        if let Some(wrapper) = WRAPPERS
+            .iter()
+            .find(|wrapper| described.ignored.iter().any(|it| it.contains(**wrapper)))
         {
             bail!("it wraps {wrapper}, which a sidecar cannot do, and may be a gate");
         }
         ensure!(!described.hooks.is_empty(), "it registers no hooks");
-        ensure!(!purpose.is_setup() || described.ignored.is_empty(), "it would lose: {}", described.ignored.join(", "));
+        ensure!(
+            !purpose.is_setup() || described.ignored.is_empty(),
+            "it would lose: {}",
+            described.ignored.join(", ")
+        );
 
         let decided = described.deciding_hooks();
         let mut lines = vec![format!("hermes_plugin: {}", quote(&target))];
@@ -75,7 +94,10 @@ impl Definition {
         lines.push(match decided.is_empty() {
             true => "role: observe".to_owned(),
             false => {
-                format!("role: decide    # It could act on {}. If it only watches, write observe.", decided.join(", "))
+                format!(
+                    "role: decide    # It could act on {}. If it only watches, write observe.",
+                    decided.join(", ")
+                )
             }
         });
         if purpose.is_setup() {
@@ -87,7 +109,8 @@ impl Definition {
             ));
         }
         lines.extend(
-            (!described.ignored.is_empty()).then(|| format!("# Lost: {}", printable(&described.ignored.join(", ")))),
+            (!described.ignored.is_empty())
+                .then(|| format!("# Lost: {}", printable(&described.ignored.join(", ")))),
         );
         Ok(Self(lines))
     }
@@ -100,12 +123,16 @@ impl Definition {
     ) -> Result<Self> {
         purpose.check_profile(profile)?;
         ensure!(hook.is_approved, "it has not been approved in Hermes");
-        let words =
-            shlex::split(&hook.command).filter(|words| !words.is_empty()).context("its quotes are not closed")?;
+        let words = shlex::split(&hook.command)
+            .filter(|words| !words.is_empty())
+            .context("its quotes are not closed")?;
         let mut settings = Vec::new();
         if purpose.is_setup() {
             let is_relative = words[0].contains('/') && !words[0].starts_with(['/', '~']);
-            ensure!(!is_relative, "its program's path depends on where Hermes is started");
+            ensure!(
+                !is_relative,
+                "its program's path depends on where Hermes is started"
+            );
             settings.push("in_gateway_cwd: true".to_owned());
         }
         let mut subscription = match SHELL_ROLES.iter().find(|(name, _)| *name == hook.hook) {
@@ -115,14 +142,22 @@ impl Definition {
                 "role: observe".to_owned()
             }
         };
-        match hook.matcher.as_deref().map(|matcher| globs(matcher).ok_or(matcher)) {
+        match hook
+            .matcher
+            .as_deref()
+            .map(|matcher| globs(matcher).ok_or(matcher))
+        {
             Some(Ok(globs)) => subscription += &format!(", tools: {}", quote_all(&globs)),
             Some(Err(matcher)) => settings.push(format!("matcher: {}", quote(matcher))),
             None => {}
         }
         let mut lines = vec![format!("exec: {}", quote_all(&words))];
-        lines.extend((!settings.is_empty()).then(|| format!("config: {{{}}}", settings.join(", "))));
-        lines.push(format!("hooks: {{{}: {{{subscription}}}}}", Value::from(hook.hook.as_str())));
+        lines
+            .extend((!settings.is_empty()).then(|| format!("config: {{{}}}", settings.join(", "))));
+        lines.push(format!(
+            "hooks: {{{}: {{{subscription}}}}}",
+            Value::from(hook.hook.as_str())
+        ));
 
         lines.extend(purpose.is_setup().then(|| WHOLE_ENV_FILE.to_owned()));
 
@@ -134,7 +169,10 @@ impl Definition {
 
     /// With every power that Hermes gives a plugin. The plugin is not loaded.
     pub(in crate::cli) fn of_deciding_plugin(name: &str) -> Self {
-        Self(vec![format!("hermes_plugin: {}", quote(name)), "role: decide".to_owned()])
+        Self(vec![
+            format!("hermes_plugin: {}", quote(name)),
+            "role: decide".to_owned(),
+        ])
     }
 
     /// With the Langfuse keys in its profile's `.env`.
@@ -151,30 +189,57 @@ impl Definition {
     pub(in crate::cli) fn describes(&self, hermes: &Hermes, sidecar: &Plugin) -> Result<bool> {
         let defined = self.parse(hermes, &sidecar.name)?;
         let terms = |it: &Subscription| {
-            (it.hook.clone(), it.roles, it.interest.clone(), discriminant(&it.capture), it.is_shadow)
+            (
+                it.hook.clone(),
+                it.roles,
+                it.interest.clone(),
+                discriminant(&it.capture),
+                it.is_shadow,
+            )
         };
-        Ok(defined.subscriptions.iter().map(terms).eq(sidecar.subscriptions.iter().map(terms))
+        Ok(defined
+            .subscriptions
+            .iter()
+            .map(terms)
+            .eq(sidecar.subscriptions.iter().map(terms))
             && (&defined.config, &defined.env_from) == (&sidecar.config, &sidecar.env_from))
     }
 
     pub(in crate::cli) fn parse(&self, hermes: &Hermes, name: &str) -> Result<Plugin> {
-        let (root, profiles) = (quote(&hermes.root.to_string_lossy()), json!({"*": {"plugins": name}}));
+        let (root, profiles) = (
+            quote(&hermes.root.to_string_lossy()),
+            json!({"*": {"plugins": name}}),
+        );
         let lines = self.0.join("\n  ");
-        let text = format!("version: 1\nhermes_home: {root}\nprofiles: {profiles}\nplugins:\n {name}:\n  {lines}");
-        let config =
-            Config::parse(&text, &hermes.root.join("-"), crate::config::environment()).map_err(|mistakes| {
-                let first = mistakes.0.first().and_then(|line| line.split_once(": ")).map_or("", |(_, words)| words);
+        let text = format!(
+            "version: 1\nhermes_home: {root}\nprofiles: {profiles}\nplugins:\n {name}:\n  {lines}"
+        );
+        let config = Config::parse(&text, &hermes.root.join("-"), crate::config::environment())
+            .map_err(|mistakes| {
+                let first = mistakes
+                    .0
+                    .first()
+                    .and_then(|line| line.split_once(": "))
+                    .map_or("", |(_, words)| words);
                 anyhow!("{first}")
             })?;
-        config.plugins().next().map(|plugin| Plugin::clone(plugin)).context("it has one plugin")
+        config
+            .plugins()
+            .next()
+            .map(|plugin| Plugin::clone(plugin))
+            .context("it has one plugin")
     }
 }
 
 /// The globs that mean the same as a regular expression, if any do. The broker can then spare other tools the call.
 fn globs(matcher: &str) -> Option<Vec<String>> {
     let glob = |choice: &str| {
-        let is_plain = |part: &str| part.chars().all(|it| it.is_ascii_alphanumeric() || "_-".contains(it));
-        Some(choice.replace(".*", "*")).filter(|glob| choice.split(".*").all(is_plain) && is_glob(glob))
+        let is_plain = |part: &str| {
+            part.chars()
+                .all(|it| it.is_ascii_alphanumeric() || "_-".contains(it))
+        };
+        Some(choice.replace(".*", "*"))
+            .filter(|glob| choice.split(".*").all(is_plain) && is_glob(glob))
     };
     matcher.split('|').map(glob).collect()
 }
@@ -185,5 +250,12 @@ pub(in crate::cli) fn quote(text: &str) -> String {
 }
 
 fn quote_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> String {
-    format!("[{}]", texts.into_iter().map(|text| quote(text)).collect::<Vec<_>>().join(", "))
+    format!(
+        "[{}]",
+        texts
+            .into_iter()
+            .map(|text| quote(text))
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
 }

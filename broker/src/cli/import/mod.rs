@@ -42,8 +42,18 @@ pub(super) struct Imported {
 
 pub(super) async fn run(hermes: &Hermes, profiles: &[String], args: &Args) -> Result<()> {
     let mut imported = Imported::new(profiles, &[]);
-    imported.add_hooks(hermes, Purpose::Review { python: args.python.as_deref() }).await?;
-    let (root, plugins) = (quote(&hermes.root.to_string_lossy()), imported.plugins_yaml());
+    imported
+        .add_hooks(
+            hermes,
+            Purpose::Review {
+                python: args.python.as_deref(),
+            },
+        )
+        .await?;
+    let (root, plugins) = (
+        quote(&hermes.root.to_string_lossy()),
+        imported.plugins_yaml(),
+    );
     Ok(write!(
         io::stdout(),
         "# Once this is in force, remove these plugins and hooks from Hermes's config.yaml, or each will run twice.\n\
@@ -55,15 +65,29 @@ pub(super) async fn run(hermes: &Hermes, profiles: &[String], args: &Args) -> Re
 
 /// What a person would call a shell hook: after its script, or else after its hook.
 fn script_name(hook: &ShellHook) -> &str {
-    let scripts = hook.command.split(' ').map(Path::new).filter(|word| word.extension().is_some());
-    scripts.filter_map(|script| script.file_stem()?.to_str()).find(|stem| names::is_valid(stem)).unwrap_or(&hook.hook)
+    let scripts = hook
+        .command
+        .split(' ')
+        .map(Path::new)
+        .filter(|word| word.extension().is_some());
+    scripts
+        .filter_map(|script| script.file_stem()?.to_str())
+        .find(|stem| names::is_valid(stem))
+        .unwrap_or(&hook.hook)
 }
 
 impl Imported {
     /// With nothing in it yet.
     pub(super) fn new(profiles: &[String], reserved_names: &'static [&'static str]) -> Self {
-        let profiles = profiles.iter().map(|profile| (profile.clone(), Vec::new())).collect();
-        Self { profiles, reserved_names, ..Self::default() }
+        let profiles = profiles
+            .iter()
+            .map(|profile| (profile.clone(), Vec::new()))
+            .collect();
+        Self {
+            profiles,
+            reserved_names,
+            ..Self::default()
+        }
     }
 
     /// Adds each profile's hook plugins and shell hooks.
@@ -72,10 +96,21 @@ impl Imported {
             let settings = Settings::read(hermes.profile_home(profile))?;
             // `setup` offers the tracer in place of Hermes's Langfuse plugin.
             let is_replaced = |name: &str| purpose.is_setup() && twins::is_langfuse(name);
-            let names = settings.plugins().into_iter().filter(|name| name != BRIDGE && !is_replaced(name));
-            let define =
-                async |name: String| (Definition::of_plugin(hermes, profile, &settings, &name, purpose).await, name);
-            for (definition, name) in stream::iter(names).map(define).buffered(LOADED_AT_ONCE).collect::<Vec<_>>().await
+            let names = settings
+                .plugins()
+                .into_iter()
+                .filter(|name| name != BRIDGE && !is_replaced(name));
+            let define = async |name: String| {
+                (
+                    Definition::of_plugin(hermes, profile, &settings, &name, purpose).await,
+                    name,
+                )
+            };
+            for (definition, name) in stream::iter(names)
+                .map(define)
+                .buffered(LOADED_AT_ONCE)
+                .collect::<Vec<_>>()
+                .await
             {
                 self.add(profile, &name, &format!("plugin {name}"), definition);
             }
@@ -109,13 +144,32 @@ impl Imported {
     fn add(&mut self, profile: &str, name: &str, what: &str, definition: Result<Definition>) {
         let definition = match definition {
             Ok(definition) => definition,
-            Err(why) => return self.left.push(printable(&format!("{profile}: {what}: {why:#}"))),
+            Err(why) => {
+                return self
+                    .left
+                    .push(printable(&format!("{profile}: {what}: {why:#}")));
+            }
         };
-        let stem = name.rsplit('/').next().filter(|stem| names::is_valid(stem) && stem.len() < 58).unwrap_or("plugin");
-        let mut candidates = (1..).map(|count| if count == 1 { stem.to_owned() } else { format!("{stem}-{count}") });
-        let is_free = |name: &String| self.plugins.get(name).is_none_or(|taken| *taken == definition);
-        let name =
-            candidates.find(|name| is_free(name) && !self.reserved_names.contains(&name.as_str())).unwrap_or_default();
+        let stem = name
+            .rsplit('/')
+            .next()
+            .filter(|stem| names::is_valid(stem) && stem.len() < 58)
+            .unwrap_or("plugin");
+        let mut candidates = (1..).map(|count| {
+            if count == 1 {
+                stem.to_owned()
+            } else {
+                format!("{stem}-{count}")
+            }
+        });
+        let is_free = |name: &String| {
+            self.plugins
+                .get(name)
+                .is_none_or(|taken| *taken == definition)
+        };
+        let name = candidates
+            .find(|name| is_free(name) && !self.reserved_names.contains(&name.as_str()))
+            .unwrap_or_default();
         let listed = self.profiles.entry(profile.to_owned()).or_default();
         listed.extend((!listed.contains(&name)).then(|| name.clone()));
         self.plugins.insert(name, definition);
@@ -131,12 +185,17 @@ impl Imported {
 
     /// The entries of the `profiles` section, and the rest of the file.
     pub(super) fn profiles_yaml(&self) -> String {
-        let entry =
-            |(name, listed): (&String, &Vec<String>)| format!("  \"{name}\":\n    plugins: [{}]\n", listed.join(", "));
+        let entry = |(name, listed): (&String, &Vec<String>)| {
+            format!("  \"{name}\":\n    plugins: [{}]\n", listed.join(", "))
+        };
         let mut yaml: String = self.profiles.iter().map(entry).collect();
         if !self.budgets.is_empty() {
             yaml += "\nbudgets:    # Room for Hermes's timeouts. Lower both if the scripts are quick.\n";
-            yaml.extend(self.budgets.iter().map(|(hook, seconds)| format!("  {hook}: {seconds}s\n")));
+            yaml.extend(
+                self.budgets
+                    .iter()
+                    .map(|(hook, seconds)| format!("  {hook}: {seconds}s\n")),
+            );
         }
         if !self.left.is_empty() {
             yaml += &format!("\n# What cannot move:\n#   {}\n", self.left.join("\n#   "));

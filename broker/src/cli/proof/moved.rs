@@ -48,7 +48,8 @@ impl MovedHooks<'_> {
         let mut has_all = true;
         for original in &moved {
             if let Some(sidecar) = original.sidecar(config, self.profile) {
-                self.warn_if_weakened(config, original, sidecar, findings).await;
+                self.warn_if_weakened(config, original, sidecar, findings)
+                    .await;
             } else {
                 self.report_missing(original, findings);
                 has_all = false;
@@ -69,24 +70,40 @@ impl MovedHooks<'_> {
         let Some(config) = self.on_disk else {
             let file = self.home.config_file();
             if file.exists() {
-                return unknown("hookwire.yaml has mistakes", "correct what `hookwire check` lists, and reload");
+                return unknown(
+                    "hookwire.yaml has mistakes",
+                    "correct what `hookwire check` lists, and reload",
+                );
             }
-            let fix = "put the broker's own file there, or move them back with `hookwire hermes disable`";
+            let fix =
+                "put the broker's own file there, or move them back with `hookwire hermes disable`";
             return unknown(&format!("there is no {}", file.display()), fix);
         };
         let status = self.status.get_or_init(|| client::status(self.home)).await;
-        match status.as_ref().map(|status| client::runs_config(status, config)) {
+        match status
+            .as_ref()
+            .map(|status| client::runs_config(status, config))
+        {
             Ok(Some(true)) => Ok(config),
-            Ok(Some(false)) => unknown("hookwire.yaml has changed since the broker read it", "run `hookwire reload`"),
-            Ok(None) => {
-                unknown("the broker does not say which file it has read", "use an admin token for every profile")
-            }
-            Err(error) => unknown(&format!("{error:#}"), "make sure that `hookwire status` works"),
+            Ok(Some(false)) => unknown(
+                "hookwire.yaml has changed since the broker read it",
+                "run `hookwire reload`",
+            ),
+            Ok(None) => unknown(
+                "the broker does not say which file it has read",
+                "use an admin token for every profile",
+            ),
+            Err(error) => unknown(
+                &format!("{error:#}"),
+                "make sure that `hookwire status` works",
+            ),
         }
     }
 
     fn report_missing(&self, original: &Original, findings: &mut Findings) {
-        let what = format!("its {original} was moved behind the broker, which does not run it for this profile");
+        let what = format!(
+            "its {original} was moved behind the broker, which does not run it for this profile"
+        );
         let fix = format!(
             "list its sidecar under `profiles.{}` in hookwire.yaml, and reload; or to do without it, {}",
             self.profile,
@@ -96,18 +113,30 @@ impl MovedHooks<'_> {
     }
 
     /// A weakening is only a warning, because the operator may have chosen it in `hookwire.yaml`.
-    async fn warn_if_weakened(&self, config: &Config, original: &Original, sidecar: &Plugin, findings: &mut Findings) {
+    async fn warn_if_weakened(
+        &self,
+        config: &Config,
+        original: &Original,
+        sidecar: &Plugin,
+        findings: &mut Findings,
+    ) {
         let name = &sidecar.name;
         match weakening::find(config, self.profile, original, sidecar).await {
             Ok(None) => {}
             Ok(Some(loss)) => {
-                let what = format!("its {original} may guard less than it did in Hermes: the sidecar `{name}` {loss}");
-                let fix =
-                    format!("change that in hookwire.yaml, and reload; or if it is meant, {}", self.how_to_forget());
+                let what = format!(
+                    "its {original} may guard less than it did in Hermes: the sidecar `{name}` {loss}"
+                );
+                let fix = format!(
+                    "change that in hookwire.yaml, and reload; or if it is meant, {}",
+                    self.how_to_forget()
+                );
                 findings.warn(self.profile, what, fix);
             }
             Err(error) => {
-                let what = format!("cannot tell whether the sidecar `{name}` guards as its {original} did: {error:#}");
+                let what = format!(
+                    "cannot tell whether the sidecar `{name}` guards as its {original} did: {error:#}"
+                );
                 findings.warn(self.profile, what, "correct what `hookwire check` lists");
             }
         }
@@ -115,6 +144,9 @@ impl MovedHooks<'_> {
 
     fn how_to_forget(&self) -> String {
         let file = self.hermes.profile_home(self.profile).join("config.yaml");
-        format!("remove its entry from `plugins.moved_to_hookwire` in {}", file.display())
+        format!(
+            "remove its entry from `plugins.moved_to_hookwire` in {}",
+            file.display()
+        )
     }
 }

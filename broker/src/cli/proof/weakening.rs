@@ -30,21 +30,40 @@ pub(super) async fn find(
         Original::Plugin(name) => {
             // The plugin is loaded as its sidecar is, so that it stays within that sidecar's `wrapper` and variables.
             let registered = Description::of(config, sidecar, profile).await?.hooks;
-            (Definition::of_deciding_plugin(name), registered, [].as_slice())
+            (
+                Definition::of_deciding_plugin(name),
+                registered,
+                [].as_slice(),
+            )
         }
         Original::ShellHook(hook) => {
-            let purpose = Purpose::Setup { root_serves_all: false };
+            let purpose = Purpose::Setup {
+                root_serves_all: false,
+            };
             let definition = Definition::of_shell_hook(&config.hermes, profile, hook, purpose)?;
-            (definition, vec![hook.hook.clone()], SCRIPT_SETTINGS.as_slice())
+            (
+                definition,
+                vec![hook.hook.clone()],
+                SCRIPT_SETTINGS.as_slice(),
+            )
         }
     };
     let whole = definition.parse(&config.hermes, &sidecar.name)?;
-    for wanted in whole.subscriptions.iter().filter(|it| it.roles.has_powers() && hooks.contains(&it.hook)) {
-        let actual = sidecar.subscription(&wanted.hook, &config.catalogue).map(|index| &sidecar.subscriptions[index]);
+    for wanted in whole
+        .subscriptions
+        .iter()
+        .filter(|it| it.roles.has_powers() && hooks.contains(&it.hook))
+    {
+        let actual = sidecar
+            .subscription(&wanted.hook, &config.catalogue)
+            .map(|index| &sidecar.subscriptions[index]);
         if let Some(loss) = actual.map_or(Some("is not asked"), |actual| loss(wanted, actual)) {
             return Ok(Some(format!("{loss} on {}", wanted.hook)));
         }
-        if let Some(key) = settings.iter().find(|key| whole.config[key] != sidecar.config[key]) {
+        if let Some(key) = settings
+            .iter()
+            .find(|key| whole.config[key] != sidecar.config[key])
+        {
             return Ok(Some(format!("has another `config.{key}`")));
         }
     }
@@ -54,8 +73,8 @@ pub(super) async fn find(
 fn loss(wanted: &Subscription, actual: &Subscription) -> Option<&'static str> {
     // An empty list means every tool.
     let (wanted_tools, tools) = (&wanted.interest.tools, &actual.interest.tools);
-    let has_all_tools =
-        tools.is_empty() || (!wanted_tools.is_empty() && wanted_tools.iter().all(|it| tools.contains(it)));
+    let has_all_tools = tools.is_empty()
+        || (!wanted_tools.is_empty() && wanted_tools.iter().all(|it| tools.contains(it)));
     if wanted.roles.veto && !actual.roles.veto {
         Some("lacks the role `veto`")
     } else if wanted.roles.transform && !actual.roles.transform {

@@ -15,7 +15,11 @@ use crate::{Config, cli::client};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) async fn ensure_ready(home: &Home, config: &Config, service: Option<&Service>) -> Result<()> {
+pub(super) async fn ensure_ready(
+    home: &Home,
+    config: &Config,
+    service: Option<&Service>,
+) -> Result<()> {
     let is_running = client::status(home).await.is_ok();
     let log = match service {
         Some(service) => {
@@ -26,13 +30,19 @@ pub(super) async fn ensure_ready(home: &Home, config: &Config, service: Option<&
         None => start_in_background(home)?,
     };
     let status = client::status_when_ready(home, START_TIMEOUT).await;
-    let status = status.with_context(|| format!("Hermes was not changed, as the broker did not start; read {log}"))?;
+    let status = status.with_context(|| {
+        format!("Hermes was not changed, as the broker did not start; read {log}")
+    })?;
     ensure!(
         client::runs_config(&status, config) != Some(false),
         "hookwire.yaml has changed since the broker read it; run `hookwire reload`, and then `hookwire setup` again"
     );
     for profile in &status.profiles {
-        for plugin in profile.plugins.iter().filter(|plugin| plugin.state != "ready") {
+        for plugin in profile
+            .plugins
+            .iter()
+            .filter(|plugin| plugin.state != "ready")
+        {
             let what = format!(
                 "plugin `{}` of profile `{}` is {}: {}",
                 plugin.name, profile.name, plugin.state, plugin.detail
@@ -49,12 +59,25 @@ pub(super) async fn ensure_ready(home: &Home, config: &Config, service: Option<&
 /// Returns where its log is.
 fn start_in_background(home: &Home) -> Result<String> {
     let path = home.path().join("broker.log");
-    let log = File::options().append(true).create(true).mode(0o600).open(&path);
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path);
     let log = log.with_context(|| format!("cannot write {}", path.display()))?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("serve").env("HOOKWIRE_HOME", home.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    command
+        .arg("serve")
+        .env("HOOKWIRE_HOME", home.path())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log);
     // In a group of its own, the broker outlives this command and does not get the terminal's Ctrl-C.
-    let pid = command.process_group(0).spawn().context("cannot start the broker")?.id();
+    let pid = command
+        .process_group(0)
+        .spawn()
+        .context("cannot start the broker")?
+        .id();
     say(format!(
         "Started a broker in the background; stop it with `kill {pid}`. Its log is {}.\n\
          Nothing restarts it after a reboot, and guarded tools are blocked while it is down.",

@@ -25,8 +25,10 @@ use crate::{
 use service::Service;
 
 #[derive(clap::Args)]
-#[command(after_help = "It shows what it will change, and asks first. Running it again is harmless.\n\n\
-                        Example:\n  hookwire setup --dry-run")]
+#[command(
+    after_help = "It shows what it will change, and asks first. Running it again is harmless.\n\n\
+                        Example:\n  hookwire setup --dry-run"
+)]
 pub(super) struct Args {
     /// Do not ask, and accept each offer
     #[arg(long, short)]
@@ -52,7 +54,11 @@ struct Imports {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let setup = Setup::new(home, args)?;
-    if setup.args.undo { setup.undo().await } else { setup.install().await }
+    if setup.args.undo {
+        setup.undo().await
+    } else {
+        setup.install().await
+    }
 }
 
 struct Setup<'a> {
@@ -64,20 +70,38 @@ struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     fn new(home: &'a Home, args: Args) -> Result<Self> {
-        let (hermes, profiles) = super::hermes::find(Config::load(&home.config_file()).ok().as_ref())?;
-        Ok(Self { home, args, hermes, profiles })
+        let (hermes, profiles) =
+            super::hermes::find(Config::load(&home.config_file()).ok().as_ref())?;
+        Ok(Self {
+            home,
+            args,
+            hermes,
+            profiles,
+        })
     }
 
     async fn install(&self) -> Result<()> {
         let (home, hermes, options) = (self.home, &self.hermes, &self.args.options);
         crate::ingress::check_paths(home)?;
         enable::check_root(hermes)?;
-        let command = options.hermes.find(hermes).context("cannot find Hermes; name it with `--hermes PATH`")?;
+        let command = options
+            .hermes
+            .find(hermes)
+            .context("cannot find Hermes; name it with `--hermes PATH`")?;
         let (root, profiles) = (hermes.root.display(), self.profiles.join(", "));
-        say(format!("Hermes is {}. Its profiles in {root}: {profiles}.", command.display()))?;
-        let service = if self.args.no_service { None } else { Some(Service::for_user(home, hermes)?) };
+        say(format!(
+            "Hermes is {}. Its profiles in {root}: {profiles}.",
+            command.display()
+        ))?;
+        let service = if self.args.no_service {
+            None
+        } else {
+            Some(Service::for_user(home, hermes)?)
+        };
         match service.as_ref().map_or(Ok(()), Service::check_manager) {
-            Err(error) if self.args.dry_run => say(format!("warning: a real run would stop here: {error}"))?,
+            Err(error) if self.args.dry_run => {
+                say(format!("warning: a real run would stop here: {error}"))?
+            }
             checked => checked?,
         }
         let imports = if home.config_file().exists() {
@@ -93,13 +117,23 @@ impl<'a> Setup<'a> {
         if options.hermes.path.is_some() {
             remember_command(home, &command)?;
         }
-        let purpose = Purpose::Setup { root_serves_all: self.root_serves_all(&command).await? };
+        let purpose = Purpose::Setup {
+            root_serves_all: self.root_serves_all(&command).await?,
+        };
         if let Some(imports) = &imports {
             self.write_configuration(imports, purpose).await?;
         }
         let config = Config::load(&home.config_file())?;
         broker::ensure_ready(home, &config, service.as_ref()).await?;
-        let conclusion = enable::enable(home, Some(&config), hermes, &self.profiles, &self.profiles, options).await?;
+        let conclusion = enable::enable(
+            home,
+            Some(&config),
+            hermes,
+            &self.profiles,
+            &self.profiles,
+            options,
+        )
+        .await?;
         // Only now that the broker is known to be asked may Hermes stop running these by itself.
         self.take_out_duplicates(&config, purpose).await?;
         say(format!(
@@ -114,9 +148,19 @@ impl<'a> Setup<'a> {
         if others.is_empty() || moving::own_hooks(&self.hermes, root)?.is_empty() {
             return Ok(false);
         }
-        let report =
-            async { probe::run(&Runtime::of(command).await?, &self.hermes, "default", &crate::new_id()).await };
-        Ok(report.await.context("Hermes was not changed, as it cannot be started")?.serves_all_profiles)
+        let report = async {
+            probe::run(
+                &Runtime::of(command).await?,
+                &self.hermes,
+                "default",
+                &crate::new_id(),
+            )
+            .await
+        };
+        Ok(report
+            .await
+            .context("Hermes was not changed, as it cannot be started")?
+            .serves_all_profiles)
     }
 
     async fn take_out_duplicates(&self, config: &Config, purpose: Purpose<'_>) -> Result<()> {
@@ -148,36 +192,50 @@ impl<'a> Setup<'a> {
         );
         let hooks = !hooks.is_empty() && self.ask(&question)?;
         let mut traced_profiles = moving::with_langfuse_keys(&self.hermes, &self.profiles)?;
-        let question =
-            format!("\nThese profiles have Langfuse keys: {}. Send their traces there?", traced_profiles.join(", "));
+        let question = format!(
+            "\nThese profiles have Langfuse keys: {}. Send their traces there?",
+            traced_profiles.join(", ")
+        );
         if !traced_profiles.is_empty() && !self.ask(&question)? {
             traced_profiles.clear();
         }
-        Ok(Imports { hooks, traced_profiles })
+        Ok(Imports {
+            hooks,
+            traced_profiles,
+        })
     }
 
     /// What `install` will do, in sentences.
-    async fn steps(&self, imports: Option<&Imports>, service: Option<&Service>) -> Result<Vec<String>> {
+    async fn steps(
+        &self,
+        imports: Option<&Imports>,
+        service: Option<&Service>,
+    ) -> Result<Vec<String>> {
         let (file, mut steps) = (self.home.config_file(), Vec::new());
         if let Some(imports) = imports {
-            steps
-                .push(format!("Write {}, with a redacted audit log and a rule against forced pushes.", file.display()));
-            steps.extend(
-                imports.hooks.then(|| "Move those hooks and plugins from Hermes's config.yaml to there.".to_owned()),
-            );
+            steps.push(format!(
+                "Write {}, with a redacted audit log and a rule against forced pushes.",
+                file.display()
+            ));
+            steps.extend(imports.hooks.then(|| {
+                "Move those hooks and plugins from Hermes's config.yaml to there.".to_owned()
+            }));
             let traced = imports.traced_profiles.join(", ");
             steps.extend(
-                (!traced.is_empty()).then(|| format!("Trace to Langfuse, in place of Hermes's own plugin: {traced}.")),
+                (!traced.is_empty()).then(|| {
+                    format!("Trace to Langfuse, in place of Hermes's own plugin: {traced}.")
+                }),
             );
         } else {
             steps.push(format!("Keep {} as it is.", file.display()));
             let config = Config::load(&file)?;
             let duplicates = moving::duplicates(&config, &self.profiles)?;
-            steps.extend(
-                duplicates
-                    .iter()
-                    .map(|it| format!("Take out of Hermes, if its sidecar does all that it does: {}.", it.description)),
-            );
+            steps.extend(duplicates.iter().map(|it| {
+                format!(
+                    "Take out of Hermes, if its sidecar does all that it does: {}.",
+                    it.description
+                )
+            }));
         }
         steps.extend(service.map(Service::describe_installing));
         steps.push(match (client::status(self.home).await, service) {
@@ -185,12 +243,18 @@ impl<'a> Setup<'a> {
             (Err(_), Some(_)) => "Start the broker as that service.".to_owned(),
             (Err(_), None) => "Start a broker in the background.".to_owned(),
         });
-        steps.push(format!("Copy the bridge to {}.", Library::copy_in(self.home).folder.display()));
+        steps.push(format!(
+            "Copy the bridge to {}.",
+            Library::copy_in(self.home).folder.display()
+        ));
         steps.push(
             "In each profile, write plugins/hookwire/, and name it in `plugins.enabled` in config.yaml.".to_owned(),
         );
         steps.extend(
-            self.args.options.require.then(|| "In each profile, add the sentinel hook, and approve it.".to_owned()),
+            self.args
+                .options
+                .require
+                .then(|| "In each profile, add the sentinel hook, and approve it.".to_owned()),
         );
         steps.push(
             "Start Hermes for each profile, with no model, and prove that the broker can block a call.".to_owned(),
@@ -200,48 +264,71 @@ impl<'a> Setup<'a> {
 
     async fn write_configuration(&self, imports: &Imports, purpose: Purpose<'_>) -> Result<()> {
         let mut imported = Imported::new(&self.profiles, &init::FIRST_PLUGINS);
-        imports.traced_profiles.iter().for_each(|profile| imported.add_tracer(profile));
+        imports
+            .traced_profiles
+            .iter()
+            .for_each(|profile| imported.add_tracer(profile));
         if imports.hooks {
             imported.add_hooks(&self.hermes, purpose).await?;
         }
         let root = import::quote(&std::path::absolute(&self.hermes.root)?.to_string_lossy());
         init::write(self.home, &imported, &format!("hermes_home: {root}\n"))?;
-        imported.left.iter().try_for_each(|it| say(format!("Stays in Hermes: {it}.")))?;
+        imported
+            .left
+            .iter()
+            .try_for_each(|it| say(format!("Stays in Hermes: {it}.")))?;
         say(format!("Wrote {}.", self.home.config_file().display()))
     }
 
     async fn undo(&self) -> Result<()> {
-        let service =
-            Some(Service::for_user(self.home, &self.hermes)?).filter(|it| !self.args.no_service && it.is_ours());
+        let service = Some(Service::for_user(self.home, &self.hermes)?)
+            .filter(|it| !self.args.no_service && it.is_ours());
         let mut steps = vec![format!(
             "In {}, remove the bridge and any sentinel, and put back what was moved behind the broker: {}.",
             self.hermes.root.display(),
             self.profiles.join(", ")
         )];
-        steps.extend(service.iter().map(|it| format!("Stop the service, and remove {}.", it.file().display())));
+        steps.extend(
+            service
+                .iter()
+                .map(|it| format!("Stop the service, and remove {}.", it.file().display())),
+        );
         if !self.confirm(&steps)? {
             return Ok(());
         }
         enable::disable(&self.hermes, &self.profiles, &self.profiles)?;
         if let Some(service) = service {
             service.remove()?;
-            say("The service is removed. Until it restarts, a running Hermes blocks its guarded tools.")?;
+            say(
+                "The service is removed. Until it restarts, a running Hermes blocks its guarded tools.",
+            )?;
         }
         if let Ok(status) = client::status(self.home).await {
-            say(format!("A broker is still running. Stop it with `kill {}`.", status.pid))?;
+            say(format!(
+                "A broker is still running. Stop it with `kill {}`.",
+                status.pid
+            ))?;
         }
-        say(format!("hookwire's configuration and data are still in {}.", self.home.path().display()))
+        say(format!(
+            "hookwire's configuration and data are still in {}.",
+            self.home.path().display()
+        ))
     }
 
     /// Shows the steps. Returns false for a dry run, and fails if the user declines.
     fn confirm(&self, steps: &[String]) -> Result<bool> {
         say("\nThe steps:")?;
-        steps.iter().try_for_each(|step| say(format!("  - {}", printable(step))))?;
+        steps
+            .iter()
+            .try_for_each(|step| say(format!("  - {}", printable(step))))?;
         if self.args.dry_run {
             say("\nThis was a dry run, and nothing was changed.")?;
             return Ok(false);
         }
-        ensure!(self.args.yes || self.ask("\nGo ahead?")?, "nothing was changed");
+        ensure!(
+            self.args.yes || self.ask("\nGo ahead?")?,
+            "nothing was changed"
+        );
         say("").map(|()| true)
     }
 
@@ -252,12 +339,16 @@ impl<'a> Setup<'a> {
         write!(io::stdout(), "{question} [y/N] ")?;
         io::stdout().flush()?;
         let mut answer = String::new();
-        let length = io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+        let length = io::stdin()
+            .read_line(&mut answer)
+            .context("cannot read the answer")?;
         if length == 0 || !io::stdin().is_terminal() {
             say(answer.trim())?;
         }
         if length == 0 {
-            bail!("there was no answer, and nothing was changed; pass --yes to go ahead without asking");
+            bail!(
+                "there was no answer, and nothing was changed; pass --yes to go ahead without asking"
+            );
         }
         Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
     }

@@ -24,7 +24,10 @@ impl Duplicate<'_> {
     /// Fails unless the sidecar is what `setup` would write in the original's place. A sidecar that only observes, or
     /// that guards fewer tools, leaves Hermes's copy as the only guard.
     pub(super) async fn check_replaced(&self, hermes: &Hermes, purpose: Purpose<'_>) -> Result<()> {
-        let definition = self.original.definition(hermes, &self.profile, purpose).await?;
+        let definition = self
+            .original
+            .definition(hermes, &self.profile, purpose)
+            .await?;
         let name = &self.sidecar.name;
         ensure!(
             definition.describes(hermes, self.sidecar)?,
@@ -38,13 +41,21 @@ impl Duplicate<'_> {
     }
 }
 
-pub(super) fn duplicates<'c>(config: &'c Config, profiles: &[String]) -> Result<Vec<Duplicate<'c>>> {
+pub(super) fn duplicates<'c>(
+    config: &'c Config,
+    profiles: &[String],
+) -> Result<Vec<Duplicate<'c>>> {
     let mut duplicates = Vec::new();
     for profile in profiles {
         for original in originals(&config.hermes, profile)? {
             if let Some(sidecar) = original.sidecar(config, profile) {
                 let description = describe(profile, &original);
-                duplicates.push(Duplicate { profile: profile.clone(), original, sidecar, description });
+                duplicates.push(Duplicate {
+                    profile: profile.clone(),
+                    original,
+                    sidecar,
+                    description,
+                });
             }
         }
     }
@@ -65,10 +76,16 @@ pub(super) fn own_hooks(hermes: &Hermes, profiles: &[String]) -> Result<Vec<Stri
 }
 
 /// Fails if an earlier `setup` moved hooks to a configuration that is now lost. A first configuration would lack them.
-pub(super) fn check_nothing_moved(hermes: &Hermes, profiles: &[String], config_file: &Path) -> Result<()> {
+pub(super) fn check_nothing_moved(
+    hermes: &Hermes,
+    profiles: &[String],
+    config_file: &Path,
+) -> Result<()> {
     for profile in profiles {
         ensure!(
-            Settings::read(hermes.profile_home(profile))?.moved()?.is_empty(),
+            Settings::read(hermes.profile_home(profile))?
+                .moved()?
+                .is_empty(),
             "nothing was changed, as hooks of the profile `{profile}` were moved to {}, and that file is gone; \
              restore it, or put the hooks back with `hookwire setup --undo` and then run `hookwire setup` again",
             config_file.display()
@@ -83,7 +100,9 @@ pub(super) fn with_langfuse_keys(hermes: &Hermes, profiles: &[String]) -> Result
         let variables = EnvFile::read_all(&hermes.profile_home(profile).join(".env"))?;
         let has = |key: &str| {
             let names = ["HERMES_LANGFUSE_", "LANGFUSE_"].map(|prefix| format!("{prefix}{key}"));
-            names.iter().any(|name| variables.get(name).is_some_and(|value| !value.is_empty()))
+            names
+                .iter()
+                .any(|name| variables.get(name).is_some_and(|value| !value.is_empty()))
         };
         found.extend((has("PUBLIC_KEY") && has("SECRET_KEY")).then(|| profile.clone()));
     }
@@ -94,8 +113,14 @@ pub(super) fn with_langfuse_keys(hermes: &Hermes, profiles: &[String]) -> Result
 fn originals(hermes: &Hermes, profile: &str) -> Result<Vec<Original>> {
     let settings = Settings::read(hermes.profile_home(profile))?;
     let plugins = settings.plugins().into_iter().filter(|name| name != BRIDGE);
-    let hooks = settings.shell_hooks()?.into_iter().filter(|hook| hook.is_approved);
-    Ok(plugins.map(Original::Plugin).chain(hooks.map(Original::ShellHook)).collect())
+    let hooks = settings
+        .shell_hooks()?
+        .into_iter()
+        .filter(|hook| hook.is_approved);
+    Ok(plugins
+        .map(Original::Plugin)
+        .chain(hooks.map(Original::ShellHook))
+        .collect())
 }
 
 fn describe(profile: &str, original: &Original) -> String {

@@ -49,12 +49,21 @@ pub(super) struct Backlog {
 
 impl Backlog {
     pub(super) fn new(outlet: Option<Outlet>, totals: Totals) -> Self {
-        Self { outlet, totals, staged_totals: totals, ..Self::default() }
+        Self {
+            outlet,
+            totals,
+            staged_totals: totals,
+            ..Self::default()
+        }
     }
 
     /// Starts afresh on a store that was opened again. What the observer has in hand still reaches it.
     pub(super) fn reopened(self, totals: Totals) -> Self {
-        Self { unwritten: self.unwritten, dropped: self.dropped, ..Self::new(self.outlet, totals) }
+        Self {
+            unwritten: self.unwritten,
+            dropped: self.dropped,
+            ..Self::new(self.outlet, totals)
+        }
     }
 
     /// What the last observer has in hand goes to its heir. If it has none, that stays on disk too.
@@ -68,11 +77,15 @@ impl Backlog {
     }
 
     fn retention(&self) -> Retention {
-        self.outlet.as_ref().map_or_else(Retention::default, |outlet| outlet.retention)
+        self.outlet
+            .as_ref()
+            .map_or_else(Retention::default, |outlet| outlet.retention)
     }
 
     fn unfed(&self) -> u64 {
-        self.totals.records.saturating_sub((self.fed.len() + self.spent.len() + self.expired.iter().len()) as u64)
+        self.totals
+            .records
+            .saturating_sub((self.fed.len() + self.spent.len() + self.expired.iter().len()) as u64)
     }
 
     /// Stages the removal of what is done with. Call it before [`Self::admit`], so that the room counts.
@@ -82,7 +95,8 @@ impl Backlog {
             self.fed_bytes -= bytes;
             self.spent.push((number, bytes));
         }
-        self.staged.extend(self.unwritten_expiry.clone().map(Change::Put));
+        self.staged
+            .extend(self.unwritten_expiry.clone().map(Change::Put));
         for &(number, bytes) in &self.spent {
             self.staged.push(Change::Remove(number));
             self.staged_totals.records = self.staged_totals.records.saturating_sub(1);
@@ -96,10 +110,16 @@ impl Backlog {
             Item::Gap(gap) => return self.lose(gap),
         };
         // An eighth more is kept for closing events, so that they are the last to be dropped.
-        let limit = |max: u64| if event.is_closing { max.saturating_add(max.div_ceil(8)) } else { max };
+        let limit = |max: u64| {
+            if event.is_closing {
+                max.saturating_add(max.div_ceil(8))
+            } else {
+                max
+            }
+        };
         let (limits, held) = (self.retention().limits, self.staged_totals);
-        let is_full =
-            held.records >= limit(limits.events) || held.bytes + event.encoded.len() as u64 > limit(limits.bytes);
+        let is_full = held.records >= limit(limits.events)
+            || held.bytes + event.encoded.len() as u64 > limit(limits.bytes);
         if is_full && held.records > 0 {
             return self.lose(Gap::new("queue_full", Some(1)));
         }
@@ -124,10 +144,15 @@ impl Backlog {
         for mut gap in std::mem::take(&mut self.unwritten) {
             self.staged_losses.push(Gap::new(gap.reason, gap.count));
             let last = self.staged_totals.last_number;
-            match self.open_gap.take().filter(|open| last > self.cursor && open.is_like(&gap)) {
+            match self
+                .open_gap
+                .take()
+                .filter(|open| last > self.cursor && open.is_like(&gap))
+            {
                 Some(open) => {
                     gap.absorb(open.count);
-                    self.staged.push(Change::Put(Record::new(last, now, Content::of(&gap))));
+                    self.staged
+                        .push(Change::Put(Record::new(last, now, Content::of(&gap))));
                 }
                 None => self.stage(Content::of(&gap), now),
             }
@@ -142,7 +167,8 @@ impl Backlog {
             bytes: totals.bytes + content.bytes(),
             last_number: totals.last_number + 1,
         };
-        self.staged.push(Change::Put(Record::new(totals.last_number, now, content)));
+        self.staged
+            .push(Change::Put(Record::new(totals.last_number, now, content)));
         self.open_gap = None;
     }
 
@@ -156,10 +182,20 @@ impl Backlog {
 
     /// The staged events are lost. The gaps and the removals are tried again.
     pub(super) fn handle_failed_commit(&mut self) {
-        let is_event = |change: &Change| matches!(change, Change::Put(Record { content: Some(Content::Event(_)), .. }));
+        let is_event = |change: &Change| {
+            matches!(
+                change,
+                Change::Put(Record {
+                    content: Some(Content::Event(_)),
+                    ..
+                })
+            )
+        };
         let lost = self.staged.drain(..).filter(is_event).count() as u64;
         (self.staged_totals, self.open_gap) = (self.totals, None);
-        std::mem::take(&mut self.staged_losses).into_iter().for_each(|gap| self.keep_unwritten(gap));
+        std::mem::take(&mut self.staged_losses)
+            .into_iter()
+            .for_each(|gap| self.keep_unwritten(gap));
         if lost > 0 {
             self.lose(Gap::new("store_failed", Some(lost)));
         }
@@ -170,7 +206,9 @@ impl Backlog {
     }
 
     fn is_connected(&self) -> bool {
-        self.outlet.as_ref().is_some_and(|outlet| outlet.sidecar.exchange().lanes().observer)
+        self.outlet
+            .as_ref()
+            .is_some_and(|outlet| outlet.sidecar.exchange().lanes().observer)
     }
 
     fn has_room(&self) -> bool {
@@ -179,8 +217,11 @@ impl Backlog {
 
     /// The number after which to read, if anything there may be fed or may have expired.
     pub(super) fn wants_to_read(&self, now: i64) -> Option<u64> {
-        let may_have_expired = self.next_stored_at.is_none_or(|stored_at| self.is_expired(stored_at, now));
-        (self.unfed() > 0 && (may_have_expired || (self.has_room() && self.is_connected()))).then_some(self.cursor)
+        let may_have_expired = self
+            .next_stored_at
+            .is_none_or(|stored_at| self.is_expired(stored_at, now));
+        (self.unfed() > 0 && (may_have_expired || (self.has_room() && self.is_connected())))
+            .then_some(self.cursor)
     }
 
     /// Takes the records after the cursor as far as it can, and says whether it took any.
@@ -249,7 +290,10 @@ impl Backlog {
 
     /// Once the observer has been fed all that is on disk, it gets the gaps that follow, even if they cannot be written.
     pub(super) fn feed_last_gaps(&mut self) {
-        if self.unfed() > 0 || (self.expired.is_none() && self.unwritten.is_empty()) || !self.is_connected() {
+        if self.unfed() > 0
+            || (self.expired.is_none() && self.unwritten.is_empty())
+            || !self.is_connected()
+        {
             return;
         }
         self.feed_expired();
@@ -257,14 +301,21 @@ impl Backlog {
         for gap in self.unwritten.drain(..) {
             // The exchange counts it from here on.
             self.dropped = self.dropped.saturating_sub(gap.count.unwrap_or(0));
-            outlet.sidecar.exchange().handle_observed(outlet.seat, Item::Gap(gap));
+            outlet
+                .sidecar
+                .exchange()
+                .handle_observed(outlet.seat, Item::Gap(gap));
         }
     }
 
     pub(super) fn report(&self, problem: Option<&str>) {
         if let Some(outlet) = &self.outlet {
             let waiting = self.unfed() + (self.unwritten.len() + self.expired.iter().len()) as u64;
-            let stored = Stored { waiting, dropped: self.dropped, problem: problem.map(str::to_owned) };
+            let stored = Stored {
+                waiting,
+                dropped: self.dropped,
+                problem: problem.map(str::to_owned),
+            };
             outlet.report(stored);
         }
     }

@@ -17,7 +17,10 @@ pub(super) enum Content {
 
 impl Content {
     pub(super) fn of(gap: &Gap) -> Self {
-        Self::Gap { reason: gap.reason.to_owned(), count: gap.count }
+        Self::Gap {
+            reason: gap.reason.to_owned(),
+            count: gap.count,
+        }
     }
 
     /// What it counts for against its queue's limit. Gaps count for nothing, so that there is always room for one.
@@ -43,7 +46,12 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn new(number: u64, stored_at: i64, content: Content) -> Self {
-        Self { number, stored_at, bytes: content.bytes(), content: Some(content) }
+        Self {
+            number,
+            stored_at,
+            bytes: content.bytes(),
+            content: Some(content),
+        }
     }
 }
 
@@ -82,5 +90,11 @@ pub(super) trait Disk: Send {
     fn commit(&mut self, changes: &[(&QueueName, &[Change])]) -> Result<()>;
 
     /// The records after number `after`, in order: up to `count`, and no more once they have `bytes`.
-    fn read(&mut self, queue: &QueueName, after: u64, count: usize, bytes: u64) -> Result<Vec<Record>>;
+    fn read(
+        &mut self,
+        queue: &QueueName,
+        after: u64,
+        count: usize,
+        bytes: u64,
+    ) -> Result<Vec<Record>>;
 }

@@ -28,11 +28,20 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub(super) fn new(disk: Box<dyn Disk>, find_outlet: FindOutlet) -> Self {
-        Self { disk, find_outlet, backlogs: HashMap::new(), is_feeding: true, failure: None, damage: None }
+        Self {
+            disk,
+            find_outlet,
+            backlogs: HashMap::new(),
+            is_feeding: true,
+            failure: None,
+            damage: None,
+        }
     }
 
     pub(super) fn switch(&mut self, find_outlet: FindOutlet) {
-        self.backlogs.iter_mut().for_each(|(name, backlog)| backlog.lead_to(find_outlet(name)));
+        self.backlogs
+            .iter_mut()
+            .for_each(|(name, backlog)| backlog.lead_to(find_outlet(name)));
         self.find_outlet = find_outlet;
     }
 
@@ -43,7 +52,10 @@ impl Keeper {
     /// One commit: the arrivals, and the removal of what observers are done with. `now` is in Unix seconds.
     pub(super) fn commit(&mut self, arrivals: Vec<Arrival>, now: i64) {
         // A failing store is tried once a second, or when there is something to lose.
-        let is_resting = self.failure.as_ref().is_some_and(|(_, tried)| *tried == now);
+        let is_resting = self
+            .failure
+            .as_ref()
+            .is_some_and(|(_, tried)| *tried == now);
         if is_resting && arrivals.is_empty() && self.is_feeding {
             return;
         }
@@ -53,11 +65,19 @@ impl Keeper {
         self.backlogs.values_mut().for_each(Backlog::stage_removals);
         for (name, item) in arrivals {
             let new = |name: &QueueName| Backlog::new((self.find_outlet)(name), Totals::default());
-            self.backlogs.entry(name).or_insert_with_key(new).admit(item, now);
+            self.backlogs
+                .entry(name)
+                .or_insert_with_key(new)
+                .admit(item, now);
         }
-        self.backlogs.values_mut().for_each(|backlog| backlog.stage_gaps(now));
+        self.backlogs
+            .values_mut()
+            .for_each(|backlog| backlog.stage_gaps(now));
 
-        let staged = self.backlogs.iter().map(|(name, backlog)| (name, backlog.staged.as_slice()));
+        let staged = self
+            .backlogs
+            .iter()
+            .map(|(name, backlog)| (name, backlog.staged.as_slice()));
         let staged: Vec<_> = staged.filter(|(_, changes)| !changes.is_empty()).collect();
         let mut is_committed = self.disk.is_open();
         if is_committed && !staged.is_empty() {
@@ -81,8 +101,11 @@ impl Keeper {
                 match self.disk.read(name, after, READ_RECORDS, READ_BYTES) {
                     Ok(records) => {
                         if records.iter().any(|record| record.content.is_none()) {
-                            self.damage =
-                                Some(("a record in the durable queue was damaged, and became a gap".to_owned(), now));
+                            self.damage = Some((
+                                "a record in the durable queue was damaged, and became a gap"
+                                    .to_owned(),
+                                now,
+                            ));
                         }
                         has_progressed |= backlog.handle_read(records, now);
                     }
@@ -109,20 +132,29 @@ impl Keeper {
             let totals = found.remove(&name).unwrap_or_default();
             self.backlogs.insert(name, backlog.reopened(totals));
         }
-        for (name, totals) in found.into_iter().filter(|(_, totals)| totals.records > 0 || contents.damage.is_some()) {
-            self.backlogs.insert(name.clone(), Backlog::new((self.find_outlet)(&name), totals));
+        for (name, totals) in found
+            .into_iter()
+            .filter(|(_, totals)| totals.records > 0 || contents.damage.is_some())
+        {
+            self.backlogs.insert(
+                name.clone(),
+                Backlog::new((self.find_outlet)(&name), totals),
+            );
         }
         if let Some(damage) = contents.damage {
             tracing::error!("{damage}");
-            self.backlogs.values_mut().for_each(|backlog| backlog.lose(Gap::new("store_damaged", None)));
+            self.backlogs
+                .values_mut()
+                .for_each(|backlog| backlog.lose(Gap::new("store_damaged", None)));
             self.damage = Some((damage, now));
         }
     }
 
     /// Logs the first failure and the recovery, not each.
     fn note(&mut self, outcome: anyhow::Result<()>, now: i64) {
-        let failure =
-            outcome.err().map(|error| format!("the durable queue is failing, so its events become gaps: {error:#}"));
+        let failure = outcome.err().map(|error| {
+            format!("the durable queue is failing, so its events become gaps: {error:#}")
+        });
         match (&self.failure, &failure) {
             (None, Some(failure)) => tracing::error!("{failure}"),
             (Some(_), None) => tracing::info!("the durable queue works again"),
@@ -132,8 +164,17 @@ impl Keeper {
     }
 
     fn report(&self, now: i64) {
-        let damage = self.damage.as_ref().filter(|(_, found)| now - found < DAMAGE_SHOWN_SECONDS);
-        let problem = self.failure.as_ref().or(damage).map(|(problem, _)| problem.as_str());
-        self.backlogs.values().for_each(|backlog| backlog.report(problem));
+        let damage = self
+            .damage
+            .as_ref()
+            .filter(|(_, found)| now - found < DAMAGE_SHOWN_SECONDS);
+        let problem = self
+            .failure
+            .as_ref()
+            .or(damage)
+            .map(|(problem, _)| problem.as_str());
+        self.backlogs
+            .values()
+            .for_each(|backlog| backlog.report(problem));
     }
 }

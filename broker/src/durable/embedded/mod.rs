@@ -46,7 +46,9 @@ impl Store for Embedded {
             }
             let now = unix_nanos(SystemTime::now()) / 1_000_000_000;
             keeper.commit(arrivals, now);
-            waiters.into_iter().for_each(|(acknowledge, _room)| acknowledge());
+            waiters
+                .into_iter()
+                .for_each(|(acknowledge, _room)| acknowledge());
             if is_closed {
                 return;
             }
@@ -65,7 +67,10 @@ struct Returned {
 
 impl Default for Returned {
     fn default() -> Self {
-        Self { numbers: Mutex::default(), keeper: thread::current() }
+        Self {
+            numbers: Mutex::default(),
+            keeper: thread::current(),
+        }
     }
 }
 

@@ -47,7 +47,11 @@ struct Open {
 
 impl Sqlite {
     pub(super) fn new(folder: PathBuf) -> Self {
-        Self { folder, open: None, is_corrupt: false }
+        Self {
+            folder,
+            open: None,
+            is_corrupt: false,
+        }
     }
 
     fn connect(&self) -> Result<(Open, Vec<(QueueName, Totals)>)> {
@@ -63,17 +67,26 @@ impl Sqlite {
              PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
         )?;
         if format == 0 {
-            database.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+            database.execute_batch(&format!(
+                "BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
+            ))?;
         }
         let (mut ids, mut queues) = (HashMap::new(), Vec::new());
         let mut listed = database.prepare("SELECT id, plugin, profile FROM queues")?;
-        for row in
-            listed.query_map([], |row| Ok((row.get(0)?, QueueName { plugin: row.get(1)?, profile: row.get(2)? })))?
-        {
+        for row in listed.query_map([], |row| {
+            Ok((
+                row.get(0)?,
+                QueueName {
+                    plugin: row.get(1)?,
+                    profile: row.get(2)?,
+                },
+            ))
+        })? {
             let (id, name) = row?;
             let sums = "SELECT count(*), total(length(event)), max(key) FROM records WHERE key > ?1 AND key < ?2";
             let totals = database.query_row(sums, [key(id, 0), key(id + 1, 0)], |row| {
-                let (records, bytes, last): (i64, f64, Option<i64>) = (row.get(0)?, row.get(1)?, row.get(2)?);
+                let (records, bytes, last): (i64, f64, Option<i64>) =
+                    (row.get(0)?, row.get(1)?, row.get(2)?);
                 Ok(Totals {
                     records: records.cast_unsigned(),
                     bytes: bytes as u64,
@@ -85,22 +98,43 @@ impl Sqlite {
         }
         drop(listed);
         let commits = database.query_row("SELECT count FROM commits", [], |row| row.get(0))?;
-        let witness = File::options().write(true).create(true).truncate(false).open(self.folder.join(WITNESS))?;
-        Ok((Open { database, witness, commits, ids }, queues))
+        let witness = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.folder.join(WITNESS))?;
+        Ok((
+            Open {
+                database,
+                witness,
+                commits,
+                ids,
+            },
+            queues,
+        ))
     }
 
     /// Keeps a database that cannot be read, in case somebody can rescue it.
     fn set_aside(&self) -> Result<String> {
-        let name = format!("damaged-{}.sqlite", SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+        let name = format!(
+            "damaged-{}.sqlite",
+            SystemTime::UNIX_EPOCH.elapsed()?.as_secs()
+        );
         for suffix in ["-wal", ""] {
             let path = self.folder.join(format!("{DATABASE}{suffix}"));
-            path.exists().then(|| fs::rename(path, self.folder.join(format!("{name}{suffix}")))).transpose()?;
+            path.exists()
+                .then(|| fs::rename(path, self.folder.join(format!("{name}{suffix}"))))
+                .transpose()?;
         }
-        Ok(format!("the durable queue was damaged, so it was moved to {name} and begun afresh"))
+        Ok(format!(
+            "the durable queue was damaged, so it was moved to {name} and begun afresh"
+        ))
     }
 
     fn with<T>(&mut self, act: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let Some(open) = &mut self.open else { bail!("the store is not open") };
+        let Some(open) = &mut self.open else {
+            bail!("the store is not open")
+        };
         let result = act(open);
         if result.as_ref().is_err_and(is_corruption) {
             (self.open, self.is_corrupt) = (None, true);
@@ -120,7 +154,10 @@ fn number(key: i64) -> u64 {
 fn is_corruption(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<rusqlite::Error>() {
         Some(rusqlite::Error::SqliteFailure(failure, _)) => {
-            matches!(failure.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            matches!(
+                failure.code,
+                ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase
+            )
         }
         // A column of the wrong type, or a row that is missing.
         other => other.is_some(),
@@ -143,11 +180,16 @@ impl Disk for Sqlite {
             };
             let mut lines = witnessed.lines();
             if lines.next().and_then(|count| count.parse().ok()) > Some(open.commits) {
-                damage
-                    .get_or_insert("the end of the durable queue was damaged, and its last events are lost".to_owned());
+                damage.get_or_insert(
+                    "the end of the durable queue was damaged, and its last events are lost"
+                        .to_owned(),
+                );
             }
             for (plugin, profile) in lines.filter_map(|line| line.split_once(' ')) {
-                let name = QueueName { plugin: plugin.to_owned(), profile: profile.to_owned() };
+                let name = QueueName {
+                    plugin: plugin.to_owned(),
+                    profile: profile.to_owned(),
+                };
                 queues.extend((!open.ids.contains_key(&name)).then(|| (name, Totals::default())));
             }
             (self.open, self.is_corrupt) = (Some(open), false);
@@ -165,13 +207,22 @@ impl Disk for Sqlite {
             let committed = open.commit(changes);
             if committed.is_err() {
                 // On a full disk this may win back the log's room. If it cannot, the error above says all there is.
-                drop(open.database.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+                drop(
+                    open.database
+                        .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"),
+                );
             }
             committed
         })
     }
 
-    fn read(&mut self, queue: &QueueName, after: u64, count: usize, bytes: u64) -> Result<Vec<Record>> {
+    fn read(
+        &mut self,
+        queue: &QueueName,
+        after: u64,
+        count: usize,
+        bytes: u64,
+    ) -> Result<Vec<Record>> {
         self.with(|open| {
             let Some(&id) = open.ids.get(queue) else { return Ok(Vec::new()) };
             let columns = "SELECT key, stored_at, checksum, gap_reason, gap_count, event FROM records WHERE key > ?1 AND key < ?2";
@@ -201,31 +252,56 @@ impl Open {
             let id = match self.ids.get(queue) {
                 Some(&id) => id,
                 None => {
-                    transaction.execute("INSERT INTO queues VALUES (NULL, ?1, ?2)", [&queue.plugin, &queue.profile])?;
+                    transaction.execute(
+                        "INSERT INTO queues VALUES (NULL, ?1, ?2)",
+                        [&queue.plugin, &queue.profile],
+                    )?;
                     new_ids.push((queue.clone(), transaction.last_insert_rowid()));
                     transaction.last_insert_rowid()
                 }
             };
-            let mut put = transaction.prepare_cached("REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
+            let mut put = transaction
+                .prepare_cached("REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
             let mut remove = transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?;
             for change in changes {
                 match change {
-                    Change::Remove(number) | Change::Put(Record { number, content: None, .. }) => {
-                        remove.execute([key(id, *number)])?
-                    }
-                    Change::Put(Record { number, stored_at, content: Some(content), .. }) => {
+                    Change::Remove(number)
+                    | Change::Put(Record {
+                        number,
+                        content: None,
+                        ..
+                    }) => remove.execute([key(id, *number)])?,
+                    Change::Put(Record {
+                        number,
+                        stored_at,
+                        content: Some(content),
+                        ..
+                    }) => {
                         let (reason, count, event) = match content {
                             Content::Event(event) => (None, None, &event[..]),
-                            Content::Gap { reason, count } => (Some(reason), count.map(u64::cast_signed), &[][..]),
+                            Content::Gap { reason, count } => {
+                                (Some(reason), count.map(u64::cast_signed), &[][..])
+                            }
                         };
-                        put.execute(params![key(id, *number), stored_at, checksum(content), reason, count, event])?
+                        put.execute(params![
+                            key(id, *number),
+                            stored_at,
+                            checksum(content),
+                            reason,
+                            count,
+                            event
+                        ])?
                     }
                 };
             }
         }
-        transaction.prepare_cached("UPDATE commits SET count = count + 1")?.execute([])?;
+        transaction
+            .prepare_cached("UPDATE commits SET count = count + 1")?
+            .execute([])?;
         // A few free pages are kept for the next events, and the rest go back to the system.
-        if transaction.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 8192 {
+        if transaction.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))?
+            > 8192
+        {
             transaction.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         }
         transaction.commit()?;
@@ -234,7 +310,11 @@ impl Open {
         let mut witnessed = format!("{:020}\n", self.commits);
         if !new_ids.is_empty() {
             self.ids.extend(new_ids);
-            witnessed.extend(self.ids.keys().map(|name| format!("{} {}\n", name.plugin, name.profile)));
+            witnessed.extend(
+                self.ids
+                    .keys()
+                    .map(|name| format!("{} {}\n", name.plugin, name.profile)),
+            );
             witnessed.push('\n');
         }
         // Not synced: after a power cut it may lag, which hides nothing, as the commits themselves were synced.

@@ -22,7 +22,10 @@ use crate::{
 };
 
 fn name(seat: usize) -> QueueName {
-    QueueName { plugin: "audit".into(), profile: PROFILES[seat].into() }
+    QueueName {
+        plugin: "audit".into(),
+        profile: PROFILES[seat].into(),
+    }
 }
 
 #[test]
@@ -30,23 +33,63 @@ fn the_disk_keeps_numbered_records_in_named_queues() {
     let folder = tempfile::tempdir().unwrap();
     let connect = || Sqlite::new(folder.path().into());
     let event = |number, text: &'static str| Record::new(number, 7, Content::Event(text.into()));
-    let gap = Record::new(2, 8, Content::Gap { reason: "queue_full".into(), count: Some(u64::MAX) });
+    let gap = Record::new(
+        2,
+        8,
+        Content::Gap {
+            reason: "queue_full".into(),
+            count: Some(u64::MAX),
+        },
+    );
     let mut store = connect();
     assert!(!store.is_open() && store.open().unwrap().queues.is_empty() && store.is_open());
-    let first = [event(1, "a"), event(2, "bb"), event(3, "ccc"), event(4, "dddd")].map(Change::Put);
-    store.commit(&[(&name(0), &first), (&name(1), &[Change::Put(event(1, "other"))])]).unwrap();
-    store.commit(&[(&name(0), &[Change::Put(gap.clone()), Change::Remove(1), Change::Remove(9)])]).unwrap();
+    let first = [
+        event(1, "a"),
+        event(2, "bb"),
+        event(3, "ccc"),
+        event(4, "dddd"),
+    ]
+    .map(Change::Put);
+    store
+        .commit(&[
+            (&name(0), &first),
+            (&name(1), &[Change::Put(event(1, "other"))]),
+        ])
+        .unwrap();
+    store
+        .commit(&[(
+            &name(0),
+            &[
+                Change::Put(gap.clone()),
+                Change::Remove(1),
+                Change::Remove(9),
+            ],
+        )])
+        .unwrap();
     drop(store);
 
     let mut store = connect();
     let contents = store.open().unwrap();
     assert!(
         contents.damage.is_none()
-            && contents.queues.contains(&(name(0), Totals { records: 3, bytes: 7, last_number: 4 }))
+            && contents.queues.contains(&(
+                name(0),
+                Totals {
+                    records: 3,
+                    bytes: 7,
+                    last_number: 4
+                }
+            ))
     );
-    assert_eq!(store.read(&name(0), 0, 9, 99).unwrap(), [gap.clone(), event(3, "ccc"), event(4, "dddd")]);
     assert_eq!(
-        [store.read(&name(0), 0, 1, 99).unwrap(), store.read(&name(0), 2, 9, 1).unwrap()],
+        store.read(&name(0), 0, 9, 99).unwrap(),
+        [gap.clone(), event(3, "ccc"), event(4, "dddd")]
+    );
+    assert_eq!(
+        [
+            store.read(&name(0), 0, 1, 99).unwrap(),
+            store.read(&name(0), 2, 9, 1).unwrap()
+        ],
         [[gap], [event(3, "ccc")]]
     );
     assert_eq!(store.read(&name(1), 1, 9, 99).unwrap(), []);
@@ -69,7 +112,13 @@ impl Disk for Fillable {
         self.0.commit(changes)
     }
 
-    fn read(&mut self, queue: &QueueName, after: u64, count: usize, bytes: u64) -> Result<Vec<Record>> {
+    fn read(
+        &mut self,
+        queue: &QueueName,
+        after: u64,
+        count: usize,
+        bytes: u64,
+    ) -> Result<Vec<Record>> {
         self.0.read(queue, after, count, bytes)
     }
 }
@@ -86,9 +135,19 @@ struct Bench {
 
 impl Bench {
     fn new(retention: Retention) -> Self {
-        let (observer, folder) = (Observer::new(QueueLimits::NONE), tempfile::tempdir().unwrap());
-        let mut bench =
-            Self { keeper: None, observer, retention, is_full: Arc::default(), sent: [0, 0], now: 1 << 30, folder };
+        let (observer, folder) = (
+            Observer::new(QueueLimits::NONE),
+            tempfile::tempdir().unwrap(),
+        );
+        let mut bench = Self {
+            keeper: None,
+            observer,
+            retention,
+            is_full: Arc::default(),
+            sent: [0, 0],
+            now: 1 << 30,
+            folder,
+        };
         bench.restart();
         bench
     }
@@ -105,14 +164,18 @@ impl Bench {
                 counts: Default::default(),
             })
         };
-        let store = Fillable(Sqlite::new(self.folder.path().into()), Arc::clone(&self.is_full));
+        let store = Fillable(
+            Sqlite::new(self.folder.path().into()),
+            Arc::clone(&self.is_full),
+        );
         self.keeper = Some(Keeper::new(Box::new(store), Arc::new(outlet)));
     }
 
     /// One round of the store's thread, with `count` new events.
     fn send(&mut self, seat: usize, count: u64) -> bool {
-        let arrivals =
-            (self.sent[seat]..).take(count as usize).map(|number| (name(seat), numbered(seat, number, number == 99)));
+        let arrivals = (self.sent[seat]..)
+            .take(count as usize)
+            .map(|number| (name(seat), numbered(seat, number, number == 99)));
         let keeper = self.keeper.as_mut().unwrap();
         keeper.commit(arrivals.collect(), self.now);
         self.sent[seat] += count;
@@ -126,20 +189,29 @@ impl Bench {
         let words = self.observer.told[0].iter().map(|told| match told {
             Told::Event(number) => number.to_string(),
             Told::Gap(reason, count) => {
-                format!("[{reason} {}]", count.map_or("?".to_owned(), |count| count.to_string()))
+                format!(
+                    "[{reason} {}]",
+                    count.map_or("?".to_owned(), |count| count.to_string())
+                )
             }
         });
         words.collect::<Vec<_>>().join(" ")
     }
 
     fn problem(&self) -> String {
-        self.observer.sidecar.stored.lock()[&0].problem.clone().unwrap_or_default()
+        self.observer.sidecar.stored.lock()[&0]
+            .problem
+            .clone()
+            .unwrap_or_default()
     }
 
     /// Stops as a crash would, with the last commits still in the log; lets `damage` at the files; and starts again.
     fn crash(&mut self, damage: impl FnOnce(&Path)) {
         let copy = tempfile::tempdir().unwrap();
-        for file in fs::read_dir(&self.folder).unwrap().map(|entry| entry.unwrap()) {
+        for file in fs::read_dir(&self.folder)
+            .unwrap()
+            .map(|entry| entry.unwrap())
+        {
             fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
         }
         self.keeper = None;
@@ -150,7 +222,13 @@ impl Bench {
 }
 
 fn holding(events: u64) -> Retention {
-    Retention { limits: QueueLimits { events, ..QueueLimits::NONE }, age: Duration::from_secs(100) }
+    Retention {
+        limits: QueueLimits {
+            events,
+            ..QueueLimits::NONE
+        },
+        age: Duration::from_secs(100),
+    }
 }
 
 #[test]
@@ -159,8 +237,15 @@ fn a_full_queue_has_one_gap_keeps_room_for_closing_events_and_spares_other_profi
     (0..20).for_each(|_| _ = bench.send(0, 6));
     bench.send(1, 16);
     bench.restart();
-    assert!(bench.catch_up().ends_with(" 14 15 [queue_full 83] 99 [queue_full 20]"));
-    assert_eq!(bench.observer.told[1], Vec::from_iter((0..16).map(Told::Event)));
+    assert!(
+        bench
+            .catch_up()
+            .ends_with(" 14 15 [queue_full 83] 99 [queue_full 20]")
+    );
+    assert_eq!(
+        bench.observer.told[1],
+        Vec::from_iter((0..16).map(Told::Event))
+    );
 }
 
 #[test]
@@ -172,7 +257,15 @@ fn what_is_too_old_becomes_one_gap_and_leaves_the_disk_while_the_observer_is_awa
     bench.now += 60;
     while bench.send(0, 0) {}
     bench.keeper = None;
-    assert_eq!(Sqlite::new(bench.folder.path().into()).open().unwrap().queues[0].1.records, 3);
+    assert_eq!(
+        Sqlite::new(bench.folder.path().into())
+            .open()
+            .unwrap()
+            .queues[0]
+            .1
+            .records,
+        3
+    );
     bench.restart();
     assert_eq!(bench.catch_up(), "[expired 3000] 3000 3001");
 }
@@ -187,19 +280,28 @@ fn a_full_disk_gives_a_gap_and_a_status_and_the_queue_recovers() {
     assert!(bench.problem().contains("the disk is full"));
     bench.is_full.store(false, Ordering::Relaxed);
     bench.send(0, 1);
-    assert_eq!((bench.catch_up().as_str(), bench.problem().as_str()), ("0 1 [store_failed 4] 6", ""));
+    assert_eq!(
+        (bench.catch_up().as_str(), bench.problem().as_str()),
+        ("0 1 [store_failed 4] 6", "")
+    );
 }
 
 #[test]
 fn damage_gives_a_gap_and_a_status_and_what_is_intact_arrives() {
     let cut_the_tail: fn(&Path) = |folder| {
-        let log = fs::File::options().write(true).open(folder.join("queues.sqlite-wal")).unwrap();
+        let log = fs::File::options()
+            .write(true)
+            .open(folder.join("queues.sqlite-wal"))
+            .unwrap();
         log.set_len(log.metadata().unwrap().len() - 10).unwrap();
     };
     let change_a_record: fn(&Path) = |folder| {
         let database = rusqlite::Connection::open(folder.join("queues.sqlite")).unwrap();
         database
-            .execute("UPDATE records SET event = x'00' WHERE key = (SELECT min(key) + 1 FROM records)", [])
+            .execute(
+                "UPDATE records SET event = x'00' WHERE key = (SELECT min(key) + 1 FROM records)",
+                [],
+            )
             .unwrap();
     };
     let wreck_the_file: fn(&Path) = |folder| {
@@ -207,9 +309,21 @@ fn damage_gives_a_gap_and_a_status_and_what_is_intact_arrives() {
         fs::write(folder.join("queues.sqlite"), [7; 9000]).unwrap();
     };
     for (damage, wanted, words) in [
-        (cut_the_tail, "0 1 [store_damaged ?] 4", "the end of the durable queue was damaged"),
-        (change_a_record, "0 [store_damaged ?] 2 3 4", "a record in the durable queue was damaged"),
-        (wreck_the_file, "[store_damaged ?] 4", "was moved to damaged-"),
+        (
+            cut_the_tail,
+            "0 1 [store_damaged ?] 4",
+            "the end of the durable queue was damaged",
+        ),
+        (
+            change_a_record,
+            "0 [store_damaged ?] 2 3 4",
+            "a record in the durable queue was damaged",
+        ),
+        (
+            wreck_the_file,
+            "[store_damaged ?] 4",
+            "was moved to damaged-",
+        ),
         (|_| {}, "0 1 2 3 4", ""),
     ] {
         let mut bench = Bench::new(Retention::default());
@@ -264,7 +378,9 @@ fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
                 _ if bench.is_full.load(Ordering::Relaxed) => {}
                 _ => {
                     bench.send(0, 0);
-                    if (0..2).all(|seat| bench.observer.sidecar.exchange().queued_and_dropped(seat).1 == 0) {
+                    if (0..2).all(|seat| {
+                        bench.observer.sidecar.exchange().queued_and_dropped(seat).1 == 0
+                    }) {
                         bench.send(0, 0);
                         bench.crash(|_| {});
                     }
@@ -273,15 +389,30 @@ fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
         }
         bench.now += 1;
         bench.catch_up();
-        (0..2).for_each(|seat| bench.observer.assert_accounts_for(seat, bench.sent[seat], seed));
+        (0..2).for_each(|seat| {
+            bench
+                .observer
+                .assert_accounts_for(seat, bench.sent[seat], seed)
+        });
         reasons.extend(
             bench
                 .observer
                 .told
                 .into_iter()
                 .flatten()
-                .filter_map(|told| if let Told::Gap(it, _) = told { Some(it) } else { None }),
+                .filter_map(|told| {
+                    if let Told::Gap(it, _) = told {
+                        Some(it)
+                    } else {
+                        None
+                    }
+                }),
         );
     }
-    assert!(["expired", "queue_full", "store_failed"].iter().all(|reason| reasons.contains(*reason)), "{reasons:?}");
+    assert!(
+        ["expired", "queue_full", "store_failed"]
+            .iter()
+            .all(|reason| reasons.contains(*reason)),
+        "{reasons:?}"
+    );
 }

@@ -53,7 +53,13 @@ pub(super) struct Fleet {
 impl Fleet {
     pub(super) fn new(settings: NatsSettings) -> Arc<Self> {
         let (joined, refusal, found) = Default::default();
-        Arc::new(Self { settings, joined, refusal, found, setting_up: Semaphore::new(SET_UP_AT_ONCE) })
+        Arc::new(Self {
+            settings,
+            joined,
+            refusal,
+            found,
+            setting_up: Semaphore::new(SET_UP_AT_ONCE),
+        })
     }
 
     pub(super) async fn keep_connected(self: Arc<Self>) {
@@ -62,7 +68,12 @@ impl Fleet {
                 Ok(client) => break client,
                 Err(error) => format!("NATS cannot be used, so events wait: {error:#}"),
             };
-            if self.refusal.lock().replace(refusal.clone()).is_none_or(|earlier| earlier != refusal) {
+            if self
+                .refusal
+                .lock()
+                .replace(refusal.clone())
+                .is_none_or(|earlier| earlier != refusal)
+            {
                 tracing::error!("{refusal}");
             }
             sleep(2 * RETRY_AFTER).await;
@@ -71,8 +82,21 @@ impl Fleet {
         *self.refusal.lock() = None;
         self.joined.send_replace(Some(client));
         while self.settings.share.is_some() {
-            match self.jetstream().await.stream_names().try_collect::<Vec<_>>().await {
-                Ok(names) => _ = self.found.send_replace(names.iter().filter_map(|name| self.queue_of(name)).collect()),
+            match self
+                .jetstream()
+                .await
+                .stream_names()
+                .try_collect::<Vec<_>>()
+                .await
+            {
+                Ok(names) => {
+                    _ = self.found.send_replace(
+                        names
+                            .iter()
+                            .filter_map(|name| self.queue_of(name))
+                            .collect(),
+                    )
+                }
                 Err(error) => tracing::debug!(%error, "cannot list the streams"),
             }
             sleep(LOOK_EVERY).await;
@@ -80,23 +104,49 @@ impl Fleet {
     }
 
     async fn join(&self) -> Result<Client> {
-        let options = self.settings.access.options()?.name("hookwire").ping_interval(Duration::from_secs(2));
+        let options = self
+            .settings
+            .access
+            .options()?
+            .name("hookwire")
+            .ping_interval(Duration::from_secs(2));
         let options = options.event_callback(|event| async move {
             match event {
-                Event::ServerError(_) | Event::SlowConsumer(_) | Event::Disconnected => tracing::warn!("NATS: {event}"),
+                Event::ServerError(_) | Event::SlowConsumer(_) | Event::Disconnected => {
+                    tracing::warn!("NATS: {event}")
+                }
                 _ => tracing::debug!("NATS: {event}"),
             }
         });
-        let client = options.connect(&self.settings.servers).await.map_err(said).context("cannot connect")?;
+        let client = options
+            .connect(&self.settings.servers)
+            .await
+            .map_err(said)
+            .context("cannot connect")?;
         // An empty stream holds the terms. JetStream lets only one broker create it.
-        let (name, terms) =
-            (&self.settings.name, format!("format {FORMAT} with {} partitions", self.settings.partitions));
-        let config =
-            Config { name: name.clone(), description: Some(terms.clone()), max_bytes: 1 << 10, ..self.common(&client) };
+        let (name, terms) = (
+            &self.settings.name,
+            format!(
+                "format {FORMAT} with {} partitions",
+                self.settings.partitions
+            ),
+        );
+        let config = Config {
+            name: name.clone(),
+            description: Some(terms.clone()),
+            max_bytes: 1 << 10,
+            ..self.common(&client)
+        };
         let charter = stream(&jetstream::new(client.clone()), config)
             .await
             .context("JetStream does not answer; see that it is enabled, and that a consuming broker has run")?;
-        match charter.cached_info().config.description.as_deref().unwrap_or("another use") {
+        match charter
+            .cached_info()
+            .config
+            .description
+            .as_deref()
+            .unwrap_or("another use")
+        {
             found if found == terms => Ok(client),
             found => bail!(
                 "the fleet `{name}` has {found}, and this broker has {terms}; \
@@ -109,7 +159,11 @@ impl Fleet {
     pub(super) async fn client(&self) -> Client {
         let mut joined = self.joined.subscribe();
         loop {
-            let client = joined.wait_for(Option::is_some).await.ok().and_then(|client| client.clone());
+            let client = joined
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|client| client.clone());
             match client.filter(|client| client.connection_state() == State::Connected) {
                 Some(client) => return client,
                 None => sleep(RETRY_AFTER / 5).await,
@@ -122,13 +176,23 @@ impl Fleet {
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        let is_lost = self.joined.borrow().as_ref().is_some_and(|client| client.connection_state() != State::Connected);
-        self.refusal.lock().clone().or_else(|| is_lost.then(|| "NATS is unreachable, so events wait".to_owned()))
+        let is_lost = self
+            .joined
+            .borrow()
+            .as_ref()
+            .is_some_and(|client| client.connection_state() != State::Connected);
+        self.refusal
+            .lock()
+            .clone()
+            .or_else(|| is_lost.then(|| "NATS is unreachable, so events wait".to_owned()))
     }
 
     /// The profile comes first, so that one wildcard grants all of it.
     pub(super) fn subject(&self, Lane { queue, partition }: &Lane) -> String {
-        format!("{}.{}.{}.{partition}", self.settings.name, queue.profile, queue.plugin)
+        format!(
+            "{}.{}.{}.{partition}",
+            self.settings.name, queue.profile, queue.plugin
+        )
     }
 
     /// A stream's name can have no dot.
@@ -137,19 +201,43 @@ impl Fleet {
     }
 
     fn queue_of(&self, stream_name: &str) -> Option<QueueName> {
-        let [fleet, profile, plugin, _] = stream_name.split('~').collect::<Vec<_>>()[..] else { return None };
-        (fleet == self.settings.name).then(|| QueueName { plugin: plugin.to_owned(), profile: profile.to_owned() })
+        let [fleet, profile, plugin, _] = stream_name.split('~').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        (fleet == self.settings.name).then(|| QueueName {
+            plugin: plugin.to_owned(),
+            profile: profile.to_owned(),
+        })
     }
 
     fn common(&self, client: &Client) -> Config {
-        let replicas = self.settings.replicas.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 });
-        Config { num_replicas: replicas as usize, ..Config::default() }
+        let replicas =
+            self.settings
+                .replicas
+                .unwrap_or(if client.server_info().cluster.is_some() {
+                    3
+                } else {
+                    1
+                });
+        Config {
+            num_replicas: replicas as usize,
+            ..Config::default()
+        }
     }
 
     /// The lane's stream as it should be, with its part of the queue's limits.
-    pub(super) fn stream_config(&self, client: &Client, lane: &Lane, Retention { limits, age }: Retention) -> Config {
+    pub(super) fn stream_config(
+        &self,
+        client: &Client,
+        lane: &Lane,
+        Retention { limits, age }: Retention,
+    ) -> Config {
         let part = |limit: u64| {
-            i64::try_from(limit).map_or(-1, |_| limit.div_ceil(self.settings.partitions.into()).cast_signed())
+            i64::try_from(limit).map_or(-1, |_| {
+                limit
+                    .div_ceil(self.settings.partitions.into())
+                    .cast_signed()
+            })
         };
         Config {
             name: self.stream_name(lane),
@@ -168,12 +256,15 @@ impl Fleet {
 pub(super) async fn stream(jetstream: &Context, config: Config) -> Result<Stream> {
     match jetstream.get_stream(&config.name).await {
         Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND) => {
-            jetstream.create_stream(config).await.map_err(|error| match error.to_string() {
-                words if words.contains("insufficient") => {
-                    said(words + "; lower `queue.bytes`, or give JetStream more room")
-                }
-                words => said(words),
-            })
+            jetstream
+                .create_stream(config)
+                .await
+                .map_err(|error| match error.to_string() {
+                    words if words.contains("insufficient") => {
+                        said(words + "; lower `queue.bytes`, or give JetStream more room")
+                    }
+                    words => said(words),
+                })
         }
         found => found.map_err(said),
     }

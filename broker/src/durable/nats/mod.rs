@@ -43,8 +43,10 @@ pub(super) struct Nats {
 
 impl Store for Nats {
     fn run(self, outlets: Outlets, requests: Receiver<Request>) {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system can start a runtime");
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("the system can start a runtime");
         runtime.block_on(Keeper::new(self, outlets).run(requests));
         runtime.shutdown_background();
     }
@@ -63,13 +65,18 @@ impl Queue {
         let (mut problems, QueueName { plugin, profile }) = (self.problems.lock(), &lane.queue);
         let was_well = problems.is_empty();
         match outcome {
-            Ok(()) if problems.remove(&(lane.partition, is_reading)).is_some() && problems.is_empty() => {
+            Ok(())
+                if problems.remove(&(lane.partition, is_reading)).is_some()
+                    && problems.is_empty() =>
+            {
                 tracing::info!(plugin, profile, "the queue on NATS works again");
             }
             Ok(()) => {}
             Err(error) => {
-                let problem =
-                    format!("its queue on NATS cannot be {}: {error:#}", if is_reading { "read" } else { "written" });
+                let problem = format!(
+                    "its queue on NATS cannot be {}: {error:#}",
+                    if is_reading { "read" } else { "written" }
+                );
                 was_well.then(|| tracing::warn!(plugin, profile, "{problem}"));
                 problems.insert((lane.partition, is_reading), problem);
             }
@@ -139,33 +146,75 @@ impl Keeper {
     }
 
     fn serve_known(&mut self) {
-        let names: Vec<_> = self.outlets.known.iter().chain(&*self.fleet.found.borrow()).cloned().collect();
+        let names: Vec<_> = self
+            .outlets
+            .known
+            .iter()
+            .chain(&*self.fleet.found.borrow())
+            .cloned()
+            .collect();
         names.iter().for_each(|name| _ = self.serve(name));
     }
 
     /// Starts to read this broker's share of the queue, unless it does already or has no such observer.
     fn serve(&mut self, name: &QueueName) -> Option<&mut Served> {
-        if self.queues.get(name).is_none_or(|served| served.reading.is_none()) {
+        if self
+            .queues
+            .get(name)
+            .is_none_or(|served| served.reading.is_none())
+        {
             let outlet = (self.outlets.find)(name)?;
             let is_first = !self.queues.contains_key(name);
             let (queue, publishers) = match self.queues.remove(name) {
-                Some(Served { queue, publishers, .. }) => {
+                Some(Served {
+                    queue, publishers, ..
+                }) => {
                     *queue.outlet.lock() = outlet;
                     (queue, publishers)
                 }
-                None => (Arc::new(Queue { outlet: outlet.into(), problems: Mutex::default() }), HashMap::new()),
+                None => (
+                    Arc::new(Queue {
+                        outlet: outlet.into(),
+                        problems: Mutex::default(),
+                    }),
+                    HashMap::new(),
+                ),
             };
             let share = Share::new(Arc::clone(&queue), self.is_feeding.subscribe());
             let read = |partition| {
-                let reader =
-                    Reader::new(Lane { queue: name.clone(), partition }, Arc::clone(&self.fleet), Arc::clone(&share));
-                (Arc::clone(&reader), AbortOnDropHandle::new(tokio::spawn(reader.run())))
+                let reader = Reader::new(
+                    Lane {
+                        queue: name.clone(),
+                        partition,
+                    },
+                    Arc::clone(&self.fleet),
+                    Arc::clone(&share),
+                );
+                (
+                    Arc::clone(&reader),
+                    AbortOnDropHandle::new(tokio::spawn(reader.run())),
+                )
             };
             let readers = self.fleet.settings.consumed().map(read).collect();
-            self.queues.insert(name.clone(), Served { queue, publishers, reading: Some((share, readers)) });
-            if let Some(gap) = is_first.then(|| self.ledger.owed(&name.plugin, &name.profile)).flatten() {
+            self.queues.insert(
+                name.clone(),
+                Served {
+                    queue,
+                    publishers,
+                    reading: Some((share, readers)),
+                },
+            );
+            if let Some(gap) = is_first
+                .then(|| self.ledger.owed(&name.plugin, &name.profile))
+                .flatten()
+            {
                 let arrivals = vec![(name.clone(), Item::Gap(gap))];
-                self.store(Batch { arrivals, follows_all: false, acknowledge: Box::new(|| {}), room: None });
+                self.store(Batch {
+                    arrivals,
+                    follows_all: false,
+                    acknowledge: Box::new(|| {}),
+                    room: None,
+                });
                 self.at_risk.insert(name.clone(), Instant::now());
             }
         }
@@ -184,9 +233,20 @@ impl Keeper {
     }
 
     /// The batch's room is given up here: were it held while NATS is away, no other observer would get anything either.
-    fn store(&mut self, Batch { arrivals, follows_all, acknowledge, room: _ }: Batch) {
-        let (ticket, partitions, now) =
-            (outbox::Ticket::new(acknowledge), self.fleet.settings.partitions, Instant::now());
+    fn store(
+        &mut self,
+        Batch {
+            arrivals,
+            follows_all,
+            acknowledge,
+            room: _,
+        }: Batch,
+    ) {
+        let (ticket, partitions, now) = (
+            outbox::Ticket::new(acknowledge),
+            self.fleet.settings.partitions,
+            Instant::now(),
+        );
         for (name, item) in arrivals {
             // A gap is of no one session, so each partition gets it, under one id.
             let (concerned, gap_id) = match &item {
@@ -197,8 +257,13 @@ impl Keeper {
                 Item::Gap(_) => (0..partitions, crate::new_id()),
             };
             for partition in concerned {
-                let lane = Lane { queue: name.clone(), partition };
-                self.outbox.lock().push(&lane, outbox::Content::of(&item, &gap_id), &ticket, now);
+                let lane = Lane {
+                    queue: name.clone(),
+                    partition,
+                };
+                self.outbox
+                    .lock()
+                    .push(&lane, outbox::Content::of(&item, &gap_id), &ticket, now);
                 self.wake_publisher(lane);
             }
         }
@@ -210,13 +275,31 @@ impl Keeper {
 
     fn wake_publisher(&mut self, lane: Lane) {
         self.serve(&lane.queue);
-        let Some(Served { queue, publishers, .. }) = self.queues.get_mut(&lane.queue) else { return };
+        let Some(Served {
+            queue, publishers, ..
+        }) = self.queues.get_mut(&lane.queue)
+        else {
+            return;
+        };
         let start = || {
-            let (woken, fleet, outbox) = (Arc::new(Notify::new()), Arc::clone(&self.fleet), Arc::clone(&self.outbox));
-            self.tasks.spawn(publisher::run(lane.clone(), fleet, Arc::clone(queue), outbox, Arc::clone(&woken)));
+            let (woken, fleet, outbox) = (
+                Arc::new(Notify::new()),
+                Arc::clone(&self.fleet),
+                Arc::clone(&self.outbox),
+            );
+            self.tasks.spawn(publisher::run(
+                lane.clone(),
+                fleet,
+                Arc::clone(queue),
+                outbox,
+                Arc::clone(&woken),
+            ));
             woken
         };
-        publishers.entry(lane.partition).or_insert_with(start).notify_one();
+        publishers
+            .entry(lane.partition)
+            .or_insert_with(start)
+            .notify_one();
     }
 
     /// Has the ledger name the queues that have had something waiting since then.
@@ -225,20 +308,34 @@ impl Keeper {
         self.at_risk
             .extract_if(|name, noted| *noted <= since && !stuck.contains(name))
             .for_each(|(name, _)| self.ledger.note(&name.plugin, &name.profile, Some(0)));
-        for name in stuck.into_iter().filter(|name| self.at_risk.insert(name.clone(), since).is_none()) {
+        for name in stuck
+            .into_iter()
+            .filter(|name| self.at_risk.insert(name.clone(), since).is_none())
+        {
             self.ledger.note(&name.plugin, &name.profile, None);
         }
     }
 
     fn report(&self) {
-        let (problem, unpublished) = (self.fleet.problem(), self.outbox.lock().waiting_and_dropped());
+        let (problem, unpublished) = (
+            self.fleet.problem(),
+            self.outbox.lock().waiting_and_dropped(),
+        );
         for (name, Served { queue, reading, .. }) in &self.queues {
-            let Some((share, readers)) = reading else { continue };
+            let Some((share, readers)) = reading else {
+                continue;
+            };
             let (waiting, dropped) = unpublished.get(name).copied().unwrap_or_default();
             let stored = Stored {
-                waiting: waiting + readers.iter().map(|(reader, _)| reader.unread()).sum::<u64>(),
+                waiting: waiting
+                    + readers
+                        .iter()
+                        .map(|(reader, _)| reader.unread())
+                        .sum::<u64>(),
                 dropped: dropped.saturating_add(share.dropped()),
-                problem: problem.clone().or_else(|| queue.problems.lock().values().min().cloned()),
+                problem: problem
+                    .clone()
+                    .or_else(|| queue.problems.lock().values().min().cloned()),
             };
             queue.outlet.lock().report(stored);
         }
@@ -250,12 +347,18 @@ impl Keeper {
                 sleep(Duration::from_millis(5)).await;
             }
         };
-        let readers = self.queues.values().flat_map(|served| &served.reading).flat_map(|(_, readers)| readers);
-        let acknowledged = futures::future::join_all(readers.map(|(reader, _)| reader.acknowledge_last()));
+        let readers = self
+            .queues
+            .values()
+            .flat_map(|served| &served.reading)
+            .flat_map(|(_, readers)| readers);
+        let acknowledged =
+            futures::future::join_all(readers.map(|(reader, _)| reader.acknowledge_last()));
         // What is left is delivered again, or becomes a gap at the next start.
         drop(timeout(FLUSH_WITHIN, futures::future::join(flush, acknowledged)).await);
         self.note_risks(Instant::now());
-        for (QueueName { plugin, profile }, (events, _)) in self.outbox.lock().waiting_and_dropped() {
+        for (QueueName { plugin, profile }, (events, _)) in self.outbox.lock().waiting_and_dropped()
+        {
             (events > 0).then(|| tracing::warn!(plugin, profile, events, "left unpublished"));
         }
     }

@@ -17,7 +17,11 @@ pub(super) struct Progress<Ack> {
 
 impl<Ack: Clone> Progress<Ack> {
     pub(super) fn new(next: u64) -> Self {
-        Self { next, unanswered: BTreeMap::new(), last: None }
+        Self {
+            next,
+            unanswered: BTreeMap::new(),
+            last: None,
+        }
     }
 
     /// The number from which a new consumer must read.
@@ -33,7 +37,9 @@ impl<Ack: Clone> Progress<Ack> {
 
     /// A message has been read, and fed now or through an earlier consumer.
     pub(super) fn handle_read(&mut self, number: u64, ack: Ack) {
-        self.unanswered.entry(number + 1).and_modify(|before| *before = Some(ack.clone()));
+        self.unanswered
+            .entry(number + 1)
+            .and_modify(|before| *before = Some(ack.clone()));
         self.last = Some(ack);
     }
 
@@ -43,7 +49,11 @@ impl<Ack: Clone> Progress<Ack> {
 
     /// What may be acknowledged by now.
     pub(super) fn due(&self) -> Option<&Ack> {
-        self.unanswered.values().next().unwrap_or(&self.last).as_ref()
+        self.unanswered
+            .values()
+            .next()
+            .unwrap_or(&self.last)
+            .as_ref()
     }
 }
 
@@ -54,7 +64,8 @@ mod tests {
     #[test]
     fn all_before_the_first_unanswered_message_is_acknowledged_and_nothing_after() {
         for seed in 0..200 {
-            let (mut rng, mut progress, mut held) = (fastrand::Rng::with_seed(seed), Progress::new(1), Vec::new());
+            let (mut rng, mut progress, mut held) =
+                (fastrand::Rng::with_seed(seed), Progress::new(1), Vec::new());
             for _ in 0..100 {
                 if held.is_empty() || rng.bool() {
                     held.push(progress.handle_fed(progress.next + 1));
@@ -64,7 +75,10 @@ mod tests {
                 }
                 let first = held.first().copied().unwrap_or(progress.next);
                 assert_eq!(
-                    (progress.due().map_or(1, |it| it + 1), progress.first_unanswered()),
+                    (
+                        progress.due().map_or(1, |it| it + 1),
+                        progress.first_unanswered()
+                    ),
                     (first, first),
                     "seed {seed}"
                 );

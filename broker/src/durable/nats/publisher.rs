@@ -32,7 +32,13 @@ pub(super) async fn run(
     woken: Arc<Notify>,
 ) {
     let client = fleet.client().await;
-    let publisher = Publisher { jetstream: jetstream::new(client), subject: fleet.subject(&lane), lane, fleet, queue };
+    let publisher = Publisher {
+        jetstream: jetstream::new(client),
+        subject: fleet.subject(&lane),
+        lane,
+        fleet,
+        queue,
+    };
     loop {
         let next = outbox.lock().next(&publisher.lane, Instant::now());
         let Some(content) = next else {
@@ -59,16 +65,38 @@ struct Publisher {
 impl Publisher {
     async fn publish(&self, content: Content) -> Result<()> {
         let client = self.fleet.client().await;
-        let (id, frame) = frame(content, &self.lane.queue.profile, client.max_payload().saturating_sub(HEADROOM));
+        let (id, frame) = frame(
+            content,
+            &self.lane.queue.profile,
+            client.max_payload().saturating_sub(HEADROOM),
+        );
         // JetStream drops a repeat, also one that a source sent through another broker.
-        let message =
-            PublishMessage::build().message_id(id).payload(BrokerFrame { frame: Some(frame) }.encode_to_vec().into());
-        let attempt = async || self.jetstream.send_publish(self.subject.clone(), message.clone()).await?.await;
+        let message = PublishMessage::build()
+            .message_id(id)
+            .payload(BrokerFrame { frame: Some(frame) }.encode_to_vec().into());
+        let attempt = async || {
+            self.jetstream
+                .send_publish(self.subject.clone(), message.clone())
+                .await?
+                .await
+        };
         match attempt().await {
             // While anyone else subscribes to the subject, a missing stream shows only as silence.
-            Err(error) if matches!(error.kind(), PublishErrorKind::StreamNotFound | PublishErrorKind::TimedOut) => {
-                let (_turn, retention) = (self.fleet.setting_up.acquire().await?, self.queue.outlet.lock().retention);
-                fleet::stream(&self.jetstream, self.fleet.stream_config(&client, &self.lane, retention)).await?;
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    PublishErrorKind::StreamNotFound | PublishErrorKind::TimedOut
+                ) =>
+            {
+                let (_turn, retention) = (
+                    self.fleet.setting_up.acquire().await?,
+                    self.queue.outlet.lock().retention,
+                );
+                fleet::stream(
+                    &self.jetstream,
+                    self.fleet.stream_config(&client, &self.lane, retention),
+                )
+                .await?;
                 attempt().await
             }
             published => published,
@@ -83,7 +111,13 @@ fn frame(content: Content, profile: &str, max_bytes: usize) -> (String, Frame) {
     let gap = |id: String, reason: &str, count| {
         (
             id.clone(),
-            Frame::Gap(Gap { delivery_id: 0, id, profile: profile.to_owned(), reason: reason.to_owned(), count }),
+            Frame::Gap(Gap {
+                delivery_id: 0,
+                id,
+                profile: profile.to_owned(),
+                reason: reason.to_owned(),
+                count,
+            }),
         )
     };
     match content {
@@ -92,7 +126,14 @@ fn frame(content: Content, profile: &str, max_bytes: usize) -> (String, Frame) {
             // An event's own id may hold anything, and this goes in a header.
             let id = crate::digest_id(&[Heading::of(&encoded).id]);
             match fit(&encoded, max_bytes) {
-                Some(event) => (id, Frame::Delivery(Delivery { id: 0, event, call: None })),
+                Some(event) => (
+                    id,
+                    Frame::Delivery(Delivery {
+                        id: 0,
+                        event,
+                        call: None,
+                    }),
+                ),
                 None => gap(id, "oversize", Some(1)),
             }
         }

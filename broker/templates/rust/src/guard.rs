@@ -22,8 +22,16 @@ mod tests {
 
     #[test]
     fn only_a_forced_push_is_blocked() {
-        assert!(objection("terminal", &json!({"command": "git push --force"})).unwrap().is_some());
-        assert!(objection("terminal", &json!({"command": "git push"})).unwrap().is_none());
+        assert!(
+            objection("terminal", &json!({"command": "git push --force"}))
+                .unwrap()
+                .is_some()
+        );
+        assert!(
+            objection("terminal", &json!({"command": "git push"}))
+                .unwrap()
+                .is_none()
+        );
     }
 
     #[test]

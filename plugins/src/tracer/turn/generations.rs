@@ -20,35 +20,60 @@ impl Turn {
             max_tokens: field(event, "max_tokens"),
             ..Generation::default()
         };
-        let mut span =
-            self.child(Kind::Generation(Box::new(generation)), self.root.id, &[b"attempt", event.id.as_bytes()], event);
+        let mut span = self.child(
+            Kind::Generation(Box::new(generation)),
+            self.root.id,
+            &[b"attempt", event.id.as_bytes()],
+            event,
+        );
         for name in ["provider", "api_mode", "api_request_id"] {
             span.note(name, label(event, name));
         }
-        span.note("base_url", self.settings.has_content.then(|| label(event, "base_url")));
+        span.note(
+            "base_url",
+            self.settings.has_content.then(|| label(event, "base_url")),
+        );
         span
     }
 
     pub(super) fn begin_generation(&mut self, event: &Event) {
         let (mut span, request_id) = (self.generation(event), label(event, "api_request_id"));
         let earlier = self.take_open(|open| matches!(open.kind, Kind::Generation(_)));
-        let is_retry = earlier.is_some() || self.last_failure.as_ref().is_some_and(|(failed, _)| *failed == request_id);
+        let is_retry = earlier.is_some()
+            || self
+                .last_failure
+                .as_ref()
+                .is_some_and(|(failed, _)| *failed == request_id);
         if let Some(earlier) = earlier {
-            self.abandon(earlier, event, "the request was made again before it was answered");
+            self.abandon(
+                earlier,
+                event,
+                "the request was made again before it was answered",
+            );
         }
-        span.start = time(event, "started_at").filter(|_| !is_retry).unwrap_or(span.start);
+        span.start = time(event, "started_at")
+            .filter(|_| !is_retry)
+            .unwrap_or(span.start);
         // We ask for the first message only in case it is the system prompt.
         let mut messages: Vec<Value> = field(event, "request_messages");
-        if messages.len() > 12 && !matches!(messages[0]["role"].as_str(), Some("system" | "developer")) {
+        if messages.len() > 12
+            && !matches!(messages[0]["role"].as_str(), Some("system" | "developer"))
+        {
             messages.remove(0);
         }
-        span.input = if messages.is_empty() { Value::Null } else { content::shape(messages.into(), &self.settings) };
+        span.input = if messages.is_empty() {
+            Value::Null
+        } else {
+            content::shape(messages.into(), &self.settings)
+        };
         self.keep_open(span, event);
     }
 
     pub(super) fn end_generation(&mut self, event: &Event) {
         let request_id = label(event, "api_request_id");
-        let open = self.take_open(|open| matches!(&open.kind, Kind::Generation(it) if it.request_id == request_id));
+        let open = self.take_open(
+            |open| matches!(&open.kind, Kind::Generation(it) if it.request_id == request_id),
+        );
         let mut span = open.unwrap_or_else(|| Span {
             start: time(event, "started_at").unwrap_or(event.time_unix_nano),
             ..self.generation(event)
@@ -56,7 +81,10 @@ impl Turn {
         span.end = time(event, "ended_at").unwrap_or(event.time_unix_nano);
         // In a recording that has no times of its own, a retry's envelope is later than its end.
         if span.start > span.end {
-            span.start = self.last_failure.as_ref().map_or(span.end, |(_, failed_at)| span.end.min(*failed_at));
+            span.start = self
+                .last_failure
+                .as_ref()
+                .map_or(span.end, |(_, failed_at)| span.end.min(*failed_at));
         }
         if let Some(ended_at) = event.payload.get("ended_at") {
             span.id = derive_id(&[&self.root.id, request_id.as_bytes(), ended_at]);
@@ -74,16 +102,24 @@ impl Turn {
             self.last_failure = Some((request_id, span.end));
         } else {
             let answer = content::answer(&field(event, "assistant_message"));
-            span.note("tool_call_count", answer["tool_calls"].as_array().map(Vec::len));
-            span.note("api_duration_s", field::<Option<f64>>(event, "api_duration"));
+            span.note(
+                "tool_call_count",
+                answer["tool_calls"].as_array().map(Vec::len),
+            );
+            span.note(
+                "api_duration_s",
+                field::<Option<f64>>(event, "api_duration"),
+            );
             span.note("finish_reason", label(event, "finish_reason"));
             span.output = content::shape(answer, &self.settings);
         }
         if let Kind::Generation(generation) = &mut span.kind {
             let known = |name| Some(label(event, name)).filter(|text| !text.is_empty());
-            (generation.response_model, generation.finish_reason) = (known("response_model"), known("finish_reason"));
+            (generation.response_model, generation.finish_reason) =
+                (known("response_model"), known("finish_reason"));
             // Counts that are all zero mean that the provider gave none.
-            generation.usage = Some(field(event, "usage")).filter(|usage| *usage != Default::default());
+            generation.usage =
+                Some(field(event, "usage")).filter(|usage| *usage != Default::default());
         }
         self.end(span, event);
     }

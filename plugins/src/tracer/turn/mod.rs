@@ -51,11 +51,31 @@ impl Turn {
         settings: Arc<Settings>,
     ) -> Self {
         let id = Self::root_id(&trace, &event.session_id, turn_key);
-        let mut root = Span::new(trace, id, parent, if parent.is_some() { Kind::Subagent } else { Kind::Turn }, event);
+        let mut root = Span::new(
+            trace,
+            id,
+            parent,
+            if parent.is_some() {
+                Kind::Subagent
+            } else {
+                Kind::Turn
+            },
+            event,
+        );
         root.note("source", "hermes");
         root.note("turn_id", wire::cut(event.turn_id.clone(), 200));
-        root.note("subagent_session_id", parent.map(|_| wire::cut(event.session_id.clone(), 200)));
-        root.note("kanban_task", event.source.as_ref().and_then(|source| source.labels.get("kanban_task")).cloned());
+        root.note(
+            "subagent_session_id",
+            parent.map(|_| wire::cut(event.session_id.clone(), 200)),
+        );
+        root.note(
+            "kanban_task",
+            event
+                .source
+                .as_ref()
+                .and_then(|source| source.labels.get("kanban_task"))
+                .cloned(),
+        );
         root.evidence.extend(evidence(event));
         let (session_id, turn_id) = (event.session_id.clone(), event.turn_id.clone());
         Self {
@@ -80,7 +100,14 @@ impl Turn {
     }
 
     pub(super) fn handle(&mut self, event: &Event) {
-        for name in ["task_id", "platform", "model", "provider", "api_mode", "api_request_id"] {
+        for name in [
+            "task_id",
+            "platform",
+            "model",
+            "provider",
+            "api_mode",
+            "api_request_id",
+        ] {
             self.root.note(name, label(event, name));
         }
         match event.hook.as_str() {
@@ -105,8 +132,11 @@ impl Turn {
 
     /// An error's words are content too.
     fn error(&self, kind: String, message: String) -> Option<(String, String)> {
-        let message =
-            if self.settings.has_content && !message.is_empty() { wire::cut(message, 2000) } else { kind.clone() };
+        let message = if self.settings.has_content && !message.is_empty() {
+            wire::cut(message, 2000)
+        } else {
+            kind.clone()
+        };
         Some((kind, message))
     }
 
@@ -125,12 +155,16 @@ impl Turn {
     }
 
     fn take_open(&mut self, is_it: impl Fn(&Span) -> bool) -> Option<Span> {
-        self.open.iter().position(is_it).map(|index| self.open.remove(index))
+        self.open
+            .iter()
+            .position(is_it)
+            .map(|index| self.open.remove(index))
     }
 
     fn end(&mut self, mut span: Span, event: &Event) {
         span.seal(event);
-        (self.root.start, self.root.end) = (self.root.start.min(span.start), self.root.end.max(span.end));
+        (self.root.start, self.root.end) =
+            (self.root.start.min(span.start), self.root.end.max(span.end));
         self.ended.push(span);
     }
 
@@ -142,18 +176,36 @@ impl Turn {
     }
 
     fn approval(&mut self, event: &Event) {
-        let (parent, is_request) = (self.tool_or_root(event), event.hook == "pre_approval_request");
-        if let Some(mut span) =
-            self.take_open(|open| matches!(open.kind, Kind::Approval) && open.parent == Some(parent))
+        let (parent, is_request) = (
+            self.tool_or_root(event),
+            event.hook == "pre_approval_request",
+        );
+        if let Some(mut span) = self
+            .take_open(|open| matches!(open.kind, Kind::Approval) && open.parent == Some(parent))
         {
             // A second request means that the first approver has passed the question on.
-            span.note("choice", if is_request { "escalated".to_owned() } else { label(event, "choice") });
+            span.note(
+                "choice",
+                if is_request {
+                    "escalated".to_owned()
+                } else {
+                    label(event, "choice")
+                },
+            );
             span.note("decided_by", label(event, "decided_by"));
-            (span.end, span.output) = (event.time_unix_nano, span.metadata.get("choice").cloned().unwrap_or_default());
+            (span.end, span.output) = (
+                event.time_unix_nano,
+                span.metadata.get("choice").cloned().unwrap_or_default(),
+            );
             self.end(span, event);
         }
         if is_request {
-            let mut span = self.child(Kind::Approval, parent, &[b"approval", event.id.as_bytes()], event);
+            let mut span = self.child(
+                Kind::Approval,
+                parent,
+                &[b"approval", event.id.as_bytes()],
+                event,
+            );
             span.note("surface", label(event, "surface"));
             span.input = content::shape(
                 json!({"command": field::<Value>(event, "command"), "description": field::<Value>(event, "description")}),
@@ -165,16 +217,25 @@ impl Turn {
 
     /// A span for a decision in which somebody did more than allow.
     fn verdict(&mut self, event: &Event) {
-        let Some(decision) = event.decision.as_deref() else { return };
+        let Some(decision) = event.decision.as_deref() else {
+            return;
+        };
         let named = |is_it: fn(&Step) -> bool| -> Vec<_> {
             decision
                 .steps
                 .iter()
                 .filter(|step| is_it(step))
-                .map(|step| format!("{} {}", step.plugin, step.failure).trim_end().to_owned())
+                .map(|step| {
+                    format!("{} {}", step.plugin, step.failure)
+                        .trim_end()
+                        .to_owned()
+                })
                 .collect()
         };
-        let (rewritten_by, failed) = (named(|step| step.changed), named(|step| !step.failure.is_empty()));
+        let (rewritten_by, failed) = (
+            named(|step| step.changed),
+            named(|step| !step.failure.is_empty()),
+        );
         if decision.verdict() == Verdict::Allow
             && rewritten_by.is_empty()
             && failed.is_empty()
@@ -183,19 +244,31 @@ impl Turn {
             return;
         }
         let mut span = self.child(
-            Kind::Verdict { hook: event.hook.clone() },
+            Kind::Verdict {
+                hook: event.hook.clone(),
+            },
             self.tool_or_root(event),
             &[b"verdict", event.id.as_bytes()],
             event,
         );
-        let slowest = decision.steps.iter().map(|step| step.duration_micros).max().unwrap_or(0);
-        span.end = span.start.saturating_add(i64::try_from(slowest.saturating_mul(1000)).unwrap_or(0));
+        let slowest = decision
+            .steps
+            .iter()
+            .map(|step| step.duration_micros)
+            .max()
+            .unwrap_or(0);
+        span.end = span
+            .start
+            .saturating_add(i64::try_from(slowest.saturating_mul(1000)).unwrap_or(0));
         span.note("verdict", decision.verdict().name());
         span.note("cause", decision.cause.as_str());
         span.note("decided_by", decision.decided_by.as_str());
         span.note("rewritten_by", rewritten_by.join(", "));
         span.note("failed", failed.join(", "));
-        let said = decision.context.clone().or_else(|| Some(decision.message.clone()));
+        let said = decision
+            .context
+            .clone()
+            .or_else(|| Some(decision.message.clone()));
         span.output = content::shape(said.into(), &self.settings);
         if decision.is_block() {
             span.error = self.error("blocked".to_owned(), decision.message.clone());
@@ -227,16 +300,22 @@ impl Turn {
         }
         let trouble = match cut_short {
             Some(why) => Some(("incomplete", why)),
-            None if field(event, "interrupted") => Some(("interrupted", "the turn was interrupted")),
+            None if field(event, "interrupted") => {
+                Some(("interrupted", "the turn was interrupted"))
+            }
             None => (field::<Option<bool>>(event, "completed") == Some(false))
                 .then_some(("failed", "the turn did not complete")),
         };
         let mut root = self.root;
-        root.error = root.error.take().or(trouble.map(|(kind, why)| (kind.to_owned(), why.to_owned())));
+        root.error = root
+            .error
+            .take()
+            .or(trouble.map(|(kind, why)| (kind.to_owned(), why.to_owned())));
         root.note("close_reason", event.close_reason.as_str());
         root.note(
             "incomplete",
-            (cut_short.is_some() || (event.synthetic && event.close_reason != "api_error")).then_some(true),
+            (cut_short.is_some() || (event.synthetic && event.close_reason != "api_error"))
+                .then_some(true),
         );
         root.end = root.end.max(event.time_unix_nano);
         root.seal(event);

@@ -15,7 +15,10 @@ const MAX_LISTED_CALLS: usize = 50;
 
 impl Turn {
     pub(super) fn tool(&self, event: &Event) -> Span {
-        let (name, call_id) = (wire::cut(event.tool.clone(), 200), wire::cut(event.call_id.clone(), 200));
+        let (name, call_id) = (
+            wire::cut(event.tool.clone(), 200),
+            wire::cut(event.call_id.clone(), 200),
+        );
         // A call without an id was made by running code.
         let (parent, key) = if call_id.is_empty() {
             (self.parent_within("execute_code"), &event.id)
@@ -23,11 +26,19 @@ impl Turn {
             (self.root.id, &event.call_id)
         };
         // Parsed, so that the id does not depend on how a source spaces its JSON.
-        let (request_id, args) = (label(event, "api_request_id"), field::<Value>(event, "args").to_string());
+        let (request_id, args) = (
+            label(event, "api_request_id"),
+            field::<Value>(event, "args").to_string(),
+        );
         let mut span = self.child(
             Kind::Tool { name, call_id },
             parent,
-            &[b"tool", key.as_bytes(), request_id.as_bytes(), args.as_bytes()],
+            &[
+                b"tool",
+                key.as_bytes(),
+                request_id.as_bytes(),
+                args.as_bytes(),
+            ],
             event,
         );
         span.note("tool_call_id", wire::cut(event.call_id.clone(), 200));
@@ -38,7 +49,9 @@ impl Turn {
     /// The open call that an event is about: by its id, or else the oldest of its tool.
     fn find_tool(&self, event: &Event) -> Option<usize> {
         let position = |is_it: &dyn Fn(&str, &str) -> bool| {
-            self.open.iter().position(|span| matches!(&span.kind, Kind::Tool { name, call_id } if is_it(name, call_id)))
+            self.open.iter().position(
+                |span| matches!(&span.kind, Kind::Tool { name, call_id } if is_it(name, call_id)),
+            )
         };
         let by_id = position(&|name, id| {
             !id.is_empty() && id == event.call_id && (event.tool.is_empty() || name == event.tool)
@@ -49,10 +62,17 @@ impl Turn {
     pub(super) fn end_tool(&mut self, event: &Event) {
         let duration = field::<i64>(event, "duration_ms").saturating_mul(1_000_000);
         let open = self.find_tool(event).map(|index| self.open.remove(index));
-        let mut span =
-            open.unwrap_or_else(|| Span { start: event.time_unix_nano.saturating_sub(duration), ..self.tool(event) });
-        span.end = event.time_unix_nano.max(span.start.saturating_add(duration));
-        span.output = content::shape(content::tool_result(&event.tool, field(event, "result")), &self.settings);
+        let mut span = open.unwrap_or_else(|| Span {
+            start: event.time_unix_nano.saturating_sub(duration),
+            ..self.tool(event)
+        });
+        span.end = event
+            .time_unix_nano
+            .max(span.start.saturating_add(duration));
+        span.output = content::shape(
+            content::tool_result(&event.tool, field(event, "result")),
+            &self.settings,
+        );
         let status = label(event, "status");
         span.note("status", status.as_str());
         if !matches!(status.as_str(), "" | "ok") {
@@ -68,6 +88,7 @@ impl Turn {
     }
 
     pub(super) fn tool_or_root(&self, event: &Event) -> SpanId {
-        self.find_tool(event).map_or(self.root.id, |index| self.open[index].id)
+        self.find_tool(event)
+            .map_or(self.root.id, |index| self.open[index].id)
     }
 }

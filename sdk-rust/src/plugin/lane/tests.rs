@@ -6,8 +6,15 @@ use v1::Outcome;
 use super::*;
 
 fn delivery(id: u64, hook: &str, event_id: &str, call: Option<v1::Call>) -> broker_frame::Frame {
-    let event = v1::Event { id: event_id.into(), ..v1::Event::new(hook, "work") };
-    broker_frame::Frame::Delivery(v1::Delivery { id, event: Some(event), call })
+    let event = v1::Event {
+        id: event_id.into(),
+        ..v1::Event::new(hook, "work")
+    };
+    broker_frame::Frame::Delivery(v1::Delivery {
+        id,
+        event: Some(event),
+        call,
+    })
 }
 
 fn call(id: u64, hook: &str) -> broker_frame::Frame {
@@ -15,34 +22,67 @@ fn call(id: u64, hook: &str) -> broker_frame::Frame {
 }
 
 /// Plays `frames` and a drain on one stream, and returns the replies in the order sent.
-async fn play(plugin: &Plugin, repeats: &Repeats, frames: Vec<broker_frame::Frame>) -> Vec<(u64, Outcome)> {
-    let frames = frames.into_iter().chain([broker_frame::Frame::Drain(v1::Drain {})]);
+async fn play(
+    plugin: &Plugin,
+    repeats: &Repeats,
+    frames: Vec<broker_frame::Frame>,
+) -> Vec<(u64, Outcome)> {
+    let frames = frames
+        .into_iter()
+        .chain([broker_frame::Frame::Drain(v1::Drain {})]);
     let frames = frames.map(|frame| Ok(BrokerFrame { frame: Some(frame) }));
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
     let (outbound, replies) = mpsc::channel(64);
     let problems = Problems::default();
-    let served = Lane::new(plugin, &problems, repeats, v1::Lane::Unspecified).run(&mut inbound, outbound);
-    tokio::time::timeout(Duration::from_secs(60), served).await.expect("the lane drains").unwrap();
+    let served =
+        Lane::new(plugin, &problems, repeats, v1::Lane::Unspecified).run(&mut inbound, outbound);
+    tokio::time::timeout(Duration::from_secs(60), served)
+        .await
+        .expect("the lane drains")
+        .unwrap();
     let reply = |frame: PluginFrame| match frame.frame {
         Some(plugin_frame::Frame::Reply(reply)) => (reply.delivery_id, reply.outcome()),
         other => panic!("not a reply: {other:?}"),
     };
-    tokio_stream::wrappers::ReceiverStream::new(replies).map(reply).collect().await
+    tokio_stream::wrappers::ReceiverStream::new(replies)
+        .map(reply)
+        .collect()
+        .await
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_or_a_missing_handler_fails_that_call_only() {
-    let plugin =
-        Plugin::new().decide("bad", |_| async { panic!("a bug") }).decide("good", |_| async { Ok(Answer::allow()) });
-    let replies = play(&plugin, &Repeats::default(), vec![call(1, "bad"), call(2, "other"), call(3, "good")]).await;
-    assert_eq!(replies, [(1, Outcome::Error), (2, Outcome::Error), (3, Outcome::Allow)]);
+    let plugin = Plugin::new()
+        .decide("bad", |_| async { panic!("a bug") })
+        .decide("good", |_| async { Ok(Answer::allow()) });
+    let replies = play(
+        &plugin,
+        &Repeats::default(),
+        vec![call(1, "bad"), call(2, "other"), call(3, "good")],
+    )
+    .await;
+    assert_eq!(
+        replies,
+        [
+            (1, Outcome::Error),
+            (2, Outcome::Error),
+            (3, Outcome::Allow)
+        ]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_handler_is_dropped_and_holds_up_no_other() {
-    let plugin = Plugin::new().decide("hang", |_| pending()).decide("good", |_| async { Ok(Answer::allow()) });
+    let plugin = Plugin::new()
+        .decide("hang", |_| pending())
+        .decide("good", |_| async { Ok(Answer::allow()) });
     let cancel = broker_frame::Frame::Cancel(v1::Cancel { delivery_id: 1 });
-    let replies = play(&plugin, &Repeats::default(), vec![call(1, "hang"), call(2, "good"), cancel]).await;
+    let replies = play(
+        &plugin,
+        &Repeats::default(),
+        vec![call(1, "hang"), call(2, "good"), cancel],
+    )
+    .await;
     assert_eq!(replies, [(2, Outcome::Allow)]);
 }
 
@@ -59,8 +99,18 @@ async fn observed_events_run_in_order_and_repeats_are_only_acknowledged() {
         }
     });
     let repeats = Repeats::default();
-    play(&plugin, &repeats, vec![delivery(1, "h", "a", None), delivery(2, "h", "b", None)]).await;
-    let replies = play(&plugin, &repeats, vec![delivery(3, "h", "b", None), delivery(4, "h", "c", None)]).await;
+    play(
+        &plugin,
+        &repeats,
+        vec![delivery(1, "h", "a", None), delivery(2, "h", "b", None)],
+    )
+    .await;
+    let replies = play(
+        &plugin,
+        &repeats,
+        vec![delivery(3, "h", "b", None), delivery(4, "h", "c", None)],
+    )
+    .await;
     assert_eq!(replies, [(3, Outcome::Allow), (4, Outcome::Allow)]);
     assert_eq!(*seen.lock(), ["a", "b", "c"]);
 }
@@ -78,13 +128,24 @@ async fn a_held_event_is_acknowledged_when_it_is_let_go_and_not_before() {
         drained.lock().pop();
         async { Ok(()) }
     });
-    let frames = [(1, "held"), (2, "held"), (3, "held"), (4, "other")].map(|(id, hook)| delivery(id, hook, "", None));
+    let frames = [(1, "held"), (2, "held"), (3, "held"), (4, "other")]
+        .map(|(id, hook)| delivery(id, hook, "", None));
     let replies = play(&plugin, &Repeats::default(), frames.into()).await;
-    assert_eq!(replies, [(4, Outcome::Allow), (3, Outcome::Error), (2, Outcome::Allow)]);
+    assert_eq!(
+        replies,
+        [
+            (4, Outcome::Allow),
+            (3, Outcome::Error),
+            (2, Outcome::Allow)
+        ]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reply_over_the_brokers_limit_becomes_an_error() {
     let plugin = Plugin::new().decide("*", |_| async { Answer::replace(&"x".repeat(5 << 20)) });
-    assert_eq!(play(&plugin, &Repeats::default(), vec![call(1, "h")]).await, [(1, Outcome::Error)]);
+    assert_eq!(
+        play(&plugin, &Repeats::default(), vec![call(1, "h")]).await,
+        [(1, Outcome::Error)]
+    );
 }
