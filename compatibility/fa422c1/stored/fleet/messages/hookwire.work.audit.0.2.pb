@@ -1,0 +1,1 @@
+9 0c44c03258a7441687ffecce6d43bf90work"source_unsent(

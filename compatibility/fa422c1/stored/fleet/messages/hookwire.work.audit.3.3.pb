@@ -1,0 +1,8 @@
+π∂
+acfb9f95591c0fda-3on_stream_startwork"aH≥»”ßù’È˙R2
+acfb9f95591c0fda/tmp/tmpni81kdmr
+pid26419Z
+n4Z
+
+session_id"a"Z-
+text%"Gr\u00fc\u00dfe, \"\u4e16\u754c\"\n"

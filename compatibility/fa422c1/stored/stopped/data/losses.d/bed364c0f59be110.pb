@@ -1,0 +1,2 @@
+(
+workon_stream_start"source_unsent(

@@ -1,0 +1,1 @@
+"""Scripts that record the fixtures of a release. README.md says how to run them."""

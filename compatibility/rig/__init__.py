@@ -1,0 +1,1 @@
+"""Runs a build of hookwire from the outside, for the recorders and the tests alike."""

@@ -1,0 +1,28 @@
+"""A configuration with every released key is still accepted, and still gives the same
+subscriptions.
+"""
+
+from pathlib import Path
+
+from rig.home import Home
+
+
+def rows(output: str) -> list[list[str]]:
+    """The words in each row of the table that `hookwire check` prints first, without
+    the heading.
+    """
+    table = output.partition("\n\n")[0]
+    return [line.split() for line in table.splitlines()[1:]]
+
+
+def test_every_key_is_accepted_with_the_same_subscriptions(
+    release: Path, home: Home
+) -> None:
+    folder = release / "configuration"
+    home.install_configurations(folder)
+    configurations = sorted(folder.glob("*.yaml"))
+    assert configurations
+    for configuration in configurations:
+        released = configuration.with_suffix(".checked.txt").read_text()
+        current = home.run("check", configuration.name)
+        assert rows(current) == rows(released), configuration.name
