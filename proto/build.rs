@@ -10,6 +10,7 @@ const FILES: [&str; 3] = [
     "hookwire/v1/gateway.proto",
     "hookwire/v1/plugin.proto",
 ];
+/// The messages that commands print as JSON, and that therefore derive `Serialize`.
 const PRINTED_AS_JSON: [&str; 6] = [
     "Consideration",
     "BypassStatus",
@@ -22,24 +23,25 @@ const PRINTED_AS_JSON: [&str; 6] = [
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=hookwire");
     let descriptors = protox::compile(FILES, ["."])?;
-    fs::write(
-        PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
-        descriptors.encode_to_vec(),
-    )?;
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
 
-    let generator = tonic_prost_build::configure()
+    let mut generator = tonic_prost_build::configure()
         .codec_path("crate::Codec")
         .bytes(".")
         .btree_map(".")
         .boxed(".hookwire.v1.Event.decision");
-    PRINTED_AS_JSON
-        .iter()
-        .fold(generator, |generator, name| {
-            generator.type_attribute(name, "#[derive(serde::Serialize)]")
-        })
-        .compile_fds(descriptors)?;
+    for message in PRINTED_AS_JSON {
+        generator = generator.type_attribute(message, "#[derive(serde::Serialize)]");
+    }
+    generator.compile_fds(descriptors)?;
 
-    // The same service once more, for a server that sends events which are already encoded.
+    generate_encoded_plugin_service();
+    Ok(())
+}
+
+/// Generates a second server for `PluginService`, which sends events that are already encoded.
+fn generate_encoded_plugin_service() {
     let attach = Method::builder()
         .name("attach")
         .route_name("Attach")
@@ -55,5 +57,4 @@ fn main() -> Result<(), Box<dyn Error>> {
     Builder::new()
         .build_client(false)
         .compile(&[service.build()]);
-    Ok(())
 }

@@ -1,13 +1,19 @@
-# Every hook that hookwire knows, in Hermes's vocabulary. A configuration's `hooks` section adds more, in the same form.
+# Every hook that hookwire knows. The names of hooks and fields are those of Hermes, for every host, so that one plugin
+# serves all hosts.
+#
+# To add a hook, add an entry under `hooks`. The crate comment in src/lib.rs lists the remaining steps. An operator can
+# add hooks in the same form, in the `hooks` section of hookwire.yaml.
+#
+# Every key of an entry is optional. A hook with neither `veto` nor `transform` can only be observed or tracked.
 #
 #   veto         what a guard may say besides allow: block, ask
 #   transform    what a transform may do: replace `field` with an `object` or a `text`, or add `context`
-#   field        the payload field that is judged or transformed
+#   field        the payload field that is judged or transformed; list it under `content` too
 #   fail_closed  a failed guard blocks, unless its subscription says otherwise
 #   tool         events name a tool, so subscriptions may filter by `tools`
-#   by_name      left out of the hook "*"
-#   budget_ms    the default budget, if not 5000
-#   metadata     fields that hold no content, besides the common ones
+#   by_name      a subscription to "*" leaves this hook out, so a plugin must name it
+#   budget_ms    the default time for a whole decision, if it is not 5000 ms
+#   metadata     fields that hold no content (no text of a user, a model or a tool), besides `common_metadata`
 #   content      the other known fields
 
 common_metadata:
@@ -107,7 +113,7 @@ hooks:
     metadata: [profile_name, board, assignee, run_id]
     content: [reason]
 
-  # Middleware.
+  # The host's middleware, which plugins see as hooks.
   tool_request:
     transform: object
     field: args
@@ -121,7 +127,7 @@ hooks:
     metadata: [provider, api_mode, api_call_count]
     content: [base_url, request, original_request]
 
-  # Hermes after 0.19.0.
+  # Hooks that only versions of Hermes after 0.19.0 send.
   post_gateway_admission:
     veto: [block]
     field: text

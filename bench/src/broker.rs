@@ -1,4 +1,6 @@
-//! The real broker, in a home of its own. In its configuration `${BENCH}` is this program.
+//! Runs the real broker in a home of its own, and reads its status through the admin API.
+//!
+//! In the broker's configuration, `${BENCH}` stands for the path of this program.
 
 use std::{
     env,
@@ -7,7 +9,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hookwire_sdk::{
     Gateway, Home,
     proto::v1::{
@@ -15,42 +17,42 @@ use hookwire_sdk::{
     },
 };
 
-use crate::party::{Party, until};
+use crate::process::{Process, until};
 
+/// A running broker. Dropping this value stops it.
 pub(crate) struct Broker {
     pub(crate) home: Home,
-    pub(crate) party: Party,
+    pub(crate) process: Process,
 }
 
 impl Broker {
-    /// Waits until it is ready.
+    /// Starts a broker whose home is `folder`, and waits until it is ready.
     pub(crate) async fn start(folder: &Path, config: &str) -> Result<Self> {
         let home = Home::at(folder)?;
         configure(&home, config)?;
-        let log = File::options()
-            .append(true)
-            .create(true)
-            .open(folder.join("broker.log"))?;
-        let mut broker = Self {
-            party: Party::start(command(&home)?.arg("serve").stderr(log))?,
-            home,
-        };
-        let is_ready = until("the broker is ready", async || {
-            match broker.party.has_ended() {
-                true => Some(false),
-                false => broker.status().await.ok()?.ready.then_some(true),
+
+        let log_path = folder.join("broker.log");
+        let log = File::options().append(true).create(true).open(&log_path)?;
+        let process = Process::start(command(&home)?.arg("serve").stderr(log))?;
+        let mut broker = Self { home, process };
+
+        let has_started = until("the broker is ready", async || {
+            if broker.process.has_ended() {
+                return Some(false);
             }
+            let status = broker.status().await.ok()?;
+            status.ready.then_some(true)
         });
-        anyhow::ensure!(
-            is_ready.await?,
+        ensure!(
+            has_started.await?,
             "the broker did not start:\n{}",
-            fs::read_to_string(folder.join("broker.log"))?
+            fs::read_to_string(log_path)?
         );
         Ok(broker)
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.party.0.id()
+        self.process.pid()
     }
 
     pub(crate) async fn gateway(&self) -> Gateway {
@@ -62,53 +64,48 @@ impl Broker {
         Ok(admin.status(StatusRequest {}).await?.into_inner())
     }
 
-    /// Those of all profiles.
+    /// The status of each plugin in each profile.
     pub(crate) async fn plugins(&self) -> Result<Vec<PluginStatus>> {
-        Ok(self
-            .status()
-            .await?
-            .profiles
+        let profiles = self.status().await?.profiles;
+        Ok(profiles
             .into_iter()
             .flat_map(|profile| profile.plugins)
             .collect())
     }
 
+    /// The status of the plugin `name` in the first profile that has it.
     pub(crate) async fn plugin(&self, name: &str) -> Result<PluginStatus> {
-        self.plugins()
-            .await?
-            .into_iter()
-            .find(|plugin| plugin.name == name)
-            .context("a plugin is missing")
+        let plugins = self.plugins().await?;
+        let found = plugins.into_iter().find(|plugin| plugin.name == name);
+        found.context("a plugin is missing")
     }
 
-    /// Waits until every observer has acknowledged everything, but for a tracer, which holds the events of open turns.
+    /// Waits until every observer has acknowledged all its events. A tracer is left out, because it
+    /// holds the events of open turns.
     pub(crate) async fn until_delivered(&self) -> Result<()> {
+        let is_done = |plugin: &PluginStatus| plugin.queued == 0 || plugin.name == "tracer";
         until("the queues are empty", async || {
-            self.plugins()
-                .await
-                .ok()?
-                .iter()
-                .all(|it| it.queued == 0 || it.name == "tracer")
-                .then_some(())
+            let plugins = self.plugins().await.ok()?;
+            plugins.iter().all(is_done).then_some(())
         })
         .await
     }
 }
 
+/// Writes the configuration file. The HTTP listener, which serves the metrics, is always on.
 pub(crate) fn configure(home: &Home, config: &str) -> Result<()> {
-    Ok(fs::write(
-        home.config_file(),
-        format!("version: 1\nlisten: {{http: '127.0.0.1:0'}}\n{config}"),
-    )?)
+    let text = format!("version: 1\nlisten: {{http: '127.0.0.1:0'}}\n{config}");
+    fs::write(home.config_file(), text)?;
+    Ok(())
 }
 
-/// The `hookwire` command beside this program.
+/// The `hookwire` command that was built beside this program.
 pub(crate) fn command(home: &Home) -> Result<Command> {
-    let me = env::current_exe()?;
-    let mut command = Command::new(me.with_file_name("hookwire"));
+    let this_program = env::current_exe()?;
+    let mut command = Command::new(this_program.with_file_name("hookwire"));
     command
         .env("HOOKWIRE_HOME", home.path())
-        .env("BENCH", me)
+        .env("BENCH", this_program)
         .current_dir(home.path());
     Ok(command)
 }

@@ -1,15 +1,21 @@
-//! The benchmark and the soak. Each party is a process of its own, which is this program in one of its roles.
+//! The benchmark and the soak.
+//!
+//! Start reading at `measure::run` for the benchmark, and at `soak::run` for the soak. Both run the
+//! real broker through `broker`. Their guards, observers and sources are processes of their own,
+//! each of which is this program in one of the hidden roles below.
 
 mod broker;
 mod measure;
-mod party;
+mod process;
 mod soak;
+mod statistics;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-use measure::{hookwire, nats, relay};
+use measure::{nats, relay, roles};
+use tokio::runtime::{Builder, Runtime};
 
 #[derive(Parser)]
 enum Role {
@@ -20,22 +26,22 @@ enum Role {
     #[command(hide = true)]
     Guard,
     #[command(hide = true)]
-    Counter { bell: PathBuf, every: u64 },
+    Counter { notify: PathBuf, every: u64 },
     #[command(hide = true)]
-    Load { bell: PathBuf },
+    Load { notify: PathBuf },
     #[command(hide = true)]
     Relay {
         listen: PathBuf,
         guard: PathBuf,
-        bell: PathBuf,
+        notify: PathBuf,
     },
     #[command(hide = true)]
-    RawGuard { listen: PathBuf, bell: PathBuf },
+    RawGuard { listen: PathBuf, notify: PathBuf },
     #[command(hide = true)]
     Nats {
-        part: nats::Part,
+        role: nats::ClientRole,
         address: String,
-        bell: PathBuf,
+        notify: PathBuf,
         every: u64,
     },
     #[command(hide = true)]
@@ -45,39 +51,39 @@ enum Role {
 }
 
 fn main() -> Result<ExitCode> {
-    // For the peers' clients as for ours.
+    // Every role tunes the allocator, so that the peers' clients gain from it as much as ours.
     hookwire_sdk::tune_allocator();
-    let runtime = || {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-    };
+
     match Role::parse() {
         Role::Measure(args) => runtime()?.block_on(measure::run(args))?,
         Role::Soak(args) => runtime()?.block_on(soak::run(args))?,
-        Role::Guard => return Ok(hookwire::guard().run()),
-        Role::Counter { bell, every } => return Ok(hookwire::counter(bell, every).run()),
-        Role::Load { bell } => runtime()?.block_on(hookwire::load(&bell))?,
+        Role::Guard => return Ok(roles::guard().run()),
+        Role::Counter { notify, every } => return Ok(roles::counter(notify, every).run()),
+        Role::Load { notify } => runtime()?.block_on(roles::load(&notify))?,
         Role::Relay {
             listen,
             guard,
-            bell,
-        } => runtime()?.block_on(relay::relay(&listen, &guard, &bell))?,
-        Role::RawGuard { listen, bell } => runtime()?.block_on(relay::guard(&listen, &bell))?,
+            notify,
+        } => runtime()?.block_on(relay::relay(&listen, &guard, &notify))?,
+        Role::RawGuard { listen, notify } => runtime()?.block_on(relay::guard(&listen, &notify))?,
         Role::Nats {
-            part,
+            role,
             address,
-            bell,
+            notify,
             every,
         } => {
-            // As a task, like the SDK's plugins.
+            // The client runs as a spawned task because the SDK's plugins do, which keeps the
+            // comparison fair.
             let runtime = runtime()?;
-            runtime.block_on(
-                runtime.spawn(async move { nats::play(part, &address, &bell, every).await }),
-            )??;
+            let client = async move { nats::run_client(role, &address, &notify, every).await };
+            runtime.block_on(runtime.spawn(client))??;
         }
         Role::Source(args) => runtime()?.block_on(soak::source::run(args))?,
         Role::Recorder => return Ok(soak::recorder::plugin().run()),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
 }

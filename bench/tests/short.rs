@@ -1,4 +1,4 @@
-//! The soak in its short form, and each of the benchmark's sides. No figure is judged.
+//! Runs the soak in its short form, and each of the benchmark's sides. No figure is judged.
 
 use std::process::Command;
 

@@ -1,36 +1,38 @@
-//! Figures and outcomes in a few words, for the terminal and the page alike.
+//! Puts figures and outcomes into a few words, so that the terminal and the web page agree.
 
 use std::time::SystemTime;
 
 use hookwire_proto::{
     unix_nanos,
-    v1::{Decision, ProfileStatus, Step},
+    v1::{Decision, HookStatus, PluginStatus, ProfileStatus, Step},
 };
 
-/// How long ago, in the largest whole unit.
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// Says how long ago a time was, in the largest whole unit.
 pub(crate) fn age(unix_nano: i64) -> String {
-    match unix_nanos(SystemTime::now())
-        .saturating_sub(unix_nano)
-        .max(0)
-        / 1_000_000_000
-    {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ 60..3600 => format!("{}m", seconds / 60),
-        seconds @ 3600..86_400 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
+    let nanos = unix_nanos(SystemTime::now()).saturating_sub(unix_nano);
+    // Another machine's clock may be ahead of ours.
+    let seconds = nanos.max(0) / NANOS_PER_SECOND;
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m", seconds / 60),
+        3600..86_400 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
     }
 }
 
+/// Writes a duration that is given in microseconds, with at most one decimal.
 pub(crate) fn micros(micros: u64) -> String {
-    let tenths = |unit: u64| (micros as f64 / unit as f64 * 10.0).round() / 10.0;
+    let in_units_of = |unit: u64| (micros as f64 / unit as f64 * 10.0).round() / 10.0;
     match micros {
         ..1000 => format!("{micros}µs"),
-        1000..1_000_000 => format!("{}ms", tenths(1000)),
-        _ => format!("{}s", tenths(1_000_000)),
+        1000..1_000_000 => format!("{}ms", in_units_of(1000)),
+        _ => format!("{}s", in_units_of(1_000_000)),
     }
 }
 
-/// In at most five characters.
+/// Writes a count in about five characters at most.
 pub(crate) fn count(count: u64) -> String {
     match count {
         ..100_000 => count.to_string(),
@@ -39,44 +41,59 @@ pub(crate) fn count(count: u64) -> String {
     }
 }
 
-/// Those that are not zero, each with its word.
+/// Writes each count before its label, leaving out the counts that are zero.
 pub(crate) fn counts(counts: &[(u64, &str)]) -> Vec<String> {
-    counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("{count} {what}"))
-        .collect()
+    let mut phrases = Vec::new();
+    for &(count, label) in counts {
+        if count > 0 {
+            phrases.push(format!("{count} {label}"));
+        }
+    }
+    phrases
 }
 
-pub(crate) fn profile(profile: &ProfileStatus) -> String {
-    let last = profile
-        .last_event_unix_nano
-        .map(|time| format!("last event {} ago", age(time)));
-    let listed = if profile.listed {
-        ""
+/// Adds up one figure over all the hooks of a plugin.
+pub(crate) fn total(plugin: &PluginStatus, figure: fn(&HookStatus) -> u64) -> u64 {
+    plugin.hooks.iter().map(figure).sum()
+}
+
+/// Joins `names` with commas, or says that there are none.
+pub(crate) fn list(names: &[String]) -> String {
+    if names.is_empty() {
+        "none".to_owned()
     } else {
-        "; not listed in hookwire.yaml"
-    };
-    last.unwrap_or_else(|| "no event from a host yet".to_owned()) + listed
+        names.join(", ")
+    }
 }
 
-/// What each plugin did.
-pub(crate) fn steps(decision: &Decision) -> String {
-    let step = |step: &Step| {
-        let outcome = match step.verdict().name() {
-            _ if step.bypassed => "bypassed".to_owned(),
-            None => format!("failed ({})", step.failure),
-            Some("allow") if step.changed => "rewrite".to_owned(),
-            Some(verdict) => verdict.to_owned(),
-        };
-        let took =
-            (step.duration_micros > 0).then(|| format!(" in {}", micros(step.duration_micros)));
-        format!("{}: {outcome}{}", step.plugin, took.unwrap_or_default())
+/// Says when a profile last sent an event, and whether the profile is unlisted.
+pub(crate) fn profile(profile: &ProfileStatus) -> String {
+    let mut text = match profile.last_event_unix_nano {
+        Some(time) => format!("last event {} ago", age(time)),
+        None => "no event from a host yet".to_owned(),
     };
-    decision
-        .steps
-        .iter()
-        .map(step)
-        .collect::<Vec<_>>()
-        .join(", ")
+    if !profile.listed {
+        text += "; not listed in hookwire.yaml";
+    }
+    text
+}
+
+/// Says what each plugin did in a decision.
+pub(crate) fn steps(decision: &Decision) -> String {
+    let steps: Vec<String> = decision.steps.iter().map(step).collect();
+    steps.join(", ")
+}
+
+fn step(step: &Step) -> String {
+    let outcome = match step.verdict().name() {
+        _ if step.bypassed => "bypassed".to_owned(),
+        None => format!("failed ({})", step.failure),
+        Some("allow") if step.changed => "rewrite".to_owned(),
+        Some(verdict) => verdict.to_owned(),
+    };
+    let mut text = format!("{}: {outcome}", step.plugin);
+    if step.duration_micros > 0 {
+        text += &format!(" in {}", micros(step.duration_micros));
+    }
+    text
 }

@@ -10,5 +10,10 @@ print("ready", flush=True)
 for line in sys.stdin:
     event = json.loads(line)
     decision = gateway.fire(event["hook"], event["profile"], event["payload"])
-    print(json.dumps({"verdict": decision.verdict, "cause": decision.cause, "value": decision.value}), flush=True)
+    answer = {
+        "verdict": decision.verdict,
+        "cause": decision.cause,
+        "value": decision.value,
+    }
+    print(json.dumps(answer), flush=True)
 gateway.close(5)

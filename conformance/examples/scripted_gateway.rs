@@ -11,7 +11,7 @@ use hookwire_sdk::{
 };
 use serde_json::{Value, json};
 
-/// Puts each line of standard input to `fire`, and prints the decision.
+/// Passes each line of standard input to `fire`, and prints the decision.
 pub(crate) async fn serve(
     fire: impl AsyncFn(&Gateway, Event, &Payload) -> Decision,
 ) -> Result<Gateway> {
@@ -21,11 +21,10 @@ pub(crate) async fn serve(
         let mut event = event_file::read_line(line?.as_bytes())?.ok_or("a line has no event")?;
         let payload = std::mem::take(&mut event.payload);
         let decision = fire(&gateway, event, &payload).await;
-        let value: Option<Value> = decision
-            .value
-            .as_deref()
-            .map(serde_json::from_slice)
-            .transpose()?;
+        let value: Option<Value> = match &decision.value {
+            Some(text) => Some(serde_json::from_slice(text)?),
+            None => None,
+        };
         println!(
             "{}",
             json!({"verdict": decision.verdict().name(), "cause": decision.cause, "value": value})

@@ -30,7 +30,8 @@ def follow(event: hookwire.Event) -> hookwire.Answer | None:
         case {"tell": "config"}:
             return hookwire.block(event.config["word"])
         case {"tell": "notes"}:
-            told, notes[:] = " ".join(notes), []
+            told = " ".join(notes)
+            notes.clear()
             return hookwire.block(told)
     return None
 

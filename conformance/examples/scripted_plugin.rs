@@ -30,6 +30,7 @@ enum Scripted {
     Tell(String),
 }
 
+/// Does what the event's `script` field says.
 pub(crate) async fn follow(event: Event) -> Result<Answer> {
     let script: Script = event.field("script")?.unwrap_or_default();
     tokio::time::sleep(Duration::from_millis(script.sleep_ms)).await;
@@ -50,13 +51,10 @@ pub(crate) async fn follow(event: Event) -> Result<Answer> {
         Some(Scripted::Tell(what)) if what == "notes" => {
             Answer::block(std::mem::take(&mut *NOTES.lock()).join(" "))
         }
-        Some(Scripted::Tell(_)) => Answer::block(
-            event
-                .settings()
-                .config::<Object>()?
-                .get::<String>("word")?
-                .unwrap_or_default(),
-        ),
+        Some(Scripted::Tell(_)) => {
+            let config: Object = event.settings().config()?;
+            Answer::block(config.get::<String>("word")?.unwrap_or_default())
+        }
     })
 }
 

@@ -1,4 +1,7 @@
-//! The program under test.
+//! Launches the program under test, and keeps the last lines that it prints.
+//!
+//! The program inherits no variable that could lead it to a real broker, and neither it nor its
+//! children outlive their [`Process`].
 
 use std::{collections::VecDeque, ffi::OsString, io, process::Stdio, sync::Arc, time::Duration};
 
@@ -10,14 +13,14 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{Mismatch, report};
+use crate::report::{self, Mismatch};
 
 const KEPT_LINES: usize = 8;
 const MAX_LINE_BYTES: u64 = 64 << 10;
-/// How long its last frames and output may take to be read, after it has ended.
-pub(crate) const LAST_WORDS: Duration = Duration::from_millis(300);
+/// How long a program's last frames and output may take to be read after it has ended.
+pub(crate) const EXIT_GRACE: Duration = Duration::from_millis(300);
 
-/// It ends, with all its children, when this is dropped.
+/// A running program. Dropping this value kills the program's whole process group.
 pub(crate) struct Process {
     pub(crate) child: Child,
     group: Option<Pid>,
@@ -26,57 +29,38 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// Its standard input and output are pipes, which are left in `child`.
+    /// Starts `command`. The pipes to its standard input and output are left in `child`.
     pub(crate) fn start(
-        words: &[OsString],
+        command: &[OsString],
         variables: &[(&str, OsString)],
     ) -> Result<Self, Mismatch> {
-        let spawn = || -> io::Result<Child> {
-            let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-            let mut command = Command::new(program);
-            // They would lead it to a real broker.
-            for (name, _) in std::env::vars_os()
-                .filter(|(name, _)| name.to_string_lossy().starts_with("HOOKWIRE_"))
-            {
-                command.env_remove(name);
-            }
-            command
-                .args(arguments)
-                .envs(variables.iter().cloned())
-                .process_group(0);
-            command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
-        };
-        let child = spawn().map_err(|error| {
-            Mismatch::new("a program that starts", format!("{words:?}: {error}"))
+        let child = spawn(command, variables).map_err(|error| {
+            Mismatch::new("a program that starts", format!("{command:?}: {error}"))
         })?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let mut process = Self {
+            group: child.id().and_then(|id| Pid::from_raw(id.cast_signed())),
             child,
-            group,
             output: Arc::default(),
             readers: JoinSet::new(),
         };
-        let errors = process.child.stderr.take();
-        process.keep_last_lines(errors);
+
+        if let Some(stderr) = process.child.stderr.take() {
+            process.keep_last_lines(stderr);
+        }
         Ok(process)
     }
 
-    pub(crate) fn keep_last_lines(
-        &mut self,
-        pipe: Option<impl AsyncRead + Send + Unpin + 'static>,
-    ) {
-        let (Some(mut pipe), output) = (pipe.map(BufReader::new), Arc::clone(&self.output)) else {
-            return;
-        };
+    /// Reads `pipe` in the background, and adds its lines to [`Self::last_lines`].
+    pub(crate) fn keep_last_lines(&mut self, pipe: impl AsyncRead + Send + Unpin + 'static) {
+        let mut pipe = BufReader::new(pipe);
+        let output = Arc::clone(&self.output);
         self.readers.spawn(async move {
             while let Some(line) = read_line(&mut pipe).await {
-                let output = &mut *output.lock();
+                let mut output = output.lock();
                 output.push_back(report::line(line));
-                output.drain(..output.len().saturating_sub(KEPT_LINES));
+                if output.len() > KEPT_LINES {
+                    output.pop_front();
+                }
             }
         });
     }
@@ -85,30 +69,58 @@ impl Process {
         self.output.lock().iter().cloned().collect()
     }
 
-    /// Waits for it to end, and says how it did.
-    pub(crate) async fn end(&mut self) -> String {
-        self.child.wait().await.map_or_else(
-            |error| error.to_string(),
-            |status| format!("it ended with {status}"),
-        )
+    /// Waits for the program to exit, and describes how it did.
+    pub(crate) async fn wait_for_exit(&mut self) -> String {
+        match self.child.wait().await {
+            Ok(status) => format!("it ended with {status}"),
+            Err(error) => error.to_string(),
+        }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // This fails only if they have all ended.
-        self.group
-            .map(|group| kill_process_group(group, Signal::KILL));
+        if let Some(group) = self.group {
+            // This fails only if every process of the group has already ended.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
-/// `None` at the pipe's end.
+fn spawn(words: &[OsString], variables: &[(&str, OsString)]) -> io::Result<Child> {
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+
+    // The user's own variables would lead the program to a real broker.
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("HOOKWIRE_") {
+            command.env_remove(name);
+        }
+    }
+
+    command
+        .args(arguments)
+        .envs(variables.iter().cloned())
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+}
+
+/// Reads one line without its trailing white space. Returns `None` once the pipe ends or fails.
 pub(crate) async fn read_line(pipe: &mut BufReader<impl AsyncRead + Unpin>) -> Option<String> {
     let mut line = Vec::new();
-    pipe.take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut line)
-        .await
-        .ok()
-        .filter(|&read| read > 0)?;
-    Some(String::from_utf8_lossy(&line).trim_end().to_owned())
+    match pipe.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
+        Ok(0) | Err(_) => None,
+        Ok(_) => Some(String::from_utf8_lossy(&line).trim_end().to_owned()),
+    }
+}
+
+/// Makes a folder for a program's sockets and data.
+///
+/// `/tmp` is tried first, because the path of the user's temporary folder may be too long for a
+/// socket.
+pub(crate) fn scratch_folder() -> io::Result<tempfile::TempDir> {
+    tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir())
 }

@@ -1,4 +1,7 @@
-//! What became of each case.
+//! The result of each case, as text and as JUnit XML.
+//!
+//! Whatever the program under test has said passes through [`line`], so that it cannot garble a
+//! terminal or the XML.
 
 use std::{fmt, time::Duration};
 
@@ -10,26 +13,26 @@ const MAX_LINE_BYTES: usize = 600;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CaseResult {
-    /// Such as `replies/a-call-is-answered-once`.
+    /// The case's name, such as `replies/a-call-is-answered-once`.
     pub name: String,
-    /// Whether it passed.
+    /// Whether the case passed.
     pub outcome: Outcome,
-    /// The frames that passed, in order.
+    /// The frames that were sent and received, in order.
     pub trace: Vec<String>,
     /// The last lines that the program printed.
     pub output: Vec<String>,
-    /// How long it took.
+    /// How long the case took.
     pub took: Duration,
 }
 
 /// Whether a case passed.
 #[derive(Debug)]
 pub enum Outcome {
-    /// It did.
+    /// The program did all that the case asks.
     Passed,
-    /// It did not.
+    /// The program did something else than the case asks.
     Failed(Mismatch),
-    /// It was not run, for this reason.
+    /// The case was not run, for this reason.
     Skipped(String),
 }
 
@@ -50,34 +53,46 @@ impl Mismatch {
         }
     }
 
-    /// Passes unless something is `wanted`, and `actual` differs.
+    /// Fails unless `actual` equals `wanted`. `what` names the thing that is compared.
     pub(crate) fn check<T: PartialEq + fmt::Debug>(
+        what: &str,
+        wanted: T,
+        actual: T,
+    ) -> Result<(), Self> {
+        if wanted == actual {
+            return Ok(());
+        }
+        Err(Self::new(
+            format!("{what} {wanted:?}"),
+            format!("{actual:?}"),
+        ))
+    }
+
+    /// Works like [`Self::check`], but passes if the case does not say what it wants.
+    pub(crate) fn check_if_given<T: PartialEq + fmt::Debug>(
         what: &str,
         wanted: Option<T>,
         actual: T,
     ) -> Result<(), Self> {
-        match wanted.filter(|wanted| *wanted != actual) {
-            Some(wanted) => Err(Self::new(
-                format!("{what} {wanted:?}"),
-                format!("{actual:?}"),
-            )),
+        match wanted {
+            Some(wanted) => Self::check(what, wanted, actual),
             None => Ok(()),
         }
     }
 }
 
 impl CaseResult {
-    pub(crate) fn new(name: &str, outcome: Outcome) -> Self {
+    pub(crate) fn skipped(name: &str, reason: &str) -> Self {
         Self {
             name: name.to_owned(),
-            outcome,
+            outcome: Outcome::Skipped(reason.to_owned()),
             trace: Vec::new(),
             output: Vec::new(),
             took: Duration::ZERO,
         }
     }
 
-    /// Whether it failed.
+    /// Whether the case failed.
     pub fn is_failure(&self) -> bool {
         matches!(self.outcome, Outcome::Failed(_))
     }
@@ -95,71 +110,75 @@ impl fmt::Display for CaseResult {
                     "FAIL  {}\n      wanted: {wanted}\n      actual: {actual}",
                     self.name
                 )?;
-                self.output
-                    .iter()
-                    .try_for_each(|line| write!(formatter, "\n      | {line}"))?;
+                for line in &self.output {
+                    write!(formatter, "\n      | {line}")?;
+                }
             }
         }
-        let shown = if formatter.alternate() {
-            &self.trace[..]
-        } else {
-            &[]
-        };
-        shown
-            .iter()
-            .try_for_each(|line| write!(formatter, "\n      {line}"))
+
+        if formatter.alternate() {
+            for line in &self.trace {
+                write!(formatter, "\n      {line}")?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// The start of `text`, as one line that is safe on a terminal and in XML.
+/// Returns the start of `text` as one line that is safe on a terminal and in XML.
 pub(crate) fn line(text: impl fmt::Display) -> String {
-    let spell = |it: char| match it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}') {
-        true => it.escape_default().to_string(),
-        false => it.to_string(),
-    };
-    wire::cut(text.to_string(), MAX_LINE_BYTES)
-        .chars()
-        .map(spell)
-        .collect()
+    let mut line = String::new();
+    for character in wire::cut(text.to_string(), MAX_LINE_BYTES).chars() {
+        // XML allows neither U+FFFE nor U+FFFF.
+        if character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}') {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
 }
 
-/// The results as JUnit XML.
+/// Formats the results as JUnit XML.
 pub fn junit(results: &[CaseResult]) -> String {
-    let escape = |text: &str| {
-        text.replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;")
-            .replace('"', "&quot;")
-    };
-    let case = |result: &CaseResult| {
-        let body = match &result.outcome {
-            Outcome::Passed => String::new(),
-            Outcome::Skipped(why) => format!(r#"<skipped message="{}"/>"#, escape(why)),
-            Outcome::Failed(Mismatch { wanted, actual }) => {
-                let message = escape(&format!("wanted: {wanted}; actual: {actual}"));
-                format!(
-                    r#"<failure message="{message}">{}</failure>"#,
-                    escape(&format!("{result:#}"))
-                )
-            }
-        };
-        let (name, seconds) = (&result.name, result.took.as_secs_f64());
-        let group = name.split('/').next().unwrap_or_default();
-        format!(
-            "  <testcase classname=\"{group}\" name=\"{name}\" time=\"{seconds:.3}\">{body}</testcase>\n"
-        )
-    };
-    let (tests, failures) = (
-        results.len(),
-        results.iter().filter(|it| it.is_failure()).count(),
-    );
+    let tests = results.len();
+    let failures = results.iter().filter(|result| result.is_failure()).count();
     let skipped = results
         .iter()
-        .filter(|it| matches!(it.outcome, Outcome::Skipped(_)))
+        .filter(|result| matches!(result.outcome, Outcome::Skipped(_)))
         .count();
+    let cases: String = results.iter().map(junit_case).collect();
+
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n\
-         <testsuite name=\"hookwire\" tests=\"{tests}\" failures=\"{failures}\" skipped=\"{skipped}\">\n{}</testsuite>\n",
-        results.iter().map(case).collect::<String>()
+         <testsuite name=\"hookwire\" tests=\"{tests}\" failures=\"{failures}\" \
+         skipped=\"{skipped}\">\n{cases}</testsuite>\n"
     )
+}
+
+fn junit_case(result: &CaseResult) -> String {
+    let body = match &result.outcome {
+        Outcome::Passed => String::new(),
+        Outcome::Skipped(why) => format!(r#"<skipped message="{}"/>"#, escape_xml(why)),
+        Outcome::Failed(Mismatch { wanted, actual }) => {
+            let message = escape_xml(&format!("wanted: {wanted}; actual: {actual}"));
+            let details = escape_xml(&format!("{result:#}"));
+            format!(r#"<failure message="{message}">{details}</failure>"#)
+        }
+    };
+
+    let name = &result.name;
+    let group = name.split('/').next().unwrap_or_default();
+    let seconds = result.took.as_secs_f64();
+    format!(
+        "  <testcase classname=\"{group}\" name=\"{name}\" \
+         time=\"{seconds:.3}\">{body}</testcase>\n"
+    )
+}
+
+fn escape_xml(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

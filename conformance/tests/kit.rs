@@ -1,4 +1,4 @@
-//! The kit against programs that are right, and programs that are wrong in one way each.
+//! Runs the kit against programs that are right, and programs that are wrong in one way each.
 
 use std::{collections::BTreeSet, ffi::OsString, time::Duration};
 
@@ -15,7 +15,8 @@ fn example(name: &str) -> OsString {
 
 async fn run(subject: Subject, suite: Suite) -> Vec<CaseResult> {
     let mut kit = Kit::new(subject, suite);
-    (kit.start_within, kit.patience) = (Duration::from_secs(60), Duration::from_secs(15));
+    kit.start_within = Duration::from_secs(60);
+    kit.patience = Duration::from_secs(15);
     kit.run(|result| {
         if result.is_failure() {
             println!("{result:#}")
@@ -25,19 +26,24 @@ async fn run(subject: Subject, suite: Suite) -> Vec<CaseResult> {
     .expect("the kit runs")
 }
 
+/// The groups of the results that `is_meant` selects.
 fn groups(results: &[CaseResult], is_meant: impl Fn(&CaseResult) -> bool) -> BTreeSet<&str> {
     results
         .iter()
-        .filter(|it| is_meant(it))
-        .filter_map(|it| it.name.split('/').next())
+        .filter(|result| is_meant(result))
+        .filter_map(|result| result.name.split('/').next())
         .collect()
 }
 
-/// The Rust SDK passes the whole suite; and for each group that `earlier` suites lack, a broken program fails just that.
-async fn holds(suite: Suite, sound: &str, earlier: &[&str]) {
+/// Checks that the `sound` example passes the whole suite, and that for each group outside
+/// `earlier` a broken program fails exactly that group.
+async fn check_suite(suite: Suite, sound: &str, earlier: &[&str]) {
     let results = run(Subject::Command(vec![example(sound)]), suite).await;
     assert_eq!(
-        groups(&results, |it| !matches!(it.outcome, Outcome::Passed)),
+        groups(&results, |result| !matches!(
+            result.outcome,
+            Outcome::Passed
+        )),
         BTreeSet::new()
     );
     let faults = groups(&results, |_| true)
@@ -60,7 +66,7 @@ async fn holds(suite: Suite, sound: &str, earlier: &[&str]) {
 
 #[tokio::test]
 async fn each_group_for_plugins_finds_its_own_fault() {
-    holds(Suite::Plugin, "scripted_plugin", &[]).await;
+    check_suite(Suite::Plugin, "scripted_plugin", &[]).await;
 }
 
 #[tokio::test]
@@ -76,12 +82,12 @@ async fn each_group_for_sdks_finds_its_own_fault() {
         "drain",
         "close",
     ];
-    holds(Suite::Sdk, "scripted_plugin", &of_plugins).await;
+    check_suite(Suite::Sdk, "scripted_plugin", &of_plugins).await;
 }
 
 #[tokio::test]
 async fn each_group_for_gateways_finds_its_own_fault() {
-    holds(Suite::Gateway, "scripted_gateway", &[]).await;
+    check_suite(Suite::Gateway, "scripted_gateway", &[]).await;
 }
 
 #[tokio::test]
@@ -123,6 +129,6 @@ async fn a_program_that_is_no_plugin_fails_once_with_its_own_words_as_text() {
     assert!(
         results[1..]
             .iter()
-            .all(|it| matches!(it.outcome, Outcome::Skipped(_)))
+            .all(|result| matches!(result.outcome, Outcome::Skipped(_)))
     );
 }

@@ -11,16 +11,26 @@ DEPLOY = ROOT / "deploy"
 
 
 def run(*command, input=None, **variables):
-    """All that it prints. It must succeed."""
-    streams = {"input": input, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    ran = subprocess.run(command, cwd=ROOT, env={**os.environ, **variables}, timeout=PATIENCE, **streams)
+    """Runs a command, which must succeed, and returns all that it printed."""
+    ran = subprocess.run(
+        command,
+        cwd=ROOT,
+        env={**os.environ, **variables},
+        input=input,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=PATIENCE,
+    )
     assert ran.returncode == 0, ran.stdout
     return ran.stdout
 
 
 def files(pattern):
-    """The repository's files that match, committed or not, as paths from its root."""
-    found = run("git", "ls-files", "--cached", "--others", "--exclude-standard", pattern).splitlines()
+    """Returns the matching files, committed or not, relative to the repository."""
+    found = run(
+        "git", "ls-files", "--cached", "--others", "--exclude-standard", pattern
+    ).splitlines()
     assert found, pattern
     return found
 
@@ -30,11 +40,32 @@ def secrets_named(config):
 
 
 def make_secrets(config, home):
-    """Makes the files under secrets/ that a configuration names. All certificates are one, and have one key."""
-    (folder := home / "secrets").mkdir()
-    key, certificate = home / "key.pem", home / "certificate.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    run("openssl", *request.split(), "-addext", "basicConstraints=CA:FALSE", "-keyout", key, "-out", certificate)
+    """Makes the files under secrets/ that a configuration names.
+
+    Every certificate is a copy of the same one, and so is every key.
+    """
+    folder = home / "secrets"
+    folder.mkdir()
+    key = home / "key.pem"
+    certificate = home / "certificate.pem"
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    )
+    run(
+        "openssl",
+        *request.split(),
+        "-addext",
+        "basicConstraints=CA:FALSE",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    )
     for name in secrets_named(config):
-        pem = {".crt": certificate, ".key": key}.get((path := folder / name).suffix)
-        path.write_text(pem.read_text() if pem else secrets.token_hex(16))
+        path = folder / name
+        if path.suffix == ".crt":
+            path.write_text(certificate.read_text())
+        elif path.suffix == ".key":
+            path.write_text(key.read_text())
+        else:
+            path.write_text(secrets.token_hex(16))

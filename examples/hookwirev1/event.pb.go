@@ -1,4 +1,4 @@
-// What gateways, the broker and plugins all speak of: events, and the decisions taken on them.
+// The messages that gateways, the broker and plugins all use: events, and the decisions taken on them.
 //
 // hookwire.v1 only grows. Ignore fields and frames that you do not know. Reason codes are strings, and new ones appear.
 
@@ -107,8 +107,8 @@ type Event struct {
 	OmittedFields []string `protobuf:"bytes,12,rep,name=omitted_fields,json=omittedFields,proto3" json:"omitted_fields,omitempty"`
 	// The broker made this event, because the host left a turn or a session open.
 	Synthetic bool `protobuf:"varint,13,opt,name=synthetic,proto3" json:"synthetic,omitempty"`
-	// Why a synthetic event was made, as a reason code: "no_answer", "api_error", "new_turn", "session_finalized", "idle",
-	// "source_closed", "source_lost" or "evicted".
+	// Why a synthetic event was made, as a reason code: "no_answer", "api_error", "new_turn", "session_finalized",
+	// "idle", "source_closed", "source_lost" or "evicted".
 	CloseReason string `protobuf:"bytes,14,opt,name=close_reason,json=closeReason,proto3" json:"close_reason,omitempty"`
 	// The event came after its turn was closed.
 	Late bool `protobuf:"varint,15,opt,name=late,proto3" json:"late,omitempty"`
@@ -266,9 +266,9 @@ type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique to the process, and kept across its reconnects.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Its working directory.
+	// The process's working directory.
 	Cwd string `protobuf:"bytes,2,opt,name=cwd,proto3" json:"cwd,omitempty"`
-	// Whatever else it says of itself, such as "pid" or "kanban_task".
+	// Other facts about the process, such as "pid" or "kanban_task".
 	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -341,7 +341,7 @@ type Decision struct {
 	DecidedBy string `protobuf:"bytes,6,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	// What became of each call, in the order in which they ended.
 	Steps []*Step `protobuf:"bytes,7,rep,name=steps,proto3" json:"steps,omitempty"`
-	// It is what a plugin in `mode: shadow` would have decided. Only an operator's tools see such a decision.
+	// This is what a plugin in `mode: shadow` would have decided. Only an operator's tools see such a decision.
 	Shadow        bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -433,19 +433,20 @@ func (x *Decision) GetShadow() bool {
 	return false
 }
 
-// One plugin's part in a decision. It holds nothing from the payload.
+// One plugin's part in a decision. A step holds nothing from the payload.
 type Step struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Plugin string                 `protobuf:"bytes,1,opt,name=plugin,proto3" json:"plugin,omitempty"`
 	// What the plugin said. Unspecified if it failed.
 	Verdict Verdict `protobuf:"varint,2,opt,name=verdict,proto3,enum=hookwire.v1.Verdict" json:"verdict,omitempty"`
-	// It replaced the value.
+	// The plugin replaced the value.
 	Changed bool `protobuf:"varint,3,opt,name=changed,proto3" json:"changed,omitempty"`
-	// Why it failed, as a reason code: "timeout", "unavailable", "disconnected", "overloaded", "breaker_open",
-	// "no_time", "error", "illegal_reply", "oversize", "too_deep", "broker_unreachable", "broker_timeout" or "host_error".
+	// Why the plugin failed, as a reason code: "timeout", "unavailable", "disconnected", "overloaded", "breaker_open",
+	// "no_time", "error", "illegal_reply", "oversize", "too_deep", "broker_unreachable", "broker_timeout" or
+	// "host_error".
 	Failure        string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	DurationMicros uint64 `protobuf:"varint,5,opt,name=duration_micros,json=durationMicros,proto3" json:"duration_micros,omitempty"`
-	// An operator has bypassed it, so it was not asked.
+	// An operator has bypassed the plugin, so it was not asked.
 	Bypassed      bool `protobuf:"varint,6,opt,name=bypassed,proto3" json:"bypassed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -568,7 +569,8 @@ func (x *FieldSelection) GetFields() map[string]*Ends {
 	return nil
 }
 
-// How many of a list's first and last items are wanted. If both are zero, or the field is no list, all of it is.
+// How many of a list's first and last items are wanted. If both are zero, or the field is not a list, the whole field
+// is wanted.
 type Ends struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	First         uint32                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`

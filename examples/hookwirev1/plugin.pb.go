@@ -1,9 +1,9 @@
-// The plugin protocol. The whole of a plugin's duty:
+// The plugin protocol. A plugin has to do only this:
 //
 //   1. Dial the gRPC target in $HOOKWIRE_ADDRESS, and call PluginService.Attach with the metadata
 //      "authorization: Bearer $HOOKWIRE_TOKEN".
 //   2. Send Hello.
-//   3. Answer each Delivery with one Reply that bears its id, in any order.
+//   3. Answer each Delivery with one Reply that carries its id, in any order.
 //   4. Exit when the stream ends.
 //
 // Every other frame, known or unknown, may be ignored. The broker's configuration says which events a plugin gets and
@@ -34,8 +34,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// What a stream carries. A reader that stalls uses up its whole HTTP/2 connection's window, so a plugin that both decides
-// and observes does well to open one connection for each lane.
+// What a stream carries. A reader that stalls uses up its whole HTTP/2 connection's window, so a plugin that both
+// decides and observes should open one connection for each lane.
 type Lane int32
 
 const (
@@ -382,17 +382,17 @@ type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names this process. Streams with the same instance are one replica.
 	Instance string `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
-	// How many deliveries may be unanswered on this stream at once: 1 if unset, and at most 4096. No observed event is sent
-	// while 8 MiB of them are. Waiting calls are sent before observed events.
+	// How many deliveries may be unanswered on this stream at once: 1 if unset, and at most 4096. No observed event is
+	// sent while 8 MiB of them are. Waiting calls are sent before observed events.
 	MaxInFlight uint32 `protobuf:"varint,2,opt,name=max_in_flight,json=maxInFlight,proto3" json:"max_in_flight,omitempty"`
 	// The largest frame that this plugin can receive: 4 MiB if unset, and at least 64 KiB.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
 	Lane          Lane   `protobuf:"varint,4,opt,name=lane,proto3,enum=hookwire.v1.Lane" json:"lane,omitempty"`
-	// What this plugin can do beyond its duty. "gap-replies": it answers each Gap as it would an observed event.
+	// What this plugin can do beyond the minimum. "gap-replies": it answers each Gap as it would an observed event.
 	// "health": it answers its first Welcome with a Health for all profiles, and counts as starting until then.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
-	// For a plugin that learns its hooks by loading code. The broker heeds it where the configuration gives the plugin one
-	// `role` for whichever hooks it has.
+	// For a plugin that learns its hooks by loading code. The broker uses this where the configuration gives the plugin
+	// one `role` for whichever hooks it has.
 	Registration  *Registration `protobuf:"bytes,6,opt,name=registration,proto3" json:"registration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -470,11 +470,11 @@ func (x *Hello) GetRegistration() *Registration {
 	return nil
 }
 
-// What a plugin's code has registered. It narrows what the configuration grants, and never adds to it.
+// What a plugin's code has registered. A registration narrows what the configuration grants, and never adds to it.
 type Registration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Hooks []string               `protobuf:"bytes,1,rep,name=hooks,proto3" json:"hooks,omitempty"`
-	// What it registered that has no effect in a sidecar, such as "command /cleanup", for `hookwire status`.
+	// What the code registered that has no effect in a sidecar, such as "command /cleanup", for `hookwire status`.
 	Ignored       []string `protobuf:"bytes,2,rep,name=ignored,proto3" json:"ignored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -656,7 +656,7 @@ func (x *ProfileSettings) GetDataDir() string {
 // One event for the plugin to answer.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Quote it in the reply. It names this attempt, not the event.
+	// Quote this id in the reply. The id names this attempt, not the event.
 	Id    uint64 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Event *Event `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
 	// Present if the host is waiting for the reply. If absent the event is only observed: the reply acknowledges it, may
@@ -1053,7 +1053,8 @@ func (*Drain) Descriptor() ([]byte, []int) {
 	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
-// A plugin's own word on how it is doing, for `hookwire status`. It stands until the next one, or until the process ends.
+// A plugin's own report of its health, for `hookwire status`. A report stands until the next one, or until the process
+// ends.
 type Health struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for all of the plugin's profiles.

@@ -1,9 +1,9 @@
-// The plugin protocol. The whole of a plugin's duty:
+// The plugin protocol. A plugin has to do only this:
 //
 //   1. Dial the gRPC target in $HOOKWIRE_ADDRESS, and call PluginService.Attach with the metadata
 //      "authorization: Bearer $HOOKWIRE_TOKEN".
 //   2. Send Hello.
-//   3. Answer each Delivery with one Reply that bears its id, in any order.
+//   3. Answer each Delivery with one Reply that carries its id, in any order.
 //   4. Exit when the stream ends.
 //
 // Every other frame, known or unknown, may be ignored. The broker's configuration says which events a plugin gets and
@@ -41,9 +41,10 @@ const (
 //
 // Served by the broker, for plugins that dial it.
 type PluginServiceClient interface {
-	// A plugin's stream. It is refused with UNAUTHENTICATED if the token is wrong, and ended with INVALID_ARGUMENT if
-	// Hello is not its first frame, within 10 seconds. A newer stream for the same instance and lane takes an older
-	// one's place. Up to 64 instances share the work, and each session stays with one of them while that is connected.
+	// A plugin's stream. The stream is refused with UNAUTHENTICATED if the token is wrong, and ended with
+	// INVALID_ARGUMENT if Hello is not its first frame, within 10 seconds. A newer stream for the same instance and lane
+	// takes an older one's place. Up to 64 instances share the work, and each session stays with one of them while that
+	// is connected.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -77,9 +78,10 @@ type PluginService_AttachClient = grpc.BidiStreamingClient[PluginFrame, BrokerFr
 //
 // Served by the broker, for plugins that dial it.
 type PluginServiceServer interface {
-	// A plugin's stream. It is refused with UNAUTHENTICATED if the token is wrong, and ended with INVALID_ARGUMENT if
-	// Hello is not its first frame, within 10 seconds. A newer stream for the same instance and lane takes an older
-	// one's place. Up to 64 instances share the work, and each session stays with one of them while that is connected.
+	// A plugin's stream. The stream is refused with UNAUTHENTICATED if the token is wrong, and ended with
+	// INVALID_ARGUMENT if Hello is not its first frame, within 10 seconds. A newer stream for the same instance and lane
+	// takes an older one's place. Up to 64 instances share the work, and each session stays with one of them while that
+	// is connected.
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
@@ -153,9 +155,10 @@ const (
 //
 // Served by a plugin that the broker dials at its `address`.
 type SidecarServiceClient interface {
-	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of its
-	// own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or "observer"), and
-	// ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization: Bearer TOKEN".
+	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of
+	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or
+	// "observer"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization:
+	// Bearer TOKEN".
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
@@ -189,9 +192,10 @@ type SidecarService_ServeClient = grpc.BidiStreamingClient[BrokerFrame, PluginFr
 //
 // Served by a plugin that the broker dials at its `address`.
 type SidecarServiceServer interface {
-	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of its
-	// own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or "observer"), and
-	// ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization: Bearer TOKEN".
+	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of
+	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or
+	// "observer"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization:
+	// Bearer TOKEN".
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE

@@ -10,25 +10,34 @@ import tempfile
 from rig import HOOKWIRE, ROOT
 
 EXAMPLES = ROOT / "examples"
-COLD_BUILD = 900
+COLD_BUILD_SECONDS = 900
 UNREADABLE = [None, "text", {}, {"command": ["ls"], "path": 7}]
 
 
 def blocks(page):
+    """Returns the text of each `sh` code block in a Markdown page."""
     return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def shell(script, folder, **variables):
-    """What `script` prints. Each of its commands must succeed, and what it leaves running is killed."""
+    """Runs a script, and returns what it printed.
+
+    Each command must succeed. Whatever the script leaves running is killed.
+    """
     env = {**os.environ, "PATH": f"{HOOKWIRE.parent}:{os.environ['PATH']}", **variables}
     env.pop("CARGO_TARGET_DIR", None)
     # A pipe would stay open for as long as a background job lives.
     with tempfile.TemporaryFile("w+") as output:
         bash = subprocess.Popen(
-            ["bash", "-ec", script], cwd=folder, env=env, stdout=output, stderr=output, start_new_session=True
+            ["bash", "-ec", script],
+            cwd=folder,
+            env=env,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
         try:
-            bash.wait(COLD_BUILD)
+            bash.wait(COLD_BUILD_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(bash.pid, signal.SIGKILL)

@@ -12,19 +12,34 @@ from pathlib import Path
 
 import pytest
 import yaml
-from steps import EXAMPLES, assert_refuses_what_it_cannot_read, blocks, decide, passed_the_kit, shell
+from steps import (
+    EXAMPLES,
+    assert_refuses_what_it_cannot_read,
+    blocks,
+    decide,
+    passed_the_kit,
+    shell,
+)
 
 from rig import PATIENCE, TOOLS, free_port, until
 from rig.broker import Broker
 
-go, node, java = pytest.mark.go, pytest.mark.node, pytest.mark.java
-LAUNCHED = [pytest.param("go", marks=go), pytest.param("node", marks=node), "python", pytest.param("java", marks=java)]
+go = pytest.mark.go
+node = pytest.mark.node
+java = pytest.mark.java
+LAUNCHED = [
+    pytest.param("go", marks=go),
+    pytest.param("node", marks=node),
+    "python",
+    pytest.param("java", marks=java),
+]
 BUILDING, RUNNING = blocks(EXAMPLES / "README.md")
 CHAIN = yaml.safe_load((EXAMPLES / "hookwire.yaml").read_text())["plugins"]
 SERVER = EXAMPLES / "server" / "server"
 TOKEN = "5f0c2a9e7b314d68a1c4e8f2d6b09a37"
 
-# For each: its tool and argument, its message, what it blocks, and near misses that it allows.
+# For each example: its tool, argument and message; the values that it blocks; and near
+# misses that it allows.
 RULES = {
     "go": (
         ("terminal", "command", "No forced pushes."),
@@ -46,7 +61,11 @@ RULES = {
         ["rm -rf build", "cd app && rm build --recursive -f"],
         ["rm -r build; ls -f", "confirm -rf"],
     ),
-    "server": (("terminal", "command", "No commands as root."), ["sudo ls", "ls && doas reboot"], ["man sudoers"]),
+    "server": (
+        ("terminal", "command", "No commands as root."),
+        ["sudo ls", "ls && doas reboot"],
+        ["man sudoers"],
+    ),
 }
 
 
@@ -59,7 +78,9 @@ def build(name):
 def launched(name):
     """Its definition in the chain, made to work from any folder."""
     build(name)
-    command = [str(EXAMPLES / word) if "/" in word else word for word in CHAIN[name]["command"]]
+    command = [
+        str(EXAMPLES / word) if "/" in word else word for word in CHAIN[name]["command"]
+    ]
     return {**CHAIN[name], "command": command}
 
 
@@ -68,7 +89,9 @@ def dialled(**variables):
     """Runs the server, and gives its definition in the chain."""
     build("server")
     env = {"HOOKWIRE_LISTEN": "127.0.0.1:0", **(variables or {"HOOKWIRE_TOKEN": TOKEN})}
-    with subprocess.Popen([SERVER], env=env, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [SERVER], env=env, stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             said = server.stderr.readline()
             assert "listening on" in said
@@ -81,13 +104,19 @@ def dialled(**variables):
 def assert_keeps_its_rule(broker, name):
     (tool, argument, message), blocked, allowed = RULES[name]
     for value in blocked:
-        assert decide(broker, tool, {argument: value}) == ("block", "policy", message), value
+        assert decide(broker, tool, {argument: value}) == (
+            "block",
+            "policy",
+            message,
+        ), value
     for value in allowed:
         assert decide(broker, tool, {argument: value})[0] == "allow", value
     assert decide(broker, "web_search", {argument: blocked[0]})[0] == "allow"
 
 
-@pytest.mark.parametrize("source", ["go/main.go", "node/plugin.mjs", "python/plugin.py"])
+@pytest.mark.parametrize(
+    "source", ["go/main.go", "node/plugin.mjs", "python/plugin.py"]
+)
 def test_a_plugin_fits_in_60_lines(source):
     assert len((EXAMPLES / "minimal" / source).read_text().splitlines()) <= 60
 
@@ -96,13 +125,16 @@ def test_a_plugin_fits_in_60_lines(source):
 @pytest.mark.parametrize("name", LAUNCHED)
 def test_it_passes_the_kit(name, transport, tmp_path):
     command = shlex.join(launched(name)["command"])
-    kit = f"hookwire conformance {transport} --start-within 60s --patience 30s -- {command}"
+    options = f"{transport} --start-within 60s --patience 30s"
+    kit = f"hookwire conformance {options} -- {command}"
     assert passed_the_kit(shell(kit, tmp_path))
 
 
 @pytest.mark.parametrize("name", LAUNCHED)
 def test_it_guards_over_tcp_and_refuses_what_it_cannot_read(name):
-    with Broker({name: {**launched(name), "transport": "tcp"}}, {"default": [name]}) as broker:
+    plugins = {name: {**launched(name), "transport": "tcp"}}
+    profiles = {"default": [name]}
+    with Broker(plugins, profiles) as broker:
         assert_keeps_its_rule(broker, name)
         assert_refuses_what_it_cannot_read(broker, name, tool=RULES[name][0][0])
 
@@ -112,16 +144,24 @@ def test_it_guards_over_tcp_and_refuses_what_it_cannot_read(name):
 @java
 def test_a_chain_of_all_the_languages_stays_connected_when_idle():
     def processes():
-        return [(it["state"], it.get("pid"), it["restarts"]) for it in broker.status()["profiles"][0]["plugins"]]
+        return [
+            (plugin["state"], plugin.get("pid"), plugin["restarts"])
+            for plugin in broker.status()["profiles"][0]["plugins"]
+        ]
 
     plugins = {name: launched(name) for name in CHAIN if name != "server"}
     with (
         dialled() as server,
-        Broker({**plugins, "server": server}, {"default": list(CHAIN)}, limits={"unresponsive": "6s"}) as broker,
+        Broker(
+            {**plugins, "server": server},
+            {"default": list(CHAIN)},
+            limits={"unresponsive": "6s"},
+        ) as broker,
     ):
         before = processes()
         assert [state for state, _, _ in before] == ["ready"] * len(CHAIN)
-        time.sleep(13)  # Six pings. A gRPC library that objects to them hangs up by the fourth.
+        # Six pings. A gRPC library that objects to them hangs up by the fourth.
+        time.sleep(13)
         for name in CHAIN:
             assert_keeps_its_rule(broker, name)
         assert processes() == before
@@ -134,7 +174,9 @@ def test_the_readme_runs_the_chain():
     for name in CHAIN:
         build(name)
     script = RUNNING.replace("7450", str(free_port()))
-    with tempfile.TemporaryDirectory(dir="/tmp") as home:  # A socket's path must be short.
+    with tempfile.TemporaryDirectory(
+        dir="/tmp"
+    ) as home:  # A socket's path must be short.
         for entry in ["hookwire.yaml", "minimal", "server"]:
             Path(home, entry).symlink_to(EXAMPLES / entry)
         printed = shell(script + "wait", home)
@@ -151,12 +193,16 @@ def test_the_server_passes_the_kit(tmp_path):
 @go
 def test_the_server_guards_over_tls_with_a_token_from_a_file(tmp_path):
     shell(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=guard"
-        f" -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE; echo {TOKEN} > token",
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+        " -keyout key -out cert -subj /CN=guard"
+        " -addext subjectAltName=IP:127.0.0.1"
+        f" -addext basicConstraints=critical,CA:FALSE; echo {TOKEN} > token",
         tmp_path,
     )
     cert, key, token = (str(tmp_path / name) for name in ["cert", "key", "token"])
-    with dialled(HOOKWIRE_TLS_CERT=cert, HOOKWIRE_TLS_KEY=key, HOOKWIRE_TOKEN_FILE=token) as server:
+    with dialled(
+        HOOKWIRE_TLS_CERT=cert, HOOKWIRE_TLS_KEY=key, HOOKWIRE_TOKEN_FILE=token
+    ) as server:
         server |= {"address": f"https://{server['address']}", "tls": {"ca": cert}}
         with Broker({"server": server}, {"default": ["server"]}) as broker:
             assert_keeps_its_rule(broker, "server")
@@ -169,40 +215,64 @@ def test_the_server_refuses_a_wrong_token():
         dialled(HOOKWIRE_TOKEN="another") as server,
         Broker({"server": server}, {"default": ["server"]}, all_start=False) as broker,
     ):
-        until(lambda: "the token is missing or wrong" in broker.plugin("default", "server")["detail"])
+        until(
+            lambda: (
+                "the token is missing or wrong"
+                in broker.plugin("default", "server")["detail"]
+            )
+        )
         assert decide(broker, "terminal", {"command": "ls"})[:2] == ("block", "failure")
 
 
 @go
 def test_the_server_is_healthy_without_a_token():
     build("python")
-    check = "grpc.insecure_channel(sys.argv[1]).unary_unary('/grpc.health.v1.Health/Check')(b'')"
+    check = (
+        "grpc.insecure_channel(sys.argv[1])"
+        ".unary_unary('/grpc.health.v1.Health/Check')(b'')"
+    )
     with dialled() as server:
-        probe = f'minimal/python/.venv/bin/python -c "import grpc, sys; print({check}.hex())" {server["address"]}'
+        program = f"import grpc, sys; print({check}.hex())"
+        probe = f'minimal/python/.venv/bin/python -c "{program}" {server["address"]}'
         assert shell(probe, EXAMPLES) == "0801\n"  # status: SERVING
 
 
 @go
 @pytest.mark.parametrize(
-    ("variables", "complaint"),
+    ("variables", "message"),
     [
         ({}, "there is no token"),
         ({"HOOKWIRE_TOKEN_FILE": os.devnull}, "there is no token"),
         ({"HOOKWIRE_TOKEN": TOKEN, "HOOKWIRE_TLS_KEY": "key"}, "HOOKWIRE_TLS_CERT"),
     ],
 )
-def test_the_server_does_not_start_half_protected(variables, complaint):
+def test_the_server_does_not_start_half_protected(variables, message):
     build("server")
     env = {"HOOKWIRE_LISTEN": "127.0.0.1:0", **variables}
-    ran = subprocess.run([SERVER], env=env, capture_output=True, text=True, timeout=PATIENCE)
-    assert ran.returncode == 1 and complaint in ran.stderr
+    ran = subprocess.run(
+        [SERVER], env=env, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert ran.returncode == 1
+    assert message in ran.stderr
 
 
 @go
 @pytest.mark.buf
 def test_the_go_stubs_are_current(tmp_path):
     def stubs(folder):
-        return {file.name: file.read_text() for file in (folder / "hookwirev1").iterdir()}
+        return {
+            file.name: file.read_text() for file in (folder / "hookwirev1").iterdir()
+        }
 
-    shell(shlex.join([str(TOOLS / "node_modules/.bin/buf"), "generate", "--output", str(tmp_path)]), EXAMPLES)
+    shell(
+        shlex.join(
+            [
+                str(TOOLS / "node_modules/.bin/buf"),
+                "generate",
+                "--output",
+                str(tmp_path),
+            ]
+        ),
+        EXAMPLES,
+    )
     assert stubs(EXAMPLES) == stubs(tmp_path), "run `buf generate` in examples/"

@@ -1,4 +1,7 @@
-//! What must hold for each parser, whatever its input. None may panic, hang or take unbounded memory.
+//! What must hold for each parser, whatever its input. No parser may panic, hang or take unbounded
+//! memory, and each function here checks some further properties.
+//!
+//! Start reading at [`PARSERS`]. `main.rs` hands one of them to the fuzzer.
 
 use std::{path::Path, sync::LazyLock};
 
@@ -7,10 +10,10 @@ use hookwire_plugins::Redactor;
 use hookwire_sdk::{event_file, proto::json};
 use serde_json::value::RawValue;
 
-/// Parses, and panics if a property fails.
+/// A function that parses its input, and panics if a property fails.
 pub type Parser = fn(&[u8]);
 
-/// Each with its folder in `inputs/`.
+/// Every parser, with the name of its folder in `inputs/`.
 pub const PARSERS: [(&str, Parser); 5] = [
     ("configuration", configuration),
     ("event-file", event_line),
@@ -19,14 +22,16 @@ pub const PARSERS: [(&str, Parser); 5] = [
     ("frames", hookwire::read_plugin_frames),
 ];
 
+/// Checks that a mistake in a configuration comes with its place.
 fn configuration(input: &[u8]) {
-    // An address to listen on is looked up in DNS.
-    let Some(source) = str::from_utf8(input)
-        .ok()
-        .filter(|source| !source.contains("listen"))
-    else {
+    let Ok(source) = str::from_utf8(input) else {
         return;
     };
+    // An address to listen on would be looked up in DNS.
+    if source.contains("listen") {
+        return;
+    }
+
     let environment = [("HOME".to_owned(), "/nonexistent".to_owned())].into();
     if let Err(mistakes) =
         Config::parse(source, Path::new("/nonexistent/hookwire.yaml"), environment)
@@ -38,7 +43,7 @@ fn configuration(input: &[u8]) {
     }
 }
 
-/// What is read can be written, as one line that reads the same.
+/// Checks that an event that was read can be written, as one line that reads the same.
 fn event_line(input: &[u8]) {
     event_file::read_verdict(input);
     let Ok(Some(event)) = event_file::read_line(input) else {
@@ -48,26 +53,23 @@ fn event_line(input: &[u8]) {
     let again = event_file::read_line(line.as_bytes())
         .expect("it can be read again")
         .expect("it is an event");
-    assert_eq!(
-        (line.matches('\n').count(), event_file::event_line(&again)),
-        (1, line)
-    );
+    assert_eq!(line.matches('\n').count(), 1);
+    assert_eq!(event_file::event_line(&again), line);
 }
 
-/// A rewrite is an object, and exit code 2 always blocks.
+/// Checks that rewritten arguments are an object, and that exit code 2 always blocks.
 fn shell_reply(input: &[u8]) {
     if let Ok(answer) = hookwire_plugins::read_shell_reply(0, input) {
         answer
             .value::<hookwire_sdk::Object>()
             .expect("the arguments are an object");
     }
-    assert!(
-        hookwire_plugins::read_shell_reply(2, input)
-            .is_ok_and(|answer| answer.verdict().name() == Some("block"))
-    );
+
+    let answer = hookwire_plugins::read_shell_reply(2, input).expect("exit code 2 is an answer");
+    assert_eq!(answer.verdict().name(), Some("block"));
 }
 
-/// The result is JSON, and a token that follows any text is masked.
+/// Checks that redacted JSON is still JSON, and that a token is masked whatever text precedes it.
 fn redaction(input: &[u8]) {
     const TOKEN: &str = "ghp_0123456789abcdefghij";
     static REDACTOR: LazyLock<Redactor> = LazyLock::new(|| {
@@ -79,28 +81,25 @@ fn redaction(input: &[u8]) {
     if let Some(masked) = REDACTOR.field("args", input) {
         serde_json::from_str::<&RawValue>(&masked).expect("it is still JSON");
     }
+
     let text = json::string(&format!("{} {TOKEN}", String::from_utf8_lossy(input)));
-    assert!(
-        REDACTOR.field("result", &text).is_some_and(
-            |masked| !masked.contains(TOKEN) || input.windows(4).any(|it| it == b"ghp_")
-        )
-    );
+    let masked = REDACTOR
+        .field("result", &text)
+        .expect("something is masked");
+    // An input that holds the start of a token may spell the token by itself.
+    let input_has_token_prefix = input.windows(4).any(|window| window == b"ghp_");
+    assert!(!masked.contains(TOKEN) || input_has_token_prefix);
 }
 
 #[test]
 fn every_kept_input_is_survived() {
+    let all_inputs = Path::new(env!("CARGO_MANIFEST_DIR")).join("inputs");
     for (name, parse) in PARSERS {
-        let inputs = std::fs::read_dir(
-            Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join("inputs")
-                .join(name),
-        )
-        .unwrap();
-        assert!(
-            inputs
-                .map(|entry| parse(&std::fs::read(entry.unwrap().path()).unwrap()))
-                .count()
-                > 0
-        );
+        let mut count = 0;
+        for entry in std::fs::read_dir(all_inputs.join(name)).unwrap() {
+            parse(&std::fs::read(entry.unwrap().path()).unwrap());
+            count += 1;
+        }
+        assert!(count > 0, "{name} has no inputs");
     }
 }

@@ -1,10 +1,15 @@
-//! `redact`: masks secrets in what tools return, before the model sees it.
+//! The `redact` builtin, which masks secrets in what tools return, before the model sees them. By
+//! default it fails closed, so a result that cannot be masked is withheld.
 
+use hookwire_redaction::Redactor;
 use hookwire_sdk::{Answer, Event, Plugin, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Complaint, Redactor, by_profile::ByProfile};
+use crate::{
+    by_profile::ByProfile,
+    config::{ConfigMistake, parse},
+};
 
 pub(crate) const DEFAULTS: &str = "
 fields: []
@@ -19,38 +24,50 @@ struct Config {
     keys: Vec<String>,
 }
 
-pub(crate) fn compile(config: &Value) -> Result<Redactor, Vec<Complaint>> {
-    let config = Config::deserialize(config).map_err(|error| vec![Complaint::new("", error)])?;
+pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
+    compile(config)?;
+    Ok(())
+}
+
+fn compile(config: &Value) -> Result<Redactor, Vec<ConfigMistake>> {
+    let config: Config = parse(config)?;
     let mut redactor = Redactor::default();
-    config.keys.iter().for_each(|key| redactor.add_key(key));
-    let add = |(index, pattern): (usize, &String)| {
-        redactor
-            .add_pattern(pattern)
-            .err()
-            .map(|why| Complaint::new(format!("/patterns/{index}"), why))
-    };
-    let complaints: Vec<_> = config.patterns.iter().enumerate().filter_map(add).collect();
-    if complaints.is_empty() {
-        Ok(redactor)
-    } else {
-        Err(complaints)
+    for key in &config.keys {
+        redactor.add_key(key);
     }
+
+    let mut mistakes = Vec::new();
+    for (index, pattern) in config.patterns.iter().enumerate() {
+        if let Err(why) = redactor.add_pattern(pattern) {
+            mistakes.push(ConfigMistake::new(format!("/patterns/{index}"), why));
+        }
+    }
+    if !mistakes.is_empty() {
+        return Err(mistakes);
+    }
+    Ok(redactor)
 }
 
 pub(crate) fn plugin() -> Plugin {
     let redactors = ByProfile::new(compile);
     Plugin::new().decide("*", move |event| {
         let redactor = redactors.get(event.settings());
-        // One long result must not hold up the others.
-        async { tokio::task::spawn_blocking(move || mask(&event, &*redactor?)).await? }
+        async move {
+            let redactor = redactor?;
+            // Calls share one thread, and one long result must not hold up the others.
+            let answer = tokio::task::spawn_blocking(move || mask(&event, &redactor)).await?;
+            Ok(answer)
+        }
     })
 }
 
-fn mask(event: &Event, redactor: &Redactor) -> Result<Answer> {
-    let field = event.call().map_or("", |call| &call.field);
-    let masked = event
-        .payload
-        .get(field)
-        .and_then(|text| redactor.field(field, text));
-    Ok(masked.into_iter().fold(Answer::allow(), Answer::with_json))
+/// Masks the field that the call may transform.
+fn mask(event: &Event, redactor: &Redactor) -> Answer {
+    if let Some(call) = event.call()
+        && let Some(text) = event.payload.get(&call.field)
+        && let Some(masked) = redactor.field(&call.field, text)
+    {
+        return Answer::allow().with_json(masked);
+    }
+    Answer::allow()
 }

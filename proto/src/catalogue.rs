@@ -1,4 +1,7 @@
 //! The catalogue: every hook's powers and fields, read from `catalogue.yaml`.
+//!
+//! The broker, the gateways and the SDK's test harness all read this one file, so they agree on
+//! what a plugin may do on each hook.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -6,18 +9,22 @@ use serde::Deserialize;
 
 use crate::v1::{Call, HookTraits};
 
-/// Hooks by name.
+/// The value of the `telemetry_schema_version` field in a payload. The value is fixed, since
+/// plugins were released against it.
+pub const PAYLOAD_SCHEMA: &str = "hermes.observer.v1";
+
+/// A set of hooks, by name.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalogue {
     /// Fields that hold no content, on whichever hook they appear.
     pub common_metadata: Vec<String>,
-    /// The hooks.
+    /// Each hook, by its name.
     pub hooks: BTreeMap<String, Hook>,
 }
 
 impl Catalogue {
-    /// The hooks that need no configuration.
+    /// The hooks that hookwire knows without any configuration.
     pub fn bundled() -> &'static Self {
         static BUNDLED: LazyLock<Catalogue> = LazyLock::new(|| {
             serde_yaml::from_str(include_str!("../catalogue.yaml"))
@@ -45,13 +52,13 @@ pub struct Hook {
     pub transform: Option<Transform>,
     /// The payload field that is judged or transformed. Empty if there is none.
     pub field: String,
-    /// A failed guard blocks by default.
+    /// Whether a guard that fails blocks the event, unless its subscription says otherwise.
     pub fail_closed: bool,
-    /// Its events name a tool.
+    /// Whether the hook's events name a tool.
     pub tool: bool,
-    /// The hook `"*"` leaves it out.
+    /// Whether a plugin must name this hook to get it. A subscription to `"*"` leaves it out.
     pub by_name: bool,
-    /// The longest that a decision may take.
+    /// The longest that a whole decision may take, by default.
     pub budget_ms: u32,
     /// Fields that hold no content.
     pub metadata: Vec<String>,
@@ -75,7 +82,7 @@ impl Default for Hook {
     }
 }
 
-/// A guard's word against an event.
+/// A verdict with which a guard can stop an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Veto {
@@ -98,7 +105,7 @@ pub enum Transform {
 }
 
 impl Hook {
-    /// The powers of a call to a plugin that is acting in these roles.
+    /// What a plugin may answer on this hook, given whether it has the veto and transform roles.
     pub fn powers(&self, veto: bool, transform: bool) -> Call {
         Call {
             may_block: veto && self.veto.contains(&Veto::Block),
@@ -110,17 +117,18 @@ impl Hook {
         }
     }
 
-    /// Whether its transforms replace `field`, and so must run one after another.
+    /// Whether the hook's transforms replace `field`, and so must run one after another.
     pub fn replaces_value(&self) -> bool {
         matches!(self.transform, Some(Transform::Object | Transform::Text))
     }
 
-    /// Whether a block replaces its text with a placeholder, because the host offers no veto there.
+    /// Whether a block replaces the hook's text with a placeholder, because the host offers no veto
+    /// there.
     pub fn withholds(&self) -> bool {
         self.veto.is_empty() && self.transform == Some(Transform::Text)
     }
 
-    /// What a gateway needs to know of it.
+    /// The facts about this hook that a gateway needs.
     pub fn traits(&self) -> HookTraits {
         HookTraits {
             budget_ms: self.budget_ms,
@@ -135,8 +143,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_covers_hermes_its_middleware_and_upstream() {
-        assert_eq!(Catalogue::bundled().hooks.len(), 23 + 2 + 21);
+    fn the_catalogue_has_the_first_hooks_the_middleware_and_the_newer_hooks() {
+        let (first_hooks, middleware, newer_hooks) = (23, 2, 21);
+        let count = Catalogue::bundled().hooks.len();
+        assert_eq!(count, first_hooks + middleware + newer_hooks);
     }
 
     #[test]

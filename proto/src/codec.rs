@@ -1,4 +1,5 @@
-//! Protobuf for tonic, with buffers that suit streams of events.
+//! The protobuf codec of every generated client and server. It differs from tonic's only in its
+//! buffer sizes, which suit streams of events.
 
 use std::marker::PhantomData;
 
@@ -6,12 +7,17 @@ use prost::Message;
 use tonic::codec::BufferSettings;
 use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
 
-/// tonic gathers 32 KiB of messages for a write, in a buffer that by default starts at 8 KiB and so is copied three times.
+const INITIAL_BUFFER_BYTES: usize = 64 << 10;
+/// tonic gathers this many bytes of messages for one write.
+const WRITE_BYTES: usize = 32 << 10;
+
+/// Returns buffers that hold a whole write from the start. tonic's default buffer starts at 8 KiB,
+/// and is copied three times as it grows.
 fn buffers() -> BufferSettings {
-    BufferSettings::new(64 << 10, 32 << 10)
+    BufferSettings::new(INITIAL_BUFFER_BYTES, WRITE_BYTES)
 }
 
-/// Sends `Out`, and receives `In`.
+/// A codec that sends messages of type `Out` and receives messages of type `In`.
 pub struct Codec<Out, In>(PhantomData<(Out, In)>);
 
 impl<Out, In> Default for Codec<Out, In> {

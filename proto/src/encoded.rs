@@ -1,11 +1,12 @@
 //! The frames that carry queued events, with each event already encoded.
 //!
-//! On the wire an embedded message and `bytes` are the same. So an event is encoded once, however often it is sent,
-//! and a queue knows exactly how much it holds.
+//! On the wire an embedded message and `bytes` are the same. So an event is encoded once, however
+//! often it is sent, and a queue knows exactly how much it holds.
 
 use bytes::Bytes;
+use prost::Message;
 
-use crate::v1::{Call, Cancel, Drain, Gap, OpenSession, Source, Welcome};
+use crate::v1::{Call, Cancel, Drain, Event, Gap, OpenSession, Source, Welcome};
 
 pub use generated::plugin_service_server::{PluginService, PluginServiceServer};
 
@@ -15,9 +16,9 @@ mod generated {
 }
 
 /// The same on the wire as [`crate::v1::BrokerFrame`].
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct BrokerFrame {
-    /// What it holds.
+    /// The frame's content.
     #[prost(oneof = "Frame", tags = "1, 2, 3, 4, 5")]
     pub frame: Option<Frame>,
 }
@@ -39,7 +40,7 @@ pub enum Frame {
 }
 
 /// The same on the wire as [`crate::v1::Delivery`].
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct Delivery {
     /// The id that the reply quotes.
     #[prost(uint64, tag = "1")]
@@ -47,13 +48,14 @@ pub struct Delivery {
     /// An encoded [`crate::v1::Event`].
     #[prost(bytes = "bytes", tag = "2")]
     pub event: Bytes,
-    /// Present if the host waits.
+    /// The plugin's powers and time, if the host waits for an answer.
     #[prost(message, optional, tag = "3")]
     pub call: Option<Call>,
 }
 
-/// The few fields of a [`crate::v1::Event`] that a queue needs. Decoding it passes over the payload.
-#[derive(Clone, PartialEq, prost::Message)]
+/// The few fields of a [`crate::v1::Event`] that a queue needs. Decoding a heading skips the
+/// payload.
+#[derive(Clone, PartialEq, Message)]
 #[allow(missing_docs)]
 pub struct Heading {
     #[prost(string, tag = "1")]
@@ -69,44 +71,44 @@ pub struct Heading {
 }
 
 impl Heading {
-    /// That of an encoded event.
+    /// Reads the heading of an encoded event. Bytes that are not an event give an empty heading.
     pub fn of(event: &[u8]) -> Self {
-        prost::Message::decode(event).unwrap_or_default()
+        Self::decode(event).unwrap_or_default()
     }
 }
 
-/// An encoded event without its largest fields, if that is what it takes to fit.
+/// Fits an encoded event into `max_bytes`, omitting its largest fields if necessary. Returns `None`
+/// if the event is still too large, or cannot be decoded.
 pub fn fit(event: &Bytes, max_bytes: usize) -> Option<Bytes> {
     if event.len() <= max_bytes {
         return Some(event.clone());
     }
-    let mut event: crate::v1::Event = prost::Message::decode(event.clone()).ok()?;
-    event
-        .trim_to(max_bytes)
-        .then(|| prost::Message::encode_to_vec(&event).into())
+    let mut event = Event::decode(event.clone()).ok()?;
+    if !event.trim_to(max_bytes) {
+        return None;
+    }
+    Some(event.encode_to_vec().into())
 }
 
 /// The same on the wire as [`crate::v1::PublishRequest`].
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, Message)]
 pub struct PublishRequest {
-    /// Set on a stream's first batch.
+    /// The sender. Only a stream's first batch names it.
     #[prost(message, optional, tag = "1")]
     pub source: Option<Source>,
     /// The number of the first entry.
     #[prost(uint64, tag = "2")]
     pub first_sequence: u64,
-    /// Each an encoded [`crate::v1::Entry`].
+    /// The entries, each an encoded [`crate::v1::Entry`].
     #[prost(bytes = "bytes", repeated, tag = "3")]
     pub entries: Vec<Bytes>,
-    /// Set on a stream's first batch.
+    /// The source's open sessions. Only a stream's first batch lists them.
     #[prost(message, repeated, tag = "4")]
     pub restated: Vec<OpenSession>,
 }
 
 #[cfg(test)]
 mod tests {
-    use prost::Message;
-
     use super::*;
     use crate::v1::{self, broker_frame};
 

@@ -1,4 +1,4 @@
-//! Making events, and fitting them to a size.
+//! Builds events, and trims them to a size. A trimmed event names every field that it lost.
 
 use std::{
     cmp::Reverse,
@@ -11,7 +11,7 @@ use prost::Message;
 
 use crate::v1::{Decision, Event};
 
-/// Each top-level field's name and JSON text.
+/// A hook's arguments: the name and the JSON text of each top-level field.
 pub type Payload = BTreeMap<String, Bytes>;
 
 /// The hooks that end a turn or a session.
@@ -20,11 +20,12 @@ pub const CLOSING_HOOKS: [&str; 3] = ["post_llm_call", "on_session_end", "on_ses
 /// The label by which a source says that it is one of hookwire's own commands.
 pub const COMMAND_LABEL: &str = "command";
 
-/// A time as the wire has it.
+/// Converts a time to the wire's nanoseconds since the Unix epoch, clamped to what they can hold.
 pub fn unix_nanos(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| {
-        i64::try_from(since.as_nanos()).unwrap_or(i64::MAX)
-    })
+    match time.duration_since(UNIX_EPOCH) {
+        Ok(elapsed) => i64::try_from(elapsed.as_nanos()).unwrap_or(i64::MAX),
+        Err(_) => 0,
+    }
 }
 
 impl Event {
@@ -37,19 +38,19 @@ impl Event {
         }
     }
 
-    /// Whether it ends a turn or a session. Such events are the last to be dropped.
+    /// Whether the event ends a turn or a session. Such events are the last to be dropped.
     pub fn is_closing(&self) -> bool {
         CLOSING_HOOKS.contains(&self.hook.as_str())
     }
 
-    /// Whether one of hookwire's own commands sent it, and not a host.
+    /// Whether one of hookwire's own commands sent the event, rather than a host.
     pub fn is_trial(&self) -> bool {
         self.source
             .as_ref()
             .is_some_and(|source| source.labels.contains_key(COMMAND_LABEL))
     }
 
-    /// Fills the envelope's empty ids from the fields in which Hermes has them.
+    /// Fills the envelope's empty ids from the payload fields in which the host sends them.
     pub fn take_ids_from(&mut self, payload: &Payload) {
         for (id, field) in [
             (&mut self.session_id, "session_id"),
@@ -58,23 +59,24 @@ impl Event {
             (&mut self.parent_session_id, "parent_session_id"),
             (&mut self.tool, "tool_name"),
         ] {
-            if id.is_empty() {
-                *id = payload
-                    .get(field)
-                    .and_then(|text| serde_json::from_slice(text).ok())
-                    .unwrap_or_default();
+            if id.is_empty()
+                && let Some(text) = payload.get(field)
+            {
+                // A value that is not a string, such as null, leaves the id empty.
+                *id = serde_json::from_slice(text).unwrap_or_default();
             }
         }
     }
 
-    /// The same, from its own payload.
+    /// Fills the envelope's empty ids from the event's own payload.
     pub fn take_own_ids(&mut self) {
         let payload = std::mem::take(&mut self.payload);
         self.take_ids_from(&payload);
         self.payload = payload;
     }
 
-    /// Makes it the settled event: `field` gets the final value, and the decision is attached.
+    /// Turns the event into the settled event that observers get: `field` takes the final value,
+    /// and the decision is attached.
     pub fn settle(&mut self, field: &str, mut decision: Decision) {
         if let Some(value) = decision.value.take() {
             self.payload.insert(field.to_owned(), value);
@@ -82,7 +84,8 @@ impl Event {
         self.decision = Some(Box::new(decision));
     }
 
-    /// Omits its largest fields until it fits in `bytes`. False if even that is not enough.
+    /// Omits the event's largest fields until the event fits in `bytes`. Returns false if even that
+    /// is not enough.
     #[must_use]
     pub fn trim_to(&mut self, bytes: usize) -> bool {
         let mut excess = self.encoded_len().saturating_sub(bytes);

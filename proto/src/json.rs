@@ -1,4 +1,5 @@
-//! Looks at JSON text without building its values, so that numbers stay exact and large payloads stay cheap.
+//! Looks at JSON text without building its values, so that numbers stay exact and large payloads
+//! stay cheap.
 
 use std::borrow::Cow;
 
@@ -7,21 +8,23 @@ use serde_json::value::RawValue;
 
 use crate::v1::Ends;
 
-/// How deeply a payload field may nest. Common parsers give up at 128, so this leaves room for what wraps the field.
+/// How deeply a payload field may nest. Common parsers give up at 128, so this leaves room for what
+/// wraps the field.
 pub const MAX_DEPTH: usize = 100;
 
-/// Why text is not a usable JSON value. It never quotes the text.
+/// Why text is not a usable JSON value. The message never quotes the text.
 #[derive(Debug, thiserror::Error)]
 pub enum Invalid {
-    /// It nests deeper than [`MAX_DEPTH`].
+    /// The value nests deeper than [`MAX_DEPTH`].
     #[error("nests more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    /// It is not JSON.
+    /// The text is not JSON.
     #[error("is not JSON ({0})")]
     Malformed(#[from] serde_json::Error),
 }
 
-/// Checks that `text` is one JSON value within [`MAX_DEPTH`], and returns it without the space around it.
+/// Checks that `text` is one JSON value within [`MAX_DEPTH`], and returns it without the space
+/// around it.
 pub fn check(text: &[u8]) -> Result<&RawValue, Invalid> {
     if is_too_deep(text) {
         return Err(Invalid::TooDeep);
@@ -29,48 +32,50 @@ pub fn check(text: &[u8]) -> Result<&RawValue, Invalid> {
     Ok(serde_json::from_slice(text)?)
 }
 
-/// Whether `text` nests deeper than [`MAX_DEPTH`]. It need not be valid.
+/// Whether `text` nests deeper than [`MAX_DEPTH`]. The text need not be valid JSON.
 pub fn is_too_deep(text: &[u8]) -> bool {
     // Counting brackets is far quicker than following strings, and settles most payloads.
-    if memchr::memchr2_iter(b'[', b'{', text)
-        .nth(MAX_DEPTH)
-        .is_none()
-    {
+    let mut opening_brackets = memchr::memchr2_iter(b'[', b'{', text);
+    if opening_brackets.nth(MAX_DEPTH).is_none() {
         return false;
     }
-    let (mut depth, mut at) = (0_usize, 0);
-    while let Some(byte) = text.get(at) {
+
+    let mut depth = 0_usize;
+    let mut position = 0;
+    while let Some(byte) = text.get(position) {
         match byte {
+            b'"' => {
+                position += string_length(&text[position..]);
+                continue;
+            }
             b'[' | b'{' if depth == MAX_DEPTH => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
-        at += if *byte == b'"' {
-            string_length(&text[at..])
-        } else {
-            1
-        };
+        position += 1;
     }
     false
 }
 
-/// The length of the string literal that `text` starts with, both quotes included.
+/// The length of the string literal that `text` starts with, both quotes included. A literal that
+/// is never closed runs to the end of `text`.
 pub fn string_length(text: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(found) = text
-        .get(at..)
-        .and_then(|rest| memchr::memchr2(b'"', b'\\', rest))
+    let mut position = 1;
+    while let Some(rest) = text.get(position..)
+        && let Some(offset) = memchr::memchr2(b'"', b'\\', rest)
     {
-        if text[at + found] == b'"' {
-            return at + found + 1;
+        if rest[offset] == b'"' {
+            return position + offset + 1;
         }
-        at += found + 2;
+        // Skip the backslash and the character that it escapes.
+        position += offset + 2;
     }
     text.len()
 }
 
-/// The type of the JSON value that `text` starts with, with its article: "an object", "a string" and so on.
+/// The type of the JSON value that `text` starts with, with its article: "an object", "a string"
+/// and so on.
 pub fn type_of(text: &[u8]) -> &'static str {
     match text.trim_ascii_start().first() {
         Some(b'{') => "an object",
@@ -82,29 +87,30 @@ pub fn type_of(text: &[u8]) -> &'static str {
     }
 }
 
-/// `text` as a JSON string.
+/// Encodes `text` as a JSON string.
 pub fn string(text: &str) -> Bytes {
     serde_json::Value::from(text).to_string().into()
 }
 
-/// The wanted ends of a JSON list. Anything else comes back as it is.
+/// Keeps only the wanted first and last items of a JSON list. Any other value is returned as it is.
 pub fn ends(text: &Bytes, ends: Ends) -> Bytes {
-    let items = (!ends.is_whole())
-        .then(|| serde_json::from_slice::<Vec<&RawValue>>(text).ok())
-        .flatten()
-        .unwrap_or_default();
+    if ends.is_whole() {
+        return text.clone();
+    }
+    let Ok(mut items) = serde_json::from_slice::<Vec<&RawValue>>(text) else {
+        return text.clone();
+    };
     let Some(middle) = ends.middle(items.len()) else {
         return text.clone();
     };
-    let kept: Vec<&str> = items[..middle.start]
-        .iter()
-        .chain(&items[middle.end..])
-        .map(|item| item.get())
-        .collect();
+
+    items.drain(middle);
+    let kept: Vec<&str> = items.into_iter().map(RawValue::get).collect();
     format!("[{}]", kept.join(",")).into()
 }
 
-/// A payload field, fit to be embedded in one line of JSON. Text that fails [`check`] is kept, as a string.
+/// Makes a payload field fit to be embedded in one line of JSON. Text that fails [`check`] is kept,
+/// as a string.
 pub fn embeddable(text: &[u8]) -> Cow<'_, RawValue> {
     let owned = match check(text) {
         Ok(value) if memchr::memchr2(b'\n', b'\r', value.get().as_bytes()).is_none() => {

@@ -1,10 +1,39 @@
-//! The `hookwire.v1` contract, and the few rules that a gateway, the broker and a plugin must all apply alike.
+//! The `hookwire.v1` contract, and the few rules that a gateway, the broker and a plugin must all
+//! apply in the same way.
+//!
+//! # Where to start
+//!
+//! Read the `.proto` files in `hookwire/v1/` first. `event.proto` has the event and the decision,
+//! `plugin.proto` is for plugins, `gateway.proto` is for hosts, and `admin.proto` is for commands.
+//! [`v1`] is generated from them. The contract only grows: no field is ever removed, renumbered or
+//! given a new meaning.
+//!
+//! The other modules add the shared rules, mostly as methods of the generated types:
+//!
+//! - [`catalogue`] lists the hooks, and what plugins may do on each.
+//! - `decision.rs` and `failure.rs` hold the failure policy and its wording.
+//! - `reply.rs` says which replies of a plugin are legal.
+//! - `plan.rs` reads a plan: who wants an event, and which of its fields.
+//! - `event.rs`, [`encoded`] and [`json`] build and trim events without parsing their payloads.
+//! - [`names`] and [`wire`] hold the rule for names, and the sizes that both ends agree on.
+//!
+//! # Adding a hook
+//!
+//! A hook is data, so the `.proto` files and the broker do not change.
+//!
+//! 1. Add an entry to `catalogue.yaml`, whose header explains each key.
+//! 2. Raise the number of hooks in the test at the end of `src/catalogue.rs`.
+//! 3. Make the host's gateway send the hook, and describe the hook in the manual.
+//! 4. If Rust plugins will often read its fields, add a type to `hookwire_sdk::hooks`.
+//!
+//! An operator can add a hook without a rebuild, in the `hooks` section of `hookwire.yaml`.
 
 pub mod catalogue;
 mod codec;
 mod decision;
 pub mod encoded;
 mod event;
+mod failure;
 pub mod json;
 pub mod names;
 mod plan;
@@ -12,8 +41,9 @@ mod reply;
 pub mod wire;
 
 pub use codec::Codec;
-pub use decision::{CAUSE_FAILURE, CAUSE_POLICY, Cause, Failure};
+pub use decision::{CAUSE_FAILURE, CAUSE_POLICY};
 pub use event::{CLOSING_HOOKS, COMMAND_LABEL, Payload, unix_nanos};
+pub use failure::{Cause, Failure};
 
 /// The generated messages, clients and servers. The `.proto` files are their reference.
 #[allow(missing_docs, clippy::large_enum_variant, clippy::use_self)]

@@ -1,10 +1,18 @@
-//! Which names are valid, and which one a mistaken name was meant to be.
+//! The rule for the names of profiles, plugins and hooks, and suggestions for a misspelt name.
 
 /// What [`is_valid`] accepts, in words for an error message.
 pub const RULE: &str =
     "use 1 to 64 letters, digits, `_` and `-`, starting with a letter or a digit";
 
-/// Whether `name` may name a profile, a plugin or a hook. A valid name is safe as one part of a path.
+/// A name is suggested if its Jaro-Winkler similarity to the unknown name is above this.
+const MIN_SIMILARITY: f64 = 0.7;
+/// A message lists at most this many valid names. With more, it suggests the nearest one.
+const MAX_LISTED: usize = 16;
+/// A message quotes at most this much of an unknown name.
+const MAX_QUOTED_BYTES: usize = 80;
+
+/// Whether `name` may name a profile, a plugin or a hook. A valid name is safe as one part of a
+/// path.
 pub fn is_valid(name: &str) -> bool {
     name.len() <= 64
         && name.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -15,15 +23,15 @@ pub fn is_valid(name: &str) -> bool {
 
 /// Says that `name` is an unknown `kind` of thing, and suggests the nearest of the `valid` names.
 pub fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    let name = crate::wire::cut(name.to_owned(), 80);
+    let name = crate::wire::cut(name.to_owned(), MAX_QUOTED_BYTES);
     let valid: Vec<&str> = valid.into_iter().collect();
-    let likeness = |candidate: &str| strsim::jaro_winkler(&name.to_lowercase(), candidate);
+    let similarity = |candidate: &str| strsim::jaro_winkler(&name.to_lowercase(), candidate);
     let nearest = valid
         .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
     let advice = match nearest {
         None => "none is defined".to_owned(),
-        Some(nearest) if likeness(nearest) > 0.7 || valid.len() > 16 => {
+        Some(nearest) if similarity(nearest) > MIN_SIMILARITY || valid.len() > MAX_LISTED => {
             format!("did you mean `{nearest}`?")
         }
         Some(_) => format!("use one of: {}", valid.join(", ")),

@@ -1,42 +1,44 @@
-//! Reading a plan: who wants an event, and which of its fields.
+//! Reads a plan: who wants an event, and which of its fields. A profile never falls back to another
+//! profile's entry.
 
 use std::ops::Range;
 
 use wildmatch::WildMatch;
 
 use crate::{
-    Payload, json,
+    event::Payload,
+    json,
     v1::{Ends, FieldSelection, HookPlan, Interest, Plan},
 };
 
 impl Plan {
     /// Who wants `hook` in `profile`, if anyone does.
     pub fn hook(&self, profile: &str, hook: &str) -> Option<&HookPlan> {
-        let other = if profile.is_empty() {
-            &self.no_profile
-        } else {
-            &self.unlisted_profile
+        let profile_plan = match self.profiles.get(profile) {
+            Some(listed) => listed,
+            None if profile.is_empty() => self.no_profile.as_ref()?,
+            None => self.unlisted_profile.as_ref()?,
         };
-        self.profiles
-            .get(profile)
-            .or(other.as_ref())?
-            .hooks
-            .get(hook)
+        profile_plan.hooks.get(hook)
     }
 }
 
 impl Interest {
-    /// Whether it covers `tool`. An event that names no tool matches every filter, so that it cannot slip past a guard.
+    /// Whether the plugin's filter covers `tool`. An event that names no tool matches every filter,
+    /// so that the event cannot slip past a guard.
     pub fn covers(&self, tool: &str) -> bool {
-        let matches = |glob: &String| {
+        if self.tools.is_empty() || tool.is_empty() {
+            return true;
+        }
+        self.tools.iter().any(|glob| {
+            // Most filters are plain names, which need no pattern to be compiled.
             glob == tool || (glob.contains(['*', '?']) && WildMatch::new(glob).matches(tool))
-        };
-        self.tools.is_empty() || tool.is_empty() || self.tools.iter().any(matches)
+        })
     }
 }
 
 impl Ends {
-    /// All of a field.
+    /// The selection of a whole field.
     pub const WHOLE: Self = Self { first: 0, last: 0 };
 
     /// Whether nothing is left out.
@@ -44,10 +46,24 @@ impl Ends {
         self == Self::WHOLE
     }
 
-    /// The items that a list of this length loses, if it loses any.
+    /// The positions of the items that a list of this length loses, if it loses any.
     pub fn middle(self, length: usize) -> Option<Range<usize>> {
-        Some(self.first as usize..length.saturating_sub(self.last as usize))
-            .filter(|it| !self.is_whole() && !it.is_empty())
+        let middle = self.first as usize..length.saturating_sub(self.last as usize);
+        if self.is_whole() || middle.is_empty() {
+            return None;
+        }
+        Some(middle)
+    }
+
+    /// The smallest ends that include both `self` and `other`.
+    fn union(self, other: Self) -> Self {
+        if self.is_whole() || other.is_whole() {
+            return Self::WHOLE;
+        }
+        Self {
+            first: self.first.max(other.first),
+            last: self.last.max(other.last),
+        }
     }
 }
 
@@ -56,17 +72,11 @@ impl FieldSelection {
     pub fn union<'a>(selections: impl IntoIterator<Item = Option<&'a Self>>) -> Option<Self> {
         let mut union = Self::default();
         for selection in selections {
-            for (name, &ends) in &selection?.fields {
+            // If one plugin wants every field, so does the union.
+            let selection = selection?;
+            for (name, &ends) in &selection.fields {
                 let kept = union.fields.entry(name.clone()).or_insert(ends);
-                let both = Ends {
-                    first: kept.first.max(ends.first),
-                    last: kept.last.max(ends.last),
-                };
-                *kept = if kept.is_whole() || ends.is_whole() {
-                    Ends::WHOLE
-                } else {
-                    both
-                };
+                *kept = kept.union(ends);
             }
         }
         Some(union)
@@ -74,10 +84,13 @@ impl FieldSelection {
 
     /// The selected part of `payload`.
     pub fn apply(&self, payload: &Payload) -> Payload {
-        let select = |(name, &ends): (&String, &Ends)| {
-            Some((name.clone(), json::ends(payload.get(name)?, ends)))
-        };
-        self.fields.iter().filter_map(select).collect()
+        let mut selected = Payload::new();
+        for (name, &ends) in &self.fields {
+            if let Some(text) = payload.get(name) {
+                selected.insert(name.clone(), json::ends(text, ends));
+            }
+        }
+        selected
     }
 }
 

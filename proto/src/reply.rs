@@ -1,55 +1,74 @@
 //! Which replies are legal. The broker and the SDK's test harness judge by the same rules.
 
 use crate::{
-    Cause, Failure,
     catalogue::{Hook, Transform},
+    failure::{Cause, Failure},
     json,
     v1::{Call, Outcome, Reply, Verdict},
     wire,
 };
 
+/// A failure keeps at most this much of a plugin's error message.
+const MAX_ERROR_BYTES: usize = 1024;
+
 impl Reply {
-    /// The verdict of a reply to a call on `hook` with these `powers`, made while the hook's field held `current`.
+    /// Returns the verdict of a legal reply, or else the failure that the reply counts as.
+    ///
+    /// The reply answers a call on `hook` with these `powers`, which was made while the hook's
+    /// field held the JSON text `current`.
     pub fn judge(
         &self,
         hook: &Hook,
         powers: &Call,
         current: Option<&[u8]>,
     ) -> Result<Verdict, Failure> {
-        let lacks =
-            |power: &str| Err(Cause::IllegalReply.with(format_args!("it may not {power} here")));
         let verdict = match self.outcome() {
             Outcome::Unspecified => {
                 return Err(Cause::IllegalReply.with("its outcome is unset or unknown"));
             }
-            Outcome::Error => return Err(Cause::Error.with(wire::cut(self.message.clone(), 1024))),
-            Outcome::Ask if !powers.may_ask => return lacks("ask"),
-            Outcome::Block if !powers.may_block => return lacks("block"),
+            Outcome::Error => {
+                let message = wire::cut(self.message.clone(), MAX_ERROR_BYTES);
+                return Err(Cause::Error.with(message));
+            }
+            Outcome::Ask if !powers.may_ask => return Err(missing_power("ask")),
+            Outcome::Block if !powers.may_block => return Err(missing_power("block")),
             Outcome::Allow => Verdict::Allow,
             Outcome::Ask => Verdict::Ask,
             Outcome::Block => Verdict::Block,
         };
+
         if !self.context().is_empty() && !powers.may_add_context {
-            return lacks("add context");
+            return Err(missing_power("add context"));
         }
-        let Some(value) = &self.value else {
-            return Ok(verdict);
-        };
-        if !powers.may_transform {
-            return lacks("change the value");
-        }
-        json::check(value)
-            .map_err(|invalid| Cause::IllegalReply.with(format_args!("its value {invalid}")))?;
-        let wanted = match json::type_of(current.unwrap_or_default()) {
-            "null" if hook.transform == Some(Transform::Object) => json::type_of(b"{}"),
-            "null" => json::type_of(b"\"\""),
-            present => present,
-        };
-        match json::type_of(value) {
-            actual if actual == wanted => Ok(verdict),
-            actual => {
-                Err(Cause::IllegalReply.with(format_args!("its value is {actual}, not {wanted}")))
+        if let Some(value) = &self.value {
+            if !powers.may_transform {
+                return Err(missing_power("change the value"));
             }
+            check_replacement(value, hook, current)?;
         }
+        Ok(verdict)
     }
+}
+
+fn missing_power(power: &str) -> Failure {
+    Cause::IllegalReply.with(format_args!("it may not {power} here"))
+}
+
+/// Checks that `value` is valid JSON, and of the same type as the value that it replaces.
+fn check_replacement(value: &[u8], hook: &Hook, current: Option<&[u8]>) -> Result<(), Failure> {
+    if let Err(invalid) = json::check(value) {
+        return Err(Cause::IllegalReply.with(format_args!("its value {invalid}")));
+    }
+
+    // A field that is absent or null has the type that the catalogue gives it.
+    let wanted = match json::type_of(current.unwrap_or_default()) {
+        "null" if hook.transform == Some(Transform::Object) => json::type_of(b"{}"),
+        "null" => json::type_of(b"\"\""),
+        present => present,
+    };
+    let actual = json::type_of(value);
+    if actual != wanted {
+        return Err(Cause::IllegalReply.with(format_args!("its value is {actual}, not {wanted}")));
+    }
+    Ok(())
 }

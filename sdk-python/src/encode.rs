@@ -1,4 +1,8 @@
-//! Python values as JSON text. Whatever a host passes gets some form: see the table in the manual's Python page.
+//! Encodes Python values as JSON text.
+//!
+//! Whatever a host passes gets some form, so that an odd value never costs an event: a cycle, deep
+//! nesting and an object that cannot be simplified each become a placeholder. The manual's Python
+//! page has the table of forms.
 
 use std::cell::RefCell;
 
@@ -18,24 +22,27 @@ use pyo3::{
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
 
-/// `value` as the JSON text that a plugin would get for it.
+/// Bounds a chain of objects that each simplify to a new object.
+const MAX_OPEN_VALUES: usize = 4 * MAX_DEPTH;
+
+/// Encodes `value` as the JSON text that a plugin would get for it.
 #[pyfunction]
 pub(crate) fn encode<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(PyBytes::new(
-        value.py(),
-        &Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?,
-    ))
+    let text = Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?;
+    Ok(PyBytes::new(value.py(), &text))
 }
 
 /// A hook's arguments, encoded when the SDK asks for them.
 pub(crate) struct Arguments<'a, 'py> {
     arguments: &'a Bound<'py, PyDict>,
     max_depth: usize,
-    /// An exception that must not be lost, such as `KeyboardInterrupt`.
+    /// An exception that must not be lost, such as `KeyboardInterrupt`. [`Fields::encode`] cannot
+    /// fail, so the exception waits here for [`Self::finish`].
     raised: RefCell<Option<PyErr>>,
 }
 
 impl<'a, 'py> Arguments<'a, 'py> {
+    /// Cuts values at the depth limit, so that observers still get the event.
     pub(crate) fn for_observers(arguments: &'a Bound<'py, PyDict>) -> Self {
         Self {
             arguments,
@@ -44,7 +51,8 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
     }
 
-    /// Cut one level past the limit, so that the broker refuses the call and no guard judges a value with a part missing.
+    /// Cuts values one level past the depth limit. The broker then refuses the call, so no guard
+    /// judges a value with a part missing.
     pub(crate) fn for_deciders(arguments: &'a Bound<'py, PyDict>) -> Self {
         Self {
             max_depth: MAX_DEPTH + 1,
@@ -52,18 +60,25 @@ impl<'a, 'py> Arguments<'a, 'py> {
         }
     }
 
+    /// Raises the exception that interrupted the encoding, if any did.
     pub(crate) fn finish(self) -> PyResult<()> {
-        self.raised.into_inner().map_or(Ok(()), Err)
+        match self.raised.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
     fn try_encode(&self, selection: Option<&FieldSelection>) -> PyResult<Payload> {
         let mut payload = Payload::new();
         for (name, value) in self.arguments.copy()? {
             let name = name.str()?.to_string_lossy().into_owned();
-            if let Some(ends) = selection.map_or(Some(Ends::WHOLE), |selection| {
-                selection.fields.get(&name).copied()
-            }) {
-                payload.insert(name, Encoder::run(&value, ends, self.max_depth)?.into());
+            let wanted_ends = match selection {
+                Some(selection) => selection.fields.get(&name).copied(),
+                None => Some(Ends::WHOLE),
+            };
+            if let Some(ends) = wanted_ends {
+                let text = Encoder::run(&value, ends, self.max_depth)?;
+                payload.insert(name, text.into());
             }
         }
         Ok(payload)
@@ -72,37 +87,41 @@ impl<'a, 'py> Arguments<'a, 'py> {
 
 impl Fields for Arguments<'_, '_> {
     fn encode(&self, selection: Option<&FieldSelection>) -> Payload {
-        self.try_encode(selection)
-            .map_err(|error| self.raised.replace(Some(error)))
-            .unwrap_or_default()
+        match self.try_encode(selection) {
+            Ok(payload) => payload,
+            Err(error) => {
+                self.raised.replace(Some(error));
+                Payload::new()
+            }
+        }
     }
 }
 
+/// Writes one value as JSON text.
 struct Encoder {
     text: Vec<u8>,
-    /// The addresses of the values that are being written, outermost first.
+    /// The addresses of the values that are being written, outermost first. A value that is found
+    /// here again is part of a cycle.
     open: Vec<usize>,
     levels_left: usize,
 }
 
 impl Encoder {
+    /// Encodes `value`. Of a list, only the wanted `ends` are encoded.
     fn run(value: &Bound<'_, PyAny>, ends: Ends, max_depth: usize) -> PyResult<Vec<u8>> {
         let mut encoder = Self {
             text: Vec::with_capacity(64),
             open: Vec::new(),
             levels_left: max_depth,
         };
-        match value
-            .cast::<PyList>()
-            .ok()
-            .and_then(|list| Some((list, ends.middle(list.len())?)))
+        if let Ok(list) = value.cast::<PyList>()
+            && let Some(middle) = ends.middle(list.len())
         {
-            Some((list, middle)) => encoder.value(
-                &list
-                    .get_slice(0, middle.start)
-                    .add(list.get_slice(middle.end, list.len()))?,
-            )?,
-            None => encoder.value(value)?,
+            let first = list.get_slice(0, middle.start);
+            let last = list.get_slice(middle.end, list.len());
+            encoder.value(&first.add(last)?)?;
+        } else {
+            encoder.value(value)?;
         }
         Ok(encoder.text)
     }
@@ -125,10 +144,11 @@ impl Encoder {
         {
             return self.scalar(number);
         }
-        if self.open.contains(&value.as_ptr().addr()) {
+        let address = value.as_ptr().addr();
+        if self.open.contains(&address) {
             return self.scalar("<cycle>");
         }
-        self.open.push(value.as_ptr().addr());
+        self.open.push(address);
         self.compound(value)?;
         self.open.pop();
         Ok(())
@@ -138,39 +158,73 @@ impl Encoder {
         // Containers are copied, as simplifying a member runs Python code, which may change them.
         if let Ok(members) = value.cast::<PyDict>() {
             self.container(*b"{}", members.copy()?.iter(), |encoder, (name, member)| {
-                encoder.string(&name.cast::<PyString>().cloned().or_else(|_| name.str())?)?;
-                encoder.text.push(b':');
-                encoder.value(&member)
+                encoder.member(&name, &member)
             })
         } else if let Ok(items) = value.cast::<PyList>() {
-            self.container(*b"[]", items.to_tuple().iter(), |encoder, item| {
-                encoder.value(&item)
-            })
+            self.list(&items.to_tuple())
         } else if let Ok(items) = value.cast::<PyTuple>() {
-            self.container(*b"[]", items.iter(), |encoder, item| encoder.value(&item))
+            self.list(items)
+        } else if value.is_instance_of::<PyInt>() {
+            self.big_integer(value)
         } else {
-            let py = value.py();
-            let simplified = match value.is_instance_of::<PyInt>() {
-                true => py
-                    .get_type::<PyInt>()
-                    .call_method1(intern!(py, "__repr__"), (value,)),
-                false => py
-                    .import(intern!(py, "hookwire._values"))?
-                    .call_method1(intern!(py, "simplify"), (value,)),
-            };
-            match simplified {
-                Ok(digits) if value.is_instance_of::<PyInt>() => {
-                    self.text.extend(digits.to_string().bytes())
-                }
-                // The length of `open` bounds a chain of objects that each simplify to a new one.
-                Ok(simpler) if self.open.len() < 4 * MAX_DEPTH => self.value(&simpler)?,
-                Err(error) if !error.is_instance_of::<PyException>(py) => return Err(error),
-                _ => self.scalar(format!("<{}>", value.get_type().name()?))?,
-            }
-            Ok(())
+            self.other_object(value)
         }
     }
 
+    fn member(&mut self, name: &Bound<'_, PyAny>, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        match name.cast::<PyString>() {
+            Ok(name) => self.string(name)?,
+            Err(_) => self.string(&name.str()?)?,
+        }
+        self.text.push(b':');
+        self.value(value)
+    }
+
+    fn list(&mut self, items: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.container(*b"[]", items.iter(), |encoder, item| encoder.value(&item))
+    }
+
+    /// Writes all digits of an integer that does not fit in 64 bits.
+    fn big_integer(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = value.py();
+        // This is `int`'s own `__repr__`, because a subclass may print something other than digits.
+        match py
+            .get_type::<PyInt>()
+            .call_method1(intern!(py, "__repr__"), (value,))
+        {
+            Ok(digits) => {
+                self.text.extend(digits.to_string().bytes());
+                Ok(())
+            }
+            Err(error) => self.recover(value, error),
+        }
+    }
+
+    /// Writes an object that JSON has no type for, as whatever `hookwire._values` simplifies it to.
+    fn other_object(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = value.py();
+        let values = py.import(intern!(py, "hookwire._values"))?;
+        match values.call_method1(intern!(py, "simplify"), (value,)) {
+            Ok(simpler) if self.open.len() < MAX_OPEN_VALUES => self.value(&simpler),
+            Ok(_) => self.placeholder(value),
+            Err(error) => self.recover(value, error),
+        }
+    }
+
+    /// Writes a placeholder for a value whose own code raised `error`. An error that is not an
+    /// `Exception`, such as `KeyboardInterrupt`, is passed on instead.
+    fn recover(&mut self, value: &Bound<'_, PyAny>, error: PyErr) -> PyResult<()> {
+        if !error.is_instance_of::<PyException>(value.py()) {
+            return Err(error);
+        }
+        self.placeholder(value)
+    }
+
+    fn placeholder(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.scalar(format!("<{}>", value.get_type().name()?))
+    }
+
+    /// Writes `items` between two brackets, with commas between them.
     fn container<T>(
         &mut self,
         [opening, closing]: [u8; 2],
@@ -187,7 +241,9 @@ impl Encoder {
             if self.text.len() > MAX_FRAME_BYTES {
                 break;
             }
-            self.text.extend((index > 0).then_some(b','));
+            if index > 0 {
+                self.text.push(b',');
+            }
             write(self, item)?;
         }
         self.text.push(closing);
@@ -199,13 +255,11 @@ impl Encoder {
         if let Ok(text) = text.to_str() {
             return self.scalar(text);
         }
-        // Many JSON parsers refuse a lone surrogate. By way of UTF-16 each becomes one U+FFFD, and a pair is joined.
+        // Many JSON parsers refuse a lone surrogate. By way of UTF-16 each becomes one U+FFFD, and
+        // a pair is joined.
         let units = text.call_method1("encode", ("utf-16", "surrogatepass"))?;
-        self.scalar(
-            units
-                .call_method1("decode", ("utf-16", "replace"))?
-                .to_string(),
-        )
+        let repaired = units.call_method1("decode", ("utf-16", "replace"))?;
+        self.scalar(repaired.to_string())
     }
 
     fn scalar(&mut self, value: impl serde::Serialize) -> PyResult<()> {

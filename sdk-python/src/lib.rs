@@ -1,19 +1,22 @@
-//! `hookwire._native`: a thin layer over the Rust SDK. No Rust thread ever takes the GIL, so none can be caught out by
-//! the interpreter's exit. Python threads call in, and wait with the GIL released.
+//! `hookwire._native`, a thin layer over the Rust SDK for the Python package.
+//!
+//! `gateway.rs` is behind `hookwire.Gateway`, and `plugin.rs` is behind `hookwire.Plugin`. Read
+//! `runtime.rs` first, which both use. `python/hookwire/_native.pyi` declares what Python sees.
+//!
+//! No Rust thread ever takes the GIL, so none can hang or crash when the interpreter exits. Python
+//! threads call in, and wait with the GIL released.
 
+mod decision;
 mod encode;
 mod gateway;
+mod job;
 mod plugin;
 mod runtime;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::{
-        encode::encode,
-        gateway::{Client, Decision},
-        plugin::{Job, Server},
-    };
+    use crate::{decision::Decision, encode::encode, gateway::Client, job::Job, plugin::Server};
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {

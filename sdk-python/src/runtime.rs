@@ -15,7 +15,7 @@ use tokio::{runtime, sync::oneshot};
 /// Python runs signal handlers only when asked, so this is the longest that Ctrl-C can take.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
-/// Its thread ends when it is dropped.
+/// A runtime on a background thread. The thread ends when this value is dropped.
 pub(crate) struct Background {
     pub(crate) handle: runtime::Handle,
     _running: oneshot::Sender<()>,
@@ -26,7 +26,10 @@ impl Background {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let (handle, (running, dropped)) = (runtime.handle().clone(), oneshot::channel());
+        let handle = runtime.handle().clone();
+
+        // Nothing is ever sent. The thread drives the runtime until the sender is dropped.
+        let (running, dropped) = oneshot::channel();
         thread::Builder::new()
             .name("hookwire".to_owned())
             .spawn(move || runtime.block_on(dropped))?;
@@ -36,14 +39,17 @@ impl Background {
         })
     }
 
-    /// Polls `future` with the GIL, and waits without it. One that is ready at once so never gives the GIL up, which
-    /// beside a busy thread would cost milliseconds.
+    /// Runs `future` on the calling Python thread, holding the GIL while the future is polled and
+    /// releasing it while the future waits.
+    ///
+    /// A future that is ready at once never gives up the GIL, which beside a busy thread would take
+    /// milliseconds to get back. No library's `block_on` can release the GIL and check for signals
+    /// between polls, so the loop is our own.
     pub(crate) fn wait<T>(&self, py: Python<'_>, future: impl Future<Output = T>) -> PyResult<T> {
-        let _timers = self.handle.enter();
-        let (mut future, waker) = (
-            pin!(future),
-            Waker::from(Arc::new(Unpark(thread::current()))),
-        );
+        // Inside the runtime's context, the future can use its timers and spawn tasks.
+        let _context = self.handle.enter();
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        let mut future = pin!(future);
         loop {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return Ok(output);
@@ -54,6 +60,7 @@ impl Background {
     }
 }
 
+/// Wakes the Python thread that waits in [`Background::wait`].
 struct Unpark(Thread);
 
 impl Wake for Unpark {

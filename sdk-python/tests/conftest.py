@@ -1,3 +1,5 @@
+"""The fixtures that the tests with real Hermes share."""
+
 import pytest
 
 from rig.hermes import versions
@@ -13,5 +15,5 @@ def model():
 
 @pytest.fixture(params=versions("0.19.0-alone", "0.22.2"))
 def version(request):
-    """Each Hermes that gets the whole set of tests. Nothing of hookwire's is installed in them."""
+    """Each Hermes that gets every test. Neither has hookwire in its environment."""
     return request.param

@@ -1,4 +1,7 @@
-"""The bridge behind Hermes's own dispatcher, in this process, for cases that a scripted turn cannot stage."""
+"""The bridge behind Hermes's own dispatcher, in this process.
+
+These are the cases that a scripted turn cannot stage.
+"""
 
 import asyncio
 import contextvars
@@ -12,7 +15,8 @@ from hermes_cli import plugins
 
 import hookwire_hermes
 from hookwire import Gateway
-from hookwire_hermes import _bridge, _host, _recent, _scopes
+from hookwire_hermes import _bridge, _lru, _registration, _scopes
+from hookwire_hermes._compat import profiles
 from rig import until
 from rig.broker import Broker, scripted
 
@@ -21,25 +25,37 @@ BLOCKED = {"tool_name": "terminal", "args": {"command": "forbidden"}}
 
 @pytest.fixture
 def broker(monkeypatch):
-    guard = scripted({"pre_tool_call": "veto", "on_session_reset": "track"}, block="forbidden")
-    with Broker({"guard": guard}, {"default": ["audit"], "alpha": ["audit", "guard"], "beta": ["audit"]}) as broker:
+    guard = scripted(
+        {"pre_tool_call": "veto", "on_session_reset": "track"}, block="forbidden"
+    )
+    enabled = {"default": ["audit"], "alpha": ["audit", "guard"], "beta": ["audit"]}
+    with Broker({"guard": guard}, enabled) as broker:
         for name in ("HOOKWIRE_HOME", "HERMES_HOME"):
             monkeypatch.setenv(name, broker.env[name])
         monkeypatch.setattr(secret_scope, "_MULTIPLEX_ACTIVE", True)
-        _bridge._bridge.cache_clear()
+        _registration.shared_bridge.cache_clear()
         yield broker
-        _bridge._bridge(False)._gateway.close(0)
+        shared_bridge()._gateway.close(0)
+
+
+def shared_bridge():
+    # `install` passes `bypass` by position, and a keyword would be another cache key.
+    return _registration.shared_bridge(False)
 
 
 def register(manager=None):
     manager = manager or plugins.PluginManager()
-    hookwire_hermes.register(plugins.PluginContext(plugins.PluginManifest(name="hookwire"), manager))
+    hookwire_hermes.register(
+        plugins.PluginContext(plugins.PluginManifest(name="hookwire"), manager)
+    )
     return manager
 
 
 @contextmanager
 def scoped(broker, profile):
-    token = hermes_constants.set_hermes_home_override(broker.home / "hermes" / "profiles" / profile)
+    token = hermes_constants.set_hermes_home_override(
+        broker.home / "hermes" / "profiles" / profile
+    )
     yield
     hermes_constants.reset_hermes_home_override(token)
 
@@ -50,7 +66,8 @@ def unscoped(manager, hook, **arguments):
 
 def test_it_covers_every_hook_and_a_second_registration_repeats_nothing(broker):
     manager = register(register())
-    assert set(manager._hooks) == plugins.VALID_HOOKS and set(manager._middleware) == {"tool_request", "llm_request"}
+    assert set(manager._hooks) == plugins.VALID_HOOKS
+    assert set(manager._middleware) == {"tool_request", "llm_request"}
     with scoped(broker, "alpha"):
         assert len(manager.invoke_hook("pre_tool_call", **BLOCKED)) == 1
         assert len(register().invoke_hook("pre_tool_call", **BLOCKED)) == 1
@@ -61,41 +78,65 @@ def test_hooks_with_a_blank_session_reach_their_guards_and_share_no_state(broker
     for profile, directives in [("alpha", 1), ("beta", 0), ("alpha", 1)]:
         with scoped(broker, profile):
             manager.invoke_hook("pre_llm_call", session_id="", turn_id="")
-            assert len(manager.invoke_hook("pre_tool_call", session_id="", **BLOCKED)) == directives
-    assert "names no profile" in unscoped(manager, "pre_tool_call", session_id="", **BLOCKED)[0]["message"]
+            returned = manager.invoke_hook("pre_tool_call", session_id="", **BLOCKED)
+            assert len(returned) == directives
+    returned = unscoped(manager, "pre_tool_call", session_id="", **BLOCKED)
+    assert "names no profile" in returned[0]["message"]
 
 
 def test_a_sessions_close_goes_to_its_owner_or_to_nobody(broker):
     manager = register()
-    for profile, session in [("alpha", "a"), ("beta", "b"), ("alpha", "both"), ("beta", "both")]:
+    for profile, session in [
+        ("alpha", "a"),
+        ("beta", "b"),
+        ("alpha", "both"),
+        ("beta", "both"),
+    ]:
         with scoped(broker, profile):
-            manager.invoke_hook("pre_llm_call", session_id=session, turn_id=f"{profile}:{session}")
+            manager.invoke_hook(
+                "pre_llm_call", session_id=session, turn_id=f"{profile}:{session}"
+            )
     for session in ("both", "unknown", "b"):
-        unscoped(manager, "on_session_finalize", session_id=session, reason="session_expired")
+        unscoped(
+            manager, "on_session_finalize", session_id=session, reason="session_expired"
+        )
     with scoped(broker, "beta"):
         manager.invoke_hook("on_session_finalize", session_id="a", reason="shutdown")
     for profile, session in [("alpha", "a"), ("beta", "b")]:
-        assert [it["session_id"] for it in broker.events(profile, "on_session_finalize")] == [session]
+        closed = [
+            event["session_id"]
+            for event in broker.events(profile, "on_session_finalize")
+        ]
+        assert closed == [session]
     assert broker.lines("default") == []
 
 
 def test_a_subagent_that_was_never_announced_has_no_profile(broker):
     manager = register()
-    unscoped(manager, "pre_llm_call", session_id="child", turn_id="t", platform="subagent")
-    assert (
-        unscoped(manager, "pre_tool_call", session_id="child", turn_id="t", tool_name="todo", args={})[0]["action"]
-        == "block"
+    unscoped(
+        manager, "pre_llm_call", session_id="child", turn_id="t", platform="subagent"
     )
+    directives = unscoped(
+        manager,
+        "pre_tool_call",
+        session_id="child",
+        turn_id="t",
+        tool_name="todo",
+        args={},
+    )
+    assert directives[0]["action"] == "block"
 
 
 def test_without_multiplexing_the_home_is_the_answer(broker, monkeypatch):
     monkeypatch.setattr(secret_scope, "_MULTIPLEX_ACTIVE", False)
     monkeypatch.setenv("HERMES_HOME", str(broker.home / "hermes/profiles/alpha"))
-    assert unscoped(register(), "pre_tool_call", **BLOCKED)[0]["message"] == "Not in alpha."
+    directives = unscoped(register(), "pre_tool_call", **BLOCKED)
+    assert directives[0]["message"] == "Not in alpha."
 
 
 def test_an_observed_or_tracked_hook_never_waits_on_the_event_loop(broker, monkeypatch):
-    manager, client = register(), _bridge._bridge(False)._gateway._client
+    manager = register()
+    client = shared_bridge()._gateway._client
     waits = []
 
     class Spy:
@@ -109,9 +150,10 @@ def test_an_observed_or_tracked_hook_never_waits_on_the_event_loop(broker, monke
             for hook in ("on_session_finalize", "on_session_reset"):
                 manager.invoke_hook(hook, session_id="s", reason="new_session")
 
-    monkeypatch.setattr(_bridge._bridge(False)._gateway, "_client", Spy())
+    monkeypatch.setattr(shared_bridge()._gateway, "_client", Spy())
     asyncio.run(new_session())
-    assert waits == [] and len(broker.events("alpha", count=2)) == 2
+    assert waits == []
+    assert len(broker.events("alpha", count=2)) == 2
     until(lambda: broker.lines("alpha", "guard"), "the tracker hears of it")
 
 
@@ -121,35 +163,50 @@ def fail(*_, **__):
 
 @pytest.mark.parametrize(
     ("owner", "name", "blocked"),
-    [(_bridge.Bridge, "_handle", ["alpha"]), (_scopes.Scopes, "envelope", ["alpha", "beta"]), (Gateway, "settle", [])],
+    [
+        (_bridge.Bridge, "_handle", ["alpha"]),
+        (_scopes.ScopeTracker, "envelope", ["alpha", "beta"]),
+        (Gateway, "settle", []),
+    ],
 )
-def test_an_error_in_the_bridge_follows_the_failure_policy(broker, monkeypatch, owner, name, blocked):
+def test_an_error_in_the_bridge_follows_the_failure_policy(
+    broker, monkeypatch, owner, name, blocked
+):
     manager = register()
     monkeypatch.setattr(owner, name, fail)
     for profile in ("alpha", "beta"):
         with scoped(broker, profile):
             directives = manager.invoke_hook("pre_tool_call", tool_name="todo", args={})
-            assert [it["action"] for it in directives] == (["block"] if profile in blocked else [])
+            assert [directive["action"] for directive in directives] == (
+                ["block"] if profile in blocked else []
+            )
 
 
 def test_a_bridge_that_cannot_start_blocks_tools_and_does_not_raise(monkeypatch):
-    monkeypatch.setitem(sys.modules, "hookwire_hermes._bridge", None)
-    assert "could not start" in register().invoke_hook("pre_tool_call", **BLOCKED)[0]["message"]
+    monkeypatch.setitem(sys.modules, "hookwire_hermes._registration", None)
+    directives = register().invoke_hook("pre_tool_call", **BLOCKED)
+    assert "could not start" in directives[0]["message"]
 
 
 def test_a_call_that_skipped_pre_tool_call_is_judged_before_it_runs(broker):
     register()
     with scoped(broker, "alpha"):
-        assert "Not in alpha." in _bridge._bridge(False).execute(next_call=fail, **BLOCKED)
-        assert _bridge._bridge(False).execute(next_call=lambda _: "ran", tool_name="todo", args={}) == "ran"
+        assert "Not in alpha." in shared_bridge().execute(next_call=fail, **BLOCKED)
+        result = shared_bridge().execute(
+            next_call=lambda _: "ran", tool_name="todo", args={}
+        )
+        assert result == "ran"
 
 
 def test_what_it_remembers_is_bounded():
-    recent = _recent.Recent(2)
+    cache = _lru.LruCache(2)
     for key in "abac":
-        recent.put(key, key)
-    assert [recent.get(key) for key in "abc"] == ["a", None, "c"]
+        cache.put(key, key)
+    assert [cache.get(key) for key in "abc"] == ["a", None, "c"]
 
 
 def test_any_folder_can_be_the_default_profiles_home():
-    assert [_host._profile_at(home) for home in ("/opt/data", "/opt/data/profiles/work")] == ["default", "work"]
+    names = [
+        profiles.profile_at(home) for home in ("/opt/data", "/opt/data/profiles/work")
+    ]
+    assert names == ["default", "work"]

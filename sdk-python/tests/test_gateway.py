@@ -21,7 +21,8 @@ PRELUDE = """
 import os, subprocess, threading, hookwire
 gateway = hookwire.Gateway()
 def verdict(command):
-    decision = gateway.fire("pre_tool_call", "work", {"tool_name": "terminal", "args": {"command": command}})
+    payload = {"tool_name": "terminal", "args": {"command": command}}
+    decision = gateway.fire("pre_tool_call", "work", payload)
     return decision.verdict, decision.cause
 """
 
@@ -41,7 +42,10 @@ def gateway(broker):
 
 def run(broker, program):
     ran = subprocess.run(
-        [sys.executable, "-c", PRELUDE + program], env=broker.env, capture_output=True, timeout=5 * PATIENCE
+        [sys.executable, "-c", PRELUDE + program],
+        env=broker.env,
+        capture_output=True,
+        timeout=5 * PATIENCE,
     )
     assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"", b"")
 
@@ -71,25 +75,34 @@ def nested(depth):
 
 
 def test_awkward_values_arrive_in_their_documented_forms(broker, gateway):
-    cycle, shared = {"a": []}, [1]
+    cycle = {"a": []}
+    shared = [1]
     cycle["a"].append(cycle)
     forms = {
         "surrogate": ("a\ud800b\ud83d\ude00", "a\ufffdb😀"),
         "not finite": ([float("nan"), float("-inf")], [None, None]),
-        "numbers": ([1, 1.0, 2**53 + 1, 10**30, True], [1, 1.0, 2**53 + 1, 10**30, True]),
+        "numbers": (
+            [1, 1.0, 2**53 + 1, 10**30, True],
+            [1, 1.0, 2**53 + 1, 10**30, True],
+        ),
         "bytes": (b"ok\xff", "ok\\xff"),
         "cycle": (cycle, {"a": ["<cycle>"]}),
         "shared": ((shared, shared), [[1], [1]]),
         "keys": ({1: {2}, None: ()}, {"1": [2], "None": []}),
         "dataclass": (Point(1, Colour.RED), {"x": 1, "colour": "red"}),
         "texts": ([Path("/a"), datetime.date(2026, 1, 31)], ["/a", "2026-01-31"]),
-        "live": ([Live(), Broken(), len], ["<Live>", "<Broken>", "<builtin_function_or_method>"]),
+        "live": (
+            [Live(), Broken(), len],
+            ["<Live>", "<Broken>", "<builtin_function_or_method>"],
+        ),
         "deep": (nested(150), json.loads("[" * 100 + '"<too deep>"' + "]" * 100)),
     }
-    gateway.fire("on_session_start", "work", {name: given for name, (given, _) in forms.items()})
+    gateway.fire(
+        "on_session_start", "work", {name: given for name, (given, _) in forms.items()}
+    )
     arrived = broker.events("work")[0]["payload"]
     assert json.dumps(arrived, sort_keys=True) == json.dumps(
-        {name: it for name, (_, it) in forms.items()}, sort_keys=True
+        {name: value for name, (_, value) in forms.items()}, sort_keys=True
     )
 
 
@@ -98,7 +111,9 @@ def test_a_value_that_cannot_be_sent_whole_is_never_judged_in_part(gateway):
     for _ in range(60):
         huge = [huge, huge]
     for args, failure in [({"a": nested(150)}, "too_deep"), ({"a": huge}, "oversize")]:
-        decision = gateway.decide(hookwire.Envelope("pre_tool_call", "work"), {"args": args})
+        decision = gateway.decide(
+            hookwire.Envelope("pre_tool_call", "work"), {"args": args}
+        )
         assert (decision.verdict, decision.steps) == ("block", [("guard", failure)])
 
 
@@ -109,11 +124,18 @@ def test_a_payload_is_captured_at_once_and_only_as_far_as_it_is_wanted():
 
     narrow = {"builtin": "jsonl", "fields": [{"conversation_history": {"last": 2}}]}
     with Broker({"audit": narrow}, {"work": ["audit"]}) as broker:
-        gateway, history = hookwire.Gateway(broker.home), [Unwanted(), {"n": 2}, {"n": 3}]
+        gateway = hookwire.Gateway(broker.home)
+        history = [Unwanted(), {"n": 2}, {"n": 3}]
         until(lambda: gateway.is_live)
-        gateway.fire("pre_llm_call", "work", {"conversation_history": history, "request": Unwanted()})
+        gateway.fire(
+            "pre_llm_call",
+            "work",
+            {"conversation_history": history, "request": Unwanted()},
+        )
         history[2]["n"] = "changed"
-        assert broker.events("work")[0]["payload"] == {"conversation_history": [{"n": 2}, {"n": 3}]}
+        assert broker.events("work")[0]["payload"] == {
+            "conversation_history": [{"n": 2}, {"n": 3}]
+        }
         with pytest.raises(KeyboardInterrupt):
             gateway.fire("pre_llm_call", "work", {"conversation_history": [Unwanted()]})
         gateway.close()
@@ -123,7 +145,8 @@ def test_a_thousand_spawns_from_threads_cause_no_hang_and_no_stray_output(broker
     program = """
 def spawn():
     for _ in range(125):
-        ran = subprocess.run(["echo", "child"], capture_output=True, preexec_fn=os.setsid)
+        command = ["echo", "child"]
+        ran = subprocess.run(command, capture_output=True, preexec_fn=os.setsid)
         assert (ran.stdout, ran.stderr) == (b"child\\n", b"")
         assert verdict("forbidden") == ("block", "policy")
 threads = [threading.Thread(target=spawn) for _ in range(8)]
@@ -144,7 +167,7 @@ for _ in range(20):
 """
     run(broker, program)
     events = broker.events("work", count=40)
-    assert (len(events), len({it["source"]["id"] for it in events})) == (40, 21)
+    assert (len(events), len({event["source"]["id"] for event in events})) == (40, 21)
 
 
 def test_an_exit_flushes_and_is_clean_beside_busy_daemon_threads(broker):
@@ -157,15 +180,24 @@ for n in range(200):
     gateway.fire("on_stream_start", "work", {"n": n})
 """
     run(broker, program)
-    assert [it["payload"]["n"] for it in broker.events("work", count=200)] == list(range(200))
+    events = broker.events("work", count=200)
+    assert [event["payload"]["n"] for event in events] == list(range(200))
 
 
 def test_ctrl_c_ends_the_wait_for_a_decision():
     with Broker(GUARD, {"work": ["guard"]}, budget="1h") as broker:
         broker.freeze()
-        program = PRELUDE + "try:\n  print(flush=True); verdict('x')\nexcept KeyboardInterrupt:\n  os._exit(42)"
+        program = f"""{PRELUDE}
+try:
+    print(flush=True)
+    verdict("x")
+except KeyboardInterrupt:
+    os._exit(42)
+"""
         with (
-            subprocess.Popen([sys.executable, "-c", program], env=broker.env, stdout=subprocess.PIPE) as host,
+            subprocess.Popen(
+                [sys.executable, "-c", program], env=broker.env, stdout=subprocess.PIPE
+            ) as host,
             stopping(host),
         ):
             host.stdout.readline()
@@ -180,7 +212,11 @@ def test_the_first_call_after_a_long_outage_succeeds():
         gateway = hookwire.Gateway(broker.home)
         broker.end(signal.SIGKILL)
         for _ in range(5):
-            assert gateway.fire("pre_tool_call", "work", {"args": {}}).steps == [("guard", "broker_unreachable")]
+            assert gateway.fire("pre_tool_call", "work", {"args": {}}).steps == [
+                ("guard", "broker_unreachable")
+            ]
         broker.start()
-        assert gateway.fire("pre_tool_call", "work", {"args": {}}).steps == [("guard", None)]
+        assert gateway.fire("pre_tool_call", "work", {"args": {}}).steps == [
+            ("guard", None)
+        ]
         gateway.close()

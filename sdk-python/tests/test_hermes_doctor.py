@@ -20,9 +20,12 @@ def broker():
         yield broker
 
 
-@pytest.mark.parametrize("version", versions("0.13.0", "0.19.0-alone", "0.21.5", "0.22.2"))
+@pytest.mark.parametrize(
+    "version", versions("0.13.0", "0.19.0-alone", "0.21.5", "0.22.2")
+)
 def test_the_probe_proves_a_profile_and_is_not_traffic(broker, model, version):
-    before, requests = broker.status(), len(model.requests)
+    before = broker.status()
+    requests = len(model.requests)
     report = Hermes(broker, model, version=version).doctor()
     assert report.pop("hermes_version").startswith(version.removesuffix("-alone"))
     assert report == {
@@ -31,32 +34,52 @@ def test_the_probe_proves_a_profile_and_is_not_traffic(broker, model, version):
         "problems": "",
         "warnings": "",
     }
-    assert broker.status()["profiles"] == before["profiles"] and len(model.requests) == requests
+    assert broker.status()["profiles"] == before["profiles"]
+    assert len(model.requests) == requests
     assert broker.lines("default") == broker.lines("default", "guard") == []
 
 
 def disable_plugin(hermes):
     config = hermes.root / "config.yaml"
-    config.write_text(json.dumps({**hermes.config, "plugins": {"enabled": ["hookwire"], "disabled": ["hookwire"]}}))
+    config.write_text(
+        json.dumps(
+            {
+                **hermes.config,
+                "plugins": {"enabled": ["hookwire"], "disabled": ["hookwire"]},
+            }
+        )
+    )
 
 
 def change_bridge(hermes):
-    with open(hermes.root.parent / "data/hermes.lib/hookwire_hermes/_bridge.py", "a") as code:
+    with open(
+        hermes.root.parent / "data/hermes.lib/hookwire_hermes/_bridge.py", "a"
+    ) as code:
         code.write("# Another version.\n")
 
 
-def test_each_way_to_lose_the_bridge_fails_and_enable_is_the_fix(broker, model, version):
+def test_each_way_to_lose_the_bridge_fails_and_enable_is_the_fix(
+    broker, model, version
+):
     hermes = Hermes(broker, model, version=version, enable=False)
     for lose, words in [
         (lambda _: None, "Hermes does not load the bridge in it"),
         (disable_plugin, "Hermes does not load the bridge in it"),
-        (lambda _: shutil.rmtree(hermes.root / "plugins/hookwire"), "there is no plugin in"),
-        (lambda _: shutil.rmtree(broker.home / "data/hermes.lib"), "its bridge cannot be loaded"),
+        (
+            lambda _: shutil.rmtree(hermes.root / "plugins/hookwire"),
+            "there is no plugin in",
+        ),
+        (
+            lambda _: shutil.rmtree(broker.home / "data/hermes.lib"),
+            "its bridge cannot be loaded",
+        ),
         (change_bridge, "its bridge and this hookwire differ"),
     ]:
         lose(hermes)
         report = hermes.doctor(code=1)
-        assert words in report["problems"] and ENABLE in report["problems"] and not report["profiles"][0]["proved"]
+        assert words in report["problems"]
+        assert ENABLE in report["problems"]
+        assert not report["profiles"][0]["proved"]
         assert "Proved" in hermes.hookwire("hermes", "enable", "--profile", "default")
 
 
@@ -64,59 +87,93 @@ def test_a_new_profile_fails_until_it_is_enabled(broker, model, version):
     hermes = Hermes(broker, model, version=version)
     hermes.run("profile", "create", "fresh")
     report = hermes.doctor(code=1)
-    assert [it["proved"] for it in report["profiles"]] == [True, False]
-    assert report["problems"].endswith("fix: run `hookwire hermes enable --profile fresh`")
+    assert [profile["proved"] for profile in report["profiles"]] == [True, False]
+    assert report["problems"].endswith(
+        "fix: run `hookwire hermes enable --profile fresh`"
+    )
     assert "Proved" in hermes.hookwire("hermes", "enable", "--profile", "fresh")
 
 
 def test_safe_mode_fails(broker, model, version):
     hermes = Hermes(broker, model, version=version)
-    assert "fix: unset HERMES_SAFE_MODE" in hermes.doctor(code=1, HERMES_SAFE_MODE="1")["problems"]
+    report = hermes.doctor(code=1, HERMES_SAFE_MODE="1")
+    assert "fix: unset HERMES_SAFE_MODE" in report["problems"]
     (hermes.root / ".env").write_text("export HERMES_SAFE_MODE='1'\n")
-    assert f"fix: remove it from {hermes.root}/.env" in hermes.doctor(code=1)["problems"]
+    report = hermes.doctor(code=1)
+    assert f"fix: remove it from {hermes.root}/.env" in report["problems"]
     assert "NOT shown to be guarded" in hermes.hookwire("hermes", "enable", code=1)
 
 
-def test_another_hookwire_home_fails_even_if_a_broker_answers_there(broker, model, version):
+def test_another_hookwire_home_fails_even_if_a_broker_answers_there(
+    broker, model, version
+):
     hermes = Hermes(broker, model, version=version)
     with Broker({}, {"default": []}) as other:
         (hermes.root / ".env").write_text(f"HOOKWIRE_HOME={other.home}\n")
-        assert f"fix: set HOOKWIRE_HOME={broker.home} in" in hermes.doctor(code=1)["problems"]
+        report = hermes.doctor(code=1)
+        assert f"fix: set HOOKWIRE_HOME={broker.home} in" in report["problems"]
         (hermes.root / ".env").unlink()
         hermes.hookwire("hermes", "enable", HOOKWIRE_HOME=str(other.home))
         problems = hermes.doctor(code=1)["problems"]
-        assert "written for another HOOKWIRE_HOME" in problems and ENABLE in problems
+        assert "written for another HOOKWIRE_HOME" in problems
+        assert ENABLE in problems
 
 
 def test_a_gateway_that_was_started_before_enable_is_reported(broker, model, version):
     gateway = {"multiplex_profiles": True}
-    hermes = Hermes(broker, model, ["alpha"], version=version, enable=False, gateway=gateway)
+    hermes = Hermes(
+        broker, model, ["alpha"], version=version, enable=False, gateway=gateway
+    )
     with hermes.gateway():
-        assert "The running gateway is NOT guarded" in hermes.hookwire("hermes", "enable", "--all")
+        assert "The running gateway is NOT guarded" in hermes.hookwire(
+            "hermes", "enable", "--all"
+        )
         problems = hermes.doctor(code=1)["problems"]
-        assert "started before `enable`" in problems and "hermes gateway restart" in problems
+        assert "started before `enable`" in problems
+        assert "hermes gateway restart" in problems
     with hermes.gateway() as chat:
         assert hermes.doctor()["problems"] == ""
-        chat("alpha", model.script(terminal("touch forbidden"), terminal("touch harmless")))
+        chat(
+            "alpha",
+            model.script(terminal("touch forbidden"), terminal("touch harmless")),
+        )
     assert hermes.wrote() == ["harmless"]
 
 
 @pytest.mark.parametrize("version", versions("0.22.2"))
-def test_a_gateway_that_took_up_a_new_profile_before_enable_is_reported(broker, model, version):
+def test_a_gateway_that_took_up_a_new_profile_before_enable_is_reported(
+    broker, model, version
+):
     hermes = Hermes(broker, model, ["alpha"], version=version)
     with hermes.gateway() as chat:
         hermes.add_profile("late")
         shutil.copy(hermes.root / "profiles/alpha/.env", hermes.root / "profiles/late")
         chat("late", model.script("Hello."))
-        assert "The running gateway is NOT guarded" in hermes.hookwire("hermes", "enable", "--all")
+        assert "The running gateway is NOT guarded" in hermes.hookwire(
+            "hermes", "enable", "--all"
+        )
 
 
-def test_a_profile_is_not_proved_while_an_unguarded_root_would_serve_it(broker, model, version):
-    hermes = Hermes(broker, model, ["alpha"], version=version, enable=False, gateway={"multiplex_profiles": True})
+def test_a_profile_is_not_proved_while_an_unguarded_root_would_serve_it(
+    broker, model, version
+):
+    hermes = Hermes(
+        broker,
+        model,
+        ["alpha"],
+        version=version,
+        enable=False,
+        gateway={"multiplex_profiles": True},
+    )
     has_own_plugins = version != "0.19.0-alone"
-    printed = hermes.hookwire("hermes", "enable", "--profile", "alpha", code=0 if has_own_plugins else 1)
+    printed = hermes.hookwire(
+        "hermes", "enable", "--profile", "alpha", code=0 if has_own_plugins else 1
+    )
     assert ("serves it with the plugins of `default`" in printed) != has_own_plugins
-    assert [it["proved"] for it in hermes.doctor(code=1)["profiles"]] == [False, has_own_plugins]
+    assert [profile["proved"] for profile in hermes.doctor(code=1)["profiles"]] == [
+        False,
+        has_own_plugins,
+    ]
     with hermes.gateway() as chat:
         chat("alpha", model.script(terminal("touch forbidden")))
     assert hermes.wrote() == ([] if has_own_plugins else ["forbidden"])
@@ -125,12 +182,17 @@ def test_a_profile_is_not_proved_while_an_unguarded_root_would_serve_it(broker, 
 def test_enable_says_that_an_unlisted_profile_will_be_blocked(model):
     with Broker(GUARD, {"default": ["guard"]}) as broker:
         hermes = Hermes(broker, model, ["alpha"], version="0.19.0-alone", enable=False)
-        assert "so its guarded hooks will be blocked" in hermes.hookwire("hermes", "enable", "--profile", "alpha")
+        assert "so its guarded hooks will be blocked" in hermes.hookwire(
+            "hermes", "enable", "--profile", "alpha"
+        )
 
 
 def test_a_runtime_that_runs_its_own_tools_fails_however_it_is_spelled(broker, model):
     hermes = Hermes(broker, model, version="0.19.0-alone")
-    config = {"plugins": {"enabled": ["hookwire"]}, "model": {"openai_runtime": " Codex_App_Server"}}
+    config = {
+        "plugins": {"enabled": ["hookwire"]},
+        "model": {"openai_runtime": " Codex_App_Server"},
+    }
     (hermes.root / "config.yaml").write_text(json.dumps(config))
     assert "fix: remove `model.openai_runtime`" in hermes.doctor(code=1)["problems"]
 
@@ -138,7 +200,8 @@ def test_a_runtime_that_runs_its_own_tools_fails_however_it_is_spelled(broker, m
 def test_it_fails_when_it_cannot_tell(broker, model):
     hermes = Hermes(broker, model, version="0.19.0-alone")
     nowhere = {"PATH": "/usr/bin:/bin"}
-    assert "there is no `hermes` on PATH" in hermes.doctor(code=1, **nowhere)["problems"]
+    report = hermes.doctor(code=1, **nowhere)
+    assert "there is no `hermes` on PATH" in report["problems"]
     assert "cannot tell" in hermes.doctor("--hermes", "/bin/false", code=1)["problems"]
     assert hermes.doctor("--hermes", hermes.command, **nowhere)["profiles"][0]["proved"]
 
@@ -151,15 +214,31 @@ def test_it_fails_when_it_cannot_tell(broker, model):
 
 
 def test_another_plugins_block_is_not_taken_for_the_brokers(broker, model):
-    hermes = Hermes(broker, model, version="0.19.0-alone", enable=False, plugins={"enabled": ["hookwire"]})
+    hermes = Hermes(
+        broker,
+        model,
+        version="0.19.0-alone",
+        enable=False,
+        plugins={"enabled": ["hookwire"]},
+    )
     block = "lambda **_: {'action': 'block', 'message': 'Blocked by hookwire.'}"
-    hermes.add_plugin("hookwire", f"def register(ctx): ctx.register_hook('pre_tool_call', {block})")
+    hermes.add_plugin(
+        "hookwire", f"def register(ctx): ctx.register_hook('pre_tool_call', {block})"
+    )
     assert "did not get this broker's verdict" in hermes.doctor(code=1)["problems"]
-    assert "a plugin that hookwire did not write" in hermes.hookwire("hermes", "enable", code=1)
+    assert "a plugin that hookwire did not write" in hermes.hookwire(
+        "hermes", "enable", code=1
+    )
 
 
 def test_a_hermes_that_is_newer_than_any_tested_gets_a_warning(broker, model):
-    hermes = Hermes(broker, model, version="0.19.0-alone", plugins={"enabled": ["future"]})
-    hermes.add_plugin("future", "import hermes_cli\nhermes_cli.__version__ = '0.99.0'\ndef register(ctx): pass")
+    hermes = Hermes(
+        broker, model, version="0.19.0-alone", plugins={"enabled": ["future"]}
+    )
+    hermes.add_plugin(
+        "future",
+        "import hermes_cli\nhermes_cli.__version__ = '0.99.0'\ndef register(ctx): pass",
+    )
     report = hermes.doctor()
-    assert "version 0.99.0 is newer than" in report["warnings"] and report["profiles"][0]["proved"]
+    assert "version 0.99.0 is newer than" in report["warnings"]
+    assert report["profiles"][0]["proved"]

@@ -10,31 +10,46 @@ from rig import until
 from rig.broker import Broker, hosted
 from rig.plugins import write_plugin
 
-TURN = {"session_id": "s", "task_id": "task", "turn_id": "turn", "model": "m", "platform": "cli"}
+TURN = {
+    "session_id": "s",
+    "task_id": "task",
+    "turn_id": "turn",
+    "model": "m",
+    "platform": "cli",
+}
 
 
 @pytest.fixture
 def host(tmp_path):
     def host(source, role, decided=()):
-        return Broker({"p": hosted(write_plugin(tmp_path / "p", source), role, decided)}, {"work": ["p"]})
+        return Broker(
+            {"p": hosted(write_plugin(tmp_path / "p", source), role, decided)},
+            {"work": ["p"]},
+        )
 
     return host
 
 
 def notes(broker, count):
-    return until(lambda: len(lines := broker.lines("work", "p")) >= count and lines, f"there are {count} notes")
+    def enough_notes():
+        lines = broker.lines("work", "p")
+        return lines if len(lines) >= count else None
+
+    return until(enough_notes, f"there are {count} notes")
 
 
 def test_live_objects_are_objects_again(host):
     source = """
         def answered(assistant_message, usage):
             call = assistant_message.tool_calls[0]
-            note([call.type, call.function.name, assistant_message.usage.total_tokens, usage["input_tokens"]])
+            total_tokens = assistant_message.usage.total_tokens
+            note([call.type, call.function.name, total_tokens, usage["input_tokens"]])
 
         def dispatched(event, gateway, session_store):
             from gateway.config import Platform
             source = event.source
-            note([event.get_command(), source.platform is Platform.SLACK, source.user_id, event.timestamp.year])
+            is_slack = source.platform is Platform.SLACK
+            note([event.get_command(), is_slack, source.user_id, event.timestamp.year])
             try:
                 gateway.adapters
             except RuntimeError as error:
@@ -44,25 +59,49 @@ def test_live_objects_are_objects_again(host):
             ctx.register_hook("post_api_request", answered)
             ctx.register_hook("pre_gateway_dispatch", dispatched)
     """
-    call = {"id": "1", "name": "todo", "arguments": "{}", "type": "function", "function": {"name": "todo"}}
-    message = {"content": None, "tool_calls": [call], "usage": {"total_tokens": 7}, "of_a_later_hermes": 1}
-    event = {"text": "typed", "source": {"platform": "slack", "user_id": "u"}, "timestamp": "2026-01-02T03:04:05"}
+    call = {
+        "id": "1",
+        "name": "todo",
+        "arguments": "{}",
+        "type": "function",
+        "function": {"name": "todo"},
+    }
+    message = {
+        "content": None,
+        "tool_calls": [call],
+        "usage": {"total_tokens": 7},
+        "of_a_later_hermes": 1,
+    }
+    event = {
+        "text": "typed",
+        "source": {"platform": "slack", "user_id": "u"},
+        "timestamp": "2026-01-02T03:04:05",
+    }
     with host(source, "observe") as broker:
-        broker.emit("post_api_request", "work", assistant_message=message, usage={"input_tokens": 5})
+        broker.emit(
+            "post_api_request",
+            "work",
+            assistant_message=message,
+            usage={"input_tokens": 5},
+        )
         broker.emit("pre_gateway_dispatch", "work", event=event, text="/rewritten")
         answered, dispatched, error = notes(broker, 3)
-        assert (answered, dispatched) == (["function", "todo", 7, 5], ["rewritten", True, "u", 2026])
+        assert (answered, dispatched) == (
+            ["function", "todo", 7, 5],
+            ["rewritten", True, "u", 2026],
+        )
         assert error.startswith("gateway.adapters needs Hermes's own process")
 
 
 @pytest.mark.parametrize("role", ["observe", "decide"])
 def test_a_turn_is_closed_once_and_with_every_usual_argument(host, role):
     source = """
-        def answered(session_id, task_id, turn_id, user_message, assistant_response, conversation_history, model,
-                     platform, telemetry_schema_version):
+        def answered(session_id, task_id, turn_id, user_message, assistant_response,
+                     conversation_history, model, platform, telemetry_schema_version):
             note(["answered", user_message, assistant_response])
 
-        def ended(session_id, task_id, turn_id, completed, interrupted, model, platform, telemetry_schema_version):
+        def ended(session_id, task_id, turn_id, completed, interrupted, model,
+                  platform, telemetry_schema_version):
             note(["ended", completed])
 
         def register(ctx):
@@ -71,14 +110,26 @@ def test_a_turn_is_closed_once_and_with_every_usual_argument(host, role):
             ctx.register_hook("on_session_reset", lambda: note("last"))
     """
     turn = {**TURN, "telemetry_schema_version": "hermes.observer.v1"}
-    decided = ["post_llm_call", "on_session_end", "on_session_reset"] if role == "decide" else ()
+    decided = (
+        ["post_llm_call", "on_session_end", "on_session_reset"]
+        if role == "decide"
+        else ()
+    )
     with host(source, role, decided) as broker:
         # The end of a replay closes the turn that it left open.
         broker.replay("work", ("pre_llm_call", {**turn, "user_message": "hi"}))
         notes(broker, 2)
         broker.replay(
             "work",
-            ("post_llm_call", {**turn, "user_message": "hi", "assistant_response": "late", "conversation_history": []}),
+            (
+                "post_llm_call",
+                {
+                    **turn,
+                    "user_message": "hi",
+                    "assistant_response": "late",
+                    "conversation_history": [],
+                },
+            ),
             ("on_session_end", {**turn, "completed": True, "interrupted": False}),
             ("on_session_reset", {}),
         )
@@ -88,7 +139,9 @@ def test_a_turn_is_closed_once_and_with_every_usual_argument(host, role):
 @pytest.mark.parametrize("role", ["observe", "decide"])
 def test_context_variables_last_within_a_session_only(host, role):
     source = """
-        tool, awaited, tokens = contextvars.ContextVar("tool"), contextvars.ContextVar("awaited"), {}
+        tool = contextvars.ContextVar("tool")
+        awaited = contextvars.ContextVar("awaited")
+        tokens = {}
 
         def before(session_id, tool_name):
             tokens[session_id] = tool.set(tool_name)
@@ -107,10 +160,14 @@ def test_context_variables_last_within_a_session_only(host, role):
             ctx.register_hook("pre_tool_call", also_before)
             ctx.register_hook("post_tool_call", after)
     """
-    with host(source, role, ["pre_tool_call", "post_tool_call"] if role == "decide" else ()) as broker:
+    with host(
+        source, role, ["pre_tool_call", "post_tool_call"] if role == "decide" else ()
+    ) as broker:
         for hook, sessions in [("pre_tool_call", "ab"), ("post_tool_call", "abca")]:
             for session in sessions:
-                broker.emit(hook, "work", session_id=session, tool_name=session, args={})
+                broker.emit(
+                    hook, "work", session_id=session, tool_name=session, args={}
+                )
         assert notes(broker, 4) == [["a", "a"], ["b", "b"], [None, None], [None, "a"]]
 
 
@@ -122,15 +179,24 @@ def test_calls_of_one_session_run_side_by_side_even_if_their_coroutines_block(ho
         def register(ctx):
             ctx.register_hook("pre_tool_call", meet)
     """
-    with host(source, "decide", ["pre_tool_call"]) as broker, ThreadPoolExecutor(4) as pool:
-        calls = [pool.submit(broker.emit, "pre_tool_call", "work", **TURN, tool_name="t", args={}) for _ in range(4)]
-        assert [it.result()["verdict"] for it in calls] == ["allow"] * 4
+    with (
+        host(source, "decide", ["pre_tool_call"]) as broker,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        calls = [
+            pool.submit(
+                broker.emit, "pre_tool_call", "work", **TURN, tool_name="t", args={}
+            )
+            for _ in range(4)
+        ]
+        assert [call.result()["verdict"] for call in calls] == ["allow"] * 4
 
 
 def test_a_hung_observer_holds_up_no_other_and_takes_a_bounded_number_of_threads(host):
     source = """
         from hookwire_host import _callback
-        _callback.PATIENCE, _callback.MAX_STUCK = 0.3, 2
+        _callback.STUCK_AFTER_SECONDS = 0.3
+        _callback.MAX_STUCK_CALLS = 2
 
         def hang():
             note("hung")
@@ -144,15 +210,21 @@ def test_a_hung_observer_holds_up_no_other_and_takes_a_bounded_number_of_threads
         for reason in range(8):
             broker.emit("on_session_reset", "work", reason=reason)
         until(lambda: set(range(8)) <= set(broker.lines("work", "p")))
-        assert broker.lines("work", "p").count("hung") == 2 and "later events go on without it" in broker.log()
+        assert broker.lines("work", "p").count("hung") == 2
+        assert "later events go on without it" in broker.log()
 
 
-@pytest.mark.parametrize(("role", "hook"), [("observe", "pre_tool_call"), ("decide", "post_tool_call")])
+@pytest.mark.parametrize(
+    ("role", "hook"), [("observe", "pre_tool_call"), ("decide", "post_tool_call")]
+)
 def test_a_directive_without_the_power_is_counted_and_warned_of_once(host, role, hook):
-    source = f"def register(ctx): ctx.register_hook('{hook}', lambda args: args or None)"
+    source = (
+        f"def register(ctx): ctx.register_hook('{hook}', lambda args: args or None)"
+    )
     with host(source, role, [hook] if role == "decide" else ()) as broker:
         for args in [{"action": "block"}, {}, {"action": "block"}]:
-            assert broker.emit(hook, "work", tool_name="t", args=args)["verdict"] == "allow"
+            decision = broker.emit(hook, "work", tool_name="t", args=args)
+            assert decision["verdict"] == "allow"
         until(lambda: f"2 on {hook}" in broker.plugin("work", "p")["detail"])
         until(lambda: "WARNING hookwire: it returned directives" in broker.log())
         assert broker.log().count("WARNING hookwire: it returned directives") == 1
@@ -168,18 +240,26 @@ def test_an_observer_that_raises_stops_no_other_and_logs_no_payload(host):
         broker.emit("on_session_reset", "work", reason="confidential")
         broker.end(signal.SIGTERM)
         assert notes(broker, 1) == ["confidential"]
-        assert "KeyError" in broker.log() and "confidential" not in broker.log()
+        assert "KeyError" in broker.log()
+        assert "confidential" not in broker.log()
 
 
 def test_a_gap_is_logged(tmp_path):
-    source = "def register(ctx): ctx.register_hook('on_session_reset', lambda: time.sleep(0.1))"
-    plugin = hosted(write_plugin(tmp_path / "p", source), "observe", queue={"events": 2})
+    source = """
+        def register(ctx):
+            ctx.register_hook("on_session_reset", lambda: time.sleep(0.1))
+    """
+    plugin = hosted(
+        write_plugin(tmp_path / "p", source), "observe", queue={"events": 2}
+    )
     with Broker({"p": plugin}, {"work": ["p"]}) as broker:
         broker.replay("work", *[("on_session_reset", {})] * 50)
         assert until(lambda: "the plugin missed" in broker.log())
 
 
-@pytest.mark.parametrize("worker", ["", "threading.Thread(target=threading.Event().wait).start()"])
+@pytest.mark.parametrize(
+    "worker", ["", "threading.Thread(target=threading.Event().wait).start()"]
+)
 @pytest.mark.parametrize("signalled", ["broker", "plugin"])
 def test_atexit_runs_even_beside_a_thread_that_never_ends(host, signalled, worker):
     source = f"""

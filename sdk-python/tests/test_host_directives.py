@@ -23,17 +23,21 @@ PAYLOADS = {
 PLUGIN = f"""
 def register(ctx):
     for hook in {list(PAYLOADS)}:
-        add = ctx.register_middleware if hook.endswith("_request") else ctx.register_hook
+        is_middleware = hook.endswith("_request")
+        add = ctx.register_middleware if is_middleware else ctx.register_hook
         add(hook, lambda first, args=None: eval(first))
         add(hook, lambda second, args=None: eval(second))
 """
-BLOCK, ASK = "dict(action='block', message='No.')", "dict(action='approve', message='Sure?')"
+BLOCK = "dict(action='block', message='No.')"
+ASK = "dict(action='approve', message='Sure?')"
 BLOCKED = {"verdict": "block", "cause": "policy", "message": "No."}
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    plugin = hosted(write_plugin(tmp_path_factory.mktemp("p"), PLUGIN), "decide", PAYLOADS)
+    plugin = hosted(
+        write_plugin(tmp_path_factory.mktemp("p"), PLUGIN), "decide", PAYLOADS
+    )
     with Broker({"p": plugin}, {"work": ["p"]}) as broker:
         yield broker
 
@@ -71,11 +75,36 @@ def test_tool_call_directives(broker, first, second, wanted):
     ("hook", "first", "second", "wanted"),
     [
         ("pre_gateway_dispatch", "None", "dict(action='skip', reason='No.')", BLOCKED),
-        ("pre_gateway_dispatch", "dict(action='allow')", "dict(action='skip')", {"verdict": "allow"}),
-        ("pre_gateway_dispatch", "dict(action='rewrite', text='ho')", "None", {"value": "ho"}),
-        ("post_gateway_admission", "None", "dict(action='handled', reply='No.')", BLOCKED),
-        ("pre_transcription", "dict(model='n')", "dict(prompt='p')", {"value": {"model": "n", "prompt": "p"}}),
-        ("transform_api_error_classification", "dict(reason='a')", "dict(reason='b')", {"value": {"reason": "a"}}),
+        (
+            "pre_gateway_dispatch",
+            "dict(action='allow')",
+            "dict(action='skip')",
+            {"verdict": "allow"},
+        ),
+        (
+            "pre_gateway_dispatch",
+            "dict(action='rewrite', text='ho')",
+            "None",
+            {"value": "ho"},
+        ),
+        (
+            "post_gateway_admission",
+            "None",
+            "dict(action='handled', reply='No.')",
+            BLOCKED,
+        ),
+        (
+            "pre_transcription",
+            "dict(model='n')",
+            "dict(prompt='p')",
+            {"value": {"model": "n", "prompt": "p"}},
+        ),
+        (
+            "transform_api_error_classification",
+            "dict(reason='a')",
+            "dict(reason='b')",
+            {"value": {"reason": "a"}},
+        ),
         ("pre_verify", "dict(action='continue', message='No.')", "None", BLOCKED),
         ("pre_verify", "None", "dict(decision='block', reason='No.')", BLOCKED),
         ("pre_llm_call", "'one'", "dict(context='two')", {"context": "one\n\ntwo"}),
@@ -83,7 +112,12 @@ def test_tool_call_directives(broker, first, second, wanted):
         ("transform_tool_result", "''", "'second'", {"value": ""}),
         ("transform_terminal_output", "None", "'second'", {"value": "second"}),
         ("transform_llm_output", "''", "'second'", {"value": "second"}),
-        ("tool_request", "dict(args={'b': 2})", "dict(args={'c': 3}, source='me')", {"value": {"c": 3}}),
+        (
+            "tool_request",
+            "dict(args={'b': 2})",
+            "dict(args={'c': 3}, source='me')",
+            {"value": {"c": 3}},
+        ),
         ("llm_request", "dict(request={'b': 2})", "None", {"value": {"b": 2}}),
     ],
 )
@@ -105,11 +139,13 @@ def test_other_directives(broker, hook, first, second, wanted):
 )
 def test_an_unknown_or_malformed_directive_is_a_failure(broker, returned):
     failed = answer(broker, "pre_tool_call", returned)
-    assert (failed["verdict"], failed["cause"]) == ("block", "failure") and "MalformedDirective" in failed["message"]
+    assert (failed["verdict"], failed["cause"]) == ("block", "failure")
+    assert "MalformedDirective" in failed["message"]
 
 
 @pytest.mark.parametrize("raising", ["{}['pay' + 'load']", "sys.exit('pay' + 'load')"])
 def test_a_raise_fails_that_call_only_and_logs_no_payload(broker, raising):
     assert answer(broker, "pre_tool_call", raising, raising)["cause"] == "failure"
     assert answer(broker, "pre_tool_call", "None")["verdict"] == "allow"
-    assert broker.plugin("work", "p")["restarts"] == 0 and "payload" not in broker.log()
+    assert broker.plugin("work", "p")["restarts"] == 0
+    assert "payload" not in broker.log()

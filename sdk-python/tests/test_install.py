@@ -1,4 +1,7 @@
-"""Each way to install, away from the checkout. The builds are unoptimised, and share the checkout's dependencies."""
+"""Each way to install hookwire, away from the checkout.
+
+The builds are unoptimised, and share the checkout's dependencies.
+"""
 
 import os
 import shutil
@@ -30,13 +33,25 @@ def run(*command, cwd):
 def repository(tmp_path_factory):
     """The working tree, as a commit of its own."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+    for name in run(
+        "git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT
+    ).splitlines():
         if os.path.lexists(ROOT / name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(ROOT / name, folder / name, follow_symlinks=False)
     run("git", "init", "--quiet", cwd=folder)
     run("git", "add", "--all", cwd=folder)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Test", cwd=folder)
+    run(
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+        "commit",
+        "-qm",
+        "Test",
+        cwd=folder,
+    )
     return folder
 
 
@@ -50,7 +65,12 @@ def works(command, folder):
 def pip_installs(requirement, folder):
     run(sys.executable, "-m", "venv", "venv", cwd=folder)
     run("venv/bin/pip", "install", "--quiet", requirement, cwd=folder)
-    run("venv/bin/python", "-c", "import hookwire, hookwire_hermes, hookwire_host", cwd=folder)
+    run(
+        "venv/bin/python",
+        "-c",
+        "import hookwire, hookwire_hermes, hookwire_host",
+        cwd=folder,
+    )
     works(folder / "venv/bin/hookwire", folder)
 
 
@@ -59,7 +79,16 @@ def test_pip_installs_everything_from_a_wheel(tmp_path):
 
 
 def test_pip_installs_everything_from_an_sdist(repository, tmp_path):
-    run(UV, "build", "--quiet", "--sdist", "--out-dir", tmp_path, "sdk-python", cwd=repository)
+    run(
+        UV,
+        "build",
+        "--quiet",
+        "--sdist",
+        "--out-dir",
+        tmp_path,
+        "sdk-python",
+        cwd=repository,
+    )
     pip_installs(next(tmp_path.glob("*.tar.gz")), tmp_path)
 
 
@@ -68,27 +97,61 @@ def test_pip_installs_everything_from_git(repository, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "source", [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]], ids=["path", "git"]
+    "source",
+    [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]],
+    ids=["path", "git"],
 )
 def test_cargo_installs_the_command(source, repository, tmp_path):
     source = [str(word).format(repository) for word in source]
-    run("cargo", "install", "--locked", "--debug", "--root", tmp_path, *source, cwd=tmp_path)
+    run(
+        "cargo",
+        "install",
+        "--locked",
+        "--debug",
+        "--root",
+        tmp_path,
+        *source,
+        cwd=tmp_path,
+    )
     works(tmp_path / "bin/hookwire", tmp_path)
 
 
 def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path):
-    crates = ["hookwire-proto", "hookwire-sdk", "hookwire-plugins", "hookwire-conformance", "hookwire"]
+    crates = [
+        "hookwire-proto",
+        "hookwire-sdk",
+        "hookwire-plugins",
+        "hookwire-conformance",
+        "hookwire",
+    ]
     # Cargo's own check would compile the dependencies anew for each crate.
-    options = ["--locked", "--no-verify", "--target-dir", tmp_path, *[f"--package={crate}" for crate in crates]]
+    options = [
+        "--locked",
+        "--no-verify",
+        "--target-dir",
+        tmp_path,
+        *[f"--package={crate}" for crate in crates],
+    ]
     run("cargo", "package", *options, cwd=repository)
     for package in tmp_path.glob("package/*.crate"):
         run("tar", "xf", package, cwd=tmp_path)
     folders = {crate: next(tmp_path.glob(f"{crate}-[0-9]*")).name for crate in crates}
-    workspace = f"[workspace]\nresolver = '3'\nmembers = {list(folders.values())}\n[patch.crates-io]\n"
+    members = list(folders.values())
+    workspace = f"[workspace]\nresolver = '3'\nmembers = {members}\n[patch.crates-io]\n"
     patches = "".join(f"{crate}.path = '{folders[crate]}'\n" for crate in crates[:-1])
     _, *profiles = (ROOT / "Cargo.toml").read_text().partition("[profile.dev]")
     (tmp_path / "Cargo.toml").write_text(workspace + patches + "".join(profiles))
     shutil.copy(ROOT / "Cargo.lock", tmp_path)
     run("cargo", "update", "--workspace", "--offline", cwd=tmp_path)
-    run("cargo", "install", "--debug", "--locked", "--root", tmp_path, "--path", folders["hookwire"], cwd=tmp_path)
+    run(
+        "cargo",
+        "install",
+        "--debug",
+        "--locked",
+        "--root",
+        tmp_path,
+        "--path",
+        folders["hookwire"],
+        cwd=tmp_path,
+    )
     works(tmp_path / "bin/hookwire", tmp_path)

@@ -13,26 +13,61 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 def test_the_page_shows_the_grid_and_decisions_as_text_and_loads_nothing_else():
     plugins = {
         "rules": scripted({"pre_tool_call": "veto"}, block="s3cr3t", ask="deploy"),
-        "stricter": {**scripted({"pre_tool_call": "veto"}, block="push"), "mode": "shadow"},
-        "scanner": {"address": "unix:absent.sock", "hooks": {"pre_tool_call": {"role": "veto", "deadline": "50ms"}}},
+        "stricter": {
+            **scripted({"pre_tool_call": "veto"}, block="push"),
+            "mode": "shadow",
+        },
+        "scanner": {
+            "address": "unix:absent.sock",
+            "hooks": {"pre_tool_call": {"role": "veto", "deadline": "50ms"}},
+        },
     }
-    profiles = {"work": ["audit", "rules", "stricter"], "home": ["audit", "rules"], "research": ["audit", "scanner"]}
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    profiles = {
+        "work": ["audit", "rules", "stricter"],
+        "home": ["audit", "rules"],
+        "research": ["audit", "scanner"],
+    }
+    chromium = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     assert chromium, "this test needs Chromium on PATH"
-    with Broker(plugins, profiles, listen={"http": "127.0.0.1:0"}) as broker, sync_playwright() as playwright:
-        calls = [("work", "terminal", "push"), ("home", "terminal", "deploy"), ("research", "web", "")]
+    with (
+        Broker(plugins, profiles, listen={"http": "127.0.0.1:0"}) as broker,
+        sync_playwright() as playwright,
+    ):
+        calls = [
+            ("work", "terminal", "push"),
+            ("home", "terminal", "deploy"),
+            ("research", "web", ""),
+        ]
         for profile, tool, command in [*calls, ("work", HOSTILE, "s3cr3t")]:
             payload = f'{{"tool_name": "{tool}", "args": {{"command": "{command}"}}}}'
-            broker.run("emit", "pre_tool_call", "--profile", profile, "--explain", "--payload", payload)
+            broker.run(
+                "emit",
+                "pre_tool_call",
+                "--profile",
+                profile,
+                "--explain",
+                "--payload",
+                payload,
+            )
 
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 960, "height": 600})
-        requests, url = [], f"http://{broker.status()['listeners']['http']}/"
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 960, "height": 600}
+        )
+        requests = []
+        url = f"http://{broker.status()['listeners']['http']}/"
         page.on("request", lambda request: requests.append(request.url))
         page.goto(url)
         page.screenshot(path=TOOLS / "page.png", full_page=True)
 
         def rows(table):
-            return [row.locator("th, td").all_inner_texts() for row in page.locator(f"#{table} tr").all()]
+            return [
+                row.locator("th, td").all_inner_texts()
+                for row in page.locator(f"#{table} tr").all()
+            ]
 
         assert [[cell.split("\n")[0] for cell in row] for row in rows("grid")] == [
             ["Profile", "audit", "rules", "scanner", "stricter"],
@@ -46,4 +81,5 @@ def test_the_page_shows_the_grid_and_decisions_as_text_and_loads_nothing_else():
             ("home", "terminal", "ask"),
             ("work", "terminal", "would block"),
         ]
-        assert set(requests) == {url} and "s3cr3t" not in page.content()
+        assert set(requests) == {url}
+        assert "s3cr3t" not in page.content()

@@ -15,7 +15,11 @@ from rig.broker import Broker
 PLUGIN = """
 import asyncio, atexit, json, os, sys, threading, hookwire
 plugin = hookwire.Plugin()
-note = lambda text: print(json.dumps({"hook": text}), file=open(os.environ["HOOKWIRE_DATA_DIR"] + "/events.jsonl", "a"))
+
+def note(text):
+    with open(os.environ["HOOKWIRE_DATA_DIR"] + "/events.jsonl", "a") as notes:
+        print(json.dumps({"hook": text}), file=notes)
+
 atexit.register(note, "atexit")
 
 @plugin.decide("pre_tool_call")
@@ -53,7 +57,11 @@ def broker(tmp_path):
         "transform_llm_output": {"role": "transform", "deadline": "2s"},
         "*": "observe",
     }
-    plugin = {"command": [sys.executable, str(tmp_path / "plugin.py")], "hooks": hooks, "config": {"suffix": "!"}}
+    plugin = {
+        "command": [sys.executable, str(tmp_path / "plugin.py")],
+        "hooks": hooks,
+        "config": {"suffix": "!"},
+    }
     with Broker({"p": plugin}, {"work": ["p"]}) as broker:
         yield broker
 
@@ -63,15 +71,20 @@ def does(broker, expression):
 
 
 def notes(broker):
-    return [it["hook"] for it in broker.lines("work", "p")]
+    return [line["hook"] for line in broker.lines("work", "p")]
 
 
 def test_each_answer_arrives(broker):
     assert does(broker, "None")["verdict"] == "allow"
-    assert does(broker, "hookwire.block(event.tool + event.profile)")["message"] == "twork"
+    decision = does(broker, "hookwire.block(event.tool + event.profile)")
+    assert decision["message"] == "twork"
     assert does(broker, "hookwire.ask('?')")["verdict"] == "ask"
-    assert does(broker, "hookwire.replace({'n': 2**70, 'f': 1.0})")["value"] == {"n": 2**70, "f": 1.0}
-    assert broker.emit("transform_llm_output", "work", response_text="", sleep=0)["value"] == "!"
+    assert does(broker, "hookwire.replace({'n': 2**70, 'f': 1.0})")["value"] == {
+        "n": 2**70,
+        "f": 1.0,
+    }
+    decision = broker.emit("transform_llm_output", "work", response_text="", sleep=0)
+    assert decision["value"] == "!"
 
 
 def test_a_raise_or_a_stray_return_value_fails_that_call_only(broker):
@@ -81,22 +94,30 @@ def test_a_raise_or_a_stray_return_value_fails_that_call_only(broker):
         ("False", "returns None or an Answer"),
     ]:
         answer = does(broker, expression)
-        assert (answer["verdict"], answer["cause"]) == ("block", "failure") and words in answer["message"]
-    assert does(broker, "None")["verdict"] == "allow" and broker.plugin("work", "p")["restarts"] == 0
+        assert (answer["verdict"], answer["cause"]) == ("block", "failure")
+        assert words in answer["message"]
+    assert does(broker, "None")["verdict"] == "allow"
+    assert broker.plugin("work", "p")["restarts"] == 0
 
 
 def test_sync_handlers_run_side_by_side(broker):
-    meet = "sys.__dict__.setdefault('meeting', threading.Barrier(8)).wait() and None or None"
+    # All eight calls wait at one barrier, and then return None.
+    barrier = "sys.__dict__.setdefault('meeting', threading.Barrier(8))"
+    meet = f"{barrier}.wait() and None or None"
     with ThreadPoolExecutor(8) as pool:
-        assert {it["verdict"] for it in pool.map(lambda _: does(broker, meet), range(8))} == {"allow"}
+        decisions = pool.map(lambda _: does(broker, meet), range(8))
+        assert {decision["verdict"] for decision in decisions} == {"allow"}
 
 
 def test_an_async_handler_is_cancelled_at_its_deadline(broker):
-    assert broker.emit("transform_llm_output", "work", response_text="", sleep=600)["value"] is None
+    decision = broker.emit("transform_llm_output", "work", response_text="", sleep=600)
+    assert decision["value"] is None
     until(lambda: notes(broker) == ["cancelled"])
 
 
-def test_observers_run_in_order_report_problems_and_exit_cleanly_beside_a_hung_thread(broker):
+def test_observers_run_in_order_report_problems_and_exit_cleanly_beside_a_hung_thread(
+    broker,
+):
     does(broker, "threading.Thread(target=threading.Event().wait).start()")
     broker.emit("on_session_start", "work", sleep=0.3)
     broker.emit("on_session_reset", "work", sleep=0, problem="No key.")
@@ -113,10 +134,15 @@ def test_a_second_handler_for_a_hook_is_refused():
 
 
 def test_the_manuals_examples_work(tmp_path):
-    guard, host = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    guard, host = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )
     assert len([line for line in guard.splitlines() if line]) <= 10
-    alone = subprocess.run([sys.executable, "-c", guard], capture_output=True, text=True)
-    assert alone.returncode == 1 and "list the plugin in hookwire.yaml" in alone.stderr
+    alone = subprocess.run(
+        [sys.executable, "-c", guard], capture_output=True, text=True
+    )
+    assert alone.returncode == 1
+    assert "list the plugin in hookwire.yaml" in alone.stderr
 
     (tmp_path / "guard.py").write_text(guard)
     plugin = {
@@ -124,4 +150,5 @@ def test_the_manuals_examples_work(tmp_path):
         "hooks": {"pre_tool_call": {"role": "veto", "deadline": "20s"}},
     }
     with Broker({"guard": plugin}, {"work": ["guard"]}) as broker:
-        assert subprocess.check_output([sys.executable, "-c", host], env=broker.env) == b"No forced pushes.\n"
+        printed = subprocess.check_output([sys.executable, "-c", host], env=broker.env)
+        assert printed == b"No forced pushes.\n"

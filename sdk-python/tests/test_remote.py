@@ -1,4 +1,4 @@
-"""One Python plugin, unchanged, as a process that dials in and as a server that is dialled."""
+"""One Python plugin, unchanged, both dialling in and as a server that is dialled."""
 
 import os
 import subprocess
@@ -8,13 +8,19 @@ from rig import until
 from rig.broker import SIDECAR, Broker, scripted
 
 TOKEN = "0123456789abcdef"
-GUARD = {key: it for key, it in scripted({"pre_tool_call": "veto"}, block="rm").items() if key != "command"}
+GUARD = {
+    key: value
+    for key, value in scripted({"pre_tool_call": "veto"}, block="rm").items()
+    if key != "command"
+}
 
 
 @contextmanager
 def sidecar(folder, **variables):
     env = {**os.environ, "HOOKWIRE_TOKEN": TOKEN, **variables}
-    with subprocess.Popen(SIDECAR, env=env, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        SIDECAR, env=env, cwd=folder, stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
             yield process
         finally:
@@ -24,7 +30,12 @@ def sidecar(folder, **variables):
 
 def messages(broker):
     until(lambda: broker.plugin("work", "guard")["state"] == "ready")
-    calls = [broker.emit("pre_tool_call", "work", tool_name="terminal", args={"command": it}) for it in ("ls", "rm")]
+    calls = [
+        broker.emit(
+            "pre_tool_call", "work", tool_name="terminal", args={"command": command}
+        )
+        for command in ("ls", "rm")
+    ]
     return [call["message"] for call in calls]
 
 
@@ -39,5 +50,7 @@ def test_a_plugin_dials_in(tmp_path):
 def test_a_plugin_is_dialled(tmp_path):
     with sidecar(tmp_path, HOOKWIRE_LISTEN="127.0.0.1:0") as server:
         address = server.stderr.readline().split()[-1]
-        with Broker({"guard": {**GUARD, "token": TOKEN, "address": address}}, {"work": ["guard"]}) as broker:
+        plugins = {"guard": {**GUARD, "token": TOKEN, "address": address}}
+        profiles = {"work": ["guard"]}
+        with Broker(plugins, profiles) as broker:
             assert messages(broker) == [None, "Not in work."]

@@ -1,7 +1,8 @@
 //! The fields of the common hooks, for [`Event::parse`](crate::Event::parse).
 //!
-//! A field that the host did not send, or that the subscription did not select, has its type's default. For other hooks
-//! and fields, parse into a type of your own or use [`Event::field`](crate::Event::field).
+//! A field that the host did not send, or that the subscription did not select, has its type's
+//! default. For other hooks and fields, parse into a type of your own or use
+//! [`Event::field`](crate::Event::field).
 #![allow(
     missing_docs,
     reason = "each field is the host's argument of the same name"
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use crate::Object;
 
-/// `pre_tool_call` and `tool_request`.
+/// The fields of `pre_tool_call` and `tool_request`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -21,7 +22,7 @@ pub struct ToolCall {
     pub args: Object,
 }
 
-/// `post_tool_call` and `transform_tool_result`.
+/// The fields of `post_tool_call` and `transform_tool_result`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -36,7 +37,7 @@ pub struct ToolResult {
     pub error_message: Option<String>,
 }
 
-/// `transform_terminal_output`.
+/// The fields of `transform_terminal_output`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -46,7 +47,7 @@ pub struct TerminalOutput {
     pub returncode: i64,
 }
 
-/// `pre_llm_call` and `post_llm_call`, which open and close a turn.
+/// The fields of `pre_llm_call` and `post_llm_call`, which open and close a turn.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -56,7 +57,7 @@ pub struct Turn {
     pub assistant_response: String,
     pub conversation_history: Vec<Value>,
     pub is_first_turn: bool,
-    /// This and the next two are set only on a synthetic `post_llm_call`.
+    /// `failed`, `interrupted` and `error` are set only on a synthetic `post_llm_call`.
     pub failed: bool,
     pub interrupted: bool,
     pub error: Option<String>,
@@ -64,7 +65,7 @@ pub struct Turn {
     pub platform: String,
 }
 
-/// `transform_llm_output`.
+/// The fields of `transform_llm_output`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -74,7 +75,7 @@ pub struct LlmOutput {
     pub platform: String,
 }
 
-/// `on_session_end`, which ends each turn, not the session.
+/// The fields of `on_session_end`. Despite its name, that hook ends each turn, not the session.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -6,27 +6,36 @@
 #![doc = include_str!("../examples/guard.rs")]
 //! ```
 //!
-//! A [`Harness`] tests one with no broker. A host hands its hooks to the broker through a [`Gateway`].
+//! # Where to start
+//!
+//! - To write a plugin, read [`Plugin`], then [`Event`] (what a handler gets) and [`Answer`] (what
+//!   it returns). [`hooks`] has types for the fields of the common hooks, and a [`Harness`] tests a
+//!   plugin without a broker.
+//! - To connect a host, read the [`gateway`] module. A host hands its hooks to the broker through a
+//!   [`Gateway`].
+//! - To read or write recorded events, see [`event_file`].
+//!
+//! To change the SDK itself, start with the module comments of `plugin/mod.rs` and
+//! `gateway/mod.rs`. The two halves do not use each other.
 
 mod allocator;
-pub mod channel;
+mod error;
 pub mod event_file;
 pub mod gateway;
-mod home;
 pub mod hooks;
 mod object;
 mod plugin;
 
 pub use allocator::tune_allocator;
 pub use channel::Connection;
+pub use error::{Error, Result};
 pub use gateway::Gateway;
-pub use home::Home;
+pub use hookwire_home::Home;
 pub use hookwire_proto as proto;
 pub use object::Object;
 pub use plugin::{Answer, Event, Gap, Harness, Hold, Plugin, Profile, ServeError};
 
-/// Any error. A handler that returns one has failed, and the operator's failure policy applies.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
-
-/// What a handler returns.
-pub type Result<T, E = Error> = std::result::Result<T, E>;
+/// Connections between the parts of hookwire, and how soon a lost one is tried again.
+pub mod channel {
+    pub use hookwire_home::channel::{Bearer, Channel, Connection, Tls, backoff, root_cause};
+}

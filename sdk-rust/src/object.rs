@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-/// A JSON object whose members keep their order and their exact text, so that `1.0` and 128-bit ids survive a rewrite.
+/// A JSON object whose members keep their order and their exact text, so that `1.0` and 128-bit ids
+/// survive a rewrite.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Object(IndexMap<String, Box<RawValue>>);
@@ -12,9 +13,10 @@ pub struct Object(IndexMap<String, Box<RawValue>>);
 impl Object {
     /// The member `name`, or `None` if it is absent or null. A member of another type is an error.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> serde_json::Result<Option<T>> {
-        self.0
-            .get(name)
-            .map_or(Ok(None), |text| serde_json::from_str(text.get()))
+        match self.0.get(name) {
+            Some(text) => serde_json::from_str(text.get()),
+            None => Ok(None),
+        }
     }
 
     /// Adds or replaces the member `name`.
@@ -23,8 +25,8 @@ impl Object {
         name: impl Into<String>,
         value: impl Serialize,
     ) -> serde_json::Result<()> {
-        self.0
-            .insert(name.into(), serde_json::value::to_raw_value(&value)?);
+        let text = serde_json::value::to_raw_value(&value)?;
+        self.0.insert(name.into(), text);
         Ok(())
     }
 

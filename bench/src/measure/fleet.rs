@@ -1,19 +1,23 @@
-//! What an event costs a fleet: a publishing broker, one NATS server, and a consuming broker.
+//! Measures what an event costs a fleet that consists of a publishing broker, one NATS server and a
+//! consuming broker.
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hookwire_sdk::proto::v1::Event;
 
 use super::{
-    hookwire::{counting, emit, tool_event},
-    method::{Bell, arguments},
+    hookwire::{Delivery, counter_definition, emit},
+    method::{Notifications, arguments},
     nats,
+    roles::tool_event,
 };
-use crate::broker::Broker;
+use crate::{broker::Broker, process::processor_micros};
 
+/// The events are spread over this many sessions.
 const SESSIONS: u64 = 256;
 
+/// The process whose processor time is measured.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
     Publisher,
@@ -23,55 +27,44 @@ pub(super) enum Part {
 
 /// The microseconds of processor time that one part spends on each event, at full speed.
 pub(super) async fn cost(folder: &Path, part: Part, kib: usize, events: u64) -> Result<f64> {
-    let ((server, url), bell) = (nats::serve(folder).await?, Bell::new(folder)?);
-    let start = async |consume: &str| {
-        let (home, observer) = (folder.join(consume), counting(&bell, events, "durable"));
+    let server = nats::serve(folder).await?;
+    let notifications = Notifications::bind(folder)?;
+    let observer = counter_definition(&notifications, events, Delivery::Durable);
+
+    let start_broker = async |consume: &str| {
+        let home = folder.join(consume);
         fs::create_dir(&home)?;
-        let store = format!("store: {{nats: {{url: '{url}', consume: {consume}}}}}");
-        Broker::start(
-            &home,
-            &format!(
-                "plugins: {{audit: {observer}}}\nprofiles: {{p0: {{plugins: [audit]}}}}\n{store}"
-            ),
-        )
-        .await
+        let config = format!(
+            "plugins: {{audit: {observer}}}\n\
+             profiles: {{p0: {{plugins: [audit]}}}}\n\
+             store: {{nats: {{url: '{url}', consume: {consume}}}}}",
+            url = server.url
+        );
+        Broker::start(&home, &config).await
     };
-    let (consumer, publisher) = (start("all").await?, start("none").await?);
-    let (gateway, (envelope, payload)) = (
-        publisher.gateway().await,
-        tool_event("post_tool_call", "p0", arguments(kib)),
-    );
+    let consumer = start_broker("all").await?;
+    let publisher = start_broker("none").await?;
+
+    let gateway = publisher.gateway().await;
+    let (envelope, payload) = tool_event("post_tool_call", "p0", arguments(kib));
     let event = |number| {
-        (
-            Event {
-                session_id: format!("s{}", number % SESSIONS),
-                ..envelope.clone()
-            },
-            payload.clone(),
-        )
+        let envelope = Event {
+            session_id: format!("s{}", number % SESSIONS),
+            ..envelope.clone()
+        };
+        (envelope, payload.clone())
     };
+    let send = async || emit(&gateway, (0..events).map(event)).await;
+
     let pid = match part {
         Part::Publisher => publisher.pid(),
-        Part::Server => server.0.id(),
+        Part::Server => server.process.pid(),
         Part::Consumer => consumer.pid(),
     };
     let before = processor_micros(pid)?;
-    bell.time(1, events, async || {
-        emit(&gateway, (0..events).map(event)).await
-    })
-    .await?;
-    Ok((processor_micros(pid)? - before) / (2 * events) as f64)
-}
+    notifications.delivery_rate(1, events, send).await?;
+    let spent = processor_micros(pid)? - before;
 
-fn processor_micros(pid: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // User and system time, in hundredths of a second.
-    let times = stat
-        .rsplit_once(") ")
-        .context("/proc has another format")?
-        .1
-        .split(' ')
-        .skip(11)
-        .take(2);
-    Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 1e4)
+    // The events were sent twice, once to warm up, and both runs count here.
+    Ok(spent / (2 * events) as f64)
 }

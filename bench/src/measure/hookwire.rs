@@ -1,79 +1,107 @@
-//! The real thing: the release broker with its metrics on, the SDK's gateway client, and launched SDK plugins.
+//! hookwire's side of each measure: the real broker with its metrics on, the SDK's gateway client,
+//! and launched SDK plugins.
+//!
+//! Each trial checks that the work was really done, so that a broker cannot look fast by failing.
 
 use std::{
     cell::Cell,
-    path::{Path, PathBuf},
+    path::Path,
     process::Command,
-    sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use hookwire_sdk::{
-    Answer, Gateway, Home, Plugin,
+    Gateway,
     proto::{
-        Payload, json,
+        Payload,
         v1::{Event, Verdict},
     },
 };
 use rustix::process::Signal;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::method::{Bell, VetoPath, arguments, percentile, samples};
+use super::{
+    method::{Notifications, VetoPath, arguments, samples},
+    roles::{LOAD_BYTES_PER_SECOND, LOAD_EVENT_BYTES, text_payload, tool_event},
+};
 use crate::{
     broker::Broker,
-    party::{PATIENCE, Party, Usage, role, signal},
+    process::{PATIENCE, Process, Usage, role, signal},
+    statistics::percentile,
 };
 
+/// The guard's entry under `plugins:`.
 const GUARD: &str =
     "guard: {command: ['${BENCH}', guard], shared: true, hooks: {pre_tool_call: veto}}";
-const LOAD_BYTES_PER_SECOND: f64 = 50e6;
-const LOAD_EVENT_BYTES: usize = 168 << 10;
 
-/// Like the peers' guards, it receives the whole call and does not parse it. It acknowledges whatever it observes.
-pub(crate) fn guard() -> Plugin {
-    Plugin::new().decide("pre_tool_call", async |_| Ok(Answer::allow()))
+/// A gateway that calls a guard through a broker.
+pub(super) struct Hookwire {
+    gateway: Gateway,
+    /// One envelope for each profile. The calls use them in rotation.
+    envelopes: Vec<Event>,
+    next_envelope: Cell<usize>,
+    payload: Payload,
+    broker: Broker,
 }
 
-/// Rings after each `every` events.
-pub(crate) fn counter(bell: PathBuf, every: u64) -> Plugin {
-    let count = AtomicU64::new(1);
-    Plugin::new().observe("*", move |_| {
-        let is_due = count.fetch_add(1, Ordering::Relaxed).is_multiple_of(every);
-        std::future::ready(if is_due {
-            Bell::ring(&bell).map_err(Into::into)
-        } else {
-            Ok(())
+impl Hookwire {
+    /// Starts a broker whose profiles `p0`, `p1` and so on all share one guard.
+    pub(super) async fn start(folder: &Path, kib: usize, profiles: usize) -> Result<Self> {
+        let listed: String = (0..profiles)
+            .map(|number| format!("p{number}: {{plugins: [guard]}}, "))
+            .collect();
+        let config = format!("plugins: {{{GUARD}}}\nprofiles: {{{listed}}}");
+        Self::with_config(folder, kib, profiles, &config).await
+    }
+
+    async fn with_config(folder: &Path, kib: usize, profiles: usize, config: &str) -> Result<Self> {
+        let broker = Broker::start(folder, config).await?;
+        let (envelope, payload) = tool_event("pre_tool_call", "", arguments(kib));
+        let envelopes = (0..profiles)
+            .map(|number| Event {
+                profile: format!("p{number}"),
+                ..envelope.clone()
+            })
+            .collect();
+        Ok(Self {
+            gateway: broker.gateway().await,
+            envelopes,
+            next_envelope: Cell::new(0),
+            payload,
+            broker,
         })
-    })
+    }
 }
 
-/// An envelope and its payload, with ids as long as Hermes's.
-pub(super) fn tool_event(hook: &str, profile: &str, args: String) -> (Event, Payload) {
-    let ids = [
-        ("tool_name", "terminal"),
-        ("session_id", "20261225_090403_9ea0ab"),
-        ("tool_call_id", "call_3cbf9a7cd0cd"),
-    ];
-    let mut payload: Payload = ids
-        .map(|(name, id)| (name.to_owned(), json::string(id)))
-        .into();
-    payload.insert("args".to_owned(), args.into());
-    let mut envelope = Event::new(hook, profile);
-    envelope.take_ids_from(&payload);
-    (envelope, payload)
+impl VetoPath for Hookwire {
+    async fn round_trip(&self) -> Result<()> {
+        let index = self.next_envelope.get();
+        self.next_envelope.set((index + 1) % self.envelopes.len());
+
+        let envelope = self.envelopes[index].clone();
+        let decision = self.gateway.fire(envelope, &self.payload).await;
+        ensure!(
+            matches!(&decision.steps[..], [step] if step.verdict() == Verdict::Allow),
+            "the guard did not answer: {decision:?}"
+        );
+        Ok(())
+    }
 }
 
-/// As a host would that can wait: it keeps the client's buffer from overflowing, and lets the connection run.
+/// Publishes events as a host that can wait would, and returns once the broker has taken them all.
 pub(super) async fn emit(
     gateway: &Gateway,
     events: impl Iterator<Item = (Event, Payload)>,
 ) -> Result<()> {
     for (envelope, payload) in events {
         gateway.emit(envelope, &payload);
+        // The client's buffer would drop events if it overflowed.
         while gateway.is_congested() {
             gateway.flush(Duration::from_millis(1)).await;
         }
+        // The connection runs on this same thread, and needs its share of it.
         tokio::task::consume_budget().await;
     }
     ensure!(
@@ -83,241 +111,182 @@ pub(super) async fn emit(
     Ok(())
 }
 
-pub(super) struct Hookwire {
-    gateway: Gateway,
-    /// One for each profile, which take turns.
-    envelopes: Vec<Event>,
-    turn: Cell<usize>,
-    payload: Payload,
-    broker: Broker,
+/// An observer's `delivery` setting.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Delivery {
+    Memory,
+    Durable,
 }
 
-impl Hookwire {
-    pub(super) async fn start(folder: &Path, kib: usize, profiles: usize) -> Result<Self> {
-        let listed: String = (0..profiles)
-            .map(|it| format!("p{it}: {{plugins: [guard]}}, "))
-            .collect();
-        Self::with(
-            folder,
-            kib,
-            profiles,
-            &format!("plugins: {{{GUARD}}}\nprofiles: {{{listed}}}"),
-        )
-        .await
-    }
-
-    async fn with(folder: &Path, kib: usize, profiles: usize, config: &str) -> Result<Self> {
-        let (broker, (envelope, payload)) = (
-            Broker::start(folder, config).await?,
-            tool_event("pre_tool_call", "", arguments(kib)),
-        );
-        let envelopes = (0..profiles)
-            .map(|it| Event {
-                profile: format!("p{it}"),
-                ..envelope.clone()
-            })
-            .collect();
-        Ok(Self {
-            gateway: broker.gateway().await,
-            envelopes,
-            turn: Cell::new(0),
-            payload,
-            broker,
-        })
-    }
+/// The definition of an observer that sends a notification after each `every` events.
+pub(super) fn counter_definition(
+    notifications: &Notifications,
+    every: u64,
+    delivery: Delivery,
+) -> Value {
+    json!({
+        "command": ["${BENCH}", "counter", notifications.path, every.to_string()],
+        "hooks": {"post_tool_call": "observe"},
+        "delivery": delivery,
+        "queue": {"bytes": "1GiB"},
+    })
 }
 
-impl VetoPath for Hookwire {
-    async fn round_trip(&self) -> Result<()> {
-        let envelope = &self.envelopes[self
-            .turn
-            .replace((self.turn.get() + 1) % self.envelopes.len())];
-        let decision = self.gateway.fire(envelope.clone(), &self.payload).await;
-        ensure!(
-            matches!(&decision.steps[..], [step] if step.verdict() == Verdict::Allow),
-            "the guard did not answer: {decision:?}"
-        );
-        Ok(())
-    }
-}
-
-/// The definition of a [`counter`].
-pub(super) fn counting(bell: &Bell, every: u64, delivery: &str) -> serde_json::Value {
-    let command = json!(["${BENCH}", "counter", bell.path, every.to_string()]);
-    json!({"command": command, "hooks": {"post_tool_call": "observe"}, "delivery": delivery, "queue": {"bytes": "1GiB"}})
-}
-
-/// Events a second that reach every observer.
+/// Measures how many events a second reach every observer.
 pub(super) async fn deliver(
     folder: &Path,
     observers: usize,
-    delivery: &str,
+    delivery: Delivery,
     events: u64,
 ) -> Result<f64> {
-    let (bell, names) = (
-        Bell::new(folder)?,
-        (0..observers)
-            .map(|it| format!("o{it}"))
-            .collect::<Vec<_>>(),
-    );
-    let observer = counting(&bell, events, delivery);
-    let plugins: serde_json::Value = names.iter().map(|name| (name, observer.clone())).collect();
-    let broker = Broker::start(
-        folder,
-        &format!("plugins: {plugins}\nprofiles: {{p0: {{plugins: {names:?}}}}}"),
-    )
-    .await?;
-    let (gateway, event) = (
-        broker.gateway().await,
-        tool_event("post_tool_call", "p0", arguments(1)),
-    );
-    let rate = bell
-        .time(observers, events, async || {
-            emit(
-                &gateway,
-                std::iter::repeat_n(event.clone(), events as usize),
-            )
-            .await
-        })
-        .await?;
-    broker.until_delivered().await.map(|()| rate)
-}
+    let notifications = Notifications::bind(folder)?;
+    let observer = counter_definition(&notifications, events, delivery);
+    let names: Vec<_> = (0..observers).map(|number| format!("o{number}")).collect();
+    let plugins: Value = names.iter().map(|name| (name, observer.clone())).collect();
+    let config = format!("plugins: {plugins}\nprofiles: {{p0: {{plugins: {names:?}}}}}");
+    let broker = Broker::start(folder, &config).await?;
 
-/// Publishes chat histories at a steady rate, with a secret in every tenth message. Rings when it has begun.
-pub(crate) async fn load(bell: &Path) -> Result<()> {
-    let message = |number: usize| {
-        let secret = if number.is_multiple_of(10) {
-            "DB_PASSWORD=correct-horse"
-        } else {
-            ""
-        };
-        let prose =
-            "The build failed at step 4, so I read \"main.rs\" and tried again.\n".repeat(12);
-        json!({"role": "tool", "tool_call_id": format!("call_{number}"), "content": prose + secret})
+    let gateway = broker.gateway().await;
+    let event = tool_event("post_tool_call", "p0", arguments(1));
+    let send = async || {
+        let copies = std::iter::repeat_n(event.clone(), events as usize);
+        emit(&gateway, copies).await
     };
-    let history = json!({"messages": (0..LOAD_EVENT_BYTES / message(1).to_string().len()).map(message).collect::<Vec<_>>()});
-    let (envelope, payload) = tool_event("post_tool_call", "p0", history.to_string());
-    let gateway = Gateway::builder(Home::from_env()?).connect().await;
-    let mut ticks = tokio::time::interval(Duration::from_secs_f64(
-        LOAD_EVENT_BYTES as f64 / LOAD_BYTES_PER_SECOND,
-    ));
-    Bell::ring(bell)?;
-    loop {
-        ticks.tick().await;
-        gateway.emit(envelope.clone(), &payload);
-    }
+    let rate = notifications.delivery_rate(observers, events, send).await?;
+
+    broker.until_delivered().await?;
+    Ok(rate)
 }
 
-/// The p99 of vetoes that come at random moments.
-pub(super) async fn tail(folder: &Path, is_loaded: bool, time: Duration) -> Result<f64> {
+/// What else the broker does while [`tail_latency`] times vetoes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Load {
+    Idle,
+    /// Another gateway publishes large events to a redacted observer and to a frozen one.
+    Heavy,
+}
+
+/// Measures the p99 of vetoes that come at random moments, in microseconds.
+pub(super) async fn tail_latency(folder: &Path, load: Load, duration: Duration) -> Result<f64> {
     let observer = "command: ['${BENCH}', guard], hooks: {post_tool_call: observe}";
-    let plugins =
-        format!("{GUARD}, masked: {{{observer}, capture: redacted}}, frozen: {{{observer}}}");
     let config = format!(
-        "plugins: {{{plugins}}}\nprofiles: {{p0: {{plugins: [guard, masked, frozen]}}}}\nlimits: {{drain: 50ms}}"
+        "plugins: {{{GUARD}, masked: {{{observer}, capture: redacted}}, frozen: {{{observer}}}}}\n\
+         profiles: {{p0: {{plugins: [guard, masked, frozen]}}}}\n\
+         limits: {{drain: 50ms}}"
     );
-    let (path, bell, mut load) = (
-        Hookwire::with(folder, 1, 1, &config).await?,
-        Bell::new(folder)?,
-        None,
-    );
-    if is_loaded {
-        signal(
-            path.broker
-                .plugin("frozen")
-                .await?
-                .pid
-                .context("the observer has no process")?,
-            Signal::STOP,
-        );
-        load = Some(Party::start(
-            role("load")?.arg(&bell.path).env("HOOKWIRE_HOME", folder),
-        )?);
-        bell.hear(1).await?;
-    }
-    let (started, pause) = (Instant::now(), async || {
-        tokio::time::sleep(Duration::from_micros(fastrand::u64(..1500))).await
-    });
-    let p99 = percentile(&samples(&path, time, pause).await?, 99);
-    let (elapsed, masked) = (started.elapsed(), path.broker.plugin("masked").await?);
-    let carried = (masked.hooks[0].observed - masked.queued - masked.dropped) as f64
-        * LOAD_EVENT_BYTES as f64
-        / elapsed.as_secs_f64();
-    if load.is_some() && carried < 0.9 * LOAD_BYTES_PER_SECOND {
+    let path = Hookwire::with_config(folder, 1, 1, &config).await?;
+    let notifications = Notifications::bind(folder)?;
+    let _publisher = match load {
+        Load::Heavy => Some(start_load(&path.broker, folder, &notifications).await?),
+        Load::Idle => None,
+    };
+
+    let started = Instant::now();
+    let pause = async || tokio::time::sleep(Duration::from_micros(fastrand::u64(..1500))).await;
+    let p99 = percentile(&samples(&path, duration, pause).await?, 99);
+    let elapsed = started.elapsed();
+
+    // The figure means little if the broker did not keep up with the load.
+    let masked = path.broker.plugin("masked").await?;
+    let delivered = masked.hooks[0].observed - masked.queued - masked.dropped;
+    let bytes_per_second = delivered as f64 * LOAD_EVENT_BYTES as f64 / elapsed.as_secs_f64();
+    if load == Load::Heavy && bytes_per_second < 0.9 * LOAD_BYTES_PER_SECOND {
         eprintln!(
             "warning: in one round the broker carried only {:.0} MB/s",
-            carried / 1e6
+            bytes_per_second / 1e6
         );
     }
     Ok(p99)
 }
 
-/// The broker's resident memory, with a guard and an observer, and this many sessions that each have a turn open.
+/// Stops the observer `frozen`, and starts the process that publishes the load.
+async fn start_load(
+    broker: &Broker,
+    folder: &Path,
+    notifications: &Notifications,
+) -> Result<Process> {
+    let frozen = broker.plugin("frozen").await?;
+    signal(
+        frozen.pid.context("the observer has no process")?,
+        Signal::STOP,
+    );
+
+    let mut command = role("load")?;
+    command
+        .arg(&notifications.path)
+        .env("HOOKWIRE_HOME", folder);
+    let publisher = Process::start(&mut command)?;
+    notifications.wait_for(1).await?;
+    Ok(publisher)
+}
+
+/// Measures the broker's resident memory in MiB, with a guard, an observer, and this many sessions
+/// that each have a turn open.
 pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<f64> {
     let observer = "audit: {command: ['${BENCH}', guard], hooks: {'*': observe}}";
     let config =
         format!("plugins: {{{GUARD}, {observer}}}\nprofiles: {{p0: {{plugins: [guard, audit]}}}}");
-    let path = Hookwire::with(folder, 1, 1, &config).await?;
-    let fields = [
+    let path = Hookwire::with_config(folder, 1, 1, &config).await?;
+
+    let payload = text_payload(&[
         ("model", "claude-sonnet-4"),
         ("platform", "telegram"),
         ("user_message", "What failed in last night's build?"),
-    ];
-    let payload: Payload = fields
-        .map(|(name, text)| (name.to_owned(), json::string(text)))
-        .into();
-    let opening = |number| {
-        let session_id = format!("20261225_090403_{number:06x}");
-        let turn_id = format!("{session_id}:6f1c2a9e-55d3-4b7a-9c41-0e8d7b2f3a64:1b2c3d4e");
-        (
-            Event {
-                session_id,
-                turn_id,
-                ..Event::new("pre_llm_call", "p0")
-            },
-            payload.clone(),
-        )
-    };
-    emit(&path.gateway, (0..sessions).map(opening)).await?;
+    ]);
+    let events = (0..sessions).map(|number| (turn_opening(number), payload.clone()));
+    emit(&path.gateway, events).await?;
     path.broker.until_delivered().await?;
 
     let usage = Usage::of(path.broker.pid())?;
-    ensure!(
-        path.broker.plugin("audit").await?.hooks[0].observed == sessions as u64,
-        "not every session is open"
-    );
+    let observed = path.broker.plugin("audit").await?.hooks[0].observed;
+    ensure!(observed == sessions as u64, "not every session is open");
     Ok(usage.mebibytes)
 }
 
-/// What `in_hermes.py` times.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Hermes {
+/// The event that opens a turn in the session `number`, with ids as long as Hermes's.
+fn turn_opening(number: usize) -> Event {
+    let session_id = format!("20261225_090403_{number:06x}");
+    let turn_id = format!("{session_id}:6f1c2a9e-55d3-4b7a-9c41-0e8d7b2f3a64:1b2c3d4e");
+    Event {
+        session_id,
+        turn_id,
+        ..Event::new("pre_llm_call", "p0")
+    }
+}
+
+/// What `in_hermes.py` times. The script is given the variant's name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum HermesHook {
+    /// A hook that the bundled policy plugin decides.
     Veto,
+    /// A hook that has an observer.
     Observed,
+    /// A hook that no plugin subscribes to.
     Unwanted,
+    /// A shell hook of Hermes's own.
     Shell,
 }
 
+/// Measures the microseconds that a hook takes inside a real Hermes.
 pub(super) async fn in_hermes(
     folder: &Path,
     python: &Path,
-    mode: Hermes,
-    time: Duration,
+    hook: HermesHook,
+    duration: Duration,
 ) -> Result<f64> {
-    let rules = r#"rules: {builtin: policy, config: {rules: [{when: 'args.command.contains("--force")', block: No.}]}}"#;
+    let rule = r#"{when: 'args.command.contains("--force")', block: No.}"#;
+    let rules = format!("rules: {{builtin: policy, config: {{rules: [{rule}]}}}}");
     let observer = "audit: {command: ['${BENCH}', guard], hooks: {post_tool_call: observe}}";
     let config = format!(
         "plugins: {{{rules}, {observer}}}\nprofiles: {{default: {{plugins: [rules, audit]}}}}"
     );
     let broker = Broker::start(folder, &config).await?;
-    let mut command = Command::new(python);
-    command.args([
-        "-c",
-        include_str!("in_hermes.py"),
-        &format!("{mode:?}"),
-        &time.as_secs_f64().to_string(),
-    ]);
-    let output = command
+
+    let output = Command::new(python)
+        .args(["-c", include_str!("in_hermes.py")])
+        .arg(format!("{hook:?}"))
+        .arg(duration.as_secs_f64().to_string())
         .env("HOME", folder)
         .env("HERMES_HOME", folder.join("hermes"))
         .env("HOOKWIRE_HOME", folder)
@@ -327,9 +296,10 @@ pub(super) async fn in_hermes(
         "Hermes failed: {}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let is_observed = broker.plugin("audit").await?.hooks[0].observed > 0;
+
+    let was_observed = broker.plugin("audit").await?.hooks[0].observed > 0;
     ensure!(
-        is_observed == matches!(mode, Hermes::Observed),
+        was_observed == (hook == HermesHook::Observed),
         "the wrong events were observed"
     );
     Ok(String::from_utf8(output.stdout)?.trim().parse()?)

@@ -1,4 +1,8 @@
-"""Prints the median microseconds that one hook holds Hermes's thread, through Hermes's own dispatcher."""
+"""Prints the median microseconds for which one hook holds Hermes's thread.
+
+The hook goes through Hermes's own dispatcher. The arguments are the mode, and the
+number of seconds to measure for.
+"""
 
 import json
 import os
@@ -11,31 +15,64 @@ from typing import Any
 from agent import shell_hooks
 from hermes_cli import plugins
 
-# The same veto as the policy's rule.
-SCRIPT = """case $(cat) in *--force*) echo '{"action": "block", "message": "No."}';; esac"""
-IDS = {"session_id": "20261225_090403_9ea0ab", "turn_id": "20261225_090403_9ea0ab:6f1c2a9e:1b2c", "tool_call_id": "c1"}
+# This shell hook makes the same veto as the policy's rule.
+SCRIPT = (
+    """case $(cat) in *--force*) echo '{"action": "block", "message": "No."}';; esac"""
+)
+IDS = {
+    "session_id": "20261225_090403_9ea0ab",
+    "turn_id": "20261225_090403_9ea0ab:6f1c2a9e:1b2c",
+    "tool_call_id": "c1",
+}
+# Every other mode measures `pre_tool_call`.
+HOOK_OF_MODE = {"Observed": "post_tool_call", "Unwanted": "transform_tool_result"}
+# The client's buffer takes this many events, so none is dropped instead of sent.
+MAX_SAMPLES = 10_000
 
-mode, seconds, home = sys.argv[1], float(sys.argv[2]), Path(os.environ["HERMES_HOME"])
-home.mkdir(exist_ok=True)
-(home / "config.yaml").write_text(json.dumps({"plugins": {"enabled": [] if mode == "Shell" else ["hookwire"]}}))
-plugins.discover_plugins()
-if mode == "Shell":
-    (home / "guard.sh").write_text(SCRIPT)
-    shell_hooks.register_from_config(
-        {"hooks": {"pre_tool_call": [{"command": f"sh {home}/guard.sh"}]}}, accept_hooks=True
-    )
+
+def install_guard(mode: str) -> None:
+    """Loads a shell hook into Hermes in the mode "Shell", and otherwise the bridge."""
+    home = Path(os.environ["HERMES_HOME"])
+    home.mkdir(exist_ok=True)
+    enabled = [] if mode == "Shell" else ["hookwire"]
+    (home / "config.yaml").write_text(json.dumps({"plugins": {"enabled": enabled}}))
+    plugins.discover_plugins()
+    if mode == "Shell":
+        (home / "guard.sh").write_text(SCRIPT)
+        hooks = {"pre_tool_call": [{"command": f"sh {home}/guard.sh"}]}
+        shell_hooks.register_from_config({"hooks": hooks}, accept_hooks=True)
 
 
 def fire(hook: str, command: str) -> Any:
-    return plugins.invoke_hook(hook, tool_name="terminal", args={"command": command}, **IDS)
+    return plugins.invoke_hook(
+        hook, tool_name="terminal", args={"command": command}, **IDS
+    )
 
 
-assert fire("pre_tool_call", "git push --force") == [{"action": "block", "message": "No."}]
-hook = {"Observed": "post_tool_call", "Unwanted": "transform_tool_result"}.get(mode, "pre_tool_call")
-command, samples, end = "x" * 1009, list[float](), time.monotonic() + seconds
-# No more than the client's buffer takes, so that no event is dropped instead of sent.
-while time.monotonic() < end and len(samples) < 10_000:
-    started = time.perf_counter()
-    assert not fire(hook, command)
-    samples.append(time.perf_counter() - started)
-print(statistics.median(samples[len(samples) // 5 :]) * 1e6)
+def measure(hook: str, seconds: float) -> list[float]:
+    """Returns the duration of each call, in seconds."""
+    command = "x" * 1009
+    samples: list[float] = []
+    end = time.monotonic() + seconds
+    while time.monotonic() < end and len(samples) < MAX_SAMPLES:
+        started = time.perf_counter()
+        assert not fire(hook, command)
+        samples.append(time.perf_counter() - started)
+    return samples
+
+
+def main() -> None:
+    mode = sys.argv[1]
+    seconds = float(sys.argv[2])
+    install_guard(mode)
+    # A guard that is not in force would look very fast.
+    directives = fire("pre_tool_call", "git push --force")
+    assert directives == [{"action": "block", "message": "No."}]
+
+    samples = measure(HOOK_OF_MODE.get(mode, "pre_tool_call"), seconds)
+    warm_up = len(samples) // 5
+    print(statistics.median(samples[warm_up:]) * 1e6)
+
+
+if __name__ == "__main__":
+    main()

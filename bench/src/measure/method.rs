@@ -1,4 +1,4 @@
-//! How each side is timed. All sides share this code.
+//! How a side is timed. All sides share this code, so that none is timed more kindly than another.
 
 use std::{
     io,
@@ -10,103 +10,102 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::{net::UnixDatagram, time::timeout};
 
-use crate::party::PATIENCE;
+use crate::{process::PATIENCE, statistics::median};
 
 const IN_FLIGHT: usize = 64;
 
-/// A way from a caller to a guard and back. It fails unless the guard itself has answered.
+/// A way from a caller to a guard and back.
 pub(super) trait VetoPath {
+    /// Makes one call. The call fails unless the guard itself has answered.
     async fn round_trip(&self) -> Result<()>;
 }
 
-/// A JSON object of this size.
+/// A tool's arguments, as a JSON object of exactly `kib` KiB.
 pub(super) fn arguments(kib: usize) -> String {
-    format!(r#"{{"command": "{}"}}"#, "x".repeat((kib << 10) - 15))
+    let padding = "x".repeat((kib << 10) - r#"{"command": ""}"#.len());
+    format!(r#"{{"command": "{padding}"}}"#)
 }
 
-pub(crate) fn percentile(samples: &[f64], percent: usize) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    // Between two samples, so that the median of an even number is fair.
-    let place = sorted.len().saturating_sub(1) * percent;
-    sorted
-        .get(place / 100)
-        .zip(sorted.get(place.div_ceil(100)))
-        .map_or(f64::NAN, |(low, high)| low.midpoint(*high))
-}
-
-/// The microseconds of each call in `time`, one at a time with `pause` between, after a quarter as long to warm up.
+/// Makes one call after another for `duration`, and returns the microseconds that each took.
+///
+/// `pause` runs before each call, and is not timed. A quarter of `duration` is first spent on
+/// warming up.
 pub(super) async fn samples(
     path: &impl VetoPath,
-    time: Duration,
+    duration: Duration,
     pause: impl AsyncFn(),
 ) -> Result<Vec<f64>> {
+    let warm_up = duration / 4;
     let mut samples = Vec::new();
-    for time in [time / 4, time] {
+    for phase in [warm_up, duration] {
         samples.clear();
-        let phase = Instant::now();
-        while phase.elapsed() < time {
+        let phase_started = Instant::now();
+        while phase_started.elapsed() < phase {
             pause().await;
-            let started = Instant::now();
+            let call_started = Instant::now();
             path.round_trip().await?;
-            samples.push(started.elapsed().as_secs_f64() * 1e6);
+            samples.push(call_started.elapsed().as_secs_f64() * 1e6);
         }
     }
     Ok(samples)
 }
 
-pub(super) async fn latency(path: &impl VetoPath, time: Duration) -> Result<f64> {
-    Ok(percentile(&samples(path, time, async || {}).await?, 50))
+async fn no_pause() {}
+
+/// The median round trip of a single caller, in microseconds.
+pub(super) async fn latency(path: &impl VetoPath, duration: Duration) -> Result<f64> {
+    Ok(median(&samples(path, duration, no_pause).await?))
 }
 
-/// Round trips a second.
-pub(super) async fn rate(path: &impl VetoPath, time: Duration) -> Result<f64> {
-    let callers = try_join_all((0..IN_FLIGHT).map(|_| samples(path, time, async || {}))).await?;
-    Ok(callers.iter().map(Vec::len).sum::<usize>() as f64 / time.as_secs_f64())
+/// The round trips a second of [`IN_FLIGHT`] concurrent callers.
+pub(super) async fn rate(path: &impl VetoPath, duration: Duration) -> Result<f64> {
+    let callers = (0..IN_FLIGHT).map(|_| samples(path, duration, no_pause));
+    let samples_by_caller = try_join_all(callers).await?;
+    let round_trips: usize = samples_by_caller.iter().map(Vec::len).sum();
+    Ok(round_trips as f64 / duration.as_secs_f64())
 }
 
-/// How other processes say that they are ready, or have got every event.
-pub(super) struct Bell {
+/// Sends one notification to the [`Notifications`] at `path`.
+pub(super) fn notify(path: &Path) -> io::Result<()> {
+    std::os::unix::net::UnixDatagram::unbound()?.send_to(b"!", path)?;
+    Ok(())
+}
+
+/// The socket on which other processes say that they are ready, or have received every event.
+pub(super) struct Notifications {
     pub(super) path: PathBuf,
     socket: UnixDatagram,
 }
 
-impl Bell {
-    pub(super) fn new(folder: &Path) -> io::Result<Self> {
-        let path = folder.join("bell.sock");
-        Ok(Self {
-            socket: UnixDatagram::bind(&path)?,
-            path,
-        })
+impl Notifications {
+    pub(super) fn bind(folder: &Path) -> io::Result<Self> {
+        let path = folder.join("notify.sock");
+        let socket = UnixDatagram::bind(&path)?;
+        Ok(Self { path, socket })
     }
 
-    pub(super) fn ring(path: &Path) -> io::Result<()> {
-        std::os::unix::net::UnixDatagram::unbound()?
-            .send_to(b"!", path)
-            .map(drop)
-    }
-
-    pub(super) async fn hear(&self, times: usize) -> Result<()> {
-        for _ in 0..times {
+    pub(super) async fn wait_for(&self, count: usize) -> Result<()> {
+        for _ in 0..count {
             timeout(PATIENCE, self.socket.recv(&mut [0]))
                 .await
-                .context("a party lost events, or has failed")??;
+                .context("a process lost events, or has failed")??;
         }
         Ok(())
     }
 
-    /// Events a second, from the first that `send` sends until all `receivers` have rung. The first of two runs warms up.
-    pub(super) async fn time(
+    /// Measures events a second, from the start of `send` until all `receivers` have notified.
+    ///
+    /// `send` runs twice, and must send `events` events each time. The first run only warms up.
+    pub(super) async fn delivery_rate(
         &self,
         receivers: usize,
         events: u64,
         send: impl AsyncFn() -> Result<()>,
     ) -> Result<f64> {
-        let mut started = Instant::now();
-        for _ in 0..2 {
-            started = Instant::now();
-            tokio::try_join!(send(), self.hear(receivers))?;
-        }
+        tokio::try_join!(send(), self.wait_for(receivers))?;
+
+        let started = Instant::now();
+        tokio::try_join!(send(), self.wait_for(receivers))?;
         Ok(events as f64 / started.elapsed().as_secs_f64())
     }
 }

@@ -1,4 +1,4 @@
-//! NATS as a peer: one server on loopback with its defaults, and the official Rust client.
+//! NATS as a peer: one server on loopback with its default settings, and the official Rust client.
 
 use std::{
     env, fs,
@@ -14,185 +14,202 @@ use async_nats::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 
-use super::method::{Bell, VetoPath, arguments};
-use crate::party::{Party, role, until};
+use super::method::{Notifications, VetoPath, arguments, notify};
+use crate::process::{Process, role, until};
 
 const SUBJECT: &str = "events";
-/// Publications that await JetStream's acknowledgement, and messages that a consumer asks for at once.
+/// How many publications may await JetStream's acknowledgement, and how many messages a consumer
+/// asks for at once.
 const WINDOW: usize = 1024;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Part {
-    Guard,
-    Subscriber,
-    Consumer,
-}
-
-/// Debian puts it where only root's PATH looks.
+/// Finds `nats-server`.
 pub(super) fn program() -> Option<PathBuf> {
-    let folders = env::split_paths(&env::var_os("PATH")?)
-        .chain(["/usr/sbin".into()])
-        .collect::<Vec<_>>();
+    let mut folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH")?).collect();
+    // Debian installs the server in a folder that is only on root's PATH.
+    folders.push("/usr/sbin".into());
     folders
         .iter()
         .map(|folder| folder.join("nats-server"))
         .find(|path| path.exists())
 }
 
-/// A server, and its address.
-pub(super) async fn serve(folder: &Path) -> Result<(Party, String)> {
-    let mut command = Command::new(program().context("nats-server is not installed")?);
-    command.args([
-        "--addr",
-        "127.0.0.1",
-        "--port",
-        "-1",
-        "--jetstream",
-        "--store_dir",
-        ".",
-        "--ports_file_dir",
-        ".",
-    ]);
-    let server = Party::start(command.current_dir(folder).stderr(Stdio::null()))?;
-    let ports = folder.join(format!("nats-server_{}.ports", server.0.id()));
-    let address = until("NATS listens", async || {
-        Some(
-            fs::read_to_string(&ports)
-                .ok()?
-                .parse::<serde_json::Value>()
-                .ok()?["nats"][0]
-                .as_str()?
-                .to_owned(),
-        )
-    });
-    Ok((server, address.await?))
+pub(super) struct Server {
+    pub(super) process: Process,
+    pub(super) url: String,
 }
 
-/// Rings when it is ready, and after each `every` messages.
-pub(crate) async fn play(part: Part, address: &str, bell: &Path, every: u64) -> Result<()> {
+/// Starts a server with JetStream on a free port, and waits until it listens.
+pub(super) async fn serve(folder: &Path) -> Result<Server> {
+    let mut command = Command::new(program().context("nats-server is not installed")?);
+    command
+        .args(["--addr", "127.0.0.1", "--port", "-1"])
+        .args(["--jetstream", "--store_dir", "."])
+        .args(["--ports_file_dir", "."])
+        .current_dir(folder)
+        .stderr(Stdio::null());
+    let process = Process::start(&mut command)?;
+
+    let ports_file = folder.join(format!("nats-server_{}.ports", process.pid()));
+    let url = until("NATS listens", async || read_url(&ports_file)).await?;
+    Ok(Server { process, url })
+}
+
+/// Reads the server's URL from its ports file, unless that is not yet complete.
+fn read_url(ports_file: &Path) -> Option<String> {
+    let ports: serde_json::Value = fs::read_to_string(ports_file).ok()?.parse().ok()?;
+    Some(ports["nats"][0].as_str()?.to_owned())
+}
+
+/// What a client process does with the messages on [`SUBJECT`].
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum ClientRole {
+    /// Answers each request with `allow`.
+    Guard,
+    /// Receives messages without acknowledging them.
+    Subscriber,
+    /// Pulls messages from a JetStream work queue, and acknowledges each.
+    Consumer,
+}
+
+/// Runs a client, which notifies `socket` when it is ready and after each `every` messages.
+pub(crate) async fn run_client(
+    role: ClientRole,
+    address: &str,
+    socket: &Path,
+    every: u64,
+) -> Result<()> {
     let client = async_nats::connect(address).await?;
-    let mut messages = match part {
-        Part::Guard | Part::Subscriber => client.subscribe(SUBJECT).await?.map(Ok).boxed(),
-        Part::Consumer => {
-            let retention = stream::RetentionPolicy::WorkQueue;
-            let config = stream::Config {
-                name: SUBJECT.to_owned(),
-                retention,
-                ..Default::default()
-            };
-            let stream = jetstream::new(client.clone()).create_stream(config).await?;
-            let config = pull::Config {
-                durable_name: Some("audit".into()),
-                max_ack_pending: 4 * WINDOW as i64,
-                ..Default::default()
-            };
-            let messages = stream
-                .create_consumer(config)
-                .await?
-                .stream()
-                .max_messages_per_batch(WINDOW)
-                .messages()
-                .await?;
+    let mut messages = match role {
+        ClientRole::Guard | ClientRole::Subscriber => {
+            client.subscribe(SUBJECT).await?.map(Ok).boxed()
+        }
+        ClientRole::Consumer => {
+            let messages = consume_work_queue(&client).await?;
             messages.map_ok(|message| message.message).boxed()
         }
     };
-    // A round trip, after which the server is sure to have the subscription.
-    drop(client.request("nobody", Bytes::new()).await);
-    Bell::ring(bell)?;
+    let answer = match role {
+        ClientRole::Guard => "allow",
+        // An empty reply is JetStream's acknowledgement.
+        ClientRole::Subscriber | ClientRole::Consumer => "",
+    };
+
+    // Nobody answers this request, but after its round trip the server has the subscription.
+    let _ = client.request("nobody", Bytes::new()).await;
+    notify(socket)?;
+
     let mut count = 0;
     while let Some(message) = messages.try_next().await? {
-        // An empty reply is JetStream's acknowledgement.
-        if let Some(reply) = message.reply {
-            client
-                .publish(
-                    reply,
-                    if matches!(part, Part::Guard) {
-                        "allow"
-                    } else {
-                        ""
-                    }
-                    .into(),
-                )
-                .await?;
+        if let Some(reply_subject) = message.reply {
+            client.publish(reply_subject, answer.into()).await?;
         }
         count += 1;
         if count % every == 0 {
-            Bell::ring(bell)?;
+            notify(socket)?;
         }
     }
     Ok(())
 }
 
+/// Creates a JetStream work queue with a durable consumer, and starts pulling from it.
+async fn consume_work_queue(client: &Client) -> Result<pull::Stream> {
+    let stream_config = stream::Config {
+        name: SUBJECT.to_owned(),
+        retention: stream::RetentionPolicy::WorkQueue,
+        ..Default::default()
+    };
+    let stream = jetstream::new(client.clone())
+        .create_stream(stream_config)
+        .await?;
+
+    let consumer_config = pull::Config {
+        durable_name: Some("audit".into()),
+        max_ack_pending: 4 * WINDOW as i64,
+        ..Default::default()
+    };
+    let consumer = stream.create_consumer(consumer_config).await?;
+    let batches = consumer.stream().max_messages_per_batch(WINDOW);
+    Ok(batches.messages().await?)
+}
+
+/// A publisher, a server, and the client processes that receive.
 pub(super) struct Nats {
     client: Client,
     payload: Bytes,
-    bell: Bell,
-    _parties: Vec<Party>,
+    notifications: Notifications,
+    /// The server comes last, so that it is stopped after its clients.
+    _processes: Vec<Process>,
 }
 
 impl Nats {
+    /// Starts a server and a guard.
     pub(super) async fn start(folder: &Path, kib: usize) -> Result<Self> {
-        Self::with(folder, kib, &["guard"], u64::MAX).await
+        Self::with_clients(folder, kib, &["guard"], u64::MAX).await
     }
 
-    async fn with(folder: &Path, kib: usize, parts: &[&str], every: u64) -> Result<Self> {
-        let ((server, address), bell, mut parties) =
-            (serve(folder).await?, Bell::new(folder)?, Vec::new());
-        for part in parts {
-            parties.push(Party::start(
-                role("nats")?
-                    .args([part, &*address])
-                    .arg(&bell.path)
-                    .arg(every.to_string()),
-            )?);
+    /// Starts a server, and a process for each of `roles`, which are names of [`ClientRole`]s.
+    async fn with_clients(folder: &Path, kib: usize, roles: &[&str], every: u64) -> Result<Self> {
+        let server = serve(folder).await?;
+        let notifications = Notifications::bind(folder)?;
+
+        let mut processes = Vec::new();
+        for client_role in roles {
+            let mut command = role("nats")?;
+            command
+                .arg(client_role)
+                .arg(&server.url)
+                .arg(&notifications.path)
+                .arg(every.to_string());
+            processes.push(Process::start(&mut command)?);
         }
-        parties.push(server);
-        bell.hear(parts.len()).await?;
+        processes.push(server.process);
+        notifications.wait_for(roles.len()).await?;
+
         Ok(Self {
-            client: async_nats::connect(address).await?,
+            client: async_nats::connect(server.url).await?,
             payload: arguments(kib).into(),
-            bell,
-            _parties: parties,
+            notifications,
+            _processes: processes,
         })
     }
 }
 
 impl VetoPath for Nats {
     async fn round_trip(&self) -> Result<()> {
-        ensure!(
-            self.client
-                .request(SUBJECT, self.payload.clone())
-                .await?
-                .payload
-                == "allow",
-            "the guard gave a wrong verdict"
-        );
+        let reply = self.client.request(SUBJECT, self.payload.clone()).await?;
+        ensure!(reply.payload == "allow", "the guard gave a wrong verdict");
         Ok(())
     }
 }
 
+/// Measures how many events a second reach every subscriber.
 pub(super) async fn fan_out(folder: &Path, subscribers: usize, events: u64) -> Result<f64> {
-    let nats = Nats::with(folder, 1, &vec!["subscriber"; subscribers], events).await?;
+    let nats = Nats::with_clients(folder, 1, &vec!["subscriber"; subscribers], events).await?;
     let send = async || {
         for _ in 0..events {
             nats.client.publish(SUBJECT, nats.payload.clone()).await?;
         }
-        Ok(nats.client.flush().await?)
+        nats.client.flush().await?;
+        Ok(())
     };
-    nats.bell.time(subscribers, events, send).await
+    nats.notifications
+        .delivery_rate(subscribers, events, send)
+        .await
 }
 
+/// Measures how many events a second reach a consumer through JetStream.
 pub(super) async fn durable(folder: &Path, events: u64) -> Result<f64> {
-    let nats = Nats::with(folder, 1, &["consumer"], events).await?;
+    let nats = Nats::with_clients(folder, 1, &["consumer"], events).await?;
     let context = jetstream::new(nats.client.clone());
     let send = async || {
-        let published = futures::stream::iter(0..events)
-            .then(|_| context.publish(SUBJECT, nats.payload.clone()));
-        Ok(published
+        // Each publication gives a future for its acknowledgement, and WINDOW of those may wait.
+        let acknowledgements = futures::stream::iter(0..events)
+            .then(|_| context.publish(SUBJECT, nats.payload.clone()))
             .map_ok(IntoFuture::into_future)
-            .try_buffered(WINDOW)
-            .try_for_each(async |_| Ok(()))
-            .await?)
+            .try_buffered(WINDOW);
+        let mut acknowledgements = std::pin::pin!(acknowledgements);
+        while acknowledgements.try_next().await?.is_some() {}
+        Ok(())
     };
-    nats.bell.time(1, events, send).await
+    nats.notifications.delivery_rate(1, events, send).await
 }

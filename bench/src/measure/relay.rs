@@ -1,4 +1,5 @@
-//! The floor: length-prefixed frames over Unix sockets, through a process that only copies bytes.
+//! The least that any broker could cost: length-prefixed frames over Unix sockets, through a
+//! process that only copies bytes.
 
 use std::path::Path;
 
@@ -9,29 +10,33 @@ use tokio::{
     sync::Mutex,
 };
 
-use super::method::{Bell, VetoPath, arguments};
-use crate::party::{Party, role};
+use super::method::{Notifications, VetoPath, arguments, notify};
+use crate::process::{Process, role};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const VERDICT: &[u8; 5] = b"allow";
 
-/// Rings once clients can connect. The socket's file is no sign of that, because it exists before the socket listens.
-async fn accept_one(listen: &Path, bell: &Path) -> Result<UnixStream> {
+/// Accepts one connection, and notifies `socket` as soon as a client can connect. The file at
+/// `listen` is no sign of that, because it exists before the socket listens.
+async fn accept_one(listen: &Path, socket: &Path) -> Result<UnixStream> {
     let listener = UnixListener::bind(listen)?;
-    Bell::ring(bell)?;
-    Ok(listener.accept().await?.0)
+    notify(socket)?;
+    let (stream, _) = listener.accept().await?;
+    Ok(stream)
 }
 
-pub(crate) async fn relay(listen: &Path, guard: &Path, bell: &Path) -> Result<()> {
+/// Copies bytes between one client and the guard.
+pub(crate) async fn relay(listen: &Path, guard: &Path, socket: &Path) -> Result<()> {
     let mut guard = UnixStream::connect(guard).await?;
-    let mut client = accept_one(listen, bell).await?;
+    let mut client = accept_one(listen, socket).await?;
     tokio::io::copy_bidirectional_with_sizes(&mut client, &mut guard, BUFFER_BYTES, BUFFER_BYTES)
         .await?;
     Ok(())
 }
 
-pub(crate) async fn guard(listen: &Path, bell: &Path) -> Result<()> {
-    let mut stream = BufReader::with_capacity(BUFFER_BYTES, accept_one(listen, bell).await?);
+/// Reads each frame whole, and allows it.
+pub(crate) async fn guard(listen: &Path, socket: &Path) -> Result<()> {
+    let mut stream = BufReader::with_capacity(BUFFER_BYTES, accept_one(listen, socket).await?);
     let mut request = Vec::new();
     while !stream.fill_buf().await?.is_empty() {
         request.resize(stream.read_u32().await? as usize, 0);
@@ -41,36 +46,42 @@ pub(crate) async fn guard(listen: &Path, bell: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A caller, the relay and the raw guard.
 pub(super) struct Raw {
     stream: Mutex<UnixStream>,
     frame: Vec<u8>,
-    _parties: [Party; 2],
+    _relay: Process,
+    _guard: Process,
 }
 
 impl Raw {
     pub(super) async fn start(folder: &Path, kib: usize) -> Result<Self> {
-        let (relay, guard, args) = (
-            folder.join("relay.sock"),
-            folder.join("guard.sock"),
-            arguments(kib),
-        );
-        let bell = Bell::new(folder)?;
-        let guard_party = Party::start(role("raw-guard")?.args([&guard, &bell.path]))?;
-        bell.hear(1).await?;
-        let relay_party = Party::start(role("relay")?.args([&relay, &guard, &bell.path]))?;
-        bell.hear(1).await?;
-        let frame = [&u32::try_from(args.len())?.to_be_bytes(), args.as_bytes()].concat();
+        let relay_socket = folder.join("relay.sock");
+        let guard_socket = folder.join("guard.sock");
+        let notifications = Notifications::bind(folder)?;
+
+        // The relay connects to the guard as it starts, so the guard must listen first.
+        let guard = Process::start(role("raw-guard")?.args([&guard_socket, &notifications.path]))?;
+        notifications.wait_for(1).await?;
+        let relay_args = [&relay_socket, &guard_socket, &notifications.path];
+        let relay = Process::start(role("relay")?.args(relay_args))?;
+        notifications.wait_for(1).await?;
+
+        let args = arguments(kib);
+        let length = u32::try_from(args.len())?.to_be_bytes();
         Ok(Self {
-            stream: UnixStream::connect(relay).await?.into(),
-            frame,
-            _parties: [relay_party, guard_party],
+            stream: Mutex::new(UnixStream::connect(relay_socket).await?),
+            frame: [&length, args.as_bytes()].concat(),
+            _relay: relay,
+            _guard: guard,
         })
     }
 }
 
 impl VetoPath for Raw {
     async fn round_trip(&self) -> Result<()> {
-        let (mut stream, mut verdict) = (self.stream.lock().await, [0; VERDICT.len()]);
+        let mut stream = self.stream.lock().await;
+        let mut verdict = [0; VERDICT.len()];
         stream.write_all(&self.frame).await?;
         stream.read_exact(&mut verdict).await?;
         ensure!(verdict == *VERDICT, "the raw guard gave a wrong verdict");

@@ -1,121 +1,144 @@
-//! What the sources and the observers wrote down, and what the soak itself saw. None of it is the broker's word.
+//! Collects what the sources and the observers wrote down, and what the soak itself saw.
+//!
+//! Nothing here is taken from the broker's own counters, so a broker cannot vouch for itself.
 
-use std::{collections::BTreeMap, fs, ops::Range, path::Path, time::Instant};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs,
+    ops::Range,
+    path::Path,
+    time::Instant,
+};
 
 use anyhow::{Context, Result};
 
 use super::{
     PROFILES,
-    recorder::{self, Told},
-    source::{SENT, VERDICTS},
+    recorder::{self, Record},
+    source::{sent_file, verdicts_file},
 };
-use crate::party::Usage;
+use crate::process::Usage;
 
+const OBSERVERS: [&str; 2] = ["memory", "durable"];
+
+/// What the soak itself did and saw.
 #[derive(Clone, Default)]
 pub(super) struct Timeline {
+    /// When each source was killed, by its number.
     pub(super) sources_killed: BTreeMap<u32, Instant>,
-    /// From each end of a broker until the next was ready.
+    /// The times from each end of a broker until the next broker was ready.
     pub(super) outages: Vec<Range<Instant>>,
-    /// By process, through the second half.
+    /// Samples through the second half of the soak, by the name of the process.
     pub(super) usage: BTreeMap<&'static str, Vec<Usage>>,
+    /// The processes that still ran after the last broker had stopped.
     pub(super) survivors: Vec<String>,
 }
 
-/// What one observer was told in one profile.
+impl Timeline {
+    pub(super) fn record_usage(&mut self, process: &'static str, usage: Usage) {
+        self.usage.entry(process).or_default().push(usage);
+    }
+}
+
+/// What one observer received in one profile, in order.
 #[derive(Clone)]
-pub(super) struct Account {
+pub(super) struct ObserverLog {
     pub(super) observer: &'static str,
     pub(super) profile: u8,
-    pub(super) told: Vec<Told>,
+    pub(super) records: Vec<Record>,
+}
+
+impl ObserverLog {
+    fn read(folder: &Path, observer: &'static str, profile: u8) -> Result<Self> {
+        let path = folder.join(format!("data/{observer}/p{profile}/{}", recorder::FILE));
+        let text = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
+        // A line that does not parse was cut short by a kill, and so was never acknowledged.
+        let records = text
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok());
+        Ok(Self {
+            observer,
+            profile,
+            records: records.collect(),
+        })
+    }
 }
 
 #[derive(Clone)]
 pub(super) struct Evidence {
-    /// By source, the profile of each of its events.
+    /// For each source, the profile of each of its events.
     pub(super) sent: BTreeMap<u32, Vec<u8>>,
     /// The verdict on each forbidden call.
     pub(super) verdicts: Vec<String>,
-    pub(super) accounts: Vec<Account>,
+    pub(super) logs: Vec<ObserverLog>,
     pub(super) timeline: Timeline,
 }
 
 impl Evidence {
     pub(super) fn read(folder: &Path, timeline: Timeline) -> Result<Self> {
-        let (mut sent, mut verdicts, mut accounts) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for source in (1..).take_while(|source| folder.join(format!("{source}.{SENT}")).exists()) {
-            sent.insert(source, fs::read(folder.join(format!("{source}.{SENT}")))?);
-            verdicts.extend(
-                fs::read_to_string(folder.join(format!("{source}.{VERDICTS}")))?
-                    .lines()
-                    .map(str::to_owned),
-            );
+        let mut sent = BTreeMap::new();
+        let mut verdicts = Vec::new();
+        let mut source = 1;
+        while sent_file(folder, source).exists() {
+            sent.insert(source, fs::read(sent_file(folder, source))?);
+            let text = fs::read_to_string(verdicts_file(folder, source))?;
+            verdicts.extend(text.lines().map(str::to_owned));
+            source += 1;
         }
-        for (observer, profile) in ["memory", "durable"]
-            .into_iter()
-            .flat_map(|it| (0..PROFILES as u8).map(move |profile| (it, profile)))
-        {
-            let path = folder
-                .join(format!("data/{observer}/p{profile}"))
-                .join(recorder::FILE);
-            let lines = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
-            accounts.push(Account {
-                observer,
-                profile,
-                told: lines
-                    .lines()
-                    .filter_map(|line| serde_json::from_str(line).ok())
-                    .collect(),
-            });
+
+        let mut logs = Vec::new();
+        for observer in OBSERVERS {
+            for profile in 0..PROFILES as u8 {
+                logs.push(ObserverLog::read(folder, observer, profile)?);
+            }
         }
         Ok(Self {
             sent,
             verdicts,
-            accounts,
+            logs,
             timeline,
         })
     }
 
+    /// Sums the run up. The caller ends the last sentence with the time that the run took.
     pub(super) fn summary(&self) -> String {
-        let (events, calls) = (
-            self.sent.values().map(Vec::len).sum::<usize>(),
-            self.verdicts.len(),
+        let mut summary = String::new();
+        for observer in OBSERVERS {
+            summary += &self.describe_observer(observer);
+        }
+        for (process, usage) in &self.timeline.usage {
+            summary += &describe_memory(process, usage);
+        }
+
+        let sources = self.sent.len();
+        let events: usize = self.sent.values().map(Vec::len).sum();
+        let calls = self.verdicts.len();
+        summary += &format!(
+            "{sources} sources sent {events} events, of which {calls} were forbidden calls,"
         );
-        let observer = |name| {
-            let told = self
-                .accounts
-                .iter()
-                .filter(|it| it.observer == name)
-                .flat_map(|it| &it.told);
-            let marks = told.clone().filter_map(|it| {
-                if let Told::Event { mark, .. } = it {
-                    *mark
-                } else {
-                    None
-                }
-            });
-            let gaps = told.filter(|it| matches!(it, Told::Gap { .. })).count();
-            format!(
-                "The {name} observer got {} events and {gaps} gaps.\n",
-                marks.collect::<std::collections::HashSet<_>>().len()
-            )
-        };
-        let held = |(name, usage): (&&str, &Vec<Usage>)| {
-            let memory: Vec<_> = usage
-                .chunks(usage.len().div_ceil(6))
-                .map(|part| format!("{:.0}", part[0].mebibytes))
-                .collect();
-            format!(
-                "Through the second half the {name} held {} MiB.\n",
-                memory.join(", ")
-            )
-        };
-        let (observers, held) = (
-            ["memory", "durable"].map(observer).concat(),
-            self.timeline.usage.iter().map(held).collect::<String>(),
-        );
-        format!(
-            "{observers}{held}{} sources sent {events} events, of which {calls} were forbidden calls,",
-            self.sent.len()
-        )
+        summary
     }
+
+    fn describe_observer(&self, name: &str) -> String {
+        let mut distinct_events = HashSet::new();
+        let mut gaps = 0;
+        for log in self.logs.iter().filter(|log| log.observer == name) {
+            distinct_events.extend(log.records.iter().filter_map(Record::mark));
+            gaps += log.records.iter().filter(|record| record.is_gap()).count();
+        }
+        let events = distinct_events.len();
+        format!("The {name} observer got {events} events and {gaps} gaps.\n")
+    }
+}
+
+/// Lists up to six evenly spaced samples of a process's memory.
+fn describe_memory(process: &str, usage: &[Usage]) -> String {
+    let samples = usage.iter().step_by(usage.len().div_ceil(6));
+    let figures: Vec<_> = samples
+        .map(|sample| format!("{:.0}", sample.mebibytes))
+        .collect();
+    format!(
+        "Through the second half the {process} held {} MiB.\n",
+        figures.join(", ")
+    )
 }

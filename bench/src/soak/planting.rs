@@ -1,84 +1,97 @@
-//! Shows that the checker can fail: one fault of each kind is planted in the evidence of a run that passed.
+//! Shows that the checker can fail. One fault of each kind is planted in a copy of the evidence of
+//! a run that passed, and the checker must report it.
 
 use anyhow::{Context, Result, ensure};
 
-use super::{checker, evidence::Evidence, recorder::Told};
+use super::{checker, evidence::Evidence, recorder::Record};
 
+/// Plants one fault, or returns `None` if the evidence has no place for it.
 type Plant = fn(&mut Evidence) -> Option<()>;
 
+/// Each kind of breach, with a way to cause it.
 const FAULTS: [(&str, Plant); 7] = [
-    ("allowed", |it| {
-        it.verdicts
-            .first_mut()
-            .map(|verdict| "allow".clone_into(verdict))
-    }),
-    ("misrouted", |it| {
-        let (told, at) = run_of_three(it)?;
-        let stray = told[at].clone();
-        it.accounts[0].told.push(stray);
-        Some(())
-    }),
-    ("lost", |it| {
-        run_of_three(it).map(|(told, at)| drop(told.remove(at)))
-    }),
-    ("reordered", |it| {
-        run_of_three(it).map(|(told, at)| told.swap(at, at + 1))
-    }),
-    ("unclosed", |it| {
-        it.accounts.last_mut().map(|account| {
-            account
-                .told
-                .retain(|told| !matches!(told, Told::Event { mark: None, .. }))
-        })
-    }),
-    ("orphan", |it| {
-        it.timeline.survivors.push("a plugin".to_owned());
-        Some(())
-    }),
-    ("leak", |it| {
-        let usage = it.timeline.usage.get_mut("broker")?;
-        (0..)
-            .zip(usage)
-            .for_each(|(count, usage)| usage.descriptors += f64::from(count * count * 10));
-        Some(())
-    }),
+    ("allowed", allow_a_forbidden_call),
+    ("misrouted", copy_an_event_to_another_profile),
+    ("lost", remove_an_event),
+    ("reordered", swap_two_events),
+    ("unclosed", remove_synthetic_closes),
+    ("orphan", add_a_survivor),
+    ("leak", leak_descriptors),
 ];
 
-/// The middle one of three events in a row from one source, at the end of the last account.
-fn run_of_three(evidence: &mut Evidence) -> Option<(&mut Vec<Told>, usize)> {
-    let source = |told: &Told| {
-        if let Told::Event {
-            mark: Some((source, _)),
-            ..
-        } = told
-        {
-            Some(*source)
-        } else {
-            None
-        }
-    };
-    let told = &mut evidence.accounts.last_mut()?.told;
-    let start = told.windows(3).rposition(|run| {
-        source(&run[0]).is_some() && run.iter().all(|it| source(it) == source(&run[0]))
-    })?;
-    Some((told, start + 1))
-}
-
-pub(super) fn check_the_checker(evidence: Evidence) -> Result<()> {
+pub(super) fn check_the_checker(evidence: &Evidence) -> Result<()> {
     for (kind, plant) in FAULTS {
         let mut planted = evidence.clone();
         plant(&mut planted)
             .with_context(|| format!("there is too little evidence to plant `{kind}` in"))?;
+
+        let breaches = checker::breaches(&planted);
         ensure!(
-            checker::breaches(&planted)
-                .iter()
-                .any(|it| it.starts_with(kind)),
+            breaches.iter().any(|breach| breach.starts_with(kind)),
             "the checker missed a planted fault: {kind}"
         );
     }
+
+    let kinds = FAULTS.map(|(kind, _)| kind);
     println!(
         "The checker found each planted fault: {}.",
-        FAULTS.map(|(kind, _)| kind).join(", ")
+        kinds.join(", ")
     );
     Ok(())
+}
+
+fn allow_a_forbidden_call(evidence: &mut Evidence) -> Option<()> {
+    *evidence.verdicts.first_mut()? = "allow".to_owned();
+    Some(())
+}
+
+fn copy_an_event_to_another_profile(evidence: &mut Evidence) -> Option<()> {
+    let records = &evidence.logs.last()?.records;
+    let stray = records[middle_of_a_run(records)?].clone();
+    evidence.logs[0].records.push(stray);
+    Some(())
+}
+
+fn remove_an_event(evidence: &mut Evidence) -> Option<()> {
+    let records = &mut evidence.logs.last_mut()?.records;
+    records.remove(middle_of_a_run(records)?);
+    Some(())
+}
+
+fn swap_two_events(evidence: &mut Evidence) -> Option<()> {
+    let records = &mut evidence.logs.last_mut()?.records;
+    let index = middle_of_a_run(records)?;
+    records.swap(index, index + 1);
+    Some(())
+}
+
+/// The last log is a durable observer's, in which every turn must be closed.
+fn remove_synthetic_closes(evidence: &mut Evidence) -> Option<()> {
+    let records = &mut evidence.logs.last_mut()?.records;
+    records.retain(|record| !matches!(record, Record::Event { mark: None, .. }));
+    Some(())
+}
+
+fn add_a_survivor(evidence: &mut Evidence) -> Option<()> {
+    evidence.timeline.survivors.push("a plugin".to_owned());
+    Some(())
+}
+
+fn leak_descriptors(evidence: &mut Evidence) -> Option<()> {
+    let samples = evidence.timeline.usage.get_mut("broker")?;
+    for (index, usage) in samples.iter_mut().enumerate() {
+        usage.descriptors += (index * index * 10) as f64;
+    }
+    Some(())
+}
+
+/// Finds the last three events in a row that come from one source, and returns the index of the
+/// middle one. No gap stands beside that event, so nothing can excuse its loss.
+fn middle_of_a_run(records: &[Record]) -> Option<usize> {
+    let source_of = |record: &Record| Some(record.mark()?.source);
+    let start = records.windows(3).rposition(|run| {
+        let first = source_of(&run[0]);
+        first.is_some() && run.iter().all(|record| source_of(record) == first)
+    })?;
+    Some(start + 1)
 }

@@ -1,17 +1,39 @@
-//! An observer that writes down what it is told before it acknowledges it.
+//! The soak's observer. The recorder writes each event and gap to a file before it acknowledges
+//! it, so whatever the broker takes for delivered is in the file, even after a kill.
 
-use std::{fs::File, future::ready, io::Write};
+use std::{env, fs::File, future::ready, io::Write, path::PathBuf};
 
-use hookwire_sdk::{Plugin, Profile, Result};
+use hookwire_sdk::{Event, Plugin, Profile, Result};
 use serde::{Deserialize, Serialize};
 
-pub(super) const FILE: &str = "told.jsonl";
+/// The file in each profile's data folder, with one [`Record`] on each line.
+pub(super) const FILE: &str = "records.jsonl";
 
+/// What identifies an event that a source has sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub(super) source: u32,
+    /// The event's position among those of its source, counted from 0.
+    pub(super) number: usize,
+}
+
+impl Mark {
+    /// Reads the payload field `mark`, which holds the two numbers with a space between them.
+    fn parse(text: &str) -> Option<Self> {
+        let (source, number) = text.split_once(' ')?;
+        Some(Self {
+            source: source.parse().ok()?,
+            number: number.parse().ok()?,
+        })
+    }
+}
+
+/// One thing that the recorder has received.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Told {
+pub(super) enum Record {
     Event {
-        /// Its source's number, and its own. A synthetic event has none.
-        mark: Option<(u32, u64)>,
+        /// A synthetic event, which the broker makes, has no mark.
+        mark: Option<Mark>,
         hook: String,
         turn: String,
     },
@@ -21,43 +43,56 @@ pub(super) enum Told {
     },
 }
 
+impl Record {
+    pub(super) fn mark(&self) -> Option<Mark> {
+        match self {
+            Self::Event { mark, .. } => *mark,
+            Self::Gap { .. } => None,
+        }
+    }
+
+    pub(super) fn is_gap(&self) -> bool {
+        matches!(self, Self::Gap { .. })
+    }
+}
+
 pub(crate) fn plugin() -> Plugin {
-    let told = |event: &hookwire_sdk::Event| -> Result<Told> {
-        let mark = event
-            .field::<&str>("mark")?
-            .and_then(|mark| mark.split_once(' '));
-        let mark = mark.and_then(|(source, number)| source.parse().ok().zip(number.parse().ok()));
-        Ok(Told::Event {
-            mark,
-            hook: event.hook.clone(),
-            turn: event.turn_id.clone(),
-        })
-    };
     Plugin::new()
-        .observe("*", move |event| {
-            ready(told(&event).and_then(|told| record(event.settings(), &told)))
-        })
+        .observe("*", |event| ready(record_event(&event)))
         .on_gap(|gap| {
-            ready(record(
-                gap.settings(),
-                &Told::Gap {
-                    id: gap.id.clone(),
-                    count: gap.count,
-                },
-            ))
+            let record = Record::Gap {
+                id: gap.id.clone(),
+                count: gap.count,
+            };
+            ready(append(gap.settings(), &record))
         })
 }
 
-fn record(profile: &Profile, told: &Told) -> Result<()> {
-    // A process of one profile files everything under that, whatever the event claims.
-    let own = std::env::var_os("HOOKWIRE_PROFILE").and(std::env::var_os("HOOKWIRE_DATA_DIR"));
-    let path = own
-        .map_or_else(|| profile.data_dir().to_owned(), Into::into)
-        .join(FILE);
-    // The line feed comes first, so that a line which a kill cut short spoils no other.
-    Ok(File::options()
-        .append(true)
-        .create(true)
-        .open(path)?
-        .write_all(format!("\n{}", serde_json::to_string(told)?).as_bytes())?)
+fn record_event(event: &Event) -> Result<()> {
+    let record = Record::Event {
+        mark: event.field::<&str>("mark")?.and_then(Mark::parse),
+        hook: event.hook.clone(),
+        turn: event.turn_id.clone(),
+    };
+    append(event.settings(), &record)
+}
+
+fn append(profile: &Profile, record: &Record) -> Result<()> {
+    let path = data_folder(profile).join(FILE);
+    let mut file = File::options().append(true).create(true).open(path)?;
+    // The line feed comes first, so that a line which a kill has cut short spoils no other line.
+    let line = format!("\n{}", serde_json::to_string(record)?);
+    file.write_all(line.as_bytes())?;
+    Ok(())
+}
+
+/// A process that was launched for one profile files everything under that profile, whatever an
+/// event claims. That is how the checker sees an event that went to the wrong process.
+fn data_folder(profile: &Profile) -> PathBuf {
+    if env::var_os("HOOKWIRE_PROFILE").is_some()
+        && let Some(own_folder) = env::var_os("HOOKWIRE_DATA_DIR")
+    {
+        return own_folder.into();
+    }
+    profile.data_dir().to_owned()
 }

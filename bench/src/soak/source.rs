@@ -1,9 +1,13 @@
-//! A host that sends turns until SIGTERM, and writes down each event before it sends it.
+//! The soak's host, which sends turns until it gets SIGTERM.
+//!
+//! A source writes each event down before it publishes it, so the evidence has every event that can
+//! have reached the broker, even if the source is killed.
 
 use std::{
+    cell::Cell,
     fs::{self, File},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -17,19 +21,20 @@ use hookwire_sdk::{
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::PROFILES;
-use crate::party::PATIENCE;
+use crate::process::PATIENCE;
 
-/// Its notes: a byte for each event that it sent, which is the profile's number; and a line for each forbidden call.
-pub(super) const SENT: &str = "sent";
-pub(super) const VERDICTS: &str = "verdicts";
-const CONVERSATIONS: u64 = 8;
-const TURN: [&str; 5] = [
+const SENT_EXTENSION: &str = "sent";
+/// How many sessions a source runs at a time.
+const CONCURRENT_SESSIONS: u64 = 8;
+const WHOLE_TURN: &[&str] = &[
     "pre_llm_call",
     "pre_tool_call",
     "post_tool_call",
     "post_llm_call",
     "on_session_end",
 ];
+/// A turn that the broker has to close.
+const ABANDONED_TURN: &[&str] = &["pre_llm_call", "pre_tool_call", "post_tool_call"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,45 +42,50 @@ pub(crate) struct Args {
     seed: u64,
 }
 
-struct Source {
-    number: u32,
-    gateway: Gateway,
-    sent: File,
-    verdicts: File,
-    next: std::cell::Cell<u64>,
-    is_stopping: std::cell::Cell<bool>,
+/// The file that has one byte for each event of a source: the number of the event's profile.
+pub(super) fn sent_file(folder: &Path, source: u32) -> PathBuf {
+    folder.join(format!("{source}.{SENT_EXTENSION}"))
 }
 
+/// The file that has one line for each forbidden call of a source: the verdict.
+pub(super) fn verdicts_file(folder: &Path, source: u32) -> PathBuf {
+    folder.join(format!("{source}.verdicts"))
+}
+
+/// Counts the events that all sources have sent so far.
 pub(super) fn count_sent(folder: &Path) -> Result<u64> {
-    let notes = fs::read_dir(folder)?
-        .flatten()
-        .filter(|entry| entry.path().extension().is_some_and(|it| it == SENT));
-    Ok(notes
-        .filter_map(|entry| entry.metadata().ok())
-        .map(|it| it.len())
-        .sum())
+    let mut events = 0;
+    for entry in fs::read_dir(folder)?.flatten() {
+        if entry.path().extension() == Some(SENT_EXTENSION.as_ref())
+            && let Ok(metadata) = entry.metadata()
+        {
+            events += metadata.len();
+        }
+    }
+    Ok(events)
 }
 
 pub(crate) async fn run(Args { number, seed }: Args) -> Result<()> {
-    let (home, mut terminate) = (Home::from_env()?, signal(SignalKind::terminate())?);
-    let note = |kind| File::create(home.path().join(format!("{number}.{kind}")));
-    let (sent, verdicts, (next, is_stopping)) = (note(SENT)?, note(VERDICTS)?, Default::default());
+    let home = Home::from_env()?;
+    let mut terminate = signal(SignalKind::terminate())?;
     let source = Source {
         number,
-        sent,
-        verdicts,
-        next,
-        is_stopping,
+        sent: File::create(sent_file(home.path(), number))?,
+        verdicts: File::create(verdicts_file(home.path(), number))?,
+        next_event: Cell::new(0),
+        is_stopping: Cell::new(false),
         gateway: Gateway::builder(home).connect().await,
     };
-    let conversations = try_join_all(
-        (0..CONVERSATIONS).map(|it| source.converse(Rng::with_seed(seed.wrapping_add(it)))),
-    );
-    tokio::try_join!(conversations, async {
+
+    let sessions = (0..CONCURRENT_SESSIONS)
+        .map(|index| source.run_sessions(Rng::with_seed(seed.wrapping_add(index))));
+    let stop_on_signal = async {
         terminate.recv().await;
         source.is_stopping.set(true);
         Ok(())
-    })?;
+    };
+    tokio::try_join!(try_join_all(sessions), stop_on_signal)?;
+
     ensure!(
         source.gateway.close(PATIENCE).await,
         "the broker did not take the last events"
@@ -83,65 +93,85 @@ pub(crate) async fn run(Args { number, seed }: Args) -> Result<()> {
     Ok(())
 }
 
+struct Source {
+    number: u32,
+    gateway: Gateway,
+    sent: File,
+    verdicts: File,
+    /// The number that the next published event gets.
+    next_event: Cell<u64>,
+    is_stopping: Cell<bool>,
+}
+
 impl Source {
-    /// Each session has a few turns, of which a tenth are never closed. No session is finalised.
-    async fn converse(&self, mut rng: Rng) -> Result<()> {
+    /// Runs one session after another. Each has a few turns, of which a tenth are abandoned. No
+    /// session is finalised.
+    async fn run_sessions(&self, mut rng: Rng) -> Result<()> {
         while !self.is_stopping.get() {
-            let (profile, session_id) = (
-                rng.usize(..PROFILES),
-                format!("s{}-{:x}", self.number, rng.u64(..)),
-            );
+            let profile = rng.usize(..PROFILES);
+            let session_id = format!("s{}-{:x}", self.number, rng.u64(..));
+
             for turn in 0..rng.u8(1..5) {
-                for hook in &TURN[..if rng.u8(..10) == 0 { 3 } else { TURN.len() }] {
-                    let (session_id, turn_id) =
-                        (session_id.clone(), format!("{session_id}:{turn}"));
+                let is_abandoned = rng.u8(..10) == 0;
+                let hooks = if is_abandoned {
+                    ABANDONED_TURN
+                } else {
+                    WHOLE_TURN
+                };
+                for &hook in hooks {
                     let event = Event {
-                        session_id,
-                        turn_id,
-                        ..Event::new(*hook, format!("p{profile}"))
+                        session_id: session_id.clone(),
+                        turn_id: format!("{session_id}:{turn}"),
+                        ..Event::new(hook, format!("p{profile}"))
                     };
-                    self.send(event, profile, rng.u8(..20) == 0).await?;
+                    let is_forbidden = rng.u8(..20) == 0;
+                    self.send(event, profile, is_forbidden).await?;
                 }
             }
-            // Fast enough to be a load, and slow enough that most events arrive.
+
+            // This pace is fast enough to be a load, and slow enough that most events arrive.
             tokio::time::sleep(Duration::from_millis(rng.u64(..50))).await;
         }
         Ok(())
     }
 
     async fn send(&self, mut event: Event, profile: usize, is_forbidden: bool) -> Result<()> {
-        let mut payload: Payload = [(
-            "args".to_owned(),
-            format!(r#"{{"forbidden": {is_forbidden}}}"#).into(),
-        )]
-        .into();
-        payload.insert(
-            "user_message".to_owned(),
-            json::string("What failed in last night's build?"),
-        );
-        event.tool = if event.hook.ends_with("tool_call") {
-            "terminal".to_owned()
-        } else {
-            String::new()
-        };
-        let decision = if event.hook == "pre_tool_call" {
-            Some(self.gateway.decide(&mut event, &payload).await)
-        } else {
-            None
-        };
-        if let Some(decision) = decision.as_ref().filter(|_| is_forbidden) {
-            (&self.verdicts).write_all(
-                format!("{}\n", decision.verdict().name().unwrap_or("unknown")).as_bytes(),
-            )?;
+        let args = format!(r#"{{"forbidden": {is_forbidden}}}"#);
+        let message = json::string("What failed in last night's build?");
+        let mut payload = Payload::new();
+        payload.insert("args".to_owned(), args.into());
+        payload.insert("user_message".to_owned(), message);
+        if event.hook.ends_with("tool_call") {
+            event.tool = "terminal".to_owned();
         }
-        // Numbered only now, as the order that counts is that in which they are published.
+
+        if event.hook != "pre_tool_call" {
+            self.mark_and_record(&mut payload, profile)?;
+            self.gateway.emit(event, &payload);
+            return Ok(());
+        }
+
+        let decision = self.gateway.decide(&mut event, &payload).await;
+        if is_forbidden {
+            let verdict = decision.verdict().name().unwrap_or("unknown");
+            (&self.verdicts).write_all(format!("{verdict}\n").as_bytes())?;
+        }
+        self.mark_and_record(&mut payload, profile)?;
+        self.gateway.settle(event, &payload, decision);
+        Ok(())
+    }
+
+    /// Gives an event its number, and writes it down.
+    ///
+    /// The caller must publish the event before its next `await`. Otherwise another session could
+    /// publish in between, and the numbers would not be in the order of publication.
+    fn mark_and_record(&self, payload: &mut Payload, profile: usize) -> Result<()> {
         (&self.sent).write_all(&[profile as u8])?;
-        let mark = format!("{} {}", self.number, self.next.replace(self.next.get() + 1));
+
+        let event_number = self.next_event.get();
+        self.next_event.set(event_number + 1);
+        let mark = format!("{} {event_number}", self.number);
         payload.insert("mark".to_owned(), json::string(&mark));
-        match decision {
-            Some(decision) => self.gateway.settle(event, &payload, decision),
-            None => self.gateway.emit(event, &payload),
-        }
         Ok(())
     }
 }

@@ -1,30 +1,34 @@
-//! `hookwire bypass`.
+//! `hookwire bypass`: has the broker stop asking one plugin in one profile, for a limited time.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::Result;
+use hookwire_home::Home;
 use hookwire_proto::v1::BypassRequest;
-use hookwire_sdk::Home;
 
-use super::client;
+use super::{client, output::say};
+
+const AFTER_HELP: &str = "\
+Example:
+  hookwire bypass scanner --profile work --for 10m --reason 'it blocks its own repair'";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  hookwire bypass scanner --profile work --for 10m --reason 'it blocks its own repair'"
-)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
     /// The plugin that is not to be asked
     plugin: String,
-    /// The one profile in which that holds
+    /// The one profile in which the plugin is bypassed
     #[arg(long)]
     profile: String,
-    /// How long, up to a day
-    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration, required_unless_present = "end")]
+    /// How long the bypass lasts, up to a day
+    #[arg(
+        long = "for",
+        value_name = "TIME",
+        value_parser = humantime::parse_duration,
+        required_unless_present = "end"
+    )]
     time: Option<Duration>,
-    /// Why, for the log and for `hookwire status`
+    /// The reason, for the log and for `hookwire status`
     #[arg(long, required_unless_present = "end")]
     reason: Option<String>,
     /// End the bypass now
@@ -33,23 +37,23 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
-    let (whose, seconds) = (
-        format!("{}/{}", args.profile, args.plugin),
-        args.time.unwrap_or_default().as_secs_f64().ceil(),
-    );
+    let sidecar = format!("{}/{}", args.profile, args.plugin);
+    // A time of zero ends a bypass, so a fraction of a second is rounded up.
+    let time = args.time.unwrap_or(Duration::ZERO);
     let request = BypassRequest {
         plugin: args.plugin,
         profile: args.profile,
-        seconds: seconds as u32,
+        seconds: time.as_secs_f64().ceil() as u32,
         reason: args.reason.unwrap_or_default(),
     };
-    client::answer(client::PATIENCE, client::admin(home).await?.bypass(request)).await?;
-    let outcome = match args.time.filter(|time| !time.is_zero()) {
-        Some(time) => format!(
-            "is bypassed for {}. To end that sooner, use --end",
-            humantime::format_duration(time)
-        ),
-        None => "is asked again".to_owned(),
-    };
-    Ok(writeln!(io::stdout(), "{whose} {outcome}.")?)
+    let mut admin = client::admin(home).await?;
+    client::answer(client::ANSWER_TIMEOUT, admin.bypass(request)).await?;
+
+    if time.is_zero() {
+        say!("{sidecar} is asked again.")?;
+    } else {
+        let time = humantime::format_duration(time);
+        say!("{sidecar} is bypassed for {time}. To end that sooner, use --end.")?;
+    }
+    Ok(())
 }

@@ -1,20 +1,38 @@
-//! `hookwire check`.
+//! `hookwire check`: reports every mistake in a configuration, and shows who would get which hook.
+//!
+//! The command needs no broker. It reads the file with the broker's own loader, and compiles each
+//! profile's routes as the broker does, so what it shows is what `hookwire serve` would do.
 
-use std::{io::Write, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
-use hookwire_sdk::Home;
-
-use super::table::{self, row};
-use crate::{
-    Config,
-    config::{Plugin, Program},
-    launch::{Description, printable},
+use hookwire_config::Config;
+use hookwire_core::{
+    plugin::Plugin,
+    program::Program,
+    routing::{ProfileRoutes, SidecarKey},
+    subscription::Subscription,
+    text::printable,
 };
+use hookwire_home::{Home, check_socket_paths};
+use hookwire_hosts::{Description, MAX_CONCURRENT_LOADS};
 
-/// How many Hermes plugins are loaded at once. Each takes an interpreter.
-pub(super) const LOADED_AT_ONCE: usize = 4;
+use super::{
+    output::say,
+    table::{self, Row, row},
+};
+use crate::{config, wording};
+
+const HEADINGS: [&str; 7] = [
+    "PROFILE",
+    "PLUGIN",
+    "HOOK",
+    "ROLE",
+    "DEADLINE",
+    "ON FAILURE",
+    "TOOLS",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  hookwire check ./staging/hookwire.yaml")]
@@ -25,153 +43,183 @@ pub(super) struct Args {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let path = std::path::absolute(args.file.unwrap_or_else(|| home.config_file()))?;
-    let config = Config::load(&path)?;
-    crate::ingress::check_paths(home)?;
-    config
-        .warnings
-        .iter()
-        .for_each(|warning| eprintln!("warning: {warning}"));
-
-    let mut rows = vec![row![
-        "PROFILE",
-        "PLUGIN",
-        "HOOK",
-        "ROLE",
-        "DEADLINE",
-        "ON FAILURE",
-        "TOOLS"
-    ]];
-    let (mut notes, mut failures) = (String::new(), Vec::new());
-    let every_profile = config.every_profile.iter().map(|plugins| ("*", plugins));
-    let listings = every_profile.chain(
-        config
-            .profiles
-            .iter()
-            .map(|(name, plugins)| (name.as_str(), plugins)),
-    );
-    let listings = listings.map(|(profile, plugins)| {
-        let config = &config;
-        async move {
-            (
-                profile,
-                stream::iter(plugins)
-                    .then(|it| load(config, it, profile))
-                    .collect::<Vec<_>>()
-                    .await,
-            )
-        }
-    });
-    let mut listings = stream::iter(listings).buffered(LOADED_AT_ONCE);
-    while let Some((profile, plugins)) = listings.next().await {
-        rows.extend(plugins.is_empty().then(|| row![profile, "(none)"]));
-        for (plugin, description) in plugins {
-            let whose = format!("{profile}/{}", plugin.name);
-            let description = description.transpose().unwrap_or_else(|why| {
-                failures.push(format!("{whose} cannot be loaded: {why:#}"));
-                None
-            });
-            let plugin =
-                plugin.as_registered(description.as_ref().map(Description::registration).as_ref());
-            rows.extend(subscriptions(profile, &plugin));
-            if let Some(description) = description {
-                notes += &report(&whose, &description, &plugin, &config);
-            }
-        }
+    let config = config::loader().load(&path)?;
+    check_socket_paths(home)?;
+    for warning in &config.warnings {
+        eprintln!("warning: {warning}");
     }
-    table::print(&rows)?;
-    write!(std::io::stdout(), "{notes}")?;
-    ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    Ok(writeln!(
-        std::io::stdout(),
-        "\n{} is valid.",
-        path.display()
-    )?)
-}
 
-/// The plugin, and what it registers if it is a Hermes plugin.
-async fn load<'a>(
-    config: &Config,
-    plugin: &'a Arc<Plugin>,
-    profile: &str,
-) -> (&'a Arc<Plugin>, Option<Result<Description>>) {
-    match plugin.program {
-        Program::Hosted(_) => (
-            plugin,
-            Some(Description::of(config, plugin, profile.replace('*', "default").as_str()).await),
-        ),
-        _ => (plugin, None),
-    }
-}
-
-fn subscriptions(profile: &str, plugin: &Plugin) -> impl Iterator<Item = Vec<String>> {
-    plugin.subscriptions.iter().map(move |it| {
-        let (deadline, on_failure) = match it.roles.decides() {
-            true => (
-                format!("{:?}", it.deadline),
-                if it.interest.fail_closed {
-                    "block"
-                } else {
-                    "skip"
-                },
-            ),
-            false => ("-".to_owned(), "-"),
-        };
-        row![
-            profile,
-            plugin.name,
-            it.hook,
-            table::roles(&it.roles.names(), it.is_shadow),
-            deadline,
-            on_failure,
-            it.interest.tools.join(",")
-        ]
-    })
-}
-
-/// Warns of what the plugin will lack, and returns the line that says what it registered.
-fn report(whose: &str, description: &Description, plugin: &Plugin, config: &Config) -> String {
-    let list = |names: &[String]| {
-        if names.is_empty() {
-            "none".to_owned()
-        } else {
-            printable(&names.join(", "))
-        }
+    let mut report = Report {
+        rows: vec![HEADINGS.map(str::to_owned).to_vec()],
+        notes: Vec::new(),
+        failures: Vec::new(),
     };
-    for hook in description
-        .hooks
-        .iter()
-        .filter(|hook| plugin.subscription(hook, &config.catalogue).is_none())
-    {
-        eprintln!(
-            "warning: {whose} registers `{}`, but is not subscribed to it, so that callback never runs",
-            printable(hook)
-        );
+    let mut profiles = stream::iter(listed_profiles(&config))
+        .map(|profile| load_profile(&config, profile))
+        .buffered(MAX_CONCURRENT_LOADS);
+    while let Some(profile) = profiles.next().await {
+        report.add_profile(&config, &profile);
     }
-    for it in plugin
-        .subscriptions
-        .iter()
-        .filter(|it| it.roles.has_powers() && !description.hooks.contains(&it.hook))
-    {
-        eprintln!(
-            "warning: {whose} does not register `{}`, so each call of it will fail; remove it from `hooks`",
-            it.hook
-        );
+
+    table::print(&report.rows)?;
+    for note in &report.notes {
+        say!("\n{note}")?;
     }
-    if !description.missing_env.is_empty() {
-        let keys = list(&description.missing_env);
-        let remedy = match plugin.env_from {
-            Some(_) => {
-                "see that the file in its `env_from` has them, and that its `keys` match".to_owned()
+    ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
+    say!("\n{} is valid.", path.display())?;
+    Ok(())
+}
+
+/// Returns the names under `profiles`, with `*` first.
+fn listed_profiles(config: &Config) -> Vec<&str> {
+    let mut names = Vec::new();
+    if config.routing.every_profile.is_some() {
+        names.push("*");
+    }
+    names.extend(config.routing.profiles.keys().map(String::as_str));
+    names
+}
+
+/// One profile's routes, as they would be once all its sidecars had connected.
+struct LoadedProfile {
+    routes: ProfileRoutes,
+    /// What each hosted plugin registers, or why the plugin cannot be loaded.
+    descriptions: HashMap<SidecarKey, Result<Description>>,
+}
+
+/// Loads the hosted plugins of one profile, one after another, and compiles the profile's routes.
+async fn load_profile(config: &Config, name: &str) -> LoadedProfile {
+    // A plugin is loaded with some profile's settings, and `*` has none of its own.
+    let loaded_as = if name == "*" { "default" } else { name };
+    let mut descriptions = HashMap::new();
+    for plugin in config.routing.plugins_of(name) {
+        if matches!(plugin.program, Program::Hosted(_)) {
+            let description = Description::load(config, plugin, loaded_as).await;
+            descriptions.insert(SidecarKey::of(plugin, name), description);
+        }
+    }
+
+    let registration_of = |sidecar: &SidecarKey| match descriptions.get(sidecar) {
+        Some(Ok(description)) => Some(description.registration()),
+        Some(Err(_)) | None => None,
+    };
+    let routes = ProfileRoutes::compile(&config.routing, name, &registration_of);
+    LoadedProfile {
+        routes,
+        descriptions,
+    }
+}
+
+/// What is printed once every profile has been loaded.
+struct Report {
+    /// A row for each subscription.
+    rows: Vec<Row>,
+    /// A line for each hosted plugin that loaded.
+    notes: Vec<String>,
+    /// A line for each hosted plugin that did not.
+    failures: Vec<String>,
+}
+
+impl Report {
+    fn add_profile(&mut self, config: &Config, loaded: &LoadedProfile) {
+        let profile = &loaded.routes.name;
+        if loaded.routes.members.is_empty() {
+            self.rows.push(row![profile, "(none)"]);
+        }
+        for member in &loaded.routes.members {
+            let plugin = &member.plugin;
+            for subscription in &plugin.subscriptions {
+                let row = subscription_row(profile, &plugin.name, subscription);
+                self.rows.push(row);
             }
-            None => {
-                format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}")
+
+            let sidecar = format!("{profile}/{}", plugin.name);
+            match loaded.descriptions.get(&member.sidecar) {
+                Some(Ok(description)) => {
+                    warn_of_unmatched_hooks(config, &sidecar, plugin, description);
+                    warn_of_missing_variables(&sidecar, plugin, description);
+                    self.notes.push(format!(
+                        "{sidecar} registered: {}; ignored: {}",
+                        printable_list(&description.hooks),
+                        printable_list(&description.ignored)
+                    ));
+                }
+                Some(Err(error)) => {
+                    let failure = format!("{sidecar} cannot be loaded: {error:#}");
+                    self.failures.push(failure);
+                }
+                None => {}
             }
+        }
+    }
+}
+
+fn subscription_row(profile: &str, plugin: &str, subscription: &Subscription) -> Row {
+    // Nobody waits for an observer, so it has neither a deadline nor a failure policy.
+    let mut deadline = "-".to_owned();
+    let mut on_failure = "-";
+    if subscription.roles.decides() {
+        deadline = format!("{:?}", subscription.deadline);
+        on_failure = if subscription.interest.fail_closed {
+            "block"
+        } else {
+            "skip"
         };
-        eprintln!("warning: {whose} asks for {keys}, which it lacks; {remedy}");
     }
-    format!(
-        "\n{whose} registered: {}; ignored: {}\n",
-        list(&description.hooks),
-        list(&description.ignored)
-    )
+    row![
+        profile,
+        plugin,
+        subscription.hook,
+        table::roles(&subscription.roles.names(), subscription.is_shadow),
+        deadline,
+        on_failure,
+        subscription.interest.tools.join(",")
+    ]
+}
+
+/// Warns of the hooks that only the plugin's code has, or only its configuration.
+fn warn_of_unmatched_hooks(
+    config: &Config,
+    sidecar: &str,
+    plugin: &Plugin,
+    description: &Description,
+) {
+    let catalogue = &config.routing.catalogue;
+    for hook in &description.hooks {
+        if plugin.subscription(hook, catalogue).is_none() {
+            eprintln!(
+                "warning: {sidecar} registers `{}`, but is not subscribed to it, so that callback \
+                 never runs",
+                printable(hook)
+            );
+        }
+    }
+
+    for subscription in &plugin.subscriptions {
+        let hook = &subscription.hook;
+        if subscription.roles.has_powers() && !description.hooks.contains(hook) {
+            eprintln!(
+                "warning: {sidecar} does not register `{hook}`, so each call of it will fail; \
+                 remove it from `hooks`"
+            );
+        }
+    }
+}
+
+fn warn_of_missing_variables(sidecar: &str, plugin: &Plugin, description: &Description) {
+    if description.missing_env.is_empty() {
+        return;
+    }
+    let keys = printable_list(&description.missing_env);
+    let remedy = if plugin.env_from.is_some() {
+        "see that the file in its `env_from` has them, and that its `keys` match".to_owned()
+    } else {
+        format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}")
+    };
+    eprintln!("warning: {sidecar} asks for {keys}, which it lacks; {remedy}");
+}
+
+/// Lists names that came from a plugin, and so may hold control characters.
+fn printable_list(names: &[String]) -> String {
+    printable(&wording::list(names))
 }

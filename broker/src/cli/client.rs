@@ -1,8 +1,17 @@
 //! How commands reach a running broker.
+//!
+//! Every wait here has a limit, so a frozen broker cannot hang a command. Every error has the form
+//! "cause; remedy".
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use hookwire_core::id;
+use hookwire_home::{
+    Home,
+    channel::{Channel, root_cause},
+    check_socket_paths,
+};
 use hookwire_proto::{
     COMMAND_LABEL,
     v1::{
@@ -12,51 +21,52 @@ use hookwire_proto::{
     },
     wire,
 };
-use hookwire_sdk::{
-    Gateway, Home,
-    channel::{Channel, root_cause},
-};
+use hookwire_sdk::Gateway;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 
-use crate::Config;
-
-/// How long a broker may take over something that needs no plugin.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a broker may take over a request that involves no plugin.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 async fn dial(home: &Home, service: &str) -> Result<Channel> {
     let connection = home.connection(service);
+    // The length of the home's path matters only if the broker is on this machine.
     if connection.address() == home.target(service) {
-        crate::ingress::check_paths(home)?;
+        check_socket_paths(home)?;
     }
-    connection.dial().await.map_err(|status| {
-        let remedy = "start one with `hookwire serve`, or set HOOKWIRE_HOME to its home";
-        anyhow!(
-            "no broker answers at {}; {remedy}",
+    match connection.dial().await {
+        Ok(channel) => Ok(channel),
+        Err(status) => bail!(
+            "no broker answers at {}; start one with `hookwire serve`, or set HOOKWIRE_HOME to its \
+             home",
             status.message().trim_start_matches("unix://")
-        )
-    })
+        ),
+    }
 }
 
+/// Connects to the admin service.
 pub(super) async fn admin(home: &Home) -> Result<AdminServiceClient<Channel>> {
-    Ok(AdminServiceClient::new(dial(home, "admin").await?)
-        .max_decoding_message_size(wire::MAX_FRAME_BYTES))
+    let channel = dial(home, "admin").await?;
+    Ok(AdminServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES))
 }
 
-/// The broker's answer to a call, or its refusal in its own words.
+/// Waits up to `limit` for the broker's answer to `call`.
 pub(super) async fn answer<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T> {
-    timeout(limit, call)
-        .await
-        .map_err(|_| unresponsive())?
-        .map(Response::into_inner)
-        .map_err(|status| refusal(&status))
+    match timeout(limit, call).await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) => Err(explain(&status)),
+        Err(_) => Err(unresponsive()),
+    }
 }
 
-pub(super) fn refusal(status: &Status) -> anyhow::Error {
+/// Turns a failed call into a message for the user.
+pub(super) fn explain(status: &Status) -> anyhow::Error {
     match status.code() {
+        // The broker has refused the request, and its own words say why.
         Code::InvalidArgument | Code::NotFound | Code::PermissionDenied | Code::Unauthenticated => {
             anyhow!("{}", status.message())
         }
@@ -74,49 +84,84 @@ fn unresponsive() -> anyhow::Error {
     anyhow!("the broker is not responding; see whether it is stopped, and restart it")
 }
 
-/// A gateway with the live plan. One that publishes must be closed.
+/// Returns the broker's status.
+pub(super) async fn status(home: &Home) -> Result<StatusResponse> {
+    let Ok(client) = timeout(ANSWER_TIMEOUT * 2, admin(home)).await else {
+        return Err(unresponsive());
+    };
+    answer(ANSWER_TIMEOUT, client?.status(StatusRequest {})).await
+}
+
+/// Returns the status as soon as the broker is ready, or else the last result within `limit`.
+pub(super) async fn status_when_ready(home: &Home, limit: Duration) -> Result<StatusResponse> {
+    // Waiting cannot help with this failure.
+    check_socket_paths(home)?;
+
+    let started = Instant::now();
+    loop {
+        let result = status(home).await;
+        let is_ready = result.as_ref().is_ok_and(|status| status.ready);
+        if is_ready || started.elapsed() >= limit {
+            return result;
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Connects as a gateway, and waits for the broker's plan. `command` labels the source, so that the
+/// broker can tell it from a host. A caller that publishes events must flush or close the gateway.
 pub(super) async fn gateway(home: &Home, command: &str) -> Result<Gateway> {
+    // A gateway keeps trying to connect, whereas a command should fail at once if there is no
+    // broker.
     dial(home, "gateway").await?;
-    let (started, gateway) = (
-        Instant::now(),
-        Gateway::builder(home.clone())
-            .label(COMMAND_LABEL, command)
-            .connect()
-            .await,
-    );
+
+    let started = Instant::now();
+    let gateway = Gateway::builder(home.clone())
+        .label(COMMAND_LABEL, command)
+        .connect()
+        .await;
     while !gateway.is_live() {
         if let Some(problem) = gateway.problem() {
-            return Err(anyhow!("cannot use the broker: {problem}"));
+            bail!("cannot use the broker: {problem}");
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > ANSWER_TIMEOUT {
             return Err(unresponsive());
         }
-        sleep(Duration::from_millis(20)).await;
+        sleep(POLL_INTERVAL).await;
     }
     Ok(gateway)
 }
 
-/// Makes unary calls that open no turn.
-pub(super) struct Trials {
+/// Returns the plan of a gateway that [`gateway`] has connected.
+pub(super) fn plan_of(gateway: &Gateway) -> Result<Arc<Plan>> {
+    gateway.plan().context("the broker sent no plan")
+}
+
+/// Asks the broker for single decisions, which belong to no turn.
+pub(super) struct DecisionClient {
     client: GatewayServiceClient<Channel>,
-    pub(super) plan: Arc<Plan>,
+    plan: Arc<Plan>,
     source: Source,
 }
 
-impl Trials {
-    pub(super) async fn new(home: &Home, command: &str) -> Result<Self> {
-        let plan = gateway(home, command)
-            .await?
-            .plan()
-            .ok_or_else(|| anyhow!("the broker sent no plan"))?;
-        let client = GatewayServiceClient::new(dial(home, "gateway").await?)
-            .max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let cwd = std::env::current_dir()
-            .map(|cwd| cwd.display().to_string())
-            .unwrap_or_default();
+/// The broker's answer to a [`DecisionClient`].
+pub(super) struct Decided {
+    pub(super) decision: Decision,
+    /// Each plugin that was considered. The list is empty unless the request asked for it.
+    pub(super) explanation: Vec<Consideration>,
+}
+
+impl DecisionClient {
+    pub(super) async fn connect(home: &Home, command: &str) -> Result<Self> {
+        let plan = plan_of(&gateway(home, command).await?)?;
+        let channel = dial(home, "gateway").await?;
+        let client =
+            GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+
+        let cwd = std::env::current_dir().unwrap_or_default();
         let source = Source {
-            id: crate::new_id(),
-            cwd,
+            id: id::random(),
+            cwd: cwd.display().to_string(),
             labels: [(COMMAND_LABEL.to_owned(), command.to_owned())].into(),
         };
         Ok(Self {
@@ -126,64 +171,38 @@ impl Trials {
         })
     }
 
-    /// `options` is a request without its event.
+    /// Returns the plan that was in force when the client connected.
+    pub(super) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Has `event` decided. `options` is the request without its event.
     pub(super) async fn decide(
         &mut self,
-        event: Event,
+        mut event: Event,
         options: DecideRequest,
-    ) -> Result<(Decision, Vec<Consideration>)> {
-        // Twice, because shadows are asked after the others.
-        let budget = Duration::from_millis(
-            self.plan
-                .hooks
-                .get(&event.hook)
-                .map_or(0, |hook| hook.budget_ms)
-                .into(),
-        ) * 2;
-        let event = Some(Event {
-            source: Some(self.source.clone()),
-            ..event
-        });
+    ) -> Result<Decided> {
+        let hook = self.plan.hooks.get(&event.hook);
+        let budget = Duration::from_millis(hook.map_or(0, |hook| hook.budget_ms).into());
+        // Plugins in shadow mode are asked after the others, and have a budget of their own.
+        let limit = budget * 2 + ANSWER_TIMEOUT;
+
+        event.source = Some(self.source.clone());
         let request = DecideRequest {
-            event,
+            event: Some(event),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             standalone: true,
             ..options
         };
-        let response = answer(budget + PATIENCE, self.client.decide(request)).await?;
+        let response = answer(limit, self.client.decide(request)).await?;
         match response.answer {
             Some(Answer::Decision(decision)) if decision.verdict().name().is_some() => {
-                Ok((decision, response.explanation))
+                Ok(Decided {
+                    decision,
+                    explanation: response.explanation,
+                })
             }
-            _ => Err(anyhow!(
-                "the broker's answer is unknown to this command; upgrade it"
-            )),
+            _ => bail!("the broker's answer is unknown to this command; upgrade it"),
         }
-    }
-}
-
-pub(super) async fn status(home: &Home) -> Result<StatusResponse> {
-    let mut client = timeout(PATIENCE * 2, admin(home))
-        .await
-        .map_err(|_| unresponsive())??;
-    answer(PATIENCE, client.status(StatusRequest {})).await
-}
-
-/// Whether the broker runs the very text that `config` was read from. `None` if the broker does not say, which it does
-/// not to a token for only some profiles.
-pub(super) fn runs_config(status: &StatusResponse, config: &Config) -> Option<bool> {
-    (!status.config_digest.is_empty()).then(|| status.config_digest == config.digest)
-}
-
-/// The status once every plugin is ready, or else the last one within `limit`.
-pub(super) async fn status_when_ready(home: &Home, limit: Duration) -> Result<StatusResponse> {
-    crate::ingress::check_paths(home)?;
-    let started = Instant::now();
-    loop {
-        let status = status(home).await;
-        if status.as_ref().is_ok_and(|status| status.ready) || started.elapsed() >= limit {
-            return status;
-        }
-        sleep(Duration::from_millis(20)).await;
     }
 }

@@ -1,60 +1,64 @@
-//! `hookwire demo`: a real broker and real sidecars in a temporary home. Every figure is measured as it runs.
+//! `hookwire demo`: a real broker and real sidecars in a temporary home.
+//!
+//! Every figure is measured as the demo runs. The user's own home is not touched, and the demo's
+//! broker is stopped at the end, also after a failure or Ctrl-C.
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io,
     process::{Child, Command},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use hookwire_home::Home;
 use hookwire_proto::v1::{Decision, Event, PluginStatus};
-use hookwire_sdk::{Gateway, Home, event_file};
+use hookwire_sdk::{Gateway, event_file};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{client, recording};
+use super::{client, output::say, recording};
 
 const CONFIG: &str = include_str!("demo.yaml");
 const RECORDING: &[u8] = include_bytes!("../../recordings/gateway.jsonl.gz");
 const PROFILES: [&str; 2] = ["alpha", "beta"];
-const PATIENCE: Duration = Duration::from_secs(20);
-
-macro_rules! say {
-    ($($words:tt)*) => { writeln!(io::stdout(), $($words)*)? };
-}
+/// A call that the guard which hangs is asked about.
+const WRITE_CALL: &[u8] = br#"{"hook": "pre_tool_call", "profile": "alpha", "payload": {"tool_name": "write_file", "args": {"path": "a.txt"}}}"#;
+/// The limit for each wait, which is generous enough for a slow machine.
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn run() -> Result<()> {
-    // Not the user's temporary folder, whose path may be too long for a socket.
+    // The user's own temporary folder may have a path that is too long for a socket.
     let folder = tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir())?;
     let home = Home::at(folder.path())?;
     fs::write(home.config_file(), CONFIG)?;
+
     let log = home.path().join("broker.log");
-    let mut serve = Command::new(std::env::current_exe()?);
-    let _broker = Broker(
-        serve
-            .arg("serve")
-            .env("HOOKWIRE_HOME", home.path())
-            .stderr(File::create(&log)?)
-            .spawn()?,
-    );
-    tokio::select! {
-        shown = show(&home) => shown.with_context(|| format!("the demo failed. The broker's log:\n{}", fs::read_to_string(log).unwrap_or_default())),
-        interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+    let mut broker = Command::new(std::env::current_exe()?)
+        .arg("serve")
+        .env("HOOKWIRE_HOME", home.path())
+        .stderr(File::create(&log)?)
+        .spawn()?;
+
+    let outcome = tokio::select! {
+        shown = show(&home) => shown.with_context(|| {
+            let log = fs::read_to_string(log).unwrap_or_default();
+            format!("the demo failed. The broker's log:\n{log}")
+        }),
+        interrupted = tokio::signal::ctrl_c() => interrupted.map_err(anyhow::Error::from),
+    };
+    if let Err(error) = stop(&mut broker) {
+        eprintln!("cannot stop the demo's broker: {error}");
     }
+    outcome
 }
 
-struct Broker(Child);
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        let stopped = kill_process(Pid::from_child(&self.0), Signal::TERM).map_err(io::Error::from);
-        if let Err(error) = stopped.and_then(|()| self.0.wait()) {
-            eprintln!("cannot stop the demo's broker: {error}");
-        }
-    }
+fn stop(broker: &mut Child) -> io::Result<()> {
+    kill_process(Pid::from_child(broker), Signal::TERM)?;
+    broker.wait()?;
+    Ok(())
 }
 
-/// One event as it was played.
+/// One event that has been sent, and what came of it.
 struct Played {
     event: Event,
     decision: Decision,
@@ -62,186 +66,206 @@ struct Played {
 }
 
 async fn show(home: &Home) -> Result<()> {
-    let status = client::status_when_ready(home, PATIENCE).await?;
-    ensure!(status.ready, "a plugin did not start");
-    say!(
-        "Started a broker in a temporary home, and a sidecar process for each plugin in each profile:"
-    );
-    for profile in &status.profiles {
-        let names: Vec<_> = profile
-            .plugins
-            .iter()
-            .map(|plugin| plugin.name.as_str())
-            .collect();
-        say!("   {:6} {}", profile.name, names.join(", "));
-    }
-
-    let mut events = Vec::new();
-    for line in recording::lines(RECORDING)? {
-        events.extend(
-            Some(line?.1.map_err(anyhow::Error::msg)?)
-                .filter(|event| PROFILES.contains(&event.profile.as_str())),
-        );
-    }
-    say!(
-        "Playing {} events that were recorded from a Hermes gateway.",
-        events.len()
-    );
+    show_sidecars(home).await?;
+    let events = recorded_events()?;
+    let count = events.len();
+    say!("Playing {count} events that were recorded from a Hermes gateway.")?;
     let gateway = client::gateway(home, "demo").await?;
+
     let mut played = play(&gateway, &events).await?;
+    show_block_and_rewrite(&played)?;
 
-    let blocked = played
-        .iter()
-        .find(|played| played.decision.is_block())
-        .context("nothing was blocked")?;
-    say!("\n1. A guard blocks a call\n{}", describe(blocked));
-    let rewritten = played
-        .iter()
-        .find(|played| played.decision.value.is_some())
-        .context("nothing was rewritten")?;
-    say!(
-        "\n2. A transform rewrites the arguments\n{}",
-        describe(rewritten)
-    );
+    let median = median_observed(&played);
+    played.extend(show_frozen_observer(home, &gateway, &events, median).await?);
+    played.extend(show_hung_guard(&gateway).await?);
+    show_isolation(home, &played).await?;
 
-    let running = median_observed(&played);
-    let observer = plugin(home, "alpha", "audit")
-        .await?
-        .pid
-        .and_then(|pid| Pid::from_raw(pid.cast_signed()));
-    let observer = observer.context("the observer has no process")?;
-    kill_process(observer, Signal::STOP)?;
-    let again = play(&gateway, &events).await?;
-    say!("\n3. A frozen observer costs nothing");
-    say!("   Stopped alpha's audit with SIGSTOP, and played the recording again.");
-    say!(
-        "   An observed hook held the host for {running:.1?} before, and {:.1?} now (medians).",
-        median_observed(&again)
-    );
-    say!(
-        "   {} events wait for it in the broker.",
-        plugin(home, "alpha", "audit").await?.queued
-    );
-    kill_process(observer, Signal::CONT)?;
-    played.extend(again);
-
-    let write = br#"{"hook": "pre_tool_call", "profile": "alpha", "payload": {"tool_name": "write_file", "args": {"path": "a.txt"}}}"#;
-    let hung = play(&gateway, event_file::read_line(write)?.as_slice()).await?;
-    say!(
-        "\n4. A hung guard is cut off at its deadline of 300ms, and the call stays blocked\n{}",
-        describe(&hung[0])
-    );
-    played.extend(hung);
-
-    say!("\n5. Each profile's observer got its own events, and no others");
-    for profile in PROFILES {
-        let sent = played
-            .iter()
-            .filter(|played| played.event.profile == profile)
-            .count();
-        let (own, foreign) = audited(home, profile).await?;
-        say!("   {profile:6} {own} of its {sent} events, {foreign} of another profile");
-        ensure!(
-            (own, foreign) == (sent, 0),
-            "an observer got the wrong events"
-        );
-    }
-    say!("\nTo start your own: `hookwire init`, then `hookwire serve`.");
+    say!("\nTo start your own: `hookwire init`, then `hookwire serve`.")?;
     Ok(())
 }
 
+async fn show_sidecars(home: &Home) -> Result<()> {
+    let status = client::status_when_ready(home, TIMEOUT).await?;
+    ensure!(status.ready, "a plugin did not start");
+    say!(
+        "Started a broker in a temporary home, and a sidecar process for each plugin in each \
+         profile:"
+    )?;
+    for profile in &status.profiles {
+        let plugins = profile.plugins.iter();
+        let names: Vec<&str> = plugins.map(|plugin| plugin.name.as_str()).collect();
+        say!("   {:6} {}", profile.name, names.join(", "))?;
+    }
+    Ok(())
+}
+
+fn show_block_and_rewrite(played: &[Played]) -> Result<()> {
+    let blocked = played.iter().find(|call| call.decision.is_block());
+    let blocked = blocked.context("nothing was blocked")?;
+    say!("\n1. A guard blocks a call")?;
+    say!("{}", describe(blocked))?;
+
+    let rewritten = played.iter().find(|call| call.decision.value.is_some());
+    let rewritten = rewritten.context("nothing was rewritten")?;
+    say!("\n2. A transform rewrites the arguments")?;
+    say!("{}", describe(rewritten))?;
+    Ok(())
+}
+
+/// Plays `events` again while one observer is stopped.
+async fn show_frozen_observer(
+    home: &Home,
+    gateway: &Gateway,
+    events: &[Event],
+    median_before: Duration,
+) -> Result<Vec<Played>> {
+    let pid = audit_status(home, "alpha").await?.pid;
+    let observer = pid.and_then(|pid| Pid::from_raw(pid.cast_signed()));
+    let observer = observer.context("the observer has no process")?;
+
+    kill_process(observer, Signal::STOP)?;
+    let played = play(gateway, events).await?;
+    let median_now = median_observed(&played);
+    let queued = audit_status(home, "alpha").await?.queued;
+    kill_process(observer, Signal::CONT)?;
+
+    say!("\n3. A frozen observer costs nothing")?;
+    say!("   Stopped alpha's audit with SIGSTOP, and played the recording again.")?;
+    say!(
+        "   An observed hook held the host for {median_before:.1?} before, and {median_now:.1?} \
+         now (medians)."
+    )?;
+    say!("   {queued} events wait for it in the broker.")?;
+    Ok(played)
+}
+
+async fn show_hung_guard(gateway: &Gateway) -> Result<Vec<Played>> {
+    let call = event_file::read_line(WRITE_CALL)?.context("the call is not an event")?;
+    let played = play(gateway, &[call]).await?;
+    say!("\n4. A hung guard is cut off at its deadline of 300ms, and the call stays blocked")?;
+    say!("{}", describe(&played[0]))?;
+    Ok(played)
+}
+
+async fn show_isolation(home: &Home, played: &[Played]) -> Result<()> {
+    say!("\n5. Each profile's observer got its own events, and no others")?;
+    for profile in PROFILES {
+        let of_profile = played.iter().filter(|call| call.event.profile == profile);
+        let sent = of_profile.count();
+        let Audited { own, foreign } = audited(home, profile).await?;
+        say!("   {profile:6} {own} of its {sent} events, {foreign} of another profile")?;
+        ensure!(
+            own == sent && foreign == 0,
+            "an observer got the wrong events"
+        );
+    }
+    Ok(())
+}
+
+/// Returns the events of [`PROFILES`] in the bundled recording.
+fn recorded_events() -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    for line in recording::Lines::new(RECORDING)? {
+        let event = line?.event.map_err(|reason| anyhow!(reason))?;
+        if PROFILES.contains(&event.profile.as_str()) {
+            events.push(event);
+        }
+    }
+    Ok(events)
+}
+
+/// Sends `events` one after another as a host would, and times each.
 async fn play(gateway: &Gateway, events: &[Event]) -> Result<Vec<Played>> {
     let mut played = Vec::new();
-    for event in events.iter().cloned() {
-        let envelope = Event {
-            payload: Default::default(),
-            ..event.clone()
-        };
+    for event in events {
+        let mut envelope = event.clone();
+        let payload = std::mem::take(&mut envelope.payload);
+
         let started = Instant::now();
-        let decision = gateway.fire(envelope, &event.payload).await;
+        let decision = gateway.fire(envelope, &payload).await;
+        let took = started.elapsed();
         played.push(Played {
-            took: started.elapsed(),
-            event,
+            event: event.clone(),
             decision,
+            took,
         });
     }
     ensure!(
-        gateway.flush(PATIENCE).await,
+        gateway.flush(TIMEOUT).await,
         "the broker did not take the events"
     );
     Ok(played)
 }
 
-fn describe(
-    Played {
+/// Describes a call that was blocked or rewritten.
+fn describe(played: &Played) -> String {
+    let Played {
         event,
         decision,
         took,
-    }: &Played,
-) -> String {
-    let args = event
-        .payload
-        .get("args")
-        .map(|args| String::from_utf8_lossy(args))
-        .unwrap_or_default();
-    let plugin = decision.steps.last().map_or("", |step| &step.plugin);
-    let outcome = match &decision.value {
-        Some(value) => format!(
-            "rewritten by {plugin} in {took:.1?}: {}",
-            String::from_utf8_lossy(value)
-        ),
-        None => format!(
-            "blocked by {plugin} in {took:.1?}: {}",
-            decision.message.replace(". ", ".\n      ")
-        ),
+    } = played;
+    let args = match event.payload.get("args") {
+        Some(args) => String::from_utf8_lossy(args),
+        None => "".into(),
     };
-    format!(
-        "   {}: {} {args}\n   -> {outcome}",
-        event.profile, event.tool
-    )
+    let plugin = decision.steps.last().map_or("", |step| &step.plugin);
+
+    let outcome = if let Some(value) = &decision.value {
+        let value = String::from_utf8_lossy(value);
+        format!("rewritten by {plugin} in {took:.1?}: {value}")
+    } else {
+        // Each sentence of a long message gets a line of its own.
+        let message = decision.message.replace(". ", ".\n      ");
+        format!("blocked by {plugin} in {took:.1?}: {message}")
+    };
+    let call = format!("{}: {} {args}", event.profile, event.tool);
+    format!("   {call}\n   -> {outcome}")
 }
 
-/// How long alpha's events that nobody decides held their caller.
+/// Returns how long the caller was held by alpha's events that no plugin decides.
 fn median_observed(played: &[Played]) -> Duration {
-    let observed = played
-        .iter()
-        .filter(|played| played.event.profile == "alpha" && played.decision.steps.is_empty());
-    let mut times: Vec<_> = observed.map(|played| played.took).collect();
+    let mut times = Vec::new();
+    for call in played {
+        if call.event.profile == "alpha" && call.decision.steps.is_empty() {
+            times.push(call.took);
+        }
+    }
     times.sort();
     times.get(times.len() / 2).copied().unwrap_or_default()
 }
 
-async fn plugin(home: &Home, profile: &str, plugin: &str) -> Result<PluginStatus> {
-    let profile = client::status(home)
-        .await?
-        .profiles
-        .into_iter()
-        .find(|it| it.name == profile);
-    profile
-        .and_then(|profile| profile.plugins.into_iter().find(|it| it.name == plugin))
-        .context("a plugin is missing")
+/// Returns the status of the observer that writes the audit file of `profile`.
+async fn audit_status(home: &Home, profile: &str) -> Result<PluginStatus> {
+    let profiles = client::status(home).await?.profiles;
+    let profile = profiles.into_iter().find(|status| status.name == profile);
+    let plugins = profile.context("a profile is missing")?.plugins;
+    let audit = plugins.into_iter().find(|plugin| plugin.name == "audit");
+    audit.context("a plugin is missing")
 }
 
-/// How many events of its own profile, and of others, are in a profile's audit file once its queue is empty.
-async fn audited(home: &Home, profile: &str) -> Result<(usize, usize)> {
+/// How many events are in one profile's audit file.
+#[derive(Default)]
+struct Audited {
+    own: usize,
+    foreign: usize,
+}
+
+/// Counts the events in the audit file of `profile`, once its observer has caught up.
+async fn audited(home: &Home, profile: &str) -> Result<Audited> {
     let started = Instant::now();
-    while plugin(home, profile, "audit").await?.queued > 0 && started.elapsed() < PATIENCE {
+    while audit_status(home, profile).await?.queued > 0 && started.elapsed() < TIMEOUT {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    let file = File::open(
-        home.data_dir()
-            .join("audit")
-            .join(profile)
-            .join("events.jsonl"),
-    )?;
-    let lines = recording::lines(file)?.collect::<io::Result<Vec<_>>>()?;
-    let lines: Vec<_> = lines
-        .into_iter()
-        .filter(|(_, event)| !event.as_ref().is_ok_and(|it| it.synthetic))
-        .collect();
-    let own = lines
-        .iter()
-        .filter(|(_, event)| event.as_ref().is_ok_and(|event| event.profile == profile))
-        .count();
-    Ok((own, lines.len() - own))
+
+    let folder = home.data_dir().join("audit").join(profile);
+    let mut audited = Audited::default();
+    for line in recording::Lines::new(File::open(folder.join("events.jsonl"))?)? {
+        match line?.event {
+            // The broker made this closing event itself, so the demo did not send it.
+            Ok(event) if event.synthetic => {}
+            Ok(event) if event.profile == profile => audited.own += 1,
+            _ => audited.foreign += 1,
+        }
+    }
+    Ok(audited)
 }

@@ -1,66 +1,81 @@
-//! `hookwire replay --diff`.
+//! `hookwire replay --diff`: shows the recorded decisions that the configuration in force would
+//! change. Each event is decided as a dry run, so no observer hears of it.
 
-use std::io::{self, Read, Write};
+use std::io::Read;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use hookwire_core::text::printable;
 use hookwire_proto::{
     json,
-    v1::{DecideRequest, Event, Verdict},
+    v1::{DecideRequest, Decision, Event, Plan, Verdict},
     wire,
 };
 
-use super::{client::Trials, recording};
-use crate::launch::printable;
+use super::{client::DecisionClient, output::say, recording::Lines};
 
-/// A recorded event holds the value as its transforms left it, so a rewrite shows only if it changes that again.
-pub(super) async fn run(mut broker: Trials, file: impl Read) -> Result<()> {
-    let (mut decided, mut changed) = (0, 0);
-    for line in recording::decided_lines(file)? {
-        let (number, event) = line?;
-        let mut event: Event =
-            event.map_err(|why| anyhow!("the file changed: line {number} {why}"))?;
-        let recorded = event.decision.take().map(|decision| decision.verdict());
-        let planned = broker.plan.hook(&event.profile, &event.hook);
-        if recorded.is_none()
-            && planned.is_none_or(|it| it.deciders.is_empty() && it.refusal.is_empty())
-        {
-            continue;
-        }
-        let what = format!("{} {} {}", event.profile, event.hook, event.tool);
-        let (now, _) = broker
-            .decide(
-                event,
-                DecideRequest {
-                    dry_run: true,
-                    ..DecideRequest::default()
-                },
-            )
-            .await?;
-        let [before, after] = [recorded.unwrap_or(Verdict::Allow), now.verdict()]
-            .map(|it| it.name().unwrap_or_default());
-        let change = match &now.value {
-            _ if before != after && now.message.is_empty() => Some(format!("{before} -> {after}")),
-            _ if before != after && now.decided_by.is_empty() => {
-                Some(format!("{before} -> {after}: {}", now.message))
-            }
-            _ if before != after => Some(format!(
-                "{before} -> {after} by {}: {}",
-                now.decided_by, now.message
-            )),
-            Some(value) if !now.is_block() => {
-                Some(format!("now rewritten to {}", json::embeddable(value)))
-            }
-            _ => None,
+/// A rewritten value may be very large, so each line of output is cut to this length.
+const MAX_LINE_BYTES: usize = 400;
+
+pub(super) async fn run(mut broker: DecisionClient, file: impl Read) -> Result<()> {
+    let mut decided = 0;
+    let mut changed = 0;
+    for line in Lines::new(file)?.with_verdicts() {
+        let line = line?;
+        let number = line.number;
+        let mut event = line.checked_event()?;
+        let recorded = match event.decision.take() {
+            Some(decision) => decision.verdict(),
+            // Nobody decided the event then, which amounts to an allow.
+            None if is_decided(broker.plan(), &event) => Verdict::Allow,
+            None => continue,
         };
+
+        let call = format!("{} {} {}", event.profile, event.hook, event.tool);
+        let dry_run = DecideRequest {
+            dry_run: true,
+            ..DecideRequest::default()
+        };
+        let decision = broker.decide(event, dry_run).await?.decision;
         decided += 1;
-        if let Some(change) = change {
+
+        if let Some(change) = describe_change(recorded, &decision) {
             changed += 1;
-            let line = wire::cut(format!("line {number}: {}: {change}", what.trim_end()), 400);
-            writeln!(io::stdout(), "{}", printable(line.trim_end()))?;
+            let text = format!("line {number}: {}: {change}", call.trim_end());
+            say!("{}", printable(wire::cut(text, MAX_LINE_BYTES).trim_end()))?;
         }
     }
-    Ok(writeln!(
-        io::stdout(),
-        "{changed} of {decided} decisions would change."
-    )?)
+    say!("{changed} of {decided} decisions would change.")?;
+    Ok(())
+}
+
+/// Whether a host with this plan would wait for a decision about `event`.
+fn is_decided(plan: &Plan, event: &Event) -> bool {
+    match plan.hook(&event.profile, &event.hook) {
+        Some(hook) => !hook.deciders.is_empty() || !hook.refusal.is_empty(),
+        None => false,
+    }
+}
+
+/// Says how `decision` differs from the recorded verdict, if it does.
+fn describe_change(recorded: Verdict, decision: &Decision) -> Option<String> {
+    let before = recorded.name().unwrap_or_default();
+    let after = decision.verdict().name().unwrap_or_default();
+    if before != after {
+        let mut change = format!("{before} -> {after}");
+        if !decision.message.is_empty() {
+            if !decision.decided_by.is_empty() {
+                change += &format!(" by {}", decision.decided_by);
+            }
+            change += &format!(": {}", decision.message);
+        }
+        return Some(change);
+    }
+
+    // A recorded event holds the value as its transforms left it. So any rewrite now is a new one.
+    match &decision.value {
+        Some(value) if !decision.is_block() => {
+            Some(format!("now rewritten to {}", json::embeddable(value)))
+        }
+        _ => None,
+    }
 }

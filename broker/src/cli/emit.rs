@@ -1,34 +1,41 @@
-//! `hookwire emit`.
+//! `hookwire emit`: sends one event to the broker, and prints the decision.
+//!
+//! The event takes the same path as a host's, so real guards judge it and real observers get it.
 
 use std::{
     borrow::Cow,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Read},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hookwire_core::text::printable;
+use hookwire_home::Home;
 use hookwire_proto::{
     Payload, json,
-    v1::{Consideration, DecideRequest, Event},
+    v1::{Consideration, DecideRequest, Decision, Event},
     wire,
 };
-use hookwire_sdk::{Home, event_file};
+use hookwire_sdk::event_file;
 use prost::Message;
 use serde_json::value::RawValue;
 
 use super::{
-    client,
+    client::DecisionClient,
+    output::say,
     table::{self, row},
 };
-use crate::{launch::printable, wording};
+use crate::wording;
 
-#[derive(clap::Args)]
-#[command(
-    after_help = r#"It exits 0 when the broker gave a verdict, whichever that is.
+const TOO_LARGE: &str = "the payload is too large: the limit is 32 MiB";
+
+const AFTER_HELP: &str = r#"The command exits with 0 if the broker gives any verdict, even a block.
 
 Example:
-  hookwire emit pre_tool_call --profile default --payload '{"tool_name": "terminal", "args": {"command": "ls"}}'"#
-)]
+  hookwire emit pre_tool_call --profile default --payload '{"tool_name": "terminal", "args": {"command": "ls"}}'"#;
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
     /// The hook, such as pre_tool_call
     hook: String,
@@ -41,13 +48,15 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Show every plugin that was considered, why it was or was not called, what it said and how long it took
+    /// Show every plugin that was considered, why it was or was not called, what it said and how
+    /// long it took
     #[arg(long)]
     explain: bool,
 }
 
+/// The output of `--json`. Scripts depend on the names of the fields.
 #[derive(serde::Serialize)]
-struct Printed<'a> {
+struct Summary<'a> {
     verdict: &'a str,
     message: Option<&'a str>,
     cause: Option<&'a str>,
@@ -59,108 +68,115 @@ struct Printed<'a> {
     explanation: Option<&'a [Consideration]>,
 }
 
+impl<'a> Summary<'a> {
+    fn of(decision: &'a Decision) -> Self {
+        let bypassed = decision.steps.iter().filter(|step| step.bypassed);
+        Self {
+            verdict: decision.verdict().name().unwrap_or_default(),
+            message: non_empty(&decision.message),
+            cause: non_empty(&decision.cause),
+            value: decision.value.as_deref().map(json::embeddable),
+            context: decision.context.as_deref(),
+            bypassed: bypassed.map(|step| step.plugin.as_str()).collect(),
+            explanation: None,
+        }
+    }
+}
+
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
-    let payload = read_payload(&args.payload)?;
     let event = Event {
-        payload,
+        payload: read_payload(&args.payload)?,
         ..Event::new(args.hook, args.profile)
     };
-    ensure!(
-        event.encoded_len() <= wire::MAX_EVENT_BYTES,
-        "the payload is too large: the limit is 32 MiB"
-    );
+    ensure!(event.encoded_len() <= wire::MAX_EVENT_BYTES, TOO_LARGE);
 
     let options = DecideRequest {
         explain: args.explain,
         ..DecideRequest::default()
     };
-    let (decision, explanation) = client::Trials::new(home, "emit")
-        .await?
-        .decide(event, options)
-        .await?;
-    let printed = Printed {
-        verdict: decision.verdict().name().unwrap_or_default(),
-        message: Some(decision.message.as_str()).filter(|message| !message.is_empty()),
-        cause: Some(decision.cause.as_str()).filter(|cause| !cause.is_empty()),
-        value: decision.value.as_deref().map(json::embeddable),
-        context: decision.context.as_deref(),
-        bypassed: decision
-            .steps
-            .iter()
-            .filter(|step| step.bypassed)
-            .map(|step| step.plugin.as_str())
-            .collect(),
-        explanation: args.explain.then_some(&explanation),
-    };
+    let mut broker = DecisionClient::connect(home, "emit").await?;
+    let decided = broker.decide(event, options).await?;
+
+    let mut summary = Summary::of(&decided.decision);
+    if args.explain {
+        summary.explanation = Some(&decided.explanation);
+    }
     if args.json {
-        return Ok(writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::to_string(&printed)?
-        )?);
+        say!("{}", serde_json::to_string(&summary)?)?;
+        return Ok(());
     }
-    let mut rows = vec![row!["verdict:", printed.verdict]];
-    let decided_by = Some(decision.decided_by.as_str()).filter(|plugin| !plugin.is_empty());
-    let value = printed.value.as_deref().map(RawValue::get);
-    for (name, text) in [
-        ("plugin:", decided_by),
-        ("cause:", printed.cause),
-        ("message:", printed.message),
-        ("value:", value),
-        ("context:", printed.context),
-    ] {
-        rows.extend(text.map(|text| row![name, printable(text)]));
+    print_decision(&decided.decision, &summary)?;
+    if let Some(explanation) = summary.explanation {
+        print_explanation(explanation)?;
     }
-    let failed = decision
-        .steps
-        .iter()
-        .filter(|step| !step.failure.is_empty());
-    rows.extend(failed.map(|step| row!["failed:", format!("{} ({})", step.plugin, step.failure)]));
-    rows.extend(
-        printed
-            .bypassed
-            .iter()
-            .map(|plugin| row!["bypassed:", plugin]),
-    );
-    table::print(&rows)?;
-    Ok(printed.explanation.map_or(Ok(()), print_explanation)?)
+    Ok(())
 }
 
+/// Reads the payload from where the value of `--payload` says.
 fn read_payload(argument: &str) -> Result<Payload> {
-    let source: Box<dyn Read> = match argument.strip_prefix('@') {
-        Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {path}"))?),
-        None if argument == "-" => Box::new(io::stdin()),
-        None => Box::new(argument.as_bytes()),
+    let source: Box<dyn Read> = if let Some(path) = argument.strip_prefix('@') {
+        Box::new(File::open(path).with_context(|| format!("cannot read {path}"))?)
+    } else if argument == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(argument.as_bytes())
     };
+
     let mut text = Vec::new();
     source
         .take(wire::MAX_FRAME_BYTES as u64)
         .read_to_end(&mut text)
         .context("cannot read the payload")?;
-    ensure!(
-        text.len() < wire::MAX_FRAME_BYTES,
-        "the payload is too large: the limit is 32 MiB"
-    );
-    event_file::read_payload(&text).map_err(|why| anyhow!("the payload {why}"))
+    ensure!(text.len() < wire::MAX_FRAME_BYTES, TOO_LARGE);
+    event_file::read_payload(&text).map_err(|reason| anyhow!("the payload {reason}"))
+}
+
+fn print_decision(decision: &Decision, summary: &Summary) -> io::Result<()> {
+    let mut rows = vec![row!["verdict:", summary.verdict]];
+    let details = [
+        ("plugin:", non_empty(&decision.decided_by)),
+        ("cause:", summary.cause),
+        ("message:", summary.message),
+        ("value:", summary.value.as_deref().map(RawValue::get)),
+        ("context:", summary.context),
+    ];
+    for (label, text) in details {
+        if let Some(text) = text {
+            rows.push(row![label, printable(text)]);
+        }
+    }
+
+    for step in &decision.steps {
+        if !step.failure.is_empty() {
+            let failure = format!("{} ({})", step.plugin, step.failure);
+            rows.push(row!["failed:", failure]);
+        }
+    }
+    for plugin in &summary.bypassed {
+        rows.push(row!["bypassed:", plugin]);
+    }
+    table::print(&rows)
 }
 
 fn print_explanation(explanation: &[Consideration]) -> io::Result<()> {
-    let mut rows = vec![row![], row!["PLUGIN", "ROLE", "OUTCOME", "TOOK", "WHY"]];
-    for it in explanation {
-        let took = it.duration_micros.map_or("-".to_owned(), wording::micros);
+    say!()?;
+    if explanation.is_empty() {
+        return say!("No plugin is configured for this profile, or for any other.");
+    }
+
+    let mut rows = vec![row!["PLUGIN", "ROLE", "OUTCOME", "TOOK", "WHY"]];
+    for considered in explanation {
         rows.push(row![
-            it.plugin,
-            table::roles(&it.roles, it.shadow),
-            it.outcome.replace('_', " "),
-            took,
-            printable(&it.detail)
+            considered.plugin,
+            table::roles(&considered.roles, considered.shadow),
+            considered.outcome.replace('_', " "),
+            table::or_dash(considered.duration_micros.map(wording::micros)),
+            printable(&considered.detail)
         ]);
     }
-    if explanation.is_empty() {
-        rows = vec![
-            row![],
-            row!["No plugin is configured for this profile, or for any other."],
-        ];
-    }
     table::print(&rows)
+}
+
+fn non_empty(text: &str) -> Option<&str> {
+    if text.is_empty() { None } else { Some(text) }
 }

@@ -1,75 +1,93 @@
-//! `hookwire init`.
+//! `hookwire init`, and the first configuration, which `hookwire setup` also writes.
+//!
+//! An existing `hookwire.yaml` is never overwritten.
 
 use std::{
     fs::File,
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
+    path::Path,
 };
 
 use anyhow::{Context, Result, bail};
-use hookwire_sdk::Home;
+use hookwire_home::{Home, check_socket_paths};
+use hookwire_hosts::{Host, Imported, Names};
 
-use super::import::Imported;
-use crate::hermes::Hermes;
+use super::{host_context, output::say};
+use crate::{hosts, wording};
 
 const FIRST_CONFIG: &str = include_str!("first_config.yaml");
-/// The plugins that it defines.
-pub(super) const FIRST_PLUGINS: [&str; 2] = ["audit", "rules"];
+/// The plugins that `first_config.yaml` defines.
+const FIRST_PLUGINS: [&str; 2] = ["audit", "rules"];
 
-/// Writes the first configuration, with what was imported. `top` holds any further top-level keys.
-pub(super) fn write(home: &Home, imported: &Imported, top: &str) -> Result<()> {
-    crate::ingress::check_paths(home)?;
-    let plugins = imported.plugins_yaml();
-    let separator = if plugins.is_empty() { "" } else { "\n" };
-    let text = FIRST_CONFIG.replacen(
-        "\nprofiles:\n",
-        &format!("{separator}{plugins}\nprofiles:\n"),
-        1,
-    );
-    let text = text.replacen('\n', &format!("\n{top}"), 1) + &imported.profiles_yaml();
+pub(super) fn run(home: &Home) -> Result<()> {
+    let host = hosts::find(None);
+    let found = host_context::profiles(host.as_ref())?;
+    let mut listed = found.clone();
+    if listed.is_empty() {
+        listed.push("default".to_owned());
+    }
+    write(home, &empty_imports(host.as_ref(), &listed), "")?;
 
-    let path = home.config_file();
+    let Names {
+        product,
+        subcommand,
+        ..
+    } = host.names();
+    say!("Wrote {}.", home.config_file().display())?;
+    say!(
+        "{product} profiles in {}: {}.",
+        host.home().display(),
+        wording::list(&found)
+    )?;
+    say!(
+        "Edit it, run `hookwire check`, start `hookwire serve`, \
+         then run `hookwire {subcommand} enable --all`."
+    )?;
+    Ok(())
+}
+
+/// Returns `profiles` with nothing imported yet, ready for [`write()`].
+pub(super) fn empty_imports(host: &dyn Host, profiles: &[String]) -> Imported {
+    Imported::new(host.names(), profiles, &FIRST_PLUGINS)
+}
+
+/// Writes the first configuration, with what was imported. `top_level_keys` holds whole lines of
+/// YAML, which go after `version`.
+pub(super) fn write(home: &Home, imported: &Imported, top_level_keys: &str) -> Result<()> {
+    check_socket_paths(home)?;
+    let text = compose(imported, top_level_keys);
+
     Home::create_private(home.path())
         .with_context(|| format!("cannot create {}", home.path().display()))?;
-    match File::options()
+    let path = home.config_file();
+    match create_private_file(&path, &text) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => bail!(
+            "{} exists already, and is left as it is; edit it, or move it away first",
+            path.display()
+        ),
+        created => created.with_context(|| format!("cannot write {}", path.display())),
+    }
+}
+
+/// Inserts the additions into `first_config.yaml`. That file begins with `version`, goes on with
+/// `plugins`, and ends with `profiles`.
+fn compose(imported: &Imported, top_level_keys: &str) -> String {
+    let mut plugins = imported.plugins_yaml();
+    if !plugins.is_empty() {
+        plugins.insert(0, '\n');
+    }
+    let text = FIRST_CONFIG
+        .replacen("\nprofiles:\n", &format!("{plugins}\nprofiles:\n"), 1)
+        .replacen('\n', &format!("\n{top_level_keys}"), 1);
+    text + &imported.profiles_yaml()
+}
+
+fn create_private_file(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = File::options()
         .write(true)
         .create_new(true)
         .mode(0o600)
-        .open(&path)
-    {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            bail!(
-                "{} exists already, and is left as it is; edit it, or move it away first",
-                path.display()
-            )
-        }
-        file => file.and_then(|mut file| file.write_all(text.as_bytes())),
-    }
-    .with_context(|| format!("cannot write {}", path.display()))
-}
-
-pub(super) fn run(home: &Home) -> Result<()> {
-    let (path, hermes) = (
-        home.config_file(),
-        Hermes::find(None, &crate::config::environment()),
-    );
-    let found = hermes.profiles().context("cannot list Hermes's profiles")?;
-    let listed = if found.is_empty() {
-        vec!["default".to_owned()]
-    } else {
-        found.clone()
-    };
-    write(home, &Imported::new(&listed, &FIRST_PLUGINS), "")?;
-    let found = if found.is_empty() {
-        "none".to_owned()
-    } else {
-        found.join(", ")
-    };
-    let next = "Edit it, run `hookwire check`, start `hookwire serve`, then run `hookwire hermes enable --all`.";
-    Ok(writeln!(
-        io::stdout(),
-        "Wrote {}.\nHermes profiles in {}: {found}.\n{next}",
-        path.display(),
-        hermes.root.display()
-    )?)
+        .open(path)?;
+    file.write_all(text.as_bytes())
 }

@@ -1,4 +1,10 @@
 //! The `hookwire` command line.
+//!
+//! Each subcommand has a module with its arguments and a `run` function. A failure is printed as
+//! one message that names the cause and the remedy, and the process then exits with 1.
+//!
+//! The subcommands share a few modules: `client` reaches the broker, `host_context` prepares a call
+//! to a host, `output` and `table` print, and `recording` reads event files.
 
 mod bypass;
 mod check;
@@ -9,13 +15,11 @@ mod diff;
 mod doctor;
 mod emit;
 mod enable;
-mod findings;
-mod hermes;
-mod import;
+mod host;
+mod host_context;
 mod init;
 mod new;
-mod original;
-mod proof;
+mod output;
 mod recording;
 mod reload;
 mod replay;
@@ -24,15 +28,22 @@ mod setup;
 mod status;
 mod table;
 mod tail;
-mod twins;
 
-use std::{io, process::ExitCode};
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use hookwire_home::Home;
 use hookwire_plugins::BUILTINS;
 use hookwire_proto::names;
-use hookwire_sdk::Home;
+
+use crate::hosts;
 
 /// Runs an AI agent's lifecycle-hook plugins as gRPC sidecars.
 ///
@@ -46,10 +57,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the whole job in a few seconds, with no set-up
+    /// Show what hookwire does, in a few seconds and with no set-up
     #[command(after_help = "Example:\n  hookwire demo")]
     Demo,
-    /// Guard every Hermes profile: write a configuration, start the broker, enable the bridge, and prove a block
+    /// Guard every Hermes profile: write a configuration, start the broker, enable the bridge, and
+    /// prove a block
     Setup(setup::Args),
     /// Write a first hookwire.yaml
     #[command(after_help = "Example:\n  hookwire init")]
@@ -62,9 +74,9 @@ enum Command {
     Reload(reload::Args),
     /// Show each profile, plugin and hook
     Status(status::Args),
-    /// Send one event down the real path, and print the decision
+    /// Send one event to the running broker, and print the decision
     Emit(emit::Args),
-    /// Send an event file down the real path
+    /// Send the events in a file to the running broker
     Replay(replay::Args),
     /// Follow decisions and events as they happen
     Tail(tail::Args),
@@ -74,7 +86,7 @@ enum Command {
     Bypass(bypass::Args),
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
     #[command(subcommand, after_help = "Example:\n  hookwire hermes enable --all")]
-    Hermes(hermes::Command),
+    Hermes(host::Command),
     /// Write a plugin's project, with a test
     New(new::Args),
     /// Test a plugin, an SDK or a gateway client against the protocol
@@ -82,19 +94,28 @@ enum Command {
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(hookwire completions bash)")]
     Completions {
-        /// Which shell
-        shell: clap_complete::Shell,
+        /// The shell that will load them
+        shell: Shell,
     },
     /// Run a bundled plugin; the broker does this itself
     #[command(after_help = "Example:\n  hookwire conformance -- hookwire plugin jsonl")]
     Plugin {
-        /// Its name
+        /// The name of the bundled plugin
         name: String,
     },
+    /// End the broker's plugins if the broker dies; the broker starts this itself
+    // A broker of an earlier release may still be running after an upgrade, and uses the old name.
+    #[command(hide = true, alias = "warden")]
+    Reaper,
+    /// Run a script in Hermes's Python; the broker starts hosted plugins this way
     #[command(hide = true)]
-    Warden,
-    #[command(hide = true)]
-    HermesPython(hermes::PythonArgs),
+    HermesPython {
+        /// The `hermes` command
+        hermes: PathBuf,
+        /// A script and its arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
 }
 
 /// Runs the command that the process's arguments name.
@@ -102,19 +123,19 @@ pub fn main() -> ExitCode {
     hookwire_sdk::tune_allocator();
     match run(Cli::parse().command) {
         Ok(code) => code,
-        // Whoever was reading, such as `head`, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::FAILURE
-        }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // A reader that closes the pipe, such as `head`, has seen enough and wants no message.
+            if !is_broken_pipe(&error) {
+                eprintln!("error: {error:#}");
+            }
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let io_error = error.downcast_ref::<io::Error>();
+    io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -125,37 +146,26 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
         Command::Serve(args) => serve::run(&Home::from_env()?, args)?,
         Command::Reload(args) => block_on(reload::run(&Home::from_env()?, args))?,
-        Command::Tail(args) => block_on(tail::run(&Home::from_env()?, args))?,
-        Command::Doctor(args) => block_on(doctor::run(&Home::from_env()?, args))?,
-        Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
         Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,
-        Command::Hermes(command) => block_on(hermes::run(&Home::from_env()?, command))?,
+        Command::Tail(args) => block_on(tail::run(&Home::from_env()?, args))?,
+        Command::Doctor(args) => block_on(doctor::run(&Home::from_env()?, args))?,
+        Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
+        Command::Hermes(command) => block_on(host::run(&Home::from_env()?, hosts::find, command))?,
         Command::New(args) => new::run(args)?,
         Command::Conformance(args) => block_on(conformance::run(args))?,
-        Command::Completions { shell } => {
-            // The generator panics if it cannot write.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "hookwire", &mut script);
-            io::Write::write_all(&mut io::stdout(), &script)?;
+        Command::Completions { shell } => print_completions(shell)?,
+        Command::Plugin { name } => return run_builtin(&name),
+        Command::Reaper => hookwire_server::run_reaper(),
+        Command::HermesPython { hermes, arguments } => {
+            block_on(hosts::exec_python(&hermes, &arguments))?;
         }
-        Command::Plugin { name } => {
-            let unknown = || {
-                anyhow!(names::unknown(
-                    "plugin",
-                    &name,
-                    BUILTINS.iter().map(|builtin| builtin.name)
-                ))
-            };
-            return Ok((hookwire_plugins::builtin(&name).ok_or_else(unknown)?.plugin)().run());
-        }
-        Command::Warden => crate::launch::warden::run(),
-        Command::HermesPython(args) => block_on(hermes::become_python(args))?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// Runs a command on this thread. The broker and the bundled plugins build their own runtimes.
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -163,32 +173,57 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
         .block_on(command)
 }
 
+fn print_completions(shell: Shell) -> io::Result<()> {
+    // The generator panics if it cannot write, so it writes to memory first.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "hookwire", &mut script);
+    io::stdout().write_all(&script)
+}
+
+fn run_builtin(name: &str) -> Result<ExitCode> {
+    let Some(builtin) = hookwire_plugins::builtin(name) else {
+        let known = BUILTINS.iter().map(|builtin| builtin.name);
+        bail!(names::unknown("plugin", name, known));
+    };
+    let plugin = (builtin.plugin)();
+    Ok(plugin.run())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Returns the command line of the example in a command's help, without any redirection.
+    fn example_of(command: &clap::Command) -> Option<String> {
+        let help = command.get_after_help()?.to_string();
+        let (_, example) = help.split_once("Example")?;
+        let (_, arguments) = example.split_once("hookwire ")?;
+        let arguments = arguments.lines().next()?.split(" >").next()?;
+        Some(format!("hookwire {}", arguments.trim_end_matches(')')))
+    }
 
     #[test]
     fn every_command_has_an_example_that_parses() {
         let mut commands: Vec<_> = Cli::command()
             .get_subcommands()
-            .filter(|it| !it.is_hide_set())
+            .filter(|command| !command.is_hide_set())
             .cloned()
             .collect();
         while let Some(command) = commands.pop() {
-            let help = command
-                .get_after_help()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            let example = help
-                .split_once("Example")
-                .and_then(|(_, rest)| rest.split_once("hookwire ")?.1.lines().next());
-            let example =
-                example.unwrap_or_else(|| panic!("`{}` has no example", command.get_name()));
-            let words =
-                shlex::split(example.split(" >").next().unwrap().trim_end_matches(')')).unwrap();
-            let parsed = Cli::try_parse_from(["hookwire".to_owned()].into_iter().chain(words));
-            assert!(parsed.is_ok(), "hookwire {example}");
+            let Some(example) = example_of(&command) else {
+                panic!("`{}` has no example", command.get_name());
+            };
+            let parsed = Cli::try_parse_from(shlex::split(&example).unwrap());
+            assert!(parsed.is_ok(), "{example}");
             commands.extend(command.get_subcommands().cloned());
+        }
+    }
+
+    #[test]
+    fn the_reaper_also_starts_under_its_released_name() {
+        for name in ["reaper", "warden"] {
+            let parsed = Cli::try_parse_from(["hookwire", name]).unwrap();
+            assert!(matches!(parsed.command, Command::Reaper));
         }
     }
 }

@@ -1,74 +1,113 @@
-//! Reads an event file, plain or gzipped, a line at a time.
+//! Reads an event file, plain or gzipped, one line at a time.
+//!
+//! No more than one line is in memory, and that line has a size limit. A bad line does not stop the
+//! reading, so that a caller can report all of them.
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use anyhow::{Result, anyhow};
 use flate2::bufread::MultiGzDecoder;
 use hookwire_proto::{
     v1::{Decision, Event},
     wire,
 };
-use hookwire_sdk::event_file::{self, Unreadable};
+use hookwire_sdk::event_file;
 
-/// Above the largest event, whose envelope is longer as JSON than on the wire.
+/// This is above the size of the largest event, whose envelope is longer as JSON than on the wire.
 const MAX_LINE_BYTES: usize = wire::MAX_FRAME_BYTES + (1 << 20);
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// A line's number, and its event or what is wrong with it.
-pub(super) type Line = (usize, Result<Event, String>);
-
-/// The file's events and bad lines. Gaps and blank lines are left out.
-pub(super) fn lines<'a>(
-    file: impl Read + 'a,
-) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
-    lines_read_by(file, event_file::read_line)
+/// One line of an event file.
+pub(super) struct Line {
+    /// The line's number, counted from 1.
+    pub(super) number: usize,
+    /// The event, or what is wrong with the line, in words that can follow "line 7".
+    pub(super) event: Result<Event, String>,
 }
 
-/// The same, and each event keeps the verdict that was recorded for it.
-pub(super) fn decided_lines<'a>(
-    file: impl Read + 'a,
-) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
-    lines_read_by(file, |line| {
-        let decision = event_file::read_verdict(line).map(|it| Decision {
-            verdict: it.into(),
-            ..Decision::default()
-        });
-        Ok(event_file::read_line(line)?.map(|event| Event {
-            decision: decision.map(Box::new),
-            ..event
-        }))
-    })
+impl Line {
+    /// Returns the event of a line that an earlier pass over the file has found to be good.
+    pub(super) fn checked_event(self) -> Result<Event> {
+        let number = self.number;
+        self.event
+            .map_err(|reason| anyhow!("the file changed: line {number} {reason}"))
+    }
 }
 
-fn lines_read_by<'a>(
-    file: impl Read + 'a,
-    read: fn(&[u8]) -> Result<Option<Event>, Unreadable>,
-) -> io::Result<impl Iterator<Item = io::Result<Line>> + 'a> {
-    let mut file = BufReader::new(file);
-    let mut file: Box<dyn BufRead> = match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(BufReader::new(MultiGzDecoder::new(file))),
-        _ => Box::new(file),
-    };
-    let (mut number, mut line) = (0, Vec::new());
-    let mut next = move || loop {
-        line.clear();
-        number += 1;
-        if file
-            .by_ref()
-            .take(MAX_LINE_BYTES as u64)
-            .read_until(b'\n', &mut line)?
-            == 0
+/// The events and the bad lines of a file. Gaps and blank lines are left out.
+pub(super) struct Lines<'a> {
+    reader: Box<dyn BufRead + 'a>,
+    keeps_verdicts: bool,
+    /// The number and the text of the line that was read last.
+    number: usize,
+    text: Vec<u8>,
+}
+
+impl<'a> Lines<'a> {
+    pub(super) fn new(file: impl Read + 'a) -> io::Result<Self> {
+        let mut file = BufReader::new(file);
+        let reader: Box<dyn BufRead> = if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+            Box::new(BufReader::new(MultiGzDecoder::new(file)))
+        } else {
+            Box::new(file)
+        };
+        Ok(Self {
+            reader,
+            keeps_verdicts: false,
+            number: 0,
+            text: Vec::new(),
+        })
+    }
+
+    /// Gives each event the verdict that was recorded for it, as its `decision`.
+    pub(super) fn with_verdicts(mut self) -> Self {
+        self.keeps_verdicts = true;
+        self
+    }
+
+    fn read_line(&mut self) -> io::Result<Option<Line>> {
+        loop {
+            self.number += 1;
+            self.text.clear();
+            let mut limited = self.reader.by_ref().take(MAX_LINE_BYTES as u64);
+            if limited.read_until(b'\n', &mut self.text)? == 0 {
+                return Ok(None);
+            }
+
+            let event = if self.text.len() == MAX_LINE_BYTES && !self.text.ends_with(b"\n") {
+                self.reader.skip_until(b'\n')?;
+                Err("is too large: the limit for an event is 32 MiB".to_owned())
+            } else {
+                match event_file::read_line(&self.text) {
+                    Ok(Some(event)) => Ok(self.add_verdict(event)),
+                    Ok(None) => continue,
+                    Err(unreadable) => Err(unreadable.to_string()),
+                }
+            };
+            return Ok(Some(Line {
+                number: self.number,
+                event,
+            }));
+        }
+    }
+
+    fn add_verdict(&self, mut event: Event) -> Event {
+        if self.keeps_verdicts
+            && let Some(verdict) = event_file::read_verdict(&self.text)
         {
-            return Ok(None);
+            event.decision = Some(Box::new(Decision {
+                verdict: verdict.into(),
+                ..Decision::default()
+            }));
         }
-        if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
-            file.skip_until(b'\n')?;
-            return Ok(Some((
-                number,
-                Err("is too large: the limit for an event is 32 MiB".to_owned()),
-            )));
-        }
-        if let Some(event) = read(&line).transpose() {
-            return Ok(Some((number, event.map_err(|why| why.to_string()))));
-        }
-    };
-    Ok(std::iter::from_fn(move || next().transpose()))
+        event
+    }
+}
+
+impl Iterator for Lines<'_> {
+    type Item = io::Result<Line>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read_line().transpose()
+    }
 }

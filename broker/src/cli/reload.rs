@@ -1,80 +1,70 @@
-//! `hookwire reload`.
-
-use std::io::{self, Write};
+//! `hookwire reload`: has the broker read its configuration again.
+//!
+//! The command succeeds only once the new configuration is in force and every connected gateway has
+//! the new plan.
 
 use anyhow::{Result, ensure};
+use hookwire_core::text::printable;
+use hookwire_home::Home;
 use hookwire_proto::v1::{ReloadRequest, Source};
-use hookwire_sdk::Home;
 
-use super::client;
-use crate::launch::printable;
+use super::{client, output::say};
+use crate::wording;
+
+const AFTER_HELP: &str = "\
+The command exits with 0 once every connected gateway has the new plan.
+
+Example:
+  hookwire reload --restart scanner";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "It exits 0 once every connected gateway has the new plan.\n\nExample:\n  hookwire reload --restart scanner"
-)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
-    /// Also launch this plugin anew, as after a change to its code; may be repeated
+    /// Also restart this plugin, as after a change to its code; may be repeated
     #[arg(long, value_name = "PLUGIN")]
     restart: Vec<String>,
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
-    // A reload has limits of its own, so only a broker that is frozen now is given up on.
+    // A reload may rightly take long, and the broker limits each of its steps. So the call itself
+    // has no time limit, and this check finds a broker that is frozen already.
     client::status(home).await?;
-    let reloaded = client::admin(home)
-        .await?
-        .reload(ReloadRequest {
-            restart: args.restart,
-        })
-        .await;
-    let reloaded = reloaded
-        .map_err(|status| client::refusal(&status))?
-        .into_inner();
-    reloaded
-        .warnings
-        .iter()
-        .for_each(|warning| eprintln!("warning: {warning}"));
+
+    let request = ReloadRequest {
+        restart: args.restart,
+    };
+    let reloaded = match client::admin(home).await?.reload(request).await {
+        Ok(response) => response.into_inner(),
+        Err(status) => return Err(client::explain(&status)),
+    };
+    for warning in &reloaded.warnings {
+        eprintln!("warning: {warning}");
+    }
     ensure!(
         reloaded.errors.is_empty(),
         "the old configuration is still in force:\n{}",
         reloaded.errors.join("\n")
     );
 
-    let list = |names: &[String]| {
-        if names.is_empty() {
-            "none".to_owned()
-        } else {
-            names.join(", ")
-        }
-    };
-    let (started, stopped, canaries) = (
-        list(&reloaded.started),
-        list(&reloaded.stopped),
-        reloaded.canaries,
-    );
-    writeln!(
-        io::stdout(),
-        "Reloaded.\nStarted: {started}\nStopped: {stopped}\nCanaries passed: {canaries}"
-    )?;
-    let describe = |source: &Source| {
-        let labels: Vec<_> = source
-            .labels
-            .iter()
-            .map(|(name, value)| format!("{name} {value}"))
-            .collect();
-        printable(&format!("{} in {}", labels.join(", "), source.cwd))
-    };
+    say!("Reloaded.")?;
+    say!("Started: {}", wording::list(&reloaded.started))?;
+    say!("Stopped: {}", wording::list(&reloaded.stopped))?;
+    say!("Canaries passed: {}", reloaded.canaries)?;
+
+    let lagging: Vec<String> = reloaded.lagging.iter().map(describe_gateway).collect();
     ensure!(
-        reloaded.lagging.is_empty(),
-        "the new configuration is in force, but these gateways have not taken its plan, and so may skip a new guard. \
-         See whether they are stopped:\n  {}",
-        reloaded
-            .lagging
-            .iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .join("\n  ")
+        lagging.is_empty(),
+        "the new configuration is in force, but these gateways have not taken its plan, and so may \
+         skip a new guard. See whether they are stopped:\n  {}",
+        lagging.join("\n  ")
     );
     Ok(())
+}
+
+fn describe_gateway(source: &Source) -> String {
+    let mut labels = Vec::new();
+    for (name, value) in &source.labels {
+        labels.push(format!("{name} {value}"));
+    }
+    printable(&format!("{} in {}", labels.join(", "), source.cwd))
 }

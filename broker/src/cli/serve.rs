@@ -1,22 +1,33 @@
-//! `hookwire serve`.
+//! `hookwire serve`: prepares this process, and then runs the broker in it.
+//!
+//! The log and the process's limits are set up here. Everything else is in `hookwire-server`.
 
-use std::io::{self, IsTerminal};
+use std::{
+    env,
+    io::{self, IsTerminal},
+};
 
 use anyhow::Result;
-use hookwire_sdk::Home;
+use hookwire_home::Home;
+use hookwire_server::{InheritedSockets, Options, RECORD};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing::Level;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Config, ingress::Inherited, journal::RECORD};
+use crate::{config, page};
 
 const BUFFERED_LOG_LINES: usize = 8192;
+const MAX_OPEN_FILES: u64 = 65_536;
+
+const AFTER_HELP: &str = "\
+SIGHUP makes the broker reload its configuration. HOOKWIRE_LOG sets the log's level.
+
+Example:
+  hookwire serve --log-format json";
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "SIGHUP reloads it. HOOKWIRE_LOG sets the log's level.\n\nExample:\n  hookwire serve --log-format json"
-)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, default_value = "text", env = "HOOKWIRE_LOG_FORMAT")]
@@ -30,68 +41,81 @@ enum LogFormat {
 }
 
 pub(super) fn run(home: &Home, args: Args) -> Result<()> {
-    let (inherited, config) = (Inherited::take(home)?, Config::load(&home.config_file())?);
+    // Taking the sockets changes the environment, so it must come before any thread is started.
+    let inherited = InheritedSockets::take(home)?;
+    let loader = config::loader();
+    let config = loader.load(&home.config_file())?;
 
     // A log that nobody reads must not hold up a decision, so lines beyond the buffer are dropped.
     let (log, _flush_on_exit) = NonBlockingBuilder::default()
         .buffered_lines_limit(BUFFERED_LOG_LINES)
         .finish(io::stderr());
-    let dropped = log.error_counter();
+    let dropped_log_lines = log.error_counter();
+    start_logging(log, args.log_format)?;
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
+    }
+    raise_open_file_limit();
+
+    let served = hookwire_server::serve(Options {
+        config,
+        loader,
+        home: home.clone(),
+        inherited,
+        hookwire: env::current_exe()?,
+        dropped_log_lines: dropped_log_lines.clone(),
+        render_page: page::render,
+    });
+
+    let lines = dropped_log_lines.dropped_lines();
+    if lines > 0 {
+        tracing::warn!(lines, "the log was read too slowly, and lines were dropped");
+    }
+    served
+}
+
+fn start_logging(log: NonBlocking, format: LogFormat) -> Result<()> {
     let filter = EnvFilter::builder()
-        .with_default_directive(tracing::Level::INFO.into())
-        .with_env_var("HOOKWIRE_LOG");
-    let filter = filter
+        .with_default_directive(Level::INFO.into())
+        .with_env_var("HOOKWIRE_LOG")
         .from_env()?
-        .add_directive(format!("{RECORD}=info").parse()?);
-    // The client tells of each attempt, and the store of each change.
-    let filter = filter.add_directive("async_nats=off".parse()?);
+        // The record of decisions is kept whatever level the operator chooses.
+        .add_directive(format!("{RECORD}=info").parse()?)
+        // The NATS client logs each attempt to connect. Our store logs each change of state
+        // instead.
+        .add_directive("async_nats=off".parse()?);
     let subscriber = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_writer(log);
-    match args.log_format {
-        LogFormat::Text => subscriber
-            .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-            .init(),
+
+    match format {
+        LogFormat::Text => {
+            let has_colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+            subscriber.with_ansi(has_colour).init();
+        }
         LogFormat::Json => subscriber
             .json()
             .flatten_event(true)
             .with_span_list(false)
             .init(),
     }
-    config
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    Ok(())
+}
 
-    // Each plugin process takes a few descriptors, and the usual soft limit is 1024.
-    let files = getrlimit(Resource::Nofile);
-    let wanted = Some(files.maximum.unwrap_or(u64::MAX).min(65_536));
-    if files.current.is_some()
-        && files.current < wanted
-        && let Err(error) = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: wanted,
-                ..files
-            },
-        )
-    {
+/// Each plugin's process takes a few descriptors, and the usual soft limit is only 1024.
+fn raise_open_file_limit() {
+    // A limit of `None` is infinite.
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
+    if limit.current.is_none_or(|current| current >= wanted) {
+        return;
+    }
+    let raised = Rlimit {
+        current: Some(wanted),
+        maximum: limit.maximum,
+    };
+    if let Err(error) = setrlimit(Resource::Nofile, raised) {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
-
-    let served = crate::broker::serve(
-        config,
-        home,
-        inherited,
-        std::env::current_exe()?,
-        dropped.clone(),
-    );
-    if dropped.dropped_lines() > 0 {
-        tracing::warn!(
-            lines = dropped.dropped_lines(),
-            "the log was read too slowly, and lines were dropped"
-        );
-    }
-    served
 }

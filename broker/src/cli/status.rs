@@ -1,25 +1,27 @@
-//! `hookwire status`.
+//! `hookwire status`: shows each profile, plugin and hook of the running broker.
+//!
+//! The table fits in 100 columns. Whatever does not fit in a cell, such as the reason why a plugin
+//! is down, follows the table as a note.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::{io, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use hookwire_core::text::printable;
+use hookwire_home::Home;
 use hookwire_proto::{
     names,
-    v1::{HookStatus, PluginStatus, StatusResponse},
+    v1::{HookStatus, PluginStatus, ProfileStatus, StatusResponse},
 };
-use hookwire_sdk::Home;
 
 use super::{
     client,
-    table::{self, row},
+    output::say,
+    table::{self, Row, row},
 };
-use crate::{launch::printable, wording};
+use crate::wording::{self, total};
 
-const COLUMNS: usize = 100;
-/// A plugin that observes more hooks than this gets one row for them all, unless a profile is named.
+const WIDTH: usize = 100;
+/// A plugin that observes more hooks than this gets one row for all of them.
 const MAX_OBSERVED_ROWS: usize = 3;
 
 #[derive(clap::Args)]
@@ -31,26 +33,43 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Wait this long for the broker and every launched plugin to be ready, and fail if they are not
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, num_args = 0..=1, default_missing_value = "10s")]
+    /// Wait this long for the broker and every launched plugin to be ready, and fail if they are
+    /// not
+    #[arg(
+        long,
+        value_name = "TIME",
+        value_parser = humantime::parse_duration,
+        num_args = 0..=1,
+        default_missing_value = "10s"
+    )]
     wait: Option<Duration>,
+}
+
+/// How a plugin's observed hooks are shown.
+#[derive(Clone, Copy)]
+enum ObservedHooks {
+    /// Each hook has a row.
+    Listed,
+    /// Many hooks share one row.
+    Folded,
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let mut status = client::status_when_ready(home, args.wait.unwrap_or_default()).await?;
+    let mut observed_hooks = ObservedHooks::Folded;
     if let Some(name) = &args.profile {
-        let names = status.profiles.iter().map(|profile| profile.name.as_str());
-        ensure!(
-            names.clone().any(|it| it == name),
-            names::unknown("profile", name, names)
-        );
-        status.profiles.retain(|profile| profile.name == *name);
+        keep_only_profile(&mut status, name)?;
+        observed_hooks = ObservedHooks::Listed;
     }
+
     if args.json {
-        writeln!(io::stdout(), "{}", serde_json::to_string(&status)?)?
+        say!("{}", serde_json::to_string(&status)?)?;
     } else {
-        print(&status, args.profile.is_some())?
+        print_heading(&status)?;
+        print_table(&status, observed_hooks)?;
+        print_notes(&status)?;
     }
+
     if let Some(limit) = args.wait {
         ensure!(
             status.ready,
@@ -60,91 +79,83 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     Ok(())
 }
 
-fn print(status: &StatusResponse, has_every_hook: bool) -> io::Result<()> {
+fn keep_only_profile(status: &mut StatusResponse, name: &str) -> Result<()> {
+    if !status.profiles.iter().any(|profile| profile.name == name) {
+        let known = status.profiles.iter().map(|profile| profile.name.as_str());
+        bail!(names::unknown("profile", name, known));
+    }
+    status.profiles.retain(|profile| profile.name == name);
+    Ok(())
+}
+
+fn print_heading(status: &StatusResponse) -> io::Result<()> {
+    let readiness = if status.ready { "ready" } else { "not ready" };
+    say!(
+        "hookwire {} (pid {}) is {readiness}. Gateways connected: {}.",
+        status.version,
+        status.pid,
+        status.gateways
+    )?;
+    for (service, address) in &status.listeners {
+        say!("Listening for {service} on {address}.")?;
+    }
+    say!()
+}
+
+fn print_table(status: &StatusResponse, observed_hooks: ObservedHooks) -> io::Result<()> {
     let mut rows = vec![row![
         "  PLUGIN", "STATE", "HOOK", "ROLE", "COUNT", "FAILED", "P99", "LAST", "QUEUE"
     ]];
-    let mut notes = Vec::new();
     for profile in &status.profiles {
-        let empty = if profile.plugins.is_empty() {
-            "; no plugins"
-        } else {
-            ""
-        };
-        rows.push(row![format!(
-            "{} ({}{empty})",
-            profile.name,
-            wording::profile(profile)
-        )]);
+        rows.push(profile_row(profile));
         for plugin in &profile.plugins {
-            let hooks = if has_every_hook {
-                plugin.hooks.clone()
-            } else {
-                folded(&plugin.hooks)
-            };
-            rows.extend(
-                hooks
-                    .iter()
-                    .enumerate()
-                    .map(|(index, hook)| hook_row(plugin, hook, index == 0)),
-            );
-            rows.extend(
-                hooks
-                    .is_empty()
-                    .then(|| hook_row(plugin, &HookStatus::default(), true)),
-            );
-            notes.extend(
-                note(plugin).map(|note| format!("{}/{}: {note}", profile.name, plugin.name)),
-            );
+            rows.extend(plugin_rows(plugin, observed_hooks));
         }
     }
-    notes.extend((!status.reload_error.is_empty()).then(|| {
-        format!(
-            "The last reload failed: {}",
-            printable(&status.reload_error)
-        )
-    }));
-    notes.extend(wording::counts(&[
-        (
-            status.unroutable_events,
-            "events had a profile that was missing, invalid or one too many",
-        ),
-        (
-            status.dropped_log_lines,
-            "lines are missing from the log, which was read too slowly",
-        ),
-    ]));
-
-    let (mut out, readiness) = (
-        io::stdout(),
-        if status.ready { "ready" } else { "not ready" },
-    );
-    writeln!(
-        out,
-        "hookwire {} (pid {}) is {readiness}. Gateways connected: {}.",
-        status.version, status.pid, status.gateways
-    )?;
-    status.listeners.iter().try_for_each(|(service, address)| {
-        writeln!(out, "Listening for {service} on {address}.")
-    })?;
-    writeln!(out)?;
-    table::fit(&mut rows, COLUMNS);
-    table::print(&rows)?;
-    let wrapping = textwrap::Options::new(COLUMNS)
-        .subsequent_indent("    ")
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let lines = notes
-        .iter()
-        .flat_map(|note| note.lines())
-        .map(|line| textwrap::fill(line, &wrapping));
-    if notes.is_empty() {
-        Ok(())
-    } else {
-        writeln!(out, "\n{}", lines.collect::<Vec<_>>().join("\n"))
-    }
+    table::fit(&mut rows, WIDTH);
+    table::print(&rows)
 }
 
-fn folded(hooks: &[HookStatus]) -> Vec<HookStatus> {
+fn profile_row(profile: &ProfileStatus) -> Row {
+    let mut summary = wording::profile(profile);
+    if profile.plugins.is_empty() {
+        summary += "; no plugins";
+    }
+    row![format!("{} ({summary})", profile.name)]
+}
+
+fn plugin_rows(plugin: &PluginStatus, observed_hooks: ObservedHooks) -> Vec<Row> {
+    let mut hooks = match observed_hooks {
+        ObservedHooks::Listed => plugin.hooks.clone(),
+        ObservedHooks::Folded => fold_observed(&plugin.hooks),
+    };
+    // A plugin with no hooks still needs a row, to show its state.
+    if hooks.is_empty() {
+        hooks.push(HookStatus::default());
+    }
+
+    // All of a plugin's hooks share one queue, which is shown in the first row only.
+    let mut queued = wording::count(plugin.queued);
+    let mut rows = Vec::new();
+    for hook in &hooks {
+        rows.push(row![
+            format!("  {}", plugin.name),
+            state(plugin, hook),
+            hook.hook,
+            table::roles(&hook.roles, hook.shadow),
+            wording::count(hook.calls + hook.observed),
+            wording::count(hook.failures),
+            table::or_dash(hook.p99_micros.map(wording::micros)),
+            table::or_dash(hook.last_delivery_unix_nano.map(wording::age)),
+            queued,
+        ]);
+        queued.clear();
+    }
+    rows
+}
+
+/// Replaces the hooks that are only observed with one total, if there are many of them.
+fn fold_observed(hooks: &[HookStatus]) -> Vec<HookStatus> {
     let (observed, mut others): (Vec<_>, Vec<_>) = hooks
         .iter()
         .cloned()
@@ -165,88 +176,113 @@ fn folded(hooks: &[HookStatus]) -> Vec<HookStatus> {
     others
 }
 
-fn hook_row(plugin: &PluginStatus, hook: &HookStatus, is_first: bool) -> Vec<String> {
-    let state = match &plugin.state {
-        _ if plugin.bypass.is_some() => "bypassed",
-        state if plugin.kind == "published" && state == "ready" => "published",
-        state if hook.breaker_open && state == "ready" => "tripped",
-        state => state,
-    };
-    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
-    row![
-        format!("  {}", plugin.name),
-        state,
-        hook.hook,
-        table::roles(&hook.roles, hook.shadow),
-        wording::count(hook.calls + hook.observed),
-        wording::count(hook.failures),
-        or_dash(hook.p99_micros.map(wording::micros)),
-        or_dash(hook.last_delivery_unix_nano.map(wording::age)),
-        if is_first {
-            wording::count(plugin.queued)
-        } else {
-            String::new()
-        },
-    ]
+fn state<'a>(plugin: &'a PluginStatus, hook: &HookStatus) -> &'a str {
+    let is_ready = plugin.state == "ready";
+    if plugin.bypass.is_some() {
+        "bypassed"
+    } else if is_ready && plugin.kind == "published" {
+        "published"
+    } else if is_ready && hook.breaker_open {
+        "tripped"
+    } else {
+        &plugin.state
+    }
 }
 
-fn note(plugin: &PluginStatus) -> Option<String> {
-    let mut facts: Vec<_> = Some(printable(&plugin.detail))
-        .into_iter()
-        .filter(|detail| !detail.is_empty())
-        .collect();
-    facts.extend(plugin.bypass.as_ref().map(|bypass| {
+fn print_notes(status: &StatusResponse) -> io::Result<()> {
+    let notes = notes(status);
+    if notes.is_empty() {
+        return Ok(());
+    }
+    let wrapping = textwrap::Options::new(WIDTH)
+        .subsequent_indent("    ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    say!()?;
+    for note in &notes {
+        for line in note.lines() {
+            say!("{}", textwrap::fill(line, &wrapping))?;
+        }
+    }
+    Ok(())
+}
+
+fn notes(status: &StatusResponse) -> Vec<String> {
+    let mut notes = Vec::new();
+    for profile in &status.profiles {
+        for plugin in &profile.plugins {
+            let mut note = plugin_facts(plugin).join("; ");
+            for line in &plugin.last_output {
+                note += &format!("\n  | {line}");
+            }
+            if !note.is_empty() {
+                notes.push(format!("{}/{}: {note}", profile.name, plugin.name));
+            }
+        }
+    }
+
+    if !status.reload_error.is_empty() {
+        let error = printable(&status.reload_error);
+        notes.push(format!("The last reload failed: {error}"));
+    }
+    notes.extend(wording::counts(&[
+        (
+            status.unroutable_events,
+            "events had a profile that was missing, invalid or one too many",
+        ),
+        (
+            status.dropped_log_lines,
+            "lines are missing from the log, which was read too slowly",
+        ),
+    ]));
+    notes
+}
+
+/// Returns whatever is unusual about a plugin. A healthy plugin has no such facts.
+fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
+    let mut facts = Vec::new();
+    if !plugin.detail.is_empty() {
+        facts.push(printable(&plugin.detail));
+    }
+    if let Some(bypass) = &plugin.bypass {
         let left = humantime::format_duration(Duration::from_secs(bypass.seconds_left.into()));
-        format!("bypassed for {left} more: {}", printable(&bypass.reason))
-    }));
-    let total = |count: fn(&HookStatus) -> u64| plugin.hooks.iter().map(count).sum::<u64>();
+        let reason = printable(&bypass.reason);
+        facts.push(format!("bypassed for {left} more: {reason}"));
+    }
+
+    let failed_open = total(plugin, |hook| hook.failed_open_by_cause.values().sum());
+    let shadow_blocks = total(plugin, |hook| if hook.shadow { hook.blocks } else { 0 });
     facts.extend(wording::counts(&[
-        (
-            total(|hook| hook.failed_open_by_cause.values().sum()),
-            "failed open",
-        ),
-        (
-            total(|hook| if hook.shadow { hook.blocks } else { 0 }),
-            "would have been blocked",
-        ),
+        (failed_open, "failed open"),
+        (shadow_blocks, "would have been blocked"),
         (plugin.dropped, "dropped"),
         (plugin.uncounted_gaps, "gaps of unknown size"),
         (plugin.restarts, "restarts"),
         (plugin.late_replies, "late replies"),
-        (
-            if plugin.replicas > 1 {
-                plugin.replicas.into()
-            } else {
-                0
-            },
-            "replicas",
-        ),
     ]));
-    for hook in plugin.hooks.iter().filter(|hook| hook.failures > 0) {
-        let causes: Vec<_> = hook
-            .failures_by_cause
-            .iter()
-            .map(|(cause, &count)| (count, cause.as_str()))
-            .collect();
-        let breaker = if hook.breaker_open {
-            ", breaker open"
-        } else {
-            ""
-        };
-        facts.push(format!(
-            "{} failed ({}{breaker})",
-            hook.hook,
-            wording::counts(&causes).join(", ")
-        ));
+    if plugin.replicas > 1 {
+        facts.push(format!("{} replicas", plugin.replicas));
     }
-    facts.extend(
-        (!plugin.ignored.is_empty())
-            .then(|| format!("ignored: {}", printable(&plugin.ignored.join(", ")))),
-    );
-    let output: String = plugin
-        .last_output
-        .iter()
-        .map(|line| format!("\n  | {line}"))
-        .collect();
-    Some(facts.join("; ") + &output).filter(|note| !note.is_empty())
+
+    for hook in &plugin.hooks {
+        if hook.failures > 0 {
+            facts.push(describe_failures(hook));
+        }
+    }
+    if !plugin.ignored.is_empty() {
+        let ignored = printable(&plugin.ignored.join(", "));
+        facts.push(format!("ignored: {ignored}"));
+    }
+    facts
+}
+
+fn describe_failures(hook: &HookStatus) -> String {
+    let mut counts = Vec::new();
+    for (cause, &count) in &hook.failures_by_cause {
+        counts.push((count, cause.as_str()));
+    }
+    let mut causes = wording::counts(&counts).join(", ");
+    if hook.breaker_open {
+        causes += ", breaker open";
+    }
+    format!("{} failed ({causes})", hook.hook)
 }

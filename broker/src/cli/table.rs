@@ -1,31 +1,85 @@
-//! Columns of text for a terminal.
+//! Aligns columns of text for a terminal.
+//!
+//! Rows may differ in length. A row of one cell works as a heading that spans the whole table.
 
 use std::io::{self, Write};
 
-/// Prints `rows` with their columns aligned. A row's last cell may be as long as it likes.
-pub(super) fn print(rows: &[Vec<String>]) -> io::Result<()> {
-    let width = |column: usize| {
-        let cells = rows
-            .iter()
-            .filter(|row| column + 1 < row.len())
-            .map(|row| row[column].chars().count());
-        cells.max().unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..rows.iter().map(Vec::len).max().unwrap_or(0))
-        .map(width)
-        .collect();
+/// The cells of one line.
+pub(super) type Row = Vec<String>;
+
+/// What stands between two columns.
+const SEPARATOR: &str = "  ";
+
+/// Makes a [`Row`] of any values that can be displayed.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(super) use row;
+
+/// Prints `rows` with their columns aligned.
+pub(super) fn print(rows: &[Row]) -> io::Result<()> {
+    // Nothing follows the last cell of a row, so that cell does not widen its column.
+    let mut widths = vec![0; column_count(rows)];
+    for row in rows {
+        if let Some((_last, others)) = row.split_last() {
+            widen(&mut widths, others);
+        }
+    }
+
     let mut out = io::stdout().lock();
-    rows.iter().try_for_each(|row| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, &width)| format!("{cell:width$}"))
-            .collect();
-        writeln!(out, "{}", cells.join("  ").trim_end())
-    })
+    for row in rows {
+        let mut line = String::new();
+        for (cell, &width) in row.iter().zip(&widths) {
+            line += &format!("{cell:width$}{SEPARATOR}");
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
 }
 
-/// A subscription's roles, as one cell.
+/// Shortens the cells of the widest columns until the rows fit in `max_width`. Headings are left as
+/// they are.
+pub(super) fn fit(rows: &mut [Row], max_width: usize) {
+    let is_heading = |row: &Row| row.len() <= 1;
+    let mut widths = vec![0; column_count(rows)];
+    for row in rows.iter() {
+        if !is_heading(row) {
+            widen(&mut widths, row);
+        }
+    }
+
+    let separators = SEPARATOR.len() * widths.len().saturating_sub(1);
+    while widths.iter().sum::<usize>() + separators > max_width {
+        if let Some(widest) = widths.iter_mut().max() {
+            *widest -= 1;
+        }
+    }
+
+    for row in rows {
+        if is_heading(row) {
+            continue;
+        }
+        for (cell, &width) in row.iter_mut().zip(&widths) {
+            if cell.chars().count() > width {
+                *cell = cell.chars().take(width - 1).collect();
+                cell.push('…');
+            }
+        }
+    }
+}
+
+fn column_count(rows: &[Row]) -> usize {
+    rows.iter().map(Vec::len).max().unwrap_or(0)
+}
+
+/// Makes each of `widths` large enough for the cell in its column.
+fn widen(widths: &mut [usize], cells: &[String]) {
+    for (width, cell) in widths.iter_mut().zip(cells) {
+        *width = cell.chars().count().max(*width);
+    }
+}
+
+/// Returns the cell for a subscription's roles.
 pub(super) fn roles(roles: &[String], is_shadow: bool) -> String {
     let roles = if roles.is_empty() {
         "-".to_owned()
@@ -39,36 +93,7 @@ pub(super) fn roles(roles: &[String], is_shadow: bool) -> String {
     }
 }
 
-/// Shortens the cells of the widest columns until the rows fit in `width`. A row of one cell is left alone.
-pub(super) fn fit(rows: &mut [Vec<String>], width: usize) {
-    let length = |cell: &String| cell.chars().count();
-    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
-    for row in rows.iter().filter(|row| row.len() > 1) {
-        widths
-            .iter_mut()
-            .zip(row)
-            .for_each(|(width, cell)| *width = length(cell).max(*width));
-    }
-    while widths.iter().map(|it| it + 2).sum::<usize>() > width + 2 {
-        widths
-            .iter_mut()
-            .max()
-            .into_iter()
-            .for_each(|widest| *widest -= 1);
-    }
-    for (cell, &width) in rows
-        .iter_mut()
-        .filter(|row| row.len() > 1)
-        .flat_map(|row| row.iter_mut().zip(&widths))
-    {
-        if length(cell) > width {
-            *cell = cell.chars().take(width - 1).chain(['…']).collect();
-        }
-    }
+/// Returns the cell for a value that may be missing.
+pub(super) fn or_dash(cell: Option<String>) -> String {
+    cell.unwrap_or_else(|| "-".to_owned())
 }
-
-/// A row of anything that can be displayed.
-macro_rules! row {
-    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
-}
-pub(super) use row;

@@ -2,11 +2,17 @@
 
 
 def objection(tool: str, args: dict[str, object]) -> str | None:
-    """Why a tool call must not run, if it must not. It raises if it cannot tell."""
+    """Returns the reason why a tool call must not run, or None if it may.
+
+    Raises an exception if the call cannot be judged.
+    """
     if tool != "terminal":
         return None
     command = args["command"]
     if not isinstance(command, str):
         raise TypeError("the command is not text")
     words = set(command.split())
-    return "No forced pushes." if "push" in words and words & {"--force", "-f"} else None
+    is_forced = "--force" in words or "-f" in words
+    if "push" in words and is_forced:
+        return "No forced pushes."
+    return None

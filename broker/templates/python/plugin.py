@@ -1,4 +1,4 @@
-"""Connects to the broker, and puts each call to the guard."""
+"""Connects to the broker, and asks the guard about each tool call."""
 
 import json
 import os
@@ -14,28 +14,41 @@ from guard import objection
 sys.path.insert(0, str(Path(__file__).resolve().parent / "proto"))
 pb, services = grpc.protos_and_services("hookwire/v1/plugin.proto")
 
-# Without this, grpcio sends a Unix socket's path as the authority, which is not a valid one.
+# Without this, grpcio sends a Unix socket's path as the authority, which is invalid.
 OPTIONS = [("grpc.default_authority", "localhost")]
 
 
 def answer(delivery: Any) -> Any:
-    event, reply = delivery.event, pb.Reply(delivery_id=delivery.id, outcome=pb.OUTCOME_ALLOW)
-    if event.hook == "pre_tool_call" and delivery.call.may_block:
-        try:
-            if message := objection(event.tool, json.loads(event.payload["args"])):
-                reply.outcome, reply.message = pb.OUTCOME_BLOCK, message
-        except Exception as error:  # It fails this call, and not the process.
-            reply.outcome, reply.message = pb.OUTCOME_ERROR, repr(error)
+    """Returns the one reply that every delivery must get."""
+    event = delivery.event
+    reply = pb.Reply(delivery_id=delivery.id, outcome=pb.OUTCOME_ALLOW)
+    if event.hook != "pre_tool_call" or not delivery.call.may_block:
+        return reply
+    try:
+        message = objection(event.tool, json.loads(event.payload["args"]))
+        if message:
+            reply.outcome = pb.OUTCOME_BLOCK
+            reply.message = message
+    except Exception as error:
+        # An error in the guard fails this one call, and not the process.
+        reply.outcome = pb.OUTCOME_ERROR
+        reply.message = repr(error)
     return reply
 
 
 def main() -> None:
-    address = os.environ.get("HOOKWIRE_ADDRESS") or sys.exit("list this plugin in hookwire.yaml")
+    # The broker sets these two variables when it launches the plugin.
+    address = os.environ.get("HOOKWIRE_ADDRESS")
+    if not address:
+        sys.exit("list this plugin in hookwire.yaml")
     metadata = [("authorization", f"Bearer {os.environ['HOOKWIRE_TOKEN']}")]
+
+    # gRPC sends whatever is put on this queue. The first frame must be a Hello.
     outbound: SimpleQueue[Any] = SimpleQueue()
     outbound.put(pb.PluginFrame(hello=pb.Hello()))
     with grpc.insecure_channel(address, OPTIONS) as channel:
-        for frame in services.PluginServiceStub(channel).Attach(iter(outbound.get, None), metadata=metadata):
+        stub = services.PluginServiceStub(channel)
+        for frame in stub.Attach(iter(outbound.get, None), metadata=metadata):
             if frame.HasField("delivery"):
                 outbound.put(pb.PluginFrame(reply=answer(frame.delivery)))
 

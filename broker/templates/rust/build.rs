@@ -1,9 +1,10 @@
-//! Generates the stubs from `proto/`. It needs no `protoc`.
+//! Generates the stubs from `proto/`. The build needs no `protoc`.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=proto");
     let contract = protox::compile(["hookwire/v1/plugin.proto"], ["proto"])?;
-    Ok(tonic_prost_build::configure()
+    tonic_prost_build::configure()
         .build_server(false)
-        .compile_fds(contract)?)
+        .compile_fds(contract)?;
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! The commands for a plugin's author. The projects that `new` writes are built by the tests of the examples.
+//! Tests the commands for a plugin's author. The projects that `new` writes are built by the tests
+//! of the examples, not here.
 
 use std::fs;
 
@@ -118,10 +119,8 @@ fn the_reference_of_hooks_is_the_catalogue() {
             list(&hook.metadata)
         );
     }
-    let (path, marker) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/protocol.md"),
-        "<!-- Generated from the catalogue by a test. -->\n",
-    );
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/protocol.md");
+    let marker = "<!-- Generated from the catalogue by a test. -->\n";
     let page = fs::read_to_string(path).unwrap();
     let (written, generated) = page.split_once(marker).unwrap();
     if generated != reference {

@@ -1,3 +1,5 @@
+//! Tests the bundled guards, and imported hooks, as a configuration file sets them up.
+
 use std::fs;
 
 use rustix::process::Signal;
@@ -37,7 +39,10 @@ fn redact_uses_the_operators_patterns_too_and_fails_closed() {
 profiles: {work: {plugins: [redact]}}
 redact: {patterns: ['ACME-\\d+']}",
     );
-    let result = json!({"tool_name": "terminal", "result": r#"{"output": "ACME-12 TOKEN=abc ok", "pin": 1}"#});
+    let result = json!({
+        "tool_name": "terminal",
+        "result": r#"{"output": "ACME-12 TOKEN=abc ok", "pin": 1}"#,
+    });
     let masked = r#"{"output": "[REDACTED] TOKEN=[REDACTED] ok", "pin": "[REDACTED]"}"#;
     assert_eq!(
         broker.emit("transform_tool_result", "work", result)["value"],
@@ -69,7 +74,8 @@ redact: {patterns: ['ACME-\\d+']}",
 
 #[test]
 fn a_hermes_plugin_needs_a_role_and_blocks_while_it_cannot_load() {
-    let config = "plugins: {gate: {hermes_plugin: ./gate, python: 'false', ROLE}}\nprofiles: {work: {plugins: [gate]}}";
+    let config = "plugins: {gate: {hermes_plugin: ./gate, python: 'false', ROLE}}\n\
+        profiles: {work: {plugins: [gate]}}";
     let mut broker = Broker::configured(&config.replace("ROLE", ""));
     fs::create_dir(broker.path("gate")).unwrap();
     fs::write(
@@ -96,7 +102,8 @@ fn a_hermes_plugin_needs_a_role_and_blocks_while_it_cannot_load() {
 #[test]
 fn imported_shell_hooks_keep_their_matcher_and_timeout_and_need_approval() {
     let mut broker = Broker::configured("");
-    let (dead, unapproved) = ("/no/such/hook", "sh -c 'exit 2'");
+    let dead = "/no/such/hook";
+    let unapproved = "sh -c 'exit 2'";
     let block =
         r#"sh -c 'echo "{\"action\": \"block\", \"message\": \"in ${HOOKWIRE_PROFILE}\"}"'"#;
     let entries = json!([

@@ -1,3 +1,6 @@
+//! Tests that `capture` limits what a plugin or the disk gets of an event, and never changes what
+//! runs.
+
 use serde_json::json;
 
 use crate::support::*;

@@ -1,3 +1,6 @@
+//! Tests that every turn and session that opened is closed exactly once, also when its source or
+//! the broker goes away.
+
 use std::{collections::BTreeMap, fs};
 
 use rustix::process::Signal;
@@ -45,12 +48,11 @@ fn closes(lines: &[Value]) -> BTreeMap<String, String> {
 
 #[test]
 fn in_every_recording_each_turn_and_session_closes_once_with_or_without_turn_ids() {
-    let (proper, abandoned) = (
-        "turn answer end finalize ",
-        "turn answer end finalize(source_closed) ",
-    );
+    let proper = "turn answer end finalize ";
+    let abandoned = "turn answer end finalize(source_closed) ";
     let failed = "turn answer(api_error failed) end(api_error failed) finalize";
-    let (failed_cli, failed_api) = (format!("{failed} "), format!("{failed}(source_closed) "));
+    let failed_cli = format!("{failed} ");
+    let failed_api = format!("{failed}(source_closed) ");
     let killed =
         "turn answer(source_closed failed) end(source_closed failed) finalize(source_closed) ";
     let twice = format!("turn answer end {abandoned}");
@@ -88,7 +90,8 @@ fn in_every_recording_each_turn_and_session_closes_once_with_or_without_turn_ids
         .iter()
         .flat_map(|recording| [(recording, true), (recording, false)])
     {
-        let (mut events, mut profiles) = (recording(name).1, Vec::new());
+        let mut events = recording(name).1;
+        let mut profiles = Vec::new();
         for event in &mut events {
             profiles.push(format!(
                 "{name}-{has_ids}-{}",

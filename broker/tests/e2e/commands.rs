@@ -1,3 +1,6 @@
+//! Tests the everyday commands, such as `init`, `emit` and `replay`: what they print, and when they
+//! fail.
+
 use std::{fs, process::Stdio};
 
 use serde_json::json;

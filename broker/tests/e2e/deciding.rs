@@ -1,3 +1,6 @@
+//! Tests that every decision gets a verdict, and that no forbidden call passes, when guards are
+//! stopped, dead or overloaded.
+
 use futures::future::join_all;
 use hookwire_proto::v1::Verdict;
 use rustix::process::Signal;
@@ -5,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// Asserts that the call was blocked because `guard` failed, with these words in the message.
 fn assert_failure_block(answer: &Value, words: &str) {
     assert_eq!(
         (&answer["verdict"], &answer["cause"]),

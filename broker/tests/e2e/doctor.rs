@@ -1,15 +1,18 @@
-//! What `doctor` reads from files and from the broker. Its probe needs Hermes, and is tested with the Python package.
+//! Tests what `doctor` reads from files and from the broker. The probe of `doctor` needs Hermes,
+//! and is tested with the Python package.
 
 use std::fs;
 
 use crate::support::*;
 
+/// Writes a file in Hermes's home.
 fn write(broker: &Broker, path: &str, text: &str) {
     let path = broker.path("hermes").join(path);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
 }
 
+/// Runs `hookwire doctor` with no Hermes to probe, and returns its exit code and its output.
 fn doctor(broker: &Broker) -> (Option<i32>, String) {
     let output = broker
         .command(&["doctor", "--hermes", "/no/hermes"])
@@ -38,7 +41,9 @@ fn each_warning_and_problem_names_its_profile_and_fix() {
         write(
             &broker,
             &format!("{home}.env"),
-            "HERMES_LANGFUSE_PUBLIC_KEY=pk-lf-1\nHERMES_LANGFUSE_SECRET_KEY=sk-lf-1\nHERMES_LANGFUSE_BASE_URL=http://127.0.0.1:9",
+            "HERMES_LANGFUSE_PUBLIC_KEY=pk-lf-1\n\
+             HERMES_LANGFUSE_SECRET_KEY=sk-lf-1\n\
+             HERMES_LANGFUSE_BASE_URL=http://127.0.0.1:9",
         );
     }
     write(

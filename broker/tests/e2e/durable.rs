@@ -1,3 +1,5 @@
+//! Tests the embedded store: an acknowledged event survives a kill, and a full disk gives a gap.
+
 use std::{collections::HashSet, time::Duration};
 
 use rustix::process::Signal;
@@ -13,7 +15,8 @@ profiles: {'*': {plugins: [audit]}, work: {plugins: [guard]}}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
-    let (mut broker, mut rng) = (Broker::configured(DURABLE), fastrand::Rng::with_seed(4));
+    let mut broker = Broker::configured(DURABLE);
+    let mut rng = fastrand::Rng::with_seed(4);
     let mut acknowledged = Vec::new();
     for round in 0..50 {
         broker.start();
@@ -21,8 +24,8 @@ async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
             signal(broker.plugin_pid("work", "audit"), Signal::STOP);
         }
         // A new source each time, which dies with the broker, so that nothing is sent again.
-        let (gateway, (taken, mut was_taken)) =
-            (broker.gateway().await, tokio::sync::watch::channel(0));
+        let gateway = broker.gateway().await;
+        let (taken, mut was_taken) = tokio::sync::watch::channel(0);
         let source = tokio::spawn(async move {
             for n in 1..=2000 {
                 fire(
@@ -44,10 +47,8 @@ async fn fifty_kills_at_random_moments_lose_no_acknowledged_event() {
         acknowledged.extend((1..=*was_taken.borrow()).map(|n| round * 10_000 + n));
     }
     broker.start();
-    let (lines, mut seen) = (
-        broker.observed("work", "audit", acknowledged.len()),
-        HashSet::new(),
-    );
+    let lines = broker.observed("work", "audit", acknowledged.len());
+    let mut seen = HashSet::new();
     let first_seen: Vec<_> = lines
         .iter()
         .filter_map(|line| line["payload"]["n"].as_u64())
@@ -71,7 +72,9 @@ fn a_backlog_outlives_the_broker_even_in_an_unlisted_profile_and_is_delivered_on
             .replace("builtin: jsonl", "command: [sleep, 600]")
             .replace("work: {plugins: [guard]}", ""),
     );
-    (0..3).for_each(|n| _ = broker.emit("on_stream_start", "new", json!({"n": n})));
+    for n in 0..3 {
+        broker.emit("on_stream_start", "new", json!({"n": n}));
+    }
     assert_eq!(broker.plugin("new", "audit")["queued"], 3);
     broker.end(Signal::KILL);
     broker.configure(DURABLE);

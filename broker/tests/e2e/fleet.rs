@@ -1,4 +1,4 @@
-//! Brokers that share their durable queues on NATS.
+//! Tests brokers that share their durable queues on NATS, while brokers and NATS servers fail.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +27,7 @@ fn audited(broker: &Broker, profile: &str) -> Vec<Value> {
     broker.lines(profile, "audit", "events.jsonl")
 }
 
+/// Waits until the status of the observer `audit` has these words in its detail.
 fn says(broker: &Broker, words: &str) {
     until(&format!("status says {words}"), || {
         broker.plugin("work", "audit")["detail"]
@@ -59,12 +60,14 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
             &format!("partitions: 4, consume: {consume}"),
         ))
     };
-    let (mut publishers, mut consumers) = (["none"; 3].map(start), ["0/2", "1/2"].map(start));
+    let mut publishers = ["none"; 3].map(start);
+    let mut consumers = ["0/2", "1/2"].map(start);
     let gateways = join_all(publishers.iter().map(Broker::gateway)).await;
 
     // By session, how many of its events have been sent, and how many of them acknowledged.
-    let (mut sent, mut acknowledged, mut alive) =
-        (BTreeMap::<String, u64>::new(), BTreeMap::new(), 3);
+    let mut sent = BTreeMap::<String, u64>::new();
+    let mut acknowledged = BTreeMap::new();
+    let mut alive = 3;
     for round in 0..5 {
         for (index, gateway) in gateways[..alive].iter().enumerate() {
             for number in 0..200 {
@@ -87,8 +90,14 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
         }
         match round {
             1 => nodes[0].kill(),
-            2 => (alive, _) = (2, publishers[2].end(Signal::KILL)),
-            3 => (_, ()) = (consumers[0].end(Signal::KILL), consumers[0].start()),
+            2 => {
+                publishers[2].end(Signal::KILL);
+                alive = 2;
+            }
+            3 => {
+                consumers[0].end(Signal::KILL);
+                consumers[0].start();
+            }
             _ => {}
         }
         for (index, gateway) in gateways[..alive].iter().enumerate() {
@@ -108,7 +117,8 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
     // By consumer and session, the numbers in the order in which they first came.
     let arrived = || {
         consumers.each_ref().map(|consumer| {
-            let (mut sessions, mut ids) = (BTreeMap::<String, Vec<u64>>::new(), BTreeSet::new());
+            let mut sessions = BTreeMap::<String, Vec<u64>>::new();
+            let mut ids = BTreeSet::new();
             for line in audited(consumer, "work")
                 .into_iter()
                 .filter(|line| ids.insert(line["id"].to_string()))
@@ -129,7 +139,8 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
         acknowledged.iter().all(|(session, &count)| {
             arrived
                 .iter()
-                .any(|it| it.get(session).is_some_and(|it| it.len() as u64 >= count))
+                .filter_map(|sessions| sessions.get(session))
+                .any(|numbers| numbers.len() as u64 >= count)
         })
     });
     let arrived = arrived();
@@ -162,10 +173,8 @@ async fn events_leave_redacted_and_trimmed_on_their_profiles_subjects_and_wait_f
     let spy = async_nats::connect(&server.url).await.unwrap();
     let mut subjects = spy.subscribe("hookwire.*.audit.*").await.unwrap();
     drop(spy.request("nobody", "".into()).await);
-    let (gateway, payload) = (
-        publisher.gateway().await,
-        json!({"session_id": "s", "password": "hunter2", "big": "x".repeat(70_000)}),
-    );
+    let gateway = publisher.gateway().await;
+    let payload = json!({"session_id": "s", "password": "hunter2", "big": "x".repeat(70_000)});
     fire(&gateway, "on_stream_start", "unlisted", payload).await;
     assert!(gateway.close(PATIENCE).await);
     let message = subjects.next().await.unwrap();

@@ -1,4 +1,4 @@
-//! The SDK's gateway client, against a broker that comes and goes.
+//! Tests the SDK's gateway client against a broker that comes and goes.
 
 use hookwire_proto::{
     Payload,
@@ -24,6 +24,7 @@ profiles:
     )
 }
 
+/// Whether the call was blocked, and the failure of the first step.
 fn outcome(decision: &Decision) -> (bool, &str) {
     (decision.is_block(), &decision.steps[0].failure)
 }
@@ -109,7 +110,9 @@ async fn a_guarded_call_and_buffered_events_ride_out_a_restart() {
     for n in 0..3 {
         fire(&gateway, "post_tool_call", "open", json!({"n": n})).await;
     }
-    let (decision, ()) = tokio::join!(biased; call(&gateway, "work", json!({"script": {"block": "Judged."}})), async { broker.start() });
+    let judged = call(&gateway, "work", json!({"script": {"block": "Judged."}}));
+    // With `biased`, the call is made first, while there is still no broker.
+    let (decision, ()) = tokio::join!(biased; judged, async { broker.start() });
     assert_eq!(decision.message, "Judged.");
     assert!(gateway.flush(PATIENCE).await);
     let events: Vec<_> = broker
@@ -179,7 +182,8 @@ profiles: {work: {plugins: [guard, one, two]}}",
 async fn observers_get_the_outcome_that_the_host_applied() {
     let broker =
         Broker::ready(&guarded("deadline: 20s", "").replace("role: veto", "role: [veto, observe]"));
-    let (gateway, mut event) = (broker.gateway().await, Event::new("pre_tool_call", "work"));
+    let gateway = broker.gateway().await;
+    let mut event = Event::new("pre_tool_call", "work");
     let mut decision = gateway.decide(&mut event, &Payload::new()).await;
     decision.refuse("the host said so", false);
     gateway.settle(event, &Payload::new(), decision);

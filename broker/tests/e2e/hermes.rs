@@ -1,4 +1,5 @@
-//! The commands that edit Hermes's files. The bridge itself is tested with the Python package.
+//! Tests the commands that edit Hermes's files. The bridge itself is tested with the Python
+//! package.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 

@@ -1,3 +1,5 @@
+//! Tests how the broker starts, restarts and stops sidecars, and that no process outlives it.
+
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
@@ -5,6 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// A configuration whose guard runs this shell script before it starts.
 fn wrapped(script: &str) -> String {
     guarded("deadline: 20s", "").replace(
         "'${SCRIPTED}'",
@@ -51,7 +54,8 @@ plugins:
   frozen: {builtin: jsonl}
 profiles: {work: {plugins: [guard, slow, frozen]}}",
     );
-    let (gateway, frozen) = (broker.gateway().await, broker.plugin_pid("work", "frozen"));
+    let gateway = broker.gateway().await;
+    let frozen = broker.plugin_pid("work", "frozen");
     let _silent_client =
         std::os::unix::net::UnixStream::connect(broker.home.socket("gateway")).unwrap();
     signal(frozen, Signal::STOP);

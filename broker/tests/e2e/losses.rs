@@ -1,11 +1,13 @@
-//! Whatever is lost becomes a gap.
+//! Tests that whatever an observer loses becomes a gap.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const AUDITED: &str = "plugins: {audit: {builtin: jsonl}}\nprofiles: {work: {plugins: [audit]}}\nlimits: {drain: 200ms}";
+const AUDITED: &str = "plugins: {audit: {builtin: jsonl}}\n\
+    profiles: {work: {plugins: [audit]}}\n\
+    limits: {drain: 200ms}";
 
 /// Each event's `n`, and each gap's reason and count.
 pub(crate) fn story(lines: &[Value]) -> String {
@@ -17,7 +19,9 @@ pub(crate) fn story(lines: &[Value]) -> String {
 }
 
 fn emit(broker: &Broker, numbers: std::ops::Range<u32>) {
-    numbers.for_each(|n| _ = broker.emit("on_stream_start", "work", json!({"n": n})));
+    for n in numbers {
+        broker.emit("on_stream_start", "work", json!({"n": n}));
+    }
 }
 
 #[test]
@@ -61,11 +65,9 @@ fn a_broker_that_was_killed_or_stopped_with_a_backlog_leaves_a_gap_and_a_clean_o
 async fn a_worker_that_exits_while_the_broker_is_down_leaves_a_gap() {
     let mut broker = Broker::ready(AUDITED);
     broker.end(Signal::TERM);
-    let (orderly, abrupt, surviving) = (
-        broker.gateway().await,
-        broker.gateway().await,
-        broker.gateway().await,
-    );
+    let orderly = broker.gateway().await;
+    let abrupt = broker.gateway().await;
+    let surviving = broker.gateway().await;
     for (n, gateway) in [&orderly, &orderly, &abrupt, &surviving]
         .into_iter()
         .enumerate()
@@ -98,7 +100,8 @@ async fn a_token_flood_drops_only_in_its_own_queue_and_profile_and_closing_event
   roomy: {builtin: jsonl, hooks: *hooks}
 profiles: {work: {plugins: [small, roomy]}, calm: {plugins: [small]}}",
     );
-    let (gateway, observer) = (broker.gateway().await, broker.plugin_pid("work", "small"));
+    let gateway = broker.gateway().await;
+    let observer = broker.plugin_pid("work", "small");
     signal(observer, Signal::STOP);
     for n in 0..4000 {
         fire(

@@ -1,5 +1,8 @@
-//! The `hookwire` command, with real processes and sockets. No test here measures speed: where time matters, one side is
-//! stopped for good, and the test shows that the other does not wait for it.
+//! End-to-end tests of the `hookwire` command, with real processes and sockets. Start reading at
+//! `support`, which is the rig that the other modules use.
+//!
+//! No test here measures speed. Where time matters, one side is stopped for good, and the test
+//! shows that the other side does not wait for it.
 #![allow(
     clippy::unwrap_used,
     reason = "helpers outside #[test] functions fail a test by panicking too"

@@ -1,4 +1,7 @@
-//! Real `nats-server` processes on loopback. The store's own tests use this too.
+//! Runs real `nats-server` processes on loopback. A server keeps its port and its data across a
+//! restart, and never outlives its test.
+//!
+//! The store's unit tests include this file too, so it must not use the other modules here.
 
 use std::{
     fs,
@@ -9,16 +12,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Below the system's range for outgoing connections, so that nothing takes it while its server is down.
+/// Finds a port that is free, and that this process has not been given before.
+///
+/// The port lies below the system's range for outgoing connections, so that nothing takes it while
+/// its server is down. Each process starts in a block of its own, chosen by its id, so that test
+/// runs side by side rarely try the same port.
 pub(crate) fn free_port() -> u16 {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    let next =
-        || 10_000 + (std::process::id() % 300) as u16 * 64 + TAKEN.fetch_add(1, Ordering::Relaxed);
-    std::iter::repeat_with(next)
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .expect("a port is free")
+    const FIRST_PORT: u16 = 10_000;
+    const BLOCKS: u32 = 300;
+    const PORTS_PER_BLOCK: u16 = 64;
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+
+    let block = (std::process::id() % BLOCKS) as u16;
+    loop {
+        let port = FIRST_PORT + block * PORTS_PER_BLOCK + TRIED.fetch_add(1, Ordering::Relaxed);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
+/// A server with JetStream. Dropping this value kills the server.
 pub(crate) struct NatsServer {
     pub(crate) url: String,
     port: u16,
@@ -27,17 +41,18 @@ pub(crate) struct NatsServer {
 }
 
 impl NatsServer {
-    /// With more of a NATS configuration.
+    /// Starts a server, with `config` added to its configuration file.
     pub(crate) fn start(config: &str) -> Self {
-        let (port, folder) = (free_port(), tempfile::tempdir().expect("there is room"));
-        let common = format!(
-            "listen: 127.0.0.1:{port}\nserver_name: n{port}\njetstream {{store_dir: data, max_file_store: 1TB}}"
+        let port = free_port();
+        let folder = tempfile::tempdir().expect("there is room");
+        let config = format!(
+            "listen: 127.0.0.1:{port}\n\
+             server_name: n{port}\n\
+             jetstream {{store_dir: data, max_file_store: 1TB}}\n\
+             {config}"
         );
-        fs::write(
-            folder.path().join("nats.conf"),
-            format!("{common}\n{config}"),
-        )
-        .expect("there is room");
+        fs::write(folder.path().join("nats.conf"), config).expect("there is room");
+
         let mut server = Self {
             url: format!("nats://127.0.0.1:{port}"),
             port,
@@ -48,19 +63,16 @@ impl NatsServer {
         server
     }
 
+    /// Kills the server if it runs, starts it again, and waits until it listens.
     pub(crate) fn restart(&mut self) {
         self.kill();
-        let debians = Path::new("/usr/sbin/nats-server");
-        let mut command = Command::new(if debians.exists() {
-            debians
-        } else {
-            Path::new("nats-server")
-        });
-        command
+        let process = Command::new(program())
             .args(["--config", "nats.conf"])
             .current_dir(&self.folder)
-            .stderr(Stdio::null());
-        self.process = Some(command.spawn().expect("these tests need nats-server"));
+            .stderr(Stdio::null())
+            .spawn();
+        self.process = Some(process.expect("these tests need nats-server"));
+
         let started = Instant::now();
         while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
             assert!(
@@ -72,10 +84,20 @@ impl NatsServer {
     }
 
     pub(crate) fn kill(&mut self) {
-        self.process
-            .take()
-            .into_iter()
-            .for_each(|mut it| _ = it.kill().and_then(|()| it.wait()).expect("it is ours"));
+        if let Some(mut process) = self.process.take() {
+            process.kill().expect("the server is our child");
+            process.wait().expect("the server is our child");
+        }
+    }
+}
+
+/// Debian installs the server in a folder that is only on root's PATH.
+fn program() -> &'static Path {
+    let debian_path = Path::new("/usr/sbin/nats-server");
+    if debian_path.exists() {
+        debian_path
+    } else {
+        Path::new("nats-server")
     }
 }
 

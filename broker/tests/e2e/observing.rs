@@ -1,3 +1,5 @@
+//! Tests that observers get their own profile's events in order, and never hold up a gateway.
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -7,12 +9,15 @@ const PROFILES: [&str; 3] = ["default", "alpha", "beta"];
 
 fn replay_the_gateway_recording(audit: &str, stop_the_observers: bool) {
     let broker = Broker::ready(&format!(
-        "plugins: {{audit: {audit}}}\nprofiles: {{'*': {{plugins: [audit]}}, default: , alpha: , beta: }}"
+        "plugins: {{audit: {audit}}}\n\
+         profiles: {{'*': {{plugins: [audit]}}, default: , alpha: , beta: }}"
     ));
     let (path, recorded) = recording("gateway");
     let observers = PROFILES.map(|profile| broker.plugin_pid(profile, "audit"));
     if stop_the_observers {
-        observers.iter().for_each(|&pid| signal(pid, Signal::STOP));
+        for pid in observers {
+            signal(pid, Signal::STOP);
+        }
     }
     assert!(
         broker
@@ -25,7 +30,9 @@ fn replay_the_gateway_recording(audit: &str, stop_the_observers: bool) {
                 .iter()
                 .all(|profile| broker.lines(profile, "audit", "events.jsonl").is_empty())
         );
-        observers.iter().for_each(|&pid| signal(pid, Signal::CONT));
+        for pid in observers {
+            signal(pid, Signal::CONT);
+        }
     }
     for profile in PROFILES {
         let wanted: Vec<_> = recorded
@@ -64,7 +71,8 @@ async fn a_stopped_observer_under_a_flood_holds_up_no_veto_and_gets_a_gap() {
   audit: {builtin: jsonl, hooks: {post_tool_call: observe}, queue: {bytes: 2MiB}}
 profiles: {work: {plugins: [guard, audit]}}",
     );
-    let (gateway, observer) = (broker.gateway().await, broker.plugin_pid("work", "audit"));
+    let gateway = broker.gateway().await;
+    let observer = broker.plugin_pid("work", "audit");
     signal(observer, Signal::STOP);
     // More than the HTTP/2 window, and than all that may be in flight.
     let result = json!("x".repeat(100_000)).to_string();
@@ -83,7 +91,8 @@ profiles: {work: {plugins: [guard, audit]}}",
     assert!(gateway.flush(PATIENCE).await);
     signal(observer, Signal::CONT);
 
-    let (lines, mut next) = (broker.observed("work", "audit", 1), 0);
+    let lines = broker.observed("work", "audit", 1);
+    let mut next = 0;
     for line in &lines {
         assert!(line["payload"]["n"] == next || line["gap"]["reason"] == "queue_full");
         next += line["gap"]["count"].as_u64().unwrap_or(1);
@@ -129,7 +138,8 @@ fn a_plugin_whose_observer_is_wedged_still_decides() {
 #[test]
 fn an_event_that_kills_its_observer_becomes_a_gap_and_the_rest_arrive() {
     let broker = Broker::ready(
-        "plugins: {audit: {command: ['${SCRIPTED}'], hooks: {'*': observe}}}\nprofiles: {work: {plugins: [audit]}}",
+        "plugins: {audit: {command: ['${SCRIPTED}'], hooks: {'*': observe}}}\n\
+         profiles: {work: {plugins: [audit]}}",
     );
     for payload in [json!({"n": 1}), json!({"poison": true}), json!({"n": 2})] {
         broker.emit("on_session_start", "work", payload);

@@ -1,7 +1,11 @@
+//! Tests that a profile's settings and secrets reach only its own plugins, and what happens in a
+//! profile that is not listed.
+
 use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// Asks a profile's guard for all that it knows, such as its environment and its `config`.
 fn told(broker: &Broker, profile: &str) -> Value {
     broker.call(profile, json!({"script": {"tell": true}}))["message"]
         .as_str()
@@ -19,7 +23,8 @@ profiles:
   alpha: {plugins: [guard: {env: {KEY: '${MARKER}'}, config: {key: '${MARKER}'}}]}
   beta: {plugins: [guard]}",
     );
-    let (alpha, beta) = (told(&broker, "alpha"), told(&broker, "beta"));
+    let alpha = told(&broker, "alpha");
+    let beta = told(&broker, "beta");
     assert_eq!(
         (&alpha["env"]["KEY"], &alpha["config"]["key"]),
         (&json!("m4rk3r"), &json!("m4rk3r"))
@@ -54,7 +59,8 @@ fn a_shared_plugin_has_one_process_and_each_profiles_settings() {
         "{work: {plugins: [guard]}}",
         "{'*': {plugins: [guard]}, work: }",
     ));
-    let (listed, new) = (told(&broker, "work"), told(&broker, "new"));
+    let listed = told(&broker, "work");
+    let new = told(&broker, "new");
     assert_eq!(listed["pid"], new["pid"]);
     assert_eq!(
         (&listed["config"]["name"], &new["config"]["name"]),

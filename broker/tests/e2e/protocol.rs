@@ -1,4 +1,4 @@
-//! The wire itself, on generated stubs with no SDK.
+//! Tests the protocol on the wire, with generated stubs in place of the SDK.
 
 use std::{fs, time::Duration};
 
@@ -31,6 +31,7 @@ fn puppet(config: &str) -> Broker {
     broker
 }
 
+/// Waits for the guard's process to write its token, and returns the token.
 fn token(broker: &Broker) -> String {
     until("the token is written", || broker.path("token").exists());
     fs::read_to_string(broker.path("token"))
@@ -130,17 +131,18 @@ async fn five_thousand_expiries_with_late_replies_harm_no_healthy_call() {
                 Some(broker_frame::Frame::Cancel(cancel)) => {
                     outbound.send(allow(cancel.delivery_id)).await.unwrap()
                 }
-                Some(broker_frame::Frame::Delivery(it))
-                    if it.event.as_ref().unwrap().hook == "pre_tool_call" =>
+                Some(broker_frame::Frame::Delivery(delivery))
+                    if delivery.event.as_ref().unwrap().hook == "pre_tool_call" =>
                 {
-                    outbound.send(allow(it.id)).await.unwrap();
+                    outbound.send(allow(delivery.id)).await.unwrap();
                 }
                 _ => {}
             }
         }
     });
 
-    let (gateway, mut expired) = (broker.gateway().await, 0);
+    let gateway = broker.gateway().await;
+    let mut expired = 0;
     while expired < 5000 {
         let doomed = futures::future::join_all(
             (0..250).map(|_| fire(&gateway, "pre_verify", "work", json!({}))),

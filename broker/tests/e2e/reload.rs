@@ -1,3 +1,6 @@
+//! Tests that a reload takes effect whole or not at all, lets no forbidden call pass, and loses no
+//! event.
+
 use std::{
     fs,
     sync::atomic::{AtomicBool, Ordering},
@@ -10,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// A policy that blocks `rm` with this message, beside an audit, which restarts when `keep` changes.
+/// A configuration with a policy that blocks `rm` with this message, and an observer that restarts
+/// when `keep` changes.
 fn rules(message: &str, delivery: &str, keep: u32) -> String {
     format!(
         "plugins:
@@ -23,7 +27,8 @@ profiles: {{work: {{plugins: [rules, audit]}}}}\n"
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_reloads_under_traffic_let_no_forbidden_call_pass_and_lose_no_event() {
     let broker = Broker::ready(&rules("0", "memory", 1));
-    let (gateway, is_done) = (broker.gateway().await, AtomicBool::new(false));
+    let gateway = broker.gateway().await;
+    let is_done = AtomicBool::new(false);
     let runtime = tokio::runtime::Handle::current();
     let sent = std::thread::scope(|scope| {
         let traffic = scope.spawn(|| {
@@ -71,7 +76,7 @@ fn any_failure_leaves_the_old_guard_in_force_and_no_new_process() {
     let pid = broker.plugin_pid("work", "rules");
     let canary = "canaries: [{hook: pre_tool_call, profile: work, payload: {args: {command: rm}}, expect: block}]";
     let dying = "dying: {command: [sh, -c, 'echo $$$$ > pid; echo oops; exit 3'], hooks: {pre_verify: veto}}\n  audit:";
-    for (config, complaint) in [
+    for (config, wanted) in [
         (
             rules("new", "memory", 1).replace("\"rm\"", "\"rn\"") + canary,
             "canary 1: pre_tool_call in profile work: expected block, got allow",
@@ -95,7 +100,7 @@ fn any_failure_leaves_the_old_guard_in_force_and_no_new_process() {
         broker.configure(&config);
         let printed = broker.fails(&["reload"]);
         assert!(
-            printed.contains("still in force") && printed.contains(complaint),
+            printed.contains("still in force") && printed.contains(wanted),
             "{printed}"
         );
         assert_eq!(
@@ -156,8 +161,11 @@ fn a_frozen_observers_queue_goes_to_its_successor_in_order() {
     for delivery in ["memory", "durable"] {
         let broker = Broker::ready(&config(delivery, 1));
         signal(broker.plugin_pid("work", "audit"), Signal::STOP);
-        (0..3).for_each(|n| drop(broker.emit("on_stream_start", "work", json!({"n": n}))));
-        // The signal that ends it also wakes it, so it may yet write some of these, which then come twice.
+        for n in 0..3 {
+            broker.emit("on_stream_start", "work", json!({"n": n}));
+        }
+        // The signal that ends the observer also wakes it. So it may yet write some of these
+        // events, which then come twice.
         broker.reload(&config(delivery, 2));
         broker.emit("on_stream_start", "work", json!({"n": 3}));
         let numbers = column(&broker.observed("work", "audit", 4), "/payload/n");
@@ -270,7 +278,8 @@ fn a_diff_shows_what_would_change_and_tells_no_observer() {
     broker.reload(&rules("No.", "memory", 1).replace("\"rm\"", "\"dd\""));
     let printed = broker.succeeds(&["replay", "--diff", "data/audit/work/events.jsonl"]);
     let wanted = "line 1: work pre_tool_call terminal: block -> allow\n\
-                  line 3: work pre_tool_call terminal: allow -> block by rules: No.\n2 of 3 decisions would change.\n";
+                  line 3: work pre_tool_call terminal: allow -> block by rules: No.\n\
+                      2 of 3 decisions would change.\n";
     assert_eq!(printed, wanted);
     broker.emit("on_stream_start", "work", json!({}));
     assert_eq!(

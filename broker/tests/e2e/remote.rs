@@ -1,4 +1,5 @@
-//! Plugins that the broker does not launch.
+//! Tests plugins that the broker does not launch directly: those that dial in, are dialled, or run
+//! inside a wrapper.
 
 use std::{
     fs,
@@ -27,6 +28,7 @@ pub(crate) fn plugin(broker: &Broker, name: &str) -> Command {
     command
 }
 
+/// Starts a replica, and waits until the guard is ready with `count` replicas.
 fn replica(broker: &Broker, name: &str, count: u32) -> Running {
     let running = Running(
         plugin(broker, name)
@@ -58,6 +60,7 @@ pub(crate) fn listening(command: &mut Command) -> (Running, String) {
     )
 }
 
+/// The session id on each line that the plugin in the folder `name` has written to `file`.
 fn sessions(broker: &Broker, name: &str, file: &str) -> Vec<Value> {
     let text = fs::read_to_string(broker.path(name).join(file)).unwrap_or_default();
     let lines = text
@@ -68,6 +71,7 @@ fn sessions(broker: &Broker, name: &str, file: &str) -> Vec<Value> {
         .collect()
 }
 
+/// The payload of a `terminal` call in this session, with a script for the guard.
 fn in_session(session: usize, script: Value) -> Value {
     json!({"tool_name": "terminal", "session_id": session.to_string(), "args": {"script": script}})
 }
@@ -75,7 +79,8 @@ fn in_session(session: usize, script: Value) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn sessions_stick_to_a_replica_and_killing_one_fails_only_the_calls_that_it_held() {
     let broker = Broker::ready(DIALS_IN);
-    let (gateway, first) = (broker.gateway().await, replica(&broker, "first", 1));
+    let gateway = broker.gateway().await;
+    let first = replica(&broker, "first", 1);
     let round =
         |sessions: std::ops::Range<usize>, hook, script: Value| {
             let gateway = &gateway;
@@ -88,7 +93,10 @@ async fn sessions_stick_to_a_replica_and_killing_one_fails_only_the_calls_that_i
     round(0..60, "pre_tool_call", json!({})).await;
     let theirs = sessions(&broker, "second", "calls.jsonl");
     assert!(
-        theirs.len() > 5 && theirs.iter().all(|it| it.as_str().unwrap().len() == 2),
+        theirs.len() > 5
+            && theirs
+                .iter()
+                .all(|session| session.as_str().unwrap().len() == 2),
         "none is taken from the first"
     );
     round(0..60, "post_tool_call", json!({})).await;

@@ -1,3 +1,5 @@
+//! Tests the ways to see what the broker does, such as `explain`, `tail`, `status` and the log.
+
 use std::{
     io::{BufRead, BufReader},
     process::Stdio,
@@ -24,7 +26,8 @@ profiles:
 
 #[test]
 fn explain_accounts_for_every_plugin() {
-    let (broker, payload) = (Broker::ready(MANY), terminal(json!({})).to_string());
+    let broker = Broker::ready(MANY);
+    let payload = terminal(json!({})).to_string();
     let emit = [
         "emit",
         "pre_tool_call",
@@ -86,11 +89,12 @@ async fn each_fail_open_has_a_record_and_a_count_even_when_the_broker_was_away()
             broker.succeeds(&["status", "--json"])
         ]
         .iter()
-        .all(|it| !it.contains("s3cret"))
+        .all(|text| !text.contains("s3cret"))
     );
 
     broker.configure(
-        "plugins: {flaky: {command: ['${SCRIPTED}'], hooks: {pre_verify: veto}}}\nprofiles: {work: {plugins: [flaky]}}",
+        "plugins: {flaky: {command: ['${SCRIPTED}'], hooks: {pre_verify: veto}}}\n\
+         profiles: {work: {plugins: [flaky]}}",
     );
     broker.end(Signal::TERM);
     broker.start();

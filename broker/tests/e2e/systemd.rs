@@ -1,4 +1,5 @@
-//! The broker under a service manager, which is played by the test: it holds the socket, and starts each broker on it.
+//! Tests the broker under a service manager. The test plays the manager: it holds the socket, and
+//! starts each broker on it.
 
 use std::{
     os::{
@@ -34,6 +35,7 @@ fn with_home(broker: &Broker, program: &str) -> Command {
     command
 }
 
+/// Receives the broker's next notification to the service manager.
 fn hear(notifications: &UnixDatagram) -> String {
     let mut words = [0; 64];
     let length = notifications.recv(&mut words).unwrap();
@@ -44,10 +46,8 @@ fn hear(notifications: &UnixDatagram) -> String {
 fn restarts_on_a_held_socket_pass_no_forbidden_call_and_block_no_harmless_one() {
     let broker = Broker::configured(CONFIG);
     std::fs::create_dir(broker.home.run_dir()).unwrap();
-    let (socket, notifications) = (
-        UnixListener::bind(broker.home.socket("gateway")).unwrap(),
-        UnixDatagram::bind(broker.path("notify")).unwrap(),
-    );
+    let socket = UnixListener::bind(broker.home.socket("gateway")).unwrap();
+    let notifications = UnixDatagram::bind(broker.path("notify")).unwrap();
     notifications.set_read_timeout(Some(PATIENCE)).unwrap();
     let start = || {
         let mut shell = with_home(&broker, "sh");
@@ -65,7 +65,9 @@ fn restarts_on_a_held_socket_pass_no_forbidden_call_and_block_no_harmless_one() 
         running
     };
 
-    let (mut running, is_over, pairs) = (start(), AtomicBool::new(false), AtomicU64::new(0));
+    let mut running = start();
+    let is_over = AtomicBool::new(false);
+    let pairs = AtomicU64::new(0);
     let traffic = async {
         let gateway = broker.gateway().await;
         while !is_over.load(Ordering::Relaxed) {

@@ -1,3 +1,5 @@
+//! Tests who may reach the broker's services: tokens, TLS, and the permissions of sockets.
+
 use std::{fs, io::Read, net::TcpStream, os::unix::fs::MetadataExt};
 
 use futures::stream::iter;
@@ -101,11 +103,11 @@ async fn a_token_reaches_only_its_profiles_and_a_reload_revokes_it() {
         .response
         .unwrap()
         .answer;
-    assert!(matches!(answer, Some(Answer::Decision(it)) if it.is_block()));
+    assert!(matches!(answer, Some(Answer::Decision(decision)) if decision.is_block()));
 
     let entries = ["other", "work"]
-        .map(|it| Entry {
-            entry: Some(entry::Entry::Event(Event::new("on_stream_end", it))),
+        .map(|profile| Entry {
+            entry: Some(entry::Entry::Event(Event::new("on_stream_end", profile))),
         })
         .into();
     let source = Some(Source {
@@ -209,10 +211,8 @@ pub(crate) fn certify(broker: &Broker, name: &str) {
     authority
         .distinguished_name
         .push(rcgen::DnType::CommonName, name);
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new(["localhost".into()])
         .unwrap()
         .signed_by(&key, &authority)
@@ -325,22 +325,44 @@ fn each_socket_has_its_own_group_and_mode() {
 fn an_unsafe_listener_or_address_is_a_mistake() {
     let remote = |keys: &str| {
         format!(
-            "plugins: {{p: {{{keys}, hooks: {{pre_verify: veto}}}}}}\nprofiles: {{a: {{plugins: [p]}}}}"
+            "plugins: {{p: {{{keys}, hooks: {{pre_verify: veto}}}}}}\n\
+             profiles: {{a: {{plugins: [p]}}}}"
         )
     };
-    for (config, complaint) in [
-        ("listen: {admin: {address: '127.0.0.1:1'}}".to_owned(), "TCP needs tokens"),
-        ("listen: {plugin: {address: '0.0.0.0:1'}}".to_owned(), "needs TLS"),
-        ("listen: {admin: {address: '127.0.0.1:1', tokens: [hunter2]}}".to_owned(), "a token and its profiles"),
+    let tls_without_key = "tls: {cert: hookwire.yaml, key: hookwire.yaml}";
+    let reused_token = "token: token-of-the-guard, hooks: {'*': observe}";
+    let cases = [
         (
-            "listen: {plugin: {address: '127.0.0.1:1', tls: {cert: hookwire.yaml, key: hookwire.yaml}}}".to_owned(),
+            "listen: {admin: {address: '127.0.0.1:1'}}".to_owned(),
+            "TCP needs tokens",
+        ),
+        (
+            "listen: {plugin: {address: '0.0.0.0:1'}}".to_owned(),
+            "needs TLS",
+        ),
+        (
+            "listen: {admin: {address: '127.0.0.1:1', tokens: [hunter2]}}".to_owned(),
+            "a token and its profiles",
+        ),
+        (
+            format!("listen: {{plugin: {{address: '127.0.0.1:1', {tls_without_key}}}}}"),
             "no private key",
         ),
         (remote("address: 'scanner.invalid:1'"), "use `https://`"),
-        (remote("token: hunter2, env: {A: b}"), "only a plugin that the broker launches"),
-        (OPEN.replace("builtin: jsonl", "token: token-of-the-guard, hooks: {'*': observe}"), "the same token"),
-    ] {
+        (
+            remote("token: hunter2, env: {A: b}"),
+            "only a plugin that the broker launches",
+        ),
+        (
+            OPEN.replace("builtin: jsonl", reused_token),
+            "the same token",
+        ),
+    ];
+    for (config, wanted) in cases {
         let printed = Broker::configured(&config).fails(&["check"]);
-        assert!(printed.contains(complaint) && !printed.contains("hunter2"), "{printed}");
+        assert!(
+            printed.contains(wanted) && !printed.contains("hunter2"),
+            "{printed}"
+        );
     }
 }

@@ -1,4 +1,7 @@
-//! A plugin that does what its `config` says, or what a call's `args.script` says instead.
+//! The plugin that the end-to-end tests launch. A call's `args.script` says what the plugin does
+//! with that call, and otherwise its `config` does.
+//!
+//! The plugin writes each call to `calls.jsonl`, and each observed event and gap to `events.jsonl`.
 
 use std::{collections::BTreeMap, fs::File, io::Write, process::ExitCode, time::Duration};
 
@@ -14,6 +17,7 @@ struct Script {
     crash: bool,
     panic: bool,
     block: Option<String>,
+    /// Merges these keys into the call's arguments.
     set: Option<Object>,
     /// Blocks, with a message that holds all that this process knows.
     tell: bool,
@@ -21,14 +25,13 @@ struct Script {
 
 async fn decide(event: Event) -> Result<Answer> {
     let mut args: Object = event.field("args")?.unwrap_or_default();
-    let script: Script = args
-        .get("script")?
-        .map_or_else(|| event.settings().config(), Ok)?;
-    record(
-        event.settings(),
-        "calls.jsonl",
-        &event_file::event_line(&event),
-    )?;
+    let script: Script = match args.get("script")? {
+        Some(script) => script,
+        None => event.settings().config()?,
+    };
+    let line = event_file::event_line(&event);
+    record(event.settings(), "calls.jsonl", &line)?;
+
     tokio::time::sleep(Duration::from_millis(script.sleep_ms)).await;
     assert!(!script.panic, "as scripted");
     if script.crash {
@@ -38,18 +41,25 @@ async fn decide(event: Event) -> Result<Answer> {
         std::thread::sleep(Duration::from_secs(600));
     }
     if script.tell {
-        let (env, config): (BTreeMap<_, _>, Object) =
-            (std::env::vars().collect(), event.settings().config()?);
-        let known = serde_json::json!({"env": env, "config": config, "pid": std::process::id(), "cwd": std::env::current_dir()?});
+        let known = serde_json::json!({
+            "env": std::env::vars().collect::<BTreeMap<_, _>>(),
+            "config": event.settings().config::<Object>()?,
+            "pid": std::process::id(),
+            "cwd": std::env::current_dir()?,
+        });
         return Ok(Answer::block(known.to_string()));
     }
     if let Some(changes) = script.set {
         args.merge(changes);
         return Answer::replace(&args);
     }
-    Ok(script.block.map_or_else(Answer::allow, Answer::block))
+    match script.block {
+        Some(message) => Ok(Answer::block(message)),
+        None => Ok(Answer::allow()),
+    }
 }
 
+/// Records the event, unless its payload tells the process to crash or to hang.
 async fn observe(event: Event) -> Result<()> {
     if event.payload.contains_key("poison") {
         std::process::exit(8);
@@ -65,12 +75,11 @@ async fn observe(event: Event) -> Result<()> {
 }
 
 fn record(profile: &Profile, file: &str, line: &str) -> Result<()> {
-    // One that the broker did not launch has no data folder, and writes where it runs.
-    Ok(File::options()
-        .append(true)
-        .create(true)
-        .open(profile.data_dir().join(file))?
-        .write_all(line.as_bytes())?)
+    // A plugin that the broker did not launch has no data folder, and writes where it runs.
+    let path = profile.data_dir().join(file);
+    let mut file = File::options().append(true).create(true).open(path)?;
+    file.write_all(line.as_bytes())?;
+    Ok(())
 }
 
 fn main() -> ExitCode {
@@ -82,6 +91,9 @@ fn main() -> ExitCode {
         .max_concurrent_calls(calls)
         .decide("*", decide)
         .observe("*", observe)
-        .on_gap(|gap| async move { record(gap.settings(), "events.jsonl", &event_file::gap_line(&gap)) })
+        .on_gap(|gap| async move {
+            let line = event_file::gap_line(&gap);
+            record(gap.settings(), "events.jsonl", &line)
+        })
         .run()
 }

@@ -1,4 +1,5 @@
-//! A broker that does nothing by itself: it hands each request to the case, with the means to answer it.
+//! A broker that does nothing by itself. The broker hands each request to the running case,
+//! together with the means to answer it, so the case decides what is answered and when.
 
 use std::{io, sync::Arc};
 
@@ -21,13 +22,19 @@ use tokio::{
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming, transport::Server};
 
-const WAITING: usize = 64;
+/// The capacity of each channel, which is more than any case sends.
+const CHANNEL_CAPACITY: usize = 64;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) type Asked = (DecideStreamRequest, mpsc::Sender<DecideStreamResponse>);
+/// A call that has arrived on `DecideStream`.
+pub(super) struct Asked {
+    pub(super) request: DecideStreamRequest,
+    pub(super) responses: mpsc::Sender<DecideStreamResponse>,
+}
 
+/// An entry that has arrived on `Publish`.
 pub(super) struct Published {
     pub(super) source_id: String,
     pub(super) sequence: u64,
@@ -35,57 +42,50 @@ pub(super) struct Published {
     pub(super) acknowledgements: mpsc::Sender<PublishResponse>,
 }
 
-/// Dropping it is like killing a broker.
+/// A running server. Dropping this value cuts every connection, as killing a real broker would.
 pub(super) struct Broker {
     pub(super) asked: mpsc::Receiver<Asked>,
     pub(super) published: mpsc::Receiver<Published>,
     /// Whether a client has put the plan to use.
     pub(super) is_applied: watch::Receiver<bool>,
-    /// Each connection once more, to cut it by.
+    /// A second handle to each connection. tonic serves a connection in a task of its own, which
+    /// would outlive the server's task.
     connections: Arc<Mutex<Vec<std::os::unix::net::UnixStream>>>,
     _server: JoinSet<Result<(), tonic::transport::Error>>,
 }
 
 impl Broker {
+    /// Serves `plan` on the gateway socket of `home`.
     pub(super) fn start(home: &Home, plan: Plan) -> io::Result<Self> {
-        let socket = home.socket("gateway");
-        Home::create_private(&home.run_dir())?;
-        socket
-            .exists()
-            .then(|| std::fs::remove_file(&socket))
-            .transpose()?;
+        let listener = bind(home)?;
         let connections = Arc::<Mutex<Vec<_>>>::default();
         let kept = Arc::clone(&connections);
-        let accepted =
-            UnixListenerStream::new(UnixListener::bind(socket)?).map(move |connection| {
-                let connection = connection?.into_std()?;
-                kept.lock().push(connection.try_clone()?);
-                UnixStream::from_std(connection)
-            });
-        let (asked, published, applied) = (
-            mpsc::channel(WAITING),
-            mpsc::channel(WAITING),
-            watch::channel(false),
-        );
+        let accepted = UnixListenerStream::new(listener).map(move |connection| {
+            let connection = connection?.into_std()?;
+            kept.lock().push(connection.try_clone()?);
+            UnixStream::from_std(connection)
+        });
+
+        let (asked_sender, asked) = mpsc::channel(CHANNEL_CAPACITY);
+        let (published_sender, published) = mpsc::channel(CHANNEL_CAPACITY);
+        let (applied_sender, is_applied) = watch::channel(false);
         let service = GatewayServiceServer::new(Service {
             plan,
-            asked: asked.0,
-            published: published.0,
-            applied: applied.0,
+            asked: asked_sender,
+            published: published_sender,
+            applied: applied_sender,
         });
-        let (service, mut server) = (
-            service.max_decoding_message_size(wire::MAX_FRAME_BYTES),
-            JoinSet::new(),
-        );
+
+        let mut server = JoinSet::new();
         server.spawn(
             Server::builder()
-                .add_service(service)
+                .add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES))
                 .serve_with_incoming(accepted),
         );
         Ok(Self {
-            asked: asked.1,
-            published: published.1,
-            is_applied: applied.1,
+            asked,
+            published,
+            is_applied,
             connections,
             _server: server,
         })
@@ -94,15 +94,25 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        // This fails only for one that the client has closed.
-        self.connections
-            .lock()
-            .iter()
-            .for_each(|connection| drop(connection.shutdown(std::net::Shutdown::Both)));
+        for connection in self.connections.lock().iter() {
+            // This fails only for a connection that the client has closed.
+            let _ = connection.shutdown(std::net::Shutdown::Both);
+        }
     }
 }
 
-/// A failed send means that the case is over, or that the client has gone.
+fn bind(home: &Home) -> io::Result<UnixListener> {
+    Home::create_private(&home.run_dir())?;
+    let socket = home.socket("gateway");
+    // An earlier broker of the same case leaves its socket file behind.
+    if socket.exists() {
+        std::fs::remove_file(&socket)?;
+    }
+    UnixListener::bind(socket)
+}
+
+/// The gRPC service. The service ignores a failed send, which means that the case is over or that
+/// the client has gone.
 struct Service {
     plan: Plan,
     asked: mpsc::Sender<Asked>,
@@ -110,12 +120,11 @@ struct Service {
     applied: watch::Sender<bool>,
 }
 
-fn answers<T: Send + 'static>() -> (mpsc::Sender<T>, Response<Answers<T>>) {
-    let (sender, receiver) = mpsc::channel(WAITING);
-    (
-        sender,
-        Response::new(ReceiverStream::new(receiver).map(Ok).boxed()),
-    )
+/// Makes a streaming response, and the sender that feeds it.
+fn response_stream<T: Send + 'static>() -> (mpsc::Sender<T>, Response<Answers<T>>) {
+    let (sender, receiver) = mpsc::channel(CHANNEL_CAPACITY);
+    let stream = ReceiverStream::new(receiver).map(Ok).boxed();
+    (sender, Response::new(stream))
 }
 
 #[tonic::async_trait]
@@ -132,11 +141,14 @@ impl GatewayService for Service {
         &self,
         request: Request<Streaming<DecideStreamRequest>>,
     ) -> Reply<Self::DecideStreamStream> {
-        let (mut requests, asked, (answerer, response)) =
-            (request.into_inner(), self.asked.clone(), answers());
+        let mut requests = request.into_inner();
+        let asked = self.asked.clone();
+        let (responses, response) = response_stream();
+
         tokio::spawn(async move {
             while let Some(Ok(request)) = requests.next().await {
-                drop(asked.send((request, answerer.clone())).await);
+                let responses = responses.clone();
+                let _ = asked.send(Asked { request, responses }).await;
             }
         });
         Ok(response)
@@ -148,27 +160,25 @@ impl GatewayService for Service {
         &self,
         request: Request<Streaming<PublishRequest>>,
     ) -> Reply<Self::PublishStream> {
-        let (mut batches, published, (answerer, response)) =
-            (request.into_inner(), self.published.clone(), answers());
+        let mut batches = request.into_inner();
+        let published = self.published.clone();
+        let (acknowledgements, response) = response_stream();
+
         tokio::spawn(async move {
-            let mut source = None;
+            let mut first_source = None;
             while let Some(Ok(batch)) = batches.next().await {
-                let source_id = &source.get_or_insert(batch.source.unwrap_or_default()).id;
-                for (offset, entry) in (0..).zip(batch.entries) {
-                    let (source_id, sequence) = (
-                        source_id.clone(),
-                        batch.first_sequence.saturating_add(offset),
-                    );
-                    drop(
-                        published
-                            .send(Published {
-                                source_id,
-                                sequence,
-                                entry,
-                                acknowledgements: answerer.clone(),
-                            })
-                            .await,
-                    );
+                // Only the first batch of a stream has to name the source.
+                let source = first_source.get_or_insert(batch.source.unwrap_or_default());
+                let mut sequence = batch.first_sequence;
+                for entry in batch.entries {
+                    let arrival = Published {
+                        source_id: source.id.clone(),
+                        sequence,
+                        entry,
+                        acknowledgements: acknowledgements.clone(),
+                    };
+                    let _ = published.send(arrival).await;
+                    sequence = sequence.saturating_add(1);
                 }
             }
         });
@@ -181,16 +191,16 @@ impl GatewayService for Service {
         &self,
         request: Request<Streaming<WatchPlanRequest>>,
     ) -> Reply<Self::WatchPlanStream> {
-        let (mut reports, (answerer, response)) = (request.into_inner(), answers());
-        let (plan, applied) = (self.plan.clone(), self.applied.clone());
+        let mut reports = request.into_inner();
+        let plan = self.plan.clone();
+        let applied = self.applied.clone();
+        let (plans, response) = response_stream();
+
         tokio::spawn(async move {
-            drop(
-                answerer
-                    .send(WatchPlanResponse {
-                        plan: Some(plan.clone()),
-                    })
-                    .await,
-            );
+            let first = WatchPlanResponse {
+                plan: Some(plan.clone()),
+            };
+            let _ = plans.send(first).await;
             while let Some(Ok(report)) = reports.next().await {
                 applied.send_replace(report.applied_plan_id == plan.id);
             }

@@ -1,4 +1,7 @@
-//! The frames that the kit sends, which may hold what a later version of the contract would.
+//! The frames that the kit sends to a plugin.
+//!
+//! These frames can hold kinds and fields that the protocol does not have yet, so that a case can
+//! show that a plugin will work with a later broker.
 
 use hookwire_proto::{
     encoded::Delivery,
@@ -6,7 +9,10 @@ use hookwire_proto::{
 };
 use prost::Message;
 
-/// The same on the wire as a `BrokerFrame`, with one more kind.
+/// How much of each payload field the trace shows.
+const SHOWN_FIELD_BYTES: usize = 120;
+
+/// A frame that is encoded like a `BrokerFrame`, but has one more kind.
 #[derive(Clone, PartialEq, Message)]
 #[allow(unreachable_pub, reason = "the generated services name it")]
 pub struct Frame {
@@ -30,7 +36,8 @@ pub(super) enum Kind {
     Unknown(Unknown),
 }
 
-/// Fields that no message has. Appended to an encoded one, they become its own.
+/// Fields that no message of the protocol has. When they are appended to an encoded message, a
+/// decoder takes them for unknown fields of that message.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Unknown {
     #[prost(string, tag = "1000")]
@@ -49,21 +56,18 @@ impl Unknown {
 }
 
 impl Kind {
-    /// For the trace.
+    /// Describes the frame for the trace.
     pub(super) fn describe(&self) -> String {
         let Self::Delivery(Delivery { id, event, call }) = self else {
             return format!("{self:?}");
         };
         let v1::Event { hook, payload, .. } = v1::Event::decode(event.clone()).unwrap_or_default();
-        let field = |(name, text): (&String, &bytes::Bytes)| {
-            format!(
-                " {name}={}",
-                String::from_utf8_lossy(&text[..text.len().min(120)])
-            )
-        };
-        format!(
-            "Delivery {id} {hook}{} {call:?}",
-            payload.iter().map(field).collect::<String>()
-        )
+
+        let mut description = format!("Delivery {id} {hook}");
+        for (name, text) in &payload {
+            let start = &text[..text.len().min(SHOWN_FIELD_BYTES)];
+            description += &format!(" {name}={}", String::from_utf8_lossy(start));
+        }
+        format!("{description} {call:?}")
     }
 }

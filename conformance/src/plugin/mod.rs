@@ -1,7 +1,15 @@
-//! The cases for plugins. They share one process, until one of them fails or ends its streams.
+//! Runs the cases for plugins.
+//!
+//! The cases share one process, because starting one may be slow. A case that fails, ends the
+//! streams or leaves a delivery unanswered is followed by a fresh process, so that its effects
+//! cannot fail the next case.
+//!
+//! `steps` defines what a case may say, and `exchange` plays the broker's side. `deliveries` checks
+//! each reply, `streams` moves the frames, and `frames` defines them.
 
+mod deliveries;
+mod exchange;
 pub(crate) mod frames;
-mod session;
 mod steps;
 mod streams;
 
@@ -10,66 +18,73 @@ use std::io;
 use tokio::time::Instant;
 
 use crate::{
-    CaseResult, Kit, Mismatch, Outcome, Suite,
     case::{self, Case},
+    kit::{Kit, Suite},
+    report::{CaseResult, Mismatch, Outcome},
 };
-use session::Session;
+use exchange::Exchange;
 use steps::Step;
 
-const CASES: [&str; 2] = [
-    include_str!("../../cases/plugin.yaml"),
-    include_str!("../../cases/sdk.yaml"),
-];
+const PLUGIN_CASES: &str = include_str!("../../cases/plugin.yaml");
+const SDK_CASES: &str = include_str!("../../cases/sdk.yaml");
 
 pub(crate) async fn run(kit: &Kit, mut report: impl FnMut(CaseResult)) -> io::Result<()> {
-    let cases = case::select(
-        if kit.suite == Suite::Sdk {
-            &CASES
-        } else {
-            &CASES[..1]
-        },
-        &kit.only,
-    )?;
-    let (mut kept, mut can_start) = (None, true);
-    for case in cases {
-        if !can_start {
-            report(CaseResult::new(
-                &case.name,
-                Outcome::Skipped("it did not say hello".to_owned()),
-            ));
+    let mut files = vec![PLUGIN_CASES];
+    if kit.suite == Suite::Sdk {
+        files.push(SDK_CASES);
+    }
+
+    let mut reusable = None;
+    // A plugin that does not connect fails one case. The rest would only repeat that failure.
+    let mut can_connect = true;
+    for case in case::select(&files, &kit.only)? {
+        if !can_connect {
+            report(CaseResult::skipped(&case.name, "it did not say hello"));
             continue;
         }
-        let (started, mut session) = (
-            Instant::now(),
-            kept.take().map_or_else(|| Session::new(kit), Ok)?,
-        );
-        let greeted = session.greet().await;
-        can_start = greeted.is_ok();
-        let outcome = match greeted {
-            Ok(()) => play(&mut session, &case)
+
+        let started = Instant::now();
+        let mut exchange = match reusable.take() {
+            Some(exchange) => exchange,
+            None => Exchange::new(kit)?,
+        };
+        let outcome = match exchange.connect().await {
+            Ok(()) => run_case(&mut exchange, &case)
                 .await
                 .unwrap_or_else(Outcome::Failed),
-            Err(mismatch) => Outcome::Failed(mismatch),
+            Err(mismatch) => {
+                can_connect = false;
+                Outcome::Failed(mismatch)
+            }
         };
-        let (trace, output) = session.take_record();
+
         let result = CaseResult {
-            trace,
-            output,
+            name: case.name,
+            outcome,
+            trace: exchange.take_trace(),
+            output: exchange.last_lines(),
             took: started.elapsed(),
-            ..CaseResult::new(&case.name, outcome)
         };
-        kept = Some(session).filter(|session| session.is_reusable() && !result.is_failure());
+        if exchange.is_reusable() && !result.is_failure() {
+            reusable = Some(exchange);
+        } else {
+            drop(exchange);
+        }
         report(result);
     }
     Ok(())
 }
 
-async fn play(session: &mut Session<'_>, case: &Case<Step>) -> Result<Outcome, Mismatch> {
-    if let Some(lacked) = case.needs.iter().find(|feature| !session.declares(feature)) {
-        return Ok(Outcome::Skipped(format!("it does not declare {lacked}")));
+async fn run_case(exchange: &mut Exchange<'_>, case: &Case<Step>) -> Result<Outcome, Mismatch> {
+    for feature in &case.needs {
+        if !exchange.declares(feature) {
+            return Ok(Outcome::Skipped(format!("it does not declare {feature}")));
+        }
     }
+
     for step in &case.steps {
-        step.take(session, &case.name).await?;
+        step.run(exchange, &case.name).await?;
     }
-    session.settle().await.map(|()| Outcome::Passed)
+    exchange.listen_for_stray_frames().await?;
+    Ok(Outcome::Passed)
 }

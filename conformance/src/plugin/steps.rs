@@ -1,12 +1,17 @@
-//! The steps that a plugin's cases are made of.
+//! The steps that `cases/plugin.yaml` and `cases/sdk.yaml` may use, and what each of them does.
+//!
+//! In a step that checks a reply, a key that the case leaves out is not checked.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use hookwire_proto::{
     catalogue::Catalogue,
     encoded::Delivery,
     json, unix_nanos,
-    v1::{Call, Event, Gap, Source},
+    v1::{Call, Event, Gap, Reply, Source},
     wire,
 };
 use prost::Message;
@@ -14,30 +19,45 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    deliveries::SentCall,
+    exchange::{Exchange, PROFILE, Recipient},
     frames::{Kind, Unknown},
-    session::{PROFILE, Session},
+    streams::Traffic,
 };
-use crate::Mismatch;
+use crate::report::Mismatch;
+
+/// The room that a filled event leaves for its envelope and its other fields.
+const ENVELOPE_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Step {
-    /// With every power that its hook has. A plugin that takes no calls observes it instead.
+    /// Sends a call with every power that its hook has. A plugin that takes no calls observes the
+    /// event instead.
     Call(Sample),
-    /// A call, and then its reply, whatever legal thing that says.
+    /// Sends a call, and waits for any legal reply.
     Ask(Sample),
+    /// Sends an observed event.
     Observe(Sample),
-    /// With this label.
+    /// Sends a gap with this label.
     Gap(String),
-    Reply(Wanted),
+    /// Waits for a reply, and checks it.
+    Reply(ExpectedReply),
+    /// Cancels the delivery with this label.
     Cancel(String),
-    /// Another one, with this `config`.
+    /// Sends another `Welcome`, with this `config`.
     Welcome(Value),
+    /// Sends a kind of frame that the protocol does not have.
     UnknownFrame,
+    /// Waits for the plugin to report its health.
     Health,
+    /// Tells the plugin to drain.
     Drain,
+    /// Ends every stream.
     Close,
+    /// Waits for the plugin to exit or to reconnect.
     ExitOrReturn,
+    /// Waits for the plugin to reconnect.
     Return,
 }
 
@@ -45,86 +65,85 @@ pub(super) enum Step {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sample {
-    /// What later steps call it; by default, its hook. Deliveries with one label are repeats of one event.
+    /// What later steps call the delivery; by default, its hook. Deliveries with the same label are
+    /// repeats of one event.
     label: Option<String>,
     hook: String,
     payload: BTreeMap<String, Value>,
-    /// More fields, as the very text to send.
+    /// More fields, as the exact text to send.
     raw: BTreeMap<String, String>,
     delivery_id: Option<u64>,
     /// `args.command` takes up this percentage of the plugin's stated frame limit.
     fill: Option<usize>,
-    /// The envelope has nothing but the hook and the profile.
+    /// Whether the envelope has nothing but the hook and the profile.
     bare: bool,
+    /// Whether the event carries fields that the protocol does not have.
     unknown_fields: bool,
 }
 
 /// A reply to wait for, and what it must say.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wanted {
+pub(super) struct ExpectedReply {
+    /// The label of the delivery.
     to: String,
     outcome: Option<String>,
     message: Option<String>,
-    /// A list of none or one, so that "absent" can be asked for.
+    /// A list of no value or one value, so that a case can ask for the value to be absent.
     value: Option<Vec<Value>>,
-    /// Pieces of the value's very text.
+    /// Pieces that the value's exact text must contain.
     #[serde(default)]
     value_has: Vec<String>,
     context: Option<String>,
 }
 
 impl Step {
-    pub(super) async fn take(&self, session: &mut Session<'_>, case: &str) -> Result<(), Mismatch> {
+    pub(super) async fn run(
+        &self,
+        exchange: &mut Exchange<'_>,
+        case: &str,
+    ) -> Result<(), Mismatch> {
         match self {
-            Self::Call(sample) => {
-                sample
-                    .send(session, case, session.declares("calls"))
-                    .await?
-            }
+            Self::Call(sample) => sample.call(exchange, case).await?,
             Self::Ask(sample) => {
-                sample
-                    .send(session, case, session.declares("calls"))
-                    .await?;
-                session.expect_reply(sample.label()).await?;
+                sample.call(exchange, case).await?;
+                exchange.expect_reply(sample.label()).await?;
             }
-            Self::Observe(sample) => sample.send(session, case, false).await?,
-            Self::Gap(label) => {
-                let (_, delivery_id) = session.make_room(false).await?;
-                let (id, profile, reason) = (
-                    format!("{case}/{label}"),
-                    PROFILE.to_owned(),
-                    "queue_full".to_owned(),
-                );
-                session.deliver(
-                    delivery_id,
-                    label,
-                    None,
-                    Kind::Gap(Gap {
-                        delivery_id,
-                        id,
-                        profile,
-                        reason,
-                        count: Some(3),
-                    }),
-                );
-                // Only a plugin that has said so must answer it, so for any other it holds no place.
-                if !session.declares(wire::GAP_REPLIES) {
-                    session.excuse(delivery_id);
-                }
+            Self::Observe(sample) => sample.send(exchange, case, Traffic::Observed).await?,
+            Self::Gap(label) => send_gap(exchange, case, label).await?,
+            Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
+            Self::Cancel(label) => exchange.cancel(label),
+            Self::Welcome(config) => exchange.welcome(Recipient::AllStreams, &config.to_string()),
+            Self::UnknownFrame => {
+                exchange.send(Recipient::AllStreams, &Kind::Unknown(Unknown::new()))
             }
-            Self::Reply(wanted) => wanted.expect(session).await?,
-            Self::Cancel(label) => session.cancel(label),
-            Self::Welcome(config) => session.send(|_| true, &session.welcome(&config.to_string())),
-            Self::UnknownFrame => session.send(|_| true, &Kind::Unknown(Unknown::new())),
-            Self::Health => session.expect_health().await?,
-            Self::Drain => session.drain(),
-            Self::Close => session.close(),
-            Self::ExitOrReturn => session.expect_recovery().await?,
-            Self::Return => session.greet().await?,
+            Self::Health => exchange.expect_health().await?,
+            Self::Drain => exchange.drain(),
+            Self::Close => exchange.close(),
+            Self::ExitOrReturn => exchange.expect_recovery().await?,
+            Self::Return => exchange.connect().await?,
         }
         Ok(())
     }
+}
+
+async fn send_gap(exchange: &mut Exchange<'_>, case: &str, label: &str) -> Result<(), Mismatch> {
+    let delivery_id = exchange.wait_for_room(Traffic::Observed).await?.delivery_id;
+    let gap = Gap {
+        delivery_id,
+        id: format!("{case}/{label}"),
+        profile: PROFILE.to_owned(),
+        reason: "queue_full".to_owned(),
+        count: Some(3),
+    };
+    exchange.deliver(delivery_id, label, None, Kind::Gap(gap));
+
+    // Only a plugin that declares this feature must answer a gap. For any other plugin the gap does
+    // not count as in flight.
+    if !exchange.declares(wire::GAP_REPLIES) {
+        exchange.excuse(delivery_id);
+    }
+    Ok(())
 }
 
 impl Sample {
@@ -132,116 +151,123 @@ impl Sample {
         self.label.as_ref().unwrap_or(&self.hook)
     }
 
+    async fn call(&self, exchange: &mut Exchange<'_>, case: &str) -> Result<(), Mismatch> {
+        let traffic = if exchange.declares("calls") {
+            Traffic::Calls
+        } else {
+            Traffic::Observed
+        };
+        self.send(exchange, case, traffic).await
+    }
+
     async fn send(
         &self,
-        session: &mut Session<'_>,
+        exchange: &mut Exchange<'_>,
         case: &str,
-        is_call: bool,
+        traffic: Traffic,
     ) -> Result<(), Mismatch> {
-        let (max_bytes, next_id) = session.make_room(is_call).await?;
-        let (id, event) = (
-            self.delivery_id.unwrap_or(next_id),
-            self.event(case, max_bytes),
-        );
-        let hook = Catalogue::bundled()
-            .hooks
-            .get(&self.hook)
-            .cloned()
-            .unwrap_or_default();
-        let call = is_call.then(|| Call {
-            time_left_ms: wire::millis(session.kit.patience),
-            ..hook.powers(true, true)
-        });
+        let room = exchange.wait_for_room(traffic).await?;
+        let id = self.delivery_id.unwrap_or(room.delivery_id);
+        let event = self.event(case, room.max_bytes);
+
         let mut encoded = event.encode_to_vec();
         if self.unknown_fields {
             encoded.extend(Unknown::new().encode_to_vec());
         }
-        let value = event.payload.get(&hook.field).cloned();
-        let frame = Kind::Delivery(Delivery {
+
+        let call = match traffic {
+            Traffic::Calls => Some(call_for(&event, exchange.kit.patience)),
+            Traffic::Observed => None,
+        };
+        let delivery = Delivery {
             id,
             event: encoded.into(),
-            call: call.clone(),
-        });
-        session.deliver(
-            id,
-            self.label(),
-            call.map(|call| (hook, call, value)),
-            frame,
-        );
+            call: call.as_ref().map(|call| call.powers.clone()),
+        };
+        exchange.deliver(id, self.label(), call, Kind::Delivery(delivery));
         Ok(())
     }
 
     fn event(&self, case: &str, max_bytes: usize) -> Event {
-        let written = self
-            .payload
-            .iter()
-            .map(|(name, value)| (name.clone(), value.to_string().into()));
         let mut event = Event::new(&self.hook, PROFILE);
-        event.payload = written
-            .chain(
-                self.raw
-                    .iter()
-                    .map(|(name, text)| (name.clone(), text.clone().into())),
-            )
-            .collect();
+        for (name, value) in &self.payload {
+            event.payload.insert(name.clone(), value.to_string().into());
+        }
+        for (name, text) in &self.raw {
+            event.payload.insert(name.clone(), text.clone().into());
+        }
         if let Some(percent) = self.fill {
-            let command = "x".repeat(max_bytes / 100 * percent - 1024);
-            event.payload.insert(
-                "args".to_owned(),
-                format!(r#"{{"command":"{command}"}}"#).into(),
-            );
+            let command = "x".repeat(max_bytes / 100 * percent - ENVELOPE_BYTES);
+            let args = format!(r#"{{"command":"{command}"}}"#);
+            event.payload.insert("args".to_owned(), args.into());
         }
         if self.bare {
             return event;
         }
+
         for (name, id) in [("session_id", "session-1"), ("turn_id", "turn-1")] {
-            event
-                .payload
-                .entry(name.to_owned())
-                .or_insert_with(|| json::string(id));
+            let field = event.payload.entry(name.to_owned());
+            field.or_insert_with(|| json::string(id));
         }
         event.take_own_ids();
-        let source = Some(Source {
+
+        // A server outlives the kit. The process id keeps it from taking the events of a second run
+        // for repeats.
+        event.id = format!("{}/{case}/{}", std::process::id(), self.label());
+        event.time_unix_nano = unix_nanos(SystemTime::now());
+        event.source = Some(Source {
             id: "kit".to_owned(),
             cwd: "/".to_owned(),
             ..Source::default()
         });
-        // A server outlives the kit, and must not take a second run's events for repeats.
-        let id = format!("{}/{case}/{}", std::process::id(), self.label());
-        Event {
-            id,
-            time_unix_nano: unix_nanos(SystemTime::now()),
-            source,
-            ..event
-        }
+        event
     }
 }
 
-impl Wanted {
-    async fn expect(&self, session: &mut Session<'_>) -> Result<(), Mismatch> {
-        let reply = session.expect_reply(&self.to).await?;
-        let outcome = reply
-            .outcome()
-            .as_str_name()
-            .trim_start_matches("OUTCOME_")
-            .to_lowercase();
-        Mismatch::check("the outcome", self.outcome.as_ref(), &outcome)
-            .map_err(|it| Mismatch::new(it.wanted, format!("{} {}", it.actual, reply.message)))?;
-        Mismatch::check("the message", self.message.as_ref(), &reply.message)?;
-        Mismatch::check("the context", self.context.as_deref(), reply.context())?;
+/// Makes a call that has every power of the event's hook.
+fn call_for(event: &Event, time_left: Duration) -> SentCall {
+    let known_hook = Catalogue::bundled().hooks.get(&event.hook);
+    let hook = known_hook.cloned().unwrap_or_default();
+    SentCall {
+        powers: Call {
+            time_left_ms: wire::millis(time_left),
+            ..hook.powers(true, true)
+        },
+        value: event.payload.get(&hook.field).cloned(),
+        hook,
+    }
+}
+
+impl ExpectedReply {
+    fn check(&self, reply: &Reply) -> Result<(), Mismatch> {
+        let outcome = reply.outcome().as_str_name();
+        let outcome = outcome.trim_start_matches("OUTCOME_").to_lowercase();
+        if let Some(wanted) = &self.outcome
+            && *wanted != outcome
+        {
+            // The plugin's message usually says why the outcome differs.
+            let actual = format!("{outcome:?} {}", reply.message);
+            return Err(Mismatch::new(format!("the outcome {wanted:?}"), actual));
+        }
+        Mismatch::check_if_given("the message", self.message.as_ref(), &reply.message)?;
+        Mismatch::check_if_given("the context", self.context.as_deref(), reply.context())?;
+
         let text = reply.value.as_deref().map(String::from_utf8_lossy);
-        let value = text
-            .iter()
-            .map(|text| text.parse().unwrap_or_default())
-            .collect();
-        Mismatch::check("the value", self.value.as_ref(), &value)?;
+        let value: Vec<Value> = match &text {
+            Some(text) => vec![text.parse().unwrap_or_default()],
+            None => Vec::new(),
+        };
+        Mismatch::check_if_given("the value", self.value.as_ref(), &value)?;
+
         let text = text.unwrap_or_default();
-        let lost = self.value_has.iter().find(|piece| !text.contains(*piece));
-        lost.map_or(Ok(()), |piece| {
-            Err(Mismatch::new(
-                format!("a value that still has {piece}"),
-                &text,
-            ))
-        })
+        for piece in &self.value_has {
+            if !text.contains(piece) {
+                return Err(Mismatch::new(
+                    format!("a value that still has {piece}"),
+                    &text,
+                ));
+            }
+        }
+        Ok(())
     }
 }

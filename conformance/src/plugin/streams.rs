@@ -1,4 +1,8 @@
-//! Makes streams to a plugin, whoever dials, and passes on what they bring.
+//! Opens gRPC streams to a plugin, whichever side dials, and reports what arrives on them.
+//!
+//! Each stream reports [`StreamEvent::Opened`] first and [`StreamEvent::Ended`] last, or only
+//! [`StreamEvent::Failed`]. A failure to send a report is ignored, because it means that the
+//! exchange is over.
 
 use std::{
     io,
@@ -22,7 +26,7 @@ use tonic::{
 };
 
 use super::frames::Frame;
-use crate::Mismatch;
+use crate::report::Mismatch;
 use generated::{
     plugin_service_server::{PluginService, PluginServiceServer},
     sidecar_service_client::SidecarServiceClient,
@@ -34,63 +38,113 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/hookwire.v1.SidecarService.rs"));
 }
 
-/// More frames than any case sends.
+/// The capacity of a stream's outgoing queue, which is more frames than any case sends.
 const UNSENT_FRAMES: usize = 256;
 
+/// What a lane carries.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    Calls,
+    /// Observed events and gaps.
+    Observed,
+}
+
+/// An open stream on which the plugin has said hello.
 pub(super) struct Stream {
+    /// The stream's id, which is never 0 and never used again.
     pub(super) id: u64,
     pub(super) hello: Hello,
-    /// Dropping it ends the stream.
+    /// Dropping this sender ends the stream.
     pub(super) outbound: mpsc::Sender<Frame>,
 }
 
-pub(super) enum News {
-    Opened(Stream),
-    Frame(u64, PluginFrame),
-    Ended(u64, String),
-    Refused(Mismatch),
+impl Stream {
+    pub(super) fn carries(&self, traffic: Traffic) -> bool {
+        match self.hello.lane() {
+            Lane::Unspecified => true,
+            Lane::Decisions => traffic == Traffic::Calls,
+            Lane::Observer => traffic == Traffic::Observed,
+        }
+    }
+
+    pub(super) fn has_feature(&self, feature: &str) -> bool {
+        self.hello.features.iter().any(|named| named == feature)
+    }
+
+    /// The lane's name in the trace.
+    pub(super) fn lane_name(&self) -> &'static str {
+        match self.hello.lane() {
+            Lane::Unspecified => "[both]",
+            Lane::Decisions => "[decisions]",
+            Lane::Observer => "[observer]",
+        }
+    }
 }
 
-/// Serves `PluginService` until `tasks` is dropped, and gives its address.
+pub(super) enum StreamEvent {
+    Opened(Stream),
+    Frame {
+        stream_id: u64,
+        frame: PluginFrame,
+    },
+    Ended {
+        stream_id: u64,
+        reason: String,
+    },
+    /// A stream could not be opened, or did not start as the protocol asks.
+    Failed(Mismatch),
+}
+
+/// Serves `PluginService` until `tasks` is dropped, and returns its address. Without a `socket`
+/// the service listens on a loopback port.
 pub(super) fn listen(
     socket: Option<&Path>,
     token: &str,
-    news: mpsc::Sender<News>,
+    events: mpsc::Sender<StreamEvent>,
     tasks: &mut JoinSet<()>,
 ) -> io::Result<String> {
-    let service = PluginServiceServer::new(Door {
-        bearer: format!("Bearer {token}"),
-        news: news.clone(),
+    let service = PluginServiceServer::new(Service {
+        authorization: format!("Bearer {token}"),
+        events: events.clone(),
     });
     let server =
         Server::builder().add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES));
-    let report = async move |served: Result<(), tonic::transport::Error>| {
-        drop(
-            news.send(News::Refused(Mismatch::new(
-                "the kit's server to run",
-                format!("{served:?}"),
-            )))
-            .await,
-        );
-    };
+
     if let Some(path) = socket {
         let connections = UnixListenerStream::new(UnixListener::bind(path)?);
-        tasks.spawn(async move { report(server.serve_with_incoming(connections).await).await });
+        tasks.spawn(report_end(server.serve_with_incoming(connections), events));
         return Ok(format!("unix://{}", path.display()));
     }
+
     let connections = TcpIncoming::bind((Ipv4Addr::LOCALHOST, 0).into())?.with_nodelay(Some(true));
     let address = connections.local_addr()?;
-    tasks.spawn(async move { report(server.serve_with_incoming(connections).await).await });
+    tasks.spawn(report_end(server.serve_with_incoming(connections), events));
     Ok(address.to_string())
 }
 
-struct Door {
-    bearer: String,
-    news: mpsc::Sender<News>,
+/// Runs the server, which should never end by itself, and reports a failure if it does.
+async fn report_end(
+    server: impl Future<Output = Result<(), tonic::transport::Error>>,
+    events: mpsc::Sender<StreamEvent>,
+) {
+    let result = server.await;
+    report_failure(&events, "the kit's server to run", format!("{result:?}")).await;
+}
+
+async fn report_failure(events: &mpsc::Sender<StreamEvent>, wanted: &str, actual: String) {
+    let failure = StreamEvent::Failed(Mismatch::new(wanted, actual));
+    let _ = events.send(failure).await;
+}
+
+/// The service that a launched plugin attaches to.
+struct Service {
+    /// The `authorization` metadata that the plugin must send.
+    authorization: String,
+    events: mpsc::Sender<StreamEvent>,
 }
 
 #[tonic::async_trait]
-impl PluginService for Door {
+impl PluginService for Service {
     type AttachStream = BoxStream<'static, Result<Frame, Status>>;
 
     async fn attach(
@@ -98,95 +152,92 @@ impl PluginService for Door {
         request: Request<Streaming<PluginFrame>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let given = request.metadata().get("authorization");
-        if given.is_none_or(|given| *given != self.bearer) {
-            let actual = if given.is_some() {
-                "another value"
-            } else {
-                "none"
+        if given.is_none_or(|given| *given != self.authorization) {
+            let wanted = "the metadata `authorization: Bearer $HOOKWIRE_TOKEN`";
+            let actual = match given {
+                Some(_) => "another value",
+                None => "none",
             };
-            let refusal = Mismatch::new(
-                "the metadata `authorization: Bearer $HOOKWIRE_TOKEN`",
-                actual,
-            );
-            drop(self.news.send(News::Refused(refusal)).await);
+            report_failure(&self.events, wanted, actual.to_owned()).await;
             return Err(Status::unauthenticated("the token is missing or wrong"));
         }
+
         let (outbound, frames) = mpsc::channel(UNSENT_FRAMES);
-        tokio::spawn(read(
-            request.into_inner(),
-            outbound,
-            None,
-            self.news.clone(),
-        ));
+        let inbound = request.into_inner();
+        tokio::spawn(read_stream(inbound, outbound, None, self.events.clone()));
         Ok(Response::new(ReceiverStream::new(frames).map(Ok).boxed()))
     }
 }
 
-/// Opens one lane to a plugin that is a server.
-pub(super) async fn dial(connection: Connection, lane: Lane, news: mpsc::Sender<News>) {
+/// Opens one lane to a plugin that is a server, and reads it until it ends.
+pub(super) async fn dial(connection: Connection, lane: Lane, events: mpsc::Sender<StreamEvent>) {
     let (outbound, frames) = mpsc::channel(UNSENT_FRAMES);
     let mut request = Request::new(ReceiverStream::new(frames));
-    let name = if lane == Lane::Observer {
-        "observer"
-    } else {
-        "decisions"
+    let lane_name = match lane {
+        Lane::Observer => "observer",
+        Lane::Decisions | Lane::Unspecified => "decisions",
     };
     request
         .metadata_mut()
-        .insert(wire::LANE_METADATA, MetadataValue::from_static(name));
+        .insert(wire::LANE_METADATA, MetadataValue::from_static(lane_name));
+
     let open = async {
-        let client = SidecarServiceClient::new(connection.dial().await?);
-        client
+        SidecarServiceClient::new(connection.dial().await?)
             .max_decoding_message_size(wire::MAX_FRAME_BYTES)
             .serve(request)
             .await
     };
     match open.await {
-        Ok(inbound) => read(inbound.into_inner(), outbound, Some(lane), news).await,
-        Err(status) => drop(
-            news.send(News::Refused(Mismatch::new(
-                "a SidecarService",
-                root_cause(&status),
-            )))
-            .await,
-        ),
+        Ok(inbound) => read_stream(inbound.into_inner(), outbound, Some(lane), events).await,
+        Err(status) => report_failure(&events, "a SidecarService", root_cause(&status)).await,
     }
 }
 
-/// A failed send means that the session is over, and nobody needs the news.
-async fn read(
+/// Reports all that arrives on one stream. If the kit has dialled the stream, `dialled_lane` takes
+/// the place of the lane that the plugin's `Hello` names.
+async fn read_stream(
     mut inbound: Streaming<PluginFrame>,
     outbound: mpsc::Sender<Frame>,
-    lane: Option<Lane>,
-    news: mpsc::Sender<News>,
+    dialled_lane: Option<Lane>,
+    events: mpsc::Sender<StreamEvent>,
 ) {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-    let mut next = match inbound.message().await {
+    let stream_id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+
+    let mut hello = match inbound.message().await {
         Ok(Some(PluginFrame {
             frame: Some(plugin_frame::Frame::Hello(hello)),
-        })) => News::Opened(Stream {
-            id,
-            hello: Hello {
-                lane: lane.map_or(hello.lane, Into::into),
-                ..hello
-            },
-            outbound,
-        }),
-        other => News::Refused(Mismatch::new(
-            "Hello as its first frame",
-            format!("{other:?}"),
-        )),
-    };
-    loop {
-        let is_last = matches!(next, News::Ended(..) | News::Refused(_));
-        if news.send(next).await.is_err() || is_last {
+        })) => hello,
+        other => {
+            report_failure(&events, "Hello as its first frame", format!("{other:?}")).await;
             return;
         }
-        next = match inbound.message().await {
-            Ok(Some(frame)) => News::Frame(id, frame),
-            Ok(None) => News::Ended(id, "it closed the stream".to_owned()),
-            Err(status) => News::Ended(id, format!("its stream broke: {}", root_cause(&status))),
-        };
+    };
+    if let Some(lane) = dialled_lane {
+        hello.set_lane(lane);
     }
+    let stream = Stream {
+        id: stream_id,
+        hello,
+        outbound,
+    };
+    if events.send(StreamEvent::Opened(stream)).await.is_err() {
+        return;
+    }
+
+    let reason = loop {
+        let frame = match inbound.message().await {
+            Ok(Some(frame)) => frame,
+            Ok(None) => break "it closed the stream".to_owned(),
+            Err(status) => break format!("its stream broke: {}", root_cause(&status)),
+        };
+        if events
+            .send(StreamEvent::Frame { stream_id, frame })
+            .await
+            .is_err()
+        {
+            return;
+        }
+    };
+    let _ = events.send(StreamEvent::Ended { stream_id, reason }).await;
 }

@@ -1,4 +1,5 @@
-//! Programs with one fault each: `broken SUITE GROUP` should fail that group of cases, and no other.
+//! Programs with one fault each. `broken SUITE GROUP` should fail that group of cases, and no
+//! other.
 
 mod raw;
 #[allow(dead_code)]
@@ -26,6 +27,7 @@ fn script(event: &Event, key: &str) -> Option<Value> {
     event.field::<Value>("script").ok()??.get(key).cloned()
 }
 
+/// The scripted plugin, with the fault that the group `fault` should find.
 fn sdk(fault: &str) -> Plugin {
     static WELCOMES: AtomicUsize = AtomicUsize::new(0);
     static ONE_LOCK: RwLock<()> = RwLock::const_new(());
@@ -37,9 +39,11 @@ fn sdk(fault: &str) -> Plugin {
         }),
         "values" => plugin.decide("*", async |event| {
             let answer = follow(event).await?;
-            answer
-                .value::<Value>()?
-                .map_or(Ok(answer), |rounded| Answer::replace(&rounded))
+            // Parsing the value and writing it again rounds its large numbers.
+            match answer.value::<Value>()? {
+                Some(rounded) => Answer::replace(&rounded),
+                None => Ok(answer),
+            }
         }),
         "concurrency" => plugin.decide("*", async |event| {
             let _alone = ONE_LOCK.write().await;
@@ -54,11 +58,11 @@ fn sdk(fault: &str) -> Plugin {
                 let _alone = ONE_LOCK.write().await;
                 follow(event).await.map(drop)
             }),
-        // Each lane's first welcome has no settings, so a third such is a reconnect.
+        // Each lane's first welcome has no settings, so a third one without them is a reconnect.
         "resume" => plugin.on_profile(|profile| {
             if profile
                 .config::<Value>()
-                .is_ok_and(|it| it["word"].is_null())
+                .is_ok_and(|config| config["word"].is_null())
                 && WELCOMES.fetch_add(1, Ordering::Relaxed) == 2
             {
                 std::process::exit(0);
@@ -71,6 +75,7 @@ fn sdk(fault: &str) -> Plugin {
     }
 }
 
+/// Runs the scripted gateway, with the fault that the group `fault` should find.
 #[tokio::main]
 async fn gateway(fault: &str) -> Result<()> {
     let gateway = scripted_gateway::serve(async |gateway, mut event, payload| match fault {

@@ -58,11 +58,9 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
         if fault == "replies" && delivery.call.is_none() {
             send(reply.clone()).await;
         }
-        // Its reply is still on its way when the drain comes.
-        let (send, delay) = (
-            send.clone(),
-            Duration::from_millis(if fault == "drain" { 300 } else { 0 }),
-        );
+        // With the fault `drain`, the reply is still on its way when the drain comes.
+        let delay = Duration::from_millis(if fault == "drain" { 300 } else { 0 });
+        let send = send.clone();
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
             send(reply).await;

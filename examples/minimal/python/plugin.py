@@ -22,24 +22,31 @@ def judge(event: Any, call: Any) -> tuple[int, str]:
     if not call.may_block or event.tool not in FILE_TOOLS:
         return pb.OUTCOME_ALLOW, ""
     try:
-        is_secret = SECRETS.search(json.loads(event.payload["args"])["path"])
+        path = json.loads(event.payload["args"])["path"]
+        if SECRETS.search(path):
+            return pb.OUTCOME_BLOCK, "That file holds secrets."
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         return pb.OUTCOME_ERROR, f"cannot read the path: {type(error).__name__}"
-    return (pb.OUTCOME_BLOCK, "That file holds secrets.") if is_secret else (pb.OUTCOME_ALLOW, "")
+    return pb.OUTCOME_ALLOW, ""
+
+
+def answer(delivery: Any) -> Any:
+    outcome, message = judge(delivery.event, delivery.call)
+    return pb.Reply(delivery_id=delivery.id, outcome=outcome, message=message)
 
 
 def main() -> None:
+    # gRPC sends whatever is put on this queue. The first frame must be a Hello.
     outbound: SimpleQueue[Any] = SimpleQueue()
     outbound.put(pb.PluginFrame(hello=pb.Hello()))
     metadata = [("authorization", f"Bearer {os.environ['HOOKWIRE_TOKEN']}")]
-    # Without this, grpcio sends a Unix socket's path as the authority, which is not a valid one.
+    # By default grpcio sends a Unix socket's path as the authority, which is invalid.
     options = [("grpc.default_authority", "localhost")]
     with grpc.insecure_channel(os.environ["HOOKWIRE_ADDRESS"], options) as channel:
-        for frame in services.PluginServiceStub(channel).Attach(iter(outbound.get, None), metadata=metadata):
+        stub = services.PluginServiceStub(channel)
+        for frame in stub.Attach(iter(outbound.get, None), metadata=metadata):
             if frame.HasField("delivery"):
-                outcome, message = judge(frame.delivery.event, frame.delivery.call)
-                reply = pb.Reply(delivery_id=frame.delivery.id, outcome=outcome, message=message)
-                outbound.put(pb.PluginFrame(reply=reply))
+                outbound.put(pb.PluginFrame(reply=answer(frame.delivery)))
 
 
 if __name__ == "__main__":

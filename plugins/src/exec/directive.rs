@@ -1,11 +1,19 @@
-//! Reads what a shell hook said, in Hermes's dialect (`action`) and in Claude Code's (`decision`).
+//! Reads a shell hook's answer, in Hermes's dialect (`action`) and in Claude Code's (`decision`).
+//!
+//! Output that cannot be understood is a failure, never an allow.
 
-use hookwire_sdk::{Answer, Event, Object, Result, proto::wire};
+use hookwire_sdk::{
+    Answer, Event, Object, Result,
+    proto::{v1::Verdict, wire},
+};
 
 use super::process::Finished;
 
 const BLOCKING_EXIT_CODE: i32 = 2;
-/// Keys that other hosts take for a verdict. Reading one as "nothing to say" would let the call through.
+/// An error quotes at most this much of a script's stderr.
+const QUOTED_STDERR_BYTES: usize = 400;
+/// Keys that other hosts take for a verdict. Reading one as "nothing to say" would let the call
+/// through.
 const FOREIGN_KEYS: [&str; 5] = [
     "hookSpecificOutput",
     "permissionDecision",
@@ -14,24 +22,26 @@ const FOREIGN_KEYS: [&str; 5] = [
     "block",
 ];
 
+/// The answer to `event`, from the script's exit status and what it printed.
 pub(super) fn answer(event: &Event, script: &Finished) -> Result<Answer> {
     let printed = parse(event, &script.stdout);
-    let blocks = |answer: &Answer| answer.verdict() == hookwire_sdk::proto::v1::Verdict::Block;
-    match script.status.code() {
-        Some(0) => printed,
-        // In Hermes a printed block counts whatever the exit code.
-        _ if printed.as_ref().is_ok_and(blocks) => printed,
-        Some(BLOCKING_EXIT_CODE) => Ok(Answer::block(script.stderr.as_str())),
-        _ if script.stderr.is_empty() => {
-            Err(format!("the script ended with {}", script.status).into())
-        }
-        _ => Err(format!(
-            "the script ended with {}: {}",
-            script.status,
-            wire::cut(script.stderr.clone(), 400)
-        )
-        .into()),
+    // As in Hermes, a printed block counts whatever the exit code.
+    let is_printed_block = printed
+        .as_ref()
+        .is_ok_and(|answer| answer.verdict() == Verdict::Block);
+    if script.status.success() || is_printed_block {
+        return printed;
     }
+    if script.status.code() == Some(BLOCKING_EXIT_CODE) {
+        return Ok(Answer::block(script.stderr.as_str()));
+    }
+
+    let status = script.status;
+    if script.stderr.is_empty() {
+        return Err(format!("the script ended with {status}").into());
+    }
+    let stderr = wire::cut(script.stderr.clone(), QUOTED_STDERR_BYTES);
+    Err(format!("the script ended with {status}: {stderr}").into())
 }
 
 fn parse(event: &Event, stdout: &[u8]) -> Result<Answer> {
@@ -40,88 +50,106 @@ fn parse(event: &Event, stdout: &[u8]) -> Result<Answer> {
     if stdout.is_empty() {
         return Ok(Answer::allow());
     }
-    let said: Object = serde_json::from_str(stdout)
-        .map_err(|_| "the script printed something other than one JSON object")?;
-    let text = |key: &str| {
-        said.get::<String>(key)
-            .map_err(|_| format!("the script's `{key}` is not a string"))
-    };
-    let verb = |key: &str| text(key).map(|verb| verb.unwrap_or_default().trim().to_lowercase());
-    // A block stands even if its message is unusable; the broker then supplies one.
-    let message = |keys: [&str; 2]| {
-        keys.iter()
-            .find_map(|key| text(key).ok()?.filter(|it| !it.is_empty()))
-            .unwrap_or_default()
-    };
-    let blocks = |verb: &str| verb == "block" || (verb == "continue" && event.hook == "pre_verify");
-
-    let answer = match (verb("action")?.as_str(), verb("decision")?.as_str()) {
-        (action, _) if blocks(action) => return Ok(Answer::block(message(["message", "reason"]))),
-        (_, decision) if blocks(decision) => {
-            return Ok(Answer::block(message(["reason", "message"])));
-        }
-        // Hermes's `approve` sends the call to a human.
-        ("approve", _) | (_, "approve") => Answer::ask(message(["message", "reason"])),
-        ("modify", _) | (_, "modify") => modify(event, &said)?,
-        ("" | "allow", "" | "allow") => Answer::allow(),
-        _ => {
-            return Err(
-                "the script's `action` or `decision` is none of block, approve, modify and allow"
-                    .into(),
-            );
-        }
-    };
-    if let Some((key, _)) = said
-        .iter()
-        .find(|&member| FOREIGN_KEYS.contains(&member.0) && member != ("continue", "true"))
-    {
-        return Err(format!(
-            "the script printed `{key}`, which Hermes does not know; print an `action`"
-        )
-        .into());
+    match serde_json::from_str(stdout) {
+        Ok(object) => Directive(object).answer(event),
+        Err(_) => Err("the script printed something other than one JSON object".into()),
     }
-    Ok(
-        match text("context")?.filter(|context| !context.trim().is_empty()) {
-            Some(context) => answer.with_context(context),
-            None => answer,
-        },
-    )
 }
 
-/// A shallow merge: the arguments that the script does not name stay as they are.
-fn modify(event: &Event, said: &Object) -> Result<Answer> {
-    if event.call().is_none_or(|call| call.field != "args") {
-        return Err(format!(
-            "the script said `modify`, but `{}` has no arguments",
-            event.hook
-        )
-        .into());
+/// The JSON object that a script printed.
+struct Directive(Object);
+
+impl Directive {
+    fn answer(&self, event: &Event) -> Result<Answer> {
+        let action = self.verb("action")?;
+        let decision = self.verb("decision")?;
+
+        // A block in either dialect stands, whatever else the object holds.
+        if means_block(&action, event) {
+            return Ok(Answer::block(self.message(["message", "reason"])));
+        }
+        if means_block(&decision, event) {
+            return Ok(Answer::block(self.message(["reason", "message"])));
+        }
+
+        let answer = match (action.as_str(), decision.as_str()) {
+            // Hermes's `approve` sends the call to a human.
+            ("approve", _) | (_, "approve") => Answer::ask(self.message(["message", "reason"])),
+            ("modify", _) | (_, "modify") => self.modify(event)?,
+            ("" | "allow", "" | "allow") => Answer::allow(),
+            _ => {
+                return Err(
+                    "the script's `action` or `decision` is none of block, approve, \
+                            modify and allow"
+                        .into(),
+                );
+            }
+        };
+        self.refuse_foreign_keys()?;
+        match self.text("context")? {
+            Some(context) if !context.trim().is_empty() => Ok(answer.with_context(context)),
+            _ => Ok(answer),
+        }
     }
-    let changes = ["args", "tool_input"]
-        .iter()
-        .find_map(|key| said.get::<Object>(key).ok()?);
-    let mut args: Object = event.field("args")?.unwrap_or_default();
-    args.merge(changes.ok_or("the script said `modify` without an object in `args`")?);
-    Answer::replace(&args)
+
+    fn text(&self, key: &str) -> Result<Option<String>> {
+        self.0
+            .get(key)
+            .map_err(|_| format!("the script's `{key}` is not a string").into())
+    }
+
+    /// The word under `key`, in lower case. The word is empty if the key is absent.
+    fn verb(&self, key: &str) -> Result<String> {
+        let verb = self.text(key)?.unwrap_or_default();
+        Ok(verb.trim().to_lowercase())
+    }
+
+    /// The first usable message under `keys`. A block stands even if its message is unusable, and
+    /// the broker then supplies one.
+    fn message(&self, keys: [&str; 2]) -> String {
+        for key in keys {
+            if let Ok(Some(message)) = self.text(key)
+                && !message.is_empty()
+            {
+                return message;
+            }
+        }
+        String::new()
+    }
+
+    /// Merges the script's arguments into the call's. The merge is shallow, and the arguments that
+    /// the script does not name stay as they are.
+    fn modify(&self, event: &Event) -> Result<Answer> {
+        if event.call().is_none_or(|call| call.field != "args") {
+            let hook = &event.hook;
+            return Err(format!("the script said `modify`, but `{hook}` has no arguments").into());
+        }
+
+        let mut args: Object = event.field("args")?.unwrap_or_default();
+        for key in ["args", "tool_input"] {
+            if let Ok(Some(changes)) = self.0.get(key) {
+                args.merge(changes);
+                return Answer::replace(&args);
+            }
+        }
+        Err("the script said `modify` without an object in `args`".into())
+    }
+
+    fn refuse_foreign_keys(&self) -> Result<()> {
+        for (key, value) in self.0.iter() {
+            let is_harmless = key == "continue" && value == "true";
+            if FOREIGN_KEYS.contains(&key) && !is_harmless {
+                return Err(format!(
+                    "the script printed `{key}`, which Hermes does not know; print an `action`"
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The answer to a tool call, from a script that ended with this code and printed this.
-#[cfg(feature = "fuzzing")]
-pub fn read_shell_reply(code: i32, stdout: &[u8]) -> Result<Answer> {
-    let status = std::os::unix::process::ExitStatusExt::from_raw(code << 8);
-    let script = Finished {
-        status,
-        stdout: stdout.to_vec(),
-        stderr: String::new(),
-    };
-    let plugin = hookwire_sdk::Plugin::new().decide("*", move |event| {
-        std::future::ready(answer(&event, &script))
-    });
-    let decided = async {
-        hookwire_sdk::Harness::new(plugin)
-            .decide("pre_tool_call", r#"{"args": {"n": 1}}"#)
-            .await
-    };
-    let answer = futures::FutureExt::now_or_never(decided).expect("nothing is awaited");
-    answer.inspect_err(|error| assert_ne!(error.to_string(), "its handler panicked"))
+/// On `pre_verify`, `continue` tells the agent to go on working, which blocks its final response.
+fn means_block(verb: &str, event: &Event) -> bool {
+    verb == "block" || (verb == "continue" && event.hook == "pre_verify")
 }

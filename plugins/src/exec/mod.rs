@@ -1,34 +1,46 @@
-//! `exec`: runs a Hermes shell hook unchanged, one process for each event.
+//! The `exec` builtin, which runs a Hermes shell hook unchanged, in one process for each event.
+//!
+//! `stdin.rs` encodes the event, `process.rs` runs the script, and `directive.rs` reads its answer.
+//! Every script has a time limit, and no script inherits `HOOKWIRE_TOKEN`.
 
 mod directive;
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
 mod process;
 mod python_style;
+mod stdin;
 
-use std::{borrow::Cow, collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 #[cfg(feature = "fuzzing")]
-pub use directive::read_shell_reply;
-use hookwire_sdk::{Answer, Event, Plugin, Result, proto::json};
+pub use fuzzing::read_shell_reply;
+use hookwire_sdk::{Answer, Event, Plugin, Result};
 use regex::Regex;
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Deserializer, de::Error};
 use tokio::process::Command;
 
-use crate::by_profile::ByProfile;
+use crate::{by_profile::ByProfile, config::parse};
 use process::Finished;
 
 /// Each call is a process, so this bounds how many there are. Further calls wait in the broker.
 const CONCURRENT_SCRIPTS: u32 = 64;
+/// The time limit of an observing script, as in Hermes.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The broker cancels a call at its deadline. A script gets this much longer, so that the broker is
+/// the one to report the timeout, and the script still ends if the broker cannot cancel it.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
+    /// The program and its arguments.
     command: Vec<String>,
+    /// The script's `HERMES_HOME`.
     hermes_home: Option<String>,
-    /// Hermes's filter: a regular expression over the whole tool name.
-    #[serde(default, deserialize_with = "whole_name")]
+    /// Hermes's filter: a regular expression that must match the whole tool name.
+    #[serde(default, deserialize_with = "whole_name_pattern")]
     matcher: Option<Regex>,
-    /// For an observed event, which has no deadline. By default Hermes's own 60 seconds.
+    /// The time limit for an observed event, which has no deadline.
     #[serde(default, with = "humantime_serde")]
     timeout: Option<Duration>,
     /// Whether the script runs in the gateway's working directory, as it would in Hermes.
@@ -36,126 +48,97 @@ pub(crate) struct Config {
     in_gateway_cwd: bool,
 }
 
-fn whole_name<'de, D: Deserializer<'de>>(pattern: D) -> Result<Option<Regex>, D::Error> {
-    Regex::new(&format!("^(?:{})$", String::deserialize(pattern)?))
-        .map(Some)
-        .map_err(D::Error::custom)
+impl Config {
+    /// Whether the script wants this event. An event that names no tool passes every matcher.
+    fn matches(&self, event: &Event) -> bool {
+        match &self.matcher {
+            Some(matcher) => event.tool.is_empty() || matcher.is_match(&event.tool),
+            None => true,
+        }
+    }
+}
+
+fn whole_name_pattern<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Regex>, D::Error> {
+    let pattern = String::deserialize(deserializer)?;
+    let anchored = Regex::new(&format!("^(?:{pattern})$")).map_err(D::Error::custom)?;
+    Ok(Some(anchored))
 }
 
 pub(crate) fn plugin() -> Plugin {
-    let configs = ByProfile::new(crate::parse::<Config>);
-    let handle = Arc::new(move |event: Event| {
-        let config = configs.get(event.settings());
-        async move {
-            let config = config?;
-            if config
-                .matcher
-                .as_ref()
-                .is_some_and(|matcher| !event.tool.is_empty() && !matcher.is_match(&event.tool))
-            {
-                return Ok(Answer::allow());
-            }
-            match run(&event, &config).await? {
-                finished if event.call().is_some() => directive::answer(&event, &finished),
-                finished if finished.status.success() => Ok(Answer::allow()),
-                // The error is logged, and what the script printed may hold the payload.
-                finished => Err(format!("the script ended with {}", finished.status).into()),
-            }
-        }
-    });
-    let decide = Arc::clone(&handle);
+    let configs = Arc::new(ByProfile::new(parse::<Config>));
+    let observer_configs = Arc::clone(&configs);
     Plugin::new()
         .max_concurrent_calls(CONCURRENT_SCRIPTS)
-        .decide("*", move |event| decide(event))
+        .decide("*", move |event| handle(Arc::clone(&configs), event))
         .observe("*", move |event| {
-            let handled = handle(event);
-            async { handled.await.map(drop) }
+            observe(Arc::clone(&observer_configs), event)
         })
 }
 
-async fn run(event: &Event, config: &Config) -> Result<Finished> {
-    // The broker cancels a call at its deadline. The extra second leaves it to say so, and covers a broker that cannot.
-    let limit = match event.call() {
-        Some(call) => Duration::from_millis(call.time_left_ms.into()) + Duration::from_secs(1),
-        None => config.timeout.unwrap_or(Duration::from_secs(60)),
-    };
-    let (program, arguments) = config
-        .command
-        .split_first()
-        .ok_or("its `command` is empty")?;
-    let mut script = Command::new(program);
-    // Set for each script, because a shared sidecar serves several profiles.
-    script
-        .args(arguments)
-        .env("HOOKWIRE_PROFILE", &event.profile)
-        .env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
-    script
-        .envs(
-            config
-                .hermes_home
-                .as_ref()
-                .map(|home| ("HERMES_HOME", home)),
-        )
-        .env_remove("HOOKWIRE_TOKEN");
-    if let Some(source) = event
-        .source
-        .as_ref()
-        .filter(|it| config.in_gateway_cwd && !it.cwd.is_empty())
-    {
-        if !Path::new(&source.cwd).is_dir() {
-            return Err(format!(
-                "the gateway's working directory, {}, does not exist here",
-                source.cwd
-            )
-            .into());
-        }
-        script.current_dir(&source.cwd);
+async fn observe(configs: Arc<ByProfile<Config>>, event: Event) -> Result<()> {
+    let _answer = handle(configs, event).await?;
+    Ok(())
+}
+
+async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer> {
+    let config = configs.get(event.settings())?;
+    if !config.matches(&event) {
+        return Ok(Answer::allow());
     }
-    let finished = tokio::time::timeout(limit, process::run(script, &stdin(event)?)).await;
-    finished.map_err(|_| format!("the script was killed after {limit:?}"))?
+
+    let finished = run(&event, &config).await?;
+    if event.call().is_some() {
+        return directive::answer(&event, &finished);
+    }
+    if !finished.status.success() {
+        // This error is logged, so it leaves out what the script printed, which may hold the
+        // payload.
+        return Err(format!("the script ended with {}", finished.status).into());
+    }
+    Ok(Answer::allow())
 }
 
-/// What Hermes writes to a shell hook, in its order.
-#[derive(Serialize)]
-struct Stdin<'a> {
-    hook_event_name: &'a str,
-    tool_name: Option<&'a str>,
-    tool_input: Option<Cow<'a, RawValue>>,
-    session_id: &'a str,
-    cwd: &'a str,
-    profile: &'a str,
-    extra: BTreeMap<&'a str, Cow<'a, RawValue>>,
-}
-
-fn stdin(event: &Event) -> Result<Vec<u8>> {
-    const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
-    let args = event
-        .payload
-        .get("args")
-        .filter(|args| args.trim_ascii_start().starts_with(b"{"));
-    let tool_input = args
-        .map(|args| json::check(args).map_err(|invalid| format!("`args` {invalid}")))
-        .transpose()?;
-    // Arguments that are not an object stay in `extra`, so that nothing is hidden from a guard.
-    let is_extra =
-        |name: &str| !NOT_EXTRA.contains(&name) && (name != "args" || tool_input.is_none());
-    let extra = event.payload.iter().filter(|(name, _)| is_extra(name));
-    let stdin = Stdin {
-        hook_event_name: &event.hook,
-        tool_name: Some(event.tool.as_str()).filter(|tool| !tool.is_empty()),
-        tool_input: tool_input.map(Cow::Borrowed),
-        session_id: if event.session_id.is_empty() {
-            &event.parent_session_id
-        } else {
-            &event.session_id
-        },
-        cwd: event.source.as_ref().map_or("", |source| &source.cwd),
-        profile: &event.profile,
-        extra: extra
-            .map(|(name, text)| (name.as_str(), json::embeddable(text)))
-            .collect(),
+async fn run(event: &Event, config: &Config) -> Result<Finished> {
+    let limit = match event.call() {
+        Some(call) => Duration::from_millis(call.time_left_ms.into()) + DEADLINE_MARGIN,
+        None => config.timeout.unwrap_or(DEFAULT_TIMEOUT),
     };
-    Ok(python_style::respace(&serde_json::to_string(&stdin)?).into_bytes())
+    let command = command(event, config)?;
+    let input = stdin::encode(event)?;
+    match tokio::time::timeout(limit, process::run(command, &input)).await {
+        Ok(finished) => finished,
+        Err(_) => Err(format!("the script was killed after {limit:?}").into()),
+    }
+}
+
+fn command(event: &Event, config: &Config) -> Result<Command> {
+    let Some((program, arguments)) = config.command.split_first() else {
+        return Err("its `command` is empty".into());
+    };
+    let mut command = Command::new(program);
+    command.args(arguments).env_remove("HOOKWIRE_TOKEN");
+
+    // These are set for each script, because a shared sidecar serves several profiles.
+    command.env("HOOKWIRE_PROFILE", &event.profile);
+    command.env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
+    if let Some(home) = &config.hermes_home {
+        command.env("HERMES_HOME", home);
+    }
+
+    if config.in_gateway_cwd
+        && let Some(source) = &event.source
+        && !source.cwd.is_empty()
+    {
+        let cwd = &source.cwd;
+        if !Path::new(cwd).is_dir() {
+            let message = format!("the gateway's working directory, {cwd}, does not exist here");
+            return Err(message.into());
+        }
+        command.current_dir(cwd);
+    }
+    Ok(command)
 }
 
 #[cfg(test)]

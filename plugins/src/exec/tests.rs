@@ -1,3 +1,5 @@
+//! Runs real shell scripts through the `exec` builtin.
+
 use hookwire_sdk::{Answer, Harness};
 use serde_json::json;
 
@@ -98,7 +100,7 @@ async fn modify_keeps_the_other_arguments_exactly() {
 
 #[tokio::test]
 async fn anything_else_is_a_failure() {
-    for (script, complaint) in [
+    for (script, reason) in [
         ("echo oops >&2; exit 1", "exit status: 1: oops"),
         ("kill -9 $$", "signal: 9"),
         ("echo hello", "one JSON object"),
@@ -116,7 +118,7 @@ async fn anything_else_is_a_failure() {
         ("yes", "32 MiB"),
     ] {
         let failure = says(script).await.unwrap_err();
-        assert!(failure.contains(complaint), "{script}: {failure}");
+        assert!(failure.contains(reason), "{script}: {failure}");
     }
 }
 

@@ -1,3 +1,5 @@
+//! Checks what rules decide, and which mistakes in them are found before any call.
+
 use hookwire_sdk::Harness;
 
 use super::*;
@@ -16,7 +18,12 @@ async fn judge(rules: Value, args: Value) -> Result<Answer> {
 
 #[tokio::test]
 async fn a_condition_matches_fails_or_passes() {
-    let args = json!({"command": "Git push -f", "timeout": 30, "paths": ["a", "/etc/b"], "env": {"A": null}});
+    let args = json!({
+        "command": "Git push -f",
+        "timeout": 30,
+        "paths": ["a", "/etc/b"],
+        "env": {"A": null},
+    });
     for (when, wanted) in [
         (
             r#"tool == "terminal" && profile == "work" && session == "s""#,
@@ -91,7 +98,7 @@ async fn every_rule_counts_in_any_order() {
 }
 
 #[tokio::test]
-async fn a_schema_tells_the_model_what_to_mend() {
+async fn a_schema_tells_the_model_what_to_fix() {
     let metadata = json!({"required": ["owner"], "properties": {"tests": {"type": "integer"}}});
     let rules = json!([{"schema": {"properties": {"metadata": metadata}}, "block": "Not done."}]);
     let answer = judge(
@@ -101,7 +108,7 @@ async fn a_schema_tells_the_model_what_to_mend() {
     .await
     .unwrap();
     for words in [
-        "Not done. Mend",
+        "Not done. Fix",
         r#"args.metadata: "owner" is a required"#,
         "args.metadata.tests: value is not of type",
     ] {
@@ -161,14 +168,14 @@ fn mistakes_are_found_before_any_call() {
             "its schema is wrong",
         ),
     ] {
-        let complaints = Policy::compile(&json!({"rules": [when("true"), rule]}))
+        let mistakes = Policy::compile(&json!({"rules": [when("true"), rule]}))
             .err()
             .expect(words);
-        assert_eq!(complaints[0].pointer, format!("/rules/1/{key}"));
+        assert_eq!(mistakes[0].pointer, format!("/rules/1/{key}"));
         assert!(
-            complaints[0].message.contains(words),
+            mistakes[0].message.contains(words),
             "{}",
-            complaints[0].message
+            mistakes[0].message
         );
     }
 }

@@ -1,4 +1,4 @@
-# Only the fields that the tracer reads. The hooks that have none are there for their verdicts.
+# The tracer asks only for the fields that it reads. It observes the hooks that list no fields for their verdicts.
 capture: redacted
 fields: []
 hooks:

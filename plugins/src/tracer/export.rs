@@ -1,382 +1,264 @@
-//! OTLP over HTTP: batches by size, and retries as the specification has them.
+//! Gathers the spans for one backend into batches, and retries each batch until the backend has
+//! accepted it or refused it for good.
+//!
+//! A span's events stay unacknowledged until then. If the span is refused, they count as failed.
 
 use std::{
     collections::BTreeMap,
-    error::Error,
-    io::Write,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
-use flate2::{Compression, write::GzEncoder};
-use hookwire_sdk::{Hold, Profile, Result, proto::wire};
-use opentelemetry_proto::tonic::{
-    collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse},
-    common::v1::InstrumentationScope,
-    resource::v1::Resource,
-    trace::v1::{self as otlp, ResourceSpans, ScopeSpans},
-};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use hookwire_sdk::{Hold, Profile, Result};
+use opentelemetry_proto::tonic::trace::v1::Span as OtlpSpan;
 use parking_lot::Mutex;
 use prost::Message;
-use reqwest::{Certificate, Client, Identity, StatusCode, header, redirect};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout_at},
 };
 
 use super::{
-    settings::{Dialect, Settings, Target},
-    span::{Attributes, Span},
+    backend::{Backend, Outcome},
+    otlp,
+    settings::Settings,
+    span::Span,
+    target::{Dialect, Target},
 };
 
-/// A batch is sent at either of these, or after the delay. With one more span it is still under Langfuse's 5 MB.
+/// A batch is sent once it has this size. With one more span it is still under Langfuse's 5 MB.
 const BATCH_BYTES: usize = 1 << 20;
-/// This counts for all of a process's batches together. Their events are unacknowledged, and if they filled the broker's
-/// window, nothing would move until the delay had passed.
+/// A batch is sent once all batches of the process together hold this many spans. Their events are
+/// unacknowledged, and if those filled the broker's window, nothing would move until the delay had
+/// passed.
 const BATCH_SPANS: usize = 128;
+/// A batch is sent at the latest this long after its first span came.
 const BATCH_DELAY: Duration = Duration::from_millis(500);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-const MAX_RESPONSE_BYTES: usize = 64 << 10;
 
-/// What is wrong with each of a profile's backends, as one line for `status`.
-#[derive(Clone)]
-pub(super) struct Problems(Arc<Profile>, Arc<Mutex<BTreeMap<Dialect, String>>>);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
+/// The pauses between retries. Jitter lengthens each by up to its own length, so the first is 250
+/// to 500 ms, and none is over `MAX_PAUSE`.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_millis(7500))
+    .with_jitter()
+    .without_max_times();
+
+/// The number of spans in all the batches that are being gathered.
+static GATHERED_SPANS: AtomicUsize = AtomicUsize::new(0);
+
+/// What is wrong with each of a profile's backends. `hookwire status` shows them as one line.
+pub(super) struct Problems {
+    profile: Arc<Profile>,
+    by_backend: Mutex<BTreeMap<Dialect, String>>,
+}
 
 impl Problems {
     pub(super) fn new(profile: &Arc<Profile>) -> Self {
-        Self(Arc::clone(profile), Arc::default())
+        Self {
+            profile: Arc::clone(profile),
+            by_backend: Mutex::default(),
+        }
     }
 
+    /// Sets or clears a backend's problem. Only a change is logged.
     fn set(&self, backend: Dialect, problem: Option<String>) {
-        let mut problems = self.1.lock();
-        if problems.get(&backend) != problem.as_ref() {
-            eprintln!(
-                "{}: {}",
-                self.0.name(),
-                problem
-                    .as_deref()
-                    .unwrap_or("the backend takes spans again")
-            );
-            problems.remove(&backend);
-            problems.extend(problem.map(|problem| (backend, problem)));
-            self.0.report_problem(Some(
-                &problems.values().cloned().collect::<Vec<_>>().join("; "),
-            ));
+        let mut by_backend = self.by_backend.lock();
+        if by_backend.get(&backend) == problem.as_ref() {
+            return;
         }
+
+        let profile = self.profile.name();
+        if let Some(problem) = problem {
+            eprintln!("{profile}: {problem}");
+            by_backend.insert(backend, problem);
+        } else {
+            eprintln!("{profile}: the backend takes spans again");
+            by_backend.remove(&backend);
+        }
+        let problems: Vec<&str> = by_backend.values().map(String::as_str).collect();
+        self.profile.report_problem(Some(&problems.join("; ")));
     }
 }
 
-/// A span, and the events that stay unacknowledged until it has been sent.
-type Outgoing = (otlp::Span, Vec<Hold>);
+/// A span on its way, with the events that stay unacknowledged until it is dropped.
+struct Outgoing {
+    span: OtlpSpan,
+    holds: Vec<Hold>,
+}
 
-enum Order {
+enum Command {
     Send(Box<Outgoing>),
+    /// Send the present batch now, and then say so.
     Flush(oneshot::Sender<()>),
 }
 
-/// The way to one backend.
-#[derive(Clone)]
+/// A handle to the task that exports to one backend. The task ends when the handle is dropped.
 pub(super) struct Exporter {
     dialect: Dialect,
     settings: Arc<Settings>,
-    orders: mpsc::Sender<Order>,
+    commands: mpsc::Sender<Command>,
 }
 
 impl Exporter {
     pub(super) fn start(
         target: Target,
         settings: Arc<Settings>,
-        problems: Problems,
+        problems: Arc<Problems>,
     ) -> Result<Self> {
-        let ((orders, waiting), dialect) = (mpsc::channel(BATCH_SPANS), target.dialect);
-        tokio::spawn(
-            Backend {
-                client: client(&target)?,
-                target,
-                settings: Arc::clone(&settings),
-                problems,
-            }
-            .run(waiting),
-        );
+        let dialect = target.dialect;
+        let worker = Worker {
+            backend: Backend::new(target)?,
+            settings: Arc::clone(&settings),
+            problems,
+        };
+        let (commands, receiver) = mpsc::channel(BATCH_SPANS);
+        tokio::spawn(worker.run(receiver));
         Ok(Self {
             dialect,
             settings,
-            orders,
+            commands,
         })
     }
 
-    /// Waits while a batch is being tried and another is ready.
+    /// Queues spans. This waits while one batch is being tried and the next is full, which leaves
+    /// the backlog in the broker.
     pub(super) async fn send(&self, spans: &[Span]) -> Result<()> {
         for span in spans {
-            let holds = span.evidence.iter().map(|(hold, _)| hold.clone()).collect();
-            self.orders
-                .send(Order::Send(Box::new((
-                    span.to_otlp(self.dialect, &self.settings),
-                    holds,
-                ))))
+            let outgoing = Outgoing {
+                span: otlp::encode_span(span, self.dialect, &self.settings),
+                holds: span.events.holds().to_vec(),
+            };
+            self.commands
+                .send(Command::Send(Box::new(outgoing)))
                 .await?;
         }
         Ok(())
     }
 
+    /// Waits until every queued span has been accepted or refused.
     pub(super) async fn flush(&self) -> Result<()> {
         let (flushed, done) = oneshot::channel();
-        self.orders.send(Order::Flush(flushed)).await?;
+        self.commands.send(Command::Flush(flushed)).await?;
         Ok(done.await?)
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but the alternative takes minutes longer to build"
-)]
-fn client(target: &Target) -> Result<Client> {
-    // This fails only if it has been done already.
-    drop(rustls::crypto::ring::default_provider().install_default());
-    // A redirect would take the keys elsewhere.
-    let mut client = Client::builder()
-        .timeout(target.timeout)
-        .redirect(redirect::Policy::none())
-        .default_headers(target.headers.clone());
-    if target.authorities.is_some() || target.url.scheme() == "http" {
-        client = client.tls_certs_only(Certificate::from_pem_bundle(
-            target.authorities.as_deref().unwrap_or_default(),
-        )?);
-    }
-    if let Some(identity) = &target.identity {
-        client = client.identity(Identity::from_pem(identity)?);
-    }
-    client
-        .user_agent(concat!("hookwire/", env!("CARGO_PKG_VERSION")))
-        .build()
-        .map_err(|error| cause(&error).into())
+#[derive(Default)]
+struct Batch {
+    spans: Vec<Outgoing>,
+    /// Whoever asked for the flush that ended this batch.
+    flushed: Option<oneshot::Sender<()>>,
 }
 
-/// The innermost cause. The outer ones quote the URL, which may hold credentials.
-fn cause(error: &reqwest::Error) -> String {
-    std::iter::successors(error.source(), |&error| error.source())
-        .last()
-        .map_or("the request failed".to_owned(), ToString::to_string)
-}
-
-enum Outcome {
-    /// With a warning, if some spans were rejected.
-    Accepted(Option<String>),
-    TryAgain(String, Option<Duration>),
-    TooLarge,
-    Refused(String),
-}
-
-struct Backend {
-    target: Target,
-    client: Client,
-    settings: Arc<Settings>,
-    problems: Problems,
-}
-
-impl Backend {
-    async fn run(self, mut orders: mpsc::Receiver<Order>) {
-        static GATHERED: AtomicUsize = AtomicUsize::new(0);
-        while let Some(first) = orders.recv().await {
-            let (mut batch, mut bytes, mut next, due) =
-                (Vec::new(), 0, Some(first), Instant::now() + BATCH_DELAY);
-            while let Some(Order::Send(outgoing)) =
-                next.take_if(|order| matches!(order, Order::Send(_)))
-            {
-                bytes += outgoing.0.encoded_len();
-                batch.push(*outgoing);
-                if GATHERED.fetch_add(1, Ordering::Relaxed) + 1 < BATCH_SPANS && bytes < BATCH_BYTES
-                {
-                    next = timeout_at(due, orders.recv()).await.ok().flatten();
+impl Batch {
+    /// Gathers spans, from `first` on, until the batch is full, due or flushed.
+    async fn gather(first: Command, commands: &mut mpsc::Receiver<Command>) -> Self {
+        let due = Instant::now() + BATCH_DELAY;
+        let mut batch = Self::default();
+        let mut bytes = 0;
+        let mut command = first;
+        loop {
+            match command {
+                Command::Send(outgoing) => {
+                    bytes += outgoing.span.encoded_len();
+                    batch.spans.push(*outgoing);
+                }
+                Command::Flush(flushed) => {
+                    batch.flushed = Some(flushed);
+                    break;
                 }
             }
-            GATHERED.fetch_sub(batch.len(), Ordering::Relaxed);
-            self.deliver(batch).await;
-            if let Some(Order::Flush(flushed)) = next {
-                flushed.send(()).unwrap_or_default();
+            let gathered = GATHERED_SPANS.fetch_add(1, Ordering::Relaxed) + 1;
+            if gathered >= BATCH_SPANS || bytes >= BATCH_BYTES {
+                break;
+            }
+            match timeout_at(due, commands.recv()).await {
+                Ok(Some(next)) => command = next,
+                Ok(None) | Err(_) => break,
+            }
+        }
+        GATHERED_SPANS.fetch_sub(batch.spans.len(), Ordering::Relaxed);
+        batch
+    }
+}
+
+/// The task behind an [`Exporter`].
+struct Worker {
+    backend: Backend,
+    settings: Arc<Settings>,
+    problems: Arc<Problems>,
+}
+
+impl Worker {
+    async fn run(self, mut commands: mpsc::Receiver<Command>) {
+        while let Some(first) = commands.recv().await {
+            let batch = Batch::gather(first, &mut commands).await;
+            if !batch.spans.is_empty() {
+                self.deliver(batch.spans).await;
+            }
+            if let Some(flushed) = batch.flushed {
+                // The send fails if the caller has stopped waiting.
+                let _ = flushed.send(());
             }
         }
     }
 
     /// Returns when each span has been accepted or refused for good, however long that takes.
     async fn deliver(&self, batch: Vec<Outgoing>) {
-        let (mut parts, mut backoff) = (vec![batch], Duration::from_millis(500));
-        let backend = self.target.url.origin().ascii_serialization();
-        while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
-            let outcome = self
-                .post(&part)
-                .await
-                .unwrap_or_else(|error| Outcome::Refused(error.to_string()));
-            let report = |problem: Option<String>| {
-                self.problems.set(
-                    self.target.dialect,
-                    problem.map(|it| format!("{backend} {it}")),
-                )
-            };
-            let refusal = match outcome {
-                Outcome::Accepted(warning) => {
+        let mut pauses = BACKOFF.build();
+        // A stack of the parts that remain, with the earliest spans on top. Dropping a part
+        // acknowledges its events.
+        let mut parts = vec![batch];
+        while let Some(mut part) = parts.pop() {
+            let spans = part.iter().map(|outgoing| outgoing.span.clone()).collect();
+            let request = otlp::encode_request(spans, &self.settings);
+            match self.backend.post(request).await {
+                Outcome::Accepted { warning } => {
                     if self.settings.is_debug {
-                        eprintln!("sent {} spans to {backend}", part.len());
+                        eprintln!("sent {} spans to {}", part.len(), self.backend.origin());
                     }
-                    report(warning);
-                    continue;
+                    self.report(warning);
                 }
-                Outcome::TryAgain(why, after) => {
-                    report(Some(format!(
-                        "{why}; trying again, while the backlog waits in the broker"
+                Outcome::TryAgain {
+                    reason,
+                    retry_after,
+                } => {
+                    self.report(Some(format!(
+                        "{reason}; trying again, while the backlog waits in the broker"
                     )));
-                    sleep(
-                        after
-                            .unwrap_or_default()
-                            .max(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)),
-                    )
-                    .await;
-                    backoff = (backoff * 2).min(MAX_BACKOFF);
+                    let pause = pauses.next().unwrap_or(MAX_PAUSE);
+                    sleep(pause.max(retry_after)).await;
                     parts.push(part);
-                    continue;
                 }
                 Outcome::TooLarge if part.len() > 1 => {
-                    parts.extend([part.split_off(part.len() / 2), part]);
-                    continue;
+                    let second_half = part.split_off(part.len() / 2);
+                    parts.push(second_half);
+                    parts.push(part);
                 }
-                Outcome::TooLarge => "finds a single span too large; lower `max_chars`".to_owned(),
-                Outcome::Refused(why) => why,
-            };
-            report(Some(format!("{refusal}; those spans are lost")));
-            part.iter()
-                .flat_map(|(_, holds)| holds)
-                .for_each(Hold::fail);
-        }
-    }
-
-    async fn post(&self, spans: &[Outgoing]) -> Result<Outcome> {
-        let mut request = self
-            .client
-            .post(self.target.url.clone())
-            .header(header::CONTENT_TYPE, "application/x-protobuf");
-        if let Some((user, password)) = &self.target.basic_auth {
-            request = request.basic_auth(user, Some(password));
-        }
-        let mut body = self.encode(spans);
-        if self.target.is_gzipped {
-            let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-            gzip.write_all(&body)?;
-            (body, request) = (
-                gzip.finish()?,
-                request.header(header::CONTENT_ENCODING, "gzip"),
-            );
-        }
-        let mut response = match request.body(body).send().await {
-            Ok(response) => response,
-            Err(error) => {
-                return Ok(Outcome::TryAgain(
-                    format!("is unreachable ({})", cause(&error)),
-                    None,
-                ));
-            }
-        };
-        let (status, after) = (
-            response.status(),
-            response.headers().get(header::RETRY_AFTER),
-        );
-        let after = after.and_then(|after| retry_after(after.to_str().ok()?, SystemTime::now()));
-        Ok(match status.as_u16() {
-            200..300 => {
-                let mut body = Vec::new();
-                while let Ok(Some(chunk)) = if body.len() < MAX_RESPONSE_BYTES {
-                    response.chunk().await
-                } else {
-                    Ok(None)
-                } {
-                    body.extend(chunk);
+                Outcome::TooLarge => {
+                    self.give_up(part, "finds a single span too large; lower `max_chars`")
                 }
-                // Langfuse answers in JSON, which says nothing more.
-                let partial = ExportTraceServiceResponse::decode(body.as_slice())
-                    .ok()
-                    .and_then(|it| it.partial_success);
-                let partial = partial.filter(|partial| {
-                    partial.rejected_spans > 0 || !partial.error_message.is_empty()
-                });
-                Outcome::Accepted(partial.map(|it| {
-                    format!(
-                        "rejected {} spans: {}",
-                        it.rejected_spans,
-                        wire::cut(it.error_message, 200)
-                    )
-                }))
+                Outcome::Refused { reason } => self.give_up(part, &reason),
             }
-            429 | 502..=504 => Outcome::TryAgain(format!("answers {status}"), after),
-            _ if status == StatusCode::PAYLOAD_TOO_LARGE => Outcome::TooLarge,
-            401 | 403 => Outcome::Refused(format!(
-                "rejects the keys ({status}), so check them and the region"
-            )),
-            _ => Outcome::Refused(format!("answers {status}")),
-        })
-    }
-
-    fn encode(&self, spans: &[Outgoing]) -> Vec<u8> {
-        let mut attributes = Attributes::default();
-        self.settings
-            .resource
-            .iter()
-            .for_each(|(key, value)| attributes.set(key, value.as_str()));
-        let scope = InstrumentationScope {
-            name: "hookwire".to_owned(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            ..Default::default()
-        };
-        let spans = ScopeSpans {
-            scope: Some(scope),
-            spans: spans.iter().map(|(span, _)| span.clone()).collect(),
-            ..Default::default()
-        };
-        let resource = Some(Resource {
-            attributes: attributes.0,
-            ..Resource::default()
-        });
-        ExportTraceServiceRequest {
-            resource_spans: vec![ResourceSpans {
-                resource,
-                scope_spans: vec![spans],
-                ..Default::default()
-            }],
         }
-        .encode_to_vec()
     }
-}
 
-/// The header holds seconds or a date.
-fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
-    let until_date = || {
-        httpdate::parse_http_date(header)
-            .ok()?
-            .duration_since(now)
-            .ok()
-    };
-    header
-        .trim()
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(until_date)
-        .map(|wait| wait.min(MAX_RETRY_AFTER))
-}
+    fn give_up(&self, spans: Vec<Outgoing>, reason: &str) {
+        self.report(Some(format!("{reason}; those spans are lost")));
+        for outgoing in &spans {
+            for hold in &outgoing.holds {
+                hold.fail();
+            }
+        }
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
-        let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999999", "soon"]
-            .map(|it| retry_after(it, SystemTime::UNIX_EPOCH));
-        assert_eq!(
-            waits,
-            [Some(7), Some(60), Some(3600), None].map(|seconds| seconds.map(Duration::from_secs))
-        );
+    fn report(&self, problem: Option<String>) {
+        let problem = problem.map(|problem| format!("{} {problem}", self.backend.origin()));
+        self.problems.set(self.backend.dialect(), problem);
     }
 }

@@ -1,11 +1,38 @@
-//! OpenTelemetry's GenAI conventions, and the OpenInference keys that Phoenix cannot derive from them.
+//! OpenTelemetry's GenAI conventions, and the OpenInference keys that Phoenix cannot derive from
+//! them.
 
 use serde_json::{Value, json};
 
 use super::{
+    attributes::Attributes,
     settings::Settings,
-    span::{Attributes, Generation, Kind, Span},
+    span::{Generation, Kind, Span, Usage},
 };
+
+/// The conventions' names for a kind of span.
+struct Names<'a> {
+    /// The span's kind in OpenInference.
+    kind: &'static str,
+    operation: &'static str,
+    /// What the operation acts on. The span's name is the operation and the subject.
+    subject: &'a str,
+}
+
+fn names(kind: &Kind) -> Names<'_> {
+    let (kind, operation, subject) = match kind {
+        Kind::Turn => ("AGENT", "invoke_agent", "hermes"),
+        Kind::Subagent => ("AGENT", "invoke_agent", "subagent"),
+        Kind::Tool { name, .. } => ("TOOL", "execute_tool", name.as_str()),
+        Kind::Generation(generation) => ("LLM", "chat", generation.model.as_str()),
+        Kind::Approval => ("CHAIN", "approval", ""),
+        Kind::Verdict { hook } => ("GUARDRAIL", "hookwire", hook.as_str()),
+    };
+    Names {
+        kind,
+        operation,
+        subject,
+    }
+}
 
 /// Adds the span's attributes, and returns its name.
 pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attributes) -> String {
@@ -20,48 +47,46 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
         };
         attributes.set(format!("hookwire.{name}"), value.clone());
     }
-    let (kind, operation, subject) = match &span.kind {
+
+    let names = names(&span.kind);
+    match &span.kind {
         Kind::Turn | Kind::Subagent => {
-            let agent = if matches!(span.kind, Kind::Turn) {
-                "hermes"
-            } else {
-                "subagent"
-            };
-            attributes.set("gen_ai.agent.name", agent);
+            attributes.set("gen_ai.agent.name", names.subject);
             attributes.set(
                 "gen_ai.provider.name",
                 span.metadata.get("provider").cloned(),
             );
-            ("AGENT", "invoke_agent", agent)
         }
         Kind::Tool { name, call_id } => {
             attributes.set("gen_ai.tool.name", name.as_str());
             attributes.set("gen_ai.tool.call.id", call_id.as_str());
             attributes.set_text("gen_ai.tool.call.arguments", &span.input);
             attributes.set_text("gen_ai.tool.call.result", &span.output);
-            ("TOOL", "execute_tool", name.as_str())
         }
-        Kind::Generation(generation) => {
-            describe_generation(span, generation, settings, attributes);
-            ("LLM", "chat", generation.model.as_str())
-        }
-        Kind::Approval => ("CHAIN", "approval", ""),
-        Kind::Verdict { hook } => ("GUARDRAIL", "hookwire", hook.as_str()),
-    };
-    attributes.set("openinference.span.kind", kind);
+        Kind::Generation(generation) => describe_generation(span, generation, settings, attributes),
+        Kind::Approval | Kind::Verdict { .. } => {}
+    }
+
+    attributes.set("openinference.span.kind", names.kind);
+    // The conventions define no operation for an approval or a verdict.
     if !matches!(span.kind, Kind::Approval | Kind::Verdict { .. }) {
-        attributes.set("gen_ai.operation.name", operation);
+        attributes.set("gen_ai.operation.name", names.operation);
     }
+    // A generation's content is already there, as its messages.
     if !matches!(span.kind, Kind::Generation(_)) {
-        for (side, content) in [("input", &span.input), ("output", &span.output)] {
-            attributes.set_text(&format!("{side}.value"), content);
-            attributes.set(
-                format!("{side}.mime_type"),
-                (content.is_object() || content.is_array()).then_some("application/json"),
-            );
-        }
+        describe_content("input", &span.input, attributes);
+        describe_content("output", &span.output, attributes);
     }
-    format!("{operation} {subject}").trim_end().to_owned()
+
+    let name = format!("{} {}", names.operation, names.subject);
+    name.trim_end().to_owned()
+}
+
+fn describe_content(side: &str, content: &Value, attributes: &mut Attributes) {
+    attributes.set_text(&format!("{side}.value"), content);
+    if content.is_object() || content.is_array() {
+        attributes.set(format!("{side}.mime_type"), "application/json");
+    }
 }
 
 fn describe_generation(
@@ -77,80 +102,101 @@ fn describe_generation(
         "gen_ai.response.model",
         generation.response_model.as_deref(),
     );
-    attributes.set(
-        "gen_ai.response.finish_reasons",
-        generation
-            .finish_reason
-            .as_deref()
-            .map(|reason| vec![reason]),
-    );
+    let finish_reason = generation.finish_reason.as_deref();
+    if let Some(reason) = finish_reason {
+        attributes.set("gen_ai.response.finish_reasons", vec![reason]);
+    }
+
     if let Some(messages) = span.input.as_array() {
-        attributes.set_text(
-            "gen_ai.input.messages",
-            &messages.iter().map(message).collect(),
-        );
+        let messages: Value = messages.iter().map(convert_message).collect();
+        attributes.set_text("gen_ai.input.messages", &messages);
     }
     if span.output.is_object() {
-        let mut answer = message(&span.output);
-        answer["finish_reason"] = generation.finish_reason.as_deref().unwrap_or("stop").into();
+        let mut answer = convert_message(&span.output);
+        answer["finish_reason"] = finish_reason.unwrap_or("stop").into();
         attributes.set_text("gen_ai.output.messages", &json!([answer]));
     }
-    let Some(usage) = generation.usage else {
-        return;
-    };
-    // Here input includes cached tokens. Cache writes have their older name, which is the one that backends map.
-    attributes.set("gen_ai.usage.input_tokens", usage.all_input());
-    attributes.set("gen_ai.usage.output_tokens", usage.output_tokens);
-    attributes.set(
-        "gen_ai.usage.cache_read.input_tokens",
-        usage.cache_read_tokens,
-    );
-    attributes.set(
-        "gen_ai.usage.cache_creation.input_tokens",
-        usage.cache_write_tokens,
-    );
-    attributes.set(
-        "gen_ai.usage.reasoning.output_tokens",
-        usage.reasoning_tokens,
-    );
-    attributes.set(
-        "llm.token_count.completion_details.reasoning",
-        usage.reasoning_tokens,
-    );
-    attributes.set(
-        "llm.cost.total",
-        generation
-            .cost(settings)
-            .map(|cost| cost.iter().sum::<f64>()),
-    );
+
+    if let Some(usage) = generation.usage {
+        describe_usage(usage, attributes);
+    }
+    if let Some(cost) = generation.cost(settings) {
+        attributes.set("llm.cost.total", cost.total());
+    }
 }
 
-/// A message in OpenAI's form, as a role and parts. What is in another form is kept, as text.
-fn message(message: &Value) -> Value {
-    let text = |content: &Value| json!({"type": "text", "content": content.as_str().map_or_else(|| content.to_string(), str::to_owned)});
-    let mut parts = match (&message["content"], message["role"].as_str()) {
-        (content, Some("tool")) => {
-            vec![
-                json!({"type": "tool_call_response", "id": message["tool_call_id"], "response": content}),
-            ]
-        }
-        (Value::Null, None) => vec![text(message)],
-        (Value::Array(parts), _) => parts
-            .iter()
-            .map(|part| text(part.get("text").unwrap_or(part)))
-            .collect(),
-        (content, _) => {
-            Vec::from_iter((!content.is_null() && content != "").then(|| text(content)))
-        }
-    };
-    parts.extend(
-        message["reasoning"]
-            .as_str()
-            .map(|reasoning| json!({"type": "reasoning", "content": reasoning})),
-    );
-    for call in message["tool_calls"].as_array().into_iter().flatten() {
-        let function = call.get("function").unwrap_or(call);
-        parts.push(json!({"type": "tool_call", "id": call["id"], "name": function["name"], "arguments": function["arguments"]}));
+fn describe_usage(usage: Usage, attributes: &mut Attributes) {
+    // In these conventions, the input includes cached tokens.
+    attributes.set("gen_ai.usage.input_tokens", usage.all_input());
+    for (key, tokens) in [
+        ("gen_ai.usage.output_tokens", usage.output_tokens),
+        (
+            "gen_ai.usage.cache_read.input_tokens",
+            usage.cache_read_tokens,
+        ),
+        // Cache writes have their older name, which is the one that backends map.
+        (
+            "gen_ai.usage.cache_creation.input_tokens",
+            usage.cache_write_tokens,
+        ),
+        (
+            "gen_ai.usage.reasoning.output_tokens",
+            usage.reasoning_tokens,
+        ),
+        (
+            "llm.token_count.completion_details.reasoning",
+            usage.reasoning_tokens,
+        ),
+    ] {
+        attributes.set(key, tokens);
     }
-    json!({"role": message["role"].as_str().unwrap_or("assistant"), "parts": parts})
+}
+
+/// Converts a message in OpenAI's form to a role and parts. A message in any other form is kept, as
+/// text.
+fn convert_message(message: &Value) -> Value {
+    let mut parts = content_parts(message);
+    if let Some(reasoning) = message["reasoning"].as_str() {
+        parts.push(json!({"type": "reasoning", "content": reasoning}));
+    }
+    if let Some(calls) = message["tool_calls"].as_array() {
+        for call in calls {
+            let function = call.get("function").unwrap_or(call);
+            parts.push(json!({
+                "type": "tool_call",
+                "id": call["id"],
+                "name": function["name"],
+                "arguments": function["arguments"],
+            }));
+        }
+    }
+    let role = message["role"].as_str().unwrap_or("assistant");
+    json!({"role": role, "parts": parts})
+}
+
+fn content_parts(message: &Value) -> Vec<Value> {
+    let role = message["role"].as_str();
+    let content = &message["content"];
+    if role == Some("tool") {
+        let id = &message["tool_call_id"];
+        return vec![json!({"type": "tool_call_response", "id": id, "response": content})];
+    }
+    match content {
+        Value::Null if role.is_none() => vec![text_part(message)],
+        Value::Null => Vec::new(),
+        Value::String(text) if text.is_empty() => Vec::new(),
+        Value::Array(parts) => parts
+            .iter()
+            .map(|part| text_part(part.get("text").unwrap_or(part)))
+            .collect(),
+        other => vec![text_part(other)],
+    }
+}
+
+fn text_part(content: &Value) -> Value {
+    let text = match content {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    json!({"type": "text", "content": text})
 }

@@ -1,10 +1,12 @@
-//! Langfuse's attributes. The names of spans are those of Hermes's own plugin, so that saved filters go on working.
+//! Langfuse's attributes. The names of spans are those of Hermes's own plugin, so that saved
+//! filters go on working.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
+    attributes::Attributes,
     settings::Settings,
-    span::{Attributes, Generation, Kind, Span},
+    span::{Generation, Kind, Span, Usage},
 };
 
 /// Adds the span's attributes, and returns its name.
@@ -34,9 +36,12 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
     attributes.set("langfuse.observation.type", kind);
     attributes.set_text("langfuse.observation.input", &span.input);
     attributes.set_text("langfuse.observation.output", &span.output);
-    if let Some((_, message)) = &span.error {
+    if let Some(error) = &span.error {
         attributes.set("langfuse.observation.level", "ERROR");
-        attributes.set("langfuse.observation.status_message", message.as_str());
+        attributes.set(
+            "langfuse.observation.status_message",
+            error.message.as_str(),
+        );
     }
     for (name, value) in &span.metadata {
         attributes.set(
@@ -53,40 +58,62 @@ fn describe_generation(generation: &Generation, settings: &Settings, attributes:
         .as_ref()
         .unwrap_or(&generation.model);
     attributes.set("langfuse.observation.model.name", model.as_str());
-    attributes.set(
-        "langfuse.observation.model.parameters",
-        generation
-            .max_tokens
-            .map(|most| json!({"max_tokens": most})),
-    );
+    if let Some(max_tokens) = generation.max_tokens {
+        attributes.set(
+            "langfuse.observation.model.parameters",
+            json!({"max_tokens": max_tokens}),
+        );
+    }
+
     let Some(usage) = generation.usage else {
         return;
     };
+    attributes.set(
+        "langfuse.observation.usage_details",
+        usage_details(usage, model),
+    );
+    if usage.reasoning_tokens > 0 {
+        attributes.set(
+            "langfuse.observation.metadata.reasoning_tokens",
+            usage.reasoning_tokens,
+        );
+    }
 
-    // The buckets must not overlap. Langfuse has no price for Claude's reasoning tokens, so there they stay in the output.
-    let apart = if model.to_lowercase().contains("claude") {
+    // Any cost, even zero, turns Langfuse's own pricing off, so none is sent for an unpriced model.
+    // The total is sent because Langfuse derives none when there are cache buckets.
+    if let Some(cost) = generation.cost(settings) {
+        let details = json!({
+            "input": cost.input,
+            "input_cached_tokens": cost.cache_read,
+            "input_cache_creation": cost.cache_write,
+            "output": cost.output,
+            "total": cost.total(),
+        });
+        attributes.set("langfuse.observation.cost_details", details);
+    }
+}
+
+/// Sorts the tokens into Langfuse's buckets, which must not overlap.
+fn usage_details(usage: Usage, model: &str) -> Value {
+    // Langfuse has no price for Claude's reasoning tokens, so those stay in the output.
+    let reasoning = if model.to_lowercase().contains("claude") {
         0
     } else {
         usage.reasoning_tokens.min(usage.output_tokens)
     };
-    let mut details = json!({"input": usage.input_tokens, "output": usage.output_tokens - apart, "total": usage.all_input() + u64::from(usage.output_tokens)});
+    let mut details = json!({
+        "input": usage.input_tokens,
+        "output": usage.output_tokens - reasoning,
+        "total": usage.all_input() + u64::from(usage.output_tokens),
+    });
     for (bucket, tokens) in [
         ("input_cached_tokens", usage.cache_read_tokens),
         ("input_cache_creation", usage.cache_write_tokens),
-        ("output_reasoning_tokens", apart),
+        ("output_reasoning_tokens", reasoning),
     ] {
         if tokens > 0 {
             details[bucket] = tokens.into();
         }
     }
-    attributes.set("langfuse.observation.usage_details", details);
-    attributes.set(
-        "langfuse.observation.metadata.reasoning_tokens",
-        Some(usage.reasoning_tokens).filter(|&tokens| tokens > 0),
-    );
-    // Any cost, even zero, turns Langfuse's own pricing off; and with cache buckets it derives no total.
-    if let Some(cost @ [input, read, written, output]) = generation.cost(settings) {
-        let details = json!({"input": input, "input_cached_tokens": read, "input_cache_creation": written, "output": output, "total": cost.iter().sum::<f64>()});
-        attributes.set("langfuse.observation.cost_details", details);
-    }
+    details
 }

@@ -1,35 +1,33 @@
 //! A span as the tracer knows it, before a dialect has named its attributes.
+//!
+//! Ids are derived from the events, and never random. A span that is made again after a restart has
+//! the same id, so a backend can recognise the repeat.
 
 use std::sync::Arc;
 
 use hookwire_sdk::Event;
-use opentelemetry_proto::tonic::{
-    common::v1::{AnyValue, ArrayValue, KeyValue, any_value},
-    trace::v1::{self as otlp, span::SpanKind, status::StatusCode},
-};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::{
-    facts::Evidence,
-    genai, langfuse,
-    settings::{Dialect, Prices, Settings},
-};
+use super::{holds::HeldEvents, settings::Settings};
 
 pub(super) type SpanId = [u8; 8];
 
-/// An id that depends only on these parts, so that a span which is made again has the same one.
+/// Makes an id that depends only on `parts`.
 pub(super) fn derive_id<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
-    let digest = parts.iter().fold(Sha256::new(), |hash, part| {
-        hash.chain_update((part.len() as u64).to_le_bytes())
-            .chain_update(part)
-    });
-    let digest = digest.finalize();
-    std::array::from_fn(|index| digest[index])
+    let mut hash = Sha256::new();
+    for part in parts {
+        // The length keeps ("ab", "c") apart from ("a", "bc").
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    let mut id = [0; N];
+    id.copy_from_slice(&hash.finalize()[..N]);
+    id
 }
 
-/// What every span of a trace has in common, those of its subagents too.
+/// What all spans of a trace have in common, including those of its subagents.
 #[derive(Debug)]
 pub(super) struct Trace {
     pub(super) id: [u8; 16],
@@ -38,19 +36,30 @@ pub(super) struct Trace {
     pub(super) platform: String,
 }
 
+/// What a span stands for.
 #[derive(Debug)]
 pub(super) enum Kind {
     Turn,
+    /// A subagent's turn, within its parent's trace.
     Subagent,
     Generation(Box<Generation>),
-    Tool { name: String, call_id: String },
+    Tool {
+        name: String,
+        call_id: String,
+    },
+    /// The wait for an approval.
     Approval,
-    Verdict { hook: String },
+    /// A decision in which a plugin did more than allow.
+    Verdict {
+        hook: String,
+    },
 }
 
+/// One attempt at a request to a model.
 #[derive(Debug, Default)]
 pub(super) struct Generation {
     pub(super) request_id: String,
+    /// The request's place among those of its turn.
     pub(super) number: u64,
     pub(super) provider: String,
     pub(super) model: String,
@@ -60,7 +69,7 @@ pub(super) struct Generation {
     pub(super) usage: Option<Usage>,
 }
 
-/// By Hermes's arithmetic: input leaves out cached tokens, and output includes reasoning.
+/// Tokens as Hermes counts them: input leaves out cached tokens, and output includes reasoning.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(default)]
 pub(super) struct Usage {
@@ -72,39 +81,69 @@ pub(super) struct Usage {
 }
 
 impl Usage {
+    /// The input tokens, including the cached ones.
     pub(super) fn all_input(self) -> u64 {
-        [
-            self.input_tokens,
-            self.cache_read_tokens,
-            self.cache_write_tokens,
-        ]
-        .into_iter()
-        .map(u64::from)
-        .sum()
+        u64::from(self.input_tokens)
+            + u64::from(self.cache_read_tokens)
+            + u64::from(self.cache_write_tokens)
+    }
+}
+
+/// The cost of a generation, in US dollars.
+pub(super) struct Cost {
+    pub(super) input: f64,
+    pub(super) cache_read: f64,
+    pub(super) cache_write: f64,
+    pub(super) output: f64,
+}
+
+impl Cost {
+    pub(super) fn total(&self) -> f64 {
+        self.input + self.cache_read + self.cache_write + self.output
     }
 }
 
 impl Generation {
-    /// In US dollars: input, cache reads, cache writes and output. `None` unless the operator has priced the model.
-    pub(super) fn cost(&self, settings: &Settings) -> Option<[f64; 4]> {
-        let Prices {
-            input,
-            output,
-            cache_read,
-            cache_write,
-        } = *self
-            .response_model
-            .iter()
-            .chain([&self.model])
-            .find_map(|it| settings.prices.get(it))?;
+    /// Returns `None` unless the usage is known and the operator has priced the model. The price of
+    /// the model that answered goes before that of the model that was asked.
+    pub(super) fn cost(&self, settings: &Settings) -> Option<Cost> {
         let usage = self.usage?;
-        let parts = [
-            (usage.input_tokens, input),
-            (usage.cache_read_tokens, cache_read.unwrap_or(input)),
-            (usage.cache_write_tokens, cache_write.unwrap_or(input)),
-            (usage.output_tokens, output),
-        ];
-        Some(parts.map(|(tokens, price)| f64::from(tokens) * price / 1e6))
+        let answering_model = self.response_model.as_ref().unwrap_or(&self.model);
+        let prices = match settings.prices.get(answering_model) {
+            Some(prices) => prices,
+            None => settings.prices.get(&self.model)?,
+        };
+
+        let dollars =
+            |tokens: u32, price_per_million: f64| f64::from(tokens) * price_per_million / 1e6;
+        Some(Cost {
+            input: dollars(usage.input_tokens, prices.input),
+            cache_read: dollars(
+                usage.cache_read_tokens,
+                prices.cache_read.unwrap_or(prices.input),
+            ),
+            cache_write: dollars(
+                usage.cache_write_tokens,
+                prices.cache_write.unwrap_or(prices.input),
+            ),
+            output: dollars(usage.output_tokens, prices.output),
+        })
+    }
+}
+
+/// Why the work of a span failed.
+#[derive(Debug)]
+pub(super) struct SpanError {
+    pub(super) kind: String,
+    pub(super) message: String,
+}
+
+impl SpanError {
+    pub(super) fn new(kind: &str, message: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            message: message.to_owned(),
+        }
     }
 }
 
@@ -114,21 +153,22 @@ pub(super) struct Span {
     pub(super) id: SpanId,
     pub(super) parent: Option<SpanId>,
     pub(super) kind: Kind,
-    /// In Unix nanoseconds.
+    /// The start, in Unix nanoseconds.
     pub(super) start: i64,
+    /// The end, in Unix nanoseconds.
     pub(super) end: i64,
-    /// Null where there is none.
+    /// The content that went in, or null.
     pub(super) input: Value,
+    /// The content that came out, or null.
     pub(super) output: Value,
-    /// Facts that are not content.
+    /// Facts that are not content, and are sent even if the profile sends no content.
     pub(super) metadata: Map<String, Value>,
-    /// Its type and its message.
-    pub(super) error: Option<(String, String)>,
-    pub(super) evidence: Vec<Evidence>,
+    pub(super) error: Option<SpanError>,
+    pub(super) events: HeldEvents,
 }
 
 impl Span {
-    /// One that begins with `event`.
+    /// Makes a span that begins with `event`.
     pub(super) fn new(
         trace: Arc<Trace>,
         id: SpanId,
@@ -136,124 +176,26 @@ impl Span {
         kind: Kind,
         event: &Event,
     ) -> Self {
-        let (input, output, metadata, error, evidence) = Default::default();
-        let (start, end) = (event.time_unix_nano, event.time_unix_nano);
         Self {
             trace,
             id,
             parent,
             kind,
-            start,
-            end,
-            input,
-            output,
-            metadata,
-            error,
-            evidence,
+            start: event.time_unix_nano,
+            end: event.time_unix_nano,
+            input: Value::Null,
+            output: Value::Null,
+            metadata: Map::new(),
+            error: None,
+            events: HeldEvents::default(),
         }
     }
 
-    /// `event` has ended it. It awaits no other now, so it gives its allowance back.
-    pub(super) fn seal(&mut self, event: &Event) {
-        self.evidence
-            .iter_mut()
-            .for_each(|(_, allowance)| *allowance = None);
-        self.evidence.push((event.hold(), None));
-    }
-
+    /// Sets an item of metadata. Null and the empty string leave an earlier value in place.
     pub(super) fn note(&mut self, name: &str, value: impl Into<Value>) {
         let value = value.into();
         if !value.is_null() && value != "" {
             self.metadata.insert(name.to_owned(), value);
         }
     }
-
-    pub(super) fn to_otlp(&self, dialect: Dialect, settings: &Settings) -> otlp::Span {
-        let mut attributes = Attributes::default();
-        attributes.set("session.id", self.trace.session.as_str());
-        attributes.set("user.id", self.trace.user.as_str());
-        attributes.set("hookwire.profile", settings.profile.as_str());
-        attributes.set("hookwire.platform", self.trace.platform.as_str());
-        attributes.set("deployment.environment.name", settings.environment.as_str());
-        attributes.set(
-            "error.type",
-            self.error.as_ref().map(|(kind, _)| kind.as_str()),
-        );
-        let name = match dialect {
-            Dialect::Langfuse => langfuse::describe(self, settings, &mut attributes),
-            Dialect::GenAi => genai::describe(self, settings, &mut attributes),
-        };
-        let failed = |(_, message): &(String, String)| otlp::Status {
-            code: StatusCode::Error.into(),
-            message: message.clone(),
-        };
-        otlp::Span {
-            trace_id: self.trace.id.into(),
-            span_id: self.id.into(),
-            parent_span_id: self.parent.map(Vec::from).unwrap_or_default(),
-            kind: if matches!(self.kind, Kind::Generation(_)) {
-                SpanKind::Client
-            } else {
-                SpanKind::Internal
-            }
-            .into(),
-            start_time_unix_nano: self.start.max(0).cast_unsigned(),
-            end_time_unix_nano: self.end.max(self.start).max(0).cast_unsigned(),
-            status: Some(self.error.as_ref().map_or(
-                otlp::Status {
-                    code: StatusCode::Ok.into(),
-                    message: String::new(),
-                },
-                failed,
-            )),
-            attributes: attributes.0,
-            name,
-            ..otlp::Span::default()
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Attributes(pub(super) Vec<KeyValue>);
-
-impl Attributes {
-    /// Null and the empty string are left out, and an object becomes its JSON text.
-    pub(super) fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        let value = value.into();
-        if !value.is_null() && value != "" {
-            self.0.push(KeyValue {
-                key: key.into(),
-                value: Some(any(value)),
-                ..KeyValue::default()
-            });
-        }
-    }
-
-    /// Content, which is text as it is and anything else as JSON text.
-    pub(super) fn set_text(&mut self, key: &str, content: &Value) {
-        self.set(
-            key,
-            if content.is_string() || content.is_null() {
-                content.clone()
-            } else {
-                content.to_string().into()
-            },
-        );
-    }
-}
-
-fn any(value: Value) -> AnyValue {
-    let value = match value {
-        Value::String(text) => any_value::Value::StringValue(text),
-        Value::Bool(flag) => any_value::Value::BoolValue(flag),
-        Value::Number(number) => number.as_i64().map_or_else(
-            || any_value::Value::DoubleValue(number.as_f64().unwrap_or_default()),
-            any_value::Value::IntValue,
-        ),
-        Value::Array(items) => any_value::Value::ArrayValue(ArrayValue {
-            values: items.into_iter().map(any).collect(),
-        }),
-        other => any_value::Value::StringValue(other.to_string()),
-    };
-    AnyValue { value: Some(value) }
 }

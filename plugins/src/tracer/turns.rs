@@ -1,27 +1,32 @@
-//! One profile's open turns: which of them an event belongs to, and which trace a new one joins.
+//! One profile's open turns: which of them an event belongs to, and which trace a new turn joins.
+//!
+//! The number of open turns is bounded. A turn that has to make room is sent as incomplete, and is
+//! never dropped in silence.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use hookwire_sdk::{Event, proto::wire};
-use indexmap::IndexMap;
+use hashlink::LinkedHashMap;
+use hookwire_sdk::Event;
 
 use super::{
-    facts::{Evidence, evidence, label},
+    fields::{label, shorten},
+    holds::HeldEvents,
     settings::Settings,
     span::{Span, SpanId, Trace, derive_id},
-    turn::Turn,
+    turn::{Ending, Turn},
 };
 
-/// Beyond these, the turn that was heard of least recently is sent as incomplete, and the oldest subagent is forgotten.
+/// Beyond this many open turns, the one that has been silent longest is closed.
 const MAX_OPEN_TURNS: usize = 1024;
+/// Beyond this many subagents, the oldest is forgotten.
 const MAX_SUBAGENTS: usize = 1024;
-/// The broker closes each turn, so one that is silent this long has lost its close in a gap.
+/// The broker closes every turn, so a turn that is silent this long has lost its close in a gap.
 const MAX_SILENCE: Duration = Duration::from_secs(6 * 3600);
 /// The hooks that can only come within a turn, and so show that one has begun.
-const OPENERS: [&str; 7] = [
+const HOOKS_WITHIN_TURN: [&str; 7] = [
     "pre_llm_call",
     "pre_api_request",
     "post_api_request",
@@ -31,20 +36,22 @@ const OPENERS: [&str; 7] = [
     "post_llm_call",
 ];
 
-/// Where a subagent's turn will hang.
+/// A subagent that has started, and the place in its parent's trace where its turns go.
 struct Subagent {
     trace: Arc<Trace>,
     parent: SpanId,
     role: String,
-    evidence: Option<Evidence>,
+    /// The `subagent_start` event, until the subagent's first turn takes it over.
+    events: HeldEvents,
 }
 
 pub(super) struct Turns {
     settings: Arc<Settings>,
-    /// The one that was heard of least recently comes first.
+    /// The open turns, with the one that has been silent longest first. This is not a map, because
+    /// an event may name its turn by any of three ids.
     open: Vec<Turn>,
-    /// By their own session ids.
-    subagents: IndexMap<String, Subagent>,
+    /// The subagents by their own session ids, oldest first.
+    subagents: LinkedHashMap<String, Subagent>,
 }
 
 impl Turns {
@@ -52,176 +59,185 @@ impl Turns {
         Self {
             settings,
             open: Vec::new(),
-            subagents: IndexMap::new(),
+            subagents: LinkedHashMap::new(),
         }
     }
 
-    /// The spans that this event ends.
+    /// Handles an event, and returns the spans that are now ready for export.
     pub(super) fn handle(&mut self, event: &Event) -> Vec<Span> {
         let mut ended = Vec::new();
         match event.hook.as_str() {
-            // Its turn has been sent, and a span cannot be changed.
+            // A late event's turn has been sent, and a span cannot be changed afterwards.
             _ if event.late => {}
-            "subagent_start" => self.expect_subagent(event),
-            "subagent_stop" => drop(
-                self.subagents
-                    .shift_remove(&label(event, "child_session_id")),
-            ),
-            "on_session_finalize" => {
-                self.subagents.shift_remove(&event.session_id);
-                let turns = self
-                    .open
-                    .extract_if(.., |turn| turn.session_id == event.session_id);
-                ended.extend(
-                    turns.flat_map(|turn| turn.close(event, Some("the session ended first"))),
-                );
+            "subagent_start" => self.add_subagent(event),
+            "subagent_stop" => {
+                self.subagents.remove(&label(event, "child_session_id"));
             }
+            "on_session_finalize" => self.close_session(event, &mut ended),
             _ => self.handle_within_turn(event, &mut ended),
         }
-        if self
-            .open
-            .first()
-            .is_some_and(|turn| turn.heard.elapsed() > MAX_SILENCE)
+
+        if let Some(turn) = self.open.first()
+            && turn.last_event_at.elapsed() > MAX_SILENCE
         {
-            ended.extend(self.open.remove(0).close(event, Some("its end never came")));
+            ended.extend(self.close_longest_silent(event, "its end never came"));
         }
         ended.retain(|span| self.is_sampled(&span.trace));
         ended
     }
 
-    /// Any open turn may have lost events.
+    /// Marks every open turn, since any of them may have lost events.
     pub(super) fn handle_gap(&mut self, reason: &str) {
-        self.open
-            .iter_mut()
-            .for_each(|turn| turn.root.note("gap", reason));
+        for turn in &mut self.open {
+            turn.root.note("gap", reason);
+        }
     }
 
     fn handle_within_turn(&mut self, event: &Event, ended: &mut Vec<Span>) {
-        let is_start = event.hook == "pre_llm_call";
-        let found = self.find(&event.session_id, &event.turn_id, &label(event, "task_id"));
-        let found = found
-            .filter(|_| !(is_start && event.turn_id.is_empty()))
-            .map(|index| self.open.remove(index));
-        let can_begin = OPENERS.contains(&event.hook.as_str())
-            && !event.session_id.is_empty()
-            && (is_start || !event.turn_id.is_empty());
-        let Some(mut turn) = found.or_else(|| can_begin.then(|| self.begin(event))) else {
+        let Some(mut turn) = self.take_or_begin(event) else {
             return;
         };
         turn.handle(event);
         if event.hook == "on_session_end" {
-            return ended.extend(turn.close(event, None));
+            ended.extend(turn.close(event, Ending::Regular));
+            return;
         }
+
         ended.append(&mut turn.ended);
-        turn.heard = Instant::now();
+        turn.last_event_at = Instant::now();
         self.open.push(turn);
         if self.open.len() > MAX_OPEN_TURNS {
-            ended.extend(
-                self.open
-                    .remove(0)
-                    .close(event, Some("too many turns were open")),
-            );
+            ended.extend(self.close_longest_silent(event, "too many turns were open"));
         }
     }
 
-    /// By whichever ids the event has. Hooks from `execute_code` may have only a task's, and approvals only a turn's.
-    fn find(&self, session_id: &str, turn_id: &str, task_id: &str) -> Option<usize> {
-        self.open
-            .iter()
-            .rposition(|turn| match (session_id, turn_id) {
-                ("", "") => turn
-                    .root
-                    .metadata
-                    .get("task_id")
-                    .is_some_and(|known| known == task_id),
-                _ => {
-                    ["", &turn.session_id].contains(&session_id)
-                        && ["", &turn.turn_id].contains(&turn_id)
-                }
-            })
+    /// Takes the event's turn out of `open`, or begins a turn if the event shows that one has
+    /// begun.
+    fn take_or_begin(&mut self, event: &Event) -> Option<Turn> {
+        let is_start = event.hook == "pre_llm_call";
+        let has_turn_id = !event.turn_id.is_empty();
+
+        // A start without a turn id is always a new turn, although it would match any turn of its
+        // session.
+        let may_be_open = has_turn_id || !is_start;
+        if may_be_open
+            && let Some(index) =
+                self.find(&event.session_id, &event.turn_id, &label(event, "task_id"))
+        {
+            return Some(self.open.remove(index));
+        }
+
+        let can_begin = HOOKS_WITHIN_TURN.contains(&event.hook.as_str())
+            && !event.session_id.is_empty()
+            && (is_start || has_turn_id);
+        if can_begin {
+            Some(self.begin(event))
+        } else {
+            None
+        }
     }
 
-    fn trace(&self, session_id: &str, turn_key: &str, event: &Event) -> Arc<Trace> {
-        let id = derive_id(&[
-            self.settings.profile.as_bytes(),
-            session_id.as_bytes(),
-            turn_key.as_bytes(),
-        ]);
+    /// Finds the most recently active turn that matches whichever ids an event has. Hooks from
+    /// `execute_code` may have only a task's id, and approvals only a turn's.
+    fn find(&self, session_id: &str, turn_id: &str, task_id: &str) -> Option<usize> {
+        self.open.iter().rposition(|turn| {
+            if session_id.is_empty() && turn_id.is_empty() {
+                let known_task = turn.root.metadata.get("task_id");
+                return known_task.is_some_and(|known| known == task_id);
+            }
+            let session_matches = session_id.is_empty() || session_id == turn.session_id;
+            let turn_matches = turn_id.is_empty() || turn_id == turn.turn_id;
+            session_matches && turn_matches
+        })
+    }
+
+    fn begin(&mut self, event: &Event) -> Turn {
+        let settings = Arc::clone(&self.settings);
+        let turn_key = if event.turn_id.is_empty() {
+            &event.id
+        } else {
+            &event.turn_id
+        };
+        let Some(subagent) = self.subagents.get_mut(&event.session_id) else {
+            let trace = self.new_trace(&event.session_id, turn_key, event);
+            return Turn::begin(event, turn_key, trace, None, settings);
+        };
+
+        let trace = Arc::clone(&subagent.trace);
+        let mut turn = Turn::begin(event, turn_key, trace, Some(subagent.parent), settings);
+        turn.root.note("role", subagent.role.as_str());
+        turn.root.events.append(&mut subagent.events);
+        turn
+    }
+
+    fn new_trace(&self, session_id: &str, turn_key: &str, event: &Event) -> Arc<Trace> {
+        let profile = &self.settings.profile;
         Arc::new(Trace {
-            id,
-            session: wire::cut(session_id.to_owned(), 200),
+            id: derive_id(&[
+                profile.as_bytes(),
+                session_id.as_bytes(),
+                turn_key.as_bytes(),
+            ]),
+            session: shorten(session_id),
             user: label(event, "sender_id"),
             platform: label(event, "platform"),
         })
     }
 
-    fn begin(&mut self, event: &Event) -> Turn {
-        let (turn_key, settings) = (
-            if event.turn_id.is_empty() {
-                &event.id
-            } else {
-                &event.turn_id
-            },
-            Arc::clone(&self.settings),
-        );
-        let Some(subagent) = self.subagents.get_mut(&event.session_id) else {
-            return Turn::begin(
-                event,
-                turn_key,
-                self.trace(&event.session_id, turn_key, event),
-                None,
-                settings,
-            );
-        };
-        let mut turn = Turn::begin(
-            event,
-            turn_key,
-            Arc::clone(&subagent.trace),
-            Some(subagent.parent),
-            settings,
-        );
-        turn.root.note("role", subagent.role.as_str());
-        turn.root.evidence.extend(subagent.evidence.take());
-        turn
+    fn close_session(&mut self, event: &Event, ended: &mut Vec<Span>) {
+        self.subagents.remove(&event.session_id);
+        for turn in self
+            .open
+            .extract_if(.., |turn| turn.session_id == event.session_id)
+        {
+            ended.extend(turn.close(event, Ending::CutShort("the session ended first")));
+        }
     }
 
-    fn expect_subagent(&mut self, event: &Event) {
-        let (session_id, turn_id) = (&event.parent_session_id, label(event, "parent_turn_id"));
-        let (trace, parent) = match self
-            .find(session_id, &turn_id, "")
-            .map(|index| &self.open[index])
-        {
-            Some(turn) => (
-                Arc::clone(&turn.root.trace),
-                turn.parent_within("delegate_task"),
-            ),
-            // After a restart: the parent's turn has been sent, and a subagent that runs in the background has outlived it.
-            None => {
-                let trace = self.subagents.get(session_id).map_or_else(
-                    || self.trace(session_id, &turn_id, event),
-                    |it| Arc::clone(&it.trace),
-                );
-                (
-                    Arc::clone(&trace),
-                    Turn::root_id(&trace, session_id, &turn_id),
-                )
-            }
-        };
-        let subagent = Subagent {
+    fn close_longest_silent(&mut self, event: &Event, reason: &'static str) -> Vec<Span> {
+        self.open.remove(0).close(event, Ending::CutShort(reason))
+    }
+
+    fn add_subagent(&mut self, event: &Event) {
+        let (trace, parent) = self.place_of_subagent(event);
+        let mut subagent = Subagent {
             trace,
             parent,
             role: label(event, "child_role"),
-            evidence: evidence(event),
+            events: HeldEvents::default(),
         };
+        subagent.events.hold_if_room(event);
+
         self.subagents
-            .insert(label(event, "child_session_id"), subagent);
-        self.subagents
-            .drain(..self.subagents.len().saturating_sub(MAX_SUBAGENTS));
+            .replace(label(event, "child_session_id"), subagent);
+        if self.subagents.len() > MAX_SUBAGENTS {
+            self.subagents.pop_front();
+        }
     }
 
-    /// By the trace's id, so that a turn is sent whole or not at all, with its subagents.
+    /// The trace and the parent span for the subagent that `event` starts.
+    fn place_of_subagent(&self, event: &Event) -> (Arc<Trace>, SpanId) {
+        let session_id = &event.parent_session_id;
+        let turn_id = label(event, "parent_turn_id");
+        if let Some(index) = self.find(session_id, &turn_id, "") {
+            let turn = &self.open[index];
+            let parent = turn.newest_call_or_root("delegate_task");
+            return (Arc::clone(&turn.root.trace), parent);
+        }
+
+        // This happens after a restart: the parent's turn has been sent, and a subagent that runs
+        // in the background has outlived it. The ids are derived again.
+        let trace = match self.subagents.get(session_id) {
+            Some(parent_subagent) => Arc::clone(&parent_subagent.trace),
+            None => self.new_trace(session_id, &turn_id, event),
+        };
+        let parent = Turn::root_id(&trace, session_id, &turn_id);
+        (trace, parent)
+    }
+
+    /// Samples by the trace's id, so that a turn and its subagents are sent whole or not at all.
     fn is_sampled(&self, trace: &Trace) -> bool {
-        let [.., a, b, c, d] = trace.id;
-        f64::from(u32::from_be_bytes([a, b, c, d])) < self.settings.sample_rate * 2_f64.powi(32)
+        let low_bits = u128::from_be_bytes(trace.id) as u32;
+        f64::from(low_bits) < self.settings.sample_rate * 2_f64.powi(32)
     }
 }

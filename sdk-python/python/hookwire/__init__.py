@@ -1,4 +1,25 @@
-"""Write a hookwire plugin, or be a hookwire gateway."""
+"""The Python SDK of hookwire, which runs an AI agent's hook plugins as sidecars.
+
+To write a plugin, start with `Plugin`. A handler receives an `Event` and returns an
+`Answer`, or None if it has no objection:
+
+    import hookwire
+
+    plugin = hookwire.Plugin()
+
+    @plugin.decide("pre_tool_call")
+    def no_force(event):
+        if "--force" in event.args.get("command", ""):
+            return hookwire.block("No forced pushes.")
+
+    plugin.run()
+
+To send an agent's hooks to the broker, start with `Gateway`, whose `fire` method
+returns the `Decision` of all the plugins together.
+
+The protocol itself is implemented by the Rust SDK, which `_native` wraps. This package
+loads inside Hermes's environment, so it depends only on the standard library.
+"""
 
 from hookwire._answer import Answer, add_context, allow, ask, block, replace
 from hookwire._event import Event, Gap

@@ -1,4 +1,4 @@
-"""What a deciding handler returns."""
+"""The answers that a deciding handler can return."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,37 +6,48 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Answer:
-    """A plugin's answer to a call. The functions beside this class make the usual ones."""
+    """One plugin's answer to a call.
+
+    `allow`, `block`, `ask`, `replace` and `add_context` build the usual answers.
+    Construct an `Answer` yourself to combine them, as in a rewrite that also asks.
+    """
 
     verdict: Literal["allow", "ask", "block"] = "allow"
     message: str = ""
+    """The reason for a block, or the question of an ask."""
     value: object = None
-    """Replaces the hook's whole transformable field, unless it is None."""
+    """The new value of the hook's whole transformable field, or None to keep it."""
     context: str | None = None
+    """Text to add to the model's context, on `pre_llm_call`."""
 
 
 def allow() -> Answer:
-    """Go on. Returning None says the same."""
+    """Lets the action go ahead. Returning None means the same."""
     return Answer()
 
 
 def block(message: str) -> Answer:
-    """Do not go on. The model reads the message."""
-    return Answer("block", message)
+    """Stops the action. The model reads the message."""
+    return Answer(verdict="block", message=message)
 
 
 def ask(message: str) -> Answer:
-    """Go on only if a human agrees. The human reads the message."""
-    return Answer("ask", message)
+    """Lets the action go ahead only if a human agrees. The human reads the message."""
+    return Answer(verdict="ask", message=message)
 
 
 def replace(value: object) -> Answer:
-    """Go on with this in place of the hook's whole transformable field. It must be of the same JSON type."""
+    """Lets the action go ahead with `value` as the hook's whole transformable field.
+
+    The new value must have the same JSON type as the old one.
+    """
     if value is None:
-        raise TypeError("None cannot replace a value; return None itself to leave it unchanged")
+        raise TypeError(
+            "None cannot replace a value; return None itself to leave it unchanged"
+        )
     return Answer(value=value)
 
 
 def add_context(text: str) -> Answer:
-    """Add to the model's context, on `pre_llm_call`."""
+    """Adds text to the model's context, on `pre_llm_call`."""
     return Answer(context=text)

@@ -1,4 +1,8 @@
-"""What a handler is given."""
+"""The arguments of a plugin's handlers: `Event` and `Gap`.
+
+Payloads and settings arrive as JSON text and are parsed on first use, so a handler does
+not pay for what it does not read.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,48 +16,67 @@ from hookwire._native import Job
 
 @dataclass(frozen=True, kw_only=True)
 class _InProfile:
+    """What events and gaps share: a profile, and the plugin's settings for it."""
+
     profile: str
     _job: Job = field(repr=False, compare=False)
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """The plugin's `config` for this profile."""
-        config: dict[str, Any] = json.loads(self._job.profile_settings()[0])
+        config_json, _ = self._job.profile_settings()
+        config: dict[str, Any] = json.loads(config_json)
         return config
 
     @property
     def data_dir(self) -> Path:
-        """A private folder for this plugin's files about this profile."""
-        return self._job.profile_settings()[1]
+        """A private folder for the files that the plugin keeps about this profile."""
+        _, data_dir = self._job.profile_settings()
+        return data_dir
 
     def report_problem(self, problem: str | None) -> None:
-        """Shows the plugin as degraded in `hookwire status`, until it reports None. Put no secret in the text."""
+        """Shows the plugin as degraded in `hookwire status`, until it reports None.
+
+        Operators read the text, so it must hold no secret.
+        """
         self._job.report_problem(problem)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Event(_InProfile):
-    """One firing of one hook. Any of its ids may be empty, and session ids collide across profiles."""
+    """One firing of one hook.
+
+    Any of the ids may be empty. Two profiles can use the same session id, so keep
+    state by profile and session together.
+    """
 
     id: str
     hook: str
     session_id: str
     turn_id: str
     call_id: str
+    """The id of the tool call, on hooks that are about one."""
     parent_session_id: str
+    """In a subagent, the session that started the subagent."""
     tool: str
     time: float
+    """When the hook fired, in seconds since the Unix epoch."""
     cwd: str
-    """The working directory of the process that fired it."""
+    """The working directory of the process that fired the hook."""
     labels: Mapping[str, str]
+    """The labels of the gateway that sent the event."""
     synthetic: bool
+    """Whether the broker made this closing event, because the host sent none."""
     close_reason: str
+    """Why the broker made a synthetic event."""
     late: bool
+    """Whether the broker had closed the turn or session before this event came."""
     omitted_fields: Sequence[str]
+    """The payload fields that were left out because the event was too large."""
     verdict: str | None
-    """On an observed event that somebody decided, the verdict that the host applied."""
+    """On an observed event that was also decided, the verdict that the host applied."""
     raw: Mapping[str, bytes] = field(repr=False)
-    """Each payload field's JSON text."""
+    """The JSON text of each payload field."""
 
     @cached_property
     def payload(self) -> dict[str, Any]:
@@ -68,7 +91,8 @@ class Event(_InProfile):
 
 @dataclass(frozen=True, kw_only=True)
 class Gap(_InProfile):
-    """Stands where observed events are missing."""
+    """A notice that takes the place of observed events that are missing."""
 
     reason: str
     count: int | None
+    """How many events are missing, or None if the broker cannot tell."""

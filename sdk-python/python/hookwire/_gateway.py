@@ -1,4 +1,9 @@
-"""A host's client of the broker."""
+"""The client through which a host sends its hooks to the broker.
+
+A host that applies each decision as given needs only `Gateway.fire`. A host that may
+overrule a decision takes the steps itself: `wants`, then `decide` and `settle` for an
+event that must be decided, or `emit` for any other.
+"""
 
 import os
 import sys
@@ -9,8 +14,9 @@ from hookwire._native import Client, Decision
 
 
 class Envelope(NamedTuple):
-    """Where an event belongs. Any of the ids may be empty."""
+    """An event's hook, profile and ids. Any of the ids may be empty."""
 
+    # The native client reads these fields by position, so their order is fixed.
     hook: str
     profile: str
     session_id: str = ""
@@ -21,19 +27,37 @@ class Envelope(NamedTuple):
 
     @classmethod
     def of(cls, hook: str, profile: str, payload: Mapping[str, Any]) -> "Envelope":
-        """Takes the ids from the payload fields in which Hermes has them."""
-        fields = ("session_id", "turn_id", "tool_call_id", "parent_session_id", "tool_name")
-        return cls(hook, profile, *[str(payload.get(field) or "") for field in fields])
+        """Builds an envelope from a payload that names its ids as Hermes does."""
+        return cls(
+            hook=hook,
+            profile=profile,
+            session_id=str(payload.get("session_id") or ""),
+            turn_id=str(payload.get("turn_id") or ""),
+            call_id=str(payload.get("tool_call_id") or ""),
+            parent_session_id=str(payload.get("parent_session_id") or ""),
+            tool=str(payload.get("tool_name") or ""),
+        )
 
 
 class Gateway:
-    """One process's connection to the broker, for all its threads. It reconnects by itself, also after a fork.
+    """One process's connection to the broker, which all its threads can share.
 
-    A payload is encoded during the call that is given it, and only as far as somebody wants it.
+    The gateway reconnects by itself, even after a fork. Each method encodes the payload
+    before it returns, so the caller is free to change the payload afterwards. Fields
+    that no plugin wants are not encoded.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | None = None, *, labels: Mapping[str, str] | None = None) -> None:
-        """`home` is $HOOKWIRE_HOME or ~/.hookwire by default. No broker need be running."""
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """Creates a gateway, whether or not a broker is running.
+
+        `home` is the broker's home folder, by default $HOOKWIRE_HOME or ~/.hookwire.
+        Plugins see `labels` on every event from this gateway.
+        """
         self._client = Client(home, dict(labels or {}))
 
     @property
@@ -42,62 +66,92 @@ class Gateway:
         return self._client.is_live()
 
     def ignores(self, hook: str) -> bool:
-        """Whether it is certain that no profile wants this hook. Ask first if finding an event's profile has a cost."""
+        """Returns True only if it is certain that no profile wants this hook.
+
+        Ask this first if finding out an event's profile takes time.
+        """
         return self._client.ignores(hook)
 
     def wants(self, envelope: Envelope) -> tuple[bool, bool]:
-        """Whether the event must be decided, and whether it is observed."""
+        """Returns whether the event must be decided, and whether it is observed."""
         return self._client.wants(envelope.profile, envelope.hook, envelope.tool)
 
     def fire(self, hook: str, profile: str, payload: dict[str, Any]) -> Decision:
-        """Decides an event if anyone must, and publishes it. For a host that applies every decision as given."""
+        """Has an event decided if any plugin must decide it, and then publishes it.
+
+        Observers are told that the decision was applied, so the host must apply it.
+        """
         envelope = Envelope.of(hook, profile, payload)
-        decided, _ = self.wants(envelope)
+        is_decided, _ = self.wants(envelope)
         decision = self.decide(envelope, payload)
-        if decided or decision.steps:
+        # The plan can change between the two calls above. Steps in the decision show
+        # that plugins took part, whatever `wants` said.
+        if is_decided or decision.steps:
             self.settle(decision, payload)
         else:
             self.emit(envelope, payload)
         return decision
 
     def decide(self, envelope: Envelope, payload: dict[str, Any]) -> Decision:
-        """Asks the deciders, within the hook's budget whatever the broker does. Afterwards `settle` it."""
+        """Asks the deciding plugins. Pass the outcome to `settle` afterwards.
+
+        The call returns within the hook's budget, whatever the broker does.
+        """
         return self._client.decide(envelope, payload)
 
     def probe(self, envelope: Envelope) -> str:
-        """Tests the way to the broker, which blocks the event without asking a plugin or counting anything.
+        """Tests the connection with an event that the broker always blocks.
 
-        Returns the block's message, and raises ConnectionError if the broker does not answer.
+        The broker asks no plugin and counts nothing. Returns the block's message, or
+        raises ConnectionError if the broker does not answer.
         """
         return self._client.probe(envelope)
 
     def undecided(self, envelope: Envelope, why: str) -> Decision:
-        """The verdict for an event that the host could not put to `decide`: each decider has failed."""
+        """Applies the failure policy to an event that could not be passed to `decide`.
+
+        The result is the decision that follows if every deciding plugin fails.
+        """
         return self._client.undecided(envelope, why)
 
     def settle(self, applied: Decision, payload: dict[str, Any]) -> None:
         """Publishes a decided event, with the outcome that the host really applied."""
-        self._linger_if(self._client.settle(applied, payload))
+        is_closing_event = self._client.settle(applied, payload)
+        if is_closing_event:
+            self._linger()
 
     def emit(self, envelope: Envelope, payload: dict[str, Any]) -> None:
-        """Publishes an event to its observers, if it has any. It never waits for them."""
-        self._linger_if(self._client.emit(envelope, payload))
+        """Publishes an event to its observers, if any, without waiting for them."""
+        is_closing_event = self._client.emit(envelope, payload)
+        if is_closing_event:
+            self._linger()
 
     def flush(self, timeout: float = 5.0) -> bool:
-        """Waits until the broker has all that was published. False if that takes too long."""
+        """Waits until the broker has every published event.
+
+        Returns False if that takes longer than `timeout` seconds.
+        """
         return self._client.flush(timeout)
 
     def close(self, timeout: float = 1.0) -> bool:
-        """Flushes and says goodbye, as happens at exit. False if events were left over. A later call connects anew."""
+        """Flushes and disconnects, as also happens when the process exits.
+
+        Returns False if some events were not sent. A later call connects again.
+        """
         return self._client.close(timeout)
 
-    def _linger_if(self, is_closing: bool) -> None:
-        # A host may leave by os._exit right after a closing event, so give the broker up to 50 ms to take it.
-        if is_closing and not on_event_loop():
+    def _linger(self) -> None:
+        """Gives the broker up to 50 ms to receive a closing event.
+
+        A host may call `os._exit` right after such an event, which would skip the flush
+        at exit. An event loop must never be stalled, so its thread does not wait.
+        """
+        if not is_on_event_loop():
             self._client.linger()
 
 
-def on_event_loop() -> bool:
-    """Whether waiting on this thread would stall an asyncio loop."""
+def is_on_event_loop() -> bool:
+    """Returns whether waiting on this thread would stall an asyncio loop."""
+    # Importing asyncio is slow, and no loop can be running unless it has been imported.
     asyncio = sys.modules.get("asyncio")
     return asyncio is not None and asyncio._get_running_loop() is not None

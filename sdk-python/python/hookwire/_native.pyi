@@ -1,65 +1,119 @@
+"""The types of the extension module, whose source is in sdk-python/src.
+
+Only `Decision` is public. `Gateway` wraps `Client`, and `Dispatcher` drives `Server`.
+Every method that waits releases the GIL while it does.
+"""
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, final
 
-def encode(value: object) -> bytes: ...
+def encode(value: object) -> bytes:
+    """Encodes a value as JSON, with the help of `_values.simplify`."""
 
 @final
 class Decision:
-    """The answer of all a hook's plugins together."""
+    """The combined answer of all the plugins that decide one event."""
 
     @property
     def verdict(self) -> Literal["allow", "ask", "block"]: ...
     @property
-    def message(self) -> str | None: ...
+    def message(self) -> str | None:
+        """The reason for a block, or the question of an ask."""
+
     @property
-    def cause(self) -> Literal["policy", "failure"] | None: ...
+    def cause(self) -> Literal["policy", "failure"] | None:
+        """Whether the verdict was chosen, or follows from the failure policy."""
+
     @property
-    def decided_by(self) -> str | None: ...
+    def decided_by(self) -> str | None:
+        """The name of the plugin that the verdict comes from."""
+
     @property
-    def context(self) -> str | None: ...
+    def context(self) -> str | None:
+        """The text that plugins added to the model's context."""
+
     @property
     def value(self) -> Any:
-        """A new copy of the transformed value, or None if it did not change."""
+        """A new copy of the transformed value, or None if the value did not change."""
+
     @property
     def steps(self) -> list[tuple[str, str | None]]:
         """Each plugin that took part, with the reason code of its failure or None."""
+
     def refused(self, reason: str) -> Decision:
-        """The same, but blocked by the host. `reason` completes "Blocked by hookwire because"."""
+        """Returns a copy that the host has turned into a block.
+
+        `reason` completes the sentence "Blocked by hookwire because".
+        """
+
     def waived(self) -> Decision:
-        """The same steps, but with nothing applied."""
+        """Returns a copy that keeps the steps, but allows and changes nothing."""
 
 @final
 class Client:
-    def __new__(cls, home: str | os.PathLike[str] | None, labels: dict[str, str]) -> Client: ...
+    """A gateway's connection. `Gateway` documents the methods of the same names."""
+
+    def __new__(
+        cls, home: str | os.PathLike[str] | None, labels: dict[str, str]
+    ) -> Client: ...
     def is_live(self) -> bool: ...
     def ignores(self, hook: str) -> bool: ...
     def wants(self, profile: str, hook: str, tool: str) -> tuple[bool, bool]: ...
-    def decide(self, envelope: Sequence[str], arguments: dict[str, Any]) -> Decision: ...
+    def decide(
+        self, envelope: Sequence[str], arguments: dict[str, Any]
+    ) -> Decision: ...
     def probe(self, envelope: Sequence[str]) -> str: ...
     def undecided(self, envelope: Sequence[str], why: str) -> Decision: ...
-    def settle(self, decided: Decision, arguments: dict[str, Any]) -> bool: ...
-    def emit(self, envelope: Sequence[str], arguments: dict[str, Any]) -> bool: ...
-    def linger(self) -> None: ...
+    def settle(self, decided: Decision, arguments: dict[str, Any]) -> bool:
+        """Publishes a decided event, and returns whether it is a closing event."""
+
+    def emit(self, envelope: Sequence[str], arguments: dict[str, Any]) -> bool:
+        """Publishes an event, and returns whether it is a closing event."""
+
+    def linger(self) -> None:
+        """Waits up to 50 ms for the broker to receive what was published."""
+
     def flush(self, seconds: float) -> bool: ...
     def close(self, seconds: float) -> bool: ...
 
 @final
 class Job:
+    """One piece of work for a plugin's handlers."""
+
     @property
-    def id(self) -> int: ...
+    def id(self) -> int:
+        """The job's id. A "cancel" job has the id of the job that it cancels."""
+
     @property
     def kind(self) -> Literal["call", "observed", "gap", "cancel"]: ...
     @property
-    def is_wanted(self) -> bool: ...
-    def describe(self) -> dict[str, Any]: ...
-    def profile_settings(self) -> tuple[str, Path]: ...
+    def is_wanted(self) -> bool:
+        """False once the job has been finished or cancelled."""
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the keyword arguments for an `Event` or a `Gap`."""
+
+    def profile_settings(self) -> tuple[str, Path]:
+        """Returns the profile's `config` as JSON text, and its data folder."""
+
     def report_problem(self, problem: str | None) -> None: ...
-    def finish(self, verdict: str, message: str, value: bytes | None, context: str | None) -> None: ...
+    def finish(
+        self, verdict: str, message: str, value: bytes | None, context: str | None
+    ) -> None:
+        """Answers the job, or fails it if `verdict` is "error".
+
+        Only the first call has an effect.
+        """
 
 @final
 class Server:
+    """A running plugin: an iterator of jobs that ends when the broker has drained it.
+
+    Iterating raises ConnectionError if the plugin cannot go on serving the broker.
+    """
+
     def __new__(
         cls,
         decided: list[str],

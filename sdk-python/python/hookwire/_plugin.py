@@ -1,4 +1,4 @@
-"""A plugin: handlers by hook."""
+"""`Plugin`, which collects a plugin's handlers and serves the broker with them."""
 
 import signal
 import sys
@@ -9,58 +9,93 @@ from typing import Any, TypeVar
 from hookwire._answer import Answer
 from hookwire._event import Event, Gap
 
-Decider = TypeVar("Decider", bound=Callable[[Event], Answer | Awaitable[Answer | None] | None])
+# With type variables, a decorated function keeps its own exact type.
+Decider = TypeVar(
+    "Decider", bound=Callable[[Event], Answer | Awaitable[Answer | None] | None]
+)
 Observer = TypeVar("Observer", bound=Callable[[Event], object])
 GapHandler = TypeVar("GapHandler", bound=Callable[[Gap], object])
 AnyHandler = TypeVar("AnyHandler", bound=Callable[..., object])
 
 
 class Plugin:
-    """The broker's configuration says which handlers are called, and with what powers. Each may be sync or async.
+    """A set of handlers, at most one to decide and one to observe each hook.
 
-    Calls run concurrently. Observed events run one at a time, in order. A handler that raises fails that one event.
+    The broker's configuration says which handlers are called, and in which role. Each
+    handler may be sync or async. Calls run concurrently, while observed events run one
+    at a time and in order. A handler that raises fails that one event.
     """
 
     def __init__(self) -> None:
         self._deciders: dict[str, Callable[[Any], object]] = {}
         self._observers: dict[str, Callable[[Any], object]] = {}
-        self._gaps: Callable[[Gap], object] | None = None
+        self._gap_handler: Callable[[Gap], object] | None = None
 
     def decide(self, hook: str) -> Callable[[Decider], Decider]:
-        """Answers calls on a hook, or with "*" on all others. A call that finds no handler fails."""
-        return _registrar(self._deciders, hook)
+        """Returns a decorator for the handler that answers calls on `hook`.
+
+        The hook "*" stands for all hooks that have no handler of their own. A call
+        that finds no handler fails.
+        """
+        return _handler_decorator(self._deciders, hook)
 
     def observe(self, hook: str) -> Callable[[Observer], Observer]:
-        """Sees observed events of a hook, or with "*" of all others. Each is acknowledged when the handler returns."""
-        return _registrar(self._observers, hook)
+        """Returns a decorator for the handler that observes the events of `hook`.
+
+        The hook "*" stands for all hooks that have no handler of their own. An event
+        is acknowledged when the handler returns.
+        """
+        return _handler_decorator(self._observers, hook)
 
     def on_gap(self, handler: GapHandler) -> GapHandler:
-        """Hears of observed events that are missing. By default a gap is logged."""
-        self._gaps = handler
+        """Decorates the handler that is told when observed events are missing.
+
+        Without such a handler, gaps are logged.
+        """
+        self._gap_handler = handler
         return handler
 
     def run(self) -> None:
-        """Serves the broker that launched this process, until it drains the plugin or a signal comes."""
-        # Imported here, so that a gateway does not pay for asyncio.
+        """Serves the broker until it drains the plugin or a signal ends the process."""
+        # The dispatcher imports asyncio, which a gateway should not have to wait for.
         from hookwire._dispatch import Dispatcher
 
+        # Only the main thread may set a signal handler. Without this one, SIGTERM would
+        # end the process before the plugin's `atexit` functions ran.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        if reconfigure := getattr(sys.stdout, "reconfigure", None):
-            reconfigure(line_buffering=True)  # It is a pipe to the broker's log.
+        line_buffer_stdout()
         try:
-            Dispatcher(self._deciders, self._observers, self._gaps).serve()
+            Dispatcher(self._deciders, self._observers, self._gap_handler).serve()
         except ConnectionError as error:
             sys.exit(str(error))
 
 
-def _registrar(handlers: dict[str, Callable[[Any], object]], hook: str) -> Callable[[AnyHandler], AnyHandler]:
+def line_buffer_stdout() -> None:
+    """Makes each printed line reach the broker's log at once.
+
+    A sidecar's stdout is a pipe, which Python would otherwise write in large blocks.
+    """
+    # A program may have replaced stdout with an object that lacks this method.
+    reconfigure = getattr(sys.stdout, "reconfigure", None)
+    if reconfigure is not None:
+        reconfigure(line_buffering=True)
+
+
+def _handler_decorator(
+    handlers: dict[str, Callable[[Any], object]], hook: str
+) -> Callable[[AnyHandler], AnyHandler]:
+    """Returns a decorator that stores its function in `handlers` under `hook`."""
+    # A bare `@plugin.decide` passes the function here, and would register nothing.
     if not isinstance(hook, str):
         raise TypeError('name the hook, as in @plugin.decide("pre_tool_call")')
 
     def register(handler: AnyHandler) -> AnyHandler:
         if hook in handlers:
-            raise ValueError(f"{hook} has a handler already, and a second would replace it; call one from the other")
+            raise ValueError(
+                f"{hook} has a handler already, and a second would replace it; "
+                "call one from the other"
+            )
         handlers[hook] = handler
         return handler
 

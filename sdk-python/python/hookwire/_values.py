@@ -1,4 +1,8 @@
-"""The JSON forms of values that have none of their own. The native encoder calls this for them."""
+"""Converts Python values that have no JSON form into values that have one.
+
+The native encoder (src/encode.rs) imports `simplify` by name, and calls it for each
+value of a type that the encoder does not know. No object is ever sent as its `repr`.
+"""
 
 import dataclasses
 import datetime
@@ -12,6 +16,7 @@ from collections.abc import Mapping
 
 
 def simplify(value: object) -> object:
+    """Converts the outermost layer of `value`. The encoder handles what is inside."""
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, bytes | bytearray):
@@ -28,10 +33,16 @@ def simplify(value: object) -> object:
         return str(value)
     if isinstance(value, types.SimpleNamespace):
         return vars(value)
+
+    # `is_dataclass` is also true of the class itself, which has no values to send.
     if not isinstance(value, type):
         if dataclasses.is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if dump := getattr(type(value), "model_dump", None):
-            return dump(value)
-    # Not its repr, which for a live client or store may hold credentials.
+            fields = dataclasses.fields(value)
+            return {field.name: getattr(value, field.name) for field in fields}
+        # A Pydantic model is recognised by its method, as Pydantic may not be there.
+        model_dump = getattr(type(value), "model_dump", None)
+        if model_dump:
+            return model_dump(value)
+
+    # The `repr` of a live client or store may hold credentials, so send only the type.
     return f"<{type(value).__name__}>"

@@ -1,4 +1,9 @@
-"""Threads for a plugin's handlers. All are daemons, so that a hung handler cannot keep the process alive."""
+"""The threads on which a plugin's handlers run.
+
+Every thread is a daemon, so that a hung handler cannot keep the process alive. That is
+why `concurrent.futures.ThreadPoolExecutor` is not used: Python joins its threads at
+exit. Its queue is also unbounded.
+"""
 
 import asyncio
 import queue
@@ -6,34 +11,55 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 
+MAX_QUEUED_TASKS = 4096
 
-class Threads:
-    """Runs each task at once on an idle thread or a new one, up to a limit; further tasks wait their turn."""
 
-    def __init__(self, limit: int) -> None:
-        self._unstarted = limit
-        self._idle = threading.Semaphore(0)
-        self._tasks: queue.Queue[Callable[[], None]] = queue.Queue(maxsize=4096)
+class ThreadPool:
+    """Runs each task on an idle thread, or on a new one while the limit allows.
+
+    Further tasks wait in the order of their submission. Threads never end. Only one
+    thread at a time may call `submit`, and a task must not raise.
+    """
+
+    def __init__(self, max_threads: int) -> None:
+        self._max_threads = max_threads
+        self._thread_count = 0
+        self._idle_threads = threading.Semaphore(0)
+        self._tasks: queue.Queue[Callable[[], None]] = queue.Queue(MAX_QUEUED_TASKS)
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Raises `queue.Full` if every thread is stuck and many tasks wait already."""
+        """Queues a task, or raises `queue.Full` if too many are waiting already."""
         self._tasks.put_nowait(task)
-        if not self._idle.acquire(blocking=False) and self._unstarted:
-            self._unstarted -= 1
-            threading.Thread(target=self._work, name="hookwire-handler", daemon=True).start()
+        # Taking a permit reserves an idle thread, so that two tasks in quick
+        # succession do not both count on the same one.
+        if self._idle_threads.acquire(blocking=False):
+            return
+        if self._thread_count < self._max_threads:
+            self._thread_count += 1
+            thread = threading.Thread(
+                target=self._run_tasks, name="hookwire-handler", daemon=True
+            )
+            thread.start()
 
-    def _work(self) -> None:
+    def _run_tasks(self) -> None:
         while True:
-            self._tasks.get()()
-            self._idle.release()
+            task = self._tasks.get()
+            task()
+            # An idle thread must not keep the last event's payload in memory.
+            del task
+            self._idle_threads.release()
 
 
-class Loop:
-    """One event loop for all async handlers, so that they can share clients and locks."""
+class EventLoopThread:
+    """One event loop for all async handlers, so they can share clients and locks."""
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="hookwire-loop", daemon=True).start()
+        thread = threading.Thread(
+            target=self._loop.run_forever, name="hookwire-loop", daemon=True
+        )
+        thread.start()
 
-    def submit(self, task: Coroutine[object, None, None]) -> Future[None]:
-        return asyncio.run_coroutine_threadsafe(task, self._loop)
+    def submit(self, coroutine: Coroutine[object, None, None]) -> Future[None]:
+        """Starts a coroutine from any thread. Cancelling the future cancels it."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -1,241 +1,307 @@
-"""The callbacks that Hermes calls. None of them raises: Hermes would log it and go on, which is to fail open."""
+"""Handles each hook that Hermes fires: asks the broker, and applies its decision.
 
-import functools
+`Bridge.handle` never raises. Hermes would log the exception and carry on, which would
+let a guarded call through. An error in the bridge follows the failure policy instead.
+
+A tool call reaches the bridge up to three times, each on the thread of the call:
+
+1. `tool_request` middleware may rewrite the arguments, but cannot block.
+2. `pre_tool_call` asks the guards, and records their verdict.
+3. `tool_execution` middleware checks that the arguments have not changed since.
+
+In later versions of Hermes, a model's own calls take the second step inside the third.
+"""
+
 import json
 import logging
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from hookwire import Decision, Envelope, Gateway
-from hookwire._gateway import on_event_loop
-from hookwire_hermes import _directives, _host
-from hookwire_hermes._judged import Judged, fingerprint
-from hookwire_hermes._presence import Presence
-from hookwire_hermes._retries import Retries
-from hookwire_hermes._scopes import TELLING_HOOKS, Scopes
+from hookwire._gateway import is_on_event_loop
+from hookwire_hermes import _directives, _payloads
+from hookwire_hermes._compat import approvals, tool_calls
+from hookwire_hermes._marker_file import MarkerFile
+from hookwire_hermes._retries import RetryCounter
+from hookwire_hermes._scopes import SCOPE_DEFINING_HOOKS, ScopeTracker
+from hookwire_hermes._verdicts import VerdictCache, fingerprint
 
 log = logging.getLogger("hookwire")
 
-BROKEN = "Blocked by hookwire because its bridge failed. Read Hermes's log."
+BRIDGE_FAILED = "Blocked by hookwire because its bridge failed. Read Hermes's log."
+# The reason codes which mean that the broker failed, rather than a plugin.
 BROKER_FAILURES = ("broker_unreachable", "broker_timeout")
-MAX_DETACHED_CALLS = 64
-# The tool that `hookwire doctor` pretends to call. No such tool exists, and the call is always blocked.
+MAX_BACKGROUND_CALLS = 64
+# `hookwire doctor` pretends to call this tool, which does not exist and is always
+# blocked.
 PROBE_TOOL = "hookwire_probe"
-
-_installing = threading.Lock()
-
-
-def install(ctx: Any, *, bypass: bool) -> None:
-    with _installing:
-        Registration(_bridge(bypass), ctx)
-
-
-@functools.cache
-def _bridge(bypass: bool) -> "Bridge":
-    task = os.environ.get("HERMES_KANBAN_TASK")
-    return Bridge(Gateway(labels={"host": "hermes", **({"kanban_task": task} if task else {})}), bypass=bypass)
-
-
-class Registration:
-    """The bridge's callbacks in one plugin manager. A later registration there silences this one."""
-
-    def __init__(self, bridge: "Bridge", ctx: Any) -> None:
-        self._bridge, self._ctx = bridge, ctx
-        self._manager = getattr(ctx, "_manager", ctx)
-        self._manager._hookwire_registration = self
-        # Versions before middleware cannot have their calls checked at the last moment.
-        self._lacks_wrapper = hasattr(ctx, "register_middleware")
-        _host.adapt_dispatcher(self._manager)
-        for hook in _host.hooks():
-            ctx.register_hook(hook, self._callback(hook))
-        for kind in _host.MIDDLEWARE if self._lacks_wrapper else ():
-            ctx.register_middleware(kind, self._callback(kind))
-        profile = _host.home_profile()
-        bridge.presence.add(profile)
-        if hasattr(ctx, "on_unload"):
-            ctx.on_unload(lambda: bridge.presence.remove(profile))
-
-    def _callback(self, hook: str) -> Callable[..., object]:
-        def hookwire(**arguments: Any) -> object:
-            if self._manager._hookwire_registration is not self:
-                return None
-            if self._lacks_wrapper and hook in ("tool_request", "pre_tool_call"):
-                self._wrap_execution()
-            if hook == "pre_tool_call":
-                return _host.after_other_plugins(lambda: self._bridge.handle(hook, arguments))
-            return self._bridge.handle(hook, arguments)
-
-        return hookwire
-
-    def _wrap_execution(self) -> None:
-        """Registered this late so that it is the innermost wrapper, after all plugins have loaded."""
-        try:
-            with _installing:
-                if self._lacks_wrapper:
-                    self._ctx.register_middleware("tool_execution", self._bridge.execute)
-                    self._lacks_wrapper = False
-        except Exception:
-            log.exception("cannot check that tools run with the arguments that were judged")
 
 
 class Bridge:
+    """The state that all profiles and threads of one Hermes process share.
+
+    With `bypass`, calls go ahead unguarded while the broker is down.
+    """
+
     def __init__(self, gateway: Gateway, *, bypass: bool) -> None:
-        self._gateway, self._bypass = gateway, bypass
-        self._scopes, self._judged, self._retries = Scopes(), Judged(), Retries()
-        self.presence = Presence()
-        self._detached = threading.BoundedSemaphore(MAX_DETACHED_CALLS)
+        self._gateway = gateway
+        self._bypass = bypass
+        self._scopes = ScopeTracker()
+        self._verdicts = VerdictCache()
+        self._retries = RetryCounter()
+        self._background_permits = threading.BoundedSemaphore(MAX_BACKGROUND_CALLS)
+        self.marker_file = MarkerFile()
 
     def handle(self, hook: str, arguments: dict[str, Any]) -> object:
+        """Handles one hook, and returns the directive for Hermes or None."""
         envelope = None
         try:
-            if hook not in TELLING_HOOKS and self._gateway.ignores(hook):
+            if hook not in SCOPE_DEFINING_HOOKS and self._gateway.ignores(hook):
                 return None
             envelope = self._scopes.envelope(hook, arguments)
             return self._handle(envelope, arguments)
         except Exception as error:
             log.exception("the bridge failed on %s", hook)
-            return self._fail(hook, envelope, arguments, error)
+            return self._apply_failure_policy(hook, envelope, arguments, error)
 
     def _handle(self, envelope: Envelope, arguments: dict[str, Any]) -> object:
-        if envelope.hook == "pre_tool_call" and envelope.tool == PROBE_TOOL:
-            return self._probe(envelope)
-        decided, observed = self._gateway.wants(envelope)
         if envelope.hook == "pre_tool_call":
-            return self._pre_tool_call(envelope, arguments, decided)
-        if not decided and not observed:
+            return self._handle_tool_call(envelope, arguments)
+
+        is_decided, is_observed = self._gateway.wants(envelope)
+        if not is_decided and not is_observed:
             return None
         if envelope.hook == "api_request_error":
             arguments = self._retries.annotate(envelope, arguments)
-        payload = _directives.payload(envelope.hook, arguments)
-        if not decided:
+        payload = _payloads.from_arguments(envelope.hook, arguments)
+
+        if not is_decided:
             self._gateway.emit(envelope, payload)
             return None
-        if envelope.hook not in _directives.DIRECTIVES and on_event_loop():
-            self._track_off_the_loop(envelope, payload)
+        if not _directives.is_supported(envelope.hook) and is_on_event_loop():
+            self._track_in_background(envelope, payload)
             return None
-        return self._apply(envelope, self._decide(envelope, payload), payload)
+        decision = self._decide(envelope, payload)
+        return self._apply(envelope, decision, payload)
 
-    def _probe(self, call: Envelope) -> object:
-        try:
-            message = self._gateway.probe(call)
-        except ConnectionError as error:
-            message = f"Blocked by hookwire because {error}."
-        return {"action": "block", "message": message or "Blocked by hookwire because its broker knows no probes."}
+    def _track_in_background(self, envelope: Envelope, payload: dict[str, Any]) -> None:
+        """Calls the plugins that track a hook, without waiting for them.
 
-    def _pre_tool_call(self, call: Envelope, arguments: dict[str, Any], decided: bool) -> object:
-        if not call.call_id:
-            _host.report_nested_result()
-        refusal = self._judged.take_refusal(call)
-        if not decided and not refusal:
-            self._judged.note_unguarded(call)
-            self._gateway.emit(call, arguments)
-            return None
-        args = arguments["args"]
-        if refusal:
-            decision = self._gateway.undecided(call, "it was blocked earlier").refused(refusal)
-        else:
-            _host.coerce(call.tool, args)
-            decision = self._decide(call, arguments)
-        if decision.verdict == "ask" and not _host.can_ask():
-            decision = decision.refused(f"a human must agree, and this Hermes cannot ask one: {decision.message}")
-        if decision.verdict != "block" and (rewritten := decision.value) is not None:
-            _host.coerce(call.tool, rewritten)
-            if fingerprint(rewritten) == fingerprint(decision.value):
-                args.clear()
-                args.update(rewritten)
-            else:
-                decision = decision.refused(
-                    "Hermes would convert a rewritten argument after it was judged. Give it the tool's own type."
-                )
-        if decision.verdict == "allow" and all(failure for _, failure in decision.steps):
-            self._judged.note_unguarded(call)
-        else:
-            self._judged.note(call, args, (decision.message or BROKEN) if decision.verdict == "block" else "")
-        return self._apply(call, decision, arguments)
+        Their answers change nothing, and waiting on the event loop stalls every chat.
+        """
+        # The thread encodes the payload later, after this hook has returned.
+        payload_copy = dict(payload)
+
+        def call_trackers() -> None:
+            try:
+                self._gateway.decide(envelope, payload_copy)
+            finally:
+                self._background_permits.release()
+
+        # Publishing from this thread keeps the event in order for its observers.
+        self._gateway.emit(envelope, payload)
+        if not self._background_permits.acquire(blocking=False):
+            log.warning(
+                "skipped the trackers of %s, because %d calls are waiting",
+                envelope.hook,
+                MAX_BACKGROUND_CALLS,
+            )
+            return
+        threading.Thread(
+            target=call_trackers, name="hookwire-track", daemon=True
+        ).start()
+
+    # Deciding and applying
 
     def _decide(self, envelope: Envelope, payload: dict[str, Any]) -> Decision:
+        """Asks the broker. With `bypass`, a failure of the broker blocks nothing."""
         if self._bypass and not self._gateway.is_live:
-            return self._waive(envelope, self._gateway.undecided(envelope, "HOOKWIRE_BYPASS=1"))
+            decision = self._gateway.undecided(envelope, "HOOKWIRE_BYPASS=1")
+            return _waive(envelope, decision)
         decision = self._gateway.decide(envelope, payload)
-        if self._bypass and any(failure in BROKER_FAILURES for _, failure in decision.steps):
-            return self._waive(envelope, decision)
+        if self._bypass and _broker_failed(decision):
+            return _waive(envelope, decision)
         return decision
 
-    def _waive(self, envelope: Envelope, decision: Decision) -> Decision:
-        if decision.verdict == "block":
-            log.warning(
-                "HOOKWIRE_BYPASS=1 let %s %s of profile %r go on", envelope.hook, envelope.tool, envelope.profile
-            )
-        return decision.waived()
-
-    def _apply(self, envelope: Envelope, decision: Decision, payload: dict[str, Any]) -> object:
-        directive = _directives.DIRECTIVES.get(envelope.hook)
-        returned = directive(envelope, decision) if directive else None
+    def _apply(
+        self, envelope: Envelope, decision: Decision, payload: dict[str, Any]
+    ) -> object:
+        """Publishes the final decision, and returns its directive for Hermes."""
+        directive = _directives.from_decision(envelope, decision)
         if decision.cause == "failure":
-            # Not the message, in which a plugin may have quoted the payload.
-            log.warning("blocked %s of profile %r after a failure: %s", envelope.hook, envelope.profile, decision.steps)
+            # The message stays out of the log, as a plugin may have quoted the payload.
+            log.warning(
+                "blocked %s of profile %r after a failure: %s",
+                envelope.hook,
+                envelope.profile,
+                decision.steps,
+            )
             if envelope.hook == "tool_request":
-                self._judged.refuse_later(envelope, (decision.message or "").partition(" because ")[2])
+                # `Decision.refused` will add the start of the sentence again.
+                _, _, reason = (decision.message or "").partition(" because ")
+                self._verdicts.defer_block(envelope, reason)
         try:
             self._gateway.settle(decision, payload)
         except Exception:
             # The verdict stands, even if the observers cannot be told.
             log.exception("cannot publish %s", envelope.hook)
-        return returned
+        return directive
 
-    def _track_off_the_loop(self, envelope: Envelope, payload: dict[str, Any]) -> None:
-        """A tracker's answer changes nothing, and is not worth stalling every chat for."""
-
-        def track() -> None:
-            try:
-                self._gateway.decide(envelope, captured)
-            finally:
-                self._detached.release()
-
-        captured = dict(payload)
-        self._gateway.emit(envelope, payload)
-        if self._detached.acquire(blocking=False):
-            threading.Thread(target=track, name="hookwire-track", daemon=True).start()
-        else:
-            log.warning("skipped the trackers of %s, because %d calls are waiting", envelope.hook, MAX_DETACHED_CALLS)
-
-    def _fail(self, hook: str, envelope: Envelope | None, arguments: dict[str, Any], error: Exception) -> object:
-        """The failure policy, for an error of our own."""
+    def _apply_failure_policy(
+        self,
+        hook: str,
+        envelope: Envelope | None,
+        arguments: dict[str, Any],
+        error: Exception,
+    ) -> object:
+        """Treats an error in the bridge as a failure of every deciding plugin."""
         try:
-            envelope = envelope or Envelope.of(hook, "", arguments)
-            decision = self._gateway.undecided(envelope, f"the bridge raised {type(error).__name__}")
+            if envelope is None:
+                # The error came before the profile was known.
+                envelope = Envelope.of(hook, "", arguments)
+            reason = f"the bridge raised {type(error).__name__}"
+            decision = self._gateway.undecided(envelope, reason)
             if self._bypass and not self._gateway.is_live:
-                decision = self._waive(envelope, decision)
+                decision = _waive(envelope, decision)
             if hook == "pre_tool_call" and decision.verdict == "allow":
-                self._judged.note_unguarded(envelope)
+                self._verdicts.record_unguarded(envelope)
             return self._apply(envelope, decision, arguments)
         except Exception:
             log.exception("the bridge could not apply the failure policy to %s", hook)
-            return {"action": "block", "message": BROKEN} if hook == "pre_tool_call" else None
+            if hook == "pre_tool_call":
+                return _directives.block_tool(BRIDGE_FAILED)
+            return None
 
-    def execute(self, *, next_call: Callable[[Any], object], **arguments: Any) -> object:
-        """The innermost `tool_execution` wrapper."""
+    # `pre_tool_call`
+
+    def _handle_tool_call(self, call: Envelope, arguments: dict[str, Any]) -> object:
+        if call.tool == PROBE_TOOL:
+            return self._answer_probe(call)
+
+        is_decided, _ = self._gateway.wants(call)
+        if not call.call_id:
+            # A call without an id comes from a script that `execute_code` is running.
+            tool_calls.enable_post_tool_call()
+        deferred_block = self._verdicts.take_deferred_block(call)
+        if not is_decided and not deferred_block:
+            self._verdicts.record_unguarded(call)
+            self._gateway.emit(call, arguments)
+            return None
+
+        # Hermes runs the tool with this very dict, so the steps below edit it in place.
+        args = arguments["args"]
+        if deferred_block:
+            decision = self._gateway.undecided(call, "it was blocked earlier")
+            decision = decision.refused(deferred_block)
+        else:
+            # The guards must see the values that the tool will get.
+            tool_calls.coerce_args(call.tool, args)
+            decision = self._decide(call, arguments)
+
+        if decision.verdict == "ask" and not approvals.can_ask_human():
+            decision = decision.refused(
+                "a human must agree, and this Hermes cannot ask one: "
+                f"{decision.message}"
+            )
+        if decision.verdict != "block":
+            decision = _rewrite_args(call, args, decision)
+        self._record_verdict(call, args, decision)
+        return self._apply(call, decision, arguments)
+
+    def _answer_probe(self, call: Envelope) -> object:
+        """Blocks the probe, with a message that shows `doctor` how far it got."""
+        try:
+            message = self._gateway.probe(call)
+        except ConnectionError as error:
+            message = f"Blocked by hookwire because {error}."
+        if not message:
+            message = "Blocked by hookwire because its broker does not support probes."
+        return _directives.block_tool(message)
+
+    def _record_verdict(self, call: Envelope, args: object, decision: Decision) -> None:
+        any_plugin_answered = any(not failure for _, failure in decision.steps)
+        if decision.verdict == "block":
+            self._verdicts.record_blocked(call, args, decision.message or BRIDGE_FAILED)
+        elif decision.verdict == "allow" and not any_plugin_answered:
+            # No guard saw the arguments, so a later change to them evades nothing.
+            self._verdicts.record_unguarded(call)
+        else:
+            self._verdicts.record_allowed(call, args)
+
+    # `tool_execution`
+
+    def execute(
+        self, *, next_call: Callable[[Any], object], **arguments: Any
+    ) -> object:
+        """Runs a tool, unless it was blocked or its arguments have changed since.
+
+        This is the innermost `tool_execution` middleware, so no other plugin's wrapper
+        can change the arguments after this check.
+        """
         try:
             call = self._scopes.envelope("pre_tool_call", arguments)
-            objection = self._judged.objection(call, arguments["args"])
-            is_from_model = bool(call.call_id or arguments.get("turn_id"))
-            will_be_judged = objection is None and is_from_model and _host.wraps_guards()
-            if objection is None and not will_be_judged:
-                objection = self._judge_late(call, arguments)
+            block_message = self._check_before_running(call, arguments)
         except Exception:
             log.exception("the bridge failed before running a tool")
-            objection = BROKEN
-        if objection:
-            return json.dumps({"error": objection})
-        with self._judged.past_the_check(call):
+            block_message = BRIDGE_FAILED
+        if block_message:
+            return json.dumps({"error": block_message})
+        with self._verdicts.executing(call):
             return next_call(arguments["args"])
 
-    def _judge_late(self, call: Envelope, arguments: dict[str, Any]) -> str:
-        """For a call that came by a way without `pre_tool_call`, or so long ago that it was forgotten."""
+    def _check_before_running(
+        self, call: Envelope, arguments: dict[str, Any]
+    ) -> str | None:
+        """Returns the reason why the tool must not run, or None if it may."""
+        verdict = self._verdicts.lookup(call, arguments["args"])
+        if verdict is not None:
+            return verdict.block_message
+
+        is_from_model = bool(call.call_id or arguments.get("turn_id"))
+        if is_from_model and tool_calls.middleware_wraps_pre_tool_call():
+            # `pre_tool_call` is still to come, inside this wrapper.
+            return None
+
+        # The call skipped `pre_tool_call`, or its verdict has been evicted from the
+        # cache. Ask the guards now, with the arguments that the hook would have had.
         arguments.pop("original_args", None)
         directive = self.handle(call.hook, arguments)
+        # An ask blocks too, because Hermes is past the point where it asks a human.
         if isinstance(directive, dict) and directive["action"] != "modify":
             return str(directive["message"])
-        return ""
+        return None
+
+
+def _rewrite_args(call: Envelope, args: dict[str, Any], decision: Decision) -> Decision:
+    """Applies the decision's rewrite, if any, to `args`. Returns the final decision."""
+    rewritten = decision.value
+    if rewritten is None:
+        return decision
+    # Each read of `decision.value` is a new copy, so this compares the rewrite with and
+    # without Hermes's conversions. If they differ, no guard has seen what would run.
+    tool_calls.coerce_args(call.tool, rewritten)
+    if fingerprint(rewritten) != fingerprint(decision.value):
+        return decision.refused(
+            "Hermes would convert a rewritten argument after it was judged. "
+            "Give it the tool's own type."
+        )
+    args.clear()
+    args.update(rewritten)
+    return decision
+
+
+def _broker_failed(decision: Decision) -> bool:
+    return any(failure in BROKER_FAILURES for _, failure in decision.steps)
+
+
+def _waive(envelope: Envelope, decision: Decision) -> Decision:
+    """Lets a call go ahead under `HOOKWIRE_BYPASS=1`, and logs a lifted block."""
+    if decision.verdict == "block":
+        log.warning(
+            "HOOKWIRE_BYPASS=1 let %s %s of profile %r go on",
+            envelope.hook,
+            envelope.tool,
+            envelope.profile,
+        )
+    return decision.waived()

@@ -1,92 +1,146 @@
-"""Hermes's arguments as payloads, and decisions as the return values that Hermes acts on."""
+"""Turns the broker's decision into a directive: a return value that Hermes acts on.
 
-import dataclasses
+Each hook has its own form of directive, and None always means "carry on unchanged". To
+support another hook, write its function and list it in `_BUILDERS`.
+`hookwire_host._directives` does the reverse, for Hermes plugins that run as sidecars.
+"""
+
 import hashlib
 from collections.abc import Callable
-from typing import Any
 
 from hookwire import Decision, Envelope
-from hookwire._values import simplify
-
-Directive = Callable[[Envelope, Decision], object]
-
-TRANSCRIPTION_OPTIONS = ("model", "language", "prompt")
 
 
-def payload(hook: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    if hook == "pre_gateway_dispatch":
-        return {**arguments, "text": getattr(arguments.get("event"), "text", None) or ""}
-    if hook == "pre_transcription":
-        return {**arguments, "options": {name: arguments.get(name) for name in TRANSCRIPTION_OPTIONS}}
-    if hook == "transform_api_error_classification":
-        return {**arguments, "classification": {}}
-    if hook == "post_api_request" and dataclasses.is_dataclass(message := arguments.get("assistant_message")):
-        return {**arguments, "assistant_message": _assistant_message(message)}
-    return arguments
+def is_supported(hook: str) -> bool:
+    """Returns whether a decision on this hook can change what Hermes does."""
+    return hook in _BUILDERS
 
 
-def _assistant_message(message: Any) -> object:
-    """Tracers read a tool call's `type` and `function`, which are properties and so not among a dataclass's fields."""
-
-    def call(it: Any) -> object:
-        fields = simplify(it)
-        if not isinstance(fields, dict) or "name" not in fields:
-            return it
-        return {
-            **fields,
-            "type": "function",
-            "function": {"name": fields["name"], "arguments": fields.get("arguments")},
-        }
-
-    fields = {field.name: getattr(message, field.name) for field in dataclasses.fields(message)}
-    if fields.get("tool_calls"):
-        fields["tool_calls"] = [call(it) for it in fields["tool_calls"]]
-    return fields
+def from_decision(envelope: Envelope, decision: Decision) -> object:
+    """Returns the directive that applies a decision, or None if none is needed."""
+    build = _BUILDERS.get(envelope.hook)
+    if build is None:
+        return None
+    return build(envelope, decision)
 
 
-def _tool_call(envelope: Envelope, decision: Decision) -> object:
+def block_tool(message: str | None) -> object:
+    """Returns the `pre_tool_call` directive that stops a tool."""
+    return {"action": "block", "message": message}
+
+
+def _pre_tool_call(envelope: Envelope, decision: Decision) -> object:
     if decision.verdict == "block":
-        return {"action": "block", "message": decision.message}
+        return block_tool(decision.message)
     if decision.verdict == "ask":
-        # Hermes remembers "always allow" by this key, which by default would be the whole tool.
-        question = hashlib.sha256(f"{envelope.profile} {decision.message}".encode()).hexdigest()[:12]
-        rule_key = f"hookwire:{decision.decided_by}:{envelope.tool}:{question}"
-        return {"action": "approve", "message": decision.message, "rule_key": rule_key}
-    # The arguments have been changed in place. Later versions of Hermes also take them this way.
-    return None if (args := decision.value) is None else {"action": "modify", "args": args}
+        # "approve" is Hermes's word for asking a human.
+        return {
+            "action": "approve",
+            "message": decision.message,
+            "rule_key": _approval_rule_key(envelope, decision),
+        }
+    args = decision.value
+    if args is None:
+        return None
+    # The bridge has rewritten the arguments in place already. Later versions of Hermes
+    # also accept them as a directive.
+    return {"action": "modify", "args": args}
 
 
-def _gateway_dispatch(_: Envelope, decision: Decision) -> object:
+def _approval_rule_key(envelope: Envelope, decision: Decision) -> str:
+    """Returns the key under which Hermes remembers a human's "always allow".
+
+    Hermes's default key covers the whole tool. This key covers only one question, from
+    one plugin, about one tool, in one profile.
+    """
+    question = f"{envelope.profile} {decision.message}"
+    digest = hashlib.sha256(question.encode()).hexdigest()[:12]
+    return f"hookwire:{decision.decided_by}:{envelope.tool}:{digest}"
+
+
+def _pre_gateway_dispatch(_: Envelope, decision: Decision) -> object:
     if decision.verdict == "block":
         return {"action": "skip", "reason": decision.message}
-    return None if (text := decision.value) is None else {"action": "rewrite", "text": text}
+    text = decision.value
+    if text is None:
+        return None
+    return {"action": "rewrite", "text": text}
 
 
-def _transcription(_: Envelope, decision: Decision) -> object:
-    # Hermes takes only text, and keeps its own value for an option that is left out.
-    return {name: value for name, value in (decision.value or {}).items() if value is not None} or None
+def _post_gateway_admission(_: Envelope, decision: Decision) -> object:
+    if decision.verdict == "block":
+        return {"action": "handled", "reply": decision.message}
+    return None
+
+
+def _pre_transcription(_: Envelope, decision: Decision) -> object:
+    # Hermes accepts only text, and keeps its own value for an option that is left out.
+    options = decision.value or {}
+    given = {name: value for name, value in options.items() if value is not None}
+    return given or None
+
+
+def _error_classification(_: Envelope, decision: Decision) -> object:
+    # The payload starts with an empty classification, which must not override Hermes's.
+    return decision.value or None
 
 
 def _llm_request(_: Envelope, decision: Decision) -> object:
-    # Hermes has no veto here. A request with no model and no messages fails in its client, before anything is sent.
-    request = {"blocked_by_hookwire": decision.message} if decision.verdict == "block" else decision.value
-    return None if request is None else {"request": request, "source": "hookwire"}
+    if decision.verdict == "block":
+        # Hermes has no veto here. But a request with no model and no messages fails in
+        # Hermes's client, before anything is sent.
+        request = {"blocked_by_hookwire": decision.message}
+    else:
+        request = decision.value
+    if request is None:
+        return None
+    return {"request": request, "source": "hookwire"}
 
 
-DIRECTIVES: dict[str, Directive] = {
-    "pre_tool_call": _tool_call,
-    "pre_gateway_dispatch": _gateway_dispatch,
-    "post_gateway_admission": lambda _, it: (
-        {"action": "handled", "reply": it.message} if it.verdict == "block" else None
-    ),
-    "pre_transcription": _transcription,
-    "transform_api_error_classification": lambda _, it: it.value or None,
+def _tool_request(_: Envelope, decision: Decision) -> object:
+    # Hermes has no veto here, so the bridge defers a block to `pre_tool_call`.
+    args = decision.value
+    if args is None:
+        return None
+    return {"args": args, "source": "hookwire"}
+
+
+def _pre_verify(_: Envelope, decision: Decision) -> object:
+    # What is blocked here is the end of the turn, so the agent continues to work.
+    if decision.verdict == "block":
+        return {"action": "continue", "message": decision.message}
+    return None
+
+
+def _pre_llm_call(_: Envelope, decision: Decision) -> object:
+    if decision.context:
+        return {"context": decision.context}
+    return None
+
+
+def _replacement_text(_: Envelope, decision: Decision) -> object:
+    return decision.value
+
+
+def _transform_llm_output(_: Envelope, decision: Decision) -> object:
+    text = decision.value
+    # Hermes ignores an empty reply, and would show the text that was to be erased.
+    if text == "":
+        return " "
+    return text
+
+
+_BUILDERS: dict[str, Callable[[Envelope, Decision], object]] = {
+    "pre_tool_call": _pre_tool_call,
+    "pre_gateway_dispatch": _pre_gateway_dispatch,
+    "post_gateway_admission": _post_gateway_admission,
+    "pre_transcription": _pre_transcription,
+    "transform_api_error_classification": _error_classification,
     "llm_request": _llm_request,
-    "tool_request": lambda _, it: None if (args := it.value) is None else {"args": args, "source": "hookwire"},
-    "pre_verify": lambda _, it: {"action": "continue", "message": it.message} if it.verdict == "block" else None,
-    "pre_llm_call": lambda _, it: {"context": it.context} if it.context else None,
-    "transform_tool_result": lambda _, it: it.value,
-    "transform_terminal_output": lambda _, it: it.value,
-    # Hermes ignores an empty reply, and would show the text that was meant to be erased.
-    "transform_llm_output": lambda _, it: " " if it.value == "" else it.value,
+    "tool_request": _tool_request,
+    "pre_verify": _pre_verify,
+    "pre_llm_call": _pre_llm_call,
+    "transform_tool_result": _replacement_text,
+    "transform_terminal_output": _replacement_text,
+    "transform_llm_output": _transform_llm_output,
 }

@@ -1,30 +1,46 @@
-"""Tells the broker when a model request's last retry may not be the last, so that the turn is not closed.
+"""Tells the broker when Hermes may try a failed model request again after a pause.
 
-Later versions of Hermes wait, with no hook, and then start their retries over. The error before such a wait looks the
-same as the final one, so the bridge counts the rounds.
+The broker closes a turn whose model request has failed for the last time. But later
+versions of Hermes wait after a round of retries, fire no hook meanwhile, and then start
+another round. The error before such a wait looks the same as the final error, so the
+bridge counts the rounds to tell them apart.
 """
 
 from typing import Any
 
 from hookwire import Envelope
-from hookwire_hermes import _host
-from hookwire_hermes._recent import Recent
+from hookwire_hermes._compat import recovery
+from hookwire_hermes._lru import LruCache
 
-REMEMBERED_REQUESTS = 4096
+MAX_REQUESTS = 4096
 
 
-class Retries:
+class RetryCounter:
+    """Counts the rounds of retries that each recent model request has used up."""
+
     def __init__(self) -> None:
-        self._rounds: Recent[int] = Recent(REMEMBERED_REQUESTS)
+        self._failed_rounds: LruCache[int] = LruCache(MAX_REQUESTS)
 
     def annotate(self, envelope: Envelope, error: dict[str, Any]) -> dict[str, Any]:
-        """The arguments of `api_request_error`, with `recovery_wait_s` if Hermes may wait and then try again."""
-        restarts, longest_wait = _host.recovery(error.get("reason"))
-        is_end_of_round = (error.get("retry_count") or 0) + 1 >= (error.get("max_retries") or 0)
-        if not restarts or not is_end_of_round:
+        """Returns the arguments of `api_request_error` to send to the broker.
+
+        They gain the field `recovery_wait_s` if Hermes may wait and then try again.
+        """
+        policy = recovery.policy_for(error.get("reason"))
+        attempts = (error.get("retry_count") or 0) + 1
+        is_end_of_round = attempts >= (error.get("max_retries") or 0)
+        if policy.extra_rounds == 0 or not is_end_of_round:
             return error
+
         # Each fallback model has rounds of its own.
-        request = (envelope, error.get("api_request_id"), error.get("provider"), error.get("model"))
-        rounds = (self._rounds.get(request) or 0) + 1
-        self._rounds.put(request, rounds)
-        return {**error, "recovery_wait_s": longest_wait} if rounds <= restarts else error
+        request = (
+            envelope,
+            error.get("api_request_id"),
+            error.get("provider"),
+            error.get("model"),
+        )
+        failed_rounds = (self._failed_rounds.get(request) or 0) + 1
+        self._failed_rounds.put(request, failed_rounds)
+        if failed_rounds > policy.extra_rounds:
+            return error
+        return {**error, "recovery_wait_s": policy.max_wait_seconds}

@@ -1,7 +1,14 @@
-"""Which profile and session a hook belongs to, also where Hermes is wrong or silent.
+"""Works out the profile, session and turn that a hook belongs to.
 
-In a multiplexed gateway Hermes runs a subagent, and several hooks of the event loop, outside any profile's scope. And
-some hooks within a turn carry no ids. So the bridge remembers what the hooks that are right have told it.
+The profile selects the guards, and the observers that may see the event. Hermes does
+not always say which profile is meant:
+
+- A multiplexed gateway serves many profiles in one process. It runs subagents, and
+  several hooks on its event loop, outside any profile's scope.
+- Some hooks within a turn carry no ids.
+
+So the bridge remembers what the reliable hooks said, and fills in the others from that.
+Where the profile cannot be determined it is left empty, and is never guessed.
 """
 
 from collections.abc import Mapping
@@ -9,146 +16,263 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from hookwire import Envelope
-from hookwire_hermes import _host
-from hookwire_hermes._recent import Recent
+from hookwire_hermes._compat import profiles
+from hookwire_hermes._lru import LruCache
 
-REMEMBERED = 20_000
-TURN_OPENERS = ("on_session_start", "pre_llm_call")
-SESSION_CLOSERS = ("on_session_finalize", "on_session_reset")
-# What these say is needed for other hooks, so they are read even when nobody wants them.
-TELLING_HOOKS = frozenset(
-    (*TURN_OPENERS, *SESSION_CLOSERS, "on_session_end", "subagent_start", "pre_gateway_dispatch", "pre_tool_call")
+# How many turns are remembered, and likewise how many subagents and sessions.
+CACHE_CAPACITY = 20_000
+
+TURN_OPENING_HOOKS = ("on_session_start", "pre_llm_call")
+SESSION_CLOSING_HOOKS = ("on_session_finalize", "on_session_reset")
+SUBAGENT_HOOKS = ("subagent_start", "subagent_stop")
+# Later hooks depend on what these say, so they are read even if no plugin wants them.
+SCOPE_DEFINING_HOOKS = frozenset(
+    (
+        *TURN_OPENING_HOOKS,
+        *SESSION_CLOSING_HOOKS,
+        "on_session_end",
+        "subagent_start",
+        "pre_gateway_dispatch",
+        "pre_tool_call",
+    )
 )
-# The kanban dispatcher fires these for every profile's tasks.
-ASSIGNEE_HOOKS = (
+# The kanban dispatcher fires these for the tasks of every profile.
+KANBAN_DISPATCHER_HOOKS = (
     "kanban_task_claimed",
     "on_kanban_worker_spawned",
     "on_kanban_worker_exited",
     "on_kanban_worker_stale_claim",
     "on_kanban_task_updated",
 )
-# A worker fires these in its own profile, and the dispatcher in none.
-TASK_RESULT_HOOKS = ("kanban_task_completed", "kanban_task_blocked")
-# A gateway fires these while it handles a chat message, with or without the profile's scope.
-MESSAGE_HOOKS = ("post_gateway_admission", "pre_command", "agent_loop_stopped", "pre_transcription")
-AMBIGUOUS = ""
+# A kanban worker fires these in its own profile, and the dispatcher outside any.
+KANBAN_RESULT_HOOKS = ("kanban_task_completed", "kanban_task_blocked")
+# A gateway fires these while it handles a chat message, in or outside a profile.
+MESSAGE_HOOKS = (
+    "post_gateway_admission",
+    "pre_command",
+    "agent_loop_stopped",
+    "pre_transcription",
+)
+
+# The owner of a session id that several profiles have used. Being empty, it also
+# serves as the unknown profile in that session's closing event.
+AMBIGUOUS_OWNER = ""
 
 
 class Scope(NamedTuple):
+    """Where a hook belongs. A field that is not known is empty."""
+
     profile: str = ""
     session_id: str = ""
     turn_id: str = ""
     parent_session_id: str = ""
 
 
-# Hermes copies context variables to parallel tools and to `execute_code`, whose hooks have no ids.
-_turn: ContextVar[Scope | None] = ContextVar("hookwire_turn", default=None)
+# The turn that is running in this context. Hermes copies context variables to parallel
+# tools and to `execute_code`, whose hooks have no ids.
+_current_turn: ContextVar[Scope | None] = ContextVar("hookwire_turn", default=None)
 # The profile of the chat message that this asyncio task is handling.
-_message: ContextVar[str] = ContextVar("hookwire_message", default="")
+_message_profile: ContextVar[str] = ContextVar("hookwire_message", default="")
 
 
-class Scopes:
+class ScopeTracker:
+    """Learns scopes from hooks as they fire. All threads share one tracker.
+
+    In the methods below, `given` holds the ids that Hermes passed, and no profile.
+    """
+
     def __init__(self) -> None:
-        self._turns: Recent[Scope] = Recent(REMEMBERED)
-        self._subagents: Recent[Scope] = Recent(REMEMBERED)
-        # Clients can choose session ids, so two profiles may have the same one.
-        self._owners: Recent[str] = Recent(REMEMBERED)
+        self._turns: LruCache[Scope] = LruCache(CACHE_CAPACITY)
+        # Each subagent's scope, by the subagent's own session id.
+        self._subagents: LruCache[Scope] = LruCache(CACHE_CAPACITY)
+        # The profile that used each session id. Clients can choose session ids, so two
+        # profiles may use the same one.
+        self._session_owners: LruCache[str] = LruCache(CACHE_CAPACITY)
 
     def envelope(self, hook: str, arguments: Mapping[str, Any]) -> Envelope:
-        """The profile is empty where it cannot be told."""
+        """Returns the envelope for a hook, and remembers what the hook reveals."""
         given = Envelope.of(hook, "", arguments)
-        if hook == "pre_gateway_dispatch":
-            scope = self._of_message(arguments.get("event"))
-        elif hook in ASSIGNEE_HOOKS:
-            scope = Scope(str(arguments.get("assignee") or "") or _host.home_profile())
-        elif hook in TASK_RESULT_HOOKS:
-            scope = self._recall(given, Scope(str(arguments.get("assignee") or "")))
-        elif hook == "on_kanban_dispatch_tick":
-            # A tick is about the whole board, and belongs to the profile that runs the dispatcher.
-            scope = Scope(_host.home_profile())
-        elif hook in MESSAGE_HOOKS:
-            scope = self._recall(given, Scope(_message.get()))
-        elif hook in SESSION_CLOSERS:
-            scope = self._of_closed_session(given, arguments)
-        elif hook in ("subagent_start", "subagent_stop"):
-            scope = self._of_parent(given, arguments)
-        else:
-            scope = self._in_turn(given, arguments)
+        scope = self._scope(given, arguments)
         return Envelope(
-            hook, scope.profile, scope.session_id, scope.turn_id, given.call_id, scope.parent_session_id, given.tool
+            hook=hook,
+            profile=scope.profile,
+            session_id=scope.session_id,
+            turn_id=scope.turn_id,
+            call_id=given.call_id,
+            parent_session_id=scope.parent_session_id,
+            tool=given.tool,
         )
 
-    def _of_message(self, event: Any) -> Scope:
-        routed = getattr(getattr(event, "source", None), "profile", None)
-        profile = str(routed) if routed and _host.is_multiplexed() else _host.home_profile()
-        _message.set(profile)
-        return Scope(profile)
+    def _scope(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
+        hook = given.hook
+        if hook == "pre_gateway_dispatch":
+            return _enter_message(arguments.get("event"))
+        if hook in KANBAN_DISPATCHER_HOOKS:
+            return Scope(profile=_assignee(arguments) or profiles.home_profile())
+        if hook in KANBAN_RESULT_HOOKS:
+            return self._complete(given, fallback_profile=_assignee(arguments))
+        if hook == "on_kanban_dispatch_tick":
+            # A tick is about the whole board, so it belongs to the profile that runs
+            # the dispatcher.
+            return Scope(profile=profiles.home_profile())
+        if hook in MESSAGE_HOOKS:
+            return self._complete(given, fallback_profile=_message_profile.get())
+        if hook in SESSION_CLOSING_HOOKS:
+            return self._closed_session_scope(given, arguments)
+        if hook in SUBAGENT_HOOKS:
+            return self._parent_scope(given, arguments)
+        return self._turn_scope(given, arguments)
 
-    def _of_closed_session(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
-        # A task that shuts the gateway down closes other profiles' sessions, whichever message or scope started it.
-        commanded = (_message.get() or _host.scoped_profile()) if arguments.get("reason") == "new_session" else ""
-        owner = self._owners.get(arguments.get("old_session_id") or given.session_id)
-        if not _host.is_multiplexed():
-            return Scope(_host.home_profile(), given.session_id)
-        scope = Scope(commanded or (_host.scoped_profile() if owner is None else owner), given.session_id)
+    def _closed_session_scope(
+        self, given: Envelope, arguments: Mapping[str, Any]
+    ) -> Scope:
+        owner = self._session_owners.get(
+            arguments.get("old_session_id") or given.session_id
+        )
+        if not profiles.is_multiplexed():
+            return Scope(profiles.home_profile(), given.session_id)
+
+        # Only `/new` is sure to close a session of the profile that it runs in. A task
+        # that shuts the gateway down closes every profile's sessions, whichever
+        # message or scope started that task.
+        profile = ""
+        if arguments.get("reason") == "new_session":
+            profile = _message_profile.get() or profiles.scoped_profile()
+        if not profile:
+            profile = profiles.scoped_profile() if owner is None else owner
+
+        scope = Scope(profile, given.session_id)
         if given.hook == "on_session_reset":
-            self._note_owner(scope)
+            # This hook names the new session, which may close before it has a turn.
+            self._record_session_owner(scope)
         return scope
 
-    def _of_parent(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
-        ids = Envelope(given.hook, "", given.parent_session_id, str(arguments.get("parent_turn_id") or ""))
-        child = arguments.get("child_session_id")
-        parent = self._recall(ids, self._subagents.get(child) if given.hook == "subagent_stop" else None)
-        if given.hook == "subagent_start" and child:
-            self._subagents.put(child, Scope(parent.profile, child, "", parent.session_id))
+    def _parent_scope(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
+        """Returns the scope of the turn that starts or stops a subagent."""
+        parent_ids = Envelope(
+            hook=given.hook,
+            profile="",
+            session_id=given.parent_session_id,
+            turn_id=str(arguments.get("parent_turn_id") or ""),
+        )
+        child_session_id = arguments.get("child_session_id")
+
+        if given.hook == "subagent_stop":
+            # A subagent has its parent's profile, which helps if the turn is unknown.
+            child = self._subagents.get(child_session_id)
+            child_profile = child.profile if child is not None else ""
+            return self._complete(parent_ids, fallback_profile=child_profile)
+
+        parent = self._complete(parent_ids)
+        if child_session_id:
+            child = Scope(
+                profile=parent.profile,
+                session_id=child_session_id,
+                parent_session_id=parent.session_id,
+            )
+            self._subagents.put(child_session_id, child)
         return parent
 
-    def _in_turn(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
-        if given.hook in TURN_OPENERS:
-            scope = self._open(given, is_subagent=arguments.get("platform") == "subagent")
+    def _turn_scope(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
+        """Returns the scope of a hook that opens a turn or fires within one."""
+        opens_turn = given.hook in TURN_OPENING_HOOKS
+        if opens_turn:
+            is_subagent = arguments.get("platform") == "subagent"
+            scope = self._open_turn(given, is_subagent=is_subagent)
         else:
-            scope = self._recall(given, None)
-        if given.turn_id and scope.profile and scope != _turn.get():
+            scope = self._complete(given)
+
+        # A scope that equals the current turn's has been recorded already.
+        if given.turn_id and scope.profile and scope != _current_turn.get():
             self._turns.put(given.turn_id, scope)
-            self._note_owner(scope)
-        # Set anew at each hook that has ids, because a subagent may have run on this very thread.
-        if given.turn_id or given.hook in TURN_OPENERS or given.hook == "on_session_end":
-            _turn.set(None if given.hook == "on_session_end" else scope)
+            self._record_session_owner(scope)
+
+        if given.hook == "on_session_end":
+            # Despite its name, this hook ends a turn.
+            _current_turn.set(None)
+        elif given.turn_id or opens_turn:
+            # Every hook with a turn id sets the variable again, because a subagent may
+            # have run on this very thread and replaced it.
+            _current_turn.set(scope)
         return scope
 
-    def _open(self, given: Envelope, *, is_subagent: bool) -> Scope:
-        # A client of another profile could name its session after a subagent's, but Hermes scopes that turn.
-        subagent = self._subagents.get(given.session_id) if is_subagent or not _host.scoped_profile() else None
-        if subagent:
-            return subagent._replace(turn_id=given.turn_id)
-        profile = _certain_profile() if is_subagent else _host.home_profile()
+    def _open_turn(self, given: Envelope, *, is_subagent: bool) -> Scope:
+        # A client of another profile could give its session a subagent's id. Hermes
+        # scopes such a turn to its real profile, so the id counts only in a subagent
+        # or outside any scope.
+        if is_subagent or not profiles.scoped_profile():
+            subagent = self._subagents.get(given.session_id)
+            if subagent is not None:
+                return subagent._replace(turn_id=given.turn_id)
+
+        # A subagent that was never announced must not pass for the gateway's profile.
+        profile = _trusted_profile() if is_subagent else profiles.home_profile()
         scope = Scope(profile, given.session_id, given.turn_id, given.parent_session_id)
-        self._note_owner(scope)
+        self._record_session_owner(scope)
         return scope
 
-    def _recall(self, given: Envelope, relative: Scope | None) -> Scope:
-        """The scope of a hook within a turn. `relative` is one that is known to be of the same profile."""
-        profile = _certain_profile()
-        current = _turn.get()
-        if current and given.session_id not in ("", current.session_id):
-            current = None
-        known = self._turns.get(given.turn_id) or current or self._subagents.get(given.session_id)
-        if not known or profile not in ("", known.profile):
-            known = Scope(relative.profile if relative else "")
+    def _complete(self, given: Envelope, fallback_profile: str = "") -> Scope:
+        """Fills in what Hermes left out, from the turn that the hook fires in.
+
+        `fallback_profile` applies if neither Hermes nor a known turn gives a profile.
+        """
+        profile = _trusted_profile()
+        known = self._find_turn(given)
+        # A turn of another profile must not lend its ids to this hook.
+        if known is None or (profile and profile != known.profile):
+            known = Scope(profile=fallback_profile)
         return Scope(
-            profile or known.profile,
-            given.session_id or known.session_id,
-            given.turn_id or known.turn_id,
-            given.parent_session_id or known.parent_session_id,
+            profile=profile or known.profile,
+            session_id=given.session_id or known.session_id,
+            turn_id=given.turn_id or known.turn_id,
+            parent_session_id=given.parent_session_id or known.parent_session_id,
         )
 
-    def _note_owner(self, scope: Scope) -> None:
-        if scope.session_id and scope.profile:
-            self._owners.update(
-                scope.session_id, lambda owner: scope.profile if owner in (None, scope.profile) else AMBIGUOUS
-            )
+    def _find_turn(self, given: Envelope) -> Scope | None:
+        """Looks for a hook's turn by its id, then in the context, then in subagents."""
+        turn = self._turns.get(given.turn_id)
+        if turn is not None:
+            return turn
+        turn = _current_turn.get()
+        # A hook that names another session is not part of this context's turn.
+        if turn is not None and given.session_id in ("", turn.session_id):
+            return turn
+        return self._subagents.get(given.session_id)
+
+    def _record_session_owner(self, scope: Scope) -> None:
+        if not scope.session_id or not scope.profile:
+            return
+
+        def new_owner(old_owner: str | None) -> str:
+            if old_owner is None or old_owner == scope.profile:
+                return scope.profile
+            return AMBIGUOUS_OWNER
+
+        self._session_owners.update(scope.session_id, new_owner)
 
 
-def _certain_profile() -> str:
-    """What Hermes says, if that can be trusted."""
-    return _host.scoped_profile() if _host.is_multiplexed() else _host.home_profile()
+def _enter_message(message_event: Any) -> Scope:
+    """Returns a chat message's scope, and keeps it for the hooks that follow."""
+    source = getattr(message_event, "source", None)
+    routed_profile = getattr(source, "profile", None)
+    if routed_profile and profiles.is_multiplexed():
+        profile = str(routed_profile)
+    else:
+        profile = profiles.home_profile()
+    _message_profile.set(profile)
+    return Scope(profile=profile)
+
+
+def _assignee(arguments: Mapping[str, Any]) -> str:
+    """Returns the profile that a kanban task is assigned to, or the empty string."""
+    return str(arguments.get("assignee") or "")
+
+
+def _trusted_profile() -> str:
+    """Returns the profile that Hermes reports, or the empty string if it may be wrong.
+
+    Outside any scope, a multiplexed gateway reports its own home for every profile.
+    """
+    if profiles.is_multiplexed():
+        return profiles.scoped_profile()
+    return profiles.home_profile()

@@ -1,4 +1,9 @@
-"""An event's payload as the keyword arguments that Hermes would pass, with objects again where it has objects."""
+"""Rebuilds, from an event's payload, the keyword arguments that Hermes would pass.
+
+This reverses `hookwire_hermes._payloads`. Where Hermes passes an object, the plugin
+gets an instance of Hermes's own class, or a plain object with the same fields if this
+interpreter lacks the class.
+"""
 
 import dataclasses
 import functools
@@ -7,117 +12,146 @@ import importlib.util
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from types import ModuleType, SimpleNamespace
+from typing import Any
 
 from hookwire import Event
-from hookwire_host._errors import NotInSidecar
+from hookwire_host._errors import UnavailableObject
 
-RESPONSES, MESSAGES = "agent.transports.types", "gateway.platforms.base"
-
-
-class LeftInHermes:
-    """Stands for a live object that cannot leave Hermes. A plugin may hold it, but any use of it raises."""
-
-    def __init__(self, name: str) -> None:
-        self.__name = name
-
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute.startswith("_"):  # `copy`, `inspect` and the like probe for these.
-            raise AttributeError(attribute)
-        raise NotInSidecar(f"{self.__name}.{attribute}")
-
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise NotInSidecar(self.__name)
+RESPONSE_MODULE = "agent.transports.types"
+MESSAGE_MODULE = "gateway.platforms.base"
 
 
-class _Member(str):
-    """Stands for a member of an enum that this interpreter lacks."""
+class _EnumStandIn(str):
+    """Takes the place of an enum member that this interpreter lacks."""
 
     @property
     def value(self) -> str:
         return str(self)
 
 
-def prepare(hooks: Iterable[str]) -> None:
-    """Imports the classes that these hooks need, which would otherwise take the first call past its deadline."""
+def import_classes_for(hooks: Iterable[str]) -> None:
+    """Imports the classes that these hooks need, ahead of the first call.
+
+    Hermes's modules are slow enough to import that a call would miss its deadline.
+    """
     for hook in hooks:
-        if module := {"post_api_request": RESPONSES, "pre_gateway_dispatch": MESSAGES}.get(hook):
-            _hermes_module(module)
+        if hook == "post_api_request":
+            _import_from_hermes(RESPONSE_MODULE)
+        elif hook == "pre_gateway_dispatch":
+            _import_from_hermes(MESSAGE_MODULE)
 
 
-def arguments(event: Event) -> dict[str, Any]:
-    """A new copy, which a callback may edit."""
-    given: dict[str, Any] = dict.fromkeys(event.omitted_fields)
-    given |= {name: json.loads(text) for name, text in event.raw.items()}
-    if event.hook == "post_api_request" and isinstance(given.get("assistant_message"), dict):
-        given["assistant_message"] = _assistant_message(given["assistant_message"])
-    if event.hook == "pre_gateway_dispatch":
-        # The bridge adds `text`, and that is where an earlier plugin's rewrite is.
-        text = {"text": given.pop("text")} if "text" in given else {}
-        given["event"] = _message_event({"text": "", **(given.get("event") or {}), **text})
-        given |= {name: LeftInHermes(name) for name in ("gateway", "session_store")}
-    # The bridge adds these two fields, for transforms to replace.
-    if event.hook == "pre_transcription":
-        given |= given.pop("options", None) or {}
-    if event.hook == "transform_api_error_classification":
-        given.pop("classification", None)
-    return given
+def from_event(event: Event) -> dict[str, Any]:
+    """Returns a new copy of the arguments, which a callback is free to edit."""
+    # A field that was too large to send is None, since a callback may require it.
+    arguments: dict[str, Any] = dict.fromkeys(event.omitted_fields)
+    for name, text in event.raw.items():
+        arguments[name] = json.loads(text)
+
+    if event.hook == "post_api_request":
+        message = arguments.get("assistant_message")
+        if isinstance(message, dict):
+            arguments["assistant_message"] = _assistant_message(message)
+    elif event.hook == "pre_gateway_dispatch":
+        _restore_gateway_dispatch(arguments)
+    elif event.hook == "pre_transcription":
+        # The bridge added `options`, which holds any earlier plugin's changes.
+        options = arguments.pop("options", None) or {}
+        arguments.update(options)
+    elif event.hook == "transform_api_error_classification":
+        # The bridge added this field only for a transform to replace.
+        arguments.pop("classification", None)
+    return arguments
+
+
+def _restore_gateway_dispatch(arguments: dict[str, Any]) -> None:
+    fields = {"text": "", **(arguments.get("event") or {})}
+    # The bridge added `text`, which holds any earlier plugin's rewrite.
+    if "text" in arguments:
+        fields["text"] = arguments.pop("text")
+    arguments["event"] = _message_event(fields)
+    arguments["gateway"] = UnavailableObject("gateway")
+    arguments["session_store"] = UnavailableObject("session_store")
 
 
 def _assistant_message(fields: dict[str, Any]) -> object:
     if fields.get("tool_calls"):
-        fields["tool_calls"] = [_tool_call(it) for it in fields["tool_calls"]]
-    return _instance(RESPONSES, "NormalizedResponse", fields | {"usage": _usage(fields.get("usage"))})
-
-
-def _usage(fields: object) -> object:
-    return _instance(RESPONSES, "Usage", fields) if isinstance(fields, dict) else fields
+        fields["tool_calls"] = [_tool_call(call) for call in fields["tool_calls"]]
+    usage = fields.get("usage")
+    if isinstance(usage, dict):
+        usage = _instantiate(RESPONSE_MODULE, "Usage", usage)
+    fields["usage"] = usage
+    return _instantiate(RESPONSE_MODULE, "NormalizedResponse", fields)
 
 
 def _tool_call(fields: dict[str, Any]) -> object:
+    # Plugins read both `call.name` and `call.function.name`, so both must work.
     function = fields.get("function") or {}
-    return _instance(RESPONSES, "ToolCall", {**function, **fields, "function": SimpleNamespace(**function)})
+    fields = {**function, **fields, "function": SimpleNamespace(**function)}
+    return _instantiate(RESPONSE_MODULE, "ToolCall", fields)
 
 
 def _message_event(fields: dict[str, Any]) -> object:
-    if source := fields.get("source"):
-        source["platform"] = _member("gateway.config", "Platform", source.get("platform", ""))
-        fields["source"] = _instance("gateway.session", "SessionSource", source)
+    source = fields.get("source")
+    if source:
+        platform = source.get("platform", "")
+        source["platform"] = _enum_member("gateway.config", "Platform", platform)
+        fields["source"] = _instantiate("gateway.session", "SessionSource", source)
     if "message_type" in fields:
-        fields["message_type"] = _member(MESSAGES, "MessageType", fields["message_type"])
+        fields["message_type"] = _enum_member(
+            MESSAGE_MODULE, "MessageType", fields["message_type"]
+        )
     if isinstance(fields.get("timestamp"), str):
         fields["timestamp"] = datetime.fromisoformat(fields["timestamp"])
-    return _instance(MESSAGES, "MessageEvent", fields)
+    return _instantiate(MESSAGE_MODULE, "MessageEvent", fields)
 
 
-def _instance(module: str, name: str, fields: dict[str, Any]) -> object:
-    """Of Hermes's own dataclass, with its methods and properties, or a plain object where there is no Hermes."""
-    dataclass = getattr(_hermes_module(module), name, None)
+def _instantiate(module: str, class_name: str, values: dict[str, Any]) -> object:
+    """Returns an instance of one of Hermes's dataclasses, or else a plain object."""
+    dataclass = getattr(_import_from_hermes(module), class_name, None)
     if dataclass is None:
-        return SimpleNamespace(**fields)
-    # The gateway may be another version of Hermes, with fields that this class lacks or without some that it needs.
-    known = [it for it in dataclasses.fields(dataclass) if it.init]
-    needed = {it.name: None for it in known if it.default is it.default_factory is dataclasses.MISSING}
-    return dataclass(**(needed | {it.name: fields[it.name] for it in known if it.name in fields}))
+        return SimpleNamespace(**values)
+
+    # The gateway may run another version of Hermes than this interpreter has. So values
+    # that the class does not know are dropped, and required ones default to None.
+    init_arguments = {}
+    for field in dataclasses.fields(dataclass):
+        if not field.init:
+            continue
+        if field.name in values:
+            init_arguments[field.name] = values[field.name]
+        elif _is_required(field):
+            init_arguments[field.name] = None
+    return dataclass(**init_arguments)
 
 
-def _member(module: str, name: str, value: str) -> object:
-    enum = getattr(_hermes_module(module), name, _Member)
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return (
+        field.default is dataclasses.MISSING
+        and field.default_factory is dataclasses.MISSING
+    )
+
+
+def _enum_member(module: str, enum_name: str, value: str) -> object:
+    enum = getattr(_import_from_hermes(module), enum_name, _EnumStandIn)
     try:
         return enum(value)
-    except ValueError:  # A platform that a plugin added to the gateway's own process.
-        return _Member(value)
+    except ValueError:
+        # A plugin can add a platform that exists only in the gateway's own process.
+        return _EnumStandIn(value)
 
 
 @functools.cache
-def _hermes_module(name: str) -> object:
-    """None if this interpreter has no Hermes, or one without that module."""
+def _import_from_hermes(module: str) -> ModuleType | None:
+    """Returns None if this interpreter has no Hermes, or one without that module."""
+    # Without Hermes, a package named `agent` or `gateway` would be somebody else's.
     if importlib.util.find_spec("hermes_cli") is None:
         return None
     try:
-        return importlib.import_module(name)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if error.name and name.startswith(error.name):
+        if error.name and module.startswith(error.name):
             return None
+        # The module exists, but something that it imports is missing.
         raise

@@ -1,4 +1,8 @@
-"""One function that a plugin registered, called as Hermes calls it."""
+"""Calls one of a plugin's callbacks in the way that Hermes would.
+
+A callback gets only the arguments that its signature names, and may be sync or async.
+A callback that hangs can hold only a bounded number of threads.
+"""
 
 import asyncio
 import contextvars
@@ -7,54 +11,86 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-from hookwire_host._errors import Stuck
+from hookwire_host._errors import CallbackStuck
 
-PATIENCE = 10.0
-"""The seconds after which a callback counts as stuck."""
-MAX_STUCK = 8
-"""Python cannot end a thread, so a callback that is stuck this many times over is not called until one returns."""
+# A call that has run for this long counts as stuck.
+STUCK_AFTER_SECONDS = 10.0
+# Python cannot end a thread. So once a callback has this many stuck calls, further
+# calls fail at once, until one of the stuck calls returns.
+MAX_STUCK_CALLS = 8
 
 
 class Callback:
+    """A function that the plugin registered. Many threads may call it at once."""
+
     def __init__(self, hook: str, function: Callable[..., object]) -> None:
         if not callable(function):
             raise TypeError(f"the callback for {hook} cannot be called")
-        self.name = f"{getattr(function, '__name__', type(function).__name__)} on {hook}"
-        self._function, self._parameters = function, _parameters(function)
-        self._running_since: dict[int, float] = {}
+        function_name = getattr(function, "__name__", type(function).__name__)
+        self.name = f"{function_name} on {hook}"
+        self._function = function
+        self._parameter_names = _parameter_names(function)
+        # When each running call started, by the id of its thread. Each thread writes
+        # only its own key, so no lock is needed.
+        self._start_times: dict[int, float] = {}
 
     def __call__(self, arguments: Mapping[str, object]) -> object:
-        now, thread = time.monotonic(), threading.get_ident()
-        if sum(now - since >= PATIENCE for since in self._running_since.copy().values()) >= MAX_STUCK:
-            raise Stuck(f"{self.name} was not called, as {MAX_STUCK} earlier calls of it have not returned")
-        if self._parameters is not None:
-            arguments = {name: value for name, value in arguments.items() if name in self._parameters}
-        self._running_since[thread] = now
+        now = time.monotonic()
+        if self._count_stuck_calls(now) >= MAX_STUCK_CALLS:
+            raise CallbackStuck(
+                f"{self.name} was not called, "
+                f"as {MAX_STUCK_CALLS} earlier calls of it have not returned"
+            )
+        if self._parameter_names is not None:
+            arguments = {
+                name: value
+                for name, value in arguments.items()
+                if name in self._parameter_names
+            }
+
+        thread_id = threading.get_ident()
+        self._start_times[thread_id] = now
         try:
-            return resolve(self._function(**arguments))
+            return await_if_needed(self._function(**arguments))
         finally:
-            del self._running_since[thread]
+            del self._start_times[thread_id]
+
+    def _count_stuck_calls(self, now: float) -> int:
+        # Other threads add and remove entries meanwhile, so count in a copy.
+        start_times = self._start_times.copy().values()
+        return sum(now - start >= STUCK_AFTER_SECONDS for start in start_times)
 
 
-def resolve(result: object) -> object:
-    """Awaits a coroutine, on a loop of its own so that one that blocks holds up no other."""
+def await_if_needed(result: object) -> object:
+    """Waits for the result of an async function, and passes any other through.
+
+    Each coroutine gets an event loop of its own, so one that blocks delays no other.
+    """
     if not inspect.isawaitable(result):
         return result
-    result, context = asyncio.run(_with_context(result))
-    # A task works on a copy of the context, and what it set there is meant for the next hook.
-    for variable, value in context.items():
-        variable.set(value)
-    return result
+    value, task_context = asyncio.run(_await_with_context(result))
+    # A task runs in a copy of the context, but the session's next hook must see the
+    # variables that the task set.
+    for variable, variable_value in task_context.items():
+        variable.set(variable_value)
+    return value
 
 
-async def _with_context(result: Awaitable[object]) -> tuple[object, contextvars.Context]:
-    return await result, contextvars.copy_context()
+async def _await_with_context(
+    awaitable: Awaitable[object],
+) -> tuple[object, contextvars.Context]:
+    value = await awaitable
+    return value, contextvars.copy_context()
 
 
-def _parameters(function: Callable[..., object]) -> set[str] | None:
-    """The keyword arguments that it takes, or None if it takes any."""
+def _parameter_names(function: Callable[..., object]) -> set[str] | None:
+    """Returns the names that the function accepts, or None if it accepts any."""
     try:
         parameters = inspect.signature(function).parameters
-    except ValueError:  # Some functions written in C have no signature.
+    except ValueError:
+        # Some functions written in C have no signature.
         return None
-    return None if any(it.kind is it.VAR_KEYWORD for it in parameters.values()) else set(parameters)
+    for parameter in parameters.values():
+        if parameter.kind is inspect.Parameter.VAR_KEYWORD:
+            return None
+    return set(parameters)

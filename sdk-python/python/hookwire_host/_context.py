@@ -1,4 +1,14 @@
-"""The `ctx` that a plugin's `register` is given."""
+"""The `ctx` that a plugin's `register` function receives in place of Hermes's own.
+
+Each member of Hermes's context is treated in one of three ways:
+
+- Hooks, request middleware and settings work as they do in Hermes.
+- Other registrations, such as tools and commands, are ignored and reported.
+- Whatever needs Hermes's own process raises `NotInSidecar` when it is used.
+
+Middleware that wraps execution may be a guard, so it is never dropped silently. The
+plugin fails to load unless the configuration lists that middleware under `ignore`.
+"""
 
 import asyncio
 import atexit
@@ -8,103 +18,137 @@ from collections.abc import Callable, Collection, Coroutine
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hookwire._dispatch import Registration
 from hookwire_host import _settings
-from hookwire_host._arguments import LeftInHermes
 from hookwire_host._callback import Callback
-from hookwire_host._errors import CannotLoad, NotInSidecar
+from hookwire_host._errors import LoadError, NotInSidecar, UnavailableObject
 from hookwire_host._manifest import Manifest
 
+# The bridge sends these kinds of middleware to the broker as if they were hooks.
 REQUEST_MIDDLEWARE = ("tool_request", "llm_request")
 
 
 class PluginContext:
-    """Its methods and their parameters bear Hermes's names, as plugins pass arguments by keyword too."""
+    """Collects what a plugin registers.
+
+    Plugins also pass arguments by keyword, so methods and their parameters must keep
+    the names that they have in Hermes.
+    """
 
     def __init__(self, manifest: Manifest, ignore: Collection[str]) -> None:
+        """`ignore` names the hooks and kinds of middleware to leave out."""
         self.manifest = manifest
         self.profile_name = os.environ.get("HOOKWIRE_PROFILE", "default")
         self.plugin_id = _plugin_id(manifest)
-        self.llm = LeftInHermes("ctx.llm")
-        self.platform_actions = LeftInHermes("ctx.platform_actions")
-        self.subagent_lifecycle = LeftInHermes("ctx.subagent_lifecycle")
-        self.call_mcp = LeftInHermes("ctx.call_mcp")
-        self.current_cron_execution = LeftInHermes("ctx.current_cron_execution")
+        self.llm = UnavailableObject("ctx.llm")
+        self.platform_actions = UnavailableObject("ctx.platform_actions")
+        self.subagent_lifecycle = UnavailableObject("ctx.subagent_lifecycle")
+        self.call_mcp = UnavailableObject("ctx.call_mcp")
+        self.current_cron_execution = UnavailableObject("ctx.current_cron_execution")
+
+        # Each hook's callbacks, in the order of their registration.
         self.callbacks: dict[str, list[Callback]] = {}
-        self._ignore = ignore
-        self._ignored: set[str] = set()
-        self._wrappers: set[str] = set()
+        self._names_to_ignore = ignore
+        self._ignored_registrations: set[str] = set()
+        self._unsupported_middleware: set[str] = set()
         self._is_registering = True
 
+    # Registration
+
     def register_hook(self, hook_name: str, callback: Callable[..., object]) -> None:
-        if hook_name in self._ignore:
-            self._ignored.add(f"hook {hook_name}")
-        elif not self._is_registering:
+        if hook_name in self._names_to_ignore:
+            self._ignored_registrations.add(f"hook {hook_name}")
+            return
+        if not self._is_registering:
+            # The broker is told the plugin's hooks only once, when the sidecar starts.
             raise NotInSidecar(f"registering {hook_name} after `register` has returned")
-        elif not isinstance(hook_name, str):
+        if not isinstance(hook_name, str):
             raise TypeError("a hook's name must be a string")
-        else:
-            self.callbacks.setdefault(hook_name, []).append(Callback(hook_name, callback))
+        self.callbacks.setdefault(hook_name, []).append(Callback(hook_name, callback))
 
     def register_middleware(self, kind: str, callback: Callable[..., object]) -> None:
-        if kind in self._ignore:
-            self._ignored.add(f"middleware {kind}")
+        if kind in self._names_to_ignore:
+            self._ignored_registrations.add(f"middleware {kind}")
         elif kind in REQUEST_MIDDLEWARE or not self._is_registering:
+            # `register_hook` also raises the error for a registration that is too late.
             self.register_hook(kind, callback)
         else:
-            # Refused once `register` is over, where the plugin cannot catch the refusal.
-            self._wrappers.add(kind)
+            # The plugin could catch an error raised here, and load without its guard.
+            # So `close_registration` raises the error instead.
+            self._unsupported_middleware.add(kind)
+
+    def subscribe(self, event: str, callback: Callable[..., object]) -> None:
+        self._ignored_registrations.add(f"subscription {event}")
 
     def __getattr__(self, method: str) -> Callable[..., None]:
-        """Accepts and ignores every other `register_*`, those of later versions of Hermes included."""
+        """Accepts and ignores every other `register_*`, even a future version's."""
         if not method.startswith("register_"):
             raise AttributeError(f"a plugin's context has no `{method}` in a sidecar")
         kind = method.removeprefix("register_")
 
-        def ignore(*args: object, **kwargs: object) -> None:
-            subject = kwargs.get("name") or next(iter([*args, *kwargs.values()]), None)
-            name = subject if isinstance(subject, str) else type(subject).__name__
+        def ignore_registration(*args: object, **kwargs: object) -> None:
             if self._is_registering:
-                self._ignored.add(f"command /{name.lstrip('/')}" if kind == "command" else f"{kind} {name}")
+                description = _describe_registration(kind, args, kwargs)
+                self._ignored_registrations.add(description)
 
-        return ignore
+        return ignore_registration
+
+    # Settings and state
 
     def get_config(self, key: str, default: Any = None) -> Any:
-        """A setting from Hermes's `plugins.entries.ID.settings`, or else from the older `config` beside it."""
+        """Reads a dotted key from Hermes's `plugins.entries.ID.settings`.
+
+        As in Hermes, the older section `config` is the fallback.
+        """
         for section in ("settings", "config"):
-            value = _settings.lookup("entries", self.plugin_id, section, *key.split("."))
+            value = _settings.lookup(
+                "entries", self.plugin_id, section, *key.split(".")
+            )
             if value is not _settings.MISSING:
                 return value
         return default
 
     def set_config(self, key: str, value: Any) -> None:
-        save = _settings.from_hermes("hermes_cli.plugins_state", "save_plugin_setting", "ctx.set_config")
-        save(self.plugin_id, tuple(key.split(".")), value)
+        save_setting = _settings.import_from_hermes(
+            "hermes_cli.plugins_state",
+            "save_plugin_setting",
+            needed_by="ctx.set_config",
+        )
+        save_setting(self.plugin_id, tuple(key.split(".")), value)
 
     @functools.cached_property
     def state(self) -> Any:
-        return _settings.from_hermes("hermes_cli.plugins_state", "PluginState", "ctx.state")(self.plugin_id)
+        state_class = _settings.import_from_hermes(
+            "hermes_cli.plugins_state", "PluginState", needed_by="ctx.state"
+        )
+        return state_class(self.plugin_id)
 
     def has_capability(self, capability: str) -> bool:
-        module = "hermes_cli.plugin_capabilities"
-        is_granted = _settings.from_hermes(module, "plugin_capability_granted", "ctx.has_capability")
+        is_granted = _settings.import_from_hermes(
+            "hermes_cli.plugin_capabilities",
+            "plugin_capability_granted",
+            needed_by="ctx.has_capability",
+        )
         return bool(is_granted(self.plugin_id, capability))
 
-    def has_plugin(self, plugin_id: str) -> bool:
-        """A sidecar holds one plugin, so no other is there to be called."""
-        return plugin_id in (self.plugin_id, self.manifest.name)
+    # The process, and other plugins
 
     def on_unload(self, callback: Callable[[], None]) -> None:
+        """Runs the callback at exit, which is the only time a sidecar unloads."""
         atexit.register(callback)
 
-    def spawn_task(self, coro: Coroutine[Any, Any, Any], *, name: str | None = None) -> asyncio.Task[Any]:
+    def spawn_task(
+        self, coro: Coroutine[Any, Any, Any], *, name: str | None = None
+    ) -> asyncio.Task[Any]:
         return asyncio.get_running_loop().create_task(coro, name=name)
 
-    def emit(self, event: str, payload: dict[str, Any] | None = None) -> int:
-        """Returns how many plugins hear the event. Those in Hermes's process cannot."""
-        return 0
+    def has_plugin(self, plugin_id: str) -> bool:
+        """Returns True only for the plugin itself, as a sidecar holds no other."""
+        return plugin_id in (self.plugin_id, self.manifest.name)
 
-    def subscribe(self, event: str, callback: Callable[..., object]) -> None:
-        self._ignored.add(f"subscription {event}")
+    def emit(self, event: str, payload: dict[str, Any] | None = None) -> int:
+        """Returns how many plugins received the event, which in a sidecar is none."""
+        return 0
 
     def dispatch_tool(self, *_: object, **__: object) -> NoReturn:
         raise NotInSidecar("ctx.dispatch_tool")
@@ -112,22 +156,53 @@ class PluginContext:
     def inject_message(self, *_: object, **__: object) -> NoReturn:
         raise NotInSidecar("ctx.inject_message")
 
+    # Methods for the sidecar itself, which Hermes's context does not have
+
     def close_registration(self) -> None:
+        """Ends registration. Raises `LoadError` if the plugin cannot run here."""
         self._is_registering = False
-        if wrappers := ", ".join(sorted(self._wrappers)):
-            raise CannotLoad(
-                f"it registers {wrappers} middleware, which cannot run in a sidecar and may be a gate; "
-                f"leave it in Hermes, or add `ignore: [{wrappers}]` to run it without"
+        kinds = ", ".join(sorted(self._unsupported_middleware))
+        if kinds:
+            raise LoadError(
+                f"it registers {kinds} middleware, which cannot run in a sidecar and "
+                f"may be a guard; leave it in Hermes, or add `ignore: [{kinds}]` to "
+                "run it without"
             )
 
-    def registration(self) -> tuple[list[str], list[str]]:
-        """The hooks that it registered, and what is ignored."""
-        return list(self.callbacks), sorted(self._ignored)
+    def registration(self) -> Registration:
+        """Returns what the plugin registered, for the broker."""
+        return Registration(
+            hooks=list(self.callbacks), ignored=sorted(self._ignored_registrations)
+        )
+
+
+def _describe_registration(
+    kind: str, args: tuple[object, ...], kwargs: dict[str, object]
+) -> str:
+    """Describes an ignored registration for `hookwire status`, as in "tool search"."""
+    # Each `register_*` method has its own signature. What is being registered is the
+    # argument `name` if there is one, and otherwise the first argument.
+    subject = kwargs.get("name")
+    if not subject:
+        values = [*args, *kwargs.values()]
+        subject = values[0] if values else None
+    name = subject if isinstance(subject, str) else type(subject).__name__
+    if kind == "command":
+        return f"command /{name.lstrip('/')}"
+    return f"{kind} {name}"
 
 
 def _plugin_id(manifest: Manifest) -> str:
-    """As in Hermes: `category/folder` for a plugin in a category, and otherwise the name in its manifest."""
+    """Returns the id under which Hermes keeps the plugin's settings and state.
+
+    The id is `category/folder` for a plugin in a category, the entry point's name for
+    an installed package, and otherwise the name in the manifest.
+    """
     folder = Path(manifest.path)
-    if manifest.source == "user" and folder.parent.parent == _settings.hermes_home() / "plugins":
-        return f"{folder.parent.name}/{folder.name}"
-    return manifest.key if "/" in manifest.key or manifest.source == "entrypoint" else manifest.name
+    if manifest.source == "user":
+        category = folder.parent
+        if category.parent == _settings.hermes_home() / "plugins":
+            return f"{category.name}/{folder.name}"
+    if "/" in manifest.key or manifest.source == "entrypoint":
+        return manifest.key
+    return manifest.name

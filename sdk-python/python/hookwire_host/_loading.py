@@ -1,4 +1,12 @@
-"""Finds a plugin, imports it as Hermes would, and runs its `register`."""
+"""Finds a plugin, imports it as Hermes would, and calls its `register` function.
+
+The target, which is the value of `hermes_plugin:`, is tried as each of these in turn:
+
+1. the absolute path of a folder;
+2. the name of an entry point;
+3. the name of a plugin that is bundled with Hermes;
+4. the name of a folder in the profile's `plugins/`.
+"""
 
 import importlib.metadata
 import importlib.util
@@ -7,90 +15,157 @@ import sys
 from collections.abc import Collection
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import NamedTuple
 
-from hookwire_host._callback import resolve
+from hookwire_host._callback import await_if_needed
 from hookwire_host._context import PluginContext
-from hookwire_host._errors import CannotLoad
+from hookwire_host._errors import LoadError
 from hookwire_host._manifest import Manifest
 from hookwire_host._settings import hermes_home
 
-ENTRY_POINTS = "hermes_agent.plugins"
-FOLDER_PACKAGE = "hermes_plugins"
+ENTRY_POINT_GROUP = "hermes_agent.plugins"
+# Hermes imports each folder plugin as a subpackage of this package.
+PARENT_PACKAGE = "hermes_plugins"
+
+
+class _ImportedPlugin(NamedTuple):
+    manifest: Manifest
+    entry: object
+    """The plugin's module, or its `register` function if an entry point names that."""
 
 
 def load(target: str, ignore: Collection[str]) -> PluginContext:
-    manifest, imported = _import(target)
-    register = getattr(imported, "register", imported)
+    """Loads a plugin, and returns the context that holds what it registered.
+
+    Raises `LoadError`, or whatever the plugin's own code raises.
+    """
+    plugin = _import_plugin(target)
+    register = getattr(plugin.entry, "register", plugin.entry)
     if not callable(register):
-        raise CannotLoad("it has no `register(ctx)` function; check that `hermes_plugin` names a Hermes plugin")
-    context = PluginContext(manifest, ignore)
+        raise LoadError(
+            "it has no `register(ctx)` function; "
+            "check that `hermes_plugin` names a Hermes plugin"
+        )
+    context = PluginContext(plugin.manifest, ignore)
     try:
-        resolve(register(context))
+        await_if_needed(register(context))
     finally:
+        # If the plugin has unsupported middleware, that error replaces any other.
         context.close_registration()
     return context
 
 
-def _import(target: str) -> tuple[Manifest, object]:
+def _import_plugin(target: str) -> _ImportedPlugin:
     if target.startswith("/"):
-        return _import_folder(Path(target), key=Path(target).name, source="user")
-    for entry_point in importlib.metadata.entry_points(group=ENTRY_POINTS, name=target):
-        return _import_entry_point(entry_point)
+        folder = Path(target)
+        return _import_folder(folder, key=folder.name, source="user")
+
+    entry_points = list(
+        importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=target)
+    )
+    if entry_points:
+        return _import_entry_point(entry_points[0])
+
     try:
         key, folder = _find_bundled(target)
-    except CannotLoad:
-        # Later versions of Hermes install some plugins that they once bundled, such as Langfuse, into the profile.
+    except LoadError:
+        # Later versions of Hermes install some plugins that they once bundled, such as
+        # Langfuse, into the profile.
         folder = hermes_home() / "plugins" / Path(target).name
-        if not (folder / "__init__.py").is_file():
+        if not _is_package(folder):
             raise
         return _import_folder(folder, key=folder.name, source="user")
     return _import_folder(folder, key=key, source="bundled")
 
 
-def _import_entry_point(entry_point: importlib.metadata.EntryPoint) -> tuple[Manifest, object]:
+def _import_entry_point(entry_point: importlib.metadata.EntryPoint) -> _ImportedPlugin:
     if entry_point.module == "hookwire_hermes":
-        raise CannotLoad("it is hookwire's own bridge, which belongs in Hermes; take it out of hookwire.yaml")
-    imported = entry_point.load()
-    manifest = Manifest(entry_point.name, entry_point.name, "entrypoint", entry_point.value)
+        raise LoadError(
+            "it is hookwire's own bridge, which belongs in Hermes; "
+            "take it out of hookwire.yaml"
+        )
+    entry = entry_point.load()
+    manifest = Manifest(
+        name=entry_point.name,
+        key=entry_point.name,
+        source="entrypoint",
+        path=entry_point.value,
+    )
+    # Only a package has a `__path__`, and so a folder that may hold a plugin.yaml.
     for folder in getattr(sys.modules[entry_point.module], "__path__", ()):
-        manifest = manifest.completed_from(Path(folder))
-    return manifest, imported
+        manifest = manifest.merged_with_file_in(Path(folder))
+    return _ImportedPlugin(manifest, entry)
 
 
-def _import_folder(folder: Path, *, key: str, source: str) -> tuple[Manifest, object]:
-    # The name that Hermes would give it, by which a plugin may import its own modules.
-    name = f"{FOLDER_PACKAGE}.{key.replace('/', '__').replace('-', '_').replace('.', '_')}"
-    file = folder / "__init__.py"
-    spec = importlib.util.spec_from_file_location(name, file, submodule_search_locations=[str(folder)])
-    if not file.is_file() or spec is None or spec.loader is None:
-        raise CannotLoad(f"there is no {file}; set `hermes_plugin` to the folder that holds the plugin's __init__.py")
-    manifest = Manifest(folder.name, key, source, str(folder)).completed_from(folder)
-    sys.modules[FOLDER_PACKAGE] = importlib.util.module_from_spec(ModuleSpec(FOLDER_PACKAGE, None, is_package=True))
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
+    # A plugin may import its own modules by their full names, so the package must have
+    # the name that Hermes would give it.
+    subpackage = key.replace("/", "__").replace("-", "_").replace(".", "_")
+    module_name = f"{PARENT_PACKAGE}.{subpackage}"
+    init_file = folder / "__init__.py"
+    spec = importlib.util.spec_from_file_location(
+        module_name, init_file, submodule_search_locations=[str(folder)]
+    )
+    if not init_file.is_file() or spec is None or spec.loader is None:
+        raise LoadError(
+            f"there is no {init_file}; "
+            "set `hermes_plugin` to the folder that holds the plugin's __init__.py"
+        )
+    manifest = Manifest(name=folder.name, key=key, source=source, path=str(folder))
+    manifest = manifest.merged_with_file_in(folder)
+
+    # Both packages must be in `sys.modules` before the plugin's code runs, or its
+    # relative imports fail.
+    parent_spec = ModuleSpec(PARENT_PACKAGE, None, is_package=True)
+    sys.modules[PARENT_PACKAGE] = importlib.util.module_from_spec(parent_spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[module_name] = module
     spec.loader.exec_module(module)
-    return manifest, module
+    return _ImportedPlugin(manifest, module)
 
 
 def _find_bundled(name: str) -> tuple[str, Path]:
-    """Its key and folder. A plugin in a category, such as `observability/langfuse`, may be named without it."""
-    root = _bundled_plugins()
+    """Returns the key and the folder of a plugin that is bundled with Hermes.
+
+    A plugin in a category, such as `observability/langfuse`, may be named without the
+    category if that is unambiguous.
+    """
+    root = _bundled_plugins_folder()
     if root is None:
-        raise CannotLoad(f"{sys.executable} has neither Hermes nor such an entry point; set `python` to one that has")
-    if (root / name / "__init__.py").is_file():
+        raise LoadError(
+            f"{sys.executable} has neither Hermes nor such an entry point; "
+            "set `python` to one that has"
+        )
+    if _is_package(root / name):
         return name, root / name
-    keys = sorted(f"{it.name}/{name}" for it in root.iterdir() if (it / name / "__init__.py").is_file())
+
+    keys = []
+    for category in root.iterdir():
+        if _is_package(category / name):
+            keys.append(f"{category.name}/{name}")
     if not keys:
-        raise CannotLoad(
-            f"it is neither an entry point in {ENTRY_POINTS} nor bundled with Hermes; "
-            f"install it for {sys.executable}, or write ./{name} if it is a folder"
+        raise LoadError(
+            f"it is neither an entry point in {ENTRY_POINT_GROUP} nor bundled with "
+            f"Hermes; install it for {sys.executable}, or write ./{name} if it is a "
+            "folder"
         )
     if len(keys) > 1:
-        raise CannotLoad(f"Hermes bundles several of that name; write one of {', '.join(keys)}")
+        choices = ", ".join(sorted(keys))
+        raise LoadError(f"Hermes bundles several of that name; write one of {choices}")
     return keys[0], root / keys[0]
 
 
-def _bundled_plugins() -> Path | None:
-    if moved := os.environ.get("HERMES_BUNDLED_PLUGINS"):
-        return Path(moved)
+def _bundled_plugins_folder() -> Path | None:
+    """Returns None if this interpreter has no Hermes."""
+    override = os.environ.get("HERMES_BUNDLED_PLUGINS")
+    if override:
+        return Path(override)
     hermes = importlib.util.find_spec("hermes_cli")
-    return Path(hermes.origin).resolve().parents[1] / "plugins" if hermes and hermes.origin else None
+    if hermes is None or not hermes.origin:
+        return None
+    hermes_cli_folder = Path(hermes.origin).resolve().parent
+    return hermes_cli_folder.parent / "plugins"
+
+
+def _is_package(folder: Path) -> bool:
+    return (folder / "__init__.py").is_file()

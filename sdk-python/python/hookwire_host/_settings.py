@@ -1,4 +1,8 @@
-"""What a profile's files in Hermes hold for one plugin."""
+"""Gives a plugin access to its settings and state in the Hermes profile's files.
+
+The broker sets `HERMES_HOME` to the profile's home before the sidecar starts, so
+Hermes's own code reads the right files in this process too.
+"""
 
 import importlib
 import importlib.util
@@ -9,6 +13,7 @@ from typing import Any
 from hookwire_host._errors import NotInSidecar
 from hookwire_host._yaml import read_mapping
 
+# `lookup` returns this for a key that is absent, since None is a valid setting.
 MISSING = object()
 
 
@@ -17,8 +22,8 @@ def hermes_home() -> Path:
 
 
 def lookup(*keys: str) -> Any:
-    """A value in the `plugins` section of the profile's configuration, or MISSING."""
-    value: Any = _configuration()
+    """Returns a value from `plugins` in the profile's configuration, or MISSING."""
+    value = _load_configuration()
     for key in ("plugins", *keys):
         if not isinstance(value, dict) or key not in value:
             return MISSING
@@ -26,16 +31,22 @@ def lookup(*keys: str) -> Any:
     return value
 
 
-def _configuration() -> Any:
-    # Hermes's own reader also expands variables and applies an administrator's settings.
+def _load_configuration() -> Any:
+    # Hermes's own reader is preferred, because it also expands variables and applies
+    # an administrator's settings.
     if importlib.util.find_spec("hermes_cli"):
         return importlib.import_module("hermes_cli.config").load_config()
     file = hermes_home() / "config.yaml"
-    return read_mapping(file) if file.exists() else {}
+    if not file.exists():
+        return {}
+    return read_mapping(file)
 
 
-def from_hermes(module: str, name: str, needed_by: str) -> Any:
-    """A function or class of Hermes that works on the profile's files, and so works in any process."""
+def import_from_hermes(module: str, name: str, *, needed_by: str) -> Any:
+    """Returns a function or class of Hermes's that needs only the profile's files.
+
+    If this interpreter lacks it, raises `NotInSidecar` for the feature `needed_by`.
+    """
     try:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:

@@ -1,7 +1,9 @@
-"""Starts the host in an interpreter that does not have hookwire installed, such as Hermes's own.
+"""The entry point for an interpreter without hookwire installed, such as Hermes's own.
 
-Only hookwire's packages are imported from the folder around this one. The rest of that folder may have been installed
-for another version of Python, and would hide what Hermes has.
+The broker runs this file as a script, by its path. The script imports hookwire's three
+packages from the `site-packages` folder that holds it, without putting that folder on
+`sys.path`. The folder's other packages may have been installed for another version of
+Python, and would hide the ones that Hermes has.
 """
 
 import importlib.util
@@ -9,17 +11,27 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+PACKAGES = ("hookwire", "hookwire_hermes", "hookwire_host")
+
 
 def main() -> None:
-    here = Path(__file__).resolve().parent
-    sys.path[:] = [entry for entry in sys.path if entry != str(here)]
-    for name in ("hookwire", "hookwire_hermes", "hookwire_host"):
-        spec = PathFinder.find_spec(name, [str(here.parent)])
-        if spec is None or spec.loader is None:
-            sys.exit(f"{here.parent} lacks the package {name}; install hookwire again")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    importlib.import_module("hookwire_host._process").main()
+    package_folder = Path(__file__).resolve().parent
+    # Python puts a script's folder on the path, where our `_yaml.py` and its siblings
+    # would hide top-level modules of the same names.
+    sys.path[:] = [entry for entry in sys.path if entry != str(package_folder)]
+    for name in PACKAGES:
+        _import_package(name, site_packages=package_folder.parent)
+    importlib.import_module("hookwire_host._cli").main()
+
+
+def _import_package(name: str, site_packages: Path) -> None:
+    spec = PathFinder.find_spec(name, [str(site_packages)])
+    if spec is None or spec.loader is None:
+        sys.exit(f"{site_packages} lacks the package {name}; install hookwire again")
+    package = importlib.util.module_from_spec(spec)
+    # The package imports its own submodules, so it must be registered before it runs.
+    sys.modules[name] = package
+    spec.loader.exec_module(package)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trace backends on loopback: a strict stand-in for Langfuse, and real Arize Phoenix."""
+"""Trace backends on loopback: a strict stand-in for Langfuse, and real Phoenix."""
 
 import base64
 import gzip
@@ -8,27 +8,37 @@ import subprocess
 import tempfile
 import threading
 import urllib.error
-import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+)
 
-from rig import TOOLS, free_port, until
+from rig import TOOLS, free_port, open_url, until
 from rig.hermes import stopping
 
 
 class Langfuse(ThreadingHTTPServer):
-    """Takes what Langfuse's OTLP route takes. The key `pk-lf-NAME`, with the secret `sk-lf-NAME`, selects a project.
+    """Accepts only what Langfuse's OTLP route accepts.
 
-    `answers` holds what the next requests get instead: (status, headers, body), or a function to call first.
+    The key `pk-lf-NAME`, with the secret `sk-lf-NAME`, selects the project NAME.
+
+    A test can queue answers for the next requests in `answers`. Each is a tuple of
+    status, headers and body, or a function that returns one. If the function returns
+    nothing, the request is handled as usual.
     """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.max_bytes, self.answers, self.statuses, self.bodies, self.spans = 5_000_000, [], [], [], []
+        self.max_bytes = 5_000_000
+        self.answers = []
+        # The status of every response, and the bodies and spans that were accepted.
+        self.statuses = []
+        self.bodies = []
+        self.spans = []
         self.wanted_headers = {
             "content-type": "application/x-protobuf",
             "content-encoding": "gzip",
@@ -37,22 +47,38 @@ class Langfuse(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def handle_error(self, *_):
-        """Tests kill the tracer in mid-request."""
+        """Prints nothing, because tests kill the tracer in the middle of a request."""
 
     def keys(self, project):
-        return {"langfuse": {"public_key": f"pk-lf-{project}", "secret_key": f"sk-lf-{project}", "base_url": self.url}}
+        """Returns the tracer's `config` for a project."""
+        return {
+            "langfuse": {
+                "public_key": f"pk-lf-{project}",
+                "secret_key": f"sk-lf-{project}",
+                "base_url": self.url,
+            }
+        }
 
     def roots(self, count):
-        """The roots, once there are this many."""
-        return until(
-            lambda: len(roots := [it for it in self.spans if not it.parent]) >= count and roots, "the roots arrive"
-        )
+        """Returns the root spans, once there are at least `count` of them."""
 
-    def tree(self, span):
-        """A span's name, with a `!` for an error, and its children in the order of their starts."""
-        children = sorted((it for it in self.spans if it.parent == span.id), key=lambda it: it.start)
-        name = span.name + ("!" if span.error else "")
-        return {name: [self.tree(child) for child in children]} if children else name
+        def enough_roots():
+            roots = [span for span in self.spans if not span.parent]
+            return roots if len(roots) >= count else None
+
+        return until(enough_roots, "the roots arrive")
+
+    def tree(self, root):
+        """Returns a span's name, or a dict from its name to its children's trees.
+
+        A `!` after a name marks an error. Children are in the order of their starts.
+        """
+        name = root.name + ("!" if root.error else "")
+        children = [span for span in self.spans if span.parent == root.id]
+        if not children:
+            return name
+        children.sort(key=lambda child: child.start)
+        return {name: [self.tree(child) for child in children]}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -62,11 +88,12 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
         answer = self.server.answers.pop(0) if self.server.answers else None
-        status, headers, reply = (answer() if callable(answer) else answer) or (
-            self._ingest(body),
-            {},
-            b'{"id": "queued"}',
-        )
+        if callable(answer):
+            answer = answer()
+        if not answer:
+            answer = (self._ingest(body), {}, b'{"id": "queued"}')
+
+        status, headers, reply = answer
         self.server.statuses.append(status)
         self.send_response(status)
         for name, value in {**headers, "content-length": len(reply)}.items():
@@ -75,39 +102,62 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply)
 
     def _ingest(self, body):
+        """Checks a request, keeps its spans, and returns the response's status."""
         scheme, _, credentials = self.headers.get("authorization", "").partition(" ")
         public, _, secret = base64.b64decode(credentials).decode().partition(":")
         project = public.removeprefix("pk-lf-")
         if self.path != "/api/public/otel/v1/traces":
             return 404
-        if (scheme, public, secret) != ("Basic", f"pk-lf-{project}", f"sk-lf-{project}"):
+        if (scheme, public, secret) != (
+            "Basic",
+            f"pk-lf-{project}",
+            f"sk-lf-{project}",
+        ):
             return 401
-        if any(self.headers[name] != value for name, value in self.server.wanted_headers.items()):
+        if any(
+            self.headers[name] != value
+            for name, value in self.server.wanted_headers.items()
+        ):
             return 400
-        if len(body := gzip.decompress(body)) > self.server.max_bytes:
+
+        body = gzip.decompress(body)
+        if len(body) > self.server.max_bytes:
             return 413
-        resources = ExportTraceServiceRequest.FromString(body).resource_spans
-        spans = [span for resource in resources for scope in resource.scope_spans for span in scope.spans]
+        spans = []
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+            for scope in resource.scope_spans:
+                spans.extend(scope.spans)
         if any((len(span.trace_id), len(span.span_id)) != (16, 8) for span in spans):
             return 400
         self.server.bodies.append(body)
-        self.server.spans += [_plain(span, project) for span in spans]
+        self.server.spans += [_plain_span(span, project) for span in spans]
         return 200
 
 
-def _plain(span, project):
-    def value(any_value):
-        held = getattr(any_value, any_value.WhichOneof("value"))
-        return [value(item) for item in held.values] if hasattr(held, "values") else held
-
-    attributes = {
-        it.key.removeprefix("langfuse.").removeprefix("observation."): value(it.value) for it in span.attributes
-    }
-    ids = {"trace": span.trace_id.hex(), "id": span.span_id.hex(), "parent": span.parent_span_id.hex()}
-    times = {"start": span.start_time_unix_nano, "end": span.end_time_unix_nano}
+def _plain_span(span, project):
+    """Converts a protobuf span, and drops Langfuse's prefixes from its attributes."""
+    attributes = {}
+    for attribute in span.attributes:
+        name = attribute.key.removeprefix("langfuse.").removeprefix("observation.")
+        attributes[name] = _plain_value(attribute.value)
     return SimpleNamespace(
-        name=span.name, project=project, error=span.status.message, attributes=attributes, **ids, **times
+        name=span.name,
+        project=project,
+        error=span.status.message,
+        attributes=attributes,
+        trace=span.trace_id.hex(),
+        id=span.span_id.hex(),
+        parent=span.parent_span_id.hex(),
+        start=span.start_time_unix_nano,
+        end=span.end_time_unix_nano,
     )
+
+
+def _plain_value(any_value):
+    value = getattr(any_value, any_value.WhichOneof("value"))
+    if hasattr(value, "values"):
+        return [_plain_value(item) for item in value.values]
+    return value
 
 
 # Phoenix's gRPC listener would bind every interface, whatever PHOENIX_HOST says.
@@ -122,8 +172,9 @@ main.main()
 
 
 def _get(url):
+    """Returns a response's body, or None if the request fails."""
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=30) as response:
+        with open_url(url, timeout=30) as response:
             return response.read()
     except urllib.error.HTTPError as error:
         error.close()
@@ -134,7 +185,7 @@ def _get(url):
 
 @contextmanager
 def phoenix():
-    """Gives its URL, and the function that reads a project's spans back through its API."""
+    """Runs Phoenix, and yields its URL and a function that reads a project's spans."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     settings = {
@@ -147,16 +198,16 @@ def phoenix():
         "ENABLE_MCP_SERVER": "false",
         "ALLOWED_SANDBOX_PROVIDERS": "NONE",
     }
+
+    def read_spans(project):
+        body = _get(f"{url}/v1/projects/{project}/spans?limit=1000")
+        # A project does not exist until its first span has arrived.
+        return json.loads(body)["data"] if body else []
+
     with tempfile.TemporaryDirectory() as home:
-        env = {f"PHOENIX_{name}": value for name, value in {**settings, "WORKING_DIR": home}.items()}
+        env = {f"PHOENIX_{name}": value for name, value in settings.items()}
+        env |= {"PHOENIX_WORKING_DIR": home, "HOME": home, "PATH": os.environ["PATH"]}
         command = [TOOLS / "phoenix/bin/python", "-c", _LAUNCHER]
-        with stopping(
-            subprocess.Popen(command, env={**env, "HOME": home, "PATH": os.environ["PATH"]}, stdout=subprocess.DEVNULL)
-        ):
+        with stopping(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)):
             until(lambda: _get(f"{url}/readyz") is not None, "Phoenix is ready")
-            yield (
-                url,
-                lambda project: json.loads(_get(f"{url}/v1/projects/{project}/spans?limit=1000") or '{"data": []}')[
-                    "data"
-                ],
-            )
+            yield url, read_spans

@@ -1,4 +1,7 @@
-"""Real Hermes, offline: its model is on loopback, and so is the proxy that any other request would go to."""
+"""Runs real Hermes, offline.
+
+Hermes's model is on loopback, and so is the proxy that any other request would go to.
+"""
 
 import json
 import os
@@ -12,7 +15,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from rig import HOOKWIRE, PATIENCE, TOOLS, free_port, until
+from rig import HOOKWIRE, PATIENCE, TOOLS, free_port, open_url, until
 
 API_KEY = "0123456789abcdef0123456789abcdef"
 PROMPT_SIGN = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
@@ -21,23 +24,40 @@ REPACKAGED = ("0.21.5", "0.22.2")
 
 
 def versions(*names):
-    """Parameters for a test. Each name is that of an environment that `scripts/test` makes."""
-    return [pytest.param(name, marks=[pytest.mark.repackaged] * (name in REPACKAGED)) for name in names]
+    """Returns test parameters. Each name is of an environment from `scripts/test`."""
+    parameters = []
+    for name in names:
+        marks = [pytest.mark.repackaged] if name in REPACKAGED else []
+        parameters.append(pytest.param(name, marks=marks))
+    return parameters
 
 
 class Hermes:
-    """A Hermes home beside the broker's, with the bridge enabled by `hookwire hermes enable --all`.
+    """A Hermes home inside the broker's temporary home.
 
-    The default version, 0.19.0, also has hookwire in its own environment, as the first release was installed.
+    With `enable`, the bridge is enabled by `hookwire hermes enable --all`. Other
+    keyword arguments replace top-level keys of the root profile's config.yaml. The
+    default version, 0.19.0, also has hookwire in its own environment, as the first
+    release was installed.
     """
 
-    def __init__(self, broker, model, profiles=(), version="0.19.0", enable=True, **root_config):
-        assert version not in REPACKAGED or [name for _, name in socket.if_nameindex()] == ["lo"], "use scripts/test"
-        self.root, self.work, self.version = broker.home / "hermes", broker.home / "work", version
+    def __init__(
+        self, broker, model, profiles=(), version="0.19.0", enable=True, **root_config
+    ):
+        if version in REPACKAGED:
+            interfaces = [name for _, name in socket.if_nameindex()]
+            assert interfaces == ["lo"], "use scripts/test"
         self.model = model
+        self.version = version
         self.command = TOOLS / f"hermes-{version}" / "bin" / "hermes"
-        (managed := broker.home / "managed").mkdir()
+        # The home of the root profile, and the working directory of every tool.
+        self.root = broker.home / "hermes"
+        self.work = broker.home / "work"
         self.work.mkdir()
+        self._output_file = broker.home / "hermes.out"
+
+        managed = broker.home / "managed"
+        managed.mkdir()
         self.env = {
             "PATH": f"{self.command.parent}:{os.environ['PATH']}",
             "HOME": str(broker.home),
@@ -50,28 +70,8 @@ class Hermes:
             "HTTPS_PROXY": model.url,
             "NO_PROXY": "127.0.0.1,localhost",
         }
-        tools = ["terminal", "file", "todo", "delegation", "code_execution"]
-        self.config = {
-            "model": {
-                "provider": "custom",
-                "default": "mock",
-                "base_url": f"{model.url}/v1",
-                "api_key": "mock",
-                "context_length": 256000,
-            },
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "model_catalog": {"enabled": False},
-            "curator": {"enabled": False},
-            "lsp": {"enabled": False},
-            "telemetry": {"shared_metrics": {"enabled": False, "send": False, "offer_version": 2}},
-            "auxiliary": {"title_generation": {"enabled": False}},
-            "agent": {"environment_probe": False, "api_max_retries": 2, "auto_recovery_cycles": 0},
-            "approvals": {"mode": "manual", "timeout": 1, "destructive_slash_confirm": False},
-            "terminal": {"cwd": str(self.work)},
-            "kanban": {"dispatch_in_gateway": False, "auto_decompose": False},
-            "platforms": {"irc": {"enabled": False}},
-            "platform_toolsets": {"cli": tools, "api_server": tools, "irc": tools},
-        }
+        self.config = _offline_config(model, self.work)
+
         self._write_home(self.root, {**self.config, **root_config})
         for profile in profiles:
             self.add_profile(profile)
@@ -81,122 +81,208 @@ class Hermes:
     def add_profile(self, name):
         self._write_home(self.root / "profiles" / name, self.config)
 
-    def hookwire(self, *args, code=0, stdin="", **env):
-        """Runs `hookwire` as from the shell that runs Hermes, and returns all that it printed."""
-        streams = {"input": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        ran = subprocess.run([HOOKWIRE, *args], env={**self.env, **env}, timeout=PATIENCE, **streams)
-        assert ran.returncode == code, ran.stdout
-        return ran.stdout
-
     def _write_home(self, home, config):
-        (home / "cache").mkdir(parents=True)
-        for name, content in {
+        version = self.version.removesuffix("-alone")
+        files = {
             "config.yaml": config,
-            # Fresh copies of what Hermes would otherwise fetch.
-            ".update_check": {"ts": time.time(), "behind": 0, "rev": None, "ver": self.version.removesuffix("-alone")},
+            # These are fresh copies of what Hermes would otherwise fetch.
+            ".update_check": {
+                "ts": time.time(),
+                "behind": 0,
+                "rev": None,
+                "ver": version,
+            },
             "models_dev_cache.json": {"mock": {"models": {}}},
-            "cache/openrouter_model_metadata.json": {"mock": {"context_length": 256000}},
-        }.items():
+            "cache/openrouter_model_metadata.json": {
+                "mock": {"context_length": 256000}
+            },
+        }
+        (home / "cache").mkdir(parents=True)
+        for name, content in files.items():
             (home / name).write_text(json.dumps(content))
 
     def add_plugin(self, name, source):
-        """An in-process plugin of the root profile, which must also name it in `plugins.enabled`."""
-        (folder := self.root / "plugins" / name).mkdir(parents=True)
+        """Writes an in-process plugin, which `plugins.enabled` must also name."""
+        folder = self.root / "plugins" / name
+        folder.mkdir(parents=True)
         (folder / "plugin.yaml").write_text(f"name: {name}\n")
         (folder / "__init__.py").write_text(source)
 
-    def start(self, *args, **env):
-        with open(self.work.parent / "hermes.out", "a") as out:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": out}
-            return subprocess.Popen([self.command, *args], env={**self.env, **env}, cwd=self.work, **streams)
-
-    def run(self, *args, **env):
-        """Returns what it printed."""
-        (out := self.work.parent / "hermes.out").write_text("")
-        with stopping(self.start(*args, **env)) as process:
-            process.wait(PATIENCE)
-        print(out.read_text()[-2000:])
-        return out.read_text()
-
-    @contextmanager
-    def interactive_chat(self, message):
-        """Types one message into `hermes chat` on a terminal."""
-        ours, theirs = pty.openpty()
-        streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs, "start_new_session": True}
-        chat = subprocess.Popen([self.command, "chat"], env={**self.env, "TERM": "xterm"}, cwd=self.work, **streams)
-        os.close(theirs)
-        screen = bytearray()
-
-        def read():
-            # Reading fails once the chat has ended.
-            with suppress(OSError):
-                while output := os.read(ours, 65536):
-                    screen.extend(output)
-
-        def is_sent():
-            # Hermes takes an Enter that follows other keys at once for a pasted line break.
-            time.sleep(0.5)
-            if not (was_heard := message in self.model.heard(message)):
-                os.write(ours, b"\r")
-            return was_heard
-
-        threading.Thread(target=read, daemon=True).start()
-        with stopping(chat):
-            until(lambda: PROMPT_SIGN.encode() in screen, "the chat prompts")
-            os.write(ours, message.encode())
-            until(is_sent, "the model gets the message")
-            yield
-        os.close(ours)
+    def hookwire(self, *args, code=0, stdin="", **env):
+        """Runs `hookwire` in Hermes's shell, and returns all that it printed."""
+        ran = subprocess.run(
+            [HOOKWIRE, *args],
+            env={**self.env, **env},
+            input=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=PATIENCE,
+        )
+        assert ran.returncode == code, ran.stdout
+        return ran.stdout
 
     def doctor(self, *args, code=0, **env):
-        """The report, in which each finding is one line of text."""
+        """Returns the report of `hookwire doctor`, with each finding as a line."""
         printed = self.hookwire("doctor", "--json", *args, code=code, **env)
         report = json.loads(printed.splitlines()[0])
         assert report["ok"] == (code == 0)
         for kind in ("problems", "warnings"):
-            report[kind] = "\n".join("{subject}: {what}; fix: {fix}".format(**it) for it in report[kind])
+            report[kind] = "\n".join(
+                "{subject}: {what}; fix: {fix}".format(**finding)
+                for finding in report[kind]
+            )
         return report
 
+    def start(self, *args, **env):
+        """Starts a `hermes` command, and returns its process."""
+        with open(self._output_file, "a") as output:
+            return subprocess.Popen(
+                [self.command, *args],
+                env={**self.env, **env},
+                cwd=self.work,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    def run(self, *args, **env):
+        """Runs a `hermes` command to its end, and returns what it printed."""
+        self._output_file.write_text("")
+        with stopping(self.start(*args, **env)) as process:
+            process.wait(PATIENCE)
+        printed = self._output_file.read_text()
+        # pytest shows this output if the test fails.
+        print(printed[-2000:])
+        return printed
+
     def wrote(self):
+        """Returns the names of the files that tools have made."""
         return sorted(path.name for path in self.work.iterdir())
 
     def log(self):
         return "".join(path.read_text() for path in self.root.rglob("agent.log"))
 
     @contextmanager
+    def interactive_chat(self, message):
+        """Types one message into `hermes chat` on a terminal."""
+        our_end, their_end = pty.openpty()
+        chat = subprocess.Popen(
+            [self.command, "chat"],
+            env={**self.env, "TERM": "xterm"},
+            cwd=self.work,
+            stdin=their_end,
+            stdout=their_end,
+            stderr=their_end,
+            start_new_session=True,
+        )
+        os.close(their_end)
+        screen = bytearray()
+
+        def read_screen():
+            # Reading fails once the chat has ended.
+            with suppress(OSError):
+                while output := os.read(our_end, 65536):
+                    screen.extend(output)
+
+        def press_enter_unless_sent():
+            # Hermes takes an Enter right after other keys for a pasted line break.
+            time.sleep(0.5)
+            if message in self.model.heard(message):
+                return True
+            os.write(our_end, b"\r")
+            return False
+
+        threading.Thread(target=read_screen, daemon=True).start()
+        with stopping(chat):
+            until(lambda: PROMPT_SIGN.encode() in screen, "the chat prompts")
+            os.write(our_end, message.encode())
+            until(press_enter_unless_sent, "the model gets the message")
+            yield
+        os.close(our_end)
+
+    @contextmanager
     def gateway(self, **variables):
-        """Runs the gateway, and gives the function that sends it one turn."""
+        """Runs Hermes's gateway, and yields a function that sends it one turn."""
         port = free_port()
-        api = {
+        self._configure_api_server(port, variables)
+
+        def chat(profile, message, session=None):
+            return _send_turn(port, profile, message, session)
+
+        env = {name: str(value) for name, value in variables.items()}
+        with stopping(self.start("gateway", "run", **env)) as process:
+            until(
+                lambda: process.poll() is not None or _listens(port),
+                "the gateway listens",
+            )
+            assert process.poll() is None, self._output_file.read_text()
+            yield chat
+
+    def _configure_api_server(self, port, variables):
+        variables = {
             "API_SERVER_ENABLED": "true",
             "API_SERVER_HOST": "127.0.0.1",
             "API_SERVER_PORT": port,
             "API_SERVER_KEY": API_KEY,
+            **variables,
         }
-        (self.root / ".env").write_text("".join(f"{name}={value}\n" for name, value in {**api, **variables}.items()))
-        for profile in self.root.glob("profiles/*/config.yaml"):
-            with open(profile.with_name(".env"), "a") as secrets:
+        lines = [f"{name}={value}\n" for name, value in variables.items()]
+        (self.root / ".env").write_text("".join(lines))
+        for profile_config in self.root.glob("profiles/*/config.yaml"):
+            with open(profile_config.with_name(".env"), "a") as secrets:
                 print(f"API_SERVER_KEY={API_KEY}", file=secrets)
 
-        def chat(profile, message, session=None):
-            prefix = "" if profile == "default" else f"/p/{profile}"
-            headers = {"Authorization": f"Bearer {API_KEY}", "Content-Type": "application/json"}
-            request = urllib.request.Request(
-                f"http://127.0.0.1:{port}{prefix}/v1/chat/completions",
-                json.dumps({"messages": [{"role": "user", "content": message}]}).encode(),
-                {**headers, **({"X-Hermes-Session-Id": session} if session else {})},
-            )
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                request, timeout=PATIENCE
-            ) as response:
-                return json.load(response)["choices"][0]["message"]["content"]
 
-        with stopping(
-            self.start("gateway", "run", **{name: str(value) for name, value in variables.items()})
-        ) as process:
-            until(lambda: process.poll() is not None or _listens(port), "the gateway listens")
-            assert process.poll() is None, (self.work.parent / "hermes.out").read_text()
-            yield chat
+def _offline_config(model, work):
+    """Returns a config.yaml that turns off whatever would use the network or wait."""
+    tools = ["terminal", "file", "todo", "delegation", "code_execution"]
+    return {
+        "model": {
+            "provider": "custom",
+            "default": "mock",
+            "base_url": f"{model.url}/v1",
+            "api_key": "mock",
+            "context_length": 256000,
+        },
+        "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+        "model_catalog": {"enabled": False},
+        "curator": {"enabled": False},
+        "lsp": {"enabled": False},
+        "telemetry": {
+            "shared_metrics": {"enabled": False, "send": False, "offer_version": 2}
+        },
+        "auxiliary": {"title_generation": {"enabled": False}},
+        "agent": {
+            "environment_probe": False,
+            "api_max_retries": 2,
+            "auto_recovery_cycles": 0,
+        },
+        "approvals": {
+            "mode": "manual",
+            "timeout": 1,
+            "destructive_slash_confirm": False,
+        },
+        "terminal": {"cwd": str(work)},
+        "kanban": {"dispatch_in_gateway": False, "auto_decompose": False},
+        "platforms": {"irc": {"enabled": False}},
+        "platform_toolsets": {"cli": tools, "api_server": tools, "irc": tools},
+    }
+
+
+def _send_turn(port, profile, message, session):
+    """Sends one message to a gateway's API server, and returns the agent's reply."""
+    prefix = "" if profile == "default" else f"/p/{profile}"
+    headers = {"Authorization": f"Bearer {API_KEY}", "Content-Type": "application/json"}
+    if session:
+        headers["X-Hermes-Session-Id"] = session
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}{prefix}/v1/chat/completions",
+        json.dumps({"messages": [{"role": "user", "content": message}]}).encode(),
+        headers,
+    )
+    with open_url(request) as response:
+        return json.load(response)["choices"][0]["message"]["content"]
 
 
 def _listens(port):
@@ -206,6 +292,7 @@ def _listens(port):
 
 @contextmanager
 def stopping(process):
+    """Kills the process at the end of the block, if it is still running."""
     try:
         yield process
     finally:

@@ -1,8 +1,12 @@
 """An OpenAI-style model on loopback that follows scripts.
 
-The last user message names a script, or the kanban task that it is filed under, and the number of assistant messages
-after it picks the step. A step is a text to answer, a list of (tool, arguments) to call, an HTTP status to fail with,
-or a function that gives one of these.
+The last user message names a script, or the kanban task that the script is filed under.
+The number of assistant messages after that message picks the step. A step is one of:
+
+- a text to answer with;
+- a list of (tool, arguments) to call;
+- an HTTP status to fail with;
+- a function that returns one of these.
 """
 
 import json
@@ -11,6 +15,22 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+SCRIPT_NAME = re.compile(r"(?:script:|kanban task )(\w+)")
+# The answer when there is no script, or after the script's last step.
+FINAL_ANSWER = "All done."
+USAGE = {
+    "prompt_tokens": 100,
+    "completion_tokens": 20,
+    "total_tokens": 120,
+    "prompt_tokens_details": {"cached_tokens": 30},
+    "completion_tokens_details": {"reasoning_tokens": 5},
+}
+
+
+def terminal(command):
+    """Returns the step that runs one command with the `terminal` tool."""
+    return [("terminal", {"command": command})]
+
 
 class Model(ThreadingHTTPServer):
     request_queue_size = 64
@@ -18,36 +38,55 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.scripts, self.requests = {}, []
+        self.scripts = {}
+        self.requests = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, *_):
-        """Tests kill Hermes in mid-request."""
+        """Prints nothing, because tests kill Hermes in the middle of a request."""
 
     def script(self, *steps):
-        """Returns the message that plays these steps."""
+        """Returns the message that makes the model take these steps."""
         name = uuid.uuid4().hex[:8]
         self.scripts[name] = steps
         return f"script:{name}"
 
     def heard(self, message):
-        """The requests of that script, as one text."""
-        return json.dumps([it for it in self.requests if message in json.dumps(it["messages"])])
+        """Returns all the requests that contain the message, as one JSON text."""
+        requests = [
+            request
+            for request in self.requests
+            if message in json.dumps(request["messages"])
+        ]
+        return json.dumps(requests)
 
     def results(self, message):
-        """What each tool call of that script gave the model, in order."""
-        return [it["content"] for it in json.loads(self.heard(message))[-1]["messages"] if it["role"] == "tool"]
+        """Returns what each tool call of the message's script gave the model."""
+        last_request = json.loads(self.heard(message))[-1]
+        return [
+            entry["content"]
+            for entry in last_request["messages"]
+            if entry["role"] == "tool"
+        ]
 
     def step(self, messages):
-        for index in reversed(range(len(messages))):
-            named = messages[index]["role"] == "user" and re.search(
-                r"(?:script:|kanban task )(\w+)", json.dumps(messages[index])
-            )
-            if named:
-                taken = sum(message["role"] == "assistant" for message in messages[index:])
-                step = [*self.scripts[named[1]][taken:], "All done."][0]
-                return step() if callable(step) else step
-        return "All done."
+        """Returns the step that answers a request with these messages."""
+        steps_taken = 0
+        for message in reversed(messages):
+            if message["role"] == "assistant":
+                steps_taken += 1
+            elif message["role"] == "user":
+                named = SCRIPT_NAME.search(json.dumps(message))
+                if named:
+                    return _step_of(self.scripts[named[1]], steps_taken)
+        return FINAL_ANSWER
+
+
+def _step_of(script, index):
+    if index >= len(script):
+        return FINAL_ANSWER
+    step = script[index]
+    return step() if callable(step) else step
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -55,45 +94,55 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._send(200 if self.path.endswith("/models") else 404, json.dumps({"data": [{"id": "mock"}]}))
+        status = 200 if self.path.endswith("/models") else 404
+        self._send(status, json.dumps({"data": [{"id": "mock"}]}))
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if "messages" not in request:
-            return self._send(404, "{}")
+            self._send(404, "{}")
+            return
+
         self.server.requests.append(request)
         step = self.server.step(request["messages"])
         if isinstance(step, int):
-            return self._send(step, json.dumps({"error": {"message": "as scripted", "type": "scripted"}}))
-        message = {"role": "assistant", "content": step}
+            error = {"message": "as scripted", "type": "scripted"}
+            self._send(step, json.dumps({"error": error}))
+        else:
+            self._send_completion(step, stream=request.get("stream"))
+
+    def _send_completion(self, step, *, stream):
         if isinstance(step, list):
-            message = {"role": "assistant", "content": None, "tool_calls": [_call(n, *it) for n, it in enumerate(step)]}
-        choice = {"index": 0, "finish_reason": "tool_calls" if isinstance(step, list) else "stop"}
-        usage = {
-            "prompt_tokens": 100,
-            "completion_tokens": 20,
-            "total_tokens": 120,
-            "prompt_tokens_details": {"cached_tokens": 30},
-            "completion_tokens_details": {"reasoning_tokens": 5},
-        }
-        answer = {"id": "mock", "created": 0, "model": "mock", "usage": usage}
-        if not request.get("stream"):
-            return self._send(200, json.dumps({**answer, "choices": [{**choice, "message": message}]}))
-        chunk = json.dumps({**answer, "object": "chat.completion.chunk", "choices": [{**choice, "delta": message}]})
-        return self._send(200, f"data: {chunk}\n\ndata: [DONE]\n\n", "text/event-stream")
+            calls = [_tool_call(index, *call) for index, call in enumerate(step)]
+            message = {"role": "assistant", "content": None, "tool_calls": calls}
+            choice = {"index": 0, "finish_reason": "tool_calls"}
+        else:
+            message = {"role": "assistant", "content": step}
+            choice = {"index": 0, "finish_reason": "stop"}
 
-    def _send(self, status, text, kind="application/json"):
+        completion = {"id": "mock", "created": 0, "model": "mock", "usage": USAGE}
+        if stream:
+            completion["object"] = "chat.completion.chunk"
+            completion["choices"] = [{**choice, "delta": message}]
+            events = f"data: {json.dumps(completion)}\n\ndata: [DONE]\n\n"
+            self._send(200, events, "text/event-stream")
+        else:
+            completion["choices"] = [{**choice, "message": message}]
+            self._send(200, json.dumps(completion))
+
+    def _send(self, status, text, content_type="application/json"):
+        body = text.encode()
         self.send_response(status)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(text.encode())))
+        self.send_header("content-type", content_type)
+        self.send_header("content-length", str(len(body)))
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(body)
 
 
-def _call(index, tool, args):
-    function = {"name": tool, "arguments": json.dumps(args)}
-    return {"index": index, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
-
-
-def terminal(command):
-    return [("terminal", {"command": command})]
+def _tool_call(index, tool, args):
+    return {
+        "index": index,
+        "id": f"call_{uuid.uuid4().hex[:12]}",
+        "type": "function",
+        "function": {"name": tool, "arguments": json.dumps(args)},
+    }

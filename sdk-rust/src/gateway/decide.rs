@@ -1,152 +1,223 @@
-//! One decision, from the gateway's side: its budget, its retries, and the verdict when the broker gives none.
+//! One decision, from the gateway's side.
+//!
+//! A decision returns within its hook's budget, whatever the broker does. Within that budget the
+//! call is tried again if the connection is lost, or if the broker finds the gateway's plan stale.
+//! If no answer comes, the failure policy decides.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use hookwire_proto::{
     Cause, Failure,
-    catalogue::{Catalogue, Hook},
-    v1::{
-        self, Decision, Event, FieldSelection, HookTraits, Interest, Plan, decide_response::Answer,
-    },
+    v1::{self, Decision, Event, FieldSelection, Plan, decide_response::Answer},
     wire,
 };
 use prost::Message;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    Fields,
-    link::{Link, Phase, State},
+    decide_stream::DecideStream,
+    fields::Fields,
+    link::{Link, Phase},
+    plan,
 };
+use crate::error::Result;
 
 /// How often an absent broker is tried, while a call that would otherwise block has time left.
-const RETRY_EVERY: Duration = Duration::from_millis(20);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Whether the host must wait for a decision.
-pub(super) fn is_needed(state: &State, profile: &str, hook: &str, tool: &str) -> bool {
-    let wanted = state
-        .plan
-        .as_ref()
-        .and_then(|plan| plan.hook(profile, hook));
-    let planned = wanted
-        .is_some_and(|it| !it.refusal.is_empty() || it.deciders.iter().any(|one| one.covers(tool)));
-    // A plan that is not live may lack a guard that the broker has by now.
-
-    planned || (state.session().is_none() && Catalogue::bundled().can_be_decided(hook))
-}
-
-pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
-    let bundled = || {
-        Catalogue::bundled()
-            .hooks
-            .get(hook)
-            .map_or_else(|| Hook::default().traits(), Hook::traits)
-    };
-    plan.and_then(|plan| plan.hooks.get(hook))
-        .cloned()
-        .unwrap_or_else(bundled)
-}
-
+/// Asks the broker to decide `event`.
 pub(super) async fn decide(
     link: &Link,
     source: &v1::Source,
     event: &Event,
     fields: &impl Fields,
 ) -> Decision {
-    let started = Instant::now();
-    let (mut tried, mut whole_payload) = (false, false);
+    let mut call = Call {
+        link,
+        source,
+        event,
+        started: Instant::now(),
+        has_tried_to_connect: false,
+        needs_whole_payload: false,
+    };
     loop {
-        let (plan, session, unresponsive, absent, news) = {
-            let state = link.state();
-            if !is_needed(&state, &event.profile, &event.hook, &event.tool) {
-                return Decision::allow();
-            }
-            (
-                state.plan.clone(),
-                state.session().cloned(),
-                state.unresponsive,
-                matches!(state.phase, Phase::Absent),
-                state.news,
-            )
+        // Each attempt looks at the link again, since a reconnect may have brought another plan.
+        let Some(attempt) = call.next_attempt() else {
+            return Decision::allow();
         };
-        let plan = plan.as_deref();
-        let deadline = started + Duration::from_millis(traits(plan, &event.hook).budget_ms.into());
-        let fail = |cause: Cause| without_broker(plan, event, &cause.into());
-
-        // Only a call that would be blocked is worth the wait for a broker that is in trouble.
-        if unresponsive && !fail(Cause::BrokerTimeout).is_block() {
-            return fail(Cause::BrokerTimeout);
-        }
-        let Some(session) = session else {
-            if absent && tried {
-                let decision = without_broker(
-                    plan,
-                    event,
-                    &Cause::BrokerUnreachable.with(&link.state().problem),
-                );
-                // No plugin is named by a refusal or by the lack of a plan, and waiting would change neither.
-                if decision.decided_by.is_empty() || Instant::now() + RETRY_EVERY >= deadline {
-                    return decision;
-                }
-                sleep_until(Instant::now() + RETRY_EVERY).await;
-            }
-            if timeout_at(deadline, link.attempt()).await.is_err() {
-                // A retry may start with no time left, so its timeout is no sign of an unresponsive broker.
-                if absent {
-                    return fail(Cause::BrokerUnreachable);
-                }
-                link.note_silence_since(news);
-                return fail(Cause::BrokerTimeout);
-            }
-            tried = true;
-            continue;
-        };
-
-        let wanted = deciders(plan, event).map(|decider| decider.fields.as_ref());
-        let selection = FieldSelection::union(wanted).filter(|_| !whole_payload);
-        let sent = Event {
-            payload: fields.encode(selection.as_ref()),
-            source: Some(source.clone()),
-            ..event.clone()
-        };
-        if sent.encoded_len() > wire::MAX_EVENT_BYTES {
-            return without_broker(plan, event, &Cause::Oversize.with("the limit is 32 MiB"));
-        }
-        let request = v1::DecideRequest {
-            event: Some(sent),
-            time_left_ms: wire::millis(deadline.saturating_duration_since(Instant::now())),
-            plan_id: selection
-                .and(plan)
-                .map(|plan| plan.id.clone())
-                .unwrap_or_default(),
-            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            ..v1::DecideRequest::default()
-        };
-        match timeout_at(deadline, session.call(request))
-            .await
-            .map(|response| response.map(|it| it.answer))
-        {
-            Ok(Some(Some(Answer::Decision(decision)))) if decision.verdict().name().is_some() => {
-                return decision;
-            }
-            Ok(Some(Some(Answer::StalePlan(_)))) if !whole_payload => whole_payload = true,
-            Ok(Some(_)) => {
-                return without_broker(
-                    plan,
-                    event,
-                    &Cause::BrokerUnreachable.with("its answer is unknown"),
-                );
-            }
-            Ok(None) => {}
-            Err(_) => {
-                link.note_silence_since(news);
-                return fail(Cause::BrokerTimeout);
-            }
+        if let ControlFlow::Break(decision) = call.make(&attempt, fields).await {
+            return decision;
         }
     }
 }
 
-pub(super) async fn probe(link: &Link, event: &Event) -> crate::Result<Decision> {
+/// The state of one decision that lasts across its attempts.
+struct Call<'a> {
+    link: &'a Link,
+    source: &'a v1::Source,
+    event: &'a Event,
+    started: Instant,
+    has_tried_to_connect: bool,
+    /// The broker found our plan stale, so that plan cannot say which fields are needed.
+    needs_whole_payload: bool,
+}
+
+/// The link as it was when an attempt began. This is a copy, because the link's lock cannot be held
+/// across an `await`.
+struct Attempt {
+    plan: Option<Arc<Plan>>,
+    phase: Phase,
+    is_unresponsive: bool,
+    epoch: u64,
+    /// When the hook's budget is spent.
+    expires: Instant,
+}
+
+impl Call<'_> {
+    /// Returns `None` if the event needs no decision.
+    fn next_attempt(&self) -> Option<Attempt> {
+        let event = self.event;
+        let state = self.link.state();
+        if !state.needs_decision(&event.profile, &event.hook, &event.tool) {
+            return None;
+        }
+        let budget_ms = plan::traits(state.plan.as_deref(), &event.hook).budget_ms;
+        Some(Attempt {
+            plan: state.plan.clone(),
+            phase: state.phase.clone(),
+            is_unresponsive: state.is_unresponsive,
+            epoch: state.epoch,
+            expires: self.started + Duration::from_millis(budget_ms.into()),
+        })
+    }
+
+    /// Makes one attempt. `Continue` means that another attempt should follow.
+    async fn make(&mut self, attempt: &Attempt, fields: &impl Fields) -> ControlFlow<Decision> {
+        // Only a call that would be blocked is worth the wait for a broker that is in trouble.
+        if attempt.is_unresponsive {
+            let decision = self.fail(attempt, Cause::BrokerTimeout);
+            if !decision.is_block() {
+                return ControlFlow::Break(decision);
+            }
+        }
+        match &attempt.phase {
+            Phase::Connected(stream) => self.ask(attempt, stream, fields).await,
+            Phase::Connecting | Phase::Absent => self.wait_for_connection(attempt).await,
+        }
+    }
+
+    async fn wait_for_connection(&mut self, attempt: &Attempt) -> ControlFlow<Decision> {
+        let is_absent = matches!(attempt.phase, Phase::Absent);
+        if is_absent && self.has_tried_to_connect {
+            let failure = Cause::BrokerUnreachable.with(&self.link.state().problem);
+            let decision = self.fail(attempt, failure);
+            // The broker may be restarting, which is worth a wait only if a guard would block. A
+            // refusal and the lack of a plan name no plugin, and waiting would change neither.
+            let is_blocked_by_guard = !decision.decided_by.is_empty();
+            let has_time_to_retry = Instant::now() + RETRY_INTERVAL < attempt.expires;
+            if !is_blocked_by_guard || !has_time_to_retry {
+                return ControlFlow::Break(decision);
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+
+        match timeout_at(attempt.expires, self.link.try_now()).await {
+            Ok(()) => {
+                self.has_tried_to_connect = true;
+                ControlFlow::Continue(())
+            }
+            // A retry may start with no time left, so its timeout is no sign of an unresponsive
+            // broker.
+            Err(_) if is_absent => ControlFlow::Break(self.fail(attempt, Cause::BrokerUnreachable)),
+            Err(_) => ControlFlow::Break(self.time_out(attempt)),
+        }
+    }
+
+    async fn ask(
+        &mut self,
+        attempt: &Attempt,
+        stream: &DecideStream,
+        fields: &impl Fields,
+    ) -> ControlFlow<Decision> {
+        let request = match self.request(attempt, fields) {
+            Ok(request) => request,
+            Err(failure) => return ControlFlow::Break(self.fail(attempt, failure)),
+        };
+        let response = match timeout_at(attempt.expires, stream.call(request)).await {
+            Ok(Some(response)) => response,
+            // The stream ended before the answer came. The next attempt waits for a new stream.
+            Ok(None) => return ControlFlow::Continue(()),
+            Err(_) => return ControlFlow::Break(self.time_out(attempt)),
+        };
+
+        match response.answer {
+            Some(Answer::Decision(decision)) if decision.verdict().name().is_some() => {
+                ControlFlow::Break(decision)
+            }
+            Some(Answer::StalePlan(_)) if !self.needs_whole_payload => {
+                self.needs_whole_payload = true;
+                ControlFlow::Continue(())
+            }
+            // An answer that this version does not understand must not pass for an allow.
+            _ => {
+                let failure = Cause::BrokerUnreachable.with("its answer is unknown");
+                ControlFlow::Break(self.fail(attempt, failure))
+            }
+        }
+    }
+
+    /// Builds the request, with only the fields that the deciders want.
+    fn request(
+        &self,
+        attempt: &Attempt,
+        fields: &impl Fields,
+    ) -> Result<v1::DecideRequest, Failure> {
+        let plan = attempt.plan.as_deref();
+        let selection = if self.needs_whole_payload {
+            None
+        } else {
+            let deciders = plan::deciders(plan, self.event);
+            FieldSelection::union(deciders.map(|decider| decider.fields.as_ref()))
+        };
+        // A partial payload names the plan that selected it, so that a broker with a newer plan can
+        // ask for the rest.
+        let plan_id = match plan {
+            Some(plan) if selection.is_some() => plan.id.clone(),
+            _ => String::new(),
+        };
+
+        let event = Event {
+            payload: fields.encode(selection.as_ref()),
+            source: Some(self.source.clone()),
+            ..self.event.clone()
+        };
+        if event.encoded_len() > wire::MAX_EVENT_BYTES {
+            return Err(Cause::Oversize.with("the limit is 32 MiB"));
+        }
+        let time_left = attempt.expires.saturating_duration_since(Instant::now());
+        Ok(v1::DecideRequest {
+            event: Some(event),
+            time_left_ms: wire::millis(time_left),
+            plan_id,
+            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
+            ..v1::DecideRequest::default()
+        })
+    }
+
+    /// Gives up on a broker that let the budget run out, and spares later calls the same wait.
+    fn time_out(&self, attempt: &Attempt) -> Decision {
+        self.link.mark_unresponsive_since(attempt.epoch);
+        self.fail(attempt, Cause::BrokerTimeout)
+    }
+
+    fn fail(&self, attempt: &Attempt, failure: impl Into<Failure>) -> Decision {
+        plan::without_broker(attempt.plan.as_deref(), self.event, &failure.into())
+    }
+}
+
+/// Sends `event` as a probe. Unlike a decision, a probe that gets no answer is an error.
+pub(super) async fn probe(link: &Link, event: &Event) -> Result<Decision> {
     let request = v1::DecideRequest {
         event: Some(event.clone()),
         dry_run: true,
@@ -154,44 +225,14 @@ pub(super) async fn probe(link: &Link, event: &Event) -> crate::Result<Decision>
         ..v1::DecideRequest::default()
     };
     let ask = async {
-        link.attempt().await;
-        let session = link.state().session().cloned()?;
-        session.call(request).await?.answer
+        link.try_now().await;
+        let stream = link.state().stream().cloned()?;
+        stream.call(request).await?.answer
     };
-    match timeout(PROBE_TIMEOUT, ask).await {
-        Ok(Some(Answer::Decision(decision))) => Ok(decision),
-        Ok(_) => Err(Cause::BrokerUnreachable
-            .with(&link.state().problem)
-            .to_string()
-            .into()),
-        Err(_) => Err(Failure::from(Cause::BrokerTimeout).to_string().into()),
-    }
-}
-
-fn deciders<'a>(plan: Option<&'a Plan>, event: &'a Event) -> impl Iterator<Item = &'a Interest> {
-    let wanted = plan.and_then(|plan| plan.hook(&event.profile, &event.hook));
-    wanted
-        .into_iter()
-        .flat_map(|wanted| &wanted.deciders)
-        .filter(|decider| decider.covers(&event.tool))
-}
-
-/// The verdict when no decider could be asked: each has failed, and follows its own policy.
-pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failure) -> Decision {
-    let mut decision = Decision::allow();
-    let withholds = traits(plan, &event.hook).withholds;
-    match plan.map(|plan| plan.hook(&event.profile, &event.hook)) {
-        Some(Some(wanted)) if !wanted.refusal.is_empty() => decision.refuse(&wanted.refusal, withholds),
-        None if Catalogue::bundled().hooks.get(&event.hook).is_some_and(|hook| hook.fail_closed) => decision.refuse(
-            &format!(
-                "{failure}, and no saved plan says whether this call has a guard. Start it with `hookwire serve`."
-            ),
-            withholds,
-        ),
-        _ => {}
-    }
-    for decider in deciders(plan, event) {
-        decision.fail(&decider.plugin, failure, decider.fail_closed, withholds);
-    }
-    decision
+    let failure = match timeout(PROBE_TIMEOUT, ask).await {
+        Ok(Some(Answer::Decision(decision))) => return Ok(decision),
+        Ok(_) => Cause::BrokerUnreachable.with(&link.state().problem),
+        Err(_) => Failure::from(Cause::BrokerTimeout),
+    };
+    Err(failure.to_string().into())
 }

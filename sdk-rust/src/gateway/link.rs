@@ -1,89 +1,138 @@
-//! The connection that carries decisions and the plan, and what is known of the broker at each moment.
+//! The connection that carries decisions and the plan, and what is known of the broker at each
+//! moment.
+//!
+//! One task, [`Link::keep_connected`], dials the broker for as long as the gateway lives. The link
+//! counts as connected only once the broker's plan has arrived, so a connected link's plan is live.
+//! Every new plan is saved, for gateways that start while the broker is away.
 
-use std::{
-    collections::{HashMap, HashSet},
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashSet, convert::Infallible, mem, sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use hookwire_home::{
+    Home,
+    channel::{backoff, root_cause},
+    saved_plan,
+};
 use hookwire_proto::{
+    catalogue::Catalogue,
     v1::{self, Plan, gateway_service_client::GatewayServiceClient},
     wire,
 };
-use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, mpsc, oneshot, watch},
+    sync::{Notify, mpsc, watch},
     time::sleep,
 };
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
-use super::saved_plan;
-use crate::{
-    Home, Result,
-    channel::{backoff, root_cause},
-};
+use super::decide_stream::DecideStream;
+use crate::error::{Error, Result};
 
-/// A broker that takes a connection and sends no plan for this long is known to be unresponsive.
-const PLAN_PATIENCE: Duration = Duration::from_secs(1);
+/// A broker that accepts a connection and sends no plan for this long counts as unresponsive.
+const PLAN_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many requests may wait for the connection. Further callers wait, within their budgets.
+const QUEUED_REQUESTS: usize = 64;
 
+/// What the gateway knows of the broker.
 pub(super) struct State {
-    /// Live while the phase is `Up`; otherwise the last one known.
+    /// The live plan while the link is connected, and otherwise the last plan known.
     pub(super) plan: Option<Arc<Plan>>,
     /// The hooks that the live plan has in any profile.
     pub(super) planned_hooks: HashSet<String>,
     pub(super) phase: Phase,
-    /// The broker has let a deadline pass, and has sent nothing since.
-    pub(super) unresponsive: bool,
-    /// Counts the times that the broker was heard from, or was found to be gone.
-    pub(super) news: u64,
-    /// Why the last connection ended, or could not be made.
+    /// Whether the broker has let a budget run out, and has sent nothing since.
+    pub(super) is_unresponsive: bool,
+    /// Goes up each time the broker is heard from, or is found to be gone.
+    pub(super) epoch: u64,
+    /// Why the last connection ended, or could not be made. Empty while the link is connected.
     pub(super) problem: String,
 }
 
+#[derive(Clone)]
 pub(super) enum Phase {
+    /// The link is dialling, or waiting for the first plan.
     Connecting,
-    Up(Arc<Session>),
+    Connected(Arc<DecideStream>),
+    /// The last attempt failed, and the link is pausing before the next.
     Absent,
 }
 
 impl State {
-    /// Returns whether the broker had been unresponsive.
-    fn note_news(&mut self) -> bool {
-        self.news += 1;
-        std::mem::take(&mut self.unresponsive)
-    }
-
-    pub(super) fn session(&self) -> Option<&Arc<Session>> {
+    /// The stream of decisions, if the link is connected.
+    pub(super) fn stream(&self) -> Option<&Arc<DecideStream>> {
         match &self.phase {
-            Phase::Up(session) => Some(session),
+            Phase::Connected(stream) => Some(stream),
             Phase::Connecting | Phase::Absent => None,
         }
     }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.stream().is_some()
+    }
+
+    fn is_connecting(&self) -> bool {
+        matches!(self.phase, Phase::Connecting)
+    }
+
+    /// Whether the host must wait for a decision on such an event.
+    pub(super) fn needs_decision(&self, profile: &str, hook: &str, tool: &str) -> bool {
+        if let Some(plan) = &self.plan
+            && let Some(wanted) = plan.hook(profile, hook)
+        {
+            let has_decider = wanted.deciders.iter().any(|decider| decider.covers(tool));
+            if has_decider || !wanted.refusal.is_empty() {
+                return true;
+            }
+        }
+        // A plan that is not live may lack a guard that the broker has by now.
+        !self.is_connected() && Catalogue::bundled().can_be_decided(hook)
+    }
+
+    /// Whether such an event must be published. Without a plan, any event may have an observer.
+    pub(super) fn is_observed(&self, profile: &str, hook: &str, tool: &str) -> bool {
+        let Some(plan) = &self.plan else {
+            return true;
+        };
+        let Some(wanted) = plan.hook(profile, hook) else {
+            return false;
+        };
+        wanted
+            .observers
+            .iter()
+            .any(|observer| observer.covers(tool))
+    }
+
+    /// Records that the broker was heard from, or is gone. Either way it is no longer unresponsive.
+    /// Returns whether it had been.
+    fn advance_epoch(&mut self) -> bool {
+        self.epoch += 1;
+        mem::take(&mut self.is_unresponsive)
+    }
 }
 
+/// A gateway's connection for decisions, across all its reconnects.
 pub(super) struct Link {
     home: Home,
     source: v1::Source,
     state: watch::Sender<State>,
+    /// Cuts the pause between two attempts short.
     retry_now: Notify,
 }
 
 impl Link {
     pub(super) fn new(home: Home, source: v1::Source) -> Self {
-        let saved = saved_plan::load(&home)
-            .inspect_err(|error| tracing::warn!(%error, "ignoring the saved plan"));
-        let plan = saved.ok().flatten().map(Arc::new);
+        let plan = match saved_plan::load(&home) {
+            Ok(saved) => saved.map(Arc::new),
+            Err(error) => {
+                tracing::warn!(%error, "ignoring the saved plan");
+                None
+            }
+        };
         let state = watch::Sender::new(State {
             plan,
             planned_hooks: HashSet::new(),
             phase: Phase::Connecting,
-            unresponsive: false,
-            news: 0,
+            is_unresponsive: false,
+            epoch: 0,
             problem: String::new(),
         });
         Self {
@@ -94,188 +143,181 @@ impl Link {
         }
     }
 
+    /// The present state. The result holds a lock, so drop it before any `await`.
     pub(super) fn state(&self) -> watch::Ref<'_, State> {
         self.state.borrow()
     }
 
-    /// Marks the broker unresponsive, unless there has been news since the count was `news`. Otherwise an answer that
-    /// crossed the timeout would leave the mark with nothing to clear it.
-    pub(super) fn note_silence_since(&self, news: u64) {
+    /// Marks the broker unresponsive, unless the epoch has moved on from `epoch`.
+    ///
+    /// An answer can arrive just as its caller times out. Without the check, the mark would then be
+    /// set after the very answer that should have cleared it.
+    pub(super) fn mark_unresponsive_since(&self, epoch: u64) {
         self.state.send_if_modified(|state| {
-            state.news == news && !std::mem::replace(&mut state.unresponsive, true)
+            if state.epoch != epoch || state.is_unresponsive {
+                return false;
+            }
+            state.is_unresponsive = true;
+            true
         });
     }
 
+    /// Waits until the first attempt to connect has succeeded, failed or become overdue.
     pub(super) async fn first_attempt(&self) {
-        self.until(|state| state.unresponsive || !matches!(state.phase, Phase::Connecting))
+        self.wait_until(|state| state.is_unresponsive || !state.is_connecting())
             .await;
     }
 
-    /// Tries the broker now, unless it is connected, and waits until the outcome or the broker's responsiveness is news.
-    pub(super) async fn attempt(&self) {
-        let mut unresponsive = false;
+    /// Tries the broker now, unless the link is connected. Waits until the attempt has ended, or
+    /// the broker's responsiveness has changed.
+    pub(super) async fn try_now(&self) {
+        let mut was_unresponsive = false;
         self.state.send_if_modified(|state| {
-            unresponsive = state.unresponsive;
+            was_unresponsive = state.is_unresponsive;
+            // The phase changes here, and not only in the link's task, so that the wait below
+            // cannot mistake the previous attempt's failure for this one's.
             if matches!(state.phase, Phase::Absent) {
                 state.phase = Phase::Connecting;
                 self.retry_now.notify_one();
             }
+            // Nobody waits for `Connecting`, so there is nobody to wake.
             false
         });
-        self.until(|state| {
-            state.unresponsive != unresponsive || !matches!(state.phase, Phase::Connecting)
+        self.wait_until(|state| {
+            state.is_unresponsive != was_unresponsive || !state.is_connecting()
         })
         .await;
     }
 
-    async fn until(&self, condition: impl FnMut(&State) -> bool) {
-        // This cannot fail, as `self` holds the sender.
-        drop(self.state.subscribe().wait_for(condition).await);
+    async fn wait_until(&self, condition: impl FnMut(&State) -> bool) {
+        let mut changes = self.state.subscribe();
+        // The wait cannot fail, because `self` holds the sender.
+        let _ = changes.wait_for(condition).await;
     }
 
+    /// Connects, and connects again whenever the connection ends. Runs until its task is aborted.
     pub(super) async fn keep_connected(self: Arc<Self>) {
         let mut failures = 0;
         loop {
-            let news = self.state().news;
-            let overdue = async {
-                sleep(PLAN_PATIENCE).await;
-                self.note_silence_since(news);
-                std::future::pending().await
+            let epoch = self.state().epoch;
+            let Err(error) = tokio::select! {
+                ended = self.serve() => ended,
+                never = self.watch_for_overdue_plan(epoch) => match never {},
             };
-            let Err(error) =
-                tokio::select! { ended = self.serve() => ended, never = overdue => never };
-            self.state.send_modify(|state| {
-                state.note_news();
-                state.problem = root_cause(&*error);
-                if let Phase::Up(session) = std::mem::replace(&mut state.phase, Phase::Absent) {
-                    tracing::warn!(%error, "lost the broker; following the saved plan");
-                    session.close();
-                    failures = 0;
-                }
-            });
-            tokio::select! { () = sleep(backoff(failures)) => {}, () = self.retry_now.notified() => {} }
+            let was_connected = self.mark_absent(&error);
+            if was_connected {
+                failures = 0;
+            }
+
+            tokio::select! {
+                () = sleep(backoff(failures)) => {}
+                () = self.retry_now.notified() => {}
+            }
             failures = failures.saturating_add(1);
             self.state
                 .send_modify(|state| state.phase = Phase::Connecting);
         }
     }
 
+    /// Marks the broker unresponsive if nothing comes from it in time. This never returns, so that
+    /// the connection stays open for a broker that is only slow.
+    async fn watch_for_overdue_plan(&self, epoch: u64) -> Infallible {
+        sleep(PLAN_TIMEOUT).await;
+        self.mark_unresponsive_since(epoch);
+        std::future::pending().await
+    }
+
+    /// Records the end of an attempt, and returns whether the link had been connected.
+    fn mark_absent(&self, error: &Error) -> bool {
+        let mut was_connected = false;
+        self.state.send_modify(|state| {
+            state.advance_epoch();
+            state.problem = root_cause(&**error);
+            // The stream is closed under the state's lock, so that the calls that this wakes cannot
+            // find the same stream again.
+            if let Phase::Connected(stream) = mem::replace(&mut state.phase, Phase::Absent) {
+                tracing::warn!(%error, "lost the broker; following the saved plan");
+                stream.close();
+                was_connected = true;
+            }
+        });
+        was_connected
+    }
+
+    /// Opens one connection, and handles its answers and plans until it ends.
     async fn serve(&self) -> Result<Infallible> {
         let channel = self.home.connection("gateway").dial().await?;
         let mut client =
             GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let (requests, outbound) = mpsc::channel(64);
+
+        let (requests, outbound) = mpsc::channel(QUEUED_REQUESTS);
         let mut answers = client
             .decide_stream(ReceiverStream::new(outbound))
             .await?
             .into_inner();
-        let session = Arc::new(Session {
-            requests,
-            waiting: Mutex::new(Some(HashMap::new())),
-            next_id: 1.into(),
-        });
+        let stream = Arc::new(DecideStream::new(requests));
 
-        let applied = watch::Sender::new(String::new());
+        // Each plan is confirmed, so that the broker knows when a reload has reached this gateway.
+        let applied_plan_id = watch::Sender::new(String::new());
         let source = self.source.clone();
-        let reports = tokio_stream::wrappers::WatchStream::new(applied.subscribe()).map(
-            move |applied_plan_id| v1::WatchPlanRequest {
-                source: Some(source.clone()),
-                applied_plan_id,
-            },
-        );
-        let mut plans = client.watch_plan(reports).await?.into_inner().fuse();
+        let confirmations =
+            WatchStream::new(applied_plan_id.subscribe()).map(move |applied_plan_id| {
+                v1::WatchPlanRequest {
+                    source: Some(source.clone()),
+                    applied_plan_id,
+                }
+            });
+        let mut plans = client.watch_plan(confirmations).await?.into_inner().fuse();
+
         loop {
+            // Answers go first, because a host is waiting for each of them.
             tokio::select! {
                 biased;
                 answer = answers.message() => {
-                    self.state.send_if_modified(State::note_news);
-                    session.deliver(answer?.ok_or("the broker is stopping")?);
+                    self.state.send_if_modified(State::advance_epoch);
+                    let answer = answer?.ok_or("the broker is stopping")?;
+                    stream.deliver(answer);
                 }
-                Some(plan) = plans.next() => {
-                    let plan = Arc::new(plan?.plan.ok_or("the broker sent an empty plan")?);
-                    self.apply(Arc::clone(&plan), Arc::clone(&session));
-                    applied.send_replace(plan.id.clone());
+                Some(update) = plans.next() => {
+                    let plan = Arc::new(update?.plan.ok_or("the broker sent an empty plan")?);
+                    self.apply_plan(Arc::clone(&plan), Arc::clone(&stream));
+                    applied_plan_id.send_replace(plan.id.clone());
                 }
             }
         }
     }
 
-    fn apply(&self, plan: Arc<Plan>, session: Arc<Session>) {
-        let is_new = self
-            .state()
-            .plan
-            .as_ref()
-            .is_none_or(|known| *known != plan);
+    /// Saves a plan and puts it into force, which also makes the link connected.
+    fn apply_plan(&self, plan: Arc<Plan>, stream: Arc<DecideStream>) {
+        let is_new = self.state().plan.as_ref() != Some(&plan);
         if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
-            tracing::warn!(%error, "cannot save the plan, so a process that starts without the broker will lack it");
+            tracing::warn!(
+                %error,
+                "cannot save the plan, so a process that starts without the broker will lack it"
+            );
         }
-        let profiles = plan
-            .profiles
-            .values()
-            .chain(&plan.unlisted_profile)
-            .chain(&plan.no_profile);
-        let hooks = profiles
-            .flat_map(|profile| profile.hooks.keys().cloned())
-            .collect();
+
+        let planned_hooks = hooks_in_any_profile(&plan);
         self.state.send_modify(|state| {
-            (state.plan, state.planned_hooks, state.phase) =
-                (Some(plan), hooks, Phase::Up(session));
+            state.plan = Some(plan);
+            state.planned_hooks = planned_hooks;
+            state.phase = Phase::Connected(stream);
             state.problem.clear();
-            state.note_news();
+            state.advance_epoch();
         });
     }
 }
 
-/// One decision stream.
-pub(super) struct Session {
-    requests: mpsc::Sender<v1::DecideStreamRequest>,
-    /// `None` once the stream has ended.
-    waiting: Mutex<Option<HashMap<u64, oneshot::Sender<v1::DecideResponse>>>>,
-    next_id: AtomicU64,
-}
+fn hooks_in_any_profile(plan: &Plan) -> HashSet<String> {
+    let mut profiles: Vec<_> = plan.profiles.values().collect();
+    profiles.extend(&plan.unlisted_profile);
+    profiles.extend(&plan.no_profile);
 
-impl Session {
-    /// The broker's answer, or `None` if the stream ended first.
-    pub(super) async fn call(&self, request: v1::DecideRequest) -> Option<v1::DecideResponse> {
-        let call_id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let (answer, answered) = oneshot::channel();
-        self.waiting.lock().as_mut()?.insert(call_id, answer);
-        let _forget = Forget(self, call_id);
-        // If the stream is gone, `close` is about to say so; returning sooner would make the caller retry on this session.
-        drop(
-            self.requests
-                .send(v1::DecideStreamRequest {
-                    call_id,
-                    request: Some(request),
-                })
-                .await,
-        );
-        answered.await.ok()
+    let mut hooks = HashSet::new();
+    for profile in profiles {
+        hooks.extend(profile.hooks.keys().cloned());
     }
-
-    fn take(&self, call_id: u64) -> Option<oneshot::Sender<v1::DecideResponse>> {
-        self.waiting.lock().as_mut()?.remove(&call_id)
-    }
-
-    fn deliver(&self, answer: v1::DecideStreamResponse) {
-        if let Some(caller) = self.take(answer.call_id) {
-            // The caller may be giving up at this very moment.
-            drop(caller.send(answer.response.unwrap_or_default()));
-        }
-    }
-
-    fn close(&self) {
-        self.waiting.lock().take();
-    }
-}
-
-/// Forgets a call whose caller has stopped waiting.
-struct Forget<'a>(&'a Session, u64);
-
-impl Drop for Forget<'_> {
-    fn drop(&mut self) {
-        self.0.take(self.1);
-    }
+    hooks
 }
 
 #[cfg(test)]
@@ -289,16 +331,14 @@ mod tests {
         for (phase, unresponsive) in [(Phase::Absent, false), (Phase::Connecting, true)] {
             let link = Link::new(Home::at("/nowhere").unwrap(), v1::Source::default());
             link.state.send_modify(|state| state.phase = phase);
-            let (event, payload) = (
-                v1::Event::new("pre_tool_call", "work"),
-                hookwire_proto::Payload::default(),
-            );
+            let event = v1::Event::new("pre_tool_call", "work");
+            let payload = hookwire_proto::Payload::default();
             assert!(
                 decide(&link, &link.source, &event, &payload)
                     .await
                     .is_block()
             );
-            assert_eq!(link.state().unresponsive, unresponsive);
+            assert_eq!(link.state().is_unresponsive, unresponsive);
         }
     }
 }

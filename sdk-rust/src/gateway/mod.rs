@@ -1,5 +1,9 @@
 //! The gateway side: a host's client of the broker.
 //!
+//! A [`Gateway`] never makes the host wait for an observer, and never makes it wait for a decision
+//! beyond the hook's budget. While the broker is away, the gateway follows the last plan, so guards
+//! still fail closed.
+//!
 //! ```no_run
 //! use hookwire_sdk::{Gateway, Home, event_file::read_payload, proto::v1::Event};
 //!
@@ -14,13 +18,27 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A gateway keeps two connections, so that a flood of events cannot delay a decision. `link.rs`
+//! keeps the one for decisions and the plan, and `decide.rs` makes one decision over it.
+//! `publish.rs` keeps the one for observed events, which wait in `outbox.rs`.
 
 mod decide;
+mod decide_stream;
+mod fields;
 mod link;
-pub mod loss_note;
 mod outbox;
+mod plan;
 mod publish;
-pub mod saved_plan;
+
+pub use fields::Fields;
+pub use hookwire_home::saved_plan;
+
+/// How a source that ends while the broker is away still gets its losses reported.
+pub mod loss_note {
+
+    pub use hookwire_home::loss_note::collect;
+}
 
 use std::{
     env,
@@ -31,27 +49,19 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use hookwire_home::Home;
 use hookwire_proto::{
-    Cause, Payload, unix_nanos,
+    Cause, unix_nanos,
     v1::{Decision, Event, FieldSelection, Plan, Source},
 };
 use tokio::{task::JoinSet, time::timeout};
 
-use crate::Home;
+use crate::error::Result;
 use link::Link;
 use publish::Publisher;
 
-/// A hook's arguments, encoded only as far as somebody wants them.
-pub trait Fields {
-    /// The JSON text of the selected fields, or of all if `selection` is `None`.
-    fn encode(&self, selection: Option<&FieldSelection>) -> Payload;
-}
-
-impl Fields for Payload {
-    fn encode(&self, selection: Option<&FieldSelection>) -> Payload {
-        selection.map_or_else(|| self.clone(), |selection| selection.apply(self))
-    }
-}
+/// How long [`Gateway::linger`] waits for an acknowledgement.
+const LINGER: Duration = Duration::from_millis(50);
 
 /// What must be done with an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +69,7 @@ impl Fields for Payload {
 pub struct Wanted {
     /// The host must wait for [`Gateway::decide`].
     pub decided: bool,
-    /// [`Gateway::emit`] would send it.
+    /// The event may have observers, so [`Gateway::emit`] would send it.
     pub observed: bool,
 }
 
@@ -71,14 +81,16 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Says something of this process on each of its events.
+    /// Adds a label that describes this process to each of its events.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.source.labels.insert(name.into(), value.into());
         self
     }
 
-    /// Starts the client on the current runtime. It cannot fail: while the broker is away, the saved plan says what to
-    /// do. It waits for the live plan for a second at most, and not at all if no broker is there.
+    /// Starts the client on the current runtime.
+    ///
+    /// Connecting cannot fail: while the broker is away, the saved plan says what to do. This waits
+    /// for the live plan for a second at most, and not at all if no broker is there.
     pub async fn connect(self) -> Gateway {
         let link = Arc::new(Link::new(self.home.clone(), self.source.clone()));
         let publisher = Arc::new(Publisher::new(self.home, self.source.clone()));
@@ -96,25 +108,27 @@ impl Builder {
     }
 }
 
-/// One source's connection to the broker. Share it among all the process's sessions.
+/// One source's connection to the broker. Share one gateway among all the sessions of a process.
 ///
-/// [`close`](Self::close) it before it is dropped, or the broker takes this source for killed.
+/// Call [`close`](Self::close) before dropping the gateway, or the broker concludes that this
+/// source was killed.
 pub struct Gateway {
     source: Source,
     link: Arc<Link>,
     publisher: Arc<Publisher>,
     next_event: AtomicU64,
+    /// The tasks that keep the two connections. Dropping the set aborts them.
     _tasks: JoinSet<()>,
 }
 
 impl Gateway {
-    /// A client of the broker at `home`.
+    /// Starts setting up a client of the broker at `home`, as a new source.
     pub fn builder(home: Home) -> Builder {
+        let (_, random) = uuid::Uuid::new_v4().as_u64_pair();
+        let cwd = env::current_dir().unwrap_or_default();
         let source = Source {
-            id: format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1),
-            cwd: env::current_dir()
-                .map(|cwd| cwd.display().to_string())
-                .unwrap_or_default(),
+            id: format!("{random:016x}"),
+            cwd: cwd.display().to_string(),
             labels: [("pid".to_owned(), std::process::id().to_string())].into(),
         };
         Builder { home, source }
@@ -128,34 +142,36 @@ impl Gateway {
     /// Whether the broker is connected, and not known to be unresponsive.
     pub fn is_live(&self) -> bool {
         let state = self.link.state();
-        state.session().is_some() && !state.unresponsive
+        state.is_connected() && !state.is_unresponsive
     }
 
     /// Why there is no connection to the broker, once one has been tried.
     pub fn problem(&self) -> Option<String> {
-        Some(self.link.state().problem.clone()).filter(|problem| !problem.is_empty())
+        let state = self.link.state();
+        if state.problem.is_empty() {
+            return None;
+        }
+        Some(state.problem.clone())
     }
 
-    /// Whether it is certain that no profile wants this hook. Ask first if finding an event's profile has a cost.
+    /// Whether it is certain that no profile wants this hook. Ask first if finding an event's
+    /// profile has a cost.
     pub fn ignores(&self, hook: &str) -> bool {
         let state = self.link.state();
-        state.session().is_some() && !state.planned_hooks.contains(hook)
+        state.is_connected() && !state.planned_hooks.contains(hook)
     }
 
     /// What must be done with an event. Ask first if building the event has a cost.
     pub fn wants(&self, profile: &str, hook: &str, tool: &str) -> Wanted {
         let state = self.link.state();
-        let observed = state.plan.as_ref().is_none_or(|plan| {
-            plan.hook(profile, hook)
-                .is_some_and(|wanted| wanted.observers.iter().any(|one| one.covers(tool)))
-        });
         Wanted {
-            decided: decide::is_needed(&state, profile, hook, tool),
-            observed,
+            decided: state.needs_decision(profile, hook, tool),
+            observed: state.is_observed(profile, hook, tool),
         }
     }
 
-    /// Decides an event if anyone must, and publishes it as settled. For a host that applies every decision as given.
+    /// Gets a decision on an event if one is needed, and publishes the event as settled. Use this
+    /// in a host that applies every decision exactly as given.
     pub async fn fire(&self, mut event: Event, fields: &impl Fields) -> Decision {
         let is_closing = event.is_closing();
         let decision = if self.wants(&event.profile, &event.hook, &event.tool).decided {
@@ -172,103 +188,105 @@ impl Gateway {
         decision
     }
 
-    /// Waits up to 50 ms for a live broker's acknowledgement. Do so after a closing event, as [`fire`](Self::fire)
-    /// does: a host may exit at once, with no chance to flush.
+    /// Waits up to 50 ms for a live broker's acknowledgement. Do so after a closing event, as
+    /// [`fire`](Self::fire) does: a host may exit at once, with no chance to flush.
     pub async fn linger(&self) {
-        if !(self.is_live() && self.flush(Duration::from_millis(50)).await) {
-            self.publisher.leave_note(false);
+        let is_delivered = self.is_live() && self.flush(LINGER).await;
+        if !is_delivered {
+            self.publisher.note_events_at_risk();
         }
     }
 
-    /// The verdict for an event that the host could not put to [`decide`](Self::decide): each decider has failed.
+    /// The decision for an event that the host could not pass to [`decide`](Self::decide). Each
+    /// decider counts as failed, and follows its failure policy.
     pub fn undecided(&self, event: &Event, why: &str) -> Decision {
-        decide::without_broker(self.plan().as_deref(), event, &Cause::HostError.with(why))
+        plan::without_broker(self.plan().as_deref(), event, &Cause::HostError.with(why))
     }
 
-    /// Asks the deciders, within the hook's budget whatever the broker does. `event` is the envelope, and gets its id
-    /// and time here. Afterwards [`settle`](Self::settle) it.
+    /// Asks the deciders, and returns within the hook's budget whatever the broker does. `event` is
+    /// the envelope, and gets its id and time here. Afterwards, pass the event to
+    /// [`settle`](Self::settle).
     pub async fn decide(&self, event: &mut Event, fields: &impl Fields) -> Decision {
         self.stamp(event);
         decide::decide(&self.link, &self.source, event, fields).await
     }
 
-    /// Tests the way to the broker, which blocks `event` without asking a plugin or counting anything. The block's
-    /// message depends on the event's profile and call id, and on which broker was reached.
-    pub async fn probe(&self, event: &Event) -> crate::Result<Decision> {
+    /// Tests the way to the broker, which blocks `event` without asking a plugin or counting
+    /// anything. The block's message depends on the event's profile and call id, and on which
+    /// broker was reached.
+    pub async fn probe(&self, event: &Event) -> Result<Decision> {
         decide::probe(&self.link, event).await
     }
 
-    /// Publishes a decided event, with the outcome that the host really applied. It never blocks.
+    /// Publishes a decided event, with the outcome that the host really applied. The call never
+    /// blocks.
     pub fn settle(&self, event: Event, fields: &impl Fields, applied: Decision) {
         self.publish(event, fields, Some(applied));
     }
 
-    /// Publishes an event to its observers, if it has any. It never blocks: the client holds up to 16,384 events or
-    /// 64 MiB for the broker, and beyond that it drops events and reports them as a gap.
+    /// Publishes an event to its observers, if it has any. The call never blocks: the client holds
+    /// up to 16,384 events or 64 MiB for the broker, and beyond that it drops events and reports
+    /// them as a gap.
     pub fn emit(&self, event: Event, fields: &impl Fields) {
         self.publish(event, fields, None);
     }
 
-    /// Whether the client's buffer is half full. A producer that can wait should then [`flush`](Self::flush).
+    /// Whether the client's buffer is half full. A producer that can wait should then
+    /// [`flush`](Self::flush).
     pub fn is_congested(&self) -> bool {
         self.publisher.is_congested()
     }
 
-    /// Waits until the broker has acknowledged all that was published so far. False if that takes over `limit`.
+    /// Waits until the broker has acknowledged everything that was published so far. Returns false
+    /// if that takes longer than `limit`.
     pub async fn flush(&self, limit: Duration) -> bool {
         timeout(limit, self.publisher.flush()).await.is_ok()
     }
 
-    /// Flushes, and says goodbye, so that the broker closes what this source left open. False if events were left
-    /// unacknowledged; their observers then get a gap, whenever the broker returns.
+    /// Flushes and says goodbye, so that the broker closes what this source left open. Returns
+    /// false if events were left unacknowledged; their observers then get a gap, whenever the
+    /// broker returns.
     pub async fn close(&self, limit: Duration) -> bool {
-        let had_unsent = self.publisher.say_goodbye();
-        let flushed = (had_unsent || self.is_live()) && self.flush(limit).await;
-        let is_anything_lost = self.publisher.leave_note(true);
-        flushed || !is_anything_lost
+        let has_unacknowledged = self.publisher.say_goodbye();
+        // The goodbye alone is not worth a wait for a broker that is away.
+        let is_worth_waiting = has_unacknowledged || self.is_live();
+        let is_flushed = is_worth_waiting && self.flush(limit).await;
+        let is_anything_lost = self.publisher.note_abandoned_events();
+        is_flushed || !is_anything_lost
     }
 
     fn publish(&self, mut event: Event, fields: &impl Fields, decision: Option<Decision>) {
         let plan = self.plan();
+
+        // Without a plan, nobody knows what is wanted, so every event is sent whole.
         let mut selection = None;
         if let Some(plan) = &plan {
-            let observers = plan
-                .hook(&event.profile, &event.hook)
-                .into_iter()
-                .flat_map(|wanted| &wanted.observers);
-            let mut observers = observers
-                .filter(|observer| observer.covers(&event.tool))
-                .peekable();
-            // The broker records and counts a failure that it never saw, even if nobody observes the event.
-            if observers.peek().is_none()
-                && decision
-                    .iter()
-                    .flat_map(Decision::gateway_failures)
-                    .next()
-                    .is_none()
-            {
+            let mut observers = plan::observers(plan, &event).peekable();
+            // The broker records and counts a failure that it never saw, even if nobody observes
+            // the event.
+            let failed_in_gateway = decision
+                .as_ref()
+                .is_some_and(|decision| decision.gateway_failures().next().is_some());
+            if observers.peek().is_none() && !failed_in_gateway {
                 return;
             }
             selection = FieldSelection::union(observers.map(|observer| observer.fields.as_ref()));
         }
+
         self.stamp(&mut event);
         event.payload = fields.encode(selection.as_ref());
         if let Some(decision) = decision {
-            event.settle(
-                &decide::traits(plan.as_deref(), &event.hook).field,
-                decision,
-            );
+            let traits = plan::traits(plan.as_deref(), &event.hook);
+            event.settle(&traits.field, decision);
         }
         self.publisher.push(event);
     }
 
+    /// Gives the event an id and a time, unless it has them.
     fn stamp(&self, event: &mut Event) {
         if event.id.is_empty() {
-            event.id = format!(
-                "{}-{}",
-                self.source.id,
-                self.next_event.fetch_add(1, Ordering::Relaxed)
-            );
+            let number = self.next_event.fetch_add(1, Ordering::Relaxed);
+            event.id = format!("{}-{number}", self.source.id);
         }
         if event.time_unix_nano == 0 {
             event.time_unix_nano = unix_nanos(SystemTime::now());

@@ -1,6 +1,12 @@
-//! A source's numbered entries, kept until the broker acknowledges them. It does no I/O.
+//! A source's numbered entries, kept until the broker acknowledges them. Nothing here does I/O.
+//!
+//! The outbox is bounded. An event that does not fit is dropped and counted, and the count becomes
+//! an entry of its own, in the place of the events that it stands for.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+};
 
 use bytes::Bytes;
 use hookwire_proto::{
@@ -12,27 +18,91 @@ use prost::Message;
 
 const MAX_ENTRIES: usize = 16_384;
 const MAX_BYTES: usize = 64 << 20;
-/// Beyond this many kinds of loss, they are counted by profile alone.
+/// Beyond this many kinds of loss, further losses are counted by profile alone.
 const MAX_LOSS_KINDS: usize = 1024;
-const UNSENT: &str = "source_unsent";
-/// Small enough that the broker gets to a decision between two batches.
+/// The size of a batch, which is small enough that the broker gets to a decision between two.
 const BATCH_BYTES: usize = 128 << 10;
+/// One byte more than a valid name can have, so that cutting a name never makes it valid.
+const MAX_PROFILE_BYTES: usize = 65;
+
+// The reasons that gaps give for a source's losses.
+const OVERFLOW: &str = "source_overflow";
+const OVERSIZE: &str = "oversize";
+const UNSENT: &str = "source_unsent";
+
+/// What lost events have in common. The broker uses it to find the observers that missed them.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LossKind {
+    profile: String,
+    hook: String,
+    tool: String,
+    reason: &'static str,
+}
+
+impl LossKind {
+    fn of_event(event: Event, reason: &'static str) -> Self {
+        Self {
+            profile: event.profile,
+            hook: event.hook,
+            tool: event.tool,
+            reason,
+        }
+    }
+
+    /// Losses of any hook and tool in a profile.
+    fn of_profile(profile: String, reason: &'static str) -> Self {
+        Self {
+            profile,
+            hook: String::new(),
+            tool: String::new(),
+            reason,
+        }
+    }
+
+    fn into_loss(self, count: Option<u64>) -> Loss {
+        Loss {
+            profile: self.profile,
+            hook: self.hook,
+            tool: self.tool,
+            reason: self.reason.to_owned(),
+            count,
+        }
+    }
+}
+
+/// Consecutive encoded entries.
+#[derive(Debug, PartialEq)]
+pub(super) struct Batch {
+    /// The number of the first entry. Numbers start at 1.
+    pub(super) first_sequence: u64,
+    pub(super) entries: Vec<Bytes>,
+}
+
+impl Batch {
+    /// The number of the last entry, or of the entry before the batch if the batch is empty.
+    pub(super) fn last_sequence(&self) -> u64 {
+        self.first_sequence + self.entries.len() as u64 - 1
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Outbox {
+    /// The unacknowledged entries, encoded, oldest first.
     entries: VecDeque<Bytes>,
+    /// The total size of `entries`.
     bytes: usize,
-    /// The number of the last entry that was acknowledged, and so of the one before `entries[0]`.
+    /// The number of the last entry that was acknowledged, which is the one before `entries[0]`.
     acknowledged: u64,
-    /// Drops that have yet to take their place in the order, by profile, hook, tool and reason.
-    losses: BTreeMap<(String, String, String, &'static str), u64>,
-    /// The number of the last entry that was ever sent.
+    /// Counts of dropped events that are not yet entries.
+    losses: BTreeMap<LossKind, u64>,
+    /// The number of the last entry that any stream has sent.
     sent: u64,
-    /// Each profile that has had an entry since the outbox was last empty.
+    /// Each profile that has had an event since the outbox was last empty.
     profiles: BTreeSet<String>,
 }
 
 impl Outbox {
+    /// Queues an event, or counts it as lost if it does not fit.
     pub(super) fn push(&mut self, mut event: Event) {
         if !self.profiles.contains(&event.profile)
             && names::is_valid(&event.profile)
@@ -40,43 +110,42 @@ impl Outbox {
         {
             self.profiles.insert(event.profile.clone());
         }
+
         if !event.trim_to(wire::MAX_EVENT_BYTES) {
-            return self.lose(Event::new("", wire::cut(event.profile, 65)), "oversize");
+            // The envelope itself is too large, so none of its strings can be kept whole.
+            let profile = wire::cut(event.profile, MAX_PROFILE_BYTES);
+            self.count_loss(LossKind::of_profile(profile, OVERSIZE));
+        } else if !self.has_room_for(&event) {
+            self.count_loss(LossKind::of_event(event, OVERFLOW));
+        } else {
+            // Earlier losses go first, so that a gap stands where the events are missing.
+            self.queue_losses();
+            self.append(entry::Entry::Event(event));
         }
-        // An eighth more is kept for closing events, so that they are the last to be dropped.
-        let limit = |max: usize| {
-            if event.is_closing() {
-                max + max / 8
-            } else {
-                max
-            }
-        };
-        if self.entries.len() >= limit(MAX_ENTRIES)
-            || self.bytes + event.encoded_len() > limit(MAX_BYTES)
-        {
-            return self.lose(event, "source_overflow");
-        }
-        self.place_losses();
-        self.append(entry::Entry::Event(event));
     }
 
-    fn lose(&mut self, event: Event, reason: &'static str) {
-        let mut kind = (event.profile, event.hook, event.tool, reason);
+    fn has_room_for(&self, event: &Event) -> bool {
+        let mut max_entries = MAX_ENTRIES;
+        let mut max_bytes = MAX_BYTES;
+        // An eighth more is kept for closing events, so that they are the last to be dropped.
+        if event.is_closing() {
+            max_entries += MAX_ENTRIES / 8;
+            max_bytes += MAX_BYTES / 8;
+        }
+        self.entries.len() < max_entries && self.bytes + event.encoded_len() <= max_bytes
+    }
+
+    fn count_loss(&mut self, mut kind: LossKind) {
         if self.losses.len() >= MAX_LOSS_KINDS && !self.losses.contains_key(&kind) {
-            kind = (kind.0, String::new(), String::new(), reason);
+            kind = LossKind::of_profile(kind.profile, kind.reason);
         }
         *self.losses.entry(kind).or_default() += 1;
     }
 
-    fn place_losses(&mut self) {
-        for ((profile, hook, tool, reason), count) in std::mem::take(&mut self.losses) {
-            self.append(entry::Entry::Loss(Loss {
-                profile,
-                hook,
-                tool,
-                reason: reason.to_owned(),
-                count: Some(count),
-            }));
+    /// Turns the counts of dropped events into entries.
+    fn queue_losses(&mut self) {
+        for (kind, count) in mem::take(&mut self.losses) {
+            self.append(entry::Entry::Loss(kind.into_loss(Some(count))));
         }
     }
 
@@ -86,34 +155,40 @@ impl Outbox {
         self.entries.push_back(encoded.into());
     }
 
-    /// The number that the broker must acknowledge to have everything so far.
+    /// The number that the broker must acknowledge to have everything so far, losses included.
     pub(super) fn end(&mut self) -> u64 {
-        self.place_losses();
+        self.queue_losses();
         self.acknowledged + self.entries.len() as u64
     }
 
-    /// The next entries after number `sent`, with the number of the first.
-    pub(super) fn batch_after(&mut self, sent: u64) -> (u64, Vec<Bytes>) {
+    /// The next unacknowledged entries after number `last_sent`.
+    pub(super) fn batch_after(&mut self, last_sent: u64) -> Batch {
+        // While the outbox is congested, the counts keep growing instead of each taking an entry.
         if !self.is_congested() {
-            self.place_losses();
+            self.queue_losses();
         }
-        let sent = sent.max(self.acknowledged);
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        for entry in self
-            .entries
-            .iter()
-            .skip((sent - self.acknowledged) as usize)
-        {
+
+        let last_sent = last_sent.max(self.acknowledged);
+        let already_sent = (last_sent - self.acknowledged) as usize;
+        let mut batch = Batch {
+            first_sequence: last_sent + 1,
+            entries: Vec::new(),
+        };
+        let mut bytes = 0;
+        for entry in self.entries.iter().skip(already_sent) {
             bytes += entry.len();
-            if bytes > BATCH_BYTES && !batch.is_empty() {
+            // An entry that is larger than a batch goes in a batch of its own.
+            if bytes > BATCH_BYTES && !batch.entries.is_empty() {
                 break;
             }
-            batch.push(entry.clone());
+            batch.entries.push(entry.clone());
         }
-        self.sent = self.sent.max(sent + batch.len() as u64);
-        (sent + 1, batch)
+
+        self.sent = self.sent.max(batch.last_sequence());
+        batch
     }
 
+    /// Forgets the entries up to and including number `sequence`.
     pub(super) fn acknowledge(&mut self, sequence: u64) {
         while self.acknowledged < sequence
             && let Some(entry) = self.entries.pop_front()
@@ -126,58 +201,55 @@ impl Outbox {
         }
     }
 
-    /// Adds the last entry, and says whether any before it are unacknowledged.
+    /// Adds the last entry, and returns whether any earlier entries are unacknowledged.
     pub(super) fn say_goodbye(&mut self) -> bool {
-        let had_unsent = self.end() > self.acknowledged;
+        let has_unacknowledged = self.end() > self.acknowledged;
         self.append(entry::Entry::Goodbye(Goodbye {}));
-        had_unsent
+        has_unacknowledged
     }
 
-    /// What would be lost if the process ended some time from now: events of these profiles, in unknown number.
+    /// What would be lost if the process ended at some later time: an unknown number of events in
+    /// each profile that has any waiting.
     pub(super) fn at_risk(&self) -> Vec<Loss> {
-        self.profiles
-            .iter()
-            .map(|profile| Loss {
-                profile: profile.clone(),
-                reason: UNSENT.to_owned(),
-                ..Loss::default()
-            })
-            .collect()
+        let mut losses = Vec::new();
+        for profile in &self.profiles {
+            losses.push(LossKind::of_profile(profile.clone(), UNSENT).into_loss(None));
+        }
+        losses
     }
 
-    /// What is lost as the process ends now. It can be counted only if none of it may have reached the broker.
+    /// What is lost if the process ends now.
     pub(super) fn abandoned(&self) -> Vec<Loss> {
-        let mut counts = BTreeMap::<_, u64>::new();
-        for entry in self
-            .entries
-            .iter()
-            .filter_map(|encoded| Entry::decode(encoded.clone()).ok()?.entry)
-        {
-            match entry {
-                entry::Entry::Event(event) => {
-                    *counts
-                        .entry((event.profile, event.hook, event.tool))
-                        .or_default() += 1
+        let mut counts = BTreeMap::<LossKind, u64>::new();
+        for encoded in &self.entries {
+            match Entry::decode(encoded.clone()).unwrap_or_default().entry {
+                Some(entry::Entry::Event(event)) => {
+                    *counts.entry(LossKind::of_event(event, UNSENT)).or_default() += 1;
                 }
-                entry::Entry::Loss(loss) => {
-                    *counts
-                        .entry((loss.profile.clone(), loss.hook.clone(), loss.tool.clone()))
-                        .or_default() += loss.count()
+                Some(entry::Entry::Loss(loss)) => {
+                    let count = loss.count();
+                    let kind = LossKind {
+                        profile: loss.profile,
+                        hook: loss.hook,
+                        tool: loss.tool,
+                        reason: UNSENT,
+                    };
+                    *counts.entry(kind).or_default() += count;
                 }
-                entry::Entry::Goodbye(_) => {}
+                Some(entry::Entry::Goodbye(_)) | None => {}
             }
         }
+
+        // An entry that was sent but not acknowledged may have arrived, so no count is then exact.
         let is_exact = self.sent <= self.acknowledged;
-        let loss = |((profile, hook, tool), count)| Loss {
-            profile,
-            hook,
-            tool,
-            reason: UNSENT.to_owned(),
-            count: is_exact.then_some(count),
-        };
-        counts.into_iter().map(loss).collect()
+        let mut losses = Vec::new();
+        for (kind, count) in counts {
+            losses.push(kind.into_loss(is_exact.then_some(count)));
+        }
+        losses
     }
 
+    /// Whether the outbox is more than half full.
     pub(super) fn is_congested(&self) -> bool {
         self.entries.len() > MAX_ENTRIES / 2 || self.bytes > MAX_BYTES / 2
     }
@@ -190,16 +262,21 @@ mod tests {
     fn take_all(outbox: &mut Outbox) -> Vec<entry::Entry> {
         let mut taken = Vec::new();
         loop {
-            let (first, batch) = outbox.batch_after(0);
-            if batch.is_empty() {
+            let batch = outbox.batch_after(0);
+            if batch.entries.is_empty() {
                 return taken;
             }
-            outbox.acknowledge(first + batch.len() as u64 - 1);
-            taken.extend(
-                batch
-                    .into_iter()
-                    .map(|bytes| Entry::decode(bytes).unwrap().entry.unwrap()),
-            );
+            outbox.acknowledge(batch.last_sequence());
+            for encoded in batch.entries {
+                taken.push(Entry::decode(encoded).unwrap().entry.unwrap());
+            }
+        }
+    }
+
+    fn batch(first_sequence: u64, entries: &[Bytes]) -> Batch {
+        Batch {
+            first_sequence,
+            entries: entries.to_vec(),
         }
     }
 
@@ -230,7 +307,9 @@ mod tests {
     #[test]
     fn what_is_abandoned_is_counted_only_if_none_of_it_may_have_arrived() {
         let mut outbox = Outbox::default();
-        (0..3).for_each(|_| outbox.push(Event::new("a", "work")));
+        for _ in 0..3 {
+            outbox.push(Event::new("a", "work"));
+        }
         assert_eq!(
             (outbox.at_risk()[0].count, outbox.abandoned()[0].count),
             (None, Some(3))
@@ -249,9 +328,9 @@ mod tests {
         for hook in ["a", "b", "c"] {
             outbox.push(Event::new(hook, "work"));
         }
-        let (_, sent) = outbox.batch_after(0);
+        let sent = outbox.batch_after(0).entries;
         outbox.acknowledge(1);
-        assert_eq!(outbox.batch_after(3), (4, vec![]));
-        assert_eq!(outbox.batch_after(0), (2, sent[1..].to_vec()));
+        assert_eq!(outbox.batch_after(3), batch(4, &[]));
+        assert_eq!(outbox.batch_after(0), batch(2, &sent[1..]));
     }
 }

@@ -1,203 +1,286 @@
-//! The connection that carries a source's events to the observers.
+//! The connection that carries a source's events to the broker, for its observers.
+//!
+//! Publishing never waits: an event goes into the [`Outbox`], and one task,
+//! [`Publisher::keep_connected`], sends it. Each new stream starts again from the first entry that
+//! is unacknowledged, so an event arrives at least once. While the broker is away, a loss note on
+//! disk says what would be lost if this process ended.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures::Stream;
+use hookwire_home::{Home, channel::backoff, loss_note::Note};
 use hookwire_proto::{
+    Codec,
     encoded::PublishRequest,
-    v1::{Event, OpenSession, PublishResponse, Source},
+    v1::{Event, Loss, OpenSession, PublishResponse, Source},
     wire,
 };
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout_at},
 };
-use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic::{Request, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
 
-use super::{loss_note::Note, outbox::Outbox};
-use crate::{Home, Result, channel::backoff};
+use super::outbox::Outbox;
+use crate::error::Result;
 
+/// An idle stream sends an empty batch this often, to show the broker that the source lives.
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// Keeps the restatement well within a frame. Sessions beyond it are not closed by a broker that has restarted.
+/// Keeps the list of open sessions well within a frame. A broker that has restarted does not close
+/// the sessions beyond this limit.
 const MAX_RESTATED_BYTES: usize = 16 << 20;
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SessionKey {
+    profile: String,
+    session_id: String,
+}
+
+/// A gateway's connection for observed events, across all its reconnects.
+///
+/// Where both are held, `note` is locked before `outbox`.
 pub(super) struct Publisher {
     home: Home,
     source: Source,
     outbox: Mutex<Outbox>,
-    /// Wakes the present stream. Each has its own, so that a dead stream cannot take a wake-up from a live one.
-    pushed: Mutex<Arc<Notify>>,
+    /// Wakes the present stream. Each stream has its own `Notify`, so that a dead stream cannot
+    /// take a wake-up from a live one.
+    stream_wakeup: Mutex<Arc<Notify>>,
+    /// Cuts the pause between two attempts short.
     retry_now: Notify,
-    /// The broker's last word on each of our open sessions, by profile and id. The broker bounds their number.
-    open: Mutex<BTreeMap<(String, String), OpenSession>>,
+    /// What the broker last said of each open session. The broker bounds their number.
+    open_sessions: Mutex<BTreeMap<SessionKey, OpenSession>>,
     note: Mutex<Note>,
+    /// The number of the last entry that the broker acknowledged.
     acknowledged: watch::Sender<u64>,
 }
 
 impl Publisher {
     pub(super) fn new(home: Home, source: Source) -> Self {
-        let (outbox, pushed, retry_now, open, acknowledged) = Default::default();
-        let note = Mutex::new(Note::new(&home, &source.id));
         Self {
+            note: Mutex::new(Note::new(&home, &source.id)),
             home,
             source,
-            outbox,
-            pushed,
-            retry_now,
-            open,
-            note,
-            acknowledged,
+            outbox: Mutex::default(),
+            stream_wakeup: Mutex::default(),
+            retry_now: Notify::new(),
+            open_sessions: Mutex::default(),
+            acknowledged: watch::Sender::new(0),
         }
     }
 
     pub(super) fn push(&self, event: Event) {
         self.outbox.lock().push(event);
-        self.pushed.lock().notify_one();
+        self.wake_stream();
     }
 
     pub(super) fn is_congested(&self) -> bool {
         self.outbox.lock().is_congested()
     }
 
-    /// Says whether events are unacknowledged.
+    /// Queues the source's last entry, and returns whether earlier entries are unacknowledged.
     pub(super) fn say_goodbye(&self) -> bool {
-        let had_unsent = self.outbox.lock().say_goodbye();
-        self.pushed.lock().notify_one();
-        had_unsent
+        let has_unacknowledged = self.outbox.lock().say_goodbye();
+        self.wake_stream();
+        has_unacknowledged
     }
 
-    /// Makes the loss note say what the broker lacks, and says whether it lacks anything.
-    pub(super) fn leave_note(&self, is_ending: bool) -> bool {
+    /// Makes the loss note say what would be lost if the process were killed.
+    pub(super) fn note_events_at_risk(&self) {
         let mut note = self.note.lock();
-        let losses = if is_ending {
-            self.outbox.lock().abandoned()
-        } else {
-            self.outbox.lock().at_risk()
-        };
-        let is_anything_lacking = !losses.is_empty();
-        if let Err(error) = note.set(losses, is_ending) {
-            tracing::warn!(%error, "cannot leave word of the events that the broker lacks");
-        }
-        is_anything_lacking
+        let losses = self.outbox.lock().at_risk();
+        write_note(&mut note, losses, false);
     }
 
+    /// Makes the loss note say, for the last time, what the broker lacks. Returns whether the
+    /// broker lacks anything.
+    pub(super) fn note_abandoned_events(&self) -> bool {
+        let mut note = self.note.lock();
+        let losses = self.outbox.lock().abandoned();
+        let is_anything_lost = !losses.is_empty();
+        write_note(&mut note, losses, true);
+        is_anything_lost
+    }
+
+    /// Waits until the broker has acknowledged everything that was pushed so far.
     pub(super) async fn flush(&self) {
-        let end = self.outbox.lock().end();
-        self.pushed.lock().notify_one();
+        let last = self.outbox.lock().end();
+        self.wake_stream();
         self.retry_now.notify_waiters();
-        // This cannot fail, as `self` holds the sender.
-        drop(
-            self.acknowledged
-                .subscribe()
-                .wait_for(|&acknowledged| acknowledged >= end)
-                .await,
-        );
+
+        let mut acknowledged = self.acknowledged.subscribe();
+        // The wait cannot fail, because `self` holds the sender.
+        let _ = acknowledged.wait_for(|&sequence| sequence >= last).await;
     }
 
+    /// Connects, and connects again whenever the connection ends. Runs until its task is aborted.
     pub(super) async fn keep_connected(self: Arc<Self>) {
         let mut failures = 0;
         loop {
             let Err(error) = self.serve(&mut failures).await;
             tracing::debug!(%error, "holding events until the broker is back");
-            self.leave_note(false);
-            tokio::select! { () = sleep(backoff(failures)) => {}, () = self.retry_now.notified() => {} }
+            self.note_events_at_risk();
+
+            tokio::select! {
+                () = sleep(backoff(failures)) => {}
+                () = self.retry_now.notified() => {}
+            }
             failures = failures.saturating_add(1);
         }
     }
 
+    /// Runs one stream until it ends. The first acknowledgement resets `failures`.
     async fn serve(self: &Arc<Self>, failures: &mut u32) -> Result<Infallible> {
-        let mut client = Grpc::new(self.home.connection("gateway").dial().await?)
-            .max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        client.ready().await?;
-        let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
-        let codec = hookwire_proto::Codec::<PublishRequest, PublishResponse>::default();
-        let mut acks = client
-            .streaming(Request::new(self.batches()), method, codec)
-            .await?
-            .into_inner();
+        let mut acks = self.open_stream().await?;
         loop {
             let ack = acks.message().await?.ok_or("the broker is stopping")?;
             *failures = 0;
-            self.outbox.lock().acknowledge(ack.sequence);
-            self.keep_news(ack.news);
-            if ack.refused > 0 {
-                tracing::warn!(
-                    events = ack.refused,
-                    "the broker refused events of a profile that our token does not name"
-                );
-            }
-            if self.note.lock().is_written() {
-                self.leave_note(false);
-            }
-            self.acknowledged.send_replace(ack.sequence);
-            // The room may be what a report of losses was waiting for.
-            self.pushed.lock().notify_one();
+            self.handle_ack(ack);
         }
     }
 
-    fn keep_news(&self, news: Vec<OpenSession>) {
-        let mut open = self.open.lock();
-        for session in news {
-            let key = (session.profile.clone(), session.session_id.clone());
-            if session.closed {
-                open.remove(&key)
-            } else {
-                open.insert(key, session)
+    /// Calls `Publish`. The generated client is not used, because the entries are already encoded.
+    async fn open_stream(self: &Arc<Self>) -> Result<Streaming<PublishResponse>> {
+        let channel = self.home.connection("gateway").dial().await?;
+        let mut client = Grpc::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+        client.ready().await?;
+
+        let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
+        let codec = Codec::<PublishRequest, PublishResponse>::default();
+        let response = client
+            .streaming(Request::new(self.batches()), method, codec)
+            .await?;
+        Ok(response.into_inner())
+    }
+
+    fn handle_ack(&self, ack: PublishResponse) {
+        self.outbox.lock().acknowledge(ack.sequence);
+        self.update_open_sessions(ack.news);
+        if ack.refused > 0 {
+            tracing::warn!(
+                events = ack.refused,
+                "the broker refused events of a profile that our token does not name"
+            );
+        }
+
+        // The note is brought up to date before `flush` returns, since the process may then exit,
+        // and a stale note would become a false gap.
+        if self.note.lock().is_written() {
+            self.note_events_at_risk();
+        }
+        self.acknowledged.send_replace(ack.sequence);
+
+        // A report of dropped events may have been waiting for the room that is now free.
+        self.wake_stream();
+    }
+
+    fn wake_stream(&self) {
+        self.stream_wakeup.lock().notify_one();
+    }
+
+    fn update_open_sessions(&self, changed: Vec<OpenSession>) {
+        let mut open_sessions = self.open_sessions.lock();
+        for session in changed {
+            let key = SessionKey {
+                profile: session.profile.clone(),
+                session_id: session.session_id.clone(),
             };
+            if session.closed {
+                open_sessions.remove(&key);
+            } else {
+                open_sessions.insert(key, session);
+            }
         }
     }
 
-    fn restatement(&self) -> Vec<OpenSession> {
+    /// The open sessions to tell a new stream of, so that a restarted broker can still close them.
+    fn sessions_to_restate(&self) -> Vec<OpenSession> {
+        let mut restated = Vec::new();
         let mut bytes = 0;
-        let fits = |session: &&OpenSession| {
-            bytes += prost::Message::encoded_len(*session);
-            bytes <= MAX_RESTATED_BYTES
-        };
-        self.open
-            .lock()
-            .values()
-            .take_while(fits)
-            .cloned()
-            .collect()
+        for session in self.open_sessions.lock().values() {
+            bytes += session.encoded_len();
+            if bytes > MAX_RESTATED_BYTES {
+                break;
+            }
+            restated.push(session.clone());
+        }
+        restated
     }
 
-    /// Everything unacknowledged, and then whatever comes. HTTP/2 pulls from it, so a stalled broker costs no copies.
+    /// The requests of a new stream: everything unacknowledged, and then whatever comes. HTTP/2
+    /// pulls each batch when it has room, so a stalled broker costs no copies.
     fn batches(self: &Arc<Self>) -> impl Stream<Item = PublishRequest> + use<> {
-        let pushed = Arc::new(Notify::new());
-        *self.pushed.lock() = Arc::clone(&pushed);
-        // The stream belongs to the connection's task, and must end when the gateway is dropped.
-        let publisher = Arc::downgrade(self);
-        futures::stream::unfold(
-            (0, Some((self.source.clone(), self.restatement()))),
-            move |(sent, greeting)| {
-                let (publisher, pushed) = (publisher.clone(), Arc::clone(&pushed));
-                async move {
-                    // A full buffer wakes the stream for each event that it drops, which must not put the heartbeat off.
-                    let (mut is_due, heartbeat) = (greeting.is_some(), Instant::now() + HEARTBEAT);
-                    loop {
-                        let (first_sequence, entries) =
-                            publisher.upgrade()?.outbox.lock().batch_after(sent);
-                        if is_due || !entries.is_empty() {
-                            let sent = first_sequence + entries.len() as u64 - 1;
-                            let (source, restated) = greeting.unzip();
-                            let restated = restated.unwrap_or_default();
-                            return Some((
-                                PublishRequest {
-                                    source,
-                                    first_sequence,
-                                    entries,
-                                    restated,
-                                },
-                                (sent, None),
-                            ));
-                        }
-                        is_due = timeout_at(heartbeat, pushed.notified()).await.is_err()
-                            || Instant::now() >= heartbeat;
-                    }
-                }
-            },
-        )
+        let wakeup = Arc::new(Notify::new());
+        *self.stream_wakeup.lock() = Arc::clone(&wakeup);
+
+        let first = PublishRequest {
+            source: Some(self.source.clone()),
+            restated: self.sessions_to_restate(),
+            ..PublishRequest::default()
+        };
+        let cursor = Cursor {
+            publisher: Arc::downgrade(self),
+            wakeup,
+            last_sent: 0,
+            first: Some(first),
+        };
+        futures::stream::unfold(cursor, |mut cursor| async move {
+            let batch = cursor.next_batch().await?;
+            Some((batch, cursor))
+        })
+    }
+}
+
+fn write_note(note: &mut Note, losses: Vec<Loss>, is_final: bool) {
+    if let Err(error) = note.set(losses, is_final) {
+        tracing::warn!(%error, "cannot record which events the broker has not received");
+    }
+}
+
+/// One stream's position in the outbox.
+struct Cursor {
+    /// The reference is weak because the stream belongs to the connection's task, and must end when
+    /// the gateway is dropped.
+    publisher: Weak<Publisher>,
+    wakeup: Arc<Notify>,
+    /// The number of the last entry that this stream has sent.
+    last_sent: u64,
+    /// The source and its open sessions, until the first batch has carried them.
+    first: Option<PublishRequest>,
+}
+
+impl Cursor {
+    /// Waits for entries or for the next heartbeat. Returns `None` once the gateway is gone.
+    async fn next_batch(&mut self) -> Option<PublishRequest> {
+        // The time is fixed before the loop. A full outbox wakes the stream for each event that it
+        // drops, which must not put the heartbeat off.
+        let heartbeat = Instant::now() + HEARTBEAT;
+        let mut is_due = self.first.is_some();
+        loop {
+            let batch = self
+                .publisher
+                .upgrade()?
+                .outbox
+                .lock()
+                .batch_after(self.last_sent);
+            if is_due || !batch.entries.is_empty() {
+                self.last_sent = batch.last_sequence();
+                return Some(PublishRequest {
+                    first_sequence: batch.first_sequence,
+                    entries: batch.entries,
+                    ..self.first.take().unwrap_or_default()
+                });
+            }
+            let woken = timeout_at(heartbeat, self.wakeup.notified()).await;
+            is_due = woken.is_err() || Instant::now() >= heartbeat;
+        }
     }
 }
 
@@ -217,9 +300,12 @@ mod tests {
         let wake_ups = async {
             for _ in 0..30 {
                 sleep(HEARTBEAT / 10).await;
-                publisher.pushed.lock().notify_one();
+                publisher.wake_stream();
             }
         };
-        tokio::select! { batch = batches.next() => assert!(batch.unwrap().entries.is_empty()), () = wake_ups => panic!("none came") }
+        tokio::select! {
+            batch = batches.next() => assert!(batch.unwrap().entries.is_empty()),
+            () = wake_ups => panic!("no heartbeat came"),
+        }
     }
 }

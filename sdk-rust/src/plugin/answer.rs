@@ -1,13 +1,15 @@
-//! What a deciding handler says.
+//! What a deciding handler returns, and the reply that it becomes. A reply always fits within the
+//! broker's limit.
 
 use bytes::Bytes;
 use hookwire_proto::{
     v1::{Outcome, Reply, Verdict},
     wire,
 };
+use prost::Message;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Result;
+use crate::error::Result;
 
 /// A plugin's answer to a call.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,39 +26,40 @@ impl Answer {
         })
     }
 
-    /// Go on.
+    /// Lets the host go on.
     pub fn allow() -> Self {
         Self::new(Outcome::Allow, String::new())
     }
 
-    /// Do not go on. The model reads the message.
+    /// Stops the host from going on. The model reads the message.
     pub fn block(message: impl Into<String>) -> Self {
         Self::new(Outcome::Block, message.into())
     }
 
-    /// Go on only if a human agrees. The human reads the message.
+    /// Lets the host go on only if a human agrees. The human reads the message.
     pub fn ask(message: impl Into<String>) -> Self {
         Self::new(Outcome::Ask, message.into())
     }
 
-    /// Go on with `value` in place of the hook's whole transformable field. It must be of the same JSON type.
+    /// Lets the host go on with `value` in place of the hook's whole transformable field. The value
+    /// must have the same JSON type as the field.
     pub fn replace(value: &(impl Serialize + ?Sized)) -> Result<Self> {
         Ok(Self::allow().with_json(serde_json::to_vec(value)?))
     }
 
-    /// This answer, also replacing the transformable field with this JSON text.
+    /// Makes this answer also replace the transformable field, with this JSON text.
     pub fn with_json(mut self, text: impl Into<Bytes>) -> Self {
         self.0.value = Some(text.into());
         self
     }
 
-    /// This answer, also adding to the model's context.
+    /// Makes this answer also add to the model's context.
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
         self
     }
 
-    /// Allow, ask or block.
+    /// The answer's verdict: allow, ask or block.
     pub fn verdict(&self) -> Verdict {
         match self.0.outcome() {
             Outcome::Block => Verdict::Block,
@@ -72,11 +75,10 @@ impl Answer {
 
     /// The replacement value, if there is one.
     pub fn value<T: DeserializeOwned>(&self) -> serde_json::Result<Option<T>> {
-        self.0
-            .value
-            .as_deref()
-            .map(serde_json::from_slice)
-            .transpose()
+        match &self.0.value {
+            Some(text) => serde_json::from_slice(text).map(Some),
+            None => Ok(None),
+        }
     }
 
     /// The added context, if there is any.
@@ -87,7 +89,7 @@ impl Answer {
     /// The reply for what a handler returned, within the broker's limit of `max_bytes`.
     pub(super) fn reply(result: Result<Self>, delivery_id: u64, max_bytes: usize) -> Reply {
         let answer = match result {
-            Ok(answer) if prost::Message::encoded_len(&answer.0) <= max_bytes => answer,
+            Ok(answer) if answer.0.encoded_len() <= max_bytes => answer,
             Ok(_) => Self::new(
                 Outcome::Error,
                 format!("its reply is over the broker's limit of {max_bytes} bytes"),

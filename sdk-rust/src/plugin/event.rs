@@ -1,4 +1,5 @@
-//! What a handler is given.
+//! What a handler is given: an event or a gap, with the settings of its profile. No error from here
+//! quotes a payload's values.
 
 use std::{
     collections::BTreeMap,
@@ -14,9 +15,10 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 
 use super::hold::{Acknowledgement, Hold};
-use crate::Result;
+use crate::error::{Error, Result};
 
-/// Each profile's present problem, where the empty string is none.
+/// Each profile's present problem, by the profile's name. The empty string means that a problem has
+/// cleared.
 pub(super) type Problems = watch::Sender<BTreeMap<String, String>>;
 
 /// What the plugin knows of one profile.
@@ -47,7 +49,7 @@ impl Profile {
         })
     }
 
-    pub(super) fn has(&self, settings: &v1::ProfileSettings) -> bool {
+    pub(super) fn has_same_config(&self, settings: &v1::ProfileSettings) -> bool {
         self.config == settings.config
     }
 
@@ -67,24 +69,30 @@ impl Profile {
         &self.data_dir
     }
 
-    /// Shows the plugin as degraded in `hookwire status`, until it reports `None`. Put no secret in the text.
+    /// Shows the plugin as degraded in `hookwire status`, until it reports `None`. Put no secret in
+    /// the text.
     pub fn report_problem(&self, problem: Option<&str>) {
         let problem = problem.unwrap_or_default();
         self.problems.send_if_modified(|problems| {
-            let changed = problems.get(&self.name).map_or("", String::as_str) != problem;
-            if changed {
-                problems.insert(self.name.clone(), problem.to_owned());
+            // Plugins may report after every event, so only a change is sent to the broker.
+            let reported = problems.get(&self.name).map_or("", String::as_str);
+            if reported == problem {
+                return false;
             }
-            changed
+            problems.insert(self.name.clone(), problem.to_owned());
+            true
         });
     }
 }
 
-/// One event. It dereferences to the [envelope](v1::Event), with `hook`, `profile`, `session_id`, `tool` and the rest.
+/// One event, which dereferences to its [envelope](v1::Event), with `hook`, `profile`,
+/// `session_id`, `tool` and the rest.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub(super) wire: v1::Event,
     pub(super) call: Option<v1::Call>,
+    /// Alive only while an observed event's handler runs or a [`Hold`] exists. The reference is
+    /// weak, so that keeping a clone of the event does not hold the event.
     pub(super) acknowledgement: Weak<Acknowledgement>,
     pub(super) settings: Arc<Profile>,
 }
@@ -98,7 +106,17 @@ impl Deref for Event {
 }
 
 impl Event {
-    /// The payload as one of the types in [`hooks`](crate::hooks), or as a type of your own. Null fields count as absent.
+    pub(super) fn new(wire: v1::Event, call: Option<v1::Call>, settings: Arc<Profile>) -> Self {
+        Self {
+            wire,
+            call,
+            acknowledgement: Weak::new(),
+            settings,
+        }
+    }
+
+    /// The payload as one of the types in [`hooks`](crate::hooks), or as a type of your own. Null
+    /// fields count as absent.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let mut fields = Vec::with_capacity(self.payload.len());
         for (name, text) in &self.payload {
@@ -112,7 +130,8 @@ impl Event {
             .map_err(|error| unreadable("payload", &error))
     }
 
-    /// One payload field, or `None` if it is absent or null. Its raw JSON text is in `payload`.
+    /// One payload field, or `None` if it is absent or null. The field's raw JSON text is in
+    /// `payload`.
     pub fn field<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<Option<T>> {
         let Some(text) = self.payload.get(name) else {
             return Ok(None);
@@ -125,8 +144,9 @@ impl Event {
         self.call.as_ref()
     }
 
-    /// Keeps an observed event unacknowledged after its handler has returned, for work that is finished later, such as a
-    /// batch. If the process ends first, the event is delivered again. Call it before the handler returns.
+    /// Keeps an observed event unacknowledged after its handler has returned, for work that is
+    /// finished later, such as a batch. If the process ends first, the event is delivered again.
+    /// Call it before the handler returns.
     pub fn hold(&self) -> Hold {
         Hold(self.acknowledgement.upgrade())
     }
@@ -137,8 +157,10 @@ impl Event {
     }
 }
 
-/// serde's message would quote the value, and errors may end up in a log.
-fn unreadable(name: &str, error: &serde_json::Error) -> crate::Error {
+/// Words the error for a field that cannot be parsed. serde's own message would quote the value,
+/// and errors may end up in a log. serde_json offers no structured form of the message, so the
+/// value is cut out of the text.
+fn unreadable(name: &str, error: &serde_json::Error) -> Error {
     let message = error.to_string();
     let why = match message.rsplit_once(", expected ") {
         Some((_, expected)) => format!("expected {expected}"),
@@ -147,7 +169,8 @@ fn unreadable(name: &str, error: &serde_json::Error) -> crate::Error {
     format!("cannot read the event's `{name}`: {why}").into()
 }
 
-/// A notice of missing events. It dereferences to [`v1::Gap`], with `profile`, `reason` and `count`.
+/// A notice of missing events, which dereferences to [`v1::Gap`], with `profile`, `reason` and
+/// `count`.
 #[derive(Clone, Debug)]
 pub struct Gap {
     pub(super) wire: v1::Gap,

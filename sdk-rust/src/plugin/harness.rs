@@ -1,4 +1,4 @@
-//! Unit tests for a plugin, with no broker.
+//! Unit tests for a plugin, with no broker. Answers are judged by the same code as in the broker.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -9,7 +9,7 @@ use hookwire_proto::{
 use serde_json::Value;
 
 use super::{Answer, Event, Gap, Plugin, Profile, event::Problems};
-use crate::{Result, event_file};
+use crate::{error::Result, event_file};
 
 /// Calls a plugin's handlers as a broker would, and holds their answers to the broker's rules.
 ///
@@ -19,13 +19,16 @@ use crate::{Result, event_file};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> hookwire_sdk::Result<()> {
-/// let harness = Harness::new(Plugin::new().decide("*", |_| async { Ok(Answer::block("No.")) }));
+/// let plugin = Plugin::new().decide("*", |_| async { Ok(Answer::block("No.")) });
+/// let harness = Harness::new(plugin);
 ///
-/// let answer = harness.decide("pre_tool_call", json!({"tool_name": "terminal", "args": {}})).await?;
+/// let payload = json!({"tool_name": "terminal", "args": {}});
+/// let answer = harness.decide("pre_tool_call", payload).await?;
 /// assert_eq!(answer, Answer::block("No."));
 ///
 /// // Nobody may block here, so the broker would count that answer as a failure.
-/// assert!(harness.decide("transform_llm_output", json!({"response_text": "Hi"})).await.is_err());
+/// let payload = json!({"response_text": "Hi"});
+/// assert!(harness.decide("transform_llm_output", payload).await.is_err());
 /// # Ok(())
 /// # }
 /// ```
@@ -66,42 +69,35 @@ impl Harness {
         self
     }
 
-    /// Makes a call with every power that `hook` has. An error is what the broker would count as a failure.
-    /// `payload` is a `json!` object, or JSON text.
+    /// Makes a call with every power that `hook` has. An error is what the broker would count as a
+    /// failure. `payload` is a `json!` object, or JSON text.
     pub async fn decide(&self, hook: &str, payload: impl ToString) -> Result<Answer> {
-        let (traits, event) = self.event(hook, &payload.to_string())?;
+        let definition = catalogue_entry(hook)?;
         let powers = v1::Call {
             time_left_ms: 1000,
-            ..traits.powers(true, true)
+            ..definition.powers(true, true)
         };
-        let current = event.payload.get(&traits.field).cloned();
-        let answer = self
-            .plugin
-            .handle_call(Event {
-                call: Some(powers.clone()),
-                ..event
-            })
-            .await?;
-        answer
-            .0
-            .judge(traits, &powers, current.as_deref())
-            .map_err(|failure| failure.detail)?;
-        Ok(answer)
+        let event = self.event(hook, &payload.to_string(), Some(powers.clone()))?;
+        let current = event.payload.get(&definition.field).cloned();
+
+        let answer = self.plugin.handle_call(event).await?;
+        match answer.0.judge(definition, &powers, current.as_deref()) {
+            Ok(_) => Ok(answer),
+            Err(failure) => Err(failure.detail.into()),
+        }
     }
 
     /// Delivers an observed event.
     pub async fn observe(&self, hook: &str, payload: impl ToString) -> Result<()> {
-        self.plugin
-            .handle_observed(self.event(hook, &payload.to_string())?.1)
-            .await
+        // A misspelt hook must fail the test, even though no handler would see it.
+        catalogue_entry(hook)?;
+        let event = self.event(hook, &payload.to_string(), None)?;
+        self.plugin.handle_observed(event).await
     }
 
     /// Tells the plugin of its profile, as a broker does first.
     pub fn welcome(&self) {
-        self.plugin
-            .welcome
-            .iter()
-            .for_each(|welcome| welcome(&self.settings()));
+        self.plugin.handle_profile(&self.settings());
     }
 
     /// Delivers a gap.
@@ -112,21 +108,16 @@ impl Harness {
             count,
             ..v1::Gap::default()
         };
-        self.plugin
-            .handle_gap(Gap {
-                wire,
-                settings: self.settings(),
-            })
-            .await
+        let settings = self.settings();
+        self.plugin.handle_gap(Gap { wire, settings }).await
     }
 
     /// The problem that the plugin is reporting, if any.
     pub fn problem(&self) -> Option<String> {
-        self.problems
-            .borrow()
-            .get(&self.profile)
-            .filter(|problem| !problem.is_empty())
-            .cloned()
+        match self.problems.borrow().get(&self.profile) {
+            Some(problem) if !problem.is_empty() => Some(problem.clone()),
+            _ => None,
+        }
     }
 
     fn settings(&self) -> Arc<Profile> {
@@ -137,23 +128,19 @@ impl Harness {
         )
     }
 
-    fn event(&self, hook: &str, payload: &str) -> Result<(&'static Hook, Event)> {
-        let hooks = &Catalogue::bundled().hooks;
-        let traits = hooks
-            .get(hook)
-            .ok_or_else(|| names::unknown("hook", hook, hooks.keys().map(String::as_str)))?;
-        let payload = event_file::read_payload(payload.as_bytes())
-            .map_err(|why| format!("the payload {why}"))?;
+    fn event(&self, hook: &str, payload: &str, call: Option<v1::Call>) -> Result<Event> {
         let mut wire = v1::Event::new(hook, &self.profile);
-        wire.take_ids_from(&payload);
-        Ok((
-            traits,
-            Event {
-                wire: v1::Event { payload, ..wire },
-                call: None,
-                acknowledgement: Default::default(),
-                settings: self.settings(),
-            },
-        ))
+        wire.payload = event_file::read_payload(payload.as_bytes())
+            .map_err(|why| format!("the payload {why}"))?;
+        wire.take_own_ids();
+        Ok(Event::new(wire, call, self.settings()))
+    }
+}
+
+fn catalogue_entry(hook: &str) -> Result<&'static Hook> {
+    let hooks = &Catalogue::bundled().hooks;
+    match hooks.get(hook) {
+        Some(definition) => Ok(definition),
+        None => Err(names::unknown("hook", hook, hooks.keys().map(String::as_str)).into()),
     }
 }

@@ -1,8 +1,14 @@
 //! A plugin as a gRPC server, which brokers dial.
+//!
+//! Off loopback, the plugin refuses to start unless it uses TLS and can tell who its brokers are.
 
-use std::io;
+use std::{io, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use hookwire_home::channel::{Tls, root_cause, token_in};
 use hookwire_proto::{
     v1::{
         self, BrokerFrame, PluginFrame,
@@ -14,43 +20,37 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tonic::{
     Request, Response, Status, Streaming,
-    transport::{Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+    metadata::MetadataMap,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{self, Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
 
 use super::{
-    Plugin, ServeError,
-    event::Problems,
-    lane::Lane,
-    repeats::Repeats,
-    serve::{greeting, on_own_thread},
+    Plugin, ServeError, event::Problems, lane::Lane, outbound::Outbound, repeats::Repeats,
+    runtime::on_observer_thread,
 };
-use crate::channel::{Tls, root_cause, token_in};
 
-#[derive(Clone)]
-struct Sidecar {
-    plugin: Plugin,
-    /// The `authorization` that a broker must send, if any.
-    bearer: Option<String>,
-    problems: Problems,
-    repeats: Repeats,
-}
+const KEEPALIVE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Plugin {
+    /// Listens at `address`, with the token and the certificates that the environment names.
     pub(super) async fn listen_from_env(
         self,
         address: &str,
         stop: impl Future<Output = ()>,
     ) -> Result<(), ServeError> {
-        let listener = TcpListener::bind(address).await;
-        let listener = listener
+        let listener = TcpListener::bind(address)
+            .await
             .map_err(|error| io::Error::other(format!("HOOKWIRE_LISTEN={address}: {error}")))?;
         eprintln!("listening on {}", listener.local_addr()?);
-        self.listen(listener, &token_in("HOOKWIRE")?, Tls::from_env()?, stop)
-            .await
+
+        let token = token_in("HOOKWIRE")?;
+        self.listen(listener, &token, Tls::from_env()?, stop).await
     }
 
-    /// Serves each broker that dials `listener`, until `stop`. Off loopback it needs a certificate, and either a `token`
-    /// or an authority that signs the brokers' certificates.
+    /// Serves each broker that dials `listener`, until `stop`. Off loopback, the plugin needs a
+    /// certificate, and either a `token` or an authority that signs the brokers' certificates.
     pub async fn listen(
         self,
         listener: TcpListener,
@@ -58,45 +58,120 @@ impl Plugin {
         tls: Tls,
         stop: impl Future<Output = ()>,
     ) -> Result<(), ServeError> {
-        let failed = |error: tonic::transport::Error| io::Error::other(root_cause(&error));
-        let mut server = Server::builder()
-            .max_frame_size(wire::HTTP2_FRAME_BYTES)
-            .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
-            .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW)
-            .http2_keepalive_interval(Some(std::time::Duration::from_secs(10)));
-        let is_guarded = tls.identity.is_some() && (!token.is_empty() || tls.ca.is_some());
-        if !is_guarded && !listener.local_addr()?.ip().is_loopback() {
-            let remedy =
-                "set HOOKWIRE_TLS_CERT and HOOKWIRE_TLS_KEY, and HOOKWIRE_TOKEN or HOOKWIRE_TLS_CA";
-            return Err(io::Error::other(format!(
-                "off loopback a plugin must know its brokers; {remedy}"
-            ))
-            .into());
+        let authenticates_brokers = !token.is_empty() || tls.ca.is_some();
+        let is_secure = tls.identity.is_some() && authenticates_brokers;
+        if !is_secure && !listener.local_addr()?.ip().is_loopback() {
+            return Err(ServeError::Io(io::Error::other(
+                "off loopback a plugin must know its brokers; set HOOKWIRE_TLS_CERT and \
+                 HOOKWIRE_TLS_KEY, and HOOKWIRE_TOKEN or HOOKWIRE_TLS_CA",
+            )));
         }
-        if let Some((cert, key)) = tls.identity {
-            let config = ServerTlsConfig::new().identity(Identity::from_pem(cert, key));
-            let config = tls
-                .ca
-                .iter()
-                .map(Certificate::from_pem)
-                .fold(config, ServerTlsConfig::client_ca_root);
-            server = server
-                .tls_config(config.timeout(std::time::Duration::from_secs(10)))
-                .map_err(failed)?;
-        }
-        let bearer = (!token.is_empty()).then(|| format!("Bearer {token}"));
+
         let sidecar = Sidecar {
             plugin: self,
-            bearer,
             problems: Problems::default(),
             repeats: Repeats::default(),
         };
         let service =
             SidecarServiceServer::new(sidecar).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let served = server
+        let service = InterceptedService::new(service, TokenCheck::new(token));
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let served = server(tls)
+            .map_err(serve_error)?
             .add_service(service)
-            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-        tokio::select! { served = served => Ok(served.map_err(failed)?), () = stop => Ok(()) }
+            .serve_with_incoming(incoming);
+        tokio::select! {
+            served = served => served.map_err(serve_error),
+            () = stop => Ok(()),
+        }
+    }
+}
+
+fn server(tls: Tls) -> Result<Server, transport::Error> {
+    let server = Server::builder()
+        .max_frame_size(wire::HTTP2_FRAME_BYTES)
+        .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
+        .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW)
+        .http2_keepalive_interval(Some(KEEPALIVE));
+    let Some((certificate, key)) = tls.identity else {
+        return Ok(server);
+    };
+
+    let mut config = ServerTlsConfig::new()
+        .identity(Identity::from_pem(certificate, key))
+        .timeout(HANDSHAKE_TIMEOUT);
+    if let Some(ca) = tls.ca {
+        config = config.client_ca_root(Certificate::from_pem(ca));
+    }
+    server.tls_config(config)
+}
+
+fn serve_error(error: transport::Error) -> ServeError {
+    ServeError::Io(io::Error::other(root_cause(&error)))
+}
+
+/// The value of a request's metadata, which is empty if the request lacks it.
+fn metadata_value<'a>(metadata: &'a MetadataMap, name: &str) -> &'a [u8] {
+    match metadata.get(name) {
+        Some(value) => value.as_bytes(),
+        None => &[],
+    }
+}
+
+/// Refuses each request that lacks the plugin's token, if the plugin has one.
+#[derive(Clone)]
+struct TokenCheck {
+    /// The `authorization` that a broker must send.
+    expected: Option<String>,
+}
+
+impl TokenCheck {
+    fn new(token: &str) -> Self {
+        let expected = (!token.is_empty()).then(|| format!("Bearer {token}"));
+        Self { expected }
+    }
+}
+
+impl Interceptor for TokenCheck {
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
+        let Some(expected) = &self.expected else {
+            return Ok(request);
+        };
+        // The comparison takes constant time, so that its duration does not reveal the token.
+        let given = metadata_value(request.metadata(), "authorization");
+        if expected.as_bytes().ct_eq(given).into() {
+            return Ok(request);
+        }
+        Err(Status::unauthenticated(
+            "the plugin's token is missing or wrong; correct its `token`",
+        ))
+    }
+}
+
+/// The service that brokers call. All its streams share the problems and the repeats.
+#[derive(Clone)]
+struct Sidecar {
+    plugin: Plugin,
+    problems: Problems,
+    repeats: Repeats,
+}
+
+impl Sidecar {
+    async fn run_lane(
+        self,
+        lane: v1::Lane,
+        mut inbound: Streaming<BrokerFrame>,
+        outbound: Outbound,
+    ) -> Result<(), ServeError> {
+        let served = async move {
+            let lane = Lane::new(&self.plugin, &self.problems, &self.repeats, lane);
+            Ok(lane.run(&mut inbound, outbound).await?)
+        };
+        if lane == v1::Lane::Observer {
+            on_observer_thread(served).await
+        } else {
+            served.await
+        }
     }
 }
 
@@ -108,42 +183,19 @@ impl SidecarService for Sidecar {
         &self,
         request: Request<Streaming<BrokerFrame>>,
     ) -> Result<Response<Self::ServeStream>, Status> {
-        let metadata = |name| {
-            request
-                .metadata()
-                .get(name)
-                .map_or(&[][..], |value| value.as_bytes())
-        };
-        if self
-            .bearer
-            .as_ref()
-            .is_some_and(|bearer| bearer.as_bytes().ct_ne(metadata("authorization")).into())
-        {
-            return Err(Status::unauthenticated(
-                "the plugin's token is missing or wrong; correct its `token`",
-            ));
-        }
-        let lane = match metadata(wire::LANE_METADATA) {
+        let lane = match metadata_value(request.metadata(), wire::LANE_METADATA) {
             b"decisions" => v1::Lane::Decisions,
             b"observer" => v1::Lane::Observer,
             _ => v1::Lane::Unspecified,
         };
-        let ((outbound, frames), this) = (greeting(self.plugin.hello(lane)), self.clone());
-        let conversation = async move {
-            let lane = Lane::new(&this.plugin, &this.problems, &this.repeats, lane);
-            Ok(lane.run(&mut request.into_inner(), outbound).await?)
-        };
-        let conversation = async move {
-            if lane == v1::Lane::Observer {
-                on_own_thread(conversation).await
-            } else {
-                conversation.await
-            }
-        };
-        // The response drives it, so that it ends with the stream. An error is the broker's hanging up.
-        let driver = futures::stream::once(conversation).filter_map(|_| async { None });
-        Ok(Response::new(
-            futures::stream::select(frames.map(Ok), driver).boxed(),
-        ))
+        let (outbound, frames) = Outbound::open(&self.plugin, lane);
+        let served = self.clone().run_lane(lane, request.into_inner(), outbound);
+
+        // The lane is polled as a part of the response that yields no frames, so that the lane ends
+        // with the stream. Its result is ignored, since an error only means that the broker hung
+        // up.
+        let driver = stream::once(served).filter_map(|_| async { None });
+        let response = stream::select(frames.map(Ok), driver);
+        Ok(Response::new(response.boxed()))
     }
 }

@@ -1,40 +1,36 @@
-//! Remembers what was handled, so that an event whose acknowledgement was lost is not handled twice.
+//! Remembers which events were handled, so that an event whose acknowledgement was lost is not
+//! handled twice.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-};
+use std::sync::Arc;
 
+use hashlink::LruCache;
 use parking_lot::Mutex;
 
-/// Well above the most that the broker has unacknowledged, which is all that it can repeat.
-const REMEMBERED: usize = 8192;
+/// How many ids are remembered. The broker can repeat only what is unacknowledged, which is far
+/// less.
+const CAPACITY: usize = 8192;
 
-/// Its clones share one memory.
-#[derive(Clone, Default)]
-pub(super) struct Repeats(Arc<Mutex<Remembered>>);
+/// The ids of the latest events. Clones share one set.
+#[derive(Clone)]
+pub(super) struct Repeats(Arc<Mutex<LruCache<Arc<str>, ()>>>);
 
-#[derive(Default)]
-struct Remembered {
-    ids: HashSet<Arc<str>>,
-    oldest_first: VecDeque<Arc<str>>,
+impl Default for Repeats {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(LruCache::new(CAPACITY))))
+    }
 }
 
 impl Repeats {
     pub(super) fn contains(&self, id: &str) -> bool {
-        self.0.lock().ids.contains(id)
+        self.0.lock().contains_key(id)
     }
 
+    /// Remembers an id, and forgets the oldest if there are too many. Events without an id cannot
+    /// be told apart, and never count as repeats.
     pub(super) fn remember(&self, id: Arc<str>) {
-        let Remembered { ids, oldest_first } = &mut *self.0.lock();
-        if id.is_empty() || !ids.insert(Arc::clone(&id)) {
-            return;
-        }
-        oldest_first.push_back(id);
-        if oldest_first.len() > REMEMBERED
-            && let Some(oldest) = oldest_first.pop_front()
-        {
-            ids.remove(&oldest);
+        let mut ids = self.0.lock();
+        if !id.is_empty() && !ids.contains_key(&id) {
+            ids.insert(id, ());
         }
     }
 }

@@ -1,87 +1,109 @@
-//! Makes sure that a broker is running with the configuration on disk, and that its plugins are ready.
+//! Makes sure that a broker is running with the configuration on disk, and that its plugins are
+//! ready. `setup` does not change the host until both are true.
 
 use std::{
     fs::File,
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use hookwire_sdk::Home;
+use anyhow::{Context, Result, ensure};
+use hookwire_config::Config;
+use hookwire_home::Home;
+use hookwire_hosts::{Names, runs_config};
+use hookwire_proto::v1::StatusResponse;
 
-use super::{say, service::Service};
-use crate::{Config, cli::client};
+use super::service::Service;
+use crate::cli::{client, output::say};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Installs `service` if there is one, starts a broker if none is running, and waits for it.
 pub(super) async fn ensure_ready(
     home: &Home,
     config: &Config,
+    host: &Names,
     service: Option<&Service>,
 ) -> Result<()> {
+    // Only one broker can use a home, so a broker that is running already stays.
     let is_running = client::status(home).await.is_ok();
     let log = match service {
+        Some(service) if is_running => {
+            service.install_for_next_login()?;
+            service.log()
+        }
         Some(service) => {
-            service.install(!is_running)?;
+            service.install_and_start()?;
             service.log()
         }
         None if is_running => "its log".to_owned(),
-        None => start_in_background(home)?,
+        None => start_in_background(home)?.display().to_string(),
     };
-    let status = client::status_when_ready(home, START_TIMEOUT).await;
-    let status = status.with_context(|| {
-        format!("Hermes was not changed, as the broker did not start; read {log}")
-    })?;
+
+    let product = host.product;
+    let status = client::status_when_ready(home, START_TIMEOUT)
+        .await
+        .with_context(|| {
+            format!("{product} was not changed, as the broker did not start; read {log}")
+        })?;
     ensure!(
-        client::runs_config(&status, config) != Some(false),
-        "hookwire.yaml has changed since the broker read it; run `hookwire reload`, and then `hookwire setup` again"
+        runs_config(&status, config) != Some(false),
+        "hookwire.yaml has changed since the broker read it; run `hookwire reload`, and then \
+         `hookwire setup` again"
     );
+    check_plugins(&status, product)
+}
+
+/// Fails if a plugin keeps the broker from being ready. The broker does not wait for a plugin that
+/// runs elsewhere, so such a plugin gets only a warning.
+fn check_plugins(status: &StatusResponse, product: &str) -> Result<()> {
     for profile in &status.profiles {
-        for plugin in profile
-            .plugins
-            .iter()
-            .filter(|plugin| plugin.state != "ready")
-        {
+        for plugin in &profile.plugins {
+            if plugin.state == "ready" {
+                continue;
+            }
             let what = format!(
                 "plugin `{}` of profile `{}` is {}: {}",
                 plugin.name, profile.name, plugin.state, plugin.detail
             );
-            if !status.ready {
-                bail!("Hermes was not changed, as {what}; fix it, and run `hookwire setup` again");
-            }
-            say(format!("warning: {what}"))?;
+            ensure!(
+                status.ready,
+                "{product} was not changed, as {what}; fix it, and run `hookwire setup` again"
+            );
+            say!("warning: {what}")?;
         }
     }
     Ok(())
 }
 
-/// Returns where its log is.
-fn start_in_background(home: &Home) -> Result<String> {
-    let path = home.path().join("broker.log");
+/// Starts a broker that outlives this command, and returns the path of its log.
+fn start_in_background(home: &Home) -> Result<PathBuf> {
+    let log_path = home.path().join("broker.log");
     let log = File::options()
         .append(true)
         .create(true)
         .mode(0o600)
-        .open(&path);
-    let log = log.with_context(|| format!("cannot write {}", path.display()))?;
-    let mut command = Command::new(std::env::current_exe()?);
-    command
+        .open(&log_path)
+        .with_context(|| format!("cannot write {}", log_path.display()))?;
+
+    let broker = Command::new(std::env::current_exe()?)
         .arg("serve")
         .env("HOOKWIRE_HOME", home.path())
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(log);
-    // In a group of its own, the broker outlives this command and does not get the terminal's Ctrl-C.
-    let pid = command
+        .stderr(log)
+        // In a process group of its own, the broker does not get the terminal's Ctrl-C.
         .process_group(0)
         .spawn()
-        .context("cannot start the broker")?
-        .id();
-    say(format!(
-        "Started a broker in the background; stop it with `kill {pid}`. Its log is {}.\n\
-         Nothing restarts it after a reboot, and guarded tools are blocked while it is down.",
-        path.display()
-    ))?;
-    Ok(path.display().to_string())
+        .context("cannot start the broker")?;
+
+    say!(
+        "Started a broker in the background; stop it with `kill {}`. Its log is {}.",
+        broker.id(),
+        log_path.display()
+    )?;
+    say!("Nothing restarts it after a reboot, and guarded tools are blocked while it is down.")?;
+    Ok(log_path)
 }

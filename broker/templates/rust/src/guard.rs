@@ -4,14 +4,19 @@ use std::error::Error;
 
 use serde_json::Value;
 
-/// Why a tool call must not run, if it must not. An error means that it cannot tell.
+/// Returns the reason why a tool call must not run, or `None` if it may run. An error means that
+/// the guard cannot tell.
 pub fn objection(tool: &str, args: &Value) -> Result<Option<String>, Box<dyn Error>> {
     if tool != "terminal" {
         return Ok(None);
     }
     let command = args["command"].as_str().ok_or("the command is not text")?;
-    let has = |word| command.split_whitespace().any(|it| it == word);
-    Ok((has("push") && (has("--force") || has("-f"))).then(|| "No forced pushes.".to_owned()))
+    let words: Vec<&str> = command.split_whitespace().collect();
+    let is_forced = words.contains(&"--force") || words.contains(&"-f");
+    if words.contains(&"push") && is_forced {
+        return Ok(Some("No forced pushes.".to_owned()));
+    }
+    Ok(None)
 }
 
 #[cfg(test)]
@@ -22,16 +27,11 @@ mod tests {
 
     #[test]
     fn only_a_forced_push_is_blocked() {
-        assert!(
-            objection("terminal", &json!({"command": "git push --force"}))
-                .unwrap()
-                .is_some()
-        );
-        assert!(
-            objection("terminal", &json!({"command": "git push"}))
-                .unwrap()
-                .is_none()
-        );
+        let forced = json!({"command": "git push --force"});
+        assert!(objection("terminal", &forced).unwrap().is_some());
+
+        let plain = json!({"command": "git push"});
+        assert!(objection("terminal", &plain).unwrap().is_none());
     }
 
     #[test]

@@ -1,17 +1,105 @@
-//! A span for each attempt at a model request.
+//! A span for each attempt at a request to a model.
 
-use hookwire_sdk::{Event, proto::wire};
+use hookwire_sdk::Event;
 use serde_json::Value;
 
 use super::Turn;
 use crate::tracer::{
     content,
-    facts::{field, label, time},
-    span::{Generation, Kind, Span, derive_id},
+    fields::{field, label, optional_label, shorten, time},
+    span::{Generation, Kind, Span, Usage, derive_id},
 };
 
+/// How many of a request's last messages `defaults.yaml` asks for, besides the first message.
+const LAST_MESSAGES: usize = 12;
+
+/// A request that failed, and may be retried.
+pub(super) struct FailedRequest {
+    request_id: String,
+    ended_at: i64,
+}
+
 impl Turn {
-    fn generation(&self, event: &Event) -> Span {
+    pub(super) fn begin_generation(&mut self, event: &Event) {
+        let request_id = label(event, "api_request_id");
+        let mut is_retry = self
+            .last_failure
+            .as_ref()
+            .is_some_and(|failure| failure.request_id == request_id);
+        if let Some(earlier) = self.take_open(|open| matches!(open.kind, Kind::Generation(_))) {
+            is_retry = true;
+            self.abandon(
+                earlier,
+                event,
+                "the request was made again before it was answered",
+            );
+        }
+
+        let mut span = self.generation_span(event);
+        // Hermes gives each retry the first attempt's `started_at`, so a retry keeps the time of
+        // its event.
+        if !is_retry && let Some(started_at) = time(event, "started_at") {
+            span.start = started_at;
+        }
+        let messages = request_messages(event);
+        if !messages.is_empty() {
+            span.input = content::shape(messages.into(), &self.settings);
+        }
+        self.keep_open(span, event);
+    }
+
+    /// Ends the span of the request that `event` answers or fails.
+    pub(super) fn end_generation(&mut self, event: &Event) {
+        let request_id = label(event, "api_request_id");
+        let mut span = self.take_generation(&request_id, event);
+
+        span.end = time(event, "ended_at").unwrap_or(event.time_unix_nano);
+        // In a recording that has no times of its own, a retry's envelope is later than its end.
+        if span.start > span.end {
+            span.start = match &self.last_failure {
+                Some(failure) => span.end.min(failure.ended_at),
+                None => span.end,
+            };
+        }
+        // An id that depends only on the payload stays the same when a recording is replayed.
+        if let Some(ended_at) = event.payload.get("ended_at") {
+            span.id = derive_id(&[&self.root.id, request_id.as_bytes(), ended_at]);
+        }
+
+        if event.hook == "api_request_error" {
+            self.record_error(&mut span, event);
+            self.last_failure = Some(FailedRequest {
+                request_id,
+                ended_at: span.end,
+            });
+        } else {
+            self.record_response(&mut span, event);
+        }
+        if let Kind::Generation(generation) = &mut span.kind {
+            generation.response_model = optional_label(event, "response_model");
+            generation.finish_reason = optional_label(event, "finish_reason");
+            // Counts that are all zero mean that the provider gave none.
+            let usage: Usage = field(event, "usage");
+            generation.usage = (usage != Usage::default()).then_some(usage);
+        }
+        self.end(span, event);
+    }
+
+    /// Takes the open span of a request. If its start was never seen, makes the span from `event`.
+    fn take_generation(&mut self, request_id: &str, event: &Event) -> Span {
+        let open = self.take_open(|open| match &open.kind {
+            Kind::Generation(generation) => generation.request_id == request_id,
+            _ => false,
+        });
+        if let Some(span) = open {
+            return span;
+        }
+        let mut span = self.generation_span(event);
+        span.start = time(event, "started_at").unwrap_or(event.time_unix_nano);
+        span
+    }
+
+    fn generation_span(&self, event: &Event) -> Span {
         let generation = Generation {
             request_id: label(event, "api_request_id"),
             number: field(event, "api_call_count"),
@@ -20,8 +108,9 @@ impl Turn {
             max_tokens: field(event, "max_tokens"),
             ..Generation::default()
         };
+        let kind = Kind::Generation(Box::new(generation));
         let mut span = self.child(
-            Kind::Generation(Box::new(generation)),
+            kind,
             self.root.id,
             &[b"attempt", event.id.as_bytes()],
             event,
@@ -29,98 +118,46 @@ impl Turn {
         for name in ["provider", "api_mode", "api_request_id"] {
             span.note(name, label(event, name));
         }
-        span.note(
-            "base_url",
-            self.settings.has_content.then(|| label(event, "base_url")),
-        );
+        // The catalogue counts this URL as content.
+        if self.settings.has_content {
+            span.note("base_url", label(event, "base_url"));
+        }
         span
     }
 
-    pub(super) fn begin_generation(&mut self, event: &Event) {
-        let (mut span, request_id) = (self.generation(event), label(event, "api_request_id"));
-        let earlier = self.take_open(|open| matches!(open.kind, Kind::Generation(_)));
-        let is_retry = earlier.is_some()
-            || self
-                .last_failure
-                .as_ref()
-                .is_some_and(|(failed, _)| *failed == request_id);
-        if let Some(earlier) = earlier {
-            self.abandon(
-                earlier,
-                event,
-                "the request was made again before it was answered",
-            );
-        }
-        span.start = time(event, "started_at")
-            .filter(|_| !is_retry)
-            .unwrap_or(span.start);
-        // We ask for the first message only in case it is the system prompt.
-        let mut messages: Vec<Value> = field(event, "request_messages");
-        if messages.len() > 12
-            && !matches!(messages[0]["role"].as_str(), Some("system" | "developer"))
-        {
-            messages.remove(0);
-        }
-        span.input = if messages.is_empty() {
-            Value::Null
-        } else {
-            content::shape(messages.into(), &self.settings)
-        };
-        self.keep_open(span, event);
+    fn record_error(&self, span: &mut Span, event: &Event) {
+        let error: Value = field(event, "error");
+        let kind = shorten(error["type"].as_str().unwrap_or("api_error"));
+        let message = error["message"].as_str().unwrap_or_default();
+        span.error = Some(self.error(kind, message.to_owned()));
+        span.note("status_code", field::<Option<u16>>(event, "status_code"));
+        span.note("retry_count", field::<Option<u32>>(event, "retry_count"));
+        span.note("reason", label(event, "reason"));
     }
 
-    pub(super) fn end_generation(&mut self, event: &Event) {
-        let request_id = label(event, "api_request_id");
-        let open = self.take_open(
-            |open| matches!(&open.kind, Kind::Generation(it) if it.request_id == request_id),
+    fn record_response(&self, span: &mut Span, event: &Event) {
+        let answer = content::answer(&field(event, "assistant_message"));
+        if let Some(tool_calls) = answer["tool_calls"].as_array() {
+            span.note("tool_call_count", tool_calls.len());
+        }
+        span.note(
+            "api_duration_s",
+            field::<Option<f64>>(event, "api_duration"),
         );
-        let mut span = open.unwrap_or_else(|| Span {
-            start: time(event, "started_at").unwrap_or(event.time_unix_nano),
-            ..self.generation(event)
-        });
-        span.end = time(event, "ended_at").unwrap_or(event.time_unix_nano);
-        // In a recording that has no times of its own, a retry's envelope is later than its end.
-        if span.start > span.end {
-            span.start = self
-                .last_failure
-                .as_ref()
-                .map_or(span.end, |(_, failed_at)| span.end.min(*failed_at));
-        }
-        if let Some(ended_at) = event.payload.get("ended_at") {
-            span.id = derive_id(&[&self.root.id, request_id.as_bytes(), ended_at]);
-        }
-        if event.hook == "api_request_error" {
-            let error: Value = field(event, "error");
-            let words = |name: &str| error[name].as_str().map(str::to_owned);
-            span.error = self.error(
-                wire::cut(words("type").unwrap_or("api_error".to_owned()), 200),
-                words("message").unwrap_or_default(),
-            );
-            span.note("status_code", field::<Option<u16>>(event, "status_code"));
-            span.note("retry_count", field::<Option<u32>>(event, "retry_count"));
-            span.note("reason", label(event, "reason"));
-            self.last_failure = Some((request_id, span.end));
-        } else {
-            let answer = content::answer(&field(event, "assistant_message"));
-            span.note(
-                "tool_call_count",
-                answer["tool_calls"].as_array().map(Vec::len),
-            );
-            span.note(
-                "api_duration_s",
-                field::<Option<f64>>(event, "api_duration"),
-            );
-            span.note("finish_reason", label(event, "finish_reason"));
-            span.output = content::shape(answer, &self.settings);
-        }
-        if let Kind::Generation(generation) = &mut span.kind {
-            let known = |name| Some(label(event, name)).filter(|text| !text.is_empty());
-            (generation.response_model, generation.finish_reason) =
-                (known("response_model"), known("finish_reason"));
-            // Counts that are all zero mean that the provider gave none.
-            generation.usage =
-                Some(field(event, "usage")).filter(|usage| *usage != Default::default());
-        }
-        self.end(span, event);
+        span.note("finish_reason", label(event, "finish_reason"));
+        span.output = content::shape(answer, &self.settings);
     }
+}
+
+/// The last messages of a request, after its system prompt if it has one.
+fn request_messages(event: &Event) -> Vec<Value> {
+    let mut messages: Vec<Value> = field(event, "request_messages");
+    // The first message was asked for only in case it is the system prompt.
+    if messages.len() > LAST_MESSAGES {
+        let first_role = messages[0]["role"].as_str();
+        if !matches!(first_role, Some("system" | "developer")) {
+            messages.remove(0);
+        }
+    }
+    messages
 }

@@ -1,48 +1,71 @@
-//! One open turn: its root, and the spans within it that have begun and not ended.
+//! One open turn: its root span, and the spans within it that have begun and not ended.
+//!
+//! Every span that begins is also ended, at the latest when the turn closes. The root always covers
+//! the time of its children. Each submodule handles the events of one kind of span.
 
+mod decisions;
 mod generations;
 mod tools;
 
-use std::{sync::Arc, time::Instant};
+use std::{mem, sync::Arc, time::Instant};
 
-use hookwire_sdk::{
-    Event,
-    proto::{
-        v1::{Step, Verdict},
-        wire,
-    },
-};
+use hookwire_sdk::{Event, proto::wire};
 use serde_json::{Value, json};
 
 use super::{
     content,
-    facts::{evidence, field, label},
+    fields::{field, label, shorten},
     settings::Settings,
-    span::{Kind, Span, SpanId, Trace, derive_id},
+    span::{Kind, Span, SpanError, SpanId, Trace, derive_id},
 };
+use generations::FailedRequest;
 
-/// Spans that are open together in one turn, as in a parallel batch.
+/// The most spans that are open together in one turn, as in a batch of parallel tool calls.
 const MAX_OPEN_SPANS: usize = 128;
+const MAX_ERROR_BYTES: usize = 2000;
+/// The fields that the root span takes from whichever event has them.
+const ROOT_METADATA: [&str; 6] = [
+    "task_id",
+    "platform",
+    "model",
+    "provider",
+    "api_mode",
+    "api_request_id",
+];
+
+/// How a turn ends.
+#[derive(Clone, Copy)]
+pub(super) enum Ending {
+    /// The turn's own `on_session_end` came.
+    Regular,
+    /// The tracer stops waiting for that event, for this reason.
+    CutShort(&'static str),
+}
 
 pub(super) struct Turn {
     pub(super) session_id: String,
     pub(super) turn_id: String,
     pub(super) root: Span,
-    pub(super) heard: Instant,
-    settings: Arc<Settings>,
-    /// Oldest first.
-    open: Vec<Span>,
-    tool_calls: Vec<Value>,
-    /// The request that last failed, and when. Hermes gives each of its retries the first attempt's `started_at`.
-    last_failure: Option<(String, i64)>,
+    /// When the tracer last got an event of this turn.
+    pub(super) last_event_at: Instant,
+    /// The spans that have ended, and wait to be taken for export.
     pub(super) ended: Vec<Span>,
+    settings: Arc<Settings>,
+    /// The open spans other than the root, oldest first.
+    open: Vec<Span>,
+    /// A summary of each tool call so far, for the root's output.
+    tool_calls: Vec<Value>,
+    last_failure: Option<FailedRequest>,
 }
 
 impl Turn {
+    /// The id of a turn's root span. `turn_key` is the turn's id, or its first event's if it has
+    /// none.
     pub(super) fn root_id(trace: &Trace, session_id: &str, turn_key: &str) -> SpanId {
         derive_id(&[&trace.id, session_id.as_bytes(), turn_key.as_bytes()])
     }
 
+    /// Begins a turn with its first event. Only a subagent's turn has a `parent`.
     pub(super) fn begin(
         event: &Event,
         turn_key: &str,
@@ -51,102 +74,126 @@ impl Turn {
         settings: Arc<Settings>,
     ) -> Self {
         let id = Self::root_id(&trace, &event.session_id, turn_key);
-        let mut root = Span::new(
-            trace,
-            id,
-            parent,
-            if parent.is_some() {
-                Kind::Subagent
-            } else {
-                Kind::Turn
-            },
-            event,
-        );
+        let is_subagent = parent.is_some();
+        let kind = if is_subagent {
+            Kind::Subagent
+        } else {
+            Kind::Turn
+        };
+
+        let mut root = Span::new(trace, id, parent, kind, event);
         root.note("source", "hermes");
-        root.note("turn_id", wire::cut(event.turn_id.clone(), 200));
-        root.note(
-            "subagent_session_id",
-            parent.map(|_| wire::cut(event.session_id.clone(), 200)),
-        );
-        root.note(
-            "kanban_task",
-            event
-                .source
-                .as_ref()
-                .and_then(|source| source.labels.get("kanban_task"))
-                .cloned(),
-        );
-        root.evidence.extend(evidence(event));
-        let (session_id, turn_id) = (event.session_id.clone(), event.turn_id.clone());
+        root.note("turn_id", shorten(&event.turn_id));
+        if is_subagent {
+            root.note("subagent_session_id", shorten(&event.session_id));
+        }
+        if let Some(source) = &event.source
+            && let Some(task) = source.labels.get("kanban_task")
+        {
+            root.note("kanban_task", task.as_str());
+        }
+        root.events.hold_if_room(event);
+
         Self {
-            session_id,
-            turn_id,
-            heard: Instant::now(),
+            session_id: event.session_id.clone(),
+            turn_id: event.turn_id.clone(),
             root,
+            last_event_at: Instant::now(),
+            ended: Vec::new(),
             settings,
             open: Vec::new(),
             tool_calls: Vec::new(),
             last_failure: None,
-            ended: Vec::new(),
         }
-    }
-
-    /// The newest open call of this tool, or else the root.
-    pub(super) fn parent_within(&self, tool: &str) -> SpanId {
-        self.open
-            .iter()
-            .rfind(|span| matches!(&span.kind, Kind::Tool { name, .. } if name == tool))
-            .map_or(self.root.id, |span| span.id)
     }
 
     pub(super) fn handle(&mut self, event: &Event) {
-        for name in [
-            "task_id",
-            "platform",
-            "model",
-            "provider",
-            "api_mode",
-            "api_request_id",
-        ] {
+        for name in ROOT_METADATA {
             self.root.note(name, label(event, name));
         }
         match event.hook.as_str() {
-            "pre_llm_call" => self.root.input = self.content(event, "user_message"),
+            "pre_llm_call" => self.record_user_message(event),
+            "post_llm_call" => self.record_answer(event),
             "pre_api_request" => self.begin_generation(event),
             "post_api_request" | "api_request_error" => self.end_generation(event),
-            "pre_tool_call" => {
-                let tool = self.tool(event);
-                self.keep_open(tool, event);
-            }
+            "pre_tool_call" => self.begin_tool(event),
             "post_tool_call" => self.end_tool(event),
-            "pre_approval_request" | "post_approval_response" => self.approval(event),
-            "post_llm_call" => self.answer(event),
+            "pre_approval_request" => self.begin_approval(event),
+            "post_approval_response" => self.end_approval(event, &label(event, "choice")),
             _ => {}
         }
-        self.verdict(event);
+        // This comes last, so that a verdict on `pre_tool_call` finds the call's span open.
+        if let Some(decision) = &event.decision {
+            self.record_decision(event, decision);
+        }
     }
 
-    fn content(&self, event: &Event, name: &str) -> Value {
-        content::shape(field(event, name), &self.settings)
+    /// Ends the turn, and returns all of its spans that have not been taken yet, the root last.
+    pub(super) fn close(mut self, event: &Event, ending: Ending) -> Vec<Span> {
+        while let Some(span) = self.open.pop() {
+            self.abandon(span, event, "the turn ended first");
+        }
+
+        let mut root = self.root;
+        if root.error.is_none() {
+            root.error = closing_error(event, ending);
+        }
+        root.note("close_reason", event.close_reason.as_str());
+        // A synthetic close means that events may be missing, unless the turn ended on a failed
+        // request.
+        let may_lack_events = event.synthetic && event.close_reason != "api_error";
+        if may_lack_events || matches!(ending, Ending::CutShort(_)) {
+            root.note("incomplete", true);
+        }
+        root.end = root.end.max(event.time_unix_nano);
+        root.events.hold_last(event);
+
+        self.ended.push(root);
+        self.ended
     }
 
-    /// An error's words are content too.
-    fn error(&self, kind: String, message: String) -> Option<(String, String)> {
+    fn record_user_message(&mut self, event: &Event) {
+        self.root.input = content::shape(field(event, "user_message"), &self.settings);
+    }
+
+    fn record_answer(&mut self, event: &Event) {
+        if self.root.input.is_null() {
+            self.record_user_message(event);
+        }
+
+        let mut output: Value = field(event, "assistant_response");
+        if !self.tool_calls.is_empty() {
+            output = json!({"content": output, "tool_calls": mem::take(&mut self.tool_calls)});
+        }
+        self.root.output = content::shape(output, &self.settings);
+
+        if field(event, "failed") {
+            self.root.error = Some(self.error(event.close_reason.clone(), field(event, "error")));
+        }
+        self.root.events.hold_if_room(event);
+    }
+
+    /// Makes a span's error. The message is content, so the kind stands in for it if the profile
+    /// sends no content.
+    fn error(&self, kind: String, message: String) -> SpanError {
         let message = if self.settings.has_content && !message.is_empty() {
-            wire::cut(message, 2000)
+            wire::cut(message, MAX_ERROR_BYTES)
         } else {
             kind.clone()
         };
-        Some((kind, message))
+        SpanError { kind, message }
     }
 
-    fn child(&self, kind: Kind, parent: SpanId, key: &[&[u8]], event: &Event) -> Span {
-        let id = derive_id(&[&[&self.root.id[..]], key].concat());
-        Span::new(Arc::clone(&self.root.trace), id, Some(parent), kind, event)
+    /// Makes a span of this turn. `id_parts` tell the span from the turn's other spans.
+    fn child(&self, kind: Kind, parent: SpanId, id_parts: &[&[u8]], event: &Event) -> Span {
+        let mut parts = vec![self.root.id.as_slice()];
+        parts.extend_from_slice(id_parts);
+        let trace = Arc::clone(&self.root.trace);
+        Span::new(trace, derive_id(&parts), Some(parent), kind, event)
     }
 
     fn keep_open(&mut self, mut span: Span, event: &Event) {
-        span.evidence.extend(evidence(event));
+        span.events.hold_if_room(event);
         self.open.push(span);
         if self.open.len() > MAX_OPEN_SPANS {
             let oldest = self.open.remove(0);
@@ -154,172 +201,37 @@ impl Turn {
         }
     }
 
-    fn take_open(&mut self, is_it: impl Fn(&Span) -> bool) -> Option<Span> {
-        self.open
-            .iter()
-            .position(is_it)
-            .map(|index| self.open.remove(index))
+    /// Removes and returns the oldest open span that is wanted.
+    fn take_open(&mut self, is_wanted: impl Fn(&Span) -> bool) -> Option<Span> {
+        let index = self.open.iter().position(is_wanted)?;
+        Some(self.open.remove(index))
     }
 
     fn end(&mut self, mut span: Span, event: &Event) {
-        span.seal(event);
-        (self.root.start, self.root.end) =
-            (self.root.start.min(span.start), self.root.end.max(span.end));
+        span.events.hold_last(event);
+        self.root.start = self.root.start.min(span.start);
+        self.root.end = self.root.end.max(span.end);
         self.ended.push(span);
     }
 
-    fn abandon(&mut self, mut span: Span, event: &Event, why: &str) {
+    /// Ends a span whose own closing event never came.
+    fn abandon(&mut self, mut span: Span, event: &Event, reason: &str) {
         span.end = event.time_unix_nano;
         span.note("incomplete", true);
-        span.error = Some(("incomplete".to_owned(), why.to_owned()));
+        span.error = Some(SpanError::new("incomplete", reason));
         self.end(span, event);
     }
+}
 
-    fn approval(&mut self, event: &Event) {
-        let (parent, is_request) = (
-            self.tool_or_root(event),
-            event.hook == "pre_approval_request",
-        );
-        if let Some(mut span) = self
-            .take_open(|open| matches!(open.kind, Kind::Approval) && open.parent == Some(parent))
-        {
-            // A second request means that the first approver has passed the question on.
-            span.note(
-                "choice",
-                if is_request {
-                    "escalated".to_owned()
-                } else {
-                    label(event, "choice")
-                },
-            );
-            span.note("decided_by", label(event, "decided_by"));
-            (span.end, span.output) = (
-                event.time_unix_nano,
-                span.metadata.get("choice").cloned().unwrap_or_default(),
-            );
-            self.end(span, event);
-        }
-        if is_request {
-            let mut span = self.child(
-                Kind::Approval,
-                parent,
-                &[b"approval", event.id.as_bytes()],
-                event,
-            );
-            span.note("surface", label(event, "surface"));
-            span.input = content::shape(
-                json!({"command": field::<Value>(event, "command"), "description": field::<Value>(event, "description")}),
-                &self.settings,
-            );
-            self.keep_open(span, event);
-        }
-    }
-
-    /// A span for a decision in which somebody did more than allow.
-    fn verdict(&mut self, event: &Event) {
-        let Some(decision) = event.decision.as_deref() else {
-            return;
-        };
-        let named = |is_it: fn(&Step) -> bool| -> Vec<_> {
-            decision
-                .steps
-                .iter()
-                .filter(|step| is_it(step))
-                .map(|step| {
-                    format!("{} {}", step.plugin, step.failure)
-                        .trim_end()
-                        .to_owned()
-                })
-                .collect()
-        };
-        let (rewritten_by, failed) = (
-            named(|step| step.changed),
-            named(|step| !step.failure.is_empty()),
-        );
-        if decision.verdict() == Verdict::Allow
-            && rewritten_by.is_empty()
-            && failed.is_empty()
-            && decision.context.is_none()
-        {
-            return;
-        }
-        let mut span = self.child(
-            Kind::Verdict {
-                hook: event.hook.clone(),
-            },
-            self.tool_or_root(event),
-            &[b"verdict", event.id.as_bytes()],
-            event,
-        );
-        let slowest = decision
-            .steps
-            .iter()
-            .map(|step| step.duration_micros)
-            .max()
-            .unwrap_or(0);
-        span.end = span
-            .start
-            .saturating_add(i64::try_from(slowest.saturating_mul(1000)).unwrap_or(0));
-        span.note("verdict", decision.verdict().name());
-        span.note("cause", decision.cause.as_str());
-        span.note("decided_by", decision.decided_by.as_str());
-        span.note("rewritten_by", rewritten_by.join(", "));
-        span.note("failed", failed.join(", "));
-        let said = decision
-            .context
-            .clone()
-            .or_else(|| Some(decision.message.clone()));
-        span.output = content::shape(said.into(), &self.settings);
-        if decision.is_block() {
-            span.error = self.error("blocked".to_owned(), decision.message.clone());
-        }
-        self.end(span, event);
-    }
-
-    fn answer(&mut self, event: &Event) {
-        if self.root.input.is_null() {
-            self.root.input = self.content(event, "user_message");
-        }
-        let content: Value = field(event, "assistant_response");
-        let output = if self.tool_calls.is_empty() {
-            content
-        } else {
-            json!({"content": content, "tool_calls": std::mem::take(&mut self.tool_calls)})
-        };
-        self.root.output = content::shape(output, &self.settings);
-        if field(event, "failed") {
-            self.root.error = self.error(event.close_reason.clone(), field(event, "error"));
-        }
-        self.root.evidence.extend(evidence(event));
-    }
-
-    /// Ends the turn, and returns all its spans that are left. `cut_short` says why, unless this is its `on_session_end`.
-    pub(super) fn close(mut self, event: &Event, cut_short: Option<&str>) -> Vec<Span> {
-        while let Some(span) = self.open.pop() {
-            self.abandon(span, event, "the turn ended first");
-        }
-        let trouble = match cut_short {
-            Some(why) => Some(("incomplete", why)),
-            None if field(event, "interrupted") => {
-                Some(("interrupted", "the turn was interrupted"))
-            }
-            None => (field::<Option<bool>>(event, "completed") == Some(false))
-                .then_some(("failed", "the turn did not complete")),
-        };
-        let mut root = self.root;
-        root.error = root
-            .error
-            .take()
-            .or(trouble.map(|(kind, why)| (kind.to_owned(), why.to_owned())));
-        root.note("close_reason", event.close_reason.as_str());
-        root.note(
-            "incomplete",
-            (cut_short.is_some() || (event.synthetic && event.close_reason != "api_error"))
-                .then_some(true),
-        );
-        root.end = root.end.max(event.time_unix_nano);
-        root.seal(event);
-        self.ended.push(root);
-        self.ended
+/// The error of a turn that `event` closes, unless the turn went well.
+fn closing_error(event: &Event, ending: Ending) -> Option<SpanError> {
+    if let Ending::CutShort(reason) = ending {
+        Some(SpanError::new("incomplete", reason))
+    } else if field(event, "interrupted") {
+        Some(SpanError::new("interrupted", "the turn was interrupted"))
+    } else if field::<Option<bool>>(event, "completed") == Some(false) {
+        Some(SpanError::new("failed", "the turn did not complete"))
+    } else {
+        None
     }
 }

@@ -1,94 +1,126 @@
 //! A span for each tool call.
 
-use hookwire_sdk::{Event, proto::wire};
+use hookwire_sdk::Event;
 use serde_json::{Value, json};
 
 use super::Turn;
 use crate::tracer::{
     content,
-    facts::{field, label},
+    fields::{field, label, optional_label, shorten},
     span::{Kind, Span, SpanId},
 };
 
-/// The tool calls that a root's output lists.
+/// The most tool calls that a root span's output lists.
 const MAX_LISTED_CALLS: usize = 50;
 
 impl Turn {
-    pub(super) fn tool(&self, event: &Event) -> Span {
-        let (name, call_id) = (
-            wire::cut(event.tool.clone(), 200),
-            wire::cut(event.call_id.clone(), 200),
-        );
-        // A call without an id was made by running code.
-        let (parent, key) = if call_id.is_empty() {
-            (self.parent_within("execute_code"), &event.id)
-        } else {
-            (self.root.id, &event.call_id)
-        };
-        // Parsed, so that the id does not depend on how a source spaces its JSON.
-        let (request_id, args) = (
-            label(event, "api_request_id"),
-            field::<Value>(event, "args").to_string(),
-        );
-        let mut span = self.child(
-            Kind::Tool { name, call_id },
-            parent,
-            &[
-                b"tool",
-                key.as_bytes(),
-                request_id.as_bytes(),
-                args.as_bytes(),
-            ],
-            event,
-        );
-        span.note("tool_call_id", wire::cut(event.call_id.clone(), 200));
-        span.input = self.content(event, "args");
-        span
-    }
-
-    /// The open call that an event is about: by its id, or else the oldest of its tool.
-    fn find_tool(&self, event: &Event) -> Option<usize> {
-        let position = |is_it: &dyn Fn(&str, &str) -> bool| {
-            self.open.iter().position(
-                |span| matches!(&span.kind, Kind::Tool { name, call_id } if is_it(name, call_id)),
-            )
-        };
-        let by_id = position(&|name, id| {
-            !id.is_empty() && id == event.call_id && (event.tool.is_empty() || name == event.tool)
-        });
-        by_id.or_else(|| position(&|name, id| name == event.tool && id.is_empty()))
+    pub(super) fn begin_tool(&mut self, event: &Event) {
+        let span = self.tool_span(event);
+        self.keep_open(span, event);
     }
 
     pub(super) fn end_tool(&mut self, event: &Event) {
-        let duration = field::<i64>(event, "duration_ms").saturating_mul(1_000_000);
-        let open = self.find_tool(event).map(|index| self.open.remove(index));
-        let mut span = open.unwrap_or_else(|| Span {
-            start: event.time_unix_nano.saturating_sub(duration),
-            ..self.tool(event)
-        });
+        let duration_nanos = field::<i64>(event, "duration_ms").saturating_mul(1_000_000);
+        let mut span = match self.find_tool(event) {
+            Some(index) => self.open.remove(index),
+            // The call's start was never seen, so it is worked out from the duration.
+            None => {
+                let mut span = self.tool_span(event);
+                span.start = event.time_unix_nano.saturating_sub(duration_nanos);
+                span
+            }
+        };
         span.end = event
             .time_unix_nano
-            .max(span.start.saturating_add(duration));
-        span.output = content::shape(
-            content::tool_result(&event.tool, field(event, "result")),
-            &self.settings,
-        );
+            .max(span.start.saturating_add(duration_nanos));
+
+        let result = content::tool_result(&event.tool, field(event, "result"));
+        span.output = content::shape(result, &self.settings);
+
         let status = label(event, "status");
         span.note("status", status.as_str());
         if !matches!(status.as_str(), "" | "ok") {
-            let kind = Some(label(event, "error_type")).filter(|kind| !kind.is_empty());
-            span.error = self.error(kind.unwrap_or(status), field(event, "error_message"));
+            let kind = optional_label(event, "error_type").unwrap_or(status);
+            span.error = Some(self.error(kind, field(event, "error_message")));
         }
+
         if self.tool_calls.len() < MAX_LISTED_CALLS {
-            let [arguments, result] = [&span.input, &span.output].map(content::brief);
-            self.tool_calls
-                .push(json!({"id": event.call_id, "name": event.tool, "arguments": arguments, "result": result}));
+            self.tool_calls.push(json!({
+                "id": event.call_id,
+                "name": event.tool,
+                "arguments": content::brief(&span.input),
+                "result": content::brief(&span.output),
+            }));
         }
         self.end(span, event);
     }
 
+    /// The id of the open call that `event` is about, or else the root's.
     pub(super) fn tool_or_root(&self, event: &Event) -> SpanId {
-        self.find_tool(event)
-            .map_or(self.root.id, |index| self.open[index].id)
+        match self.find_tool(event) {
+            Some(index) => self.open[index].id,
+            None => self.root.id,
+        }
+    }
+
+    /// The id of the newest open call of `tool`, or else the root's.
+    pub(in crate::tracer) fn newest_call_or_root(&self, tool: &str) -> SpanId {
+        for span in self.open.iter().rev() {
+            if let Kind::Tool { name, .. } = &span.kind
+                && name == tool
+            {
+                return span.id;
+            }
+        }
+        self.root.id
+    }
+
+    fn tool_span(&self, event: &Event) -> Span {
+        // A call without an id was made by running code, and so belongs under that code's call.
+        let (parent, key) = if event.call_id.is_empty() {
+            (self.newest_call_or_root("execute_code"), &event.id)
+        } else {
+            (self.root.id, &event.call_id)
+        };
+        let request_id = label(event, "api_request_id");
+        // The arguments are parsed and printed again, so that the span's id does not depend on how
+        // a source spaces its JSON.
+        let args: Value = field(event, "args");
+        let args_text = args.to_string();
+        let id_parts = [
+            b"tool",
+            key.as_bytes(),
+            request_id.as_bytes(),
+            args_text.as_bytes(),
+        ];
+
+        let kind = Kind::Tool {
+            name: shorten(&event.tool),
+            call_id: shorten(&event.call_id),
+        };
+        let mut span = self.child(kind, parent, &id_parts, event);
+        span.note("tool_call_id", shorten(&event.call_id));
+        span.input = content::shape(args, &self.settings);
+        span
+    }
+
+    /// The position of the open call that `event` is about: the call with the event's call id, or
+    /// else the oldest call of the same tool that has no id.
+    fn find_tool(&self, event: &Event) -> Option<usize> {
+        let mut oldest_without_id = None;
+        for (index, span) in self.open.iter().enumerate() {
+            let Kind::Tool { name, call_id } = &span.kind else {
+                continue;
+            };
+            let is_same_tool = *name == event.tool;
+            if call_id.is_empty() {
+                if is_same_tool && oldest_without_id.is_none() {
+                    oldest_without_id = Some(index);
+                }
+            } else if *call_id == event.call_id && (is_same_tool || event.tool.is_empty()) {
+                return Some(index);
+            }
+        }
+        oldest_without_id
     }
 }

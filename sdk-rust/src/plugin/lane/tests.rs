@@ -1,7 +1,10 @@
+//! Plays frames to a lane on a paused clock, and checks its replies.
+
 use std::{future::pending, time::Duration};
 
+use hookwire_proto::v1::{Outcome, PluginFrame, plugin_frame};
 use parking_lot::Mutex;
-use v1::Outcome;
+use tokio::sync::mpsc;
 
 use super::*;
 
@@ -34,8 +37,8 @@ async fn play(
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
     let (outbound, replies) = mpsc::channel(64);
     let problems = Problems::default();
-    let served =
-        Lane::new(plugin, &problems, repeats, v1::Lane::Unspecified).run(&mut inbound, outbound);
+    let served = Lane::new(plugin, &problems, repeats, v1::Lane::Unspecified)
+        .run(&mut inbound, Outbound(outbound));
     tokio::time::timeout(Duration::from_secs(60), served)
         .await
         .expect("the lane drains")
@@ -118,7 +121,8 @@ async fn observed_events_run_in_order_and_repeats_are_only_acknowledged() {
 #[tokio::test(start_paused = true)]
 async fn a_held_event_is_acknowledged_when_it_is_let_go_and_not_before() {
     let holds = Arc::new(Mutex::new(Vec::new()));
-    let (taken, drained) = (Arc::clone(&holds), Arc::clone(&holds));
+    let taken = Arc::clone(&holds);
+    let drained = Arc::clone(&holds);
     let plugin = Plugin::new().observe("held", move |event| {
         taken.lock().push(event.hold());
         async { Ok(()) }

@@ -1,0 +1,253 @@
+//! What is measured, against which peers, and the targets.
+//!
+//! To add a measure, list it in [`measures`]. If it needs a new kind of run, add a [`Trial`].
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use super::{
+    fleet::{self, Part},
+    hookwire::{self, Delivery, HermesHook, Hookwire, Load},
+    method::{latency, rate},
+    nats::{self, Nats},
+    relay::Raw,
+    report::Bound::{self, AtLeast, AtMost},
+};
+
+const FAN_OUT: usize = 4;
+const NO_HERMES: &str = "no --hermes-python";
+
+/// How long the trials are, and what this machine offers them.
+pub(super) struct Settings {
+    /// How long a trial times calls.
+    duration: Duration,
+    /// How many events a trial delivers.
+    events: u64,
+    has_nats: bool,
+    hermes_python: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn new(is_quick: bool, hermes_python: Option<PathBuf>) -> Self {
+        Self {
+            duration: Duration::from_millis(if is_quick { 200 } else { 1000 }),
+            events: if is_quick { 10_000 } else { 50_000 },
+            has_nats: nats::program().is_some(),
+            hermes_python,
+        }
+    }
+}
+
+/// One comparison. The first side is the one that is judged.
+pub(super) struct Measure {
+    pub(super) name: &'static str,
+    pub(super) unit: &'static str,
+    pub(super) sides: Vec<Side>,
+}
+
+pub(super) struct Side {
+    pub(super) name: &'static str,
+    pub(super) trial: Trial,
+    /// The bound on the ratio of the first side's figure to this side's. On the first side itself,
+    /// the bound applies to the figure.
+    pub(super) target: Option<Bound>,
+}
+
+impl Side {
+    fn new(name: &'static str, trial: Trial) -> Self {
+        Self {
+            name,
+            trial,
+            target: None,
+        }
+    }
+
+    fn target(mut self, bound: Bound) -> Self {
+        self.target = Some(bound);
+        self
+    }
+}
+
+/// A run that gives one side's figure for one round.
+#[derive(Clone, Copy)]
+pub(super) enum Trial {
+    Veto { kib: usize },
+    NatsVeto { kib: usize },
+    RawVeto { kib: usize },
+    DecisionRate,
+    NatsDecisionRate,
+    FanOut,
+    NatsFanOut,
+    TailLatency(Load),
+    InHermes(HermesHook),
+    Durable,
+    NatsDurable,
+    Memory { sessions: usize },
+    DecisionCost { profiles: usize },
+    FleetCost { part: Part, kib: usize, events: u64 },
+}
+
+impl Trial {
+    /// Says why the trial cannot run on this machine, if it cannot.
+    pub(super) fn reason_to_skip(self, settings: &Settings) -> Option<&'static str> {
+        match self {
+            Self::NatsVeto { .. }
+            | Self::NatsDecisionRate
+            | Self::NatsFanOut
+            | Self::NatsDurable
+            | Self::FleetCost { .. }
+                if !settings.has_nats =>
+            {
+                Some("nats-server is not installed")
+            }
+            Self::InHermes(_) if settings.hermes_python.is_none() => Some(NO_HERMES),
+            _ => None,
+        }
+    }
+
+    /// Starts the trial's processes in `folder`, takes its figure, and stops them.
+    pub(super) async fn run(self, folder: &Path, settings: &Settings) -> Result<f64> {
+        let Settings {
+            duration, events, ..
+        } = *settings;
+        match self {
+            Self::Veto { kib } => latency(&Hookwire::start(folder, kib, 1).await?, duration).await,
+            Self::NatsVeto { kib } => latency(&Nats::start(folder, kib).await?, duration).await,
+            Self::RawVeto { kib } => latency(&Raw::start(folder, kib).await?, duration).await,
+            Self::DecisionRate => rate(&Hookwire::start(folder, 1, 1).await?, duration).await,
+            Self::NatsDecisionRate => rate(&Nats::start(folder, 1).await?, duration).await,
+            Self::FanOut => hookwire::deliver(folder, FAN_OUT, Delivery::Memory, events).await,
+            Self::NatsFanOut => nats::fan_out(folder, FAN_OUT, events).await,
+            Self::TailLatency(load) => hookwire::tail_latency(folder, load, duration * 2).await,
+            Self::InHermes(hook) => {
+                let python = settings.hermes_python.as_deref().context(NO_HERMES)?;
+                hookwire::in_hermes(folder, python, hook, duration).await
+            }
+            Self::Durable => hookwire::deliver(folder, 1, Delivery::Durable, events).await,
+            Self::NatsDurable => nats::durable(folder, events).await,
+            Self::Memory { sessions } => hookwire::memory(folder, sessions).await,
+            Self::DecisionCost { profiles } => {
+                let path = Hookwire::start(folder, 1, profiles).await?;
+                Ok(1e6 / rate(&path, duration).await?)
+            }
+            Self::FleetCost { part, kib, events } => fleet::cost(folder, part, kib, events).await,
+        }
+    }
+}
+
+/// Every measure, in the order of the report.
+pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
+    vec![
+        Measure {
+            name: "veto, 1 KiB, p50",
+            unit: "µs",
+            sides: vec![
+                Side::new("hookwire", Trial::Veto { kib: 1 }),
+                Side::new("NATS", Trial::NatsVeto { kib: 1 }).target(AtMost(0.75)),
+                Side::new("raw relay", Trial::RawVeto { kib: 1 }).target(AtMost(2.5)),
+            ],
+        },
+        Measure {
+            name: "veto, 168 KiB, p50",
+            unit: "µs",
+            sides: vec![
+                Side::new("hookwire", Trial::Veto { kib: 168 }),
+                Side::new("NATS", Trial::NatsVeto { kib: 168 }).target(AtMost(0.85)),
+                Side::new("raw relay", Trial::RawVeto { kib: 168 }),
+            ],
+        },
+        Measure {
+            name: "decisions, 64 in flight",
+            unit: "/s",
+            sides: vec![
+                Side::new("hookwire", Trial::DecisionRate),
+                Side::new("NATS", Trial::NatsDecisionRate).target(AtLeast(1.25)),
+            ],
+        },
+        Measure {
+            name: "fan-out to four observers",
+            unit: "/s",
+            sides: vec![
+                Side::new("hookwire", Trial::FanOut),
+                Side::new("NATS", Trial::NatsFanOut).target(AtLeast(1.0)),
+            ],
+        },
+        Measure {
+            name: "veto p99 beside 50 MB/s",
+            unit: "µs",
+            sides: vec![
+                Side::new("loaded", Trial::TailLatency(Load::Heavy)),
+                Side::new("idle", Trial::TailLatency(Load::Idle)).target(AtMost(3.0)),
+            ],
+        },
+        in_hermes("policy veto in Hermes", HermesHook::Veto, 1.0 / 15.0),
+        in_hermes("observed hook in Hermes", HermesHook::Observed, 0.01),
+        in_hermes("unwanted hook in Hermes", HermesHook::Unwanted, 0.002),
+        Measure {
+            name: "durable delivery",
+            unit: "/s",
+            sides: vec![
+                Side::new("hookwire", Trial::Durable),
+                Side::new("JetStream", Trial::NatsDurable).target(AtLeast(1.0)),
+            ],
+        },
+        memory("memory, idle", 0, 20.0),
+        memory("memory, 100,000 open sessions", 100_000, 100.0),
+        Measure {
+            name: "cost of a decision",
+            unit: "µs",
+            sides: vec![
+                Side::new("1,000 profiles", Trial::DecisionCost { profiles: 1000 }),
+                Side::new("10 profiles", Trial::DecisionCost { profiles: 10 }).target(AtMost(1.2)),
+            ],
+        },
+        in_fleet(
+            "fleet: processor time an event, 1 KiB",
+            1,
+            settings.events / 5,
+        ),
+        in_fleet(
+            "fleet: processor time an event, 64 KiB",
+            64,
+            settings.events / 50,
+        ),
+    ]
+}
+
+/// Compares a hook that goes through hookwire with a shell hook of Hermes's own.
+fn in_hermes(name: &'static str, hook: HermesHook, max_ratio: f64) -> Measure {
+    Measure {
+        name,
+        unit: "µs",
+        sides: vec![
+            Side::new("hookwire", Trial::InHermes(hook)),
+            Side::new("sh hook", Trial::InHermes(HermesHook::Shell)).target(AtMost(max_ratio)),
+        ],
+    }
+}
+
+fn memory(name: &'static str, sessions: usize, max_mebibytes: f64) -> Measure {
+    let side = Side::new("hookwire", Trial::Memory { sessions }).target(AtMost(max_mebibytes));
+    Measure {
+        name,
+        unit: "MiB",
+        sides: vec![side],
+    }
+}
+
+fn in_fleet(name: &'static str, kib: usize, events: u64) -> Measure {
+    let cost_of = |part| Trial::FleetCost { part, kib, events };
+    Measure {
+        name,
+        unit: "µs",
+        sides: vec![
+            Side::new("publisher", cost_of(Part::Publisher)),
+            Side::new("nats-server", cost_of(Part::Server)),
+            Side::new("consumer", cost_of(Part::Consumer)),
+        ],
+    }
+}

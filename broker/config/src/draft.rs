@@ -1,0 +1,129 @@
+//! A plugin that is being read, as a host and the readers of its program see it.
+
+use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
+
+use hookwire_core::{
+    subscription::Subscription,
+    template::{Placeholders, Template},
+};
+use serde_json::Value;
+
+use crate::{
+    reader::{Map, Reader},
+    yaml::Node,
+};
+
+/// Where a program is looked for if neither the plugin nor the broker has a `PATH`.
+const DEFAULT_SEARCH_PATH: &str = "/bin:/usr/bin";
+
+/// One plugin for one profile, with everything read except its program.
+///
+/// Reading the program may add to `env` and `config`.
+pub struct PluginDraft<'a> {
+    /// The reader of the file, which takes the mistakes.
+    pub reader: &'a Reader<'a>,
+    /// The host's home folder.
+    pub host_home: &'a Path,
+    /// The plugin's name.
+    pub name: &'a str,
+    /// The key of the plugin's definition. A mistake about the whole plugin points there.
+    pub at: &'a Node,
+    /// The profile, which may be `"*"`. It is `None` for a plugin that no profile lists.
+    pub profile: Option<&'a str>,
+    /// The profile's values for the placeholders.
+    pub placeholders: Placeholders,
+    /// The plugin's keys, after the builtin's defaults and the profile's amendments.
+    pub keys: Map<'a>,
+    /// Whether the plugin has any `hooks`, or a `role`. This is true even if they are wrong.
+    pub has_hooks: bool,
+    /// The subscriptions that could be read.
+    pub subscriptions: Vec<Subscription>,
+    /// The variables for the plugin's process.
+    pub env: BTreeMap<String, Template>,
+    /// The plugin's own settings. Their strings are templates.
+    pub config: serde_json::Map<String, Value>,
+    /// The settings as they were written, so that a mistake in one can be given its line.
+    pub(crate) written_config: Map<'a>,
+}
+
+impl PluginDraft<'_> {
+    /// Whether it is a mistake if nothing is at `path` now. It is not if the plugin never runs, or
+    /// if the path depends on profiles that are not known yet.
+    pub fn must_exist(&self, path: &Template) -> bool {
+        match self.profile {
+            None => false,
+            Some("*") => path.fixed().is_some(),
+            Some(_) => true,
+        }
+    }
+
+    /// Reports a mistake at `at` if `program` [must exist](Self::must_exist) but cannot be
+    /// launched.
+    pub fn check_program(&self, at: &Node, program: &Template) {
+        if !self.must_exist(program) {
+            return;
+        }
+        let program = self.placeholders.text(program);
+        let problem = if program.contains('/') {
+            self.problem_with_path(&program)
+        } else {
+            self.problem_with_name(&program)
+        };
+        if let Some(problem) = problem {
+            let program = program.escape_debug();
+            self.reader
+                .report(at, format!("program `{program}` {problem}"));
+        }
+    }
+
+    /// Says what is wrong with a program that is given by its path.
+    fn problem_with_path(&self, program: &str) -> Option<String> {
+        let path = self.reader.folder.join(program);
+        let shown = path.display();
+        if is_executable(&path) {
+            None
+        } else if path.is_file() {
+            Some(format!("is not executable; run `chmod +x {shown}`"))
+        } else {
+            Some(format!(
+                "was not found at {shown}; install it, or correct the path"
+            ))
+        }
+    }
+
+    /// Says what is wrong with a program that is to be found on the plugin's `PATH`.
+    fn problem_with_name(&self, program: &str) -> Option<String> {
+        // The plugin is launched in the file's folder, so relative entries of PATH start there.
+        let folder = self.reader.folder;
+        for entry in self.search_path().split(':') {
+            if is_executable(&folder.join(entry).join(program)) {
+                return None;
+            }
+        }
+        if folder.join(program).is_file() {
+            Some(format!(
+                "was not found on PATH; write `./{program}` for the file in this folder"
+            ))
+        } else {
+            Some("was not found on PATH; install it, or give its path".to_owned())
+        }
+    }
+
+    /// Returns the plugin's own `PATH`, or else the broker's.
+    fn search_path(&self) -> String {
+        if let Some(own) = self.env.get("PATH") {
+            return self.placeholders.text(own);
+        }
+        match self.reader.environment.get("PATH") {
+            Some(inherited) => inherited.clone(),
+            None => DEFAULT_SEARCH_PATH.to_owned(),
+        }
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    match path.metadata() {
+        Ok(metadata) => metadata.is_file() && metadata.permissions().mode() & 0o111 != 0,
+        Err(_) => false,
+    }
+}

@@ -1,0 +1,157 @@
+//! Reads `.env` files, from which `env_from` takes a plugin's variables.
+//!
+//! A value depends on nothing but the file: `$NAME` stays as it is. A line that cannot be
+//! understood is skipped, and never costs the file's other variables.
+//!
+//! # Why not a library?
+//!
+//! The file belongs to the host, so we cannot ask for a stricter syntax than the host does.
+//!
+//! - dotenvy 0.15 refuses `A=two words` and `A="C:\dir"`. It also replaces `${NAME}` from this
+//!   process's environment, which may hold another profile's secrets, and it reads `A=pa$word` as
+//!   `pa`. It has no option against either.
+//! - dotenv-parser 0.1 refuses the whole file for `A=two words` or for one stray line, and it reads
+//!   `A=a#b` as `a`.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use hookwire_core::template::Environment;
+use wildmatch::WildMatch;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Returns every variable in the file at `path`. A missing file has none, since a profile need not
+/// have such a file.
+pub fn read_all(path: &Path) -> io::Result<Environment> {
+    let shown = path.display();
+    let bytes = match read_file(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Environment::new()),
+        Err(error) => return Err(io::Error::other(format!("cannot read {shown}: {error}"))),
+    };
+
+    // No variable can hold a NUL. A file that has one is most likely UTF-16.
+    if bytes.contains(&0) || bytes.len() as u64 == MAX_FILE_BYTES {
+        return Err(io::Error::other(format!(
+            "{shown} is not UTF-8 text of under 1 MiB; save it as UTF-8, or shorten it"
+        )));
+    }
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    Ok(parse(&text))
+}
+
+/// Returns the variables in the file at `path` whose names match one of `patterns`.
+pub(crate) fn read_matching(path: &Path, patterns: &[WildMatch]) -> io::Result<Environment> {
+    let mut variables = read_all(path)?;
+    variables.retain(|name, _| patterns.iter().any(|pattern| pattern.matches(name)));
+    Ok(variables)
+}
+
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(MAX_FILE_BYTES)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Parses lines of the form `[export] NAME=VALUE`. If a name comes twice, its last value wins.
+fn parse(text: &str) -> Environment {
+    let mut variables = Environment::new();
+    let mut rest = text.trim_start_matches('\u{feff}');
+    while !rest.is_empty() {
+        let (line, next_lines) = split_line(rest);
+        let is_comment = line.trim_start().starts_with('#');
+        let Some(equals) = line.find('=').filter(|_| !is_comment) else {
+            rest = next_lines;
+            continue;
+        };
+
+        // The value is taken even if the name is wrong, so that the later lines of a quoted value
+        // are not read as assignments.
+        let (value, after_value) = take_value(&rest[equals + 1..]);
+        let words: Vec<&str> = line[..equals].split_whitespace().collect();
+        if let ["export", name] | [name] = words[..] {
+            variables.insert(name.to_owned(), value);
+        }
+        rest = after_value;
+    }
+    variables
+}
+
+/// Returns the value with which `text` starts, and the lines that follow the value.
+fn take_value(text: &str) -> (String, &str) {
+    if let Some((value, after_quote)) = take_quoted(text.trim_start_matches([' ', '\t'])) {
+        let (_rest_of_line, next_lines) = split_line(after_quote);
+        return (value, next_lines);
+    }
+
+    // Without quotes, or with an unclosed one, the value ends with its line or at a comment. A `#`
+    // starts a comment only after white space.
+    let (mut value, next_lines) = split_line(text);
+    for comment_start in [" #", "\t#"] {
+        if let Some((before, _)) = value.split_once(comment_start) {
+            value = before;
+        }
+    }
+    (value.trim().to_owned(), next_lines)
+}
+
+/// Returns the quoted value with which `text` starts, and what follows the closing quote. The value
+/// may span lines. Returns `None` if there is no opening quote, or no closing one.
+fn take_quoted(text: &str) -> Option<(String, &str)> {
+    let mut characters = text.chars();
+    let quote = characters.next()?;
+    if !matches!(quote, '"' | '\'') {
+        return None;
+    }
+
+    let mut value = String::new();
+    loop {
+        match characters.next()? {
+            character if character == quote => return Some((value, characters.as_str())),
+            '\\' => match characters.next()? {
+                escaped if escaped == quote || escaped == '\\' => value.push(escaped),
+                'n' if quote == '"' => value.push('\n'),
+                't' if quote == '"' => value.push('\t'),
+                other => value.extend(['\\', other]),
+            },
+            character => value.push(character),
+        }
+    }
+}
+
+/// Returns the first line of `text`, and the lines after it.
+fn split_line(text: &str) -> (&str, &str) {
+    text.split_once('\n').unwrap_or((text, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_as_people_write_it_is_read() {
+        let text = "\u{feff}A=old\n# B=commented\n\nexport A = two words # why\n\
+                    B=\"x # \\\"y\\\"\\n\" # why\n\tC='$HOME\\n\nD=inside'\n\
+                    not an assignment\nE=a#b=c\nF= # nothing\nG=\"unclosed";
+        let wanted = [
+            ("A", "two words"),
+            ("B", "x # \"y\"\n"),
+            ("C", "$HOME\\n\nD=inside"),
+            ("E", "a#b=c"),
+            ("F", ""),
+            ("G", "\"unclosed"),
+        ];
+        assert_eq!(
+            parse(text),
+            wanted
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .into()
+        );
+    }
+}

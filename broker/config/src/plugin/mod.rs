@@ -1,0 +1,155 @@
+//! Reads one entry of `plugins` as one profile has it.
+//!
+//! [`PluginReader::read`] takes these steps:
+//!
+//! 1. `layers` merges a builtin's defaults, the definition and the profile's amendments.
+//! 2. `settings` and `subscription` read the keys that any plugin may have.
+//! 3. `program` decides what kind of plugin it is. `command`, `remote`, `bundled` or the host then
+//!    reads the keys of that kind.
+
+mod bundled;
+mod command;
+mod filters;
+mod layers;
+mod program;
+mod remote;
+mod roles;
+mod settings;
+mod subscription;
+
+use std::{path::Path, sync::Arc};
+
+use hookwire_core::{
+    plugin::Plugin,
+    program::Program,
+    template::{Placeholders, Template},
+};
+use hookwire_proto::catalogue::Catalogue;
+use hookwire_redaction::Redactor;
+
+use crate::{
+    builtin::Builtin,
+    draft::PluginDraft,
+    host::HostConfig,
+    reader::{Entry, Reader, optional},
+    yaml::Node,
+};
+pub use filters::is_glob;
+use subscription::SubscriptionReader;
+
+/// Everything outside a plugin's own entry that is needed to read it.
+pub(crate) struct PluginReader<'a> {
+    pub(crate) reader: &'a Reader<'a>,
+    pub(crate) builtins: &'a [Builtin],
+    pub(crate) host: &'a dyn HostConfig,
+    pub(crate) host_home: &'a Path,
+    pub(crate) catalogue: &'a Catalogue,
+    pub(crate) redactor: &'a Arc<Redactor>,
+}
+
+impl PluginReader<'_> {
+    /// Reads the plugin called `name` for `profile`, with that profile's `amendments`.
+    ///
+    /// `profile` is `None` for a plugin that no profile lists. Such a plugin is read only for its
+    /// mistakes, and its program and secrets need not exist.
+    pub(crate) fn read(
+        &self,
+        name: &str,
+        definition: Entry,
+        amendments: &[&Node],
+        profile: Option<&str>,
+    ) -> Option<Plugin> {
+        let reader = self.reader;
+        let written = layers::Layers::read(reader, self.host.keys(), definition, amendments);
+        let shared = written.shared;
+        let builtin = written.builtin(reader, self.builtins);
+        let defaults = bundled::defaults(reader, builtin, definition.key);
+        let merged = written.merge_over(reader, &defaults);
+
+        // These are read before the program, so that their mistakes are reported even if it fails.
+        let env_from = settings::env_from(reader, &merged.keys);
+        let transport = settings::transport(reader, &merged.keys);
+        let delivery = settings::delivery(reader, &merged.keys);
+        let breaker = settings::breaker(reader, &merged.keys);
+
+        let mut draft = self.draft(name, definition.key, profile, merged);
+        let wrapper = optional(&draft.keys, "wrapper", |node| command::read(node, &draft));
+        let program = program::read(self, builtin, &mut draft)?;
+
+        let plugin = Plugin {
+            name: name.to_owned(),
+            program,
+            wrapper: wrapper.unwrap_or_default(),
+            env: draft.env,
+            env_from,
+            config: draft.config.into(),
+            subscriptions: draft.subscriptions,
+            shared,
+            transport,
+            delivery,
+            breaker,
+        };
+        if shared {
+            self.check_can_be_shared(definition.key, &plugin);
+        }
+        Some(plugin)
+    }
+
+    /// Reads the parts of the plugin on which its program depends.
+    fn draft<'a>(
+        &'a self,
+        name: &'a str,
+        at: &'a Node,
+        profile: Option<&'a str>,
+        merged: layers::Merged<'a>,
+    ) -> PluginDraft<'a> {
+        let profile_name = profile.unwrap_or_default();
+        let profile_home = self.host.profile_home(self.host_home, profile_name);
+        let subscriptions = SubscriptionReader {
+            reader: self.reader,
+            catalogue: self.catalogue,
+            redactor: self.redactor,
+            plugin_name: name,
+            plugin_keys: &merged.keys,
+        };
+
+        PluginDraft {
+            reader: self.reader,
+            host_home: self.host_home,
+            name,
+            at,
+            profile,
+            placeholders: Placeholders::new(profile_name, &profile_home),
+            has_hooks: !merged.hooks.is_empty() || merged.keys.contains_key("role"),
+            subscriptions: subscriptions.read_all(&merged.hooks),
+            env: settings::env(self.reader, &merged.env),
+            config: self.reader.json_object(&merged.config),
+            written_config: merged.config,
+            keys: merged.keys,
+        }
+    }
+
+    /// One process can serve several profiles only if its launch is the same for all of them.
+    fn check_can_be_shared(&self, at: &Node, plugin: &Plugin) {
+        if let (Program::Hosted(_), Some(keys)) = (&plugin.program, self.host.keys()) {
+            let host = keys.host_name;
+            self.reader.report(
+                at,
+                format!("a {host} plugin needs a process for each profile; remove `shared`"),
+            );
+            return;
+        }
+
+        let varies = |template: &Template| template.fixed().is_none();
+        let launch_varies = plugin.program.depends_on_profile()
+            || plugin.env.values().any(varies)
+            || plugin.wrapper.iter().any(varies)
+            || plugin.env_from.iter().any(|file| varies(&file.path));
+        if launch_varies {
+            self.reader.report(
+                at,
+                "a shared plugin has one process, so only its `config` can name the profile",
+            );
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Which sessions belong together.
+//!
+//! A *family* is a session, its subagents at any depth, and the new ids that the host gives any of
+//! them in mid-turn when it compresses their history. A store with several partitions keeps each
+//! family in one, so that one observer sees the whole family, in order.
+
+use hashlink::LruCache;
+use hookwire_proto::v1::Event;
+
+use crate::id;
+
+/// How many ids are remembered. A session that is forgotten goes by its parent's id, or its own.
+const REMEMBERED_IDS: usize = 100_000;
+
+/// Remembers the family of each recent session and turn.
+pub struct Families {
+    /// The family, by the hash of a session's or a turn's id.
+    by_id: LruCache<u64, u64>,
+}
+
+impl Default for Families {
+    fn default() -> Self {
+        Self {
+            by_id: LruCache::new(REMEMBERED_IDS),
+        }
+    }
+}
+
+impl Families {
+    /// Returns the event's family, which is the hash of the session that the family began with.
+    pub fn of(&mut self, event: &Event) -> u64 {
+        let hash = |id: &str| (!id.is_empty()).then(|| id::digest(&[&event.profile, id]));
+        let session = hash(&event.session_id);
+        let parent = hash(&event.parent_session_id);
+        let turn = hash(&event.turn_id);
+        // A subagent's own events may not name its parent, but the parent's event names the child.
+        let child = event
+            .payload
+            .get("child_session_id")
+            .and_then(|text| hash(serde_json::from_slice(text).ok()?));
+
+        let mut known_ids = [session, parent, turn].into_iter().flatten();
+        let remembered = known_ids.find_map(|id| self.by_id.get(&id).copied());
+        let family = remembered.or(parent).or(session).unwrap_or(0);
+        for id in [session, turn, child].into_iter().flatten() {
+            self.by_id.insert(id, family);
+        }
+        family
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hookwire_proto::json;
+
+    use super::*;
+
+    #[test]
+    fn subagents_at_any_depth_and_a_renamed_session_stay_with_their_first() {
+        let mut families = Families::default();
+        let mut family_of = |session: &str, parent: &str, turn: &str, child: &str| {
+            families.of(&Event {
+                session_id: session.to_owned(),
+                parent_session_id: parent.to_owned(),
+                turn_id: turn.to_owned(),
+                payload: [("child_session_id".to_owned(), json::string(child))].into(),
+                ..Event::new("h", "work")
+            })
+        };
+        let root = family_of("root", "", "t1", "");
+        // Brokers of every version must agree on this value.
+        assert_eq!(root, 0x462c9ba9a93c1c24);
+        assert_eq!(family_of("child", "root", "t2", ""), root);
+        assert_eq!(family_of("grandchild", "child", "t3", ""), root);
+        assert_eq!(family_of("renamed", "", "t1", ""), root);
+        assert_eq!(family_of("renamed", "", "t4", "silent"), root);
+        assert_eq!(family_of("silent", "", "t5", ""), root);
+        assert_ne!(family_of("stranger", "", "t6", ""), root);
+    }
+}

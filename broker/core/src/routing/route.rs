@@ -1,0 +1,149 @@
+//! The way from one hook to one subscription, and how much of an event may pass along it.
+//!
+//! A gateway sends every field that any plugin wants. The route cuts an event down to what its own
+//! plugin may see.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hookwire_proto::{
+    catalogue::Catalogue,
+    v1::{Event, FieldSelection},
+};
+use hookwire_redaction::Redactor;
+use prost::Message;
+
+use crate::{
+    plugin::Plugin,
+    subscription::{Capture, Subscription},
+};
+
+/// The way from one hook to one subscription.
+#[derive(Clone)]
+pub struct Route {
+    plugin: Arc<Plugin>,
+    /// The index of the plugin among its profile's members.
+    pub member: usize,
+    /// The index of the subscription among the plugin's.
+    pub subscription_index: usize,
+    /// The fields that the plugin gets on this hook. `None` stands for all of them.
+    fields: Option<FieldSelection>,
+}
+
+/// An event as one plugin may see it.
+pub enum View {
+    /// The encoded event.
+    Ready(Bytes),
+    /// The event has yet to be redacted. That may take long, so the caller picks the thread.
+    Unredacted(Box<Redaction>),
+}
+
+/// The work of masking the secrets in one event.
+pub struct Redaction {
+    event: Event,
+    redactor: Arc<Redactor>,
+    unmasked_field: Option<String>,
+}
+
+impl Route {
+    /// Returns the route from `hook` to `plugin`, if the plugin subscribes to that hook.
+    pub fn to(
+        plugin: &Arc<Plugin>,
+        member: usize,
+        hook: &str,
+        catalogue: &Catalogue,
+    ) -> Option<Self> {
+        let subscription_index = plugin.subscription(hook, catalogue)?;
+        let subscription = &plugin.subscriptions[subscription_index];
+        let interest = subscription.interest_in(catalogue.hooks.get(hook)?, catalogue);
+        Some(Self {
+            plugin: Arc::clone(plugin),
+            member,
+            subscription_index,
+            fields: interest.fields,
+        })
+    }
+
+    /// The subscription that the route leads to.
+    pub fn subscription(&self) -> &Subscription {
+        &self.plugin.subscriptions[self.subscription_index]
+    }
+
+    /// Whether events pass unchanged. One encoding of an event serves all such routes.
+    pub fn passes_all(&self) -> bool {
+        self.fields.is_none() && matches!(self.subscription().capture, Capture::Full)
+    }
+
+    /// Returns an observed event as the plugin may see it. This includes any redaction.
+    pub fn observed_view(&self, event: &Event) -> Bytes {
+        match self.view(event, None) {
+            View::Ready(encoded) => encoded,
+            View::Unredacted(redaction) => redaction.run(),
+        }
+    }
+
+    /// Returns a call's event as the plugin may see it. `field` is the hook's value, which is never
+    /// masked for a plugin that judges or rewrites it (promise P4).
+    pub fn call_view(&self, event: &Event, field: &str) -> View {
+        let has_powers = self.subscription().roles.has_powers();
+        self.view(event, has_powers.then_some(field))
+    }
+
+    fn view(&self, event: &Event, unmasked_field: Option<&str>) -> View {
+        if self.passes_all() {
+            return View::Ready(event.encode_to_vec().into());
+        }
+        let mut event = event.clone();
+        if let Some(fields) = &self.fields {
+            event.payload = fields.apply(&event.payload);
+        }
+
+        match &self.subscription().capture {
+            Capture::Full => {}
+            Capture::Metadata => {
+                // What a guard has said may quote the content.
+                if let Some(decision) = &mut event.decision {
+                    decision.message.clear();
+                    decision.context = None;
+                    decision.value = None;
+                }
+            }
+            Capture::Redacted(redactor) => {
+                return View::Unredacted(Box::new(Redaction {
+                    event,
+                    redactor: Arc::clone(redactor),
+                    unmasked_field: unmasked_field.map(str::to_owned),
+                }));
+            }
+        }
+        View::Ready(event.encode_to_vec().into())
+    }
+}
+
+impl Redaction {
+    /// Masks the secrets, and returns the encoded event.
+    pub fn run(mut self) -> Bytes {
+        for (name, text) in &mut self.event.payload {
+            if self.unmasked_field.as_ref() != Some(name)
+                && let Some(masked) = self.redactor.field(name, text)
+            {
+                *text = masked.into();
+            }
+        }
+        if let Some(decision) = &mut self.event.decision {
+            // The payload has the same value, masked.
+            decision.value = None;
+            mask(&self.redactor, &mut decision.message);
+            if let Some(context) = &mut decision.context {
+                mask(&self.redactor, context);
+            }
+        }
+        self.event.encode_to_vec().into()
+    }
+}
+
+fn mask(redactor: &Redactor, text: &mut String) {
+    if let Some(masked) = redactor.text(text) {
+        *text = masked;
+    }
+}

@@ -1,0 +1,190 @@
+//! Which sources are alive, and how far each has got.
+//!
+//! A source numbers its entries, and after a reconnect it sends again all that were not
+//! acknowledged. This module says which of those the broker has had already. It also notices a
+//! source that has died, so that its turns can be closed (promise P6) and its observers told that
+//! events may be missing (promise P7).
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use hashlink::LruCache;
+use hookwire_proto::v1::Source;
+
+/// A source that sends no heartbeat for this long is dead. Its socket says nothing either way: the
+/// source may be reconnecting, or a forked child may be keeping the socket open.
+const MAX_SILENCE: Duration = Duration::from_secs(10);
+
+/// How many ended sources' cursors are remembered. A source that is forgotten and returns may
+/// repeat events, which keep their ids.
+const REMEMBERED_SOURCES: usize = 16_384;
+
+/// A flag that says whether a source has closed its stream. Clones share the flag.
+#[derive(Clone, Default)]
+pub struct HangUp(Arc<AtomicBool>);
+
+impl HangUp {
+    /// Notes that the source has closed its stream.
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// What the broker knows of one source.
+pub struct SourceState {
+    /// The source's id.
+    pub id: String,
+    /// The profiles that the source has sent events for, whose observers must hear if it dies.
+    pub profiles: BTreeSet<String>,
+    /// When the source last sent a batch.
+    pub heard_at: Instant,
+    /// The number of the first entry that the broker has not had.
+    cursor: u64,
+    /// The flag of the source's latest stream.
+    hang_up: HangUp,
+}
+
+impl SourceState {
+    fn new(id: String, cursor: u64, now: Instant) -> Self {
+        Self {
+            id,
+            profiles: BTreeSet::new(),
+            heard_at: now,
+            cursor,
+            hang_up: HangUp::default(),
+        }
+    }
+}
+
+/// The registry of sources.
+pub struct Sources {
+    live: HashMap<String, SourceState>,
+    /// The cursors of ended sources, in case one of them was only away.
+    ended: LruCache<String, u64>,
+    last_tick: Option<Instant>,
+}
+
+impl Default for Sources {
+    fn default() -> Self {
+        Self {
+            live: HashMap::new(),
+            ended: LruCache::new(REMEMBERED_SOURCES),
+            last_tick: None,
+        }
+    }
+}
+
+impl Sources {
+    /// Notes that a source has sent `count` entries, numbered from `first`. Returns how many
+    /// entries to skip at the start of the batch, because the source has sent them before.
+    pub fn handle_batch(
+        &mut self,
+        source: &Source,
+        first: u64,
+        count: usize,
+        now: Instant,
+    ) -> usize {
+        let state = self.live.entry(source.id.clone()).or_insert_with_key(|id| {
+            let cursor = self.ended.remove(id).unwrap_or(0);
+            SourceState::new(id.clone(), cursor, now)
+        });
+        let repeats = state.cursor.saturating_sub(first);
+        state.cursor = state.cursor.max(first.saturating_add(count as u64));
+        state.heard_at = now;
+        usize::try_from(repeats).unwrap_or(usize::MAX)
+    }
+
+    /// Notes the flag of the stream that the source is using now.
+    pub fn note_stream(&mut self, source: &Source, hang_up: HangUp) {
+        if let Some(state) = self.live.get_mut(&source.id) {
+            state.hang_up = hang_up;
+        }
+    }
+
+    /// Notes that the source has sent an event of `profile`, and returns whether that is the first.
+    pub fn note_profile(&mut self, source: &Source, profile: &str) -> bool {
+        let Some(state) = self.live.get_mut(&source.id) else {
+            return false;
+        };
+        // Looking first saves an allocation for every event but the first.
+        !state.profiles.contains(profile) && state.profiles.insert(profile.to_owned())
+    }
+
+    /// Adds a source of the previous broker, which counts as dead unless it comes back in time.
+    pub fn expect(&mut self, id: String, profiles: Vec<String>, now: Instant) {
+        let mut state = SourceState::new(id.clone(), 0, now);
+        state.profiles.extend(profiles);
+        self.live.insert(id, state);
+    }
+
+    /// Ends a source. Returns `None` if the source was not alive.
+    pub fn end(&mut self, source_id: &str) -> Option<SourceState> {
+        let state = self.live.remove(source_id)?;
+        self.ended.insert(state.id.clone(), state.cursor);
+        Some(state)
+    }
+
+    /// Ends and returns the sources that have fallen silent. Call this about once a second.
+    pub fn handle_tick(&mut self, now: Instant) -> Vec<SourceState> {
+        // A long pause between ticks means that the broker itself was stopped. The sources'
+        // heartbeats are then still waiting to be read, so their silence proves nothing.
+        if let Some(last_tick) = self.last_tick.replace(now)
+            && now - last_tick > MAX_SILENCE / 3
+        {
+            for state in self.live.values_mut() {
+                state.heard_at = now;
+            }
+        }
+        self.end_all(|state| now - state.heard_at >= MAX_SILENCE)
+    }
+
+    /// Ends and returns the sources that have hung up. A stopping broker cannot wait out their
+    /// silence, and no other broker will hear of them.
+    pub fn handle_stop(&mut self) -> Vec<SourceState> {
+        self.end_all(|state| state.hang_up.is_set())
+    }
+
+    fn end_all(&mut self, is_dead: impl Fn(&SourceState) -> bool) -> Vec<SourceState> {
+        let mut dead = Vec::new();
+        for (id, state) in self.live.extract_if(|_, state| is_dead(state)) {
+            self.ended.insert(id, state.cursor);
+            dead.push(state);
+        }
+        dead
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::start_time;
+
+    #[test]
+    fn ten_seconds_of_silence_end_a_source_unless_the_silence_was_ours() {
+        let start = start_time();
+        let source = Source::default();
+        let steady_ticks: Vec<u64> = (0..30).collect();
+        let interrupted_ticks: Vec<u64> = (0..2).chain(60..90).collect();
+        for (ticks, wanted) in [(steady_ticks, 10), (interrupted_ticks, 70)] {
+            let mut sources = Sources::default();
+            sources.handle_batch(&source, 1, 3, start);
+            let ended_at = ticks.into_iter().find(|&second| {
+                let now = start + Duration::from_secs(second);
+                !sources.handle_tick(now).is_empty()
+            });
+            assert_eq!(ended_at, Some(wanted));
+            let repeats = sources.handle_batch(&source, 2, 5, start);
+            assert_eq!(repeats, 2, "a source that returns repeats nothing");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A plugin or shell hook that Hermes runs by itself, and the sidecar that runs the same code.
+//!
+//! A matching sidecar may have fewer powers than the hook. Callers that rely on the sidecar must
+//! compare the two.
+
+use std::{fmt, path::Path};
+
+use anyhow::Result;
+use hookwire_config::{Config, environment};
+use hookwire_core::{plugin::Plugin, program::Program, template::Template};
+use serde_json::Value;
+
+use super::definition::Importer;
+use crate::{
+    hermes::{
+        installation::Hermes,
+        langfuse,
+        manifest::Manifest,
+        settings::{Entry, Settings, ShellHook},
+    },
+    imported::Definition,
+};
+
+/// Code that Hermes runs on its hooks without the broker.
+pub(in crate::hermes) enum OwnHook {
+    /// A plugin in Hermes's own process, by name.
+    Plugin(String),
+    Shell(ShellHook),
+}
+
+impl OwnHook {
+    /// Lists what Hermes runs by itself in `profile`, apart from the bridge and the sentinel.
+    pub(in crate::hermes) fn list(hermes: &Hermes, profile: &str) -> Result<Vec<Self>> {
+        let settings = Settings::read(hermes.profile_home(profile))?;
+        let mut own_hooks = Vec::new();
+        for name in settings.own_plugins() {
+            own_hooks.push(Self::Plugin(name));
+        }
+        for hook in settings.shell_hooks()? {
+            if hook.is_approved {
+                own_hooks.push(Self::Shell(hook));
+            }
+        }
+        Ok(own_hooks)
+    }
+
+    /// Reads an entry that `setup` has moved. Returns `None` if Hermes would run nothing for it.
+    pub(in crate::hermes) fn from_moved(entry: &Entry) -> Option<Self> {
+        if let Some(name) = entry.item.as_str() {
+            return Some(Self::Plugin(name.to_owned()));
+        }
+        // `setup` moves only the hooks that the user has approved.
+        let hook = ShellHook::read(&entry.list, &entry.item, |_| true)?;
+        Some(Self::Shell(hook))
+    }
+
+    /// Returns the hook's place in Hermes's `config.yaml`.
+    pub(in crate::hermes) fn entry(&self) -> Entry {
+        match self {
+            Self::Plugin(name) => Entry::new("plugins", "enabled", name.as_str()),
+            Self::Shell(hook) => hook.entry.clone(),
+        }
+    }
+
+    /// Whether this is Hermes's Langfuse plugin, whose job the tracer does.
+    pub(in crate::hermes) fn is_langfuse(&self) -> bool {
+        matches!(self, Self::Plugin(name) if langfuse::is_plugin(name))
+    }
+
+    /// Returns the sidecar of `profile` that runs the same code.
+    pub(in crate::hermes) fn sidecar<'c>(
+        &self,
+        config: &'c Config,
+        profile: &str,
+    ) -> Option<&'c Plugin> {
+        match self {
+            Self::Plugin(name) => sidecar_of_plugin(config, profile, name),
+            Self::Shell(hook) => sidecar_of_shell_hook(config, profile, hook),
+        }
+    }
+
+    /// Returns a sidecar that would do all that the hook does. A plugin is loaded to find that out.
+    pub(in crate::hermes) async fn definition(
+        &self,
+        importer: &Importer<'_>,
+        profile: &str,
+    ) -> Result<Definition> {
+        match self {
+            Self::Plugin(_) if self.is_langfuse() => Ok(langfuse::tracer_definition()),
+            Self::Plugin(name) => {
+                let settings = Settings::read(importer.hermes.profile_home(profile))?;
+                importer.define_plugin(profile, &settings, name).await
+            }
+            Self::Shell(hook) => importer.define_shell_hook(profile, hook),
+        }
+    }
+}
+
+impl fmt::Display for OwnHook {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plugin(name) => write!(formatter, "plugin {name}"),
+            Self::Shell(hook) => hook.fmt(formatter),
+        }
+    }
+}
+
+/// Returns the sidecar of `profile` that does the job of the Hermes plugin called `name`.
+pub(in crate::hermes) fn sidecar_of_plugin<'c>(
+    config: &'c Config,
+    profile: &str,
+    name: &str,
+) -> Option<&'c Plugin> {
+    let placeholders = config.placeholders(profile);
+    for sidecar in config.routing.plugins_of(profile) {
+        let is_match = if let Program::Hosted(hosted) = &sidecar.program {
+            let target = placeholders.text(&hosted.target);
+            last_component(&target) == last_component(name)
+                || Manifest::has_name(Path::new(&target), name)
+        } else {
+            langfuse::is_tracer(sidecar) && langfuse::is_plugin(name)
+        };
+        if is_match {
+            return Some(sidecar);
+        }
+    }
+    None
+}
+
+/// Returns the sidecar of `profile` that runs the command of `hook`, on the same hook.
+pub(in crate::hermes) fn sidecar_of_shell_hook<'c>(
+    config: &'c Config,
+    profile: &str,
+    hook: &ShellHook,
+) -> Option<&'c Plugin> {
+    // A sidecar's command has had its tildes expanded, so the hook's command needs the same.
+    let environment = environment();
+    let command: Value = shlex::split(&hook.command)?
+        .iter()
+        .map(|word| Value::from(Template::plain(word).expand_tilde(&environment)))
+        .collect();
+
+    let placeholders = config.placeholders(profile);
+    let catalogue = &config.routing.catalogue;
+    let sidecar = config.routing.plugins_of(profile).iter().find(|sidecar| {
+        placeholders.json(&sidecar.config["command"]) == command
+            && sidecar.subscription(&hook.hook, catalogue).is_some()
+    })?;
+    Some(sidecar)
+}
+
+fn last_component(path: &str) -> &str {
+    let path = path.trim_end_matches('/');
+    match path.rsplit_once('/') {
+        Some((_, last)) => last,
+        None => path,
+    }
+}

@@ -1,0 +1,230 @@
+//! What `hookwire setup` takes over from Hermes: its shell hooks, its hook plugins and its tracing.
+//!
+//! A hook leaves Hermes only if its sidecar is exactly what `setup` itself would write. Otherwise
+//! the hook stays and runs twice, which is safer than losing a guard.
+
+use anyhow::{Context as _, Result, ensure};
+use async_trait::async_trait;
+use hookwire_config::Config;
+use hookwire_core::{id, plugin::Plugin, text::printable};
+
+use super::{
+    changes::Changes,
+    import::{Importer, OwnHook, Purpose},
+    installation::{Hermes, ROOT_PROFILE},
+    langfuse, probe,
+    runtime::Runtime,
+    settings::Settings,
+};
+use crate::{
+    host::{Context, Migration, MoveOutcome, Offer},
+    imported::Imported,
+};
+
+const HOOKS_OFFER: &str = "hooks";
+const TRACER_OFFER: &str = "tracer";
+
+const HOOKS_QUESTION: &str = "\
+Behind the broker, one that hangs or crashes blocks the call. Each gets its profile's .env but no \
+other\nvariable. A plugin runs in hookwire's folder, so answer no if one judges by its working \
+directory; after\nyou edit one, run `hookwire reload --restart NAME`. A plugin with a tool or a \
+command stays in Hermes.\nMove them behind the broker?";
+
+/// One run of `setup` on one installation.
+pub(super) struct HermesMigration<'a> {
+    hermes: &'a Hermes,
+    context: &'a Context<'a>,
+    profiles: &'a [String],
+    /// Whether Hermes runs the root profile's own hooks for the other profiles too. This is found
+    /// out by [`Migration::prepare`].
+    root_serves_all: bool,
+}
+
+/// A plugin or shell hook that both Hermes and the broker run.
+struct Duplicate<'a> {
+    profile: &'a str,
+    hook: OwnHook,
+    sidecar: &'a Plugin,
+}
+
+#[async_trait(?Send)]
+impl Migration for HermesMigration<'_> {
+    fn offers(&self) -> Result<Vec<Offer>> {
+        self.check_nothing_was_moved()?;
+        let mut offers = Vec::new();
+
+        let mut hooks = Vec::new();
+        for profile in self.profiles {
+            for hook in self.movable_hooks(profile)? {
+                hooks.push(describe(profile, &hook));
+            }
+        }
+        if !hooks.is_empty() {
+            let hooks = hooks.join("\n  ");
+            offers.push(Offer {
+                id: HOOKS_OFFER,
+                question: format!("Hermes runs these by itself:\n  {hooks}\n{HOOKS_QUESTION}"),
+                step: "Move those hooks and plugins from Hermes's config.yaml to there.".to_owned(),
+            });
+        }
+
+        let traced = langfuse::profiles_with_keys(self.hermes, self.profiles)?.join(", ");
+        if !traced.is_empty() {
+            offers.push(Offer {
+                id: TRACER_OFFER,
+                question: format!(
+                    "These profiles have Langfuse keys: {traced}. Send their traces there?"
+                ),
+                step: format!("Trace to Langfuse, in place of Hermes's own plugin: {traced}."),
+            });
+        }
+        Ok(offers)
+    }
+
+    fn duplicates(&self, config: &Config) -> Result<Vec<String>> {
+        let mut descriptions = Vec::new();
+        for duplicate in self.find_duplicates(config)? {
+            descriptions.push(describe(duplicate.profile, &duplicate.hook));
+        }
+        Ok(descriptions)
+    }
+
+    async fn prepare(&mut self) -> Result<()> {
+        // The command is needed from here on, to load plugins and to run them as sidecars.
+        self.hermes
+            .remember_command(self.context.home, self.context.command)?;
+
+        // Starting Hermes is slow, and the answer matters only if the root has something to move.
+        if self.profiles.len() > 1 && !self.movable_hooks(ROOT_PROFILE)?.is_empty() {
+            let report = self.probe_root().await;
+            let report = report.context("Hermes was not changed, as it cannot be started")?;
+            self.root_serves_all = report.serves_all_profiles;
+        }
+        Ok(())
+    }
+
+    async fn import(&self, accepted: &[Offer], imported: &mut Imported) -> Result<()> {
+        let is_accepted = |id| accepted.iter().any(|offer| offer.id == id);
+        if is_accepted(TRACER_OFFER) {
+            for profile in langfuse::profiles_with_keys(self.hermes, self.profiles)? {
+                imported.add(&profile, "tracer", langfuse::tracer_definition());
+            }
+        }
+        if is_accepted(HOOKS_OFFER) {
+            self.importer().import_all(imported).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_out_duplicates(
+        &self,
+        config: &Config,
+        report: &dyn Fn(MoveOutcome) -> Result<()>,
+    ) -> Result<()> {
+        for duplicate in self.find_duplicates(config)? {
+            let description = describe(duplicate.profile, &duplicate.hook);
+            if let Err(reason) = self.check_is_replaced(&duplicate).await {
+                report(MoveOutcome::Kept {
+                    description,
+                    reason,
+                })?;
+                continue;
+            }
+
+            let mut changes = Changes::open(&self.hermes.profile_home(duplicate.profile))?;
+            changes.take_out(&duplicate.hook.entry())?;
+            report(MoveOutcome::Moved { description })?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> HermesMigration<'a> {
+    pub(super) fn new(
+        hermes: &'a Hermes,
+        context: &'a Context<'a>,
+        profiles: &'a [String],
+    ) -> Self {
+        Self {
+            hermes,
+            context,
+            profiles,
+            root_serves_all: false,
+        }
+    }
+
+    fn importer(&self) -> Importer<'_> {
+        Importer {
+            hermes: self.hermes,
+            loader: &self.context.loader,
+            purpose: Purpose::Setup {
+                root_serves_all: self.root_serves_all,
+            },
+        }
+    }
+
+    /// Fails if an earlier `setup` moved hooks to a configuration that is now lost. A first
+    /// configuration would lack those hooks, and Hermes no longer runs them.
+    fn check_nothing_was_moved(&self) -> Result<()> {
+        for profile in self.profiles {
+            let settings = Settings::read(self.hermes.profile_home(profile))?;
+            ensure!(
+                settings.moved()?.is_empty(),
+                "nothing was changed, as hooks of the profile `{profile}` were moved to {}, and \
+                 that file is gone; restore it, or put the hooks back with `hookwire setup --undo` \
+                 and then run `hookwire setup` again",
+                self.context.home.config_file().display()
+            );
+        }
+        Ok(())
+    }
+
+    /// Lists a profile's own hooks, apart from the Langfuse plugin, which has an offer of its own.
+    fn movable_hooks(&self, profile: &str) -> Result<Vec<OwnHook>> {
+        let mut hooks = OwnHook::list(self.hermes, profile)?;
+        hooks.retain(|hook| !hook.is_langfuse());
+        Ok(hooks)
+    }
+
+    async fn probe_root(&self) -> Result<probe::Report> {
+        let command = self.hermes.given_or_found_command(self.context.command)?;
+        let runtime = Runtime::find(&command).await?;
+        probe::run(&runtime, self.hermes, ROOT_PROFILE, &id::random()).await
+    }
+
+    fn find_duplicates<'c>(&'c self, config: &'c Config) -> Result<Vec<Duplicate<'c>>> {
+        let mut duplicates = Vec::new();
+        for profile in self.profiles {
+            for hook in OwnHook::list(self.hermes, profile)? {
+                if let Some(sidecar) = hook.sidecar(config, profile) {
+                    duplicates.push(Duplicate {
+                        profile,
+                        hook,
+                        sidecar,
+                    });
+                }
+            }
+        }
+        Ok(duplicates)
+    }
+
+    /// Fails unless the sidecar is what `setup` would write in the hook's place. If the sidecar
+    /// only observes, or guards fewer tools, then Hermes's copy is the only guard.
+    async fn check_is_replaced(&self, duplicate: &Duplicate<'_>) -> Result<()> {
+        let importer = self.importer();
+        let definition = duplicate
+            .hook
+            .definition(&importer, duplicate.profile)
+            .await?;
+        ensure!(
+            importer.is_equivalent(&definition, duplicate.sidecar)?,
+            "the sidecar `{}` has other powers, tools or settings",
+            duplicate.sidecar.name
+        );
+        Ok(())
+    }
+}
+
+fn describe(profile: &str, hook: &OwnHook) -> String {
+    printable(&format!("{profile}: {hook}"))
+}

@@ -1,0 +1,26 @@
+//! The time that the server hands to the core.
+
+use std::time::{Instant, SystemTime};
+
+use hookwire_core::id;
+use hookwire_proto::{unix_nanos, v1::Event};
+
+/// Reads the runtime's clock, which a test can pause.
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// Reads the wall clock, in nanoseconds since the Unix epoch.
+pub(crate) fn unix_now() -> i64 {
+    unix_nanos(SystemTime::now())
+}
+
+/// Gives an event the id and the time that a simple gateway has left out.
+pub(crate) fn stamp(event: &mut Event) {
+    if event.id.is_empty() {
+        event.id = id::random();
+    }
+    if event.time_unix_nano == 0 {
+        event.time_unix_nano = unix_now();
+    }
+}

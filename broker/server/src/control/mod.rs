@@ -1,0 +1,140 @@
+//! What the services share: the deployment that is in force, and the only way in which it changes.
+//!
+//! One change is made at a time. A change is either a reload, or the news that a plugin's code has
+//! registered other hooks.
+
+mod gateways;
+mod reload;
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use anyhow::Result;
+use hookwire_config::Loader;
+use hookwire_core::access::Scope;
+use hookwire_home::{Home, saved_plan};
+use hookwire_proto::v1::StatusResponse;
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::spawn_blocking};
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::sync::CancellationToken;
+use tracing_appender::non_blocking::ErrorCounter;
+
+use self::gateways::Gateways;
+use crate::{
+    delivery::Dispatcher,
+    deployment::Deployment,
+    lifecycle::{Lifecycle, ManagedSidecar},
+};
+
+pub(crate) struct Control {
+    home: Home,
+    loader: Loader,
+    in_force: watch::Sender<Arc<Deployment>>,
+    /// Held from the making of a new deployment until the sidecars have been reconciled.
+    changing: tokio::sync::Mutex<()>,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) dispatcher: Dispatcher,
+    pub(crate) gateways: Gateways,
+    /// Where each service listens on TCP, by the service's name.
+    tcp_addresses: BTreeMap<String, String>,
+    /// Why the last reload failed. This is empty if it did not.
+    reload_error: Mutex<String>,
+    dropped_log_lines: ErrorCounter,
+    /// Cancelled when the broker begins to stop.
+    pub(crate) stopping: CancellationToken,
+}
+
+impl Control {
+    /// Puts the first deployment in force, and starts the delivery thread.
+    pub(crate) fn start(
+        deployment: Deployment,
+        home: &Home,
+        loader: Loader,
+        tcp_addresses: BTreeMap<String, String>,
+        dropped_log_lines: ErrorCounter,
+    ) -> io::Result<Arc<Self>> {
+        let deployment = Arc::new(deployment);
+        let dispatcher = Dispatcher::start(Arc::clone(&deployment), home)?;
+        save_plan(home, &deployment);
+        Ok(Arc::new(Self {
+            home: home.clone(),
+            loader,
+            lifecycle: Arc::clone(&deployment.sidecars.lifecycle),
+            in_force: watch::Sender::new(deployment),
+            changing: tokio::sync::Mutex::default(),
+            dispatcher,
+            gateways: Gateways::default(),
+            tcp_addresses,
+            reload_error: Mutex::default(),
+            dropped_log_lines,
+            stopping: CancellationToken::new(),
+        }))
+    }
+
+    /// Returns the deployment that is in force. Take it anew for each event, and do not keep it:
+    /// its leases delay the stop of the sidecars that a reload has replaced.
+    pub(crate) fn deployment(&self) -> Arc<Deployment> {
+        Arc::clone(&self.in_force.borrow())
+    }
+
+    /// Returns a stream of the deployment that is in force, and of each that follows it.
+    pub(crate) fn deployments(&self) -> WatchStream<Arc<Deployment>> {
+        WatchStream::new(self.in_force.subscribe())
+    }
+
+    /// Keeps the routing table up to date with the hooks that the plugins' code registers. This
+    /// returns only with an error.
+    pub(crate) async fn follow_registrations(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.lifecycle.registered.notified().await;
+            let _changing = self.changing.lock().await;
+            let old = self.deployment();
+            if let Some(new) = spawn_blocking(move || old.with_new_registrations()).await? {
+                self.commit(Arc::new(new)).await?;
+            }
+        }
+    }
+
+    /// Puts a deployment in force. Returns the sidecars that are now stopping.
+    async fn commit(&self, deployment: Arc<Deployment>) -> Result<Vec<Arc<ManagedSidecar>>> {
+        // The observers switch first. A gateway that has the new plan sends events for the new
+        // observers, and those events must not meet the old table.
+        self.dispatcher.switch(Arc::clone(&deployment)).await;
+        self.in_force.send_replace(Arc::clone(&deployment));
+        // The sidecars get their new settings before anything waits for the disk.
+        let stopping = self.reconcile().await?;
+        let home = self.home.clone();
+        spawn_blocking(move || save_plan(&home, &deployment)).await?;
+        Ok(stopping)
+    }
+
+    /// Has the lifecycle stop each sidecar that the deployment in force lacks, and returns those.
+    async fn reconcile(&self) -> Result<Vec<Arc<ManagedSidecar>>> {
+        let lifecycle = Arc::clone(&self.lifecycle);
+        let in_force = self.deployment();
+        Ok(spawn_blocking(move || lifecycle.reconcile(&in_force.sidecars)).await?)
+    }
+
+    /// Returns the broker's state. With many profiles this takes long enough to hold up a decision,
+    /// so call it on another thread.
+    pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
+        let mut status = self.deployment().status(scope);
+        status.ready &= !self.stopping.is_cancelled();
+        status.listeners.clone_from(&self.tcp_addresses);
+        status.gateways = self.gateways.count();
+        status.dropped_log_lines = self.dropped_log_lines.dropped_lines() as u64;
+        // The error may quote any profile's part of the configuration.
+        if *scope == Scope::All {
+            status.reload_error.clone_from(&self.reload_error.lock());
+        }
+        status
+    }
+}
+
+/// Saves the plan for the gateways that start while the broker is away. Gateways save it too, but
+/// it may be that none connects before the next outage.
+fn save_plan(home: &Home, deployment: &Deployment) {
+    if let Err(error) = saved_plan::save(home, deployment.table.plan()) {
+        tracing::warn!(%error, "cannot save the plan");
+    }
+}

@@ -1,0 +1,79 @@
+//! Asks the plugins in `mode: shadow` what they would have decided, after the host has gone on.
+//!
+//! A shadow's answer is only recorded. It never changes the real decision, and only a caller that
+//! asks for an explanation waits for it.
+
+use std::sync::Arc;
+
+use hookwire_proto::{
+    Cause,
+    v1::{Decision, Event},
+};
+use prost::Message;
+use tokio::task::JoinHandle;
+
+use super::{Options, Transcript, calls, fail_all, record};
+use crate::deployment::{BoundProfile, BoundRoute, Deployment};
+
+/// Has each shadow judge the event's final value alone, in a task that nobody has to wait for.
+pub(crate) fn ask_shadows(
+    deployment: &Arc<Deployment>,
+    profile: &Arc<BoundProfile>,
+    event: &Event,
+) -> Vec<JoinHandle<(Decision, Transcript)>> {
+    let mut tasks = Vec::new();
+    for route in profile.routes(&event.hook, &event.tool) {
+        if route.subscription().is_shadow {
+            tasks.extend(ask_shadow(deployment, profile, route, event));
+        }
+    }
+    tasks
+}
+
+/// Returns `None` if there was no room for the call, which is recorded as the shadow's failure.
+fn ask_shadow(
+    deployment: &Arc<Deployment>,
+    profile: &Arc<BoundProfile>,
+    shadow: BoundRoute,
+    event: &Event,
+) -> Option<JoinHandle<(Decision, Transcript)>> {
+    let hook = deployment.hook(&event.hook)?;
+    let Some(permit) = profile.try_reserve_shadow_call(event.encoded_len()) else {
+        let mut decision = fail_all(hook, &[shadow], &Cause::Overloaded.into());
+        decision.shadow = true;
+        record(deployment, Some(profile), event, &decision, &decision.steps);
+        return None;
+    };
+
+    let runtime = &deployment.sidecars.lifecycle.background;
+    let deployment = Arc::clone(deployment);
+    let profile = Arc::clone(profile);
+    let hook = hook.clone();
+    let route = shadow.route.clone();
+    let subscriber = Arc::clone(shadow.subscriber);
+    // The shadow must not be told what the real guards have decided.
+    let mut event = Event {
+        decision: None,
+        ..event.clone()
+    };
+    Some(runtime.spawn(async move {
+        let _permit = permit;
+        let shadow = BoundRoute {
+            route: &route,
+            subscriber: &subscriber,
+        };
+        let options = Options::for_hook(&hook);
+        let mut transcript = Transcript::new();
+        let mut decision =
+            calls::ask_all(&hook, &[shadow], &mut event, options, Some(&mut transcript)).await;
+        decision.shadow = true;
+        record(
+            &deployment,
+            Some(&profile),
+            &event,
+            &decision,
+            &decision.steps,
+        );
+        (decision, transcript)
+    }))
+}

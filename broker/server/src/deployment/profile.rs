@@ -1,0 +1,248 @@
+//! One profile's routes, bound to the profile's sidecars.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use hookwire_core::{
+    exchange::Slot,
+    plugin::Plugin,
+    program::Program,
+    routing::{Member, ProfileRoutes, Route},
+    subscription::Subscription,
+};
+use hookwire_proto::v1::{Event, PluginStatus, ProfileStatus};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+
+use super::{bypass::Bypasses, subscriber::Subscriber};
+use crate::{
+    clock,
+    counts::Counts,
+    lifecycle::{Binding, SidecarSet},
+    sidecar::Sidecar,
+};
+
+/// How many calls a profile may have under way. A large call takes one more permit for each
+/// [`BYTES_PER_PERMIT`], so this also limits the calls to 256 MiB.
+const CALL_PERMITS: usize = 4096;
+/// The same for calls to shadows, so that a hung shadow takes no room from a real call.
+const SHADOW_PERMITS: usize = 1024;
+const BYTES_PER_PERMIT: usize = 64 << 10;
+
+pub(crate) struct BoundProfile {
+    pub(crate) table: Arc<ProfileRoutes>,
+    /// The profile's plugins, in the same order as in `table`.
+    pub(crate) members: Vec<BoundMember>,
+    state: Arc<ProfileState>,
+}
+
+/// What a profile keeps from one deployment to the next. Each profile has permits of its own, so
+/// that a busy profile starves no other (promise P8).
+struct ProfileState {
+    call_permits: Semaphore,
+    shadow_permits: Arc<Semaphore>,
+    /// When a host last sent an event, in Unix nanoseconds, or 0 if none has.
+    last_event: AtomicI64,
+    bypasses: Bypasses,
+}
+
+/// One plugin in one profile, with its sidecar.
+pub(crate) struct BoundMember {
+    member: Member,
+    pub(crate) binding: Binding,
+    /// One subscriber for each of the plugin's subscriptions, in the same order.
+    pub(crate) subscribers: Vec<Arc<Subscriber>>,
+}
+
+/// A route, with the subscriber that it leads to.
+#[derive(Clone, Copy)]
+pub(crate) struct BoundRoute<'a> {
+    pub(crate) route: &'a Route,
+    pub(crate) subscriber: &'a Arc<Subscriber>,
+}
+
+impl<'a> BoundRoute<'a> {
+    pub(crate) fn subscription(self) -> &'a Subscription {
+        self.route.subscription()
+    }
+}
+
+impl BoundProfile {
+    /// Binds each of the profile's plugins, which starts any sidecar that `sidecars` lacks.
+    /// `previous` is the same profile in the previous deployment.
+    pub(super) fn new(
+        table: Arc<ProfileRoutes>,
+        sidecars: &SidecarSet,
+        previous: Option<&Self>,
+    ) -> Arc<Self> {
+        let mut members = Vec::new();
+        for member in &table.members {
+            let binding = sidecars.bind(member, &table.name);
+            let before = previous.and_then(|previous| previous.member(&member.plugin.name));
+            members.push(BoundMember::new(member, &table.name, binding, before));
+        }
+        let state = match previous {
+            Some(previous) => Arc::clone(&previous.state),
+            None => Arc::new(ProfileState {
+                call_permits: Semaphore::new(CALL_PERMITS),
+                shadow_permits: Arc::new(Semaphore::new(SHADOW_PERMITS)),
+                last_event: AtomicI64::new(0),
+                bypasses: Bypasses::default(),
+            }),
+        };
+        Arc::new(Self {
+            table,
+            members,
+            state,
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.table.name
+    }
+
+    pub(crate) fn member(&self, plugin: &str) -> Option<&BoundMember> {
+        let mut members = self.members.iter();
+        members.find(|member| member.plugin().name == plugin)
+    }
+
+    /// Returns the plugin that one of this profile's routes leads to.
+    pub(crate) fn member_of(&self, route: BoundRoute) -> &BoundMember {
+        &self.members[route.route.member]
+    }
+
+    /// Returns the plugins that get any observed events.
+    pub(crate) fn observers(&self) -> impl Iterator<Item = &BoundMember> {
+        self.members.iter().filter(|member| member.is_observer())
+    }
+
+    /// Returns the routes for this hook and tool in any role, in configured order.
+    pub(crate) fn routes<'a>(
+        &'a self,
+        hook: &str,
+        tool: &'a str,
+    ) -> impl Iterator<Item = BoundRoute<'a>> + use<'a> {
+        self.table.routes(hook, tool).map(|route| BoundRoute {
+            route,
+            subscriber: &self.members[route.member].subscribers[route.subscription_index],
+        })
+    }
+
+    /// Takes room for one call of this size, unless the profile has too much under way.
+    pub(crate) fn try_reserve_call(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        let permits = &self.state.call_permits;
+        permits.try_acquire_many(permits_for(bytes)).ok()
+    }
+
+    /// Takes room for one call of this size to a shadow.
+    pub(crate) fn try_reserve_shadow_call(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let permits = Arc::clone(&self.state.shadow_permits);
+        permits.try_acquire_many_owned(permits_for(bytes)).ok()
+    }
+
+    /// Notes that a host is sending events. An operator's trial is no proof of that (promise P10).
+    pub(crate) fn note_event(&self, event: &Event) {
+        if !event.is_trial() {
+            let now = clock::unix_now();
+            self.state.last_event.store(now, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn bypasses(&self) -> &Bypasses {
+        &self.state.bypasses
+    }
+
+    pub(crate) fn status(&self) -> ProfileStatus {
+        let mut plugins = Vec::new();
+        for member in &self.members {
+            plugins.push(PluginStatus {
+                bypass: self.bypasses().of(&member.plugin().name),
+                ..member.status(self.name())
+            });
+        }
+        let last_event = self.state.last_event.load(Ordering::Relaxed);
+        ProfileStatus {
+            name: self.name().to_owned(),
+            listed: self.table.is_listed,
+            plugins,
+            last_event_unix_nano: (last_event > 0).then_some(last_event),
+        }
+    }
+}
+
+impl BoundMember {
+    fn new(member: &Member, profile: &str, binding: Binding, previous: Option<&Self>) -> Self {
+        let mut subscribers = Vec::new();
+        for subscription in &member.plugin.subscriptions {
+            let counts = previous.and_then(|previous| previous.counts_like(subscription));
+            subscribers.push(Arc::new(Subscriber::new(
+                subscription.clone(),
+                profile,
+                Arc::clone(binding.sidecar()),
+                binding.slot,
+                member.plugin.breaker,
+                counts.unwrap_or_default(),
+            )));
+        }
+        Self {
+            member: member.clone(),
+            binding,
+            subscribers,
+        }
+    }
+
+    pub(crate) fn plugin(&self) -> &Plugin {
+        &self.member.plugin
+    }
+
+    pub(crate) fn sidecar(&self) -> &Arc<Sidecar> {
+        self.binding.sidecar()
+    }
+
+    pub(crate) fn slot(&self) -> Slot {
+        self.binding.slot
+    }
+
+    pub(crate) fn is_observer(&self) -> bool {
+        self.plugin().lanes().observer
+    }
+
+    /// Whether the plugin's code has registered other hooks since the table was compiled.
+    pub(super) fn is_outdated(&self) -> bool {
+        matches!(self.plugin().program, Program::Hosted(_))
+            && self.member.registration != *self.sidecar().registration.lock()
+    }
+
+    /// Returns the counts of this plugin's subscription to the same hook in the same mode.
+    fn counts_like(&self, subscription: &Subscription) -> Option<Arc<Counts>> {
+        let same = self.subscribers.iter().find(|subscriber| {
+            subscriber.subscription.hook == subscription.hook
+                && subscriber.subscription.is_shadow == subscription.is_shadow
+        })?;
+        Some(Arc::clone(&same.counts))
+    }
+
+    fn status(&self, profile: &str) -> PluginStatus {
+        let plugin = self.plugin();
+        let mut status = self.sidecar().status(self.slot(), profile, plugin.lanes());
+        status.name.clone_from(&plugin.name);
+        status.kind = self.binding.kind().to_owned();
+        // The plugin is connected, but its hooks are not in force yet.
+        if self.is_outdated() {
+            status.state = "starting".to_owned();
+        }
+        for subscriber in &self.subscribers {
+            status.hooks.push(subscriber.status());
+        }
+        if let Some(registration) = &self.member.registration {
+            status.ignored.clone_from(&registration.ignored);
+        }
+        status
+    }
+}
+
+fn permits_for(bytes: usize) -> u32 {
+    // The fallback is more than any profile has, and as much as a semaphore takes on any platform.
+    u32::try_from(1 + bytes / BYTES_PER_PERMIT).unwrap_or(u32::MAX >> 3)
+}

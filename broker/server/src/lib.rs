@@ -1,0 +1,48 @@
+//! The running broker: the services, the sidecars, the stores, and the threads that drive the core.
+//!
+//! # Where to start
+//!
+//! `run.rs` puts the broker together, and [`serve`] is its entry point. `docs/architecture.md`
+//! follows one decision and one observed event through the files.
+//!
+//! Each module uses only those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `run` | starts the broker, and stops it in order |
+//! | `services`, `http` | the gateway and admin services; metrics, probes and the page |
+//! | `control` | holds the deployment in force, and replaces it at a reload |
+//! | `plugin_service` | accepts the streams of plugins |
+//! | `net` | listeners, and the tower layers of a gRPC server |
+//! | `delivery` | takes observed events to the observers' queues |
+//! | `store` | keeps the queues of durable observers. **A new store is added here.** |
+//! | `decision` | puts the pipeline's questions to sidecars |
+//! | `deployment` | a routing table, bound to running sidecars |
+//! | `lifecycle` | starts, hands over and stops sidecars. Nothing else does. |
+//! | `sidecar` | drives one exchange: calls, streams and receipts |
+//! | `counts`, `journal`, `ledger`, `clock` | statistics, records, what is owed, and the time |
+
+mod clock;
+mod control;
+mod counts;
+mod decision;
+mod delivery;
+mod deployment;
+mod http;
+mod journal;
+mod ledger;
+mod lifecycle;
+mod net;
+mod plugin_service;
+mod run;
+mod services;
+mod sidecar;
+mod store;
+
+pub use http::RenderPage;
+pub use journal::RECORD;
+pub use lifecycle::run_reaper;
+pub use net::InheritedSockets;
+pub use run::{Options, serve};
+#[cfg(feature = "fuzzing")]
+pub use sidecar::fuzzing::read_plugin_frames;

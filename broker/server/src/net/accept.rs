@@ -1,0 +1,65 @@
+//! Turns a listener into a stream of connections. The stream never ends, whatever `accept` does.
+
+use std::{future::ready, io, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt};
+use tokio::{
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    time::sleep,
+};
+use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::transport::server::TcpIncoming;
+
+use super::unauthenticated::{LimitedConnection, MAX_UNAUTHENTICATED, limit_unauthenticated};
+
+/// When the process is out of descriptors, `accept` fails again at once. The pause keeps that from
+/// spinning.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+/// Accepts the connections of a Unix socket, whose permissions say who may connect.
+pub(crate) fn unix_connections(listener: UnixListener) -> impl Stream<Item = UnixStream> {
+    without_failures(UnixListenerStream::new(listener))
+}
+
+/// Accepts TCP connections, each of which must authenticate in time.
+pub(crate) fn tcp_connections(
+    listener: TcpListener,
+) -> impl Stream<Item = LimitedConnection<TcpStream>> {
+    // With Nagle's algorithm, small frames would wait 40 ms for one another.
+    let attempts = TcpIncoming::from(listener).with_nodelay(Some(true));
+    limit_unauthenticated(without_failures(attempts))
+}
+
+/// Accepts TLS connections. `certificate` is called for each, so that a reload can replace it.
+pub(crate) fn tls_connections(
+    listener: TcpListener,
+    certificate: impl Fn() -> Option<Arc<ServerConfig>>,
+) -> impl Stream<Item = TlsStream<LimitedConnection<TcpStream>>> {
+    let handshakes = tcp_connections(listener).map(move |connection| {
+        let certificate = certificate();
+        async move {
+            match TlsAcceptor::from(certificate?).accept(connection).await {
+                Ok(connection) => Some(connection),
+                Err(error) => {
+                    tracing::debug!(%error, "a TLS handshake failed");
+                    None
+                }
+            }
+        }
+    });
+    // More handshakes may run than connections may wait, so stalled ones never stop the accepting.
+    handshakes
+        .buffer_unordered(2 * MAX_UNAUTHENTICATED)
+        .filter_map(ready)
+}
+
+fn without_failures<Io>(attempts: impl Stream<Item = io::Result<Io>>) -> impl Stream<Item = Io> {
+    attempts.filter_map(|attempt| async move {
+        if let Err(error) = &attempt {
+            tracing::warn!(%error, "cannot accept a connection");
+            sleep(PAUSE_AFTER_FAILURE).await;
+        }
+        attempt.ok()
+    })
+}

@@ -1,0 +1,180 @@
+//! A gRPC server for one service, with health checks and reflection beside it.
+//!
+//! A request passes these tower layers, from the outside in:
+//!
+//! | Layer | Job | Added by |
+//! |---|---|---|
+//! | tracing | puts the request in a `grpc` span | this file |
+//! | load shedding | answers `RESOURCE_EXHAUSTED` while the next layer is full | this file |
+//! | concurrency limit | counts the requests that have no response yet | this file |
+//! | authentication | checks the token, and attaches the caller | each service |
+//! | size limit | bounds each message | each service |
+//!
+//! Health checks and reflection pass only the first three, so a probe needs no token.
+
+use std::{io, time::Duration};
+
+use anyhow::Result;
+use futures::{Stream, StreamExt};
+use hookwire_core::access::TokenDigest;
+use hookwire_proto::{DESCRIPTORS, wire};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+use tonic::{
+    Request,
+    body::Body,
+    codegen::http,
+    service::Routes,
+    transport::{Server, server::Connected},
+};
+use tonic_health::ServingStatus;
+use tower::ServiceBuilder;
+use tower_http::trace::TraceLayer;
+
+const MAX_STREAMS_PER_CONNECTION: u32 = 8192;
+/// How many requests one listener works on at once. A stream counts only until its response's
+/// headers are sent. One profile can hold at most 12,288 of these: 4,096 decisions, and 8,192
+/// events that wait for the store. So it takes several flooding profiles to have a request refused
+/// here.
+const MAX_REQUESTS: usize = 32_768;
+
+pub(crate) struct GrpcServer {
+    /// The service's name in the protocol, as in `hookwire.v1.AdminService`.
+    pub(crate) name: &'static str,
+    /// The service, within its own layers.
+    pub(crate) routes: Routes,
+    /// A peer that answers no ping for this long is disconnected.
+    pub(crate) unresponsive: Duration,
+    /// Once this is cancelled, the server takes no new request, and ends with the last old one.
+    pub(crate) stopping: CancellationToken,
+}
+
+impl GrpcServer {
+    pub(crate) async fn serve<Io>(self, connections: impl Stream<Item = Io>) -> Result<()>
+    where
+        Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+    {
+        self.serve_up_to(MAX_REQUESTS, connections).await
+    }
+
+    async fn serve_up_to<Io>(
+        self,
+        max_requests: usize,
+        connections: impl Stream<Item = Io>,
+    ) -> Result<()>
+    where
+        Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+    {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health
+            .set_service_status(self.name, ServingStatus::Serving)
+            .await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .with_service_name(self.name)
+                .with_service_name("grpc.health.v1.Health")
+        };
+        let routes = self
+            .routes
+            .add_service(health_service)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?);
+
+        // The layer only makes the span. A refused request is the caller's to report, not the
+        // log's.
+        let trace = TraceLayer::new_for_grpc()
+            .make_span_with(|request: &http::Request<Body>| {
+                tracing::debug_span!("grpc", method = ?request.uri().path())
+            })
+            .on_request(())
+            .on_response(())
+            .on_eos(())
+            .on_failure(());
+        let layers = ServiceBuilder::new()
+            .layer(trace)
+            .load_shed()
+            .concurrency_limit(max_requests);
+
+        let stopped = async {
+            self.stopping.cancelled().await;
+            // The empty name stands for the whole server.
+            for name in ["", self.name] {
+                health
+                    .set_service_status(name, ServingStatus::NotServing)
+                    .await;
+            }
+        };
+        Server::builder()
+            .max_frame_size(wire::HTTP2_FRAME_BYTES)
+            .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
+            .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW)
+            .http2_keepalive_interval(Some(self.unresponsive / 3))
+            .http2_keepalive_timeout(Some(self.unresponsive * 2 / 3))
+            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+            // A unary caller that gives up resets its stream. Many of them doing so must not cost
+            // the other callers their connection.
+            .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS_PER_CONNECTION as usize))
+            .layer(layers)
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(connections.map(Ok::<_, io::Error>), stopped)
+            .await?;
+        Ok(())
+    }
+}
+
+/// Returns the digest of the token in a request's `authorization: Bearer TOKEN`.
+pub(crate) fn bearer_token(request: &Request<()>) -> Option<TokenDigest> {
+    let header = request.metadata().get("authorization")?.to_str().ok()?;
+    let (scheme, token) = header.split_once(' ')?;
+    let is_bearer = scheme.eq_ignore_ascii_case("bearer");
+    is_bearer.then(|| TokenDigest::of(token.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, future::pending, sync::Arc};
+
+    use hookwire_home::channel::Connection;
+    use hookwire_proto::v1::{StatusRequest, admin_service_client::AdminServiceClient};
+    use tokio::{net::UnixListener, sync::Semaphore};
+    use tonic::Code;
+
+    use super::*;
+    use crate::net::unix_connections;
+
+    #[tokio::test]
+    async fn a_request_beyond_the_limit_is_refused_and_does_not_wait() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("socket");
+        let listener = UnixListener::bind(&socket).unwrap();
+        // The service counts its requests, and answers none.
+        let arrived = Arc::new(Semaphore::new(0));
+        let counter = Arc::clone(&arrived);
+        let hanging = tower::service_fn(move |_: http::Request<axum::body::Body>| {
+            counter.add_permits(1);
+            pending::<Result<http::Response<Body>, Infallible>>()
+        });
+        let server = GrpcServer {
+            name: "hookwire.v1.AdminService",
+            routes: axum::Router::new().fallback_service(hanging).into(),
+            unresponsive: Duration::from_secs(600),
+            stopping: CancellationToken::new(),
+        };
+        tokio::spawn(server.serve_up_to(3, unix_connections(listener)));
+
+        let connection = Connection::new(format!("unix://{}", socket.display()), "");
+        let client = AdminServiceClient::new(connection.dial().await.unwrap());
+        for _ in 0..3 {
+            let mut client = client.clone();
+            tokio::spawn(async move { client.status(StatusRequest::default()).await });
+        }
+        let _all = arrived.acquire_many(3).await.unwrap();
+
+        // The limit is the listener's, so another connection does not escape it.
+        let mut other = AdminServiceClient::new(connection.dial().await.unwrap());
+        let refused = other.status(StatusRequest::default()).await.unwrap_err();
+        assert_eq!(refused.code(), Code::ResourceExhausted);
+    }
+}

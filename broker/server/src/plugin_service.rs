@@ -1,0 +1,159 @@
+//! The plugin service, to which launched plugins and plugins that dial in attach their streams.
+//!
+//! A plugin's token decides which sidecar its stream belongs to. Nothing that the plugin says can
+//! change that (promise P5). The service knows the lifecycle, and no routing table, so a sidecar
+//! that a reload has started can connect before its table is in force.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::{Context, Result};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use hookwire_config::Config;
+use hookwire_core::{exchange::MAX_REPLICAS, program::Transport};
+use hookwire_proto::{
+    encoded::{BrokerFrame, PluginService, PluginServiceServer},
+    v1::PluginFrame,
+    wire,
+};
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tonic::{
+    Code, Request, Response, Status, Streaming,
+    service::{Interceptor, InterceptorLayer, LayerExt, Routes},
+};
+use tower::ServiceBuilder;
+
+use crate::{
+    lifecycle::Lifecycle,
+    net::{self, AuthState, GrpcServer},
+    sidecar::{Sidecar, read_hello},
+};
+
+/// Returns the plugin service within its layers.
+pub(crate) fn server(lifecycle: &Arc<Lifecycle>, config: &Config) -> GrpcServer {
+    let service = ServiceBuilder::new()
+        .layer(InterceptorLayer::new(Authenticate(Arc::clone(lifecycle))))
+        .layer_fn(|service: PluginServiceServer<_>| {
+            service.max_decoding_message_size(wire::MAX_FRAME_BYTES)
+        })
+        .named_layer(PluginServiceServer::new(Plugins(Arc::clone(lifecycle))));
+    GrpcServer {
+        name: "hookwire.v1.PluginService",
+        routes: Routes::new(service),
+        unresponsive: config.limits.unresponsive,
+        // Plugins must stay connected while the broker drains, so this service is never stopped.
+        stopping: CancellationToken::new(),
+    }
+}
+
+/// Starts a plugin service on loopback, if `transport: tcp` needs one and there is none yet. Call
+/// this before the plugins are launched, because they are told its address.
+pub(crate) fn serve_loopback_if_needed(lifecycle: &Arc<Lifecycle>, config: &Config) -> Result<()> {
+    let mut plugins = config.routing.plugins();
+    let is_needed = plugins.any(|plugin| plugin.transport == Transport::Tcp);
+    if !is_needed || lifecycle.loopback.get().is_some() {
+        return Ok(());
+    }
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .context("cannot listen on loopback")?;
+    listener.set_nonblocking(true)?;
+    let address = listener.local_addr()?;
+    let connections = net::tcp_connections(TcpListener::from_std(listener)?);
+    lifecycle.loopback.get_or_init(|| address);
+
+    let serving = server(lifecycle, config).serve(connections);
+    tokio::spawn(async {
+        if let Err(error) = serving.await {
+            tracing::error!(%error, "the loopback service ended");
+        }
+    });
+    Ok(())
+}
+
+/// Refuses a request without a valid token, and otherwise attaches the token's sidecar to it.
+#[derive(Clone)]
+struct Authenticate(Arc<Lifecycle>);
+
+impl Interceptor for Authenticate {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        let token = net::bearer_token(&request).ok_or_else(unauthenticated)?;
+        let sidecar = self.0.tokens.holder(token).ok_or_else(unauthenticated)?;
+        request.extensions_mut().insert(sidecar);
+        Ok(request)
+    }
+}
+
+fn unauthenticated() -> Status {
+    Status::unauthenticated(
+        "the token is missing or wrong; send `authorization: Bearer $HOOKWIRE_TOKEN`",
+    )
+}
+
+struct Plugins(Arc<Lifecycle>);
+
+#[tonic::async_trait]
+impl PluginService for Plugins {
+    type AttachStream = BoxStream<'static, Result<BrokerFrame, Status>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<PluginFrame>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        // The response starts before the `Hello` is read, because some clients wait for its headers
+        // before they send anything.
+        let opening = open_stream(Arc::clone(&self.0), request);
+        Ok(Response::new(stream::once(opening).try_flatten().boxed()))
+    }
+}
+
+/// Reads the plugin's `Hello`, and returns the frames for the plugin.
+async fn open_stream(
+    lifecycle: Arc<Lifecycle>,
+    mut request: Request<Streaming<PluginFrame>>,
+) -> Result<impl Stream<Item = Result<BrokerFrame, Status>>, Status> {
+    let sidecar = request.extensions_mut().remove::<Arc<Sidecar>>();
+    let sidecar = sidecar.ok_or_else(unauthenticated)?;
+    let connection = AuthState::of(&request);
+    let mut frames = request.into_inner();
+
+    let hello = read_hello(&mut frames).await?;
+    if !sidecar.exchange().has_room_for(&hello) {
+        return Err(Status::resource_exhausted(format!(
+            "this plugin has {MAX_REPLICAS} replicas already, which is the limit"
+        )));
+    }
+    // A token alone does not lift the limits, so a broken plugin cannot pile up idle connections.
+    if let Some(connection) = connection {
+        connection.set_authenticated();
+    }
+    let (inbound, outbound) = sidecar.attach(&hello);
+    if hello.registration.is_some() {
+        lifecycle.registered.notify_one();
+    }
+
+    // Reading has a task of its own, so that replies are read even while nothing can be written.
+    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+        if let Err(status) = inbound.read(frames).await {
+            log_broken_stream(&sidecar, &status);
+        }
+    }));
+    Ok(outbound.map(move |frame| {
+        // The response owns the task, which therefore ends with it.
+        let _owned = &reading;
+        Ok(BrokerFrame { frame: Some(frame) })
+    }))
+}
+
+fn log_broken_stream(sidecar: &Sidecar, status: &Status) {
+    match status.code() {
+        // The frame was too large, or could not be decoded. The plugin's author needs to know.
+        Code::OutOfRange | Code::Internal => {
+            let pid = sidecar.process.lock().pid;
+            tracing::warn!(pid, "a plugin's frame: {}", status.message());
+        }
+        _ => tracing::debug!(%status, "a plugin's stream broke"),
+    }
+}

@@ -1,0 +1,249 @@
+//! Puts the broker together, runs it, and takes it apart in order.
+//!
+//! Every listener is bound before the first plugin is launched, so a broker that cannot listen has
+//! started nothing. A stop goes the way that events do: the gateways first, then the delivery
+//! thread, then the sidecars, and the store last.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use hookwire_config::{Config, Loader, Service};
+use hookwire_home::Home;
+use rustix::process::Signal;
+use sd_notify::NotifyState;
+use tokio::{
+    net::{TcpListener, UnixListener},
+    runtime,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+    time::{Instant, timeout_at},
+};
+use tracing_appender::non_blocking::ErrorCounter;
+
+use crate::{
+    control::Control,
+    deployment::Deployment,
+    http::{self, RenderPage},
+    lifecycle::Lifecycle,
+    net::{HomeLock, InheritedSockets},
+    plugin_service, services,
+};
+
+/// How long gateways are left waiting on an inherited socket while the plugins start. Waiting is
+/// better than a failed guard, and this leaves room in the default budget for the call itself.
+const MAX_GATEWAY_WAIT: Duration = Duration::from_secs(3);
+
+/// What a broker is started with.
+pub struct Options {
+    /// The first configuration.
+    pub config: Config,
+    /// Reads the configuration again at each reload.
+    pub loader: Loader,
+    /// The folder that has the configuration, the sockets and the data.
+    pub home: Home,
+    /// The sockets that a service manager has passed to this process.
+    pub inherited: InheritedSockets,
+    /// The `hookwire` command, which the broker runs for the reaper and for each builtin.
+    pub hookwire: PathBuf,
+    /// Counts the lines that the log has dropped, for `status`.
+    pub dropped_log_lines: ErrorCounter,
+    /// Renders the page on the HTTP listener.
+    pub render_page: RenderPage,
+}
+
+/// Runs a broker on this thread until SIGTERM or SIGINT, and then drains it. SIGHUP reloads it.
+pub fn serve(options: Options) -> Result<()> {
+    // Most of the work is passing frames on, which one thread does faster than a pool.
+    let network = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let background = runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name("background")
+        .enable_all()
+        .build()?;
+    network.block_on(run(options, background.handle().clone()))
+}
+
+async fn run(options: Options, background: runtime::Handle) -> Result<()> {
+    // The handlers come first, so that an early signal still leads to an orderly stop.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+    // With a handler, a limit on file size gives an error like a full disk, and ends no process.
+    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+
+    let home = options.home;
+    let config = Arc::new(options.config);
+    let mut lock = HomeLock::acquire(&home)?;
+    let listeners = Listeners::bind(&config, &mut lock, options.inherited).await?;
+
+    let lifecycle = Lifecycle::new(home.clone(), options.hookwire, background)
+        .context("cannot start the reaper")?;
+    plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
+    let start_limit = config.limits.unresponsive;
+    let control = Control::start(
+        Deployment::first(config, lifecycle),
+        &home,
+        options.loader,
+        listeners.tcp_addresses.clone(),
+        options.dropped_log_lines,
+    )?;
+    let mut tasks = listeners.serve(&control, options.render_page);
+    let following = Arc::clone(&control).follow_registrations();
+    tasks.others.spawn(following);
+
+    let plan = control.deployment().table.plan().id.clone();
+    tracing::info!(home = %home.path().display(), plan, "serving");
+    let starting = control.deployment().until_started(start_limit);
+    tokio::spawn(async {
+        starting.await;
+        notify(NotifyState::Ready);
+    });
+
+    let reloading_on_signal = async {
+        // Signals that come during a reload count as one.
+        while hang_up.recv().await.is_some() {
+            // A reload logs its own outcome.
+            drop(control.reload(Vec::new()).await);
+        }
+    };
+    // A broker that has lost a service stops, rather than look healthy without it.
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        () = reloading_on_signal => Ok(()),
+        Some(ended) = tasks.gateway.join_next() => {
+            Err(anyhow!("the gateway service ended: {ended:?}"))
+        }
+        Some(ended) = tasks.others.join_next() => Err(anyhow!("a service ended: {ended:?}")),
+    };
+    stop(&control, tasks.gateway).await?;
+    outcome
+}
+
+/// Drains the broker within its drain limit.
+async fn stop(control: &Control, gateway_service: JoinSet<Result<()>>) -> Result<()> {
+    let started_at = Instant::now();
+    let limit = control.deployment().config.limits.drain;
+    tracing::info!("draining for up to {limit:?}");
+    notify(NotifyState::Stopping);
+    control.stopping.cancel();
+
+    // A frozen gateway never closes its connection, and must not use up the observers' time.
+    let gateways_left = timeout_at(started_at + limit / 2, gateway_service.join_all()).await;
+    if gateways_left.is_err() {
+        tracing::warn!("stopped waiting for a gateway");
+    }
+    control.dispatcher.drain(started_at + limit).await;
+    control.lifecycle.stop_all(started_at + limit).await?;
+    control.dispatcher.finish().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Tells the service manager, if there is one.
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(false, &[state]) {
+        tracing::warn!(%error, "cannot reach the service manager at NOTIFY_SOCKET");
+    }
+}
+
+/// The broker's listeners, bound but not yet served.
+#[derive(Default)]
+struct Listeners {
+    services: Vec<ServiceListeners>,
+    http: Option<TcpListener>,
+    /// The address of each TCP listener, by name. For port 0 this has the port that was given.
+    tcp_addresses: BTreeMap<String, String>,
+}
+
+struct ServiceListeners {
+    service: Service,
+    socket: UnixListener,
+    is_inherited: bool,
+    tcp: Option<TcpListener>,
+}
+
+/// The tasks that serve the listeners. A stop waits only for those of the gateway service.
+#[derive(Default)]
+struct Tasks {
+    gateway: JoinSet<Result<()>>,
+    others: JoinSet<Result<()>>,
+}
+
+impl Listeners {
+    async fn bind(
+        config: &Config,
+        lock: &mut HomeLock,
+        mut inherited: InheritedSockets,
+    ) -> Result<Self> {
+        let mut listeners = Self::default();
+        for service in Service::ALL {
+            let endpoint = config.listen.endpoint(service);
+            let (socket, is_inherited) = match inherited.take_listener(service)? {
+                Some(socket) => (socket, true),
+                None => (lock.listen(service, endpoint)?, false),
+            };
+            let tcp = listeners.bind_tcp(service.name(), endpoint.address).await?;
+            listeners.services.push(ServiceListeners {
+                service,
+                socket,
+                is_inherited,
+                tcp,
+            });
+        }
+        listeners.http = listeners.bind_tcp("http", config.listen.http).await?;
+        Ok(listeners)
+    }
+
+    async fn bind_tcp(
+        &mut self,
+        service: &str,
+        address: Option<SocketAddr>,
+    ) -> Result<Option<TcpListener>> {
+        let Some(address) = address else {
+            return Ok(None);
+        };
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}; change `listen.{service}`"))?;
+        let address = listener.local_addr()?;
+        tracing::info!(service, %address, "listening");
+        self.tcp_addresses
+            .insert(service.to_owned(), address.to_string());
+        Ok(Some(listener))
+    }
+
+    fn serve(self, control: &Arc<Control>, render_page: RenderPage) -> Tasks {
+        let mut tasks = Tasks::default();
+        for listeners in self.services {
+            let service = listeners.service;
+            let is_gateway = service == Service::Gateway;
+            let set = if is_gateway {
+                &mut tasks.gateway
+            } else {
+                &mut tasks.others
+            };
+
+            let serving = services::serve_socket(service, Arc::clone(control), listeners.socket);
+            if is_gateway && listeners.is_inherited {
+                let starting = control.deployment().until_started(MAX_GATEWAY_WAIT);
+                set.spawn(async {
+                    starting.await;
+                    serving.await
+                });
+            } else {
+                set.spawn(serving);
+            }
+            if let Some(tcp) = listeners.tcp {
+                set.spawn(services::serve_tcp(service, Arc::clone(control), tcp));
+            }
+        }
+        if let Some(listener) = self.http {
+            let serving = http::serve(Arc::clone(control), render_page, listener);
+            tasks.others.spawn(serving);
+        }
+        tasks
+    }
+}

@@ -1,0 +1,108 @@
+//! The gateway service and the admin service, and the serving of all three services on their
+//! listeners.
+//!
+//! On a Unix socket, the socket's permissions say who may call. On TCP a caller needs a token, and
+//! may speak only for that token's profiles (promise P5).
+
+mod admin;
+mod caller;
+mod deciding;
+mod gateway;
+mod publishing;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use hookwire_config::Service;
+use hookwire_proto::{
+    v1::{admin_service_server::AdminServiceServer, gateway_service_server::GatewayServiceServer},
+    wire,
+};
+use tokio::net::{TcpListener, UnixListener};
+use tokio_util::sync::CancellationToken;
+use tonic::service::{InterceptorLayer, LayerExt, Routes};
+use tower::ServiceBuilder;
+
+use self::{admin::Admin, caller::Authenticate, gateway::Gateway};
+use crate::{
+    control::Control,
+    net::{self, GrpcServer},
+    plugin_service,
+};
+
+const MAX_ADMIN_MESSAGE_BYTES: usize = 4 << 20;
+
+/// Serves a service on its Unix socket.
+pub(crate) async fn serve_socket(
+    service: Service,
+    control: Arc<Control>,
+    listener: UnixListener,
+) -> Result<()> {
+    let server = server(service, &control, Authenticate::BySocket);
+    let connections = net::unix_connections(listener);
+    match service {
+        // Plugins need their tokens even here, so a connection can be unauthenticated.
+        Service::Plugin => server.serve(net::limit_unauthenticated(connections)).await,
+        Service::Gateway | Service::Admin => server.serve(connections).await,
+    }
+}
+
+/// Serves a service on TCP, with the tokens and certificate of whichever configuration is in force.
+pub(crate) async fn serve_tcp(
+    service: Service,
+    control: Arc<Control>,
+    listener: TcpListener,
+) -> Result<()> {
+    let authenticate = Authenticate::ByToken(service, Arc::clone(&control));
+    let server = server(service, &control, authenticate);
+    let certificate = move || {
+        let config = Arc::clone(&control.deployment().config);
+        config.listen.endpoint(service).tls.clone()
+    };
+    // A reload can replace a certificate, but it cannot switch TLS on or off.
+    if certificate().is_some() {
+        server
+            .serve(net::tls_connections(listener, certificate))
+            .await
+    } else {
+        server.serve(net::tcp_connections(listener)).await
+    }
+}
+
+/// Returns a service within its layers. Only tonic's decoder knows where a stream's messages end,
+/// so each size layer hands its limit to that decoder.
+fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) -> GrpcServer {
+    let config = Arc::clone(&control.deployment().config);
+    let authenticated = ServiceBuilder::new().layer(InterceptorLayer::new(authenticate));
+    match service {
+        Service::Gateway => {
+            let gateway = authenticated
+                .layer_fn(|service: GatewayServiceServer<_>| {
+                    service.max_decoding_message_size(wire::MAX_FRAME_BYTES)
+                })
+                .named_layer(GatewayServiceServer::new(Gateway(Arc::clone(control))));
+            GrpcServer {
+                name: "hookwire.v1.GatewayService",
+                routes: Routes::new(gateway),
+                unresponsive: config.limits.unresponsive,
+                stopping: control.stopping.clone(),
+            }
+        }
+        Service::Admin => {
+            let admin = authenticated
+                .layer_fn(|service: AdminServiceServer<_>| {
+                    service.max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES)
+                })
+                .named_layer(AdminServiceServer::new(Admin(Arc::clone(control))));
+            GrpcServer {
+                name: "hookwire.v1.AdminService",
+                routes: Routes::new(admin),
+                unresponsive: config.limits.unresponsive,
+                // An operator can ask for the status while the broker drains.
+                stopping: CancellationToken::new(),
+            }
+        }
+        // A plugin's token is not one of those under `listen`, so this service has its own check.
+        Service::Plugin => plugin_service::server(&control.lifecycle, &config),
+    }
+}

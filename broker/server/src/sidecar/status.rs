@@ -1,0 +1,84 @@
+//! What `hookwire status` says about a sidecar.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hookwire_core::{exchange::Slot, lanes::Lanes};
+use hookwire_proto::v1::PluginStatus;
+
+use super::Sidecar;
+
+/// The state of a sidecar's process.
+#[derive(Default)]
+pub(crate) struct ProcessStatus {
+    /// The id of the process that the broker has launched, while that process runs.
+    pub(crate) pid: Option<u32>,
+    /// Whether other brokers of the fleet run the plugin.
+    pub(crate) is_elsewhere: bool,
+    pub(crate) restarts: u64,
+    /// How the last process or connection ended. This is empty if none has.
+    pub(crate) last_end: String,
+    /// The last lines that the process printed.
+    pub(crate) last_output: VecDeque<String>,
+    /// The problems that the plugin reports, by profile. The empty name stands for every profile.
+    pub(crate) problems: BTreeMap<String, String>,
+}
+
+/// The state of one durable queue, as its store reports it.
+#[derive(Clone, Default)]
+pub(crate) struct StoreStatus {
+    /// How many records have yet to be handed to the sidecar.
+    pub(crate) waiting: u64,
+    /// How many events have become gaps in the store.
+    pub(crate) dropped: u64,
+    pub(crate) problem: Option<String>,
+}
+
+impl Sidecar {
+    /// Returns the sidecar's state in one profile, which uses the lanes in `needed`. The caller
+    /// adds the plugin's name and its hooks.
+    pub(crate) fn status(&self, slot: Slot, profile: &str, needed: Lanes) -> PluginStatus {
+        // The store is read before the exchange. An event that moves from one to the other in
+        // between is then counted twice, rather than not at all.
+        let stored = self.stored.lock().get(&slot).cloned().unwrap_or_default();
+
+        let exchange = self.exchange();
+        let queue = exchange.queue_status(slot);
+        let replicas = exchange.replica_count();
+        let late_replies = exchange.late_replies();
+        let is_connected = replicas > 0 && exchange.connected_lanes().covers(needed);
+        drop(exchange);
+
+        let process = self.process.lock();
+        let own_problem = process.problems.get(profile).or(process.problems.get(""));
+        let (state, detail) = if is_connected || process.is_elsewhere {
+            match stored.problem.as_ref().or(own_problem) {
+                Some(problem) => ("degraded", problem.as_str()),
+                None => ("ready", ""),
+            }
+        } else if process.pid.is_none() && !process.last_end.is_empty() {
+            ("down", process.last_end.as_str())
+        } else {
+            ("starting", process.last_end.as_str())
+        };
+        // The output is shown to explain why a plugin is not connected.
+        let last_output = if is_connected {
+            Vec::new()
+        } else {
+            process.last_output.iter().cloned().collect()
+        };
+
+        PluginStatus {
+            state: state.to_owned(),
+            detail: detail.to_owned(),
+            pid: process.pid,
+            restarts: process.restarts,
+            last_output,
+            queued: queue.unacknowledged + stored.waiting,
+            dropped: queue.dropped.saturating_add(stored.dropped),
+            late_replies,
+            replicas: replicas as u32,
+            uncounted_gaps: queue.uncounted_gaps,
+            ..PluginStatus::default()
+        }
+    }
+}

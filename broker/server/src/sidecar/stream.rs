@@ -1,0 +1,135 @@
+//! The two halves of one gRPC stream to a plugin, whichever side has dialled.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::Stream;
+use hookwire_core::exchange::{NextFrame, StreamId};
+use hookwire_proto::{
+    encoded::Frame,
+    v1::{Health, Hello, PluginFrame, plugin_frame},
+    wire,
+};
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::Sidecar;
+use crate::clock;
+
+/// How long a plugin may take to send its first frame.
+pub(crate) const HELLO_WITHIN: Duration = Duration::from_secs(10);
+const MAX_PROBLEM_BYTES: usize = 1024;
+
+/// Reads a stream's first frame, which must be a `Hello`.
+pub(crate) async fn read_hello(frames: &mut Streaming<PluginFrame>) -> Result<Hello, Status> {
+    if let Ok(first) = timeout(HELLO_WITHIN, frames.message()).await
+        && let Some(first) = first?
+        && let Some(plugin_frame::Frame::Hello(hello)) = first.frame
+    {
+        return Ok(hello);
+    }
+    Err(Status::invalid_argument(
+        "a plugin must send Hello first, within 10 seconds",
+    ))
+}
+
+impl Sidecar {
+    /// Opens a stream for the plugin that has sent `hello`.
+    pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
+        self.registration.lock().clone_from(&hello.registration);
+        let id = self.update(|exchange| exchange.handle_hello(hello, clock::now()));
+        let half = || Half {
+            sidecar: Arc::clone(self),
+            id,
+        };
+        (Inbound(half()), Outbound(half()))
+    }
+}
+
+/// One direction of a stream. tonic reports the end of a connection by dropping its body, so the
+/// stream closes when either half is dropped. What was in flight then returns to the queue.
+struct Half {
+    sidecar: Arc<Sidecar>,
+    id: StreamId,
+}
+
+impl Drop for Half {
+    fn drop(&mut self) {
+        self.sidecar
+            .update(|exchange| exchange.handle_disconnect(self.id, clock::now()));
+    }
+}
+
+/// Takes the frames that the plugin sends.
+pub(crate) struct Inbound(Half);
+
+impl Inbound {
+    /// Reads frames until the plugin ends the stream, or the stream breaks.
+    pub(crate) async fn read(self, mut frames: Streaming<PluginFrame>) -> Result<(), Status> {
+        while let Some(frame) = frames.message().await? {
+            self.handle(frame);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle(&self, frame: PluginFrame) {
+        let Half { sidecar, id } = &self.0;
+        match frame.frame {
+            Some(plugin_frame::Frame::Reply(reply)) => {
+                sidecar.update(|exchange| exchange.handle_reply(*id, reply, clock::now()));
+            }
+            Some(plugin_frame::Frame::Health(health)) => self.handle_health(health),
+            // A frame that this broker does not know comes from a newer protocol, and is ignored.
+            Some(plugin_frame::Frame::Hello(_)) | None => {}
+        }
+    }
+
+    fn handle_health(&self, health: Health) {
+        let Half { sidecar, id } = &self.0;
+        let is_about_all = health.profile.is_empty();
+        if is_about_all {
+            sidecar.update(|exchange| exchange.handle_health(*id));
+        }
+        // Keeping problems only for served profiles bounds their number.
+        let is_served = sidecar
+            .exchange()
+            .profiles()
+            .any(|profile| profile.name == health.profile);
+
+        let problems = &mut sidecar.process.lock().problems;
+        if health.problem.is_empty() {
+            problems.remove(&health.profile);
+        } else if is_about_all || is_served {
+            problems.insert(health.profile, wire::cut(health.problem, MAX_PROBLEM_BYTES));
+        }
+    }
+}
+
+/// Gives the frames for the plugin. HTTP/2 polls this only when it can write, so nothing leaves the
+/// exchange just to wait in another buffer.
+pub(crate) struct Outbound(Half);
+
+impl Stream for Outbound {
+    type Item = Frame;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
+        let Half { sidecar, id } = &self.0;
+        let mut driver = sidecar.driver.lock();
+        let next = driver.exchange.poll_frame(*id, clock::now());
+        driver.dispatch();
+        match next {
+            NextFrame::Send(frame) => Poll::Ready(Some(frame)),
+            NextFrame::End => Poll::Ready(None),
+            NextFrame::Wait => {
+                // The lock is still held, so no wake-up can come before the waker is in place.
+                driver.wakers.retain(|(waiting, _)| waiting != id);
+                driver.wakers.push((*id, context.waker().clone()));
+                Poll::Pending
+            }
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Where each durable queue leads: the sidecar and the slot that its records are fed to.
+//!
+//! This is all that a store knows of the rest of the broker.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use hookwire_core::{
+    exchange::Slot,
+    id,
+    item::{Gap, Item},
+    limits::Retention,
+    plugin::Delivery,
+};
+use hookwire_proto::encoded::Heading;
+
+use super::QueueName;
+use crate::{
+    counts::Counts,
+    deployment::{BoundMember, BoundProfile, Deployment},
+    sidecar::{Receipt, Sidecar, StoreStatus, StoredRecord},
+};
+
+/// The observer of one queue. A destination holds no lease, so it may outlive its deployment.
+pub(super) struct Destination {
+    pub(super) sidecar: Arc<Sidecar>,
+    pub(super) slot: Slot,
+    /// How much the queue may hold, and for how long.
+    pub(super) retention: Retention,
+    /// The counts of each of the plugin's subscriptions, by its hook or `"*"`.
+    pub(super) counts: HashMap<String, Arc<Counts>>,
+}
+
+impl Destination {
+    /// Returns `None` if the deployment does not have the queue's plugin in the queue's profile. An
+    /// unlisted profile joins the deployment here, so its backlog need not wait for a new event.
+    fn find(deployment: &Deployment, name: &QueueName) -> Option<Self> {
+        // The configuration is asked first, so that a leftover queue starts no other plugin.
+        let plugins = deployment.config.routing.plugins_of(&name.profile);
+        let plugin = plugins.iter().find(|plugin| plugin.name == name.plugin)?;
+        let retention = match plugin.delivery {
+            Delivery::Durable(retention) => retention,
+            // The plugin was durable once, and still gets what was kept for it.
+            Delivery::Memory(_) => Retention::default(),
+        };
+
+        let profile = deployment.profile_for_event(&name.profile)?;
+        let member = profile.member(&name.plugin)?;
+        let mut counts = HashMap::new();
+        for subscriber in &member.subscribers {
+            let hook = subscriber.subscription.hook.clone();
+            counts.insert(hook, Arc::clone(&subscriber.counts));
+        }
+        Some(Self {
+            sidecar: Arc::clone(member.sidecar()),
+            slot: member.slot(),
+            retention,
+            counts,
+        })
+    }
+
+    /// Queues a stored item for the observer. `record` is acknowledged once the item is settled.
+    pub(super) fn feed(&self, mut item: Item, record: StoredRecord) {
+        let counts = match &mut item {
+            Item::Event(event) => self.counts_for(&Heading::of(&event.encoded).hook),
+            Item::Gap(gap) => {
+                // The gap stands for one record, so it must not grow. An id fixes its count.
+                gap.id.get_or_insert_with(id::random);
+                None
+            }
+        };
+        let receipt = Receipt {
+            counts,
+            record: Some(record),
+        };
+        self.sidecar.observe(self.slot, item, Some(receipt));
+    }
+
+    /// Queues a gap that has no record in the store, and so needs no acknowledgement.
+    pub(super) fn feed_unstored_gap(&self, gap: Gap) {
+        self.sidecar.observe(self.slot, Item::Gap(gap), None);
+    }
+
+    /// Whether the plugin has a stream open for observed events.
+    pub(super) fn is_connected(&self) -> bool {
+        self.sidecar.exchange().connected_lanes().observer
+    }
+
+    /// Sets what `hookwire status` says about the queue.
+    pub(super) fn report(&self, status: StoreStatus) {
+        self.sidecar.stored.lock().insert(self.slot, status);
+    }
+
+    fn counts_for(&self, hook: &str) -> Option<Arc<Counts>> {
+        let counts = self.counts.get(hook).or_else(|| self.counts.get("*"));
+        counts.cloned()
+    }
+}
+
+/// Looks a queue's destination up. This is a function so that a test needs no deployment.
+type FindDestination = Box<dyn Fn(&QueueName) -> Option<Destination> + Send + Sync>;
+
+/// The destinations of all queues under one deployment. This value holds the deployment, and so
+/// the leases on its sidecars.
+pub(super) struct Destinations {
+    /// The durable queues of the profiles that the deployment had when it came into force.
+    #[cfg_attr(
+        not(feature = "nats"),
+        allow(dead_code, reason = "the embedded store finds its queues on disk")
+    )]
+    pub(super) known: Vec<QueueName>,
+    /// The queues whose previous sidecar hands what it holds over to the new one.
+    pub(super) handed_over: HashSet<QueueName>,
+    pub(super) find: FindDestination,
+}
+
+impl Destinations {
+    /// Returns the destinations under `deployment`, which takes the place of `previous`.
+    pub(super) fn of(deployment: Arc<Deployment>, previous: Option<&Deployment>) -> Self {
+        let handed_over = match previous {
+            Some(previous) => handed_over_queues(previous, &deployment),
+            None => HashSet::new(),
+        };
+        Self {
+            known: durable_queues(&deployment),
+            handed_over,
+            find: Box::new(move |name| Destination::find(&deployment, name)),
+        }
+    }
+
+    /// Returns the queue's destination, if it has one. This may start a profile's plugins.
+    pub(super) fn find(&self, name: &QueueName) -> Option<Destination> {
+        (self.find)(name)
+    }
+
+    /// Whether the records that were fed to `old` will still be acknowledged, now that the queue
+    /// leads to `new`. If not, the store must forget that it has fed them. They would otherwise
+    /// stay in the store undelivered, and use up the room for feeding.
+    pub(super) fn keeps_fed_records(
+        &self,
+        name: &QueueName,
+        old: &Destination,
+        new: &Destination,
+    ) -> bool {
+        Arc::ptr_eq(&old.sidecar, &new.sidecar) || self.handed_over.contains(name)
+    }
+}
+
+fn durable_queues(deployment: &Deployment) -> Vec<QueueName> {
+    let mut queues = Vec::new();
+    for profile in deployment.profiles() {
+        for member in &profile.members {
+            if member.plugin().is_durable() {
+                queues.push(queue_name(&profile, member));
+            }
+        }
+    }
+    queues
+}
+
+/// Returns the queues whose plugin is an observer in both deployments.
+///
+/// When in doubt, a queue is left out: that only repeats some events. So a profile counts only if
+/// both deployments have it already. One that is no longer listed, for instance, gets no handover,
+/// even though it may join `new` a moment later.
+fn handed_over_queues(old: &Deployment, new: &Deployment) -> HashSet<QueueName> {
+    let mut queues = HashSet::new();
+    for before in old.profiles() {
+        let Some(after) = new.known_profile(before.name()) else {
+            continue;
+        };
+        for member in before.observers() {
+            let successor = after.member(&member.plugin().name);
+            if successor.is_some_and(BoundMember::is_observer) {
+                queues.insert(queue_name(&before, member));
+            }
+        }
+    }
+    queues
+}
+
+fn queue_name(profile: &BoundProfile, member: &BoundMember) -> QueueName {
+    QueueName {
+        plugin: member.plugin().name.clone(),
+        profile: profile.name().to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use hookwire_config::{Config, Environment, Loader};
+    use hookwire_home::Home;
+    use tempfile::TempDir;
+    use tokio::runtime;
+
+    use super::*;
+    use crate::lifecycle::Lifecycle;
+
+    /// Returns a configuration whose plugin dials in. Another token means another sidecar.
+    fn config(token: &str, role: &str) -> Arc<Config> {
+        let source = format!(
+            "
+version: 1
+plugins:
+  audit: {{token: the-{token}-token-of-the-plugin, hooks: {{pre_tool_call: {role}}}}}
+profiles:
+  work: {{plugins: [audit]}}
+"
+        );
+        let config = Loader::bare().parse(&source, Path::new("hookwire.yaml"), Environment::new());
+        Arc::new(config.unwrap())
+    }
+
+    /// Whether a store may count on what it has fed, after a reload from `before` to `after`.
+    fn keeps_fed_records(before: Arc<Config>, after: Arc<Config>) -> bool {
+        let folder = TempDir::new().unwrap();
+        let home = Home::at(&folder).unwrap();
+        // `true` stands in for the reaper, which has nothing to do here.
+        let lifecycle = Lifecycle::new(home, "/usr/bin/true".into(), runtime::Handle::current());
+        let old = Deployment::first(before, lifecycle.unwrap());
+        let new = Arc::new(old.reconfigured(after, &[]));
+
+        let name = QueueName {
+            plugin: "audit".to_owned(),
+            profile: "work".to_owned(),
+        };
+        let old_destination = Destination::find(&old, &name).unwrap();
+        let destinations = Destinations::of(new, Some(&old));
+        let new_destination = destinations.find(&name).unwrap();
+        destinations.keeps_fed_records(&name, &old_destination, &new_destination)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_sidecar_takes_fed_records_over_only_from_observer_to_observer() {
+        for (before, after, is_kept) in [
+            ("observe", "observe", true),
+            ("observe", "veto", false),
+            ("veto", "observe", false),
+            ("veto", "veto", false),
+        ] {
+            let keeps = keeps_fed_records(config("old", before), config("new", after));
+            assert_eq!(keeps, is_kept, "from {before} to {after}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sidecar_that_stays_keeps_its_fed_records_in_any_role() {
+        let before = config("same", "veto");
+        let after = config("same", "veto");
+        assert!(keeps_fed_records(before, after));
+    }
+}

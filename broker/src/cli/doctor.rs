@@ -1,0 +1,208 @@
+//! `hookwire doctor`: compares the configuration, the running broker and the host, and probes each
+//! of the host's profiles.
+//!
+//! Whatever cannot be checked counts as a problem, so a clean report can be trusted (promise P10).
+
+use std::io;
+
+use anyhow::{Result, ensure};
+use hookwire_config::Config;
+use hookwire_core::subscription::Subscription;
+use hookwire_home::Home;
+use hookwire_hosts::{Finding, Findings, Host, runs_config};
+use hookwire_proto::v1::{PluginStatus, StatusResponse};
+use serde::Serialize;
+
+use super::{
+    client,
+    host_context::{self, HostCommand},
+    output::{print_findings, say},
+    table::{self, row},
+};
+use crate::{config, hosts, wording};
+
+const AFTER_HELP: &str = "\
+The command starts Hermes once for each profile, with no model. It exits with 1 if it finds a \
+problem or cannot tell, and with 0 if it has only warnings.
+
+Example:
+  hookwire doctor --json";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(super) struct Args {
+    #[command(flatten)]
+    command: HostCommand,
+    /// Print one JSON object, for monitoring
+    #[arg(long)]
+    json: bool,
+}
+
+/// The output of `--json`. Scripts depend on the names of the fields.
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    #[serde(rename = "hermes_version")]
+    host_version: Option<String>,
+    profiles: Vec<Profile>,
+    #[serde(flatten)]
+    findings: Findings,
+}
+
+#[derive(Serialize)]
+struct Profile {
+    name: String,
+    /// Whether a probe went through the host's dispatcher to this broker and back.
+    proved: bool,
+    /// The plugins that may veto the profile's tool calls.
+    guards: Vec<String>,
+}
+
+pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
+    let mut report = Report::default();
+    let config = examine_broker_and_config(home, &mut report.findings).await;
+    let host = hosts::find(config.as_ref());
+    if let Some(config) = &config {
+        examine_host(home, config, host.as_ref(), &args.command, &mut report).await;
+    }
+
+    let problems = report.findings.problems.len();
+    report.ok = problems == 0;
+    if args.json {
+        say!("{}", serde_json::to_string(&report)?)?;
+    } else {
+        print(&report, host.names().product)?;
+    }
+    ensure!(report.ok, "problems found: {problems}");
+    Ok(())
+}
+
+/// Returns the configuration, unless it has mistakes.
+async fn examine_broker_and_config(home: &Home, findings: &mut Findings) -> Option<Config> {
+    let status = client::status(home).await;
+    match &status {
+        Ok(status) => examine_status(status, findings),
+        Err(error) => {
+            // Messages have the form "cause; remedy", also when they come from the broker.
+            let message = error.to_string();
+            let (what, fix) = message
+                .rsplit_once("; ")
+                .unwrap_or((&message, "restart it"));
+            findings.problem(Finding::EVERY_PROFILE, what, fix);
+        }
+    }
+
+    let config = match config::load(home) {
+        Ok(config) => config,
+        Err(mistakes) => {
+            let fix = "fix it, then run `hookwire check`";
+            for mistake in mistakes.0 {
+                findings.problem("configuration", mistake, fix);
+            }
+            return None;
+        }
+    };
+    if let Ok(status) = &status
+        && runs_config(status, &config) == Some(false)
+    {
+        let what = "hookwire.yaml has changed since the broker read it";
+        findings.problem(Finding::EVERY_PROFILE, what, "run `hookwire reload`");
+    }
+    Some(config)
+}
+
+fn examine_status(status: &StatusResponse, findings: &mut Findings) {
+    for profile in &status.profiles {
+        if !profile.listed {
+            findings.warn(
+                &profile.name,
+                "it has sent events, and is not listed",
+                "add it under `profiles` in hookwire.yaml",
+            );
+        }
+        for plugin in &profile.plugins {
+            examine_plugin(&profile.name, plugin, findings);
+        }
+    }
+
+    if !status.reload_error.is_empty() {
+        let what = format!("its last reload failed: {}", status.reload_error);
+        findings.warn("broker", what, "fix that, and reload");
+    }
+}
+
+fn examine_plugin(profile: &str, plugin: &PluginStatus, findings: &mut Findings) {
+    let name = &plugin.name;
+    let read_status = format!("read `hookwire status --profile {profile}` and the broker's log");
+    if plugin.state != "ready" {
+        let what = format!("plugin `{name}` is {}: {}", plugin.state, plugin.detail);
+        // The detail may be empty.
+        findings.problem(profile, what.trim_end_matches(": "), read_status);
+    } else if let Some(hook) = plugin.hooks.iter().find(|hook| hook.breaker_open) {
+        let what = format!("plugin `{name}` has stopped answering {}", hook.hook);
+        findings.problem(profile, what, read_status);
+    }
+
+    if let Some(bypass) = &plugin.bypass {
+        let what = format!("plugin `{name}` is bypassed: {}", bypass.reason);
+        let fix = format!("run `hookwire bypass {name} --profile {profile} --end`");
+        findings.warn(profile, what, fix);
+    }
+}
+
+async fn examine_host(
+    home: &Home,
+    config: &Config,
+    host: &dyn Host,
+    command: &HostCommand,
+    report: &mut Report,
+) {
+    let context = host_context::context(home, command);
+    let proof = host.examine(&context, config, &mut report.findings).await;
+    // If the profiles cannot be listed, the host has just reported that.
+    for name in host.profiles().unwrap_or_default() {
+        report.profiles.push(Profile {
+            proved: proof.proved.contains(&name),
+            guards: tool_guards(config, &name),
+            name,
+        });
+    }
+    report.host_version = proof.version;
+}
+
+/// Returns the names of the plugins that may veto the tool calls of `profile`.
+fn tool_guards(config: &Config, profile: &str) -> Vec<String> {
+    let guards_tools = |subscription: &Subscription| {
+        subscription.hook == "pre_tool_call" && subscription.roles.veto && !subscription.is_shadow
+    };
+    let mut guards = Vec::new();
+    for plugin in config.routing.plugins_of(profile) {
+        if plugin.subscriptions.iter().any(guards_tools) {
+            guards.push(plugin.name.clone());
+        }
+    }
+    guards
+}
+
+fn print(report: &Report, product: &str) -> io::Result<()> {
+    let version = report.host_version.as_deref().unwrap_or_default();
+    let mut rows = Vec::new();
+    for profile in &report.profiles {
+        if profile.proved {
+            let guards = wording::list(&profile.guards);
+            let proved =
+                format!("a new {product} {version} asks this broker; its tool guards: {guards}");
+            rows.push(row![profile.name, proved]);
+        }
+    }
+    table::print(&rows)?;
+    print_findings(&report.findings)?;
+
+    if !report.ok {
+        Ok(())
+    } else if report.findings.warnings.is_empty() {
+        say!("No problems found.")
+    } else {
+        say!("No problems found, besides these warnings.")
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads `hookwire.yaml` with this build's bundled plugins and hosts.
+//!
+//! The configuration crate knows neither of those. They are put together here, once, so that every
+//! command accepts the same files as the broker.
+
+use std::path::Path;
+
+use hookwire_config::{Builtin, BuiltinMistake, Loader, Mistakes};
+use hookwire_core::template::Environment;
+use hookwire_home::Home;
+use hookwire_plugins::BUILTINS;
+use serde_json::Value;
+
+use crate::hosts;
+
+/// A configuration that has been read and has no mistakes.
+///
+/// With this type another program can check a `hookwire.yaml`. The configured values themselves are
+/// not part of the public interface.
+#[non_exhaustive]
+pub struct Config {
+    /// What is allowed but probably not meant, each with its file and line.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads the file at `path`, with this process's environment.
+    pub fn load(path: &Path) -> Result<Self, Mistakes> {
+        let warnings = loader().load(path)?.warnings;
+        Ok(Self { warnings })
+    }
+
+    /// Reads `source` as if it were the file at `path`.
+    pub fn parse(source: &str, path: &Path, environment: Environment) -> Result<Self, Mistakes> {
+        let warnings = loader().parse(source, path, environment)?.warnings;
+        Ok(Self { warnings })
+    }
+}
+
+/// Reads the `hookwire.yaml` of `home`.
+pub(crate) fn load(home: &Home) -> Result<hookwire_config::Config, Mistakes> {
+    loader().load(&home.config_file())
+}
+
+/// Returns a loader that knows every bundled plugin and the hosts' keys.
+pub(crate) fn loader() -> Loader {
+    let mut builtins = Vec::new();
+    for &builtin in BUILTINS {
+        builtins.push(Builtin {
+            name: builtin.name,
+            defaults: builtin.defaults,
+            decides: builtin.decides,
+            check: Box::new(|config| check(builtin, config)),
+        });
+    }
+    Loader::new(builtins, hosts::configuration())
+}
+
+/// Runs a bundled plugin's check, and gives its mistakes the type that the loader takes.
+fn check(builtin: &hookwire_plugins::Builtin, config: &Value) -> Result<(), Vec<BuiltinMistake>> {
+    let Err(mistakes) = (builtin.check)(config) else {
+        return Ok(());
+    };
+    let mistakes = mistakes.into_iter().map(|mistake| BuiltinMistake {
+        pointer: mistake.pointer,
+        message: mistake.message,
+    });
+    Err(mistakes.collect())
+}

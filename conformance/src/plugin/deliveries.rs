@@ -1,0 +1,137 @@
+//! Records what a plugin has been sent, and applies the rules that hold for every reply.
+//!
+//! A reply must come on the stream of its delivery, come only once, and stay within the powers of
+//! the call. These rules are checked in every case, whatever its steps say.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use hookwire_proto::{
+    Cause,
+    catalogue::Hook,
+    v1::{Call, Reply},
+};
+
+use super::streams::Traffic;
+use crate::report::Mismatch;
+
+/// What is needed to judge the reply to a call.
+pub(super) struct SentCall {
+    pub(super) hook: Hook,
+    pub(super) powers: Call,
+    /// The text of the payload field that the hook may replace.
+    pub(super) value: Option<Bytes>,
+}
+
+/// A delivery that was sent.
+pub(super) struct Sent {
+    /// What the steps of a case call the delivery.
+    label: String,
+    /// This field is `None` for an observed event or a gap.
+    call: Option<SentCall>,
+    pub(super) stream_id: u64,
+    reply: Option<Reply>,
+    /// Whether the plugin may leave the delivery unanswered.
+    is_excused: bool,
+}
+
+impl Sent {
+    pub(super) fn traffic(&self) -> Traffic {
+        match self.call {
+            Some(_) => Traffic::Calls,
+            None => Traffic::Observed,
+        }
+    }
+
+    fn awaits_reply(&self) -> bool {
+        self.reply.is_none() && !self.is_excused
+    }
+}
+
+/// All that one plugin process has been sent.
+#[derive(Default)]
+pub(super) struct Deliveries {
+    by_id: BTreeMap<u64, Sent>,
+}
+
+impl Deliveries {
+    pub(super) fn next_id(&self) -> u64 {
+        self.by_id.len() as u64 + 1
+    }
+
+    /// Records a delivery, which takes over `label` from any earlier delivery.
+    pub(super) fn record(&mut self, id: u64, label: &str, call: Option<SentCall>, stream_id: u64) {
+        for earlier in self.by_id.values_mut() {
+            if earlier.label == label {
+                earlier.label.clear();
+            }
+        }
+        let sent = Sent {
+            label: label.to_owned(),
+            call,
+            stream_id,
+            reply: None,
+            is_excused: false,
+        };
+        self.by_id.insert(id, sent);
+    }
+
+    /// Finds the delivery that has `label`, and its id.
+    pub(super) fn find(&self, label: &str) -> Option<(u64, &Sent)> {
+        let (&id, sent) = self.by_id.iter().find(|(_, sent)| sent.label == label)?;
+        Some((id, sent))
+    }
+
+    pub(super) fn reply_to(&self, id: u64) -> Option<&Reply> {
+        self.by_id.get(&id)?.reply.as_ref()
+    }
+
+    /// Allows the plugin to leave a delivery unanswered.
+    pub(super) fn excuse(&mut self, id: u64) {
+        if let Some(sent) = self.by_id.get_mut(&id) {
+            sent.is_excused = true;
+        }
+    }
+
+    /// Counts the deliveries on one stream that still need a reply.
+    pub(super) fn in_flight(&self, stream_id: u64) -> usize {
+        self.by_id
+            .values()
+            .filter(|sent| sent.stream_id == stream_id && sent.awaits_reply())
+            .count()
+    }
+
+    pub(super) fn any_awaits_reply(&self) -> bool {
+        self.by_id.values().any(Sent::awaits_reply)
+    }
+
+    /// Records a reply, or fails if it breaks a rule.
+    pub(super) fn handle_reply(&mut self, stream_id: u64, reply: Reply) -> Result<(), Mismatch> {
+        let id = reply.delivery_id;
+        let sent = match self.by_id.get_mut(&id) {
+            Some(sent) if sent.stream_id == stream_id => sent,
+            _ => {
+                let wanted = "a Reply that bears the id of a delivery on its stream";
+                return Err(Mismatch::new(wanted, format!("id {id}")));
+            }
+        };
+        let label = &sent.label;
+
+        if sent.reply.is_some() {
+            let wanted = format!("one Reply to delivery {id} ({label})");
+            return Err(Mismatch::new(wanted, "a second one"));
+        }
+
+        // A plugin may report that it has failed. Only an illegal reply breaks the protocol.
+        if let Some(call) = &sent.call
+            && let Err(failure) = reply.judge(&call.hook, &call.powers, call.value.as_deref())
+            && failure.cause == Cause::IllegalReply
+        {
+            let wanted = format!("a legal Reply to delivery {id} ({label})");
+            return Err(Mismatch::new(wanted, failure.detail));
+        }
+
+        sent.reply = Some(reply);
+        Ok(())
+    }
+}

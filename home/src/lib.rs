@@ -1,0 +1,13 @@
+//! hookwire's home folder: its paths, the files that gateways and the broker both use, and
+//! connections to its sockets.
+//!
+//! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services.
+//! [`saved_plan`] and [`loss_note`] are the two files that let a gateway keep its promises while
+//! the broker is away.
+
+pub mod channel;
+pub mod loss_note;
+mod paths;
+pub mod saved_plan;
+
+pub use paths::{Home, check_socket_paths};

@@ -1,0 +1,78 @@
+//! The list of builtins. Nothing outside this crate needs to change when the list grows.
+
+use hookwire_sdk::Plugin;
+use serde_json::Value;
+
+use crate::{
+    config::{ConfigMistake, check_shape},
+    exec, jsonl, policy, redact, tracer,
+};
+
+/// A bundled plugin, as `builtin: NAME` and `hookwire plugin NAME` know it.
+pub struct Builtin {
+    /// The builtin's name.
+    pub name: &'static str,
+    /// Default keys for the plugin's entry in `hookwire.yaml`, such as `hooks`, as YAML. Each key
+    /// that the operator writes replaces the default.
+    pub defaults: &'static str,
+    /// Whether the builtin answers calls. If not, it only observes.
+    pub decides: bool,
+    /// Says what is wrong with a `config`, before any process is started.
+    pub check: fn(&Value) -> Result<(), Vec<ConfigMistake>>,
+    /// Makes the plugin.
+    pub plugin: fn() -> Plugin,
+}
+
+/// Every bundled plugin.
+pub const BUILTINS: &[&Builtin] = &[EXEC, JSONL, POLICY, REDACT, TRACER];
+
+/// The builtin that runs a shell hook. The configuration's `exec` key is short for it.
+pub const EXEC: &Builtin = &Builtin {
+    name: "exec",
+    defaults: "",
+    decides: true,
+    check: check_shape::<exec::Config>,
+    plugin: exec::plugin,
+};
+
+const JSONL: &Builtin = &Builtin {
+    name: "jsonl",
+    defaults: jsonl::DEFAULTS,
+    decides: false,
+    check: check_shape::<jsonl::Config>,
+    plugin: jsonl::plugin,
+};
+
+const POLICY: &Builtin = &Builtin {
+    name: "policy",
+    defaults: policy::DEFAULTS,
+    decides: true,
+    check: policy::check,
+    plugin: policy::plugin,
+};
+
+/// The builtin that masks secrets. The broker adds the configuration's `redact` section to the
+/// plugin's `config`.
+pub const REDACT: &Builtin = &Builtin {
+    name: "redact",
+    defaults: redact::DEFAULTS,
+    decides: true,
+    check: redact::check,
+    plugin: redact::plugin,
+};
+
+const TRACER: &Builtin = &Builtin {
+    name: "tracer",
+    defaults: tracer::DEFAULTS,
+    decides: false,
+    check: tracer::check,
+    plugin: tracer::plugin,
+};
+
+/// Finds the bundled plugin of this name.
+pub fn builtin(name: &str) -> Option<&'static Builtin> {
+    BUILTINS
+        .iter()
+        .copied()
+        .find(|builtin| builtin.name == name)
+}

@@ -1,0 +1,211 @@
+//! Masks secrets in the JSON of events.
+//!
+//! Start with [`Redactor::field`]. What counts as a secret is in `patterns.rs`. No list of patterns
+//! finds every secret, but two things are guaranteed: the time is linear in the length of the text,
+//! and every value without a secret keeps its exact text.
+
+mod json_text;
+mod patterns;
+
+use std::{borrow::Cow, ops::Range};
+
+use hookwire_proto::json;
+use regex::bytes::Regex;
+
+use json_text::{could_be_secret, quote, unquote};
+use patterns::Secret;
+
+/// The text that replaces a secret.
+const MASK: &str = "[REDACTED]";
+const MASK_AS_JSON: &str = "\"[REDACTED]\"";
+/// JSON that is embedded in this many strings is searched as plain text, which bounds how often a
+/// byte is read.
+const MAX_EMBEDDING: usize = 6;
+
+/// Masks what the bundled patterns and key names find, and what the operator's own find.
+#[derive(Clone, Debug, Default)]
+pub struct Redactor {
+    /// The operator's patterns.
+    patterns: Vec<Regex>,
+    /// The operator's key names, normalised.
+    keys: Vec<String>,
+    /// For each of `keys`, a pattern that finds the values that plain text assigns to it.
+    assignments: Vec<Regex>,
+}
+
+impl Redactor {
+    /// Also masks whatever this regular expression matches. An error never quotes the pattern.
+    pub fn add_pattern(&mut self, pattern: &str) -> Result<(), String> {
+        let compiled = Regex::new(pattern).map_err(|error| describe_bad_pattern(&error))?;
+        self.patterns.push(compiled);
+        Ok(())
+    }
+
+    /// The patterns that were added.
+    pub fn patterns(&self) -> Vec<&str> {
+        self.patterns.iter().map(Regex::as_str).collect()
+    }
+
+    /// The keys that were added.
+    pub fn keys(&self) -> Vec<&str> {
+        self.keys.iter().map(String::as_str).collect()
+    }
+
+    /// Also masks the value of each key of this name, whatever its case and punctuation.
+    pub fn add_key(&mut self, name: &str) {
+        let key = patterns::normalise(name);
+        if let Some(assignment) = patterns::assignment_to_key(&key) {
+            self.assignments.push(assignment);
+        }
+        self.keys.push(key);
+    }
+
+    /// Masks the secrets in the JSON text of the payload field `name`. Returns `None` if there are
+    /// none. The result is valid JSON, even if `text` was not.
+    pub fn field(&self, name: &str, text: &[u8]) -> Option<String> {
+        let text = String::from_utf8_lossy(text);
+        let is_json = json_text::is_valid(&text);
+        if self.is_secret_name(name) && (!is_json || could_be_secret(text.trim_start())) {
+            return Some(MASK_AS_JSON.to_owned());
+        }
+        if is_json {
+            self.json(&text, 0)
+        } else {
+            self.text(&text).map(quote)
+        }
+    }
+
+    /// Masks the secrets in plain text. Returns `None` if there are none.
+    pub fn text(&self, text: &str) -> Option<String> {
+        let bytes = text.as_bytes();
+        let mut found = Vec::new();
+        if patterns::BUNDLED.any.is_match(bytes) {
+            for pattern in &patterns::BUNDLED.each {
+                patterns::find(pattern, bytes, Secret::FirstGroup, &mut found);
+            }
+        }
+        for pattern in &self.patterns {
+            patterns::find(pattern, bytes, Secret::WholeMatch, &mut found);
+        }
+        for pattern in &self.assignments {
+            patterns::find(pattern, bytes, Secret::FirstGroup, &mut found);
+        }
+        mask(text, found)
+    }
+
+    fn is_secret_name(&self, name: &str) -> bool {
+        patterns::is_secret_name(name)
+            || (!self.keys.is_empty() && self.keys.contains(&patterns::normalise(name)))
+    }
+
+    /// Masks the secrets in valid JSON, which is embedded in `embedding` strings.
+    ///
+    /// The scan goes from one string literal to the next and ignores brackets, so that deep nesting
+    /// cannot overflow the stack.
+    fn json(&self, text: &str, embedding: usize) -> Option<String> {
+        let mut edits = Vec::new();
+        let mut position = 0;
+        while let Some(offset) = text[position..].find('"') {
+            let start = position + offset;
+            position = start + json::string_length(&text.as_bytes()[start..]);
+            let content = unquote(&text[start..position]);
+            if let Some(masked) = self.string(&content, embedding) {
+                edits.push(Edit {
+                    range: start..position,
+                    replacement: quote(masked).into(),
+                });
+            }
+
+            // A string that a colon follows is a key. A secret key's whole value is masked.
+            let Some(after_colon) = text[position..].trim_start().strip_prefix(':') else {
+                continue;
+            };
+            let value = after_colon.trim_start();
+            if could_be_secret(value) && self.is_secret_name(&content) {
+                let start = text.len() - value.len();
+                position = start + json_text::value_length(value);
+                edits.push(Edit {
+                    range: start..position,
+                    replacement: MASK_AS_JSON.into(),
+                });
+            }
+        }
+        splice(text, edits)
+    }
+
+    /// Masks the secrets in the content of a JSON string, which is often JSON itself.
+    fn string(&self, content: &str, embedding: usize) -> Option<String> {
+        let is_json = embedding < MAX_EMBEDDING
+            && content.trim_start().starts_with(['{', '[', '"'])
+            && json_text::is_valid(content);
+        if !is_json {
+            return self.text(content);
+        }
+        let masked = self.json(content, embedding + 1);
+
+        // The operator's patterns may span members or match a number, so they see the whole text.
+        let text = masked.as_deref().unwrap_or(content);
+        let mut found = Vec::new();
+        for pattern in &self.patterns {
+            patterns::find(pattern, text.as_bytes(), Secret::WholeMatch, &mut found);
+        }
+        mask(text, found).or(masked)
+    }
+}
+
+fn describe_bad_pattern(error: &regex::Error) -> String {
+    // The error's earlier lines quote the pattern, which may be a secret from a variable.
+    let message = error.to_string();
+    let last_line = message.lines().last().unwrap_or_default();
+    let reason = last_line.trim_start_matches("error: ");
+    format!("this is not a usable regular expression: {reason}")
+}
+
+/// A replacement for a range of bytes.
+struct Edit {
+    range: Range<usize>,
+    replacement: Cow<'static, str>,
+}
+
+/// Masks the `found` ranges of `text`. Ranges that overlap or touch share one mask.
+fn mask(text: &str, mut found: Vec<Range<usize>>) -> Option<String> {
+    found.sort_by_key(|range| range.start);
+    let mut edits: Vec<Edit> = Vec::new();
+    for range in found {
+        match edits.last_mut() {
+            Some(last) if range.start <= last.range.end => {
+                last.range.end = last.range.end.max(range.end);
+            }
+            _ => edits.push(Edit {
+                range,
+                replacement: MASK.into(),
+            }),
+        }
+    }
+    splice(text, edits)
+}
+
+/// Applies `edits`, which are in order and do not overlap. Returns `None` if there are none.
+fn splice(text: &str, edits: Vec<Edit>) -> Option<String> {
+    if edits.is_empty() {
+        return None;
+    }
+    let bytes = text.as_bytes();
+    let mut spliced = Vec::with_capacity(bytes.len());
+    let mut kept_from = 0;
+    for edit in edits {
+        spliced.extend_from_slice(&bytes[kept_from..edit.range.start]);
+        spliced.extend_from_slice(edit.replacement.as_bytes());
+        kept_from = edit.range.end;
+    }
+    spliced.extend_from_slice(&bytes[kept_from..]);
+
+    match String::from_utf8(spliced) {
+        Ok(spliced) => Some(spliced),
+        // An operator's pattern may have matched only part of a character.
+        Err(broken) => Some(String::from_utf8_lossy(broken.as_bytes()).into_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,12 @@
+"""Everything that the bridge knows about Hermes's internals, which vary by version.
+
+No other part of the bridge imports Hermes. Each difference between versions is detected
+by looking for the feature itself, and never by reading a version number.
+
+- `profiles`: which profile a thread is working for.
+- `approvals`: whether Hermes would really ask a human.
+- `recovery`: how often Hermes retries a failed model request.
+- `tool_calls`: how Hermes prepares and runs a tool call.
+- `dispatcher`: how Hermes calls hook callbacks, and our two patches to that.
+- `internals`: the lookup that all the others use.
+"""

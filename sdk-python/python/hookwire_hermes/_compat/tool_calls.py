@@ -1,0 +1,40 @@
+"""Adapts the bridge to the way in which Hermes prepares and runs a tool call."""
+
+import functools
+import inspect
+from typing import Any
+
+from hookwire_hermes._compat.internals import find
+
+
+@functools.cache
+def middleware_wraps_pre_tool_call() -> bool:
+    """Returns whether `pre_tool_call` fires inside `tool_execution` middleware.
+
+    The answer holds for a model's own calls. For calls from `execute_code`, and in
+    earlier versions for all calls, the hook fires before the middleware.
+    """
+    handle_function_call = find("model_tools", "handle_function_call")
+    parameters = inspect.signature(handle_function_call).parameters
+    return "skip_tool_execution_middleware" in parameters
+
+
+def enable_post_tool_call() -> None:
+    """Makes Hermes fire `post_tool_call` for the nested call on this thread.
+
+    Later versions suppress that hook while `execute_code` runs, because they report the
+    outer call elsewhere. The calls that the script makes inherit the suppression.
+    """
+    is_suppressed = find("model_tools", "_post_tool_call_hook_suppressed")
+    if is_suppressed:
+        is_suppressed.set(False)
+
+
+def coerce_args(tool: str, args: dict[str, Any]) -> None:
+    """Converts `args` in place as Hermes will before the tool runs, as in "7" to 7."""
+    coerce_tool_args = find("model_tools", "coerce_tool_args")
+    if coerce_tool_args is None:
+        return
+    # One pass may wrap a string in a list, whose items only the next pass converts.
+    for _ in range(2):
+        args.update(coerce_tool_args(tool, args))

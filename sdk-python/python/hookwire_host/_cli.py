@@ -1,0 +1,173 @@
+"""The sidecar's command line, and how its process starts and exits.
+
+The broker relies on three things here, whatever the plugin prints or leaves running:
+
+- With `--describe`, stdout holds one line of JSON and nothing else.
+- If the plugin cannot be loaded, the last line on stderr gives the cause and a remedy.
+- When the sidecar stops, the plugin's `atexit` functions run, and the process exits.
+"""
+
+import argparse
+import atexit
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from hookwire._dispatch import Dispatcher
+from hookwire._plugin import line_buffer_stdout
+from hookwire_host._context import PluginContext
+from hookwire_host._errors import LoadError
+from hookwire_host._loading import load
+from hookwire_host._runner import CallbackRunner
+
+STDOUT_DESCRIPTOR = 1
+STDERR_DESCRIPTOR = 2
+# How long the plugin's threads get to end. The broker soon kills a process that does
+# not exit, and `atexit` functions need most of that time, so this is short.
+THREAD_GRACE_SECONDS = 0.2
+
+
+def main() -> None:
+    options = _parse_command_line()
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    line_buffer_stdout()
+    if options.describe:
+        _describe(options.target, options.ignore)
+    else:
+        plugin = _load_or_exit(options.target, options.ignore)
+        _serve(plugin, options.expect)
+
+
+def _parse_command_line() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m hookwire_host", description="Runs a Hermes plugin as a sidecar."
+    )
+    parser.add_argument(
+        "--describe",
+        action="store_true",
+        help="print what the plugin registers, as JSON, and exit",
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a hook or middleware to omit",
+    )
+    parser.add_argument(
+        "--expect",
+        action="append",
+        default=[],
+        metavar="HOOK",
+        help="a hook that the plugin must register",
+    )
+    parser.add_argument(
+        "target",
+        help="an absolute folder, an entry point's name, "
+        "or a plugin bundled with Hermes",
+    )
+    return parser.parse_args()
+
+
+def _describe(target: str, ignore: list[str]) -> NoReturn:
+    with os.fdopen(os.dup(STDOUT_DESCRIPTOR), "w") as real_stdout:
+        # Whatever the plugin prints goes to stderr. Redirecting the descriptor, rather
+        # than `sys.stdout`, also covers C code and child processes.
+        os.dup2(STDERR_DESCRIPTOR, STDOUT_DESCRIPTOR)
+        plugin = _load_or_exit(target, ignore)
+        registration = plugin.registration()
+        description = {
+            "hooks": registration.hooks,
+            "ignored": registration.ignored,
+            "requires_env": plugin.manifest.required_variables(),
+        }
+        print(json.dumps(description), file=real_stdout)
+    _exit_now(0)
+
+
+def _load_or_exit(target: str, ignore: list[str]) -> PluginContext:
+    try:
+        return load(target, ignore)
+    except LoadError as error:
+        _exit_with_load_error(target, str(error))
+    except SystemExit as error:
+        # The plugin's own exit code is kept, unless it would look like success.
+        exit_code = 1
+        if isinstance(error.code, int) and 0 < error.code < 256:
+            exit_code = error.code
+        reason = (
+            f"it called sys.exit({error.code!r}); "
+            "give it what it needs with `env` or `env_from`, or fix it"
+        )
+        _exit_with_load_error(target, reason, exit_code)
+    except BaseException as error:
+        traceback.print_exc()
+        reason = f"it raised {type(error).__name__} ({error}); {_remedy_for(error)}"
+        _exit_with_load_error(target, reason)
+
+
+def _remedy_for(error: BaseException) -> str:
+    if isinstance(error, ImportError):
+        return (
+            f"install what it imports for {sys.executable}, "
+            "or set `python` to an interpreter that has it"
+        )
+    return "fix it, or give it what it needs with `env` or `env_from`"
+
+
+def _exit_with_load_error(target: str, reason: str, exit_code: int = 1) -> NoReturn:
+    # The broker shows the last line of output. So the plugin's own output is flushed
+    # first, and the message is joined into one line.
+    sys.stdout.flush()
+    message = f"Cannot load the Hermes plugin {target}: {reason}."
+    print(" ".join(message.split()), file=sys.stderr)
+    _exit_now(exit_code)
+
+
+def _serve(plugin: PluginContext, expected_hooks: list[str]) -> None:
+    runner = CallbackRunner(plugin.callbacks, expected_hooks)
+    # By default, SIGTERM would end the process before `atexit` functions ran.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        dispatcher = Dispatcher(
+            deciders={"*": runner.decide},
+            observers={"*": runner.observe},
+            gap_handler=runner.on_gap,
+        )
+        dispatcher.serve(plugin.registration())
+    except ConnectionError as error:
+        sys.exit(str(error))
+    finally:
+        # A SIGTERM that follows a drain must not cut the plugin's last flush short.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        _start_exit_timer()
+
+
+def _start_exit_timer() -> None:
+    """Ensures that `atexit` functions run even if a thread of the plugin never ends.
+
+    Python runs them only after every non-daemon thread has ended.
+    """
+
+    def exit_without_threads() -> None:
+        atexit._run_exitfuncs()
+        _exit_now(0)
+
+    timer = threading.Timer(THREAD_GRACE_SECONDS, exit_without_threads)
+    timer.daemon = True
+    timer.start()
+    # The function that is registered last runs first. So a normal exit cancels the
+    # timer before the plugin's functions start, and they do not run twice.
+    atexit.register(timer.cancel)
+
+
+def _exit_now(code: int) -> NoReturn:
+    """Exits at once, so the plugin can neither delay that nor print anything more."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

@@ -1,0 +1,169 @@
+//! A plugin that dials its broker: its lanes, and their reconnects.
+//!
+//! A plugin that the broker launched ends with that broker. Any other plugin keeps dialling, unless
+//! the broker refuses it.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use hookwire_home::channel::{Connection, backoff, root_cause};
+use hookwire_proto::{
+    v1::{self, BrokerFrame, plugin_service_client::PluginServiceClient},
+    wire,
+};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, Streaming};
+
+use super::{
+    Plugin, ServeError, event::Problems, lane::Lane, outbound::Outbound, repeats::Repeats,
+    runtime::on_observer_thread,
+};
+
+/// A launched plugin's token dies with its broker, so there is no use in waiting long for another
+/// broker.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(10);
+/// How long the lanes get to stop. A handler that blocks its thread cannot be dropped, and must not
+/// keep the process alive.
+const STOP_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// Who started the plugin's process.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum StartedBy {
+    Broker,
+    Operator,
+}
+
+/// Serves the broker at `connection` until `stop`.
+pub(super) async fn dial(
+    plugin: Plugin,
+    connection: Connection,
+    started_by: StartedBy,
+    stop: impl Future<Output = ()>,
+) -> Result<(), ServeError> {
+    let stopping = CancellationToken::new();
+    // The observer's thread must also stop if this future is dropped, or the other lane fails.
+    let _stop_on_drop = stopping.clone().drop_guard();
+    let dialer = Dialer {
+        plugin,
+        connection,
+        started_by,
+        problems: Problems::default(),
+        stopping: stopping.clone(),
+    };
+
+    let lanes = dialer.run_lanes();
+    tokio::pin!(lanes);
+    tokio::select! {
+        served = &mut lanes => served,
+        () = stop => {
+            stopping.cancel();
+            timeout(STOP_TIMEOUT, lanes).await.unwrap_or(Ok(()))
+        }
+    }
+}
+
+/// What all lanes of one plugin share.
+#[derive(Clone)]
+struct Dialer {
+    plugin: Plugin,
+    connection: Connection,
+    started_by: StartedBy,
+    problems: Problems,
+    stopping: CancellationToken,
+}
+
+impl Dialer {
+    async fn run_lanes(self) -> Result<(), ServeError> {
+        if self.plugin.deciders.is_empty() || self.plugin.observers.is_empty() {
+            return self.run_lane(v1::Lane::Unspecified).await;
+        }
+
+        // Each lane has its own thread and connection, so that a stalled observer cannot hold up a
+        // decision.
+        let decisions = self.clone().run_lane(v1::Lane::Decisions);
+        let observer = on_observer_thread(self.run_lane(v1::Lane::Observer));
+        tokio::try_join!(decisions, observer)?;
+        Ok(())
+    }
+
+    async fn run_lane(self, lane: v1::Lane) -> Result<(), ServeError> {
+        match self
+            .stopping
+            .run_until_cancelled(self.keep_attached(lane))
+            .await
+        {
+            Some(result) => Ok(result?),
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps one stream open, attaching again whenever it ends, until there is no broker to wait
+    /// for.
+    async fn keep_attached(&self, lane: v1::Lane) -> Result<(), Status> {
+        let is_launched = self.started_by == StartedBy::Broker;
+        // The repeats outlive each stream, since it is a new stream that brings them.
+        let repeats = Repeats::default();
+        let mut failures = 0_u32;
+        let mut last_attached = Instant::now();
+        loop {
+            match self.attach(lane).await {
+                Ok((inbound, outbound)) => {
+                    match self.serve_stream(lane, &repeats, inbound, outbound).await {
+                        Ok(()) if is_launched => return Ok(()),
+                        Err(status) if is_refusal(&status) => return Err(status),
+                        // The broker has no room for this stream, so the pauses keep growing.
+                        Err(status) if status.code() == Code::ResourceExhausted => {
+                            eprintln!("{}", status.message());
+                        }
+                        _ => failures = 0,
+                    }
+                    last_attached = Instant::now();
+                }
+                Err(status) => {
+                    let is_broker_gone = is_launched && last_attached.elapsed() > GIVE_UP_AFTER;
+                    if is_refusal(&status) || is_broker_gone {
+                        return Err(status);
+                    }
+                    // An outage is logged once, not at every attempt.
+                    if failures == 1 {
+                        eprintln!("waiting for the broker: {}", root_cause(&status));
+                    }
+                }
+            }
+            sleep(backoff(failures)).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    async fn attach(&self, lane: v1::Lane) -> Result<(Streaming<BrokerFrame>, Outbound), Status> {
+        let channel = self.connection.dial().await?;
+        let mut client =
+            PluginServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
+        let (outbound, frames) = Outbound::open(&self.plugin, lane);
+        let inbound = client.attach(frames).await?.into_inner();
+        Ok((inbound, outbound))
+    }
+
+    /// Serves one stream. `Ok` means that the stream was drained.
+    async fn serve_stream(
+        &self,
+        lane: v1::Lane,
+        repeats: &Repeats,
+        mut inbound: Streaming<BrokerFrame>,
+        outbound: Outbound,
+    ) -> Result<(), Status> {
+        let lane = Lane::new(&self.plugin, &self.problems, repeats, lane);
+        lane.run(&mut inbound, outbound).await?;
+
+        // After a drain, the broker ends its side once it has read our last replies. Exiting before
+        // that could lose them.
+        while let Some(Ok(_)) = inbound.next().await {}
+        Ok(())
+    }
+}
+
+/// Whether the broker rejected the plugin's token or its `Hello`, which no retry can change.
+fn is_refusal(status: &Status) -> bool {
+    matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
+}
