@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// One thing that is wrong. The names of the fields are part of `hookwire doctor --json`.
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct Finding {
     /// What the finding is about: a profile, several profiles, or a part of hookwire.
     pub subject: String,

@@ -78,12 +78,14 @@ pub trait Host {
         findings: &mut Findings,
     ) -> Proof;
 
-    /// Probes every profile, and also reports whatever in the host's settings disagrees with
-    /// `config` or keeps a hook from firing. This is the host's part of `hookwire doctor`.
+    /// Probes `profiles`, which are all that the host has, and also reports whatever in the host's
+    /// settings disagrees with `config` or keeps a hook from firing. This is the host's part of
+    /// `hookwire doctor`.
     async fn examine(
         &self,
         context: &Context<'_>,
         config: &Config,
+        profiles: &[String],
         findings: &mut Findings,
     ) -> Proof;
 
@@ -112,7 +114,7 @@ pub trait Host {
 #[async_trait(?Send)]
 pub trait Migration {
     /// Returns what a first configuration could take over from the host. Nothing is changed or run.
-    fn offers(&self) -> Result<Vec<Offer>>;
+    fn offers(&mut self) -> Result<Vec<Offer>>;
 
     /// Describes each hook or plugin that both the host and an existing `config` run.
     fn duplicates(&self, config: &Config) -> Result<Vec<String>>;

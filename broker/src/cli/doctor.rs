@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use hookwire_config::Config;
 use hookwire_core::subscription::Subscription;
 use hookwire_home::Home;
-use hookwire_hosts::{Finding, Findings, Host, runs_config};
+use hookwire_hosts::{Finding, Findings, Host, Proof, runs_config};
 use hookwire_proto::v1::{PluginStatus, StatusResponse};
 use serde::Serialize;
 
@@ -158,9 +158,13 @@ async fn examine_host(
     report: &mut Report,
 ) {
     let context = host_context::context(home, command);
-    let proof = host.examine(&context, config, &mut report.findings).await;
-    // If the profiles cannot be listed, the host has just reported that.
-    for name in host.profiles().unwrap_or_default() {
+    // A host whose profiles cannot be listed has none to prove, which fails below.
+    let profiles = host.profiles().unwrap_or_default();
+    let findings = &mut report.findings;
+    let proof = host.examine(&context, config, &profiles, findings).await;
+    add_unreported_problems(&profiles, &proof, findings);
+
+    for name in profiles {
         report.profiles.push(Profile {
             proved: proof.proved.contains(&name),
             guards: tool_guards(config, &name),
@@ -168,6 +172,22 @@ async fn examine_host(
         });
     }
     report.host_version = proof.version;
+}
+
+/// Makes sure that the report is clean only if every profile is seen to be guarded (promise P10),
+/// whatever the host has put in `findings`.
+fn add_unreported_problems(profiles: &[String], proof: &Proof, findings: &mut Findings) {
+    let unguarded = proof.unguarded_gateways.iter().cloned();
+    findings.problems.extend(unguarded);
+
+    let is_proved = !profiles.is_empty() && profiles.iter().all(|name| proof.proved.contains(name));
+    if !is_proved && findings.problems.is_empty() {
+        findings.problem(
+            Finding::EVERY_PROFILE,
+            "the host was not shown to ask this broker in every profile",
+            "run `hookwire setup`",
+        );
+    }
 }
 
 /// Returns the names of the plugins that may veto the tool calls of `profile`.
@@ -204,5 +224,33 @@ fn print(report: &Report, product: &str) -> io::Result<()> {
         say!("No problems found.")
     } else {
         say!("No problems found, besides these warnings.")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns how many problems there are when a host reports none beside its proof.
+    fn problems(profiles: &[&str], proof: &Proof) -> usize {
+        let profiles: Vec<String> = profiles.iter().map(|&name| name.to_owned()).collect();
+        let mut findings = Findings::default();
+        add_unreported_problems(&profiles, proof, &mut findings);
+        findings.problems.len()
+    }
+
+    #[test]
+    fn a_silent_host_gets_a_clean_report_only_with_a_full_proof() {
+        let mut proof = Proof {
+            proved: vec!["work".to_owned()],
+            ..Proof::default()
+        };
+        assert_eq!(problems(&["work"], &proof), 0);
+        assert_eq!(problems(&["work", "home"], &proof), 1);
+        assert_eq!(problems(&[], &proof), 1);
+
+        let unguarded = Finding::new("work", "its gateway is not guarded", "restart the gateway");
+        proof.unguarded_gateways.push(unguarded);
+        assert_eq!(problems(&["work"], &proof), 1);
     }
 }

@@ -96,7 +96,10 @@ pub(super) async fn enable(
     print_findings(&findings)?;
 
     check_all_changed(&enabled.outcomes)?;
-    let unproved = changed.len() - proof.proved.len();
+    let chosen = selection.chosen.iter();
+    let unproved = chosen
+        .filter(|profile| !proof.proved.contains(profile))
+        .count();
     ensure!(
         unproved == 0,
         "the proof failed in {unproved} of the profiles"

@@ -144,9 +144,10 @@ impl Host for Hermes {
         &self,
         context: &Context<'_>,
         config: &Config,
+        profiles: &[String],
         findings: &mut Findings,
     ) -> Proof {
-        doctor::examine(self, context, config, findings).await
+        doctor::examine(self, context, config, profiles, findings).await
     }
 
     async fn import(

@@ -32,25 +32,23 @@ pub(super) async fn examine(
     hermes: &Hermes,
     context: &Context<'_>,
     config: &Config,
+    profiles: &[String],
     findings: &mut Findings,
 ) -> Proof {
     langfuse::warn_of_shared_keys(config, findings);
 
-    let profiles = hermes.list_profiles().unwrap_or_default();
     if profiles.is_empty() {
         let what = format!("there is no Hermes home at {}", hermes.root.display());
         findings.problem(Finding::EVERY_PROFILE, what, "set `hermes_home`");
         return Proof::default();
     }
-    report_unknown_profiles(hermes, config, &profiles, findings);
+    report_unknown_profiles(hermes, config, profiles, findings);
     if let Some(mismatch) = hermes.root_mismatch() {
         let what = format!("cannot tell whether the Hermes of this shell is guarded: {mismatch}");
         findings.problem("Hermes", what, ROOT_MISMATCH_FIX);
     }
 
-    let mut proof = proof::prove(hermes, context, Some(config), &profiles, findings).await;
-    // For `enable` these are only warnings, since restarting the gateway is the user's next step.
-    findings.problems.append(&mut proof.unguarded_gateways);
+    let proof = proof::prove(hermes, context, Some(config), profiles, findings).await;
 
     let mut examiner = Examiner {
         hermes,
@@ -58,7 +56,7 @@ pub(super) async fn examine(
         findings,
         deciding_hooks: HashMap::new(),
     };
-    for profile in &profiles {
+    for profile in profiles {
         if let Err(error) = examiner.examine_profile(profile).await {
             examiner.findings.unreadable_file(profile, &error);
         }

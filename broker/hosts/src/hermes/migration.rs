@@ -38,6 +38,8 @@ pub(super) struct HermesMigration<'a> {
     /// Whether Hermes runs the root profile's own hooks for the other profiles too. This is found
     /// out by [`Migration::prepare`].
     root_serves_all: bool,
+    /// The profiles that the offer of a tracer has named. The user agrees to these and no others.
+    offered_tracing: Vec<String>,
 }
 
 /// A plugin or shell hook that both Hermes and the broker run.
@@ -49,7 +51,7 @@ struct Duplicate<'a> {
 
 #[async_trait(?Send)]
 impl Migration for HermesMigration<'_> {
-    fn offers(&self) -> Result<Vec<Offer>> {
+    fn offers(&mut self) -> Result<Vec<Offer>> {
         self.check_nothing_was_moved()?;
         let mut offers = Vec::new();
 
@@ -68,7 +70,8 @@ impl Migration for HermesMigration<'_> {
             });
         }
 
-        let traced = langfuse::profiles_with_keys(self.hermes, self.profiles)?.join(", ");
+        self.offered_tracing = langfuse::profiles_with_keys(self.hermes, self.profiles)?;
+        let traced = self.offered_tracing.join(", ");
         if !traced.is_empty() {
             offers.push(Offer {
                 id: TRACER_OFFER,
@@ -106,8 +109,8 @@ impl Migration for HermesMigration<'_> {
     async fn import(&self, accepted: &[Offer], imported: &mut Imported) -> Result<()> {
         let is_accepted = |id| accepted.iter().any(|offer| offer.id == id);
         if is_accepted(TRACER_OFFER) {
-            for profile in langfuse::profiles_with_keys(self.hermes, self.profiles)? {
-                imported.add(&profile, "tracer", langfuse::tracer_definition());
+            for profile in &self.offered_tracing {
+                imported.add(profile, "tracer", langfuse::tracer_definition());
             }
         }
         if is_accepted(HOOKS_OFFER) {
@@ -150,6 +153,7 @@ impl<'a> HermesMigration<'a> {
             context,
             profiles,
             root_serves_all: false,
+            offered_tracing: Vec::new(),
         }
     }
 

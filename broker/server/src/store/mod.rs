@@ -89,7 +89,8 @@ enum Request {
 /// # What a store must guarantee
 ///
 /// 1. **A batch is acknowledged only when it is safe.** Call [`Batch::acknowledge`] once each
-///    arrival would survive a crash, or once a gap is sure to take its place.
+///    arrival would survive a crash, or once a gap has taken its place. A store that cannot write
+///    keeps that gap in memory, and writes it as soon as it can.
 /// 2. **Items are fed in order**, through [`Destination::feed`]. A store that splits a queue keeps
 ///    the order among the events with the same `session`.
 /// 3. **A record is removed only after [`Ack::ack`]**, or when a gap takes its place. A record that

@@ -101,7 +101,7 @@ impl Setup<'_> {
 
         let service = self.service_to_install()?;
         let mut migration = self.host.migration(&context, &self.profiles.all);
-        let config_step = self.choose_config_step(migration.as_ref())?;
+        let config_step = self.choose_config_step(migration.as_mut())?;
         let mut steps = self.describe_config_step(&config_step, migration.as_ref())?;
         steps.extend(self.describe_later_steps(service.as_ref()).await);
         if !self.mode.confirm(&steps)? {
@@ -167,7 +167,7 @@ impl Setup<'_> {
         Ok(Some(service))
     }
 
-    fn choose_config_step(&self, migration: &dyn Migration) -> Result<ConfigStep> {
+    fn choose_config_step(&self, migration: &mut dyn Migration) -> Result<ConfigStep> {
         if self.home.config_file().exists() {
             return Ok(ConfigStep::Keep);
         }
