@@ -1,7 +1,7 @@
 //! How commands reach a running broker.
 //!
-//! Every wait here has a limit, so a frozen broker cannot hang a command. An error that has a remedy
-//! takes the form "cause; remedy".
+//! Every wait here has a limit, so a frozen broker cannot hang a command. An error that has a
+//! remedy takes the form "cause; remedy".
 
 use std::{sync::Arc, time::Duration};
 

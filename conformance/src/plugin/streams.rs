@@ -1,10 +1,11 @@
 //! Opens gRPC streams to a plugin, whichever side dials, and reports what arrives on them.
 //!
-//! Each stream reports [`StreamEvent::Opened`] first and [`StreamEvent::Ended`] last, or only
-//! [`StreamEvent::Failed`]. A failure to send a report is ignored, because it means that the
-//! exchange is over.
+//! Each stream reports [`StreamEvent::Opened`] first and [`StreamEvent::Ended`] last. One that
+//! never opens reports only its end, or [`StreamEvent::Failed`]. A failure to send a report is
+//! ignored, because it means that the exchange is over.
 
 use std::{
+    error::Error,
     io,
     net::Ipv4Addr,
     path::Path,
@@ -208,6 +209,13 @@ async fn read_stream(
         Ok(Some(PluginFrame {
             frame: Some(plugin_frame::Frame::Hello(hello)),
         })) => hello,
+        // A plugin may exit while one of its lanes is reconnecting, which breaches nothing. Only an
+        // error of the connection has a source.
+        Err(status) if dialled_lane.is_none() && status.source().is_some() => {
+            let reason = format!("its stream broke: {}", root_cause(&status));
+            let _ = events.send(StreamEvent::Ended { stream_id, reason }).await;
+            return;
+        }
         other => {
             report_failure(&events, "Hello as its first frame", format!("{other:?}")).await;
             return;
@@ -240,4 +248,38 @@ async fn read_stream(
         }
     };
     let _ = events.send(StreamEvent::Ended { stream_id, reason }).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use hookwire_proto::v1::plugin_service_client::PluginServiceClient;
+    use tokio::runtime::Builder;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_plugin_that_exits_before_its_hello_has_breached_nothing() {
+        let (sender, mut events) = mpsc::channel(1);
+        let mut tasks = JoinSet::new();
+        let address = listen(None, "token", sender, &mut tasks).unwrap();
+
+        // Dropping the plugin's runtime closes its socket with no goodbye, as an exit does.
+        let plugin = move || {
+            let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+            let stream = runtime.block_on(async {
+                let channel = Connection::new(address, "token").dial().await.unwrap();
+                let mut client = PluginServiceClient::new(channel);
+                client.attach(futures::stream::pending()).await.unwrap()
+            });
+            drop(runtime);
+            drop(stream);
+        };
+        tokio::task::spawn_blocking(plugin).await.unwrap();
+
+        match events.recv().await.unwrap() {
+            StreamEvent::Ended { reason, .. } => assert!(reason.starts_with("its stream broke")),
+            StreamEvent::Failed(mismatch) => panic!("{mismatch:?}"),
+            _ => panic!("the stream had no frame"),
+        }
+    }
 }
