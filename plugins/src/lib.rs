@@ -32,12 +32,18 @@
 //!    }
 //!    ```
 //!
+//!    `DEFAULTS` holds keys of the plugin's entry in `hookwire.yaml`. Here `hooks` makes the plugin
+//!    a guard on `pre_tool_call`, and `fields: []` asks for no payload. Name there any field that
+//!    the plugin reads, as in `fields: [args]`. The `"*"` handles every hook that is subscribed to.
 //!    If a `config` is costly to compile, keep the result in a `ByProfile`, as `redact.rs` does.
-//! 2. Add a [`Builtin`] to [`BUILTINS`] in `src/registry.rs`, with `check:
-//!    check_shape::<NAME::Config>`. The configuration and the `hookwire plugin` command both read
-//!    that list, so no other code changes.
-//! 3. Test the plugin with `hookwire_sdk::Harness`, as `policy/tests.rs` does.
-//! 4. Describe the builtin in the manual, under `docs/`.
+//! 2. In `src/registry.rs`, import the module, and add a [`Builtin`] to [`BUILTINS`]. Give it
+//!    `check: check_shape::<NAME::Config>`, and `decides: true` unless it only observes. The
+//!    configuration and the `hookwire plugin` command both read that list, so no other code
+//!    changes.
+//! 3. Test the plugin with `hookwire_sdk::Harness`, as `policy/tests.rs` does. To see it work
+//!    behind a broker, follow "Trying a change" in `CONTRIBUTING.md`.
+//! 4. Describe the builtin in `docs/plugins.md`, and name it in that page's row of the tables in
+//!    `README.md` and `docs/README.md`.
 
 mod by_profile;
 mod config;

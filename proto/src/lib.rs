@@ -21,10 +21,24 @@
 //!
 //! A hook is data, so the `.proto` files and the broker do not change.
 //!
-//! 1. Add an entry to `catalogue.yaml`, whose header explains each key.
-//! 2. Raise the number of hooks in the test at the end of `src/catalogue.rs`.
-//! 3. Make the host's gateway send the hook, and describe the hook in the manual.
-//! 4. If Rust plugins will often read its fields, add a type to `hookwire_sdk::hooks`.
+//! 1. Add an entry to `catalogue.yaml`, whose header explains each key. A hook that guards may veto
+//!    needs `veto`. It also needs `fail_closed`, or a failed guard is skipped by default.
+//! 2. Raise `newer_hooks` in the test at the end of `src/catalogue.rs`.
+//! 3. Run `cargo test -p hookwire --test e2e the_reference_of_hooks`. The test rewrites the table
+//!    of hooks in `docs/protocol.md`, and fails the one time that it does so.
+//! 4. Make the host's gateway send the hook, and apply its verdicts. The bridge sends every hook
+//!    that Hermes lists, and `sdk-python/tests/test_hermes_newer_hooks.py` requires the catalogue
+//!    to have just those and the middleware. For a hook of another host, change that test.
+//! 5. If plugins may veto or transform the hook, it must also be named in these places:
+//!    - `_BUILDERS` in `sdk-python/python/hookwire_hermes/_directives.py`. **Without this, the
+//!      broker blocks but Hermes carries on.**
+//!    - `_PARSERS` in `sdk-python/python/hookwire_host/_directives.py`, so that a hosted plugin can
+//!      decide the hook.
+//!    - The tables in `docs/concepts.md`, `docs/bridge.md` and `docs/hosted-plugins.md`.
+//! 6. If Rust plugins will often read its fields, add a type to `hookwire_sdk::hooks`.
+//!
+//! To try the hook without a host, subscribe a plugin to it and use `hookwire emit`, as "Trying a
+//! change" in `CONTRIBUTING.md` shows.
 //!
 //! An operator can add a hook without a rebuild, in the `hooks` section of `hookwire.yaml`.
 

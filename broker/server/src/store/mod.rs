@@ -14,21 +14,28 @@
 //!
 //! # Adding a store
 //!
-//! 1. In the configuration crate, add a variant to `Store` in `broker/config/src/store/mod.rs`, and
-//!    have `Store::read` accept its key. `nats.rs` in the same folder shows how to read settings.
-//! 2. Add a module here with a type that implements [`Store`]. The trait's comment lists what the
-//!    store must guarantee. `embedded/mod.rs` is the shorter example, and `nats/mod.rs` shows how
-//!    to use an async client.
+//! 1. In the configuration crate, add a variant to the enum `Store` in
+//!    `broker/config/src/store/mod.rs`. Have `Store::read` accept its key, and refuse it beside
+//!    another store's key. Add the variant to `Store::delivers`. `nats.rs` in the same folder shows
+//!    how to read settings, whose type that crate's `lib.rs` must export.
+//! 2. Add a module here with a type that implements the trait [`Store`]. The trait's comment lists
+//!    what the store must guarantee. `embedded/mod.rs` has the loop over the requests, and
+//!    `embedded/backlog/feeding.rs` feeds the records. `nats/mod.rs` shows how to use an async
+//!    client.
 //! 3. In `handle.rs`, add the variant to `StoreHandle::start_store` and to `is_partitioned`.
 //! 4. In `tests.rs`, add a variant to `Backend`, start the store in `Backend::start`, and add a
-//!    test to the macro `on_every_store`. Then run
-//!    `cargo test -p hookwire-server --all-features store::tests`.
+//!    test to the macro `on_every_store`. If you call that test `on_acme`, then
+//!    `cargo test -p hookwire-server on_acme` runs the contract on your store alone.
+//!    `cargo test -p hookwire-server --all-features store::tests` runs it on every store, and needs
+//!    `nats-server`.
 //! 5. If the store brings a large dependency, put it behind a Cargo feature, as `nats` is in the
 //!    manifests of `broker`, `broker/config` and `broker/server`.
-//! 6. Describe the new key in the manual, and list the stored format in `docs/architecture.md`.
+//! 6. Describe the new key in `docs/configuration.md`, and list the stored format in
+//!    `docs/architecture.md`.
 //!
 //! Another local database needs less than a whole store. Implement `Disk` in `embedded/disk.rs`,
-//! and the embedded store supplies the limits, the expiry and the gaps.
+//! and the embedded store supplies the limits, the expiry and the gaps. In place of step 2, have
+//! `EmbeddedStore::run` choose between that disk and `Sqlite`.
 
 mod destination;
 mod embedded;
@@ -86,11 +93,16 @@ enum Request {
 
 /// Keeps durable queues, and feeds each one to its observer.
 ///
+/// To feed a record, get its queue's destination from [`Destinations::find`], and call
+/// [`Destination::feed`] with the item and a [`StoredRecord`]. That holds a number of the store's
+/// choosing, and the store's own implementation of [`Ack`], which is later called with the number.
+///
 /// # What a store must guarantee
 ///
 /// 1. **A batch is acknowledged only when it is safe.** Call [`Batch::acknowledge`] once each
 ///    arrival would survive a crash, or once a gap has taken its place. A store that cannot write
-///    keeps that gap in memory, and writes it as soon as it can.
+///    keeps that gap in memory, and writes it as soon as it can. A batch with
+///    [`Batch::follows_all`] also waits for all earlier batches.
 /// 2. **Items are fed in order**, through [`Destination::feed`]. A store that splits a queue keeps
 ///    the order among the events with the same `session`.
 /// 3. **A record is removed only after [`Ack::ack`]**, or when a gap takes its place. A record that
@@ -106,6 +118,8 @@ enum Request {
 ///    [`Destination::report`], and try again. Hold [`Batch::room`] only briefly, because the other
 ///    observers need that room too (promise P8).
 ///
+/// [`Ack`]: crate::sidecar::Ack
+/// [`StoredRecord`]: crate::sidecar::StoredRecord
 /// [`Ack::ack`]: crate::sidecar::Ack::ack
 /// [`Destination::feed`]: destination::Destination::feed
 /// [`Destination::report`]: destination::Destination::report

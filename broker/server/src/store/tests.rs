@@ -1,6 +1,11 @@
 //! The contract of [`Store`](super::Store): each test here runs on every store.
 //!
-//! To put a new store under these tests, extend [`Backend`] and the macro `on_every_store`.
+//! To put a new store under these tests, extend [`Backend`] and the macro `on_every_store`. A
+//! restart makes a new store from the same `Backend` and folder, so the records must be in one of
+//! those.
+//!
+//! Every restart here is orderly, and no write fails. A store needs tests of its own for crashes,
+//! for failures, and for its bound on what it feeds.
 
 #[cfg(feature = "nats")]
 #[path = "../../../tests/e2e/nats_server.rs"]
