@@ -30,11 +30,13 @@
 //!    that Hermes lists, and `sdk-python/tests/test_hermes_newer_hooks.py` requires the catalogue
 //!    to have just those and the middleware. For a hook of another host, change that test.
 //! 5. If plugins may veto or transform the hook, it must also be named in these places:
-//!    - `_BUILDERS` in `sdk-python/python/hookwire_hermes/_directives.py`. **Without this, the
-//!      broker blocks but Hermes carries on.**
+//!    - `_BUILDERS` in `sdk-python/python/hookwire_hermes/_directives.py`. Without this, the
+//!      broker would block while Hermes carried on.
 //!    - `_PARSERS` in `sdk-python/python/hookwire_host/_directives.py`, so that a hosted plugin can
 //!      decide the hook.
 //!    - The tables in `docs/concepts.md`, `docs/bridge.md` and `docs/hosted-plugins.md`.
+//!
+//!    `sdk-python/tests/test_catalogue.py` fails until the first two have the hook.
 //! 6. If Rust plugins will often read its fields, add a type to `hookwire_sdk::hooks`.
 //!
 //! To try the hook without a host, subscribe a plugin to it and use `hookwire emit`, as "Trying a
