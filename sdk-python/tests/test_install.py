@@ -119,9 +119,15 @@ def test_cargo_installs_the_command(source, repository, tmp_path):
 def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path):
     crates = [
         "hookwire-proto",
+        "hookwire-home",
+        "hookwire-redaction",
         "hookwire-sdk",
         "hookwire-plugins",
         "hookwire-conformance",
+        "hookwire-core",
+        "hookwire-config",
+        "hookwire-server",
+        "hookwire-hosts",
         "hookwire",
     ]
     # Cargo's own check would compile the dependencies anew for each crate.
