@@ -20,6 +20,8 @@ CONFIGS = [
     if name.startswith("examples/")
     else name
     for name in files("*hookwire.yaml")
+    # The fixtures of past releases need a setup of their own, and have their own tests.
+    if not name.startswith("compatibility/")
 ]
 GATEWAYS = ["hermes-gateway.service", "hermes-gateway-work.service"]
 
