@@ -11,10 +11,11 @@ const FILES: [&str; 3] = [
     "hookwire/v1/plugin.proto",
 ];
 /// The messages that commands print as JSON, and that therefore derive `Serialize`.
-const PRINTED_AS_JSON: [&str; 6] = [
+const PRINTED_AS_JSON: [&str; 7] = [
     "Consideration",
     "BypassStatus",
     "StatusResponse",
+    "Problem",
     "ProfileStatus",
     "PluginStatus",
     "HookStatus",

@@ -25,7 +25,11 @@ fn no_field_of_the_released_plan_is_lost() {
     let plan = saved_plan::load(&home).unwrap();
 
     // Decoding drops a field that it does not know, and then the bytes differ.
-    let saved_again = SavedPlan { format: 1, plan };
+    let saved_again = SavedPlan {
+        format: 1,
+        plan,
+        checksum: None,
+    };
     assert_eq!(saved_again.encode_to_vec(), RELEASED);
 }
 

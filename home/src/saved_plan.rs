@@ -29,6 +29,7 @@ pub fn load(home: &Home) -> io::Result<Option<Plan>> {
         Ok(SavedPlan {
             format: FORMAT,
             plan: Some(plan),
+            ..
         }) => Ok(Some(plan)),
         _ => Err(io::Error::other(format!(
             "{} is not a plan of format {FORMAT}",
@@ -42,6 +43,7 @@ pub fn save(home: &Home, plan: &Plan) -> io::Result<()> {
     let saved = SavedPlan {
         format: FORMAT,
         plan: Some(plan.clone()),
+        checksum: None,
     };
     let bytes = saved.encode_to_vec();
     if fs::read(path(home)).is_ok_and(|on_disk| on_disk == bytes) {

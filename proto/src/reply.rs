@@ -30,6 +30,9 @@ impl Reply {
                 let message = wire::cut(self.message.clone(), MAX_ERROR_BYTES);
                 return Err(Cause::Error.with(message));
             }
+            Outcome::Retry => {
+                return Err(Cause::IllegalReply.with("only an observed event can be retried"));
+            }
             Outcome::Ask if !powers.may_ask => return Err(missing_power("ask")),
             Outcome::Block if !powers.may_block => return Err(missing_power("block")),
             Outcome::Allow => Verdict::Allow,

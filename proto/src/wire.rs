@@ -27,6 +27,10 @@ pub const LANE_METADATA: &str = "hookwire-lane";
 /// The feature by which a plugin says that it sends `Health` frames, the first as soon as it is
 /// welcomed. The broker shows them in its status.
 pub const HEALTH: &str = "health";
+/// The feature by which a broker says that an observer may ask for an event to be sent again later.
+pub const RETRY: &str = "retry";
+/// The metadata by which a source asks to hear that a batch was received, before it is stored.
+pub const RECEIPTS_METADATA: &str = "hookwire-receipts";
 
 /// The frame limit of a gRPC receiver that states none.
 const GRPC_DEFAULT_FRAME_BYTES: usize = 4 << 20;

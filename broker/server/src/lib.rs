@@ -28,6 +28,7 @@ mod counts;
 mod decision;
 mod delivery;
 mod deployment;
+mod health;
 mod http;
 mod journal;
 mod ledger;

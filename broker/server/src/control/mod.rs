@@ -119,13 +119,18 @@ impl Control {
     /// so call it on another thread.
     pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
         let mut status = self.deployment().status(scope);
-        status.ready &= !self.stopping.is_cancelled();
+        status.problems = self.lifecycle.health.problems();
+        status.ready &= status.problems.is_empty() && !self.stopping.is_cancelled();
         status.listeners.clone_from(&self.tcp_addresses);
         status.gateways = self.gateways.count();
         status.dropped_log_lines = self.dropped_log_lines.dropped_lines() as u64;
-        // The error may quote any profile's part of the configuration.
+        // The error and the problems may name any profile.
         if *scope == Scope::All {
             status.reload_error.clone_from(&self.reload_error.lock());
+        } else {
+            for problem in &mut status.problems {
+                problem.detail.clear();
+            }
         }
         status
     }

@@ -53,7 +53,7 @@ fn valid_answer(seed: u64, seen: &Seen) -> Option<ValidAnswer> {
     let has_power = match reply.outcome() {
         Outcome::Allow => true,
         Outcome::Ask | Outcome::Block => seen.powers.may_block,
-        Outcome::Error | Outcome::Unspecified => false,
+        Outcome::Error | Outcome::Retry | Outcome::Unspecified => false,
     };
     let value = match &reply.value {
         None => seen.value.clone(),

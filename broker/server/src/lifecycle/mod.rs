@@ -55,6 +55,7 @@ use self::{
     managed::Lease, polling::until, reaper::Reaper, spec::SidecarSpec, task::SidecarTask,
     tokens::Tokens,
 };
+use crate::health::Health;
 
 /// The registry of running sidecars, and what they all share under any configuration.
 pub(crate) struct Lifecycle {
@@ -65,6 +66,7 @@ pub(crate) struct Lifecycle {
     /// Where the plugin service listens for launched plugins that need TCP, once one does.
     pub(crate) loopback: OnceLock<SocketAddr>,
     pub(crate) tokens: Tokens,
+    pub(crate) health: Health,
     /// Notified when a plugin has said which hooks its code registers.
     pub(crate) registered: Notify,
     reaper: Reaper,
@@ -102,6 +104,7 @@ impl Lifecycle {
             hookwire,
             loopback: OnceLock::new(),
             tokens: Tokens::default(),
+            health: Health::default(),
             registered: Notify::new(),
             network: runtime::Handle::current(),
             background,

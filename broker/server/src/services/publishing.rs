@@ -101,6 +101,7 @@ async fn hand_over(
             sequence: after_last.saturating_sub(1),
             news: accepted.await.map_err(|_| stopping())?,
             refused,
+            received: after_last.saturating_sub(1),
         })
     })
 }

@@ -30,7 +30,10 @@ pub(crate) struct StoreStatus {
     pub(crate) waiting: u64,
     /// How many events have become gaps in the store.
     pub(crate) dropped: u64,
+    /// Why the queue cannot be written or read now. The broker is not ready while this is set.
     pub(crate) problem: Option<String>,
+    /// Damage that the store has worked around. The plugin is shown as degraded.
+    pub(crate) damage: Option<String>,
 }
 
 impl Sidecar {
@@ -51,7 +54,12 @@ impl Sidecar {
         let process = self.process.lock();
         let own_problem = process.problems.get(profile).or(process.problems.get(""));
         let (state, detail) = if is_connected || process.is_elsewhere {
-            match stored.problem.as_ref().or(own_problem) {
+            match stored
+                .problem
+                .as_ref()
+                .or(stored.damage.as_ref())
+                .or(own_problem)
+            {
                 Some(problem) => ("degraded", problem.as_str()),
                 None => ("ready", ""),
             }

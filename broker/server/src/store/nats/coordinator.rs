@@ -253,6 +253,7 @@ impl Coordinator {
                 waiting: unpublished.waiting + readers.unread(),
                 dropped: unpublished.dropped.saturating_add(readers.expired()),
                 problem: problem.or_else(|| served.queue.problem()),
+                damage: None,
             });
         }
     }

@@ -137,6 +137,7 @@ impl Backlog {
             waiting: self.unfed_records() + gaps,
             dropped: self.dropped,
             problem: problem.map(str::to_owned),
+            damage: None,
         });
     }
 
