@@ -42,22 +42,31 @@ impl<T> Default for FairQueue<T> {
 }
 
 impl<T> FairQueue<T> {
-    /// Takes the oldest item that `is_wanted`, from the first slot in turn that has one.
+    /// Takes the oldest item that `is_wanted`, from the first slot in turn that has one. A slot that
+    /// is not open is passed over whole, so its backlog holds up no other slot.
     pub(crate) fn pop(
         &mut self,
+        is_open: impl Fn(Slot) -> bool,
         mut is_wanted: impl FnMut(Slot, &T) -> bool,
     ) -> Option<(Position, T)> {
-        let start = Position {
-            slot: self.next_slot,
-            number: 0,
-        };
-        let (&position, _) = self
-            .items
-            .range(start..)
-            .chain(self.items.range(..start))
+        let later = self.slots_from(self.next_slot);
+        let earlier = self.slots_from(0).take_while(|&slot| slot < self.next_slot);
+        let (&position, _) = later
+            .chain(earlier)
+            .filter(|&slot| is_open(slot))
+            .flat_map(|slot| self.items.range(Position::all_in(slot)))
             .take(LOOKAHEAD)
             .find(|(position, item)| is_wanted(position.slot, item))?;
         self.next_slot = position.slot + 1;
         self.items.remove_entry(&position)
+    }
+
+    /// Returns the slots that have items, in ascending order from `slot`.
+    fn slots_from(&self, mut slot: Slot) -> impl Iterator<Item = Slot> {
+        std::iter::from_fn(move || {
+            let (first, _) = self.items.range(Position { slot, number: 0 }..).next()?;
+            slot = first.slot + 1;
+            Some(first.slot)
+        })
     }
 }

@@ -139,10 +139,13 @@ impl<R> Exchange<R> {
         let owners = self.session_owners(Lanes::DECISIONS);
 
         loop {
-            let (position, call) = self.calls.pop(|slot, call| {
-                self.affinity
-                    .belongs_to(replica, slot, call.session, &owners)
-            })?;
+            let (position, call) = self.calls.pop(
+                |slot| self.profiles.is_served(slot),
+                |slot, call| {
+                    self.affinity
+                        .belongs_to(replica, slot, call.session, &owners)
+                },
+            )?;
             let id = CallId(position);
             if call.deadline <= now {
                 self.answer(id, Err(Cause::Overloaded.into()));

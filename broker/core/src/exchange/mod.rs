@@ -72,9 +72,6 @@ pub struct Exchange<R> {
     /// The observed items that have yet to be sent.
     queue: Queue<R>,
     poison_search: PoisonSearch,
-    /// How many handovers from older sidecars are still to come. No observed item is sent until
-    /// they all have, so that each profile's events stay in order.
-    awaited_handovers: usize,
     /// The time before which no process can connect.
     absent_until: Option<Instant>,
     is_draining: bool,
@@ -96,7 +93,6 @@ impl<R> Exchange<R> {
             calls: FairQueue::default(),
             queue: Queue::new(limits),
             poison_search: PoisonSearch::default(),
-            awaited_handovers: 0,
             absent_until: None,
             is_draining: false,
             connected_at: None,
@@ -114,6 +110,17 @@ impl<R> Exchange<R> {
             self.set_settings(slot, Some(settings));
         }
         slot
+    }
+
+    /// Returns a profile's slot without serving the profile. The plugin hears nothing of a profile
+    /// that is not served, and that profile's calls and observed items wait (promise P5).
+    pub fn reserve_slot(&mut self, name: &str) -> Slot {
+        self.profiles.slot_of(name)
+    }
+
+    /// Changes the queue's limits. A queue that is over them shrinks with the next observed item.
+    pub fn set_queue_limits(&mut self, limits: QueueLimits) {
+        self.queue.set_limits(limits);
     }
 
     /// Changes a profile's settings or, with `None`, stops serving the profile. Each stream is then

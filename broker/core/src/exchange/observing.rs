@@ -69,19 +69,31 @@ impl<R> Exchange<R> {
         Some(events)
     }
 
-    /// Holds back all observed items until one more [`Self::handle_handover`] has come.
-    pub fn expect_handover(&mut self) {
-        self.awaited_handovers += 1;
+    /// Whether any of a profile's events or gaps is waiting or in flight.
+    pub fn has_undelivered(&self, slot: Slot) -> bool {
+        let mut items = self.queue.items(slot).chain(self.items_in_flight(slot));
+        items.next().is_some()
     }
 
-    /// Whether an older sidecar has yet to hand its items over.
+    /// Holds back one profile's observed items until one more [`Self::handle_handover`] has come
+    /// for that profile.
+    pub fn expect_handover(&mut self, slot: Slot) {
+        self.profiles.expect_handover(slot);
+    }
+
+    /// Whether another sidecar has yet to hand any profile's items over.
     pub fn awaits_handover(&self) -> bool {
-        self.awaited_handovers > 0
+        self.profiles.awaits_handover()
     }
 
-    /// Takes what the observer has not acknowledged for one profile. Call [`Self::handle_close`]
-    /// first, so that nothing is in flight.
+    /// Takes what the observer has not acknowledged for one profile, oldest first. What is in
+    /// flight is cancelled and taken too, so that a frozen plugin cannot keep it.
     pub fn take_undelivered(&mut self, slot: Slot) -> Vec<Entry<R>> {
+        for stream in &mut self.streams {
+            for (position, entry) in stream.cancel_observed(slot, &mut self.outputs) {
+                self.queue.insert(position, entry);
+            }
+        }
         self.queue.take_all(slot)
     }
 
@@ -91,7 +103,7 @@ impl<R> Exchange<R> {
             self.assign_session(&mut entry.item);
         }
         self.queue.prepend(slot, entries);
-        self.awaited_handovers -= 1;
+        self.profiles.handle_handover(slot);
         self.wake(|stream| stream.lanes.observer);
     }
 
@@ -131,8 +143,7 @@ impl<R> Exchange<R> {
     /// Puts the next observed item in flight on the stream at `index`, and returns its frame.
     pub(super) fn next_observed(&mut self, index: usize, now: Instant) -> Option<Frame> {
         let stream = &self.streams[index];
-        let is_held_back = self.awaits_handover() || !self.poison_search.allows_sending();
-        if is_held_back || !stream.can_take_observed() {
+        if !self.poison_search.allows_sending() || !stream.can_take_observed() {
             return None;
         }
         let replica = stream.replica;
@@ -140,9 +151,10 @@ impl<R> Exchange<R> {
         let owners = self.session_owners(Lanes::OBSERVER);
 
         loop {
-            let (position, mut entry) = self
-                .queue
-                .pop(|slot, session| self.affinity.belongs_to(replica, slot, session, &owners))?;
+            let (position, mut entry) = self.queue.pop(
+                |slot| self.profiles.is_observed(slot),
+                |slot, session| self.affinity.belongs_to(replica, slot, session, &owners),
+            )?;
             let id = self.new_id();
             let Some(frame) = self.frame_of(id, position.slot, &mut entry.item, max_bytes) else {
                 self.replace_with_gap(position, entry, GapReason::Oversize);

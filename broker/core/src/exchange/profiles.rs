@@ -3,6 +3,8 @@
 //! A profile keeps its slot for the life of the sidecar, even while it is not served. A slot in a
 //! queue or in an older routing table therefore never comes to mean another profile (promise P5).
 
+use std::collections::BTreeMap;
+
 use hookwire_proto::v1::ProfileSettings;
 use indexmap::IndexMap;
 
@@ -23,6 +25,8 @@ pub(super) struct Profiles {
     /// The index of an entry is its slot. A profile that is not served has no settings.
     settings: IndexMap<String, Option<ProfileSettings>>,
     version: u64,
+    /// How many handovers from other sidecars are still to come, for each slot that awaits any.
+    awaited_handovers: BTreeMap<Slot, usize>,
 }
 
 impl Profiles {
@@ -44,6 +48,26 @@ impl Profiles {
 
     pub(super) fn is_served(&self, slot: Slot) -> bool {
         self.settings[slot].is_some()
+    }
+
+    /// Whether the profile's observed items may be sent. Items that a handover brings are older
+    /// than those that are here, and so must go first.
+    pub(super) fn is_observed(&self, slot: Slot) -> bool {
+        self.is_served(slot) && !self.awaited_handovers.contains_key(&slot)
+    }
+
+    pub(super) fn awaits_handover(&self) -> bool {
+        !self.awaited_handovers.is_empty()
+    }
+
+    pub(super) fn expect_handover(&mut self, slot: Slot) {
+        *self.awaited_handovers.entry(slot).or_default() += 1;
+    }
+
+    pub(super) fn handle_handover(&mut self, slot: Slot) {
+        if let Some(awaited @ 2..) = self.awaited_handovers.remove(&slot) {
+            self.awaited_handovers.insert(slot, awaited - 1);
+        }
     }
 
     /// Returns whether the settings differ from the earlier ones.

@@ -10,7 +10,7 @@ use std::{
 
 use hookwire_proto::{
     encoded::Frame,
-    v1::{Drain, Hello},
+    v1::{Cancel, Drain, Hello},
     wire,
 };
 
@@ -18,7 +18,11 @@ use super::{
     affinity::ReplicaId,
     output::{CallId, Output, StreamId},
 };
-use crate::{fair::Position, lanes::Lanes, queue::Entry};
+use crate::{
+    fair::{Position, Slot},
+    lanes::Lanes,
+    queue::Entry,
+};
 
 const MAX_WINDOW: u32 = 4096;
 const MAX_OBSERVED_BYTES_IN_FLIGHT: usize = 8 << 20;
@@ -130,6 +134,30 @@ impl<R> Stream<R> {
         let sent = self.in_flight.remove(&delivery_id)?;
         self.observed_bytes_in_flight -= sent.observed_bytes();
         Some(sent)
+    }
+
+    /// Takes one profile's observed items out of the window, and tells the plugin.
+    pub(super) fn cancel_observed(
+        &mut self,
+        slot: Slot,
+        outputs: &mut VecDeque<Output<R>>,
+    ) -> Vec<(Position, Entry<R>)> {
+        let mut delivery_ids = Vec::new();
+        for (&delivery_id, sent) in &self.in_flight {
+            if matches!(sent, InFlight::Observed { position, .. } if position.slot == slot) {
+                delivery_ids.push(delivery_id);
+            }
+        }
+        let mut cancelled = Vec::new();
+        for delivery_id in delivery_ids {
+            if let Some(InFlight::Observed { position, entry }) = self.take_in_flight(delivery_id) {
+                cancelled.push((position, entry));
+                self.notices
+                    .push_back(Frame::Cancel(Cancel { delivery_id }));
+                self.wake(outputs);
+            }
+        }
+        cancelled
     }
 
     /// Returns all that is in flight, in the order of the deliveries' ids.

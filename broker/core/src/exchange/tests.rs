@@ -406,7 +406,7 @@ fn closing_settles_nothing_and_a_handover_keeps_order_and_receipts() {
     old.observe_all(&["sent", "waiting"]);
     assert_eq!(old.sent(), "sent");
     let mut new = Rig::new(&window(9));
-    new.exchange.expect_handover();
+    new.exchange.expect_handover(0);
     new.observe("newer", 0);
     assert_eq!(new.sent(), "");
 
@@ -432,4 +432,39 @@ fn a_stored_gap_counts_as_unacknowledged_while_it_is_in_flight() {
     rig.reply();
     assert_eq!(rig.exchange.queue_status(0).unacknowledged, 0);
     assert_eq!(rig.settled(), "gap:Acknowledged");
+}
+
+#[test]
+fn a_profile_that_awaits_a_handover_or_is_not_served_holds_back_no_other() {
+    let mut rig = Rig::new(&window(9));
+    rig.exchange.expect_handover(0);
+    rig.observe_all(&["held"; 2000]);
+    let entry = Entry {
+        item: Item::Event(ObservedEvent::new(encoded("other", 0), false)),
+        receipt: None,
+    };
+    rig.exchange.handle_observed(1, entry);
+    assert_eq!(rig.sent(), "other");
+
+    rig.exchange.set_settings(0, None);
+    rig.exchange.handle_handover(0, Vec::new());
+    rig.call(0, "unserved", 0);
+    rig.call(1, "served", 0);
+    assert_eq!(rig.sent(), "welcome served");
+}
+
+#[test]
+fn a_handover_from_an_open_stream_takes_what_is_in_flight() {
+    let mut rig = Rig::new(&window(1));
+    rig.observe_all(&["sent", "waiting"]);
+    assert_eq!(rig.sent(), "sent");
+
+    let undelivered = rig.exchange.take_undelivered(0);
+    let receipts: Vec<_> = undelivered
+        .into_iter()
+        .flat_map(|entry| entry.receipt)
+        .collect();
+    assert_eq!(receipts, ["sent", "waiting"]);
+    assert_eq!(rig.reply(), "cancel");
+    assert_eq!(rig.settled(), "");
 }

@@ -87,6 +87,10 @@ impl<R> Queue<R> {
         }
     }
 
+    pub(crate) fn set_limits(&mut self, limits: QueueLimits) {
+        self.limits = limits;
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.waiting.items.is_empty()
     }
@@ -148,9 +152,10 @@ impl<R> Queue<R> {
     /// Takes the next entry whose slot and session are wanted. A gap has the session 0.
     pub(crate) fn pop(
         &mut self,
+        is_open: impl Fn(Slot) -> bool,
         mut is_wanted: impl FnMut(Slot, u64) -> bool,
     ) -> Option<(Position, Entry<R>)> {
-        let (position, entry) = self.waiting.pop(|slot, entry| match &entry.item {
+        let (position, entry) = self.waiting.pop(is_open, |slot, entry| match &entry.item {
             Item::Event(event) => is_wanted(slot, event.session),
             Item::Gap(_) => is_wanted(slot, 0),
         })?;

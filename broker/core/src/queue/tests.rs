@@ -22,7 +22,7 @@ fn push(queue: &mut Queue<()>, slot: Slot, item: Item) {
 /// Empties the queue into words. A gap is shown as `[SLOT:COUNT]`.
 fn drain(queue: &mut Queue<()>) -> String {
     let mut words = Vec::new();
-    while let Some((position, entry)) = queue.pop(|_, _| true) {
+    while let Some((position, entry)) = queue.pop(|_| true, |_, _| true) {
         words.push(match entry.item {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{}:{}]", position.slot, gap.count.unwrap()),

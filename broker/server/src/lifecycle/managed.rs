@@ -82,7 +82,7 @@ impl Binding {
         }
         successor
             .sidecar()
-            .update(|exchange| exchange.expect_handover());
+            .update(|exchange| exchange.expect_handover(successor.slot));
         self.managed.handovers.lock().push(Handover {
             from: self.slot,
             to: successor.clone(),
