@@ -314,7 +314,7 @@ fn what_is_handed_over_is_not_fed_again_and_its_answers_count(backend: Backend) 
     });
     rig.observer.move_to_new_sidecar(QueueLimits::NONE);
     rig.observer.sidecar.update(|exchange| {
-        exchange.expect_handover();
+        exchange.expect_handover(0);
         exchange.handle_handover(SLOT, entries);
     });
     rig.switch(Destinations {
