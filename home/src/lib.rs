@@ -2,10 +2,11 @@
 //! connections to its sockets.
 //!
 //! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services.
-//! [`saved_plan`] and [`loss_note`] are the two files that let a gateway keep its promises while
-//! the broker is away.
+//! [`saved_plan`] and the [`ledger`] are the files that keep the promises while the broker or a
+//! gateway is away.
 
 pub mod channel;
+pub mod ledger;
 pub mod loss_note;
 mod paths;
 pub mod saved_plan;

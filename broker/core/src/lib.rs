@@ -34,6 +34,7 @@ pub mod routing;
 
 // State machines.
 pub mod breaker;
+pub mod budget;
 pub mod closing;
 pub mod exchange;
 pub mod families;

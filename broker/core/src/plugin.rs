@@ -138,3 +138,12 @@ impl Plugin {
         }
     }
 }
+
+/// Names the queue of one observer in one profile.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct QueueName {
+    /// The observer's name.
+    pub plugin: String,
+    /// The profile's name.
+    pub profile: String,
+}

@@ -122,9 +122,34 @@ impl Sources {
 
     /// Adds a source of the previous broker, which counts as dead unless it comes back in time.
     pub fn expect(&mut self, id: String, profiles: Vec<String>, now: Instant) {
-        let mut state = SourceState::new(id.clone(), 0, now);
+        let entry = self.live.entry(id);
+        let state = entry.or_insert_with_key(|id| SourceState::new(id.clone(), 0, now));
         state.profiles.extend(profiles);
-        self.live.insert(id, state);
+    }
+
+    /// Whether the source has sent this broker a batch.
+    pub fn has_been_heard(&self, source_id: &str) -> bool {
+        let state = self.live.get(source_id);
+        state.is_some_and(|state| state.cursor > 0) || self.ended.contains_key(source_id)
+    }
+
+    /// Returns the id of the live source that calls itself `own_id`, unless it has a stream open on
+    /// which more may come. The id of a source with a token has a prefix.
+    pub fn find_quiet(&self, own_id: &str) -> Option<String> {
+        let mut states = self.live.values();
+        let state = states.find(|state| state.id.rsplit(':').next() == Some(own_id))?;
+        (state.cursor == 0 || state.hang_up.is_set()).then(|| state.id.clone())
+    }
+
+    /// Returns the source's profiles, if a batch that begins at number `first` leaves out entries
+    /// that the broker has never had. Of a source's time with an earlier broker nothing is known.
+    pub fn profiles_missing_entries(&self, source: &Source, first: u64) -> Vec<String> {
+        match self.live.get(&source.id) {
+            Some(state) if 0 < state.cursor && state.cursor < first => {
+                state.profiles.iter().cloned().collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Ends a source. Returns `None` if the source was not alive.
@@ -149,7 +174,7 @@ impl Sources {
     }
 
     /// Ends and returns the sources that have hung up. A stopping broker cannot wait out their
-    /// silence, and no other broker will hear of them.
+    /// silence.
     pub fn handle_stop(&mut self) -> Vec<SourceState> {
         self.end_all(|state| state.hang_up.is_set())
     }

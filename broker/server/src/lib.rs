@@ -20,7 +20,9 @@
 //! | `deployment` | a routing table, bound to running sidecars |
 //! | `lifecycle` | starts, hands over and stops sidecars. Nothing else does. |
 //! | `sidecar` | drives one exchange: calls, streams and receipts |
-//! | `counts`, `journal`, `ledger`, `clock` | statistics, records, what is owed, and the time |
+//! | `ledger` | notes what the next broker must make good |
+//! | `threads`, `health` | the threads and their watchdog; what is wrong with the broker itself |
+//! | `counts`, `journal`, `clock` | statistics, records, and the time |
 
 mod clock;
 mod control;
@@ -39,6 +41,7 @@ mod run;
 mod services;
 mod sidecar;
 mod store;
+mod threads;
 
 pub use http::RenderPage;
 pub use journal::RECORD;

@@ -27,6 +27,7 @@ use crate::{
     lifecycle::Lifecycle,
     net::{HomeLock, InheritedSockets},
     plugin_service, services,
+    threads::{Threads, Waits},
 };
 
 /// How long gateways are left waiting on an inherited socket while the plugins start. Waiting is
@@ -57,15 +58,13 @@ pub fn serve(options: Options) -> Result<()> {
     let network = runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let background = runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .thread_name("background")
-        .enable_all()
-        .build()?;
-    network.block_on(run(options, background.handle().clone()))
+    let outcome = network.block_on(run(options));
+    // A read that hangs on the blocking pool must not keep the process.
+    network.shutdown_background();
+    outcome
 }
 
-async fn run(options: Options, background: runtime::Handle) -> Result<()> {
+async fn run(options: Options) -> Result<()> {
     // The handlers come first, so that an early signal still leads to an orderly stop.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -78,13 +77,17 @@ async fn run(options: Options, background: runtime::Handle) -> Result<()> {
     let mut lock = HomeLock::acquire(&home)?;
     let listeners = Listeners::bind(&config, &mut lock, options.inherited).await?;
 
+    let mut threads = Threads::default();
+    let background = threads.start("background", Waits::Never)?;
     let lifecycle = Lifecycle::new(home.clone(), options.hookwire, background)
         .context("cannot start the reaper")?;
+    threads.health = lifecycle.health.clone();
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;
     let control = Control::start(
         Deployment::first(config, lifecycle),
         &home,
+        &threads,
         options.loader,
         listeners.tcp_addresses.clone(),
         options.dropped_log_lines,
@@ -137,7 +140,10 @@ async fn stop(control: &Control, gateway_service: JoinSet<Result<()>>) -> Result
     }
     control.dispatcher.drain(started_at + limit).await;
     control.lifecycle.stop_all(started_at + limit).await?;
-    control.dispatcher.finish().await;
+    control
+        .dispatcher
+        .finish(started_at + limit + Duration::from_millis(850))
+        .await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -59,9 +59,7 @@ impl Closer {
 
     /// Notes that the source of `activity` is to be told the state of the session.
     pub(super) fn note_change(&mut self, key: &SessionKey, activity: &Activity) {
-        if let Some(source) = &activity.source {
-            self.note_change_for(key, &source.id);
-        }
+        self.note_change_for(key, activity.source_id());
     }
 
     pub(super) fn note_change_for(&mut self, key: &SessionKey, source_id: &str) {

@@ -18,7 +18,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use hookwire_proto::v1::{Event, OpenTurn, Source};
 
 pub(crate) use self::hooks::TRACKED_HOOKS;
-pub use self::synthetic::CloseReason;
+pub use self::{session::UNARY_CALLERS, synthetic::CloseReason};
 
 use self::{
     closer::Closer,

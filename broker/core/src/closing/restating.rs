@@ -1,9 +1,9 @@
 //! Carries open turns across a restart of the broker.
 //!
-//! The broker stores no turns. Instead, each acknowledgement gives its source *news*: the state of
-//! those of its sessions that have changed. After a reconnect the source *restates* the latest
-//! news. A source never interprets what it restates, so the rules of closing live only in the
-//! tracker.
+//! Each acknowledgement gives its source *news*: the state of those of its sessions that have
+//! changed. After a reconnect the source *restates* the latest news. A source never interprets what
+//! it restates, so the rules of closing live only in the tracker. The broker's ledger has the same
+//! news, for a source that does not come back.
 
 use std::{sync::Arc, time::Instant};
 
@@ -11,7 +11,7 @@ use hookwire_proto::v1::{OpenSession, Source};
 use prost::Message;
 
 use super::{
-    MAX_ID_BYTES, MAX_TURNS_PER_SESSION, Tracker,
+    MAX_ID_BYTES, MAX_TURNS_PER_SESSION, Tracker, UNARY_CALLERS,
     session::{Activity, SessionKey, Turn},
 };
 
@@ -73,7 +73,7 @@ impl Tracker {
         let activity = Activity {
             at: now,
             unix_nano,
-            source: Some(Arc::clone(source)),
+            source: (source.id != UNARY_CALLERS).then(|| Arc::clone(source)),
         };
         // Whatever becomes of the restatement, the source is told the outcome.
         self.closer.note_change(&key, &activity);

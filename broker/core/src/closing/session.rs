@@ -14,6 +14,9 @@ use super::{
 };
 use crate::limits::ClosingLimits;
 
+/// The id that stands for all the unary callers together. No source has an empty id.
+pub const UNARY_CALLERS: &str = "";
+
 /// Identifies a session. Two profiles may use the same session id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct SessionKey {
@@ -41,10 +44,15 @@ pub(super) struct Activity {
 }
 
 impl Activity {
+    pub(super) fn source_id(&self) -> &str {
+        match &self.source {
+            Some(source) => &source.id,
+            None => UNARY_CALLERS,
+        }
+    }
+
     pub(super) fn is_from(&self, source_id: &str) -> bool {
-        self.source
-            .as_ref()
-            .is_some_and(|source| source.id == source_id)
+        self.source_id() == source_id
     }
 
     /// Takes the time of `later`, and keeps the source.

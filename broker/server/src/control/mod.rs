@@ -24,6 +24,7 @@ use crate::{
     delivery::Dispatcher,
     deployment::Deployment,
     lifecycle::{Lifecycle, ManagedSidecar},
+    threads::Threads,
 };
 
 pub(crate) struct Control {
@@ -49,12 +50,13 @@ impl Control {
     pub(crate) fn start(
         deployment: Deployment,
         home: &Home,
+        threads: &Threads,
         loader: Loader,
         tcp_addresses: BTreeMap<String, String>,
         dropped_log_lines: ErrorCounter,
     ) -> io::Result<Arc<Self>> {
         let deployment = Arc::new(deployment);
-        let dispatcher = Dispatcher::start(Arc::clone(&deployment), home)?;
+        let dispatcher = Dispatcher::start(Arc::clone(&deployment), home, threads)?;
         save_plan(home, &deployment);
         Ok(Arc::new(Self {
             home: home.clone(),
@@ -119,7 +121,7 @@ impl Control {
     /// so call it on another thread.
     pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
         let mut status = self.deployment().status(scope);
-        status.problems = self.lifecycle.health.problems();
+        status.problems.extend(self.lifecycle.health.problems());
         status.ready &= status.problems.is_empty() && !self.stopping.is_cancelled();
         status.listeners.clone_from(&self.tcp_addresses);
         status.gateways = self.gateways.count();

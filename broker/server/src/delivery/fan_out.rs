@@ -1,48 +1,55 @@
 //! Puts an event, or a gap in its place, in the queue of each observer that wants it.
 //!
-//! An observer is entered in the [`Ledger`] before its first event is queued, and it is first given
-//! any gap that the previous broker has left it. So no restart loses events in silence (promise
-//! P7).
+//! A queue in memory is noted in the [`Ledger`] before its first event, and each observer is first
+//! given any gap that it is owed. So no restart or reload loses events in silence (promise P7).
 
 use std::{collections::HashSet, sync::Arc};
 
 use hookwire_core::{
     families::Families,
     item::{Gap, GapReason, Item, ObservedEvent},
+    plugin::QueueName,
 };
+use hookwire_home::ledger::Owed;
 use hookwire_proto::v1::{Event, Loss};
 
+use super::debts::Debts;
 use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
-    ledger::Ledger,
+    ledger::{Holder, Ledger},
     sidecar::Receipt,
-    store::{Arrival, QueueName},
+    store::Arrivals,
 };
 
 pub(super) struct FanOut {
     deployment: Arc<Deployment>,
     ledger: Ledger,
+    pub(super) debts: Debts,
     /// `None` unless the store has partitions, among which it divides the families.
     families: Option<Families>,
-    /// The profiles of this deployment whose observers have been entered in the ledger.
+    /// The profiles of this deployment whose observers are ready for events.
     prepared: HashSet<String>,
-    /// The observers whose entries in the ledger this broker has written. An entry of any other
-    /// observer is a debt of the previous broker.
-    entered: HashSet<QueueName>,
+    /// The observers that have had a queue in memory. One that has become durable stays here, since
+    /// its sidecar may still hold events that are not stored.
+    noted: HashSet<QueueName>,
     /// What is bound for the durable queues, until the worker hands it to the store.
-    arrivals: Vec<Arrival>,
+    arrivals: Arrivals,
+    /// Whether the broker itself has made any of those, so that no source would send it again.
+    has_own_arrivals: bool,
 }
 
 impl FanOut {
     pub(super) fn new(deployment: Arc<Deployment>, ledger: Ledger, is_partitioned: bool) -> Self {
         let mut fan_out = Self {
             deployment,
+            debts: Debts::new(ledger.clone()),
             ledger,
             families: is_partitioned.then(Families::default),
             prepared: HashSet::new(),
-            entered: HashSet::new(),
-            arrivals: Vec::new(),
+            noted: HashSet::new(),
+            arrivals: Arrivals::new(),
+            has_own_arrivals: false,
         };
         fan_out.prepare_all();
         fan_out
@@ -53,8 +60,13 @@ impl FanOut {
     }
 
     /// Takes what is bound for the durable queues.
-    pub(super) fn take_arrivals(&mut self) -> Vec<Arrival> {
+    pub(super) fn take_arrivals(&mut self) -> Arrivals {
+        self.has_own_arrivals = false;
         std::mem::take(&mut self.arrivals)
+    }
+
+    pub(super) fn has_own_arrivals(&self) -> bool {
+        self.has_own_arrivals
     }
 
     /// Returns the profile called `name`, with its observers ready for events.
@@ -95,6 +107,7 @@ impl FanOut {
             let counts = &bound.subscriber.counts;
             counts.count_queued();
             let member = profile.member_of(bound);
+            self.has_own_arrivals |= is_made_by_broker;
             self.push(profile, member, Item::Event(observed), Some(counts));
         }
     }
@@ -124,6 +137,27 @@ impl FanOut {
         };
         for member in profile.observers() {
             self.push(&profile, member, Item::Gap(Gap::new(reason, None)), None);
+        }
+    }
+
+    /// Queues the gap that the ledger has under `key`, or keeps it until its observer is there.
+    pub(super) fn handle_owed(&mut self, key: String, owed: Owed) {
+        let reason = GapReason::named(&owed.reason);
+        if owed.plugin.is_empty() {
+            for profile in self.deployment.profiles() {
+                self.deliver_unknown_loss(profile.name(), reason);
+            }
+            return self.debts.clear_soon(key);
+        }
+        let profile = self.deployment.known_profile(&owed.profile);
+        let queue = QueueName {
+            plugin: owed.plugin,
+            profile: owed.profile,
+        };
+        self.debts.keep(queue, key, Gap::new(reason, owed.count));
+        if let Some(profile) = profile {
+            self.prepared.remove(profile.name());
+            self.prepare(&profile);
         }
     }
 
@@ -158,20 +192,19 @@ impl FanOut {
     /// Notes what each queue in memory still holds, for the next broker to report.
     pub(super) fn finish(&self) {
         for profile in self.deployment.profiles() {
-            // The ledger may still have the previous broker's entries for such a profile.
-            if !self.prepared.contains(profile.name()) {
-                continue;
-            }
             for member in profile.observers() {
-                if member.plugin().is_durable() {
+                let queue = queue_name(&profile, member);
+                if !self.noted.contains(&queue) {
                     continue;
                 }
-                let plugin = &member.plugin().name;
                 let events = undelivered_events(member);
+                let mut gap = None;
                 if events != Some(0) {
-                    tracing::warn!(plugin, profile = profile.name(), events, "left undelivered");
+                    let QueueName { plugin, profile } = &queue;
+                    tracing::warn!(plugin, profile, events, "left undelivered");
+                    gap = Some(Gap::new(GapReason::BrokerRestart, events));
                 }
-                self.ledger.note_undelivered(plugin, profile.name(), events);
+                self.ledger.note_owed(Holder::Sidecar, &queue, gap);
             }
         }
     }
@@ -182,39 +215,37 @@ impl FanOut {
         }
     }
 
-    /// Gives a profile's observers what they are owed, and enters them in the ledger.
+    /// Notes a profile's queues in memory in the ledger, and gives its observers what they are owed.
     fn prepare(&mut self, profile: &BoundProfile) {
         if self.prepared.contains(profile.name()) {
             return;
         }
         self.prepared.insert(profile.name().to_owned());
         for member in profile.observers() {
-            let plugin = &member.plugin().name;
-            let is_new = self.entered.insert(queue_name(profile, member));
-            if is_new && let Some(gap) = self.ledger.owed(plugin, profile.name()) {
-                self.push(profile, member, Item::Gap(gap), None);
+            let queue = queue_name(profile, member);
+            if !member.plugin().is_durable() && self.noted.insert(queue.clone()) {
+                let unknown = Gap::new(GapReason::BrokerRestart, None);
+                self.ledger
+                    .note_owed(Holder::Sidecar, &queue, Some(unknown));
             }
-            if member.plugin().is_durable() {
-                self.ledger.clear(plugin, profile.name());
-            } else {
-                self.ledger.mark_at_risk(plugin, profile.name());
+            for gap in self.debts.take(&queue) {
+                self.push(profile, member, Item::Gap(gap), None);
             }
         }
     }
 
     /// Settles the ledger for an observer that the new deployment lacks.
     fn note_removed(&mut self, profile: &BoundProfile, member: &BoundMember) {
-        if !self.entered.remove(&queue_name(profile, member)) {
+        let queue = queue_name(profile, member);
+        if !self.noted.remove(&queue) {
             return;
         }
-        let plugin = member.plugin();
-        if plugin.is_durable() || undelivered_events(member) == Some(0) {
-            self.ledger.clear(&plugin.name, profile.name());
-        } else {
-            // The observer may yet take its events as it drains. If it is ever listed again, it is
-            // told that it may not have.
-            self.ledger.mark_at_risk(&plugin.name, profile.name());
+        // The observer may yet take its events as it drains. If it is ever listed again, it is told
+        // that it may not have.
+        if undelivered_events(member) != Some(0) {
+            self.debts.add(queue.clone(), GapReason::BrokerRestart);
         }
+        self.ledger.note_owed(Holder::Sidecar, &queue, None);
     }
 
     fn push(
@@ -226,7 +257,9 @@ impl FanOut {
     ) {
         if member.plugin().is_durable() {
             // The store makes the receipt, when it feeds the item to the sidecar.
-            self.arrivals.push((queue_name(profile, member), item));
+            self.has_own_arrivals |= matches!(item, Item::Gap(_));
+            let items = self.arrivals.entry(queue_name(profile, member));
+            items.or_default().push(item);
             return;
         }
         let receipt = counts.map(|counts| Receipt {

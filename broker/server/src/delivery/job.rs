@@ -1,14 +1,20 @@
-//! What the other threads hand to the delivery thread.
+//! What the other threads hand to the delivery thread, and what they get back.
 
 use std::sync::Arc;
 
 use hookwire_core::sources::HangUp;
 use hookwire_proto::v1::{Event, OpenSession, PublishRequest, Source};
-use indexmap::IndexSet;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::{
+    sync::{OwnedSemaphorePermit, oneshot},
+    time::Instant,
+};
 
-use crate::deployment::Deployment;
+use super::unary_room::UnaryPermit;
+use crate::{
+    deployment::Deployment,
+    ledger::Ledger,
+    store::{Safety, Ticket},
+};
 
 /// A batch of one source's entries.
 pub(crate) struct SourceBatch {
@@ -21,28 +27,64 @@ pub(crate) struct SourceBatch {
 }
 
 pub(super) enum Work {
-    Batch(SourceBatch),
+    Batch {
+        batch: SourceBatch,
+        room: OwnedSemaphorePermit,
+    },
     /// The event of a unary `Decide`.
     Unary {
         event: Box<Event>,
         is_standalone: bool,
+        room: UnaryPermit,
     },
     /// A new deployment is being put in force.
     Switch(Arc<Deployment>),
     /// The broker is stopping, so the observers are to be fed nothing more from the store.
     Drain,
-    /// The observers' processes have ended.
-    Finish,
+    /// The observers' processes have ended. The store has until this time to close.
+    Finish(Instant),
 }
 
 pub(super) struct Job {
     pub(super) work: Work,
-    pub(super) done: oneshot::Sender<Vec<OpenSession>>,
-    /// The room that the work takes. It is held until the work is stored, which slows the sources
-    /// down to the speed of the store.
-    pub(super) room: Option<OwnedSemaphorePermit>,
+    pub(super) done: oneshot::Sender<Handled>,
 }
 
-/// The profiles that have lost a unary event for lack of room. The delivery thread turns each into
-/// a gap at its next tick. Only a profile that has observers gets here.
-pub(super) type OverflowedProfiles = Arc<Mutex<IndexSet<String>>>;
+/// Work that is in every queue in memory, and on its way into the durable ones.
+pub(crate) struct Handled {
+    /// The news of open sessions that the source is to keep.
+    pub(crate) news: Vec<OpenSession>,
+    pub(super) tickets: Vec<Ticket>,
+    pub(super) ledger: Ledger,
+}
+
+impl Handled {
+    /// Waits until the work may be acknowledged, which is when it is stored and the ledger has all
+    /// that is at risk. Once `patience` has ended, the ledger's note for a stalled queue will do.
+    pub(crate) async fn until_safe(&self, patience: impl Future<Output = ()>) {
+        let stored = async {
+            self.until_all(Safety::Stored).await;
+            self.ledger.until_written_if_possible().await;
+        };
+        let noted = async {
+            patience.await;
+            self.until_all(Safety::Noted).await;
+            self.ledger.until_written().await;
+        };
+        tokio::select! {
+            biased;
+            () = stored => {}
+            () = noted => {}
+        }
+    }
+
+    async fn until_all(&self, wanted: Safety) {
+        for ticket in &self.tickets {
+            let mut ticket = ticket.clone();
+            let is_abandoned = ticket.wait_for(|&safety| safety >= wanted).await.is_err();
+            if is_abandoned {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+}

@@ -14,8 +14,7 @@ use hookwire_proto::v1::Source;
 
 use crate::{
     clock,
-    ledger::Ledger,
-    sidecar::test_observer::{Observer, PROFILES, Told, numbered},
+    sidecar::test_observer::{Observer, Told, numbered},
 };
 
 /// A source's entry: a profile's event with this number, or word that the source has dropped it.
@@ -26,9 +25,8 @@ struct Entry {
 }
 
 /// One source, one broker and one observer.
-struct Simulation<'a> {
+struct Simulation {
     rng: Rng,
-    ledger: &'a Ledger,
     limits: QueueLimits,
     observer: Observer,
     sources: Sources,
@@ -39,7 +37,7 @@ struct Simulation<'a> {
     made: [u64; 2],
 }
 
-impl Simulation<'_> {
+impl Simulation {
     fn make_events(&mut self) {
         let slot = usize::from(self.rng.u8(..4) == 0);
         for _ in 0..self.rng.usize(1..6) {
@@ -72,19 +70,17 @@ impl Simulation<'_> {
 
     fn restart_broker(&mut self) {
         let is_orderly = self.rng.bool();
-        for (slot, profile) in PROFILES.iter().enumerate() {
-            if is_orderly {
-                let events = self.observer.sidecar.exchange().undelivered_events(slot);
-                self.ledger.note_undelivered("audit", profile, events);
-            } else {
-                self.ledger.mark_at_risk("audit", profile);
-            }
-        }
+        // After a crash, the ledger does not say how many events the queues held.
+        let owed = [0, 1].map(|slot| {
+            let events = self.observer.sidecar.exchange().undelivered_events(slot);
+            events.filter(|_| is_orderly)
+        });
 
         self.sources = Sources::default();
         self.observer.move_to_new_sidecar(self.limits);
-        for (slot, profile) in PROFILES.iter().enumerate() {
-            if let Some(gap) = self.ledger.owed("audit", profile) {
+        for (slot, events) in owed.into_iter().enumerate() {
+            if events != Some(0) {
+                let gap = Gap::new(GapReason::BrokerRestart, events);
                 self.observer.sidecar.observe(slot, Item::Gap(gap), None);
             }
         }
@@ -114,7 +110,7 @@ impl Simulation<'_> {
 }
 
 /// Runs and checks one simulation, and returns its observer.
-fn simulate(seed: u64, ledger: &Ledger) -> Observer {
+fn simulate(seed: u64) -> Observer {
     let mut rng = Rng::with_seed(seed);
     let limits = QueueLimits {
         events: rng.u64(1..40),
@@ -122,7 +118,6 @@ fn simulate(seed: u64, ledger: &Ledger) -> Observer {
     };
     let mut simulation = Simulation {
         rng,
-        ledger,
         limits,
         observer: Observer::new(limits),
         sources: Sources::default(),
@@ -146,11 +141,9 @@ fn simulate(seed: u64, ledger: &Ledger) -> Observer {
 
 #[test]
 fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
-    let folder = tempfile::tempdir().unwrap();
-    let ledger = Ledger::at(folder.path().join("ledger"));
     let mut reasons = BTreeSet::new();
     for seed in 0..500 {
-        for told in simulate(seed, &ledger).told.into_iter().flatten() {
+        for told in simulate(seed).told.into_iter().flatten() {
             if let Told::Gap(reason, _) = told {
                 reasons.insert(reason);
             }

@@ -29,7 +29,7 @@ use hookwire_core::{
 use hookwire_proto::{
     catalogue::Hook,
     names,
-    v1::{Event, PluginStatus, StatusResponse},
+    v1::{Event, PluginStatus, Problem, StatusResponse},
 };
 use indexmap::IndexMap;
 use parking_lot::RwLock;
@@ -214,9 +214,13 @@ impl Deployment {
     /// Returns the state of the profiles in `scope`. The caller adds that of the broker itself.
     pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
         let mut profiles = Vec::new();
+        let mut store_problem = None;
         for profile in self.profiles() {
             if scope.includes(profile.name()) {
                 profiles.push(profile.status());
+                let mut members = profile.members.iter();
+                store_problem =
+                    store_problem.or_else(|| members.find_map(BoundMember::store_problem));
             }
         }
         // The broker cannot start a plugin elsewhere, so such a one only has to have been tried.
@@ -238,6 +242,10 @@ impl Deployment {
             config_digest,
             unroutable_events: self.unroutable_events.load(Ordering::Relaxed),
             profiles,
+            problems: Vec::from_iter(store_problem.map(|detail| Problem {
+                part: "store".to_owned(),
+                detail,
+            })),
             ..StatusResponse::default()
         }
     }

@@ -156,10 +156,14 @@ impl BoundProfile {
     pub(crate) fn status(&self) -> ProfileStatus {
         let mut plugins = Vec::new();
         for member in &self.members {
-            plugins.push(PluginStatus {
-                bypass: self.bypasses().of(&member.plugin().name),
-                ..member.status(self.name())
-            });
+            let mut status = member.status(self.name());
+            status.bypass = self.bypasses().of(&member.plugin().name);
+            // A store opens the queue of an unlisted profile only with the queue's first event.
+            if self.table.is_listed && member.awaits_store() && status.state == "ready" {
+                status.state = "starting".to_owned();
+                status.detail = "its durable queue is being opened".to_owned();
+            }
+            plugins.push(status);
         }
         let last_event = self.state.last_event.load(Ordering::Relaxed);
         ProfileStatus {
@@ -206,6 +210,16 @@ impl BoundMember {
 
     pub(crate) fn is_observer(&self) -> bool {
         self.plugin().lanes().observer
+    }
+
+    /// Why the plugin's durable queue does not work, if it has one that does not.
+    pub(super) fn store_problem(&self) -> Option<String> {
+        self.sidecar().store_status(self.slot())?.problem
+    }
+
+    /// Whether the plugin has a durable queue, of which the store has said nothing yet.
+    fn awaits_store(&self) -> bool {
+        self.plugin().is_durable() && self.sidecar().store_status(self.slot()).is_none()
     }
 
     /// Whether the plugin's code has registered other hooks since the table was compiled.

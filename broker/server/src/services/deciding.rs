@@ -135,7 +135,12 @@ async fn publish(
     if waits_for_store && let Some(accepted) = accepted {
         // The event stays on its way to the store, however the wait ends.
         let limit = Duration::from_millis(hook.budget_ms.into()) / 2;
-        drop(timeout(limit, accepted).await);
+        let stored = async {
+            if let Ok(handled) = accepted.await {
+                handled.until_safe(std::future::pending()).await;
+            }
+        };
+        drop(timeout(limit, stored).await);
     }
 }
 

@@ -8,9 +8,10 @@ use hookwire_proto::v1::{
     DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, PublishRequest,
     PublishResponse, WatchPlanRequest, WatchPlanResponse, gateway_service_server::GatewayService,
 };
+use hookwire_proto::wire;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{caller::Caller, deciding, publishing};
+use super::{acknowledging::Receipts, caller::Caller, deciding, publishing};
 use crate::control::Control;
 
 /// How many calls one stream may have under way. This is several times what one profile may have,
@@ -72,8 +73,13 @@ impl GatewayService for Gateway {
         request: Request<Streaming<PublishRequest>>,
     ) -> Result<Response<Self::PublishStream>, Status> {
         let caller = Caller::of(&request)?;
+        let receipts = match request.metadata().contains_key(wire::RECEIPTS_METADATA) {
+            true => Receipts::Wanted,
+            false => Receipts::Unwanted,
+        };
         let batches = self.until_stopping(request);
-        let responses = publishing::acknowledgements(Arc::clone(&self.0), caller, batches);
+        let control = Arc::clone(&self.0);
+        let responses = publishing::acknowledgements(control, caller, receipts, batches);
         Ok(Response::new(responses.boxed()))
     }
 

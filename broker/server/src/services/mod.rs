@@ -4,6 +4,7 @@
 //! On a Unix socket, the socket's permissions say who may call. On TCP a caller needs a token, and
 //! may speak only for that token's profiles (promise P5).
 
+mod acknowledging;
 mod admin;
 mod caller;
 mod deciding;

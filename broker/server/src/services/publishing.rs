@@ -1,27 +1,33 @@
 //! One source's `Publish` stream: batches of observed events in, acknowledgements out.
 //!
-//! Batches are handed to the delivery thread in order, and are acknowledged in order. When that
-//! thread has no room the stream is not read, and the events wait in the source's own buffer.
+//! Batches are handed to the delivery thread in order, and `acknowledging.rs` answers them in
+//! order. When that thread has no room the stream is not read, and the events wait in the source's
+//! own buffer.
 
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt};
 use hookwire_core::{access::Scope, id, sources::HangUp};
 use hookwire_proto::v1::{PublishRequest, PublishResponse, Source, entry::Entry};
+use prost::Message;
 use tonic::Status;
 
-use super::caller::Caller;
+use super::{
+    acknowledging::{self, HandledBatch, Receipts, Size},
+    caller::Caller,
+};
 use crate::{control::Control, delivery::SourceBatch};
 
-/// How many batches may wait for their acknowledgement. This is more than a source's buffer and
-/// hours of its heartbeats, so a source is still heard to be alive while a store is away.
-const MAX_UNACKNOWLEDGED_BATCHES: usize = 32_768;
+/// How many of one stream's batches may wait for the delivery thread. The sources so take turns
+/// there, however much one of them has to send (promise P8).
+const MAX_WAITING_BATCHES: usize = 16;
 
 /// Publishes each request, and returns the stream of their acknowledgements.
 pub(super) fn acknowledgements(
     control: Arc<Control>,
     caller: Caller,
-    requests: impl Stream<Item = Result<PublishRequest, Status>>,
+    receipts: Receipts,
+    requests: impl Stream<Item = Result<PublishRequest, Status>> + Send + 'static,
 ) -> impl Stream<Item = Result<PublishResponse, Status>> {
     let mut stream = PublishStream {
         control: Arc::clone(&control),
@@ -29,10 +35,11 @@ pub(super) fn acknowledgements(
         source: None,
         hang_up: HangUp::default(),
     };
-    requests
+    let handled = requests
         .map(move |request| stream.check(request?))
         .and_then(move |checked| hand_over(Arc::clone(&control), checked))
-        .try_buffered(MAX_UNACKNOWLEDGED_BATCHES)
+        .try_buffered(MAX_WAITING_BATCHES);
+    acknowledging::responses(handled.boxed(), receipts)
 }
 
 struct PublishStream {
@@ -83,25 +90,26 @@ impl Drop for PublishStream {
     }
 }
 
-/// Waits for room, and hands a batch over. The result is a future of the acknowledgement.
+/// Waits for room, and hands a batch over. The result is a future of the batch's handling.
 async fn hand_over(
     control: Arc<Control>,
     CheckedBatch { batch, refused }: CheckedBatch,
-) -> Result<impl Future<Output = Result<PublishResponse, Status>>, Status> {
+) -> Result<impl Future<Output = Result<HandledBatch, Status>>, Status> {
     let stopping = || Status::unavailable("the broker is stopping");
-    let count = batch.request.entries.len() as u64;
-    let after_last = batch.request.first_sequence.saturating_add(count);
-    let accepted = control
-        .dispatcher
-        .publish(batch)
-        .await
-        .ok_or_else(stopping)?;
+    let entries = batch.request.entries.len() as u64;
+    let after_last = batch.request.first_sequence.saturating_add(entries);
+    let size = Size {
+        last_sequence: after_last.saturating_sub(1),
+        entries,
+        bytes: batch.request.encoded_len(),
+    };
+    let accepted = control.dispatcher.publish(batch, size.bytes).await;
+    let accepted = accepted.ok_or_else(stopping)?;
     Ok(async move {
-        Ok(PublishResponse {
-            sequence: after_last.saturating_sub(1),
-            news: accepted.await.map_err(|_| stopping())?,
+        Ok(HandledBatch {
+            handled: accepted.await.map_err(|_| stopping())?,
+            size,
             refused,
-            received: after_last.saturating_sub(1),
         })
     })
 }

@@ -51,6 +51,8 @@ pub(crate) struct Sidecar {
     pub(crate) registration: Mutex<Option<Registration>>,
     /// The state of each profile's durable queue, if the plugin has one.
     pub(crate) stored: Mutex<BTreeMap<Slot, StoreStatus>>,
+    /// The same for the events that are on their way into those queues.
+    pub(crate) pending: Mutex<BTreeMap<Slot, StoreStatus>>,
 }
 
 /// An exchange, with the tasks that are waiting for its outputs.
@@ -95,6 +97,7 @@ impl Sidecar {
             process: Mutex::default(),
             registration: Mutex::default(),
             stored: Mutex::default(),
+            pending: Mutex::default(),
         })
     }
 

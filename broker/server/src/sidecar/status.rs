@@ -37,12 +37,24 @@ pub(crate) struct StoreStatus {
 }
 
 impl Sidecar {
+    /// Returns the state of one profile's durable queue, once anything is known of it.
+    pub(crate) fn store_status(&self, slot: Slot) -> Option<StoreStatus> {
+        let pending = self.pending.lock().get(&slot).cloned().unwrap_or_default();
+        let Some(mut status) = self.stored.lock().get(&slot).cloned() else {
+            return pending.problem.is_some().then_some(pending);
+        };
+        status.waiting += pending.waiting;
+        status.dropped = status.dropped.saturating_add(pending.dropped);
+        status.problem = status.problem.or(pending.problem);
+        Some(status)
+    }
+
     /// Returns the sidecar's state in one profile, which uses the lanes in `needed`. The caller
     /// adds the plugin's name and its hooks.
     pub(crate) fn status(&self, slot: Slot, profile: &str, needed: Lanes) -> PluginStatus {
         // The store is read before the exchange. An event that moves from one to the other in
         // between is then counted twice, rather than not at all.
-        let stored = self.stored.lock().get(&slot).cloned().unwrap_or_default();
+        let stored = self.store_status(slot).unwrap_or_default();
 
         let exchange = self.exchange();
         let queue = exchange.queue_status(slot);

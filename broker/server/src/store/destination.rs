@@ -102,14 +102,11 @@ impl Destination {
 /// Looks a queue's destination up. This is a function so that a test needs no deployment.
 type FindDestination = Box<dyn Fn(&QueueName) -> Option<Destination> + Send + Sync>;
 
-/// The destinations of all queues under one deployment. This value holds the deployment, and so
-/// the leases on its sidecars.
+/// The destinations of all queues under one deployment. This value holds no lease, so a stalled
+/// store holds up no reload. Once the deployment is gone no queue has a destination, and the next
+/// destinations are on their way.
 pub(super) struct Destinations {
     /// The durable queues of the profiles that the deployment had when it came into force.
-    #[cfg_attr(
-        not(feature = "nats"),
-        allow(dead_code, reason = "the embedded store finds its queues on disk")
-    )]
     pub(super) known: Vec<QueueName>,
     /// The queues whose previous sidecar hands what it holds over to the new one.
     pub(super) handed_over: HashSet<QueueName>,
@@ -118,15 +115,17 @@ pub(super) struct Destinations {
 
 impl Destinations {
     /// Returns the destinations under `deployment`, which takes the place of `previous`.
-    pub(super) fn of(deployment: Arc<Deployment>, previous: Option<&Deployment>) -> Self {
+    pub(super) fn of(deployment: &Arc<Deployment>, previous: Option<&Deployment>) -> Self {
         let handed_over = match previous {
-            Some(previous) => handed_over_queues(previous, &deployment),
+            Some(previous) => handed_over_queues(previous, deployment),
             None => HashSet::new(),
         };
+        let known = durable_queues(deployment);
+        let deployment = Arc::downgrade(deployment);
         Self {
-            known: durable_queues(&deployment),
+            known,
             handed_over,
-            find: Box::new(move |name| Destination::find(&deployment, name)),
+            find: Box::new(move |name| Destination::find(&*deployment.upgrade()?, name)),
         }
     }
 
@@ -229,7 +228,7 @@ profiles:
             profile: "work".to_owned(),
         };
         let old_destination = Destination::find(&old, &name).unwrap();
-        let destinations = Destinations::of(new, Some(&old));
+        let destinations = Destinations::of(&new, Some(&old));
         let new_destination = destinations.find(&name).unwrap();
         destinations.keeps_fed_records(&name, &old_destination, &new_destination)
     }

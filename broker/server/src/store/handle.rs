@@ -1,73 +1,103 @@
-//! The delivery thread's handle to the configured store.
+//! The delivery thread's handle to the configured store. Nothing here waits for the store, so a
+//! stalled store holds up no other observer (promise P8).
 //!
 //! No store runs unless a plugin is durable, or the home folder has queues from a time when one
 //! was. A store that has started runs until the broker stops.
 
 use std::{
+    io,
     path::PathBuf,
-    sync::{Arc, Weak},
-    thread::{self, JoinHandle},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use hookwire_config::{Config, Store as StoreConfig};
+use hookwire_config::Store as StoreConfig;
+use hookwire_core::{item::Item, plugin::QueueName};
 use hookwire_home::Home;
-use tokio::sync::mpsc;
+use hookwire_proto::v1::Source;
+use indexmap::IndexMap;
+use tokio::{
+    sync::mpsc,
+    task::JoinHandle,
+    time::{Instant, timeout_at},
+};
 
 #[cfg(feature = "nats")]
 use super::nats::NatsStore;
 use super::{
-    Batch, MAX_WAITING_REQUESTS, Request, Store, destination::Destinations, embedded::EmbeddedStore,
+    Request, Store,
+    destination::Destinations,
+    embedded::EmbeddedStore,
+    pending::{MAX_APPENDS, Pending, Ticket},
 };
-use crate::deployment::Deployment;
-#[cfg(feature = "nats")]
-use crate::ledger::Ledger;
+use crate::{
+    deployment::Deployment,
+    ledger::Ledger,
+    threads::{Threads, Waits},
+};
 
 /// The embedded store's folder, in the home's data folder.
 const EMBEDDED_FOLDER: &str = "queues.d";
-/// The folder of the ledger of events that wait for NATS, in the home's data folder.
-#[cfg(feature = "nats")]
-const UNPUBLISHED_FOLDER: &str = "unpublished.v1";
+/// The channel holds every append that there is room for, and as many other requests.
+const MAX_REQUESTS: usize = 2 * MAX_APPENDS;
 
-/// Starts the store when it is first needed, and passes requests to it. The methods may block, so
-/// they must not be called on a runtime.
+/// The items that are bound for each durable queue.
+pub(crate) type Arrivals = IndexMap<QueueName, Vec<Item>>;
+
 pub(crate) struct StoreHandle {
-    data_dir: PathBuf,
     /// The deployment in force. The reference is weak, so that the handle itself holds no lease.
     deployment: Weak<Deployment>,
     is_partitioned: bool,
-    thread: Option<StoreThread>,
+    /// Whether any deployment so far has had a durable plugin.
+    is_needed: Arc<AtomicBool>,
+    pending: Pending,
+    /// `None` once the store has been closed.
+    running: Option<(mpsc::Sender<Request>, JoinHandle<Option<()>>)>,
 }
 
 impl StoreHandle {
-    pub(crate) fn new(deployment: Arc<Deployment>, home: &Home) -> Self {
-        let mut handle = Self {
-            data_dir: home.data_dir(),
-            deployment: Weak::new(),
-            is_partitioned: false,
-            thread: None,
+    /// Starts the store's thread.
+    pub(crate) fn start(
+        deployment: &Arc<Deployment>,
+        home: &Home,
+        ledger: &Ledger,
+        threads: &Threads,
+    ) -> io::Result<Self> {
+        let config = deployment.config.store.clone();
+        let is_partitioned = is_partitioned(&config);
+        let is_needed = Arc::new(AtomicBool::new(has_durable_plugin(deployment)));
+        let (requests, receiver) = mpsc::channel(MAX_REQUESTS);
+        let launcher = Launcher {
+            config,
+            folder: home.data_dir().join(EMBEDDED_FOLDER),
+            ledger: ledger.clone(),
+            is_needed: Arc::clone(&is_needed),
         };
-        handle.switch(deployment);
-        handle
+        let storing = launcher.run(Destinations::of(deployment, None), receiver);
+        let thread = threads.start("store", Waits::ForDisk)?;
+        let task = thread.spawn(threads.health.supervise("store task", storing));
+        Ok(Self {
+            deployment: Arc::downgrade(deployment),
+            is_partitioned,
+            is_needed,
+            pending: Pending::new(ledger.clone()),
+            running: Some((requests, task)),
+        })
     }
 
     /// Has the queues lead to the observers of `deployment`.
     ///
     /// Call this before arranging the sidecars' handovers. A profile can join either deployment at
     /// any moment, and in this order the store never counts on a handover that is not made.
-    pub(crate) fn switch(&mut self, deployment: Arc<Deployment>) {
-        let config = Arc::clone(&deployment.config);
-        self.is_partitioned = is_partitioned(&config.store);
-
-        // A running store holds the previous deployment until it gets the request below.
+    pub(crate) fn switch(&mut self, deployment: &Arc<Deployment>) {
         let previous = self.deployment.upgrade();
-        self.deployment = Arc::downgrade(&deployment);
+        self.deployment = Arc::downgrade(deployment);
+        self.is_needed
+            .fetch_or(has_durable_plugin(deployment), Ordering::Relaxed);
         let destinations = Destinations::of(deployment, previous.as_deref());
-        drop(previous);
-
-        match &self.thread {
-            Some(thread) => thread.send(Request::Switch(destinations)),
-            None => self.thread = self.start_store(&config, destinations),
-        }
+        self.send(Request::Switch(destinations));
     }
 
     /// Whether the store splits each queue by the `session` of its events, which must then be set.
@@ -75,63 +105,117 @@ impl StoreHandle {
         self.is_partitioned
     }
 
-    /// Stores a batch. A batch with nothing to wait for is acknowledged at once.
-    pub(crate) fn store(&self, batch: Batch) {
-        let must_wait = batch.follows_all || !batch.arrivals.is_empty();
-        match &self.thread {
-            Some(thread) if must_wait => thread.send(Request::Store(batch)),
-            _ => (batch.acknowledge)(),
+    /// Hands items to the store. `source` is the source that would send them again after a crash.
+    pub(crate) fn append(&self, arrivals: Arrivals, source: Option<&Arc<Source>>) -> Vec<Ticket> {
+        let mut appends = Vec::new();
+        let mut tickets = Vec::new();
+        for (queue, items) in arrivals {
+            if let Some((append, ticket)) = self.pending.admit(queue, items, source) {
+                appends.push(append);
+                tickets.push(ticket);
+            }
+        }
+        if !appends.is_empty() {
+            self.send(Request::Append(appends));
+        }
+        tickets
+    }
+
+    /// Returns the tickets of all that one source has sent, and that is not stored yet.
+    pub(crate) fn tickets_of(&self, source: &Source) -> Vec<Ticket> {
+        self.pending.tickets_of(source)
+    }
+
+    /// Looks for stalled queues, and brings `status` up to date. Call this a few times a second.
+    pub(crate) fn handle_tick(&self) {
+        let overflowed = self.pending.handle_tick().into_iter();
+        self.append(overflowed.map(|queue| (queue, Vec::new())).collect(), None);
+
+        let Some(deployment) = self.deployment.upgrade() else {
+            return;
+        };
+        for (queue, status) in self.pending.take_statuses() {
+            if let Some(profile) = deployment.known_profile(&queue.profile)
+                && let Some(member) = profile.member(&queue.plugin)
+            {
+                let sidecar = member.sidecar();
+                sidecar.pending.lock().insert(member.slot(), status);
+            }
         }
     }
 
     /// Has the store feed nothing more, so that the sidecars can drain.
     pub(crate) fn stop_feeding(&self) {
-        if let Some(thread) = &self.thread {
-            thread.send(Request::StopFeeding);
-        }
+        self.send(Request::StopFeeding);
     }
 
-    /// Waits for the store to record the acknowledgements so far, and to end. Whatever is
-    /// acknowledged later stays stored, and the next broker delivers it again.
-    pub(crate) fn close(&mut self) {
-        if let Some(thread) = self.thread.take() {
-            thread.close();
+    /// Waits until `deadline` for the store to record the acknowledgements so far, and to end.
+    /// Whatever is acknowledged later stays stored, and the next broker delivers it again.
+    pub(crate) async fn close(&mut self, deadline: Instant) {
+        if let Some((requests, task)) = self.running.take() {
+            drop(requests);
+            if timeout_at(deadline, task).await.is_err() {
+                tracing::warn!("stopped waiting for the store");
+            }
         }
+        self.pending.abandon();
     }
 
-    /// Starts the configured store, unless it would have nothing to do.
-    fn start_store(&self, config: &Config, destinations: Destinations) -> Option<StoreThread> {
-        let has_durable_plugin = config.routing.plugins().any(|plugin| plugin.is_durable());
-        let folder = self.data_dir.join(EMBEDDED_FOLDER);
+    fn send(&self, request: Request) {
+        // This fails only if the store has failed, which its supervisor reports. The appends then
+        // stay pending, as they would for a stalled store.
+        if let Some((requests, _)) = &self.running {
+            drop(requests.try_send(request));
+        }
+    }
+}
 
-        match &config.store {
+/// Runs the configured store, once that has anything to do.
+struct Launcher {
+    config: StoreConfig,
+    folder: PathBuf,
+    ledger: Ledger,
+    is_needed: Arc<AtomicBool>,
+}
+
+impl Launcher {
+    async fn run(self, mut destinations: Destinations, mut requests: mpsc::Receiver<Request>) {
+        let Self { folder, ledger, .. } = self;
+        let has_embedded_queues = folder.exists();
+        // Queues from an earlier configuration must still be delivered, or expire.
+        let has_backlog = has_embedded_queues && self.config == StoreConfig::Embedded;
+        while !has_backlog && !self.is_needed.load(Ordering::Relaxed) {
+            match requests.recv().await {
+                Some(Request::Switch(latest)) => destinations = latest,
+                Some(Request::Append(_) | Request::StopFeeding) => {}
+                None => return,
+            }
+        }
+
+        match self.config {
             StoreConfig::Embedded => {
-                // Queues from an earlier configuration must still be delivered, or expire.
-                if !has_durable_plugin && !folder.exists() {
-                    return None;
-                }
-                Some(StoreThread::start(EmbeddedStore { folder }, destinations))
+                let store = EmbeddedStore { folder, ledger };
+                store.run(destinations, requests).await;
             }
             #[cfg(feature = "nats")]
             StoreConfig::Nats(settings) => {
-                if !has_durable_plugin {
-                    return None;
-                }
-                if folder.exists() {
+                if has_embedded_queues {
                     tracing::warn!(
                         "any events in {} are kept, and delivered only by a broker without \
                          `store.nats`",
                         folder.display()
                     );
                 }
-                let store = NatsStore {
-                    settings: settings.as_ref().clone(),
-                    ledger: Ledger::at(self.data_dir.join(UNPUBLISHED_FOLDER)),
-                };
-                Some(StoreThread::start(store, destinations))
+                let settings = *settings;
+                NatsStore { settings }.run(destinations, requests).await;
             }
         }
     }
+}
+
+fn has_durable_plugin(deployment: &Deployment) -> bool {
+    let mut plugins = deployment.config.routing.plugins();
+    plugins.any(|plugin| plugin.is_durable())
 }
 
 fn is_partitioned(store: &StoreConfig) -> bool {
@@ -139,38 +223,5 @@ fn is_partitioned(store: &StoreConfig) -> bool {
         StoreConfig::Embedded => false,
         #[cfg(feature = "nats")]
         StoreConfig::Nats(_) => true,
-    }
-}
-
-/// The thread that runs a store, and the channel to it.
-pub(super) struct StoreThread {
-    requests: mpsc::Sender<Request>,
-    handle: JoinHandle<()>,
-}
-
-impl StoreThread {
-    pub(super) fn start(store: impl Store, destinations: Destinations) -> Self {
-        let (requests, receiver) = mpsc::channel(MAX_WAITING_REQUESTS);
-        let handle = thread::Builder::new()
-            .name("store".to_owned())
-            .spawn(move || store.run(destinations, receiver))
-            .expect("the system can start a thread");
-        Self { requests, handle }
-    }
-
-    pub(super) fn send(&self, request: Request) {
-        // If the thread is gone, nothing is acknowledged, and so the sources keep their events.
-        if self.requests.blocking_send(request).is_ok() {
-            self.handle.thread().unpark();
-        }
-    }
-
-    /// Closes the channel, and waits for the store to end.
-    pub(super) fn close(self) {
-        drop(self.requests);
-        self.handle.thread().unpark();
-        if self.handle.join().is_err() {
-            tracing::error!("the store's thread had failed");
-        }
     }
 }

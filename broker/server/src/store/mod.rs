@@ -1,12 +1,13 @@
 //! Stores, which keep the queues of durable observers through a restart of the broker.
 //!
-//! The delivery thread hands each [`Batch`] of events to the [`StoreHandle`]. A [`Store`], on a
-//! thread of its own, writes the events down and acknowledges the batch. Later it *feeds* them to
+//! The delivery thread hands events to the [`StoreHandle`]. A [`Store`], on a thread of its own,
+//! writes each [`Append`] down and reports that it is done. Later it *feeds* them to
 //! the observer's sidecar, and removes each one when the observer has answered it.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `handle.rs` | chooses the store, and runs its thread |
+//! | `pending/` | bounds what waits for the store, and notes in the ledger what is at risk |
 //! | `destination.rs` | where each queue leads, and what a reload does to that |
 //! | `embedded/` | the store in a SQLite database in the home folder |
 //! | `nats/` | the store on NATS JetStream, which a fleet shares |
@@ -22,7 +23,7 @@
 //!    what the store must guarantee. `embedded/mod.rs` has the loop over the requests, and
 //!    `embedded/backlog/feeding.rs` feeds the records. `nats/mod.rs` shows how to use an async
 //!    client.
-//! 3. In `handle.rs`, add the variant to `StoreHandle::start_store` and to `is_partitioned`.
+//! 3. In `handle.rs`, add the variant to `Launcher::run` and to `is_partitioned`.
 //! 4. In `tests.rs`, add a variant to `Backend`, start the store in `Backend::start`, and add a
 //!    test to the macro `on_every_store`. If you call that test `on_acme`, then
 //!    `cargo test -p hookwire-server on_acme` runs the contract on your store alone.
@@ -42,48 +43,42 @@ mod embedded;
 mod handle;
 #[cfg(feature = "nats")]
 mod nats;
+mod pending;
 
-use hookwire_core::item::Item;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use hookwire_core::{item::Item, plugin::QueueName};
+use tokio::sync::mpsc;
 
-pub(crate) use self::handle::StoreHandle;
+pub(crate) use self::{
+    handle::{Arrivals, StoreHandle},
+    pending::{Safety, Ticket},
+};
 
 use self::destination::Destinations;
 
-/// How many requests may wait for a store. Beyond this the delivery thread would block, but the
-/// sources run out of [room](Batch::room) first.
-const MAX_WAITING_REQUESTS: usize = 4096;
-
-/// Names the durable queue of one observer in one profile.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QueueName {
-    pub(crate) plugin: String,
-    pub(crate) profile: String,
+/// Events and gaps that are to be added to the end of one queue.
+struct Append {
+    queue: QueueName,
+    items: Vec<Item>,
+    done: Done,
 }
 
-/// An event or a gap, with the queue that it is for.
-pub(crate) type Arrival = (QueueName, Item);
+/// How a store says that an append is safe. Dropping this says nothing.
+struct Done(Box<dyn FnOnce() + Send + Sync>);
 
-/// Tells a source that it may forget a batch.
-type Acknowledge = Box<dyn FnOnce() + Send>;
+impl Done {
+    fn new(report: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self(Box::new(report))
+    }
 
-/// Arrivals that are acknowledged together.
-pub(crate) struct Batch {
-    pub(crate) arrivals: Vec<Arrival>,
-    /// Whether the acknowledgement must also wait for all earlier batches. A source that reconnects
-    /// repeats events that may still be on their way into the store. The repeats are not among the
-    /// arrivals, but the acknowledgement covers them.
-    pub(crate) follows_all: bool,
-    /// To be called once each arrival is stored or has become a gap.
-    pub(crate) acknowledge: Acknowledge,
-    /// The batch's part of the room that all sources share. Holding it slows the sources down.
-    pub(crate) room: Option<OwnedSemaphorePermit>,
+    fn report(self) {
+        (self.0)();
+    }
 }
 
 /// What the delivery thread asks of a store.
 enum Request {
-    /// Add these arrivals to their queues.
-    Store(Batch),
+    /// Make these appends, in order.
+    Append(Vec<Append>),
     /// Feed these destinations from now on. Another deployment is in force.
     Switch(Destinations),
     /// Feed nothing more, but go on storing and taking acknowledgements. The broker is stopping,
@@ -99,10 +94,10 @@ enum Request {
 ///
 /// # What a store must guarantee
 ///
-/// 1. **A batch is acknowledged only when it is safe.** Call [`Batch::acknowledge`] once each
-///    arrival would survive a crash, or once a gap has taken its place. A store that cannot write
-///    keeps that gap in memory, and writes it as soon as it can. A batch with
-///    [`Batch::follows_all`] also waits for all earlier batches.
+/// 1. **An append is done only when it is safe.** Call [`Done::report`] once each item would
+///    survive a crash, or once a gap has taken its place. That may take as long as it needs. A gap
+///    that the store holds only in memory must first be [noted in the ledger], and stays noted
+///    until it is written or its observer has answered it.
 /// 2. **Items are fed in order**, through [`Destination::feed`]. A store that splits a queue keeps
 ///    the order among the events with the same `session`.
 /// 3. **A record is removed only after [`Ack::ack`]**, or when a gap takes its place. A record that
@@ -113,11 +108,11 @@ enum Request {
 /// 5. **Only a bounded part of a queue is fed at a time.** The sidecar sets no limit of its own.
 /// 6. **A switch loses nothing.** Unless [`Destinations::keeps_fed_records`] says otherwise, forget
 ///    what was fed, and feed it again. A queue with no destination keeps its records.
-/// 7. **Replaced [`Destinations`] are dropped at once**, since they keep old sidecars running.
-/// 8. **A failure is reported and survived.** Tell `hookwire status` through
-///    [`Destination::report`], and try again. Hold [`Batch::room`] only briefly, because the other
-///    observers need that room too (promise P8).
+/// 7. **A failure is reported and survived.** Tell `hookwire status` through
+///    [`Destination::report`], and try again. Every [known](Destinations::known) queue needs a
+///    report, or its observer is shown as starting.
 ///
+/// [noted in the ledger]: crate::ledger::Ledger::note_unwritten
 /// [`Ack`]: crate::sidecar::Ack
 /// [`StoredRecord`]: crate::sidecar::StoredRecord
 /// [`Ack::ack`]: crate::sidecar::Ack::ack
@@ -127,9 +122,12 @@ trait Store: Send + 'static {
     /// Serves `requests` in order until the channel closes, then records the last acknowledgements
     /// and returns. The broker's stop waits for that, so it must not take long.
     ///
-    /// This runs on a thread of its own, and may block. The thread is unparked after each request,
-    /// so a store without a runtime can wait with [`std::thread::park_timeout`].
-    fn run(self, destinations: Destinations, requests: mpsc::Receiver<Request>);
+    /// This runs on a thread of its own, and may block it on a disk.
+    fn run(
+        self,
+        destinations: Destinations,
+        requests: mpsc::Receiver<Request>,
+    ) -> impl Future<Output = ()> + Send;
 }
 
 #[cfg(test)]

@@ -27,14 +27,14 @@ use hookwire_core::{
 use tempfile::TempDir;
 
 use super::{
-    Arrival, Batch, Request,
+    Append, Done, Request, Store,
     destination::Destinations,
     embedded::EmbeddedStore,
-    handle::StoreThread,
     testing::{destinations, events, queue_name},
 };
 use crate::{
     clock,
+    ledger::Ledger,
     sidecar::test_observer::{Observer, Told, numbered},
 };
 
@@ -61,7 +61,13 @@ impl Backend {
     fn start(&self, folder: &Path, destinations: Destinations) -> StoreThread {
         let folder = folder.to_owned();
         match self {
-            Self::Embedded => StoreThread::start(EmbeddedStore { folder }, destinations),
+            Self::Embedded => StoreThread::start(
+                EmbeddedStore {
+                    folder,
+                    ledger: Ledger::default(),
+                },
+                destinations,
+            ),
             #[cfg(feature = "nats")]
             Self::Nats { server, partitions } => {
                 let settings = hookwire_config::NatsSettings {
@@ -71,10 +77,36 @@ impl Backend {
                     share: Some((0, 1)),
                     ..Default::default()
                 };
-                let ledger = crate::ledger::Ledger::at(folder);
-                StoreThread::start(super::nats::NatsStore { settings, ledger }, destinations)
+                StoreThread::start(super::nats::NatsStore { settings }, destinations)
             }
         }
+    }
+}
+
+/// A store on a thread of its own.
+struct StoreThread {
+    requests: tokio::sync::mpsc::Sender<Request>,
+    thread: thread::JoinHandle<()>,
+}
+
+impl StoreThread {
+    fn start(store: impl Store, destinations: Destinations) -> Self {
+        let (requests, receiver) = tokio::sync::mpsc::channel(1024);
+        let thread = thread::spawn(move || {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            let runtime = builder.enable_all().build().unwrap();
+            runtime.block_on(store.run(destinations, receiver));
+        });
+        Self { requests, thread }
+    }
+
+    fn send(&self, request: Request) {
+        assert!(self.requests.try_send(request).is_ok());
+    }
+
+    fn close(self) {
+        drop(self.requests);
+        self.thread.join().unwrap();
     }
 }
 
@@ -122,15 +154,14 @@ impl Rig {
         self.store.as_ref().unwrap().send(request);
     }
 
-    /// Stores a batch, and waits for its acknowledgement.
-    fn store(&self, arrivals: Vec<Arrival>, follows_all: bool) {
+    /// Makes an append, and waits until it is done.
+    fn store(&self, items: Vec<Item>) {
         let (done, acknowledged) = mpsc::sync_channel(1);
-        self.request(Request::Store(Batch {
-            arrivals,
-            follows_all,
-            acknowledge: Box::new(move || done.send(()).unwrap()),
-            room: None,
-        }));
+        self.request(Request::Append(vec![Append {
+            queue: queue_name(SLOT),
+            items,
+            done: Done::new(move || done.send(()).unwrap()),
+        }]));
         acknowledged.recv_timeout(PATIENCE).unwrap();
     }
 
@@ -138,21 +169,21 @@ impl Rig {
     pub(super) fn send(&mut self, count: u64) {
         let mut arrivals = Vec::new();
         for number in self.sent..self.sent + count {
-            arrivals.push((queue_name(SLOT), numbered(SLOT, number, false)));
+            arrivals.push(numbered(SLOT, number, false));
         }
-        self.store(arrivals, false);
+        self.store(arrivals);
         self.sent += count;
     }
 
     pub(super) fn send_gap(&self, reason: GapReason) {
         let gap = Item::Gap(Gap::new(reason, None));
-        self.store(vec![(queue_name(SLOT), gap)], false);
+        self.store(vec![gap]);
     }
 
     /// Switches the store, and waits until it has taken that in.
     fn switch(&self, destinations: Destinations) {
         self.request(Request::Switch(destinations));
-        self.store(Vec::new(), true);
+        self.store(Vec::new());
     }
 
     /// Connects the observer, and waits until its sidecar holds `count` events.

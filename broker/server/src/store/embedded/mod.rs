@@ -16,76 +16,68 @@ mod disk;
 mod queues;
 mod sqlite;
 
-use std::{path::PathBuf, thread, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use tokio::sync::mpsc::{Receiver, error::TryRecvError};
+use tokio::{sync::mpsc::Receiver, task::yield_now, time::timeout};
 
 use self::{queues::Queues, sqlite::Sqlite};
-use super::{Batch, MAX_WAITING_REQUESTS, Request, Store, destination::Destinations};
-use crate::clock;
+use super::{Request, Store, destination::Destinations};
+use crate::{clock, ledger::Ledger};
 
 /// How soon an idle thread notices that an observer has connected, or that a record has expired.
-const IDLE_TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_millis(10);
+/// Without a bound, a steady flow of requests would put the commit off for ever.
+const MAX_REQUESTS_PER_ROUND: usize = 4096;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 pub(super) struct EmbeddedStore {
     pub(super) folder: PathBuf,
+    pub(super) ledger: Ledger,
 }
 
 impl Store for EmbeddedStore {
-    fn run(self, destinations: Destinations, mut requests: Receiver<Request>) {
+    async fn run(self, destinations: Destinations, mut requests: Receiver<Request>) {
         let mut queues = Queues::new(Box::new(Sqlite::new(self.folder)), destinations);
+        let mut wait = Duration::ZERO;
         loop {
-            let mut round = take_requests(&mut requests, &mut queues);
+            let mut round = Vec::new();
+            let receiving = requests.recv_many(&mut round, MAX_REQUESTS_PER_ROUND);
+            let is_last = timeout(wait, receiving).await == Ok(0);
             let now = clock::unix_now() / NANOS_PER_SECOND;
 
             let mut arrivals = Vec::new();
-            for batch in &mut round.batches {
-                arrivals.append(&mut batch.arrivals);
+            let mut all_done = Vec::new();
+            for request in round {
+                match request {
+                    Request::Append(appends) => {
+                        for append in appends {
+                            for item in append.items {
+                                arrivals.push((append.queue.clone(), item));
+                            }
+                            all_done.push(append.done);
+                        }
+                    }
+                    Request::Switch(destinations) => queues.switch(destinations),
+                    Request::StopFeeding => queues.stop_feeding(),
+                }
             }
             queues.commit(arrivals, now);
-            // Batches are committed in order, so each acknowledgement follows all earlier batches.
-            for batch in round.batches {
-                (batch.acknowledge)();
-                drop(batch.room);
+            for done in all_done {
+                done.report();
             }
-            if round.is_last {
+            if is_last {
                 return;
             }
 
             let has_progressed = queues.feed(now);
-            if !has_progressed {
-                thread::park_timeout(IDLE_TICK);
-            }
+            wait = if has_progressed {
+                Duration::ZERO
+            } else {
+                IDLE_TICK
+            };
+            yield_now().await;
         }
     }
-}
-
-/// The batches that share one commit.
-#[derive(Default)]
-struct Round {
-    batches: Vec<Batch>,
-    /// Whether the channel of requests has closed.
-    is_last: bool,
-}
-
-/// Collects the batches that came during the last commit, and carries out the other requests.
-fn take_requests(requests: &mut Receiver<Request>, queues: &mut Queues) -> Round {
-    let mut round = Round::default();
-    // Without this bound, a steady flow of batches would put the commit off for ever.
-    while round.batches.len() < MAX_WAITING_REQUESTS {
-        match requests.try_recv() {
-            Ok(Request::Store(batch)) => round.batches.push(batch),
-            Ok(Request::Switch(destinations)) => queues.switch(destinations),
-            Ok(Request::StopFeeding) => queues.stop_feeding(),
-            Err(TryRecvError::Empty) => break,
-            Err(TryRecvError::Disconnected) => {
-                round.is_last = true;
-                break;
-            }
-        }
-    }
-    round
 }
 
 #[cfg(test)]

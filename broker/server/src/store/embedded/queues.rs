@@ -5,13 +5,16 @@
 
 use std::collections::HashMap;
 
-use hookwire_core::item::{Gap, GapReason};
+use hookwire_core::item::{Gap, GapReason, Item};
 
 use super::{
     backlog::Backlog,
     disk::{Disk, Totals, UnixSeconds},
 };
-use crate::store::{Arrival, QueueName, destination::Destinations};
+use crate::store::{QueueName, destination::Destinations};
+
+/// An event or a gap, with the queue that it is for.
+type Arrival = (QueueName, Item);
 
 /// How many records are read for one queue in one round, so that each queue gets its turn.
 const READ_RECORDS: usize = 1024;
@@ -40,14 +43,16 @@ struct Problem {
 impl Queues {
     /// The disk is opened by the first [commit](Self::commit).
     pub(super) fn new(disk: Box<dyn Disk>, destinations: Destinations) -> Self {
-        Self {
+        let mut queues = Self {
             disk,
             destinations,
             backlogs: HashMap::new(),
             is_feeding: true,
             failure: None,
             damage: None,
-        }
+        };
+        queues.add_known_queues();
+        queues
     }
 
     pub(super) fn switch(&mut self, destinations: Destinations) {
@@ -55,6 +60,16 @@ impl Queues {
             backlog.switch(name, &destinations);
         }
         self.destinations = destinations;
+        self.add_known_queues();
+    }
+
+    /// Gives each known queue a backlog, so that `status` hears of it even while it is empty.
+    fn add_known_queues(&mut self) {
+        for name in &self.destinations.known {
+            self.backlogs
+                .entry(name.clone())
+                .or_insert_with(|| Backlog::new(self.destinations.find(name), Totals::default()));
+        }
     }
 
     pub(super) fn stop_feeding(&mut self) {

@@ -12,12 +12,11 @@ use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc::Receiver, watch},
     task::JoinSet,
-    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 
 use super::{
     Partition,
-    at_risk::QueuesAtRisk,
     connection::Connection,
     message::Content,
     outbox::{AckHold, Outbox},
@@ -26,17 +25,14 @@ use super::{
     reader::Readers,
 };
 use crate::{
-    ledger::Ledger,
     sidecar::StoreStatus,
-    store::{Batch, QueueName, Request, destination::Destinations},
+    store::{Append, QueueName, Request, destination::Destinations},
 };
 
-/// How often the ledger and `status` are brought up to date.
+/// How often `status` is brought up to date.
 const TICK: Duration = Duration::from_millis(50);
-/// A queue is marked in the ledger when one of its messages has waited this long.
-const AT_RISK_AFTER: Duration = Duration::from_secs(1);
 /// How long a stopping broker waits for its last messages and acknowledgements to reach NATS.
-const FLUSH_WITHIN: Duration = Duration::from_millis(1500);
+const FLUSH_WITHIN: Duration = Duration::from_millis(700);
 const POLL_OUTBOX_EVERY: Duration = Duration::from_millis(5);
 
 pub(super) struct Coordinator {
@@ -45,7 +41,6 @@ pub(super) struct Coordinator {
     /// Each queue that has had a destination since the broker started.
     queues: HashMap<QueueName, ServedQueue>,
     outbox: Arc<Mutex<Outbox>>,
-    at_risk: QueuesAtRisk,
     is_feeding: watch::Sender<bool>,
     /// The connection's task and the publishers, which all run until the store closes.
     tasks: JoinSet<()>,
@@ -61,13 +56,12 @@ struct ServedQueue {
 }
 
 impl Coordinator {
-    pub(super) fn new(settings: NatsSettings, ledger: Ledger, destinations: Destinations) -> Self {
+    pub(super) fn new(settings: NatsSettings, destinations: Destinations) -> Self {
         Self {
             connection: Connection::new(settings),
             destinations,
             queues: HashMap::new(),
             outbox: Arc::default(),
-            at_risk: QueuesAtRisk::new(ledger),
             is_feeding: watch::Sender::new(true),
             tasks: JoinSet::new(),
         }
@@ -87,7 +81,7 @@ impl Coordinator {
                     None => break,
                 },
                 Ok(()) = discovered.changed() => self.serve_all_queues(),
-                now = ticks.tick() => self.handle_tick(now),
+                _ = ticks.tick() => self.report(),
             }
         }
         self.close().await;
@@ -95,19 +89,16 @@ impl Coordinator {
 
     fn handle_request(&mut self, request: Request) {
         match request {
-            Request::Store(batch) => self.store(batch),
+            Request::Append(appends) => {
+                for append in appends {
+                    self.store(append);
+                }
+            }
             Request::Switch(destinations) => self.switch(destinations),
             Request::StopFeeding => {
                 self.is_feeding.send_replace(false);
             }
         }
-    }
-
-    fn handle_tick(&mut self, now: Instant) {
-        // The ledger comes first, so that a queue is marked before its events are acknowledged.
-        self.update_ledger(now.checked_sub(AT_RISK_AFTER).unwrap_or(now));
-        self.outbox.lock().handle_tick(now);
-        self.report();
     }
 
     /// Serves the queues that the deployment names, and those that have streams on NATS.
@@ -142,21 +133,6 @@ impl Coordinator {
         };
         served.start_readers(name, &self.connection, &self.is_feeding);
         self.queues.insert(name.clone(), served);
-        self.publish_owed_gap(name);
-    }
-
-    /// Publishes a gap if the previous broker ended while events of this queue were stuck.
-    fn publish_owed_gap(&mut self, name: &QueueName) {
-        let Some(gap) = self.at_risk.owed(name) else {
-            return;
-        };
-        self.store(Batch {
-            arrivals: vec![(name.clone(), Item::Gap(gap))],
-            follows_all: false,
-            acknowledge: Box::new(|| {}),
-            room: None,
-        });
-        self.at_risk.adopt_mark(name, Instant::now());
     }
 
     fn switch(&mut self, destinations: Destinations) {
@@ -177,42 +153,38 @@ impl Coordinator {
         self.serve_all_queues();
     }
 
-    fn store(&mut self, batch: Batch) {
-        // This hold keeps the batch from being acknowledged before all of it is in the outbox.
-        let hold = AckHold::new(batch.acknowledge);
+    fn store(&mut self, append: Append) {
+        // This hold keeps the append from being done before all of it is in the outbox.
+        let hold = AckHold::new(append.done);
         let partitions = self.connection.settings.partitions;
-        let now = Instant::now();
 
-        for (name, item) in batch.arrivals {
+        let name = append.queue;
+        for item in append.items {
             match item {
                 Item::Event(event) => {
                     let index = (event.session % u64::from(partitions)) as u32;
-                    let partition = Partition { queue: name, index };
-                    self.publish(partition, Content::Event(event.encoded), &hold, now);
+                    let partition = Partition {
+                        queue: name.clone(),
+                        index,
+                    };
+                    self.publish(partition, Content::Event(event.encoded), &hold);
                 }
                 // A gap belongs to no one session, so each partition gets it, under the same id.
                 Item::Gap(gap) => {
                     let content = Content::of_gap(&gap);
                     for index in 0..partitions {
                         let queue = name.clone();
-                        self.publish(Partition { queue, index }, content.clone(), &hold, now);
+                        self.publish(Partition { queue, index }, content.clone(), &hold);
                     }
                 }
             }
         }
-        if batch.follows_all {
-            self.outbox.lock().hold_until_all_published(&hold);
-        }
         hold.release();
-        // If the room were held through an outage, no other observer would get anything either.
-        drop(batch.room);
     }
 
     /// Puts a message in the outbox, and wakes or starts its partition's publisher.
-    fn publish(&mut self, partition: Partition, content: Content, hold: &AckHold, now: Instant) {
-        self.outbox
-            .lock()
-            .push(&partition, content, hold.clone(), now);
+    fn publish(&mut self, partition: Partition, content: Content, hold: &AckHold) {
+        self.outbox.lock().push(&partition, content, hold.clone());
 
         self.serve(&partition.queue);
         let Some(served) = self.queues.get_mut(&partition.queue) else {
@@ -233,25 +205,17 @@ impl Coordinator {
         wake.notify_one();
     }
 
-    /// Has the ledger name the queues that have had a message waiting since `since`.
-    fn update_ledger(&mut self, since: Instant) {
-        let stuck = self.outbox.lock().stuck_since(since);
-        self.at_risk.update(stuck, since);
-    }
-
     /// Sets what `hookwire status` says about each queue that has a destination.
     fn report(&self) {
         let connection_problem = self.connection.problem();
-        let outbox = self.outbox.lock().status_by_queue();
-        for (name, served) in &self.queues {
+        for served in self.queues.values() {
             let Some(readers) = &served.readers else {
                 continue;
             };
-            let unpublished = outbox.get(name).copied().unwrap_or_default();
             let problem = connection_problem.clone();
             served.queue.destination().report(StoreStatus {
-                waiting: unpublished.waiting + readers.unread(),
-                dropped: unpublished.dropped.saturating_add(readers.expired()),
+                waiting: readers.unread(),
+                dropped: readers.expired(),
                 problem: problem.or_else(|| served.queue.problem()),
                 damage: None,
             });
@@ -261,7 +225,7 @@ impl Coordinator {
     /// Gives the last messages and acknowledgements a moment to reach NATS. An event whose
     /// acknowledgement does not is delivered again. A message that does not becomes a gap at the
     /// next start.
-    async fn close(mut self) {
+    async fn close(self) {
         let mut acknowledgements = Vec::new();
         for served in self.queues.values() {
             if let Some(readers) = &served.readers {
@@ -270,14 +234,6 @@ impl Coordinator {
         }
         let flush = join(self.until_published(), join_all(acknowledgements));
         drop(timeout(FLUSH_WITHIN, flush).await);
-
-        self.update_ledger(Instant::now());
-        for (name, status) in self.outbox.lock().status_by_queue() {
-            if status.waiting > 0 {
-                let QueueName { plugin, profile } = name;
-                tracing::warn!(plugin, profile, events = status.waiting, "left unpublished");
-            }
-        }
     }
 
     /// Waits until the outbox is empty, or until NATS is known to be out of reach.

@@ -17,12 +17,10 @@
 //! | `streams.rs` | the names and settings of the streams |
 //! | `message.rs` | the format of a message |
 //! | `outbox.rs` | what has yet to be published |
-//! | `at_risk.rs` | notes in the ledger what a crash would lose from the outbox |
 //! | `publisher.rs` | publishes one partition |
 //! | `reader/` | reads one partition, and feeds the observer |
 //! | `queue.rs` | what the publishers and readers of one queue share |
 
-mod at_risk;
 mod connection;
 mod coordinator;
 mod message;
@@ -35,29 +33,20 @@ mod streams;
 use std::fmt::Display;
 
 use hookwire_config::NatsSettings;
-use tokio::{runtime, sync::mpsc::Receiver};
+use tokio::sync::mpsc::Receiver;
 
 use self::coordinator::Coordinator;
 use super::{QueueName, Request, Store, destination::Destinations};
-use crate::ledger::Ledger;
 
 pub(super) struct NatsStore {
     pub(super) settings: NatsSettings,
-    /// The ledger for queues whose events are waiting for NATS.
-    pub(super) ledger: Ledger,
 }
 
 impl Store for NatsStore {
-    fn run(self, destinations: Destinations, requests: Receiver<Request>) {
+    async fn run(self, destinations: Destinations, requests: Receiver<Request>) {
         // All tasks share this one thread, so none runs while another is between two awaits.
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .expect("the system can start a runtime");
-        let coordinator = Coordinator::new(self.settings, self.ledger, destinations);
-        runtime.block_on(coordinator.run(requests));
-        // A name lookup that hangs must not hold up the broker's stop.
-        runtime.shutdown_background();
+        let coordinator = Coordinator::new(self.settings, destinations);
+        coordinator.run(requests).await;
     }
 }
 

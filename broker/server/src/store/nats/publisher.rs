@@ -15,10 +15,7 @@ use async_nats::{
     },
 };
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Notify, time::sleep};
 
 use super::{
     Partition,
@@ -47,7 +44,7 @@ impl Publisher {
     pub(super) async fn run(self) {
         let jetstream = jetstream::new(self.connection.client().await);
         loop {
-            let next = self.outbox.lock().next(&self.partition, Instant::now());
+            let next = self.outbox.lock().next(&self.partition);
             let Some(content) = next else {
                 self.wake.notified().await;
                 continue;

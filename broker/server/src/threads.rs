@@ -1,0 +1,165 @@
+//! Starts the broker's threads, and notices when one of them stalls.
+//!
+//! Each thread runs a runtime of its own, with a task that does nothing but show that the thread is
+//! running. The watchdog counts the checks at which a thread has not shown that. Counting checks,
+//! and not time, keeps a broker that was suspended as a whole from blaming its threads.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{runtime, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::health::Health;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A thread that has missed this many checks in a row keeps the broker from being ready.
+const STALLED_AFTER_CHECKS: u32 = 10;
+/// After this many, a thread that never waits for a disk is taken to be stuck for good.
+const STUCK_AFTER_CHECKS: u32 = 60;
+
+/// What a thread may have to wait for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Waits {
+    Never,
+    /// A restart would not end such a wait, and would take the guards away.
+    ForDisk,
+}
+
+/// The threads of one broker. Clones share them, and they run until the process ends or
+/// [`Self::stop`] is called.
+#[derive(Clone, Default)]
+pub(crate) struct Threads {
+    pub(crate) health: Health,
+    watched: Arc<Mutex<Vec<Watched>>>,
+    stopped: CancellationToken,
+}
+
+struct Watched {
+    name: &'static str,
+    waits: Waits,
+    missed_checks: Arc<AtomicU32>,
+}
+
+impl Threads {
+    /// Starts a thread, and returns the handle of its runtime.
+    pub(crate) fn start(&self, name: &'static str, waits: Waits) -> io::Result<runtime::Handle> {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_name(format!("{name}-pool"))
+            .build()?;
+        let handle = runtime.handle().clone();
+        let stopped = self.stopped.clone();
+        thread::Builder::new().name(name.into()).spawn(move || {
+            runtime.block_on(stopped.cancelled());
+            // A read or a name lookup that hangs must not keep the thread.
+            runtime.shutdown_background();
+        })?;
+        self.watch(name, waits, &handle);
+        Ok(handle)
+    }
+
+    /// Has the watchdog look after the thread that runs `runtime`.
+    pub(crate) fn watch(&self, name: &'static str, waits: Waits, runtime: &runtime::Handle) {
+        let missed_checks = Arc::new(AtomicU32::new(0));
+        self.watched.lock().push(Watched {
+            name,
+            waits,
+            missed_checks: Arc::clone(&missed_checks),
+        });
+        runtime.spawn(async move {
+            loop {
+                missed_checks.store(0, Ordering::Relaxed);
+                sleep(2 * CHECK_INTERVAL).await;
+            }
+        });
+    }
+
+    /// Checks the threads for ever. Run this on a thread that does nothing else.
+    pub(crate) async fn run_watchdog(self) {
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            for thread in self.watched.lock().iter() {
+                thread.check(&self.health);
+            }
+        }
+    }
+
+    /// Has each thread drop its tasks and end.
+    pub(crate) fn stop(&self) {
+        self.stopped.cancel();
+    }
+}
+
+impl Watched {
+    fn check(&self, health: &Health) {
+        let missed = self.missed_checks.fetch_add(1, Ordering::Relaxed);
+        let part = format!("{} thread", self.name);
+        let stalled = format!("has not run for {:?}", CHECK_INTERVAL * missed);
+        match self.waits {
+            _ if missed < STALLED_AFTER_CHECKS => health.report(&part, None),
+            Waits::ForDisk => {
+                let detail = format!("{stalled}; check the disk that has HOOKWIRE_HOME");
+                health.report(&part, Some(detail));
+            }
+            Waits::Never if missed < STUCK_AFTER_CHECKS => health.report(&part, Some(stalled)),
+            Waits::Never => health.report_fatal(&part, format!("{stalled}; restart the broker")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns whether the broker is ready, and whether it is live.
+    fn state(threads: &Threads) -> (bool, bool) {
+        let health = &threads.health;
+        (health.problems().is_empty(), health.is_live())
+    }
+
+    #[test]
+    fn a_stalled_thread_shows_until_it_runs_again_and_only_a_disk_excuses_a_long_stall() {
+        let paused = || {
+            let mut builder = runtime::Builder::new_current_thread();
+            builder.enable_time().start_paused(true).build().unwrap()
+        };
+        for (waits, stays_live) in [(Waits::Never, false), (Waits::ForDisk, true)] {
+            let threads = Threads::default();
+            let (watchdog, watched) = (paused(), paused());
+            threads.watch("some", waits, watched.handle());
+            watchdog.spawn(threads.clone().run_watchdog());
+            let run = |runtime: &runtime::Runtime, seconds| {
+                runtime.block_on(async { sleep(Duration::from_secs(seconds)).await });
+            };
+
+            run(&watchdog, 3);
+            assert_eq!(state(&threads), (true, true));
+            run(&watchdog, 3);
+            assert_eq!(state(&threads), (false, true));
+            run(&watchdog, 30);
+            assert_eq!(state(&threads), (false, stays_live));
+            run(&watched, 1);
+            run(&watchdog, 1);
+            assert_eq!(state(&threads), (true, true));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_task_that_panics_ends_the_brokers_liveness() {
+        let threads = Threads::default();
+        let runtime = threads.start("some", Waits::Never).unwrap();
+        let task = threads.health.supervise("task", async { panic!("a bug") });
+        assert_eq!(runtime.spawn(task).await.unwrap(), None::<()>);
+        assert_eq!(state(&threads), (false, false));
+        threads.stop();
+    }
+}

@@ -1,0 +1,278 @@
+//! The ledger: the one place where a process notes what would be lost if it ended now.
+//!
+//! Whatever may be lost is noted before it is at risk, and a note that is never cleared becomes a
+//! gap (promise P7). The broker and each gateway have a file of their own in `data/ledger.d`, and
+//! hold a lock on it. The system releases the lock however the process ends, and the broker then
+//! [collects](collect) the notes that are left.
+//!
+//! A full disk does not prevent a note, because a file's room is reserved beforehand and is written
+//! in place. For a gateway that starts on a full disk, the broker keeps spare files. A file that
+//! cannot hold its notes, or is damaged, stands for [`Note::Anything`].
+//!
+//! # What a gateway notes
+//!
+//! Once the broker has acknowledged an event of a profile, the broker's own ledger has that source
+//! and profile. So a gateway needs an [`Unsent`] note only for a profile that has had no
+//! acknowledgement yet, and for the events that wait while the broker is away. A gateway whose
+//! goodbye was not acknowledged leaves a note that says so, even if it has lost nothing.
+//!
+//! Every function here may block on the disk.
+
+mod file;
+mod legacy;
+mod notes;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use self::file::LedgerFile;
+pub use self::notes::{LiveSource, Note, OpenSessionOf, Owed, Running, Unsent};
+use crate::paths::Home;
+
+const BROKER_FILE: &str = "broker";
+const GATEWAY_PREFIX: &str = "gateway-";
+/// The room that a file starts with. A file grows when it is half full, if the disk lets it.
+const BROKER_ROOM: u64 = 256 << 10;
+const GATEWAY_ROOM: u64 = 32 << 10;
+/// How many gateways can start on a full disk, and still have room for their notes.
+const SPARE_FILES: usize = 4;
+
+/// Notes by key. A key means something only to the process that has chosen it.
+pub type Notes = BTreeMap<String, Note>;
+/// Notes to be set, or with `None` to be cleared, by key.
+pub type Changes = BTreeMap<String, Option<Note>>;
+
+/// One process's notes, and the file that holds them. Dropping a ledger leaves its notes to be
+/// collected, exactly as a crash does.
+pub struct Ledger {
+    folder: PathBuf,
+    is_brokers: bool,
+    notes: Notes,
+    /// `None` until a file has been opened, and once that file has been found deleted.
+    file: Option<LedgerFile>,
+}
+
+impl Ledger {
+    /// Returns a gateway's ledger. The first [`write`](Self::write) claims a file for it, so make
+    /// one with no changes when the gateway starts.
+    pub fn for_gateway(home: &Home) -> Self {
+        Self {
+            folder: folder(home),
+            is_brokers: false,
+            notes: Notes::new(),
+            file: None,
+        }
+    }
+
+    /// Returns the broker's ledger, with the notes that the previous broker has left. Only the
+    /// holder of the home's lock may call this.
+    pub fn for_broker(home: &Home) -> Self {
+        let notes = match File::open(folder(home).join(BROKER_FILE)) {
+            Ok(file) => file::read(&file),
+            Err(error) if is_missing(&error) => Notes::new(),
+            Err(_) => file::unknown_notes(),
+        };
+        Self {
+            is_brokers: true,
+            notes,
+            ..Self::for_gateway(home)
+        }
+    }
+
+    /// The notes that have been set and not cleared, whether or not they could be written.
+    pub fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    /// Applies `changes`, and brings the file up to date. Once this has succeeded, the notes
+    /// survive the end of this process. After an error the changes are kept, and the next call
+    /// tries again. A file that has been deleted is made anew.
+    pub fn write(&mut self, changes: Changes) -> io::Result<()> {
+        for (key, note) in &changes {
+            match note {
+                Some(note) => self.notes.insert(key.clone(), note.clone()),
+                None => self.notes.remove(key),
+            };
+        }
+        let file = match self.file.take() {
+            Some(file) if file.is_at_its_path() => file,
+            _ => self.open().map_err(|error| in_path(&self.folder, error))?,
+        };
+        let file = self.file.insert(file);
+        file.write(changes, &self.notes)
+            .map_err(|error| in_path(file.path(), error))
+    }
+
+    /// Returns a function that makes what has been written survive a power cut. The function can run
+    /// on another thread, so that a stalled sync holds up no write.
+    pub fn syncer(&self) -> impl FnOnce() -> io::Result<()> + use<> {
+        let file = self.file.as_ref().map(LedgerFile::handle);
+        let folder = self.folder.clone();
+        move || match file {
+            Some(file) => file?
+                .sync_data()
+                .and_then(|()| File::open(folder)?.sync_all()),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the file up. A file that had no room is removed if there is nothing to note, since it
+    /// would stand for [`Note::Anything`].
+    pub fn close(mut self) -> io::Result<()> {
+        let written = self.write(Changes::new());
+        match &self.file {
+            Some(file) if written.is_err() && self.notes.is_empty() => fs::remove_file(file.path()),
+            _ => written,
+        }
+    }
+
+    fn open(&self) -> io::Result<LedgerFile> {
+        Home::create_private(&self.folder)?;
+        if self.is_brokers {
+            let path = self.folder.join(BROKER_FILE);
+            let mut options = File::options();
+            let file = options.write(true).create(true).mode(0o600).open(&path)?;
+            return Ok(LedgerFile::new(file, path, BROKER_ROOM));
+        }
+        for path in gateway_files(&self.folder)? {
+            // A file that cannot be opened, such as another user's, is not a spare one.
+            if let Ok(Some(file)) = lock_if_abandoned(&path)
+                && file::read(&file).is_empty()
+            {
+                return Ok(LedgerFile::new(file, path, GATEWAY_ROOM));
+            }
+        }
+        new_gateway_file(&self.folder)
+    }
+}
+
+/// Passes the notes of each gateway that has ended to `take`, and then clears them. The same goes
+/// for what the first release has noted in its own formats. The caller is to put the notes in its
+/// own ledger before `take` returns.
+///
+/// One file's error does not keep the others from being collected. The result is the last error.
+pub fn collect(home: &Home, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
+    let folder = folder(home);
+    let mut outcome = legacy::collect(home, &mut take);
+    let mut spares = 0;
+    for path in gateway_files(&folder).map_err(|error| in_path(&folder, error))? {
+        match collect_file(&path, spares < SPARE_FILES, &mut take) {
+            Ok(is_spare) => spares += usize::from(is_spare),
+            Err(error) => outcome = Err(in_path(&path, error)),
+        }
+    }
+    for _ in spares..SPARE_FILES {
+        // A disk that has no room for a spare file loses no note by that.
+        if add_spare(&folder).is_err() {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Collects one file, unless its gateway still runs. Returns whether the file is now a spare one.
+fn collect_file(
+    path: &Path,
+    is_spare_wanted: bool,
+    take: &mut impl FnMut(Vec<Note>),
+) -> io::Result<bool> {
+    let Some(file) = lock_if_abandoned(path)? else {
+        return Ok(false);
+    };
+    let notes = file::read(&file);
+    let was_spare = notes.is_empty();
+    if !was_spare {
+        take(notes.into_values().collect());
+    }
+
+    let mut file = LedgerFile::new(file, path.to_owned(), GATEWAY_ROOM);
+    let is_spare = is_spare_wanted && (was_spare || file.clear().is_ok());
+    if !is_spare {
+        fs::remove_file(path)?;
+    }
+    Ok(is_spare)
+}
+
+fn add_spare(folder: &Path) -> io::Result<()> {
+    let mut file = new_gateway_file(folder)?;
+    file.clear().or_else(|error| {
+        fs::remove_file(file.path())?;
+        Err(error)
+    })
+}
+
+/// The file is locked before it gets its name, so that it is never taken for an abandoned one.
+fn new_gateway_file(folder: &Path) -> io::Result<LedgerFile> {
+    let file = tempfile::NamedTempFile::new_in(folder)?;
+    file.as_file().lock()?;
+    let random = file.path().file_name().unwrap_or_default().display();
+    let name = format!("{GATEWAY_PREFIX}{random}").replace(".tmp", "");
+    let path = folder.join(name);
+    let file = file.persist(&path)?;
+    Ok(LedgerFile::new(file, path, GATEWAY_ROOM))
+}
+
+/// Opens and locks the file at `path`. Returns `None` if its process still runs.
+fn lock_if_abandoned(path: &Path) -> io::Result<Option<File>> {
+    let file = match File::options().read(true).write(true).open(path) {
+        Ok(file) => file,
+        Err(error) if is_missing(&error) => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    // The last holder of the lock may have removed the file since it was opened here.
+    let has_name = file.metadata()?.nlink() > 0;
+    Ok(has_name.then_some(file))
+}
+
+fn gateway_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = files_in(folder)?;
+    paths.retain(|path| name_of(path).starts_with(GATEWAY_PREFIX));
+    Ok(paths)
+}
+
+/// Returns the paths in a folder, in order. A missing folder has none.
+fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    match fs::read_dir(folder) {
+        Ok(entries) => {
+            for entry in entries {
+                paths.push(entry?.path());
+            }
+        }
+        Err(error) if is_missing(&error) => {}
+        Err(error) => return Err(error),
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+fn name_of(path: &Path) -> &str {
+    let name = path.file_name().and_then(|name| name.to_str());
+    name.unwrap_or_default()
+}
+
+fn folder(home: &Home) -> PathBuf {
+    home.data_dir().join("ledger.d")
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory)
+}
+
+fn in_path(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,90 @@
+//! What a note can say. These messages are a stored format: a field's tag never changes.
+
+use hookwire_proto::v1::{Loss, OpenSession};
+use prost::{Message, Oneof};
+
+/// Something that must be made good if its writer ends without clearing it.
+#[derive(Clone, PartialEq, Oneof)]
+#[non_exhaustive]
+pub enum Note {
+    /// An observer is owed a gap.
+    #[prost(message, tag = "1")]
+    Owed(Owed),
+    /// A source was sending events to the broker.
+    #[prost(message, tag = "2")]
+    Source(LiveSource),
+    /// A source's session was open, and is to be closed unless the source comes back.
+    #[prost(message, tag = "3")]
+    Session(OpenSessionOf),
+    /// A gateway had events that the broker lacked.
+    #[prost(message, tag = "4")]
+    Unsent(Unsent),
+    /// A broker was running.
+    #[prost(message, tag = "5")]
+    Running(Running),
+    /// The notes are incomplete, so any observer may have missed events.
+    #[prost(message, tag = "6")]
+    Anything(()),
+}
+
+/// The gap that one observer is owed in one profile.
+#[derive(Clone, PartialEq, Message)]
+pub struct Owed {
+    /// The observer's name.
+    #[prost(string, tag = "1")]
+    pub plugin: String,
+    /// The profile's name.
+    #[prost(string, tag = "2")]
+    pub profile: String,
+    /// The gap's reason code.
+    #[prost(string, tag = "3")]
+    pub reason: String,
+    /// How many events are missing, if that is known.
+    #[prost(uint64, optional, tag = "4")]
+    pub count: Option<u64>,
+}
+
+/// A source that has not said goodbye.
+#[derive(Clone, PartialEq, Message)]
+pub struct LiveSource {
+    /// The source's id.
+    #[prost(string, tag = "1")]
+    pub source_id: String,
+    /// Profiles for which the source has sent events.
+    #[prost(string, repeated, tag = "2")]
+    pub profiles: Vec<String>,
+}
+
+/// An open session, with the source that it belongs to.
+#[derive(Clone, PartialEq, Message)]
+pub struct OpenSessionOf {
+    /// The source's id.
+    #[prost(string, tag = "1")]
+    pub source_id: String,
+    /// The session, as the source would restate it.
+    #[prost(message, required, tag = "2")]
+    pub session: OpenSession,
+}
+
+/// The events that one gateway has not got to the broker.
+#[derive(Clone, PartialEq, Message)]
+pub struct Unsent {
+    /// The gateway's id as a source.
+    #[prost(string, tag = "1")]
+    pub source_id: String,
+    /// The events, by kind.
+    #[prost(message, repeated, tag = "2")]
+    pub losses: Vec<Loss>,
+    /// Whether the gateway has ended in good order, so that nothing but `losses` is missing.
+    #[prost(bool, tag = "3")]
+    pub is_goodbye: bool,
+}
+
+/// One run of a broker.
+#[derive(Clone, PartialEq, Message)]
+pub struct Running {
+    /// Identifies one start of the machine. Notes are not synced before they count, so some may be
+    /// missing if the machine has stopped under the broker.
+    #[prost(string, tag = "1")]
+    pub boot_id: String,
+}
