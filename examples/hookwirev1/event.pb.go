@@ -442,7 +442,7 @@ type Step struct {
 	// The plugin replaced the value.
 	Changed bool `protobuf:"varint,3,opt,name=changed,proto3" json:"changed,omitempty"`
 	// Why the plugin failed, as a reason code: "timeout", "unavailable", "disconnected", "overloaded", "breaker_open",
-	// "no_time", "error", "illegal_reply", "oversize", "too_deep", "broker_unreachable", "broker_timeout" or
+	// "no_time", "error", "illegal_reply", "oversize", "too_deep", "malformed", "broker_unreachable", "broker_timeout" or
 	// "host_error".
 	Failure        string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	DurationMicros uint64 `protobuf:"varint,5,opt,name=duration_micros,json=durationMicros,proto3" json:"duration_micros,omitempty"`

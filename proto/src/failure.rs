@@ -35,6 +35,8 @@ pub enum Cause {
     BrokerTimeout,
     /// The host could not make the call, or could not apply its answer.
     HostError,
+    /// The event's payload is not JSON, or has a duplicate key.
+    Malformed,
 }
 
 impl Cause {
@@ -61,6 +63,7 @@ impl Cause {
             Self::BrokerUnreachable => "broker_unreachable",
             Self::BrokerTimeout => "broker_timeout",
             Self::HostError => "host_error",
+            Self::Malformed => "malformed",
         }
     }
 
@@ -80,6 +83,7 @@ impl Cause {
             Self::BrokerUnreachable => "the broker is unreachable",
             Self::BrokerTimeout => "the broker timed out",
             Self::HostError => "the host could not ask it",
+            Self::Malformed => "the call could be read in more than one way",
         }
     }
 
@@ -99,6 +103,7 @@ impl Cause {
             Self::BrokerUnreachable => "Start it with `hookwire serve`.",
             Self::BrokerTimeout => "Run `hookwire status`, or restart it.",
             Self::HostError => "Read the host's log.",
+            Self::Malformed => "Send valid JSON, with each key once in its object.",
         }
     }
 

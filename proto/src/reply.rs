@@ -57,9 +57,10 @@ fn missing_power(power: &str) -> Failure {
     Cause::IllegalReply.with(format_args!("it may not {power} here"))
 }
 
-/// Checks that `value` is valid JSON, and of the same type as the value that it replaces.
+/// Checks that `value` is JSON that can be read in only one way, and of the same type as the
+/// value that it replaces.
 fn check_replacement(value: &[u8], hook: &Hook, current: Option<&[u8]>) -> Result<(), Failure> {
-    if let Err(invalid) = json::check(value) {
+    if let Err(invalid) = json::check_strictly(value) {
         return Err(Cause::IllegalReply.with(format_args!("its value {invalid}")));
     }
 

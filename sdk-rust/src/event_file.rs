@@ -82,6 +82,12 @@ mod tests {
                 .contains("payload that is not a JSON object")
         );
         assert!(error_of(r#"{"hook": "h""#).contains("at column 12"));
+        for line in [
+            r#"{"hook": "h", "payload": {"args": 1, "\u0061rgs": 2}}"#,
+            r#"{"hook": "h", "payload": {}, "payload": {}}"#,
+        ] {
+            assert!(error_of(line).contains("duplicate field"));
+        }
         let deep = "[".repeat(100_000) + &"]".repeat(100_000);
         assert!(
             error_of(&format!(r#"{{"hook": "h", "payload": {{"a": {deep}}}}}"#))

@@ -4,7 +4,7 @@
 
 use hookwire_sdk::{
     Answer, Event, Object, Result,
-    proto::{v1::Verdict, wire},
+    proto::{json, v1::Verdict, wire},
 };
 
 use super::process::Finished;
@@ -50,10 +50,17 @@ fn parse(event: &Event, stdout: &[u8]) -> Result<Answer> {
     if stdout.is_empty() {
         return Ok(Answer::allow());
     }
-    match serde_json::from_str(stdout) {
-        Ok(object) => Directive(object).answer(event),
-        Err(_) => Err("the script printed something other than one JSON object".into()),
+    let Ok(object) = serde_json::from_str(stdout) else {
+        return Err("the script printed something other than one JSON object".into());
+    };
+    let answer = Directive(object).answer(event)?;
+    // Of two equal keys only the last has been read, and the first may have said to block.
+    if answer.verdict() != Verdict::Block
+        && let Err(flaw) = json::check_strictly(stdout.as_bytes())
+    {
+        return Err(format!("the script's output {flaw}").into());
     }
+    Ok(answer)
 }
 
 /// The JSON object that a script printed.

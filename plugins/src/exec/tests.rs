@@ -115,6 +115,10 @@ async fn anything_else_is_a_failure() {
             r#"echo '{"hookSpecificOutput": {"permissionDecision": "deny"}}'"#,
             "Hermes does not know",
         ),
+        (
+            r#"echo '{"action": "block", "action": "allow"}'"#,
+            "duplicate key",
+        ),
         ("yes", "32 MiB"),
     ] {
         let failure = says(script).await.unwrap_err();

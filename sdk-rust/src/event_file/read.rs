@@ -1,14 +1,18 @@
 //! Reads the lines of an event file. People write such files too, so only `hook` is required, and
 //! unknown members are ignored.
 
+use std::fmt;
+
 use bytes::Bytes;
 use hookwire_proto::{Payload, json, v1};
 use jiff::Timestamp;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::{Value, value::RawValue};
 
 use super::FORMAT;
-use crate::object::Object;
 
 /// Why a line or a payload cannot be read. The message completes a sentence whose subject is the
 /// line or the payload.
@@ -96,19 +100,48 @@ pub fn read_verdict(line: &[u8]) -> Option<v1::Verdict> {
     v1::Verdict::named(decision["verdict"].as_str()?)
 }
 
-/// Splits a JSON object into a payload, keeping each field's exact text.
+/// Splits a JSON object into a payload, keeping each field's exact text. Two fields of the same name
+/// are an error, because a payload could hold only one of them.
 pub fn read_payload(text: &[u8]) -> Result<Payload, Unreadable> {
-    let object: Object = parse_object(without_bom(text))?;
-    let mut payload = Payload::new();
-    for (name, text) in object.iter() {
-        if json::is_too_deep(text.as_bytes()) {
+    let Fields(payload) = parse_object(without_bom(text))?;
+    for (name, text) in &payload {
+        if json::is_too_deep(text) {
             let problem = json::Invalid::TooDeep;
             let name = name.escape_debug();
             return Err(Unreadable(format!("{problem} in `{name}`; flatten it")));
         }
-        payload.insert(name.to_owned(), Bytes::copy_from_slice(text.as_bytes()));
     }
     Ok(payload)
+}
+
+/// The members of an object in which no key occurs twice.
+#[derive(Default)]
+struct Fields(Payload);
+
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
+        while let Some((name, text)) = members.next_entry::<String, &RawValue>()? {
+            if self.0.contains_key(&name) {
+                let name = name.escape_debug();
+                return Err(de::Error::custom(format_args!("duplicate field `{name}`")));
+            }
+            let text = Bytes::copy_from_slice(text.get().as_bytes());
+            self.0.insert(name, text);
+        }
+        Ok(self)
+    }
 }
 
 /// Converts an RFC 3339 string, or a number of Unix seconds, to Unix nanoseconds.

@@ -1,11 +1,14 @@
 //! Looks at JSON text without building its values, so that numbers stay exact and large payloads
 //! stay cheap.
 
+mod strict;
+
 use std::borrow::Cow;
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
+pub use self::strict::{Flaw, check_strictly};
 use crate::v1::Ends;
 
 /// How deeply a payload field may nest. Common parsers give up at 128, so this leaves room for what
