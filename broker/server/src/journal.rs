@@ -4,7 +4,10 @@
 //! Only a `tail` that asks for payloads is ever given content. Nothing here waits for a reader: a
 //! slow `tail` is told how many events it has missed.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use hookwire_proto::{
@@ -22,18 +25,28 @@ const RECENT_DECISIONS: usize = 50;
 const TAIL_BACKLOG: usize = 1024;
 const MAX_TAIL_EVENT_BYTES: usize = 64 << 10;
 const MAX_ID_BYTES: usize = 200;
+/// How many names of unknown hooks the log gets.
+const MAX_UNKNOWN_HOOKS: usize = 64;
 
 pub(crate) struct Journal {
     /// Summaries of the last decisions that got a record, newest first.
     recent: Mutex<VecDeque<Arc<Event>>>,
     summary_feed: broadcast::Sender<Arc<Event>>,
     payload_feed: broadcast::Sender<Arc<Event>>,
+    unknown_hooks: Mutex<UnknownHooks>,
+}
+
+#[derive(Default)]
+struct UnknownHooks {
+    events: u64,
+    logged: BTreeSet<String>,
 }
 
 impl Default for Journal {
     fn default() -> Self {
         Self {
             recent: Mutex::default(),
+            unknown_hooks: Mutex::default(),
             summary_feed: broadcast::Sender::new(TAIL_BACKLOG),
             payload_feed: broadcast::Sender::new(TAIL_BACKLOG),
         }
@@ -86,6 +99,26 @@ impl Journal {
         self.feed(event, None);
     }
 
+    /// Notes an event of a hook that the catalogue lacks, which therefore reaches no plugin. The
+    /// event is counted and fed to `tail`, and the log gets each name once (promise P9).
+    pub(crate) fn note_unknown_hook(&self, event: &Event) {
+        self.feed(event, None);
+        let mut unknown = self.unknown_hooks.lock();
+        unknown.events += 1;
+        if unknown.logged.len() < MAX_UNKNOWN_HOOKS && unknown.logged.insert(short(&event.hook)) {
+            tracing::warn!(
+                hook = short(&event.hook),
+                profile = short(&event.profile),
+                "an event's hook is unknown, so the event reaches no plugin; correct the name in \
+                 the gateway, or add the hook under `hooks` in hookwire.yaml"
+            );
+        }
+    }
+
+    pub(crate) fn unknown_hook_events(&self) -> u64 {
+        self.unknown_hooks.lock().events
+    }
+
     /// Returns a feed of the events from now on, without their content.
     pub(crate) fn follow_summaries(&self) -> broadcast::Receiver<Arc<Event>> {
         self.summary_feed.subscribe()
@@ -114,10 +147,13 @@ impl Journal {
     }
 }
 
+fn short(id: &str) -> String {
+    // Taking characters first keeps a huge id from being copied whole.
+    wire::cut(id.chars().take(MAX_ID_BYTES).collect(), MAX_ID_BYTES)
+}
+
 /// Returns the event without its payload, and without what plugins have said, which may quote it.
 fn summarize(event: &Event, decision: Option<&Decision>) -> Event {
-    // Taking characters first keeps a huge id from being copied whole.
-    let short = |text: &str| wire::cut(text.chars().take(MAX_ID_BYTES).collect(), MAX_ID_BYTES);
     let decision = decision.map(|decision| Decision {
         verdict: decision.verdict,
         cause: decision.cause.clone(),

@@ -22,6 +22,8 @@
 //! | `sidecar` | drives one exchange: calls, streams and receipts |
 //! | `ledger` | notes what the next broker must make good |
 //! | `threads`, `health` | the threads and their watchdog; what is wrong with the broker itself |
+//! | `framing` | reads and writes the messages of the streams that carry events |
+//! | `pool` | does what is too large for the thread that decides, and shares its threads fairly |
 //! | `counts`, `journal`, `clock` | statistics, records, and the time |
 
 mod clock;
@@ -30,6 +32,7 @@ mod counts;
 mod decision;
 mod delivery;
 mod deployment;
+mod framing;
 mod health;
 mod http;
 mod journal;
@@ -37,6 +40,7 @@ mod ledger;
 mod lifecycle;
 mod net;
 mod plugin_service;
+mod pool;
 mod run;
 mod services;
 mod sidecar;

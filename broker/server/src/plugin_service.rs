@@ -7,28 +7,24 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use anyhow::{Context, Result};
-use futures::{
-    Stream, StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use hookwire_config::Config;
 use hookwire_core::{exchange::MAX_REPLICAS, program::Transport};
-use hookwire_proto::{
-    encoded::{BrokerFrame, PluginService, PluginServiceServer},
-    v1::PluginFrame,
-    wire,
-};
+use hookwire_proto::{encoded::Frame, v1::plugin_service_server::SERVICE_NAME};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{
-    Code, Request, Response, Status, Streaming,
+    Code, Request, Status,
+    body::Body,
     service::{Interceptor, InterceptorLayer, LayerExt, Routes},
 };
 use tower::ServiceBuilder;
 
 use crate::{
+    framing::{self, Messages, Methods, Served},
     lifecycle::Lifecycle,
     net::{self, AuthState, GrpcServer},
+    pool::Placement,
     sidecar::{Sidecar, read_hello},
 };
 
@@ -36,10 +32,7 @@ use crate::{
 pub(crate) fn server(lifecycle: &Arc<Lifecycle>, config: &Config) -> GrpcServer {
     let service = ServiceBuilder::new()
         .layer(InterceptorLayer::new(Authenticate(Arc::clone(lifecycle))))
-        .layer_fn(|service: PluginServiceServer<_>| {
-            service.max_decoding_message_size(wire::MAX_FRAME_BYTES)
-        })
-        .named_layer(PluginServiceServer::new(Plugins(Arc::clone(lifecycle))));
+        .named_layer(Served(Plugins(Arc::clone(lifecycle))));
     GrpcServer {
         name: "hookwire.v1.PluginService",
         routes: Routes::new(service),
@@ -92,32 +85,38 @@ fn unauthenticated() -> Status {
     )
 }
 
+#[derive(Clone)]
 struct Plugins(Arc<Lifecycle>);
 
-#[tonic::async_trait]
-impl PluginService for Plugins {
-    type AttachStream = BoxStream<'static, Result<BrokerFrame, Status>>;
+impl Methods for Plugins {
+    const NAME: &'static str = SERVICE_NAME;
 
-    async fn attach(
-        &self,
-        request: Request<Streaming<PluginFrame>>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
+    async fn call(self, method: &str, mut request: Request<Messages>) -> Result<Body, Status> {
+        if method != "Attach" {
+            return Err(framing::no_such_method());
+        }
+        let sidecar = request.extensions_mut().remove::<Arc<Sidecar>>();
+        let sidecar = sidecar.ok_or_else(unauthenticated)?;
+        let share = sidecar.share(&self.0.pool);
+        let placement = Arc::new(Placement::default());
+
         // The response starts before the `Hello` is read, because some clients wait for its headers
         // before they send anything.
-        let opening = open_stream(Arc::clone(&self.0), request);
-        Ok(Response::new(stream::once(opening).try_flatten().boxed()))
+        let opening = open_stream(self.0, sidecar, Arc::clone(&placement), request).boxed();
+        let opening = async move { share.follow(&placement, opening).await };
+        Ok(framing::response_body(stream::once(opening).try_flatten()))
     }
 }
 
 /// Reads the plugin's `Hello`, and returns the frames for the plugin.
 async fn open_stream(
     lifecycle: Arc<Lifecycle>,
-    mut request: Request<Streaming<PluginFrame>>,
-) -> Result<impl Stream<Item = Result<BrokerFrame, Status>>, Status> {
-    let sidecar = request.extensions_mut().remove::<Arc<Sidecar>>();
-    let sidecar = sidecar.ok_or_else(unauthenticated)?;
+    sidecar: Arc<Sidecar>,
+    placement: Arc<Placement>,
+    request: Request<Messages>,
+) -> Result<impl Stream<Item = Result<Frame, Status>>, Status> {
     let connection = AuthState::of(&request);
-    let mut frames = request.into_inner();
+    let mut frames = request.into_inner().decoded(Arc::clone(&placement));
 
     let hello = read_hello(&mut frames).await?;
     if !sidecar.exchange().has_room_for(&hello) {
@@ -136,14 +135,15 @@ async fn open_stream(
 
     // Reading has a task of its own, so that replies are read even while nothing can be written.
     let reading = AbortOnDropHandle::new(tokio::spawn(async move {
-        if let Err(status) = inbound.read(frames).await {
+        let share = sidecar.share(&lifecycle.pool);
+        if let Err(status) = share.follow(&placement, inbound.read(frames).boxed()).await {
             log_broken_stream(&sidecar, &status);
         }
     }));
     Ok(outbound.map(move |frame| {
         // The response owns the task, which therefore ends with it.
         let _owned = &reading;
-        Ok(BrokerFrame { frame: Some(frame) })
+        Ok(frame)
     }))
 }
 

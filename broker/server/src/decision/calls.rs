@@ -4,43 +4,41 @@
 //! Every call ends by its deadline, if only with a failure, and that includes the time that it
 //! waits to be redacted.
 
-use std::time::Instant;
-
-use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use hookwire_core::{
     pipeline::{Pipeline, Question},
-    routing::{Redaction, View},
+    routing::View,
 };
 use hookwire_proto::{
     Cause, Failure,
     catalogue::Hook,
-    json,
+    json::{self, Flaw},
     v1::{Decision, Event, Reply},
 };
-use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout_at};
+use prost::Message;
+use tokio::time::timeout_at;
 
 use super::{Options, Remark, Transcript, fail_all};
 use crate::{
     clock,
     deployment::{BoundRoute, Subscriber},
+    pool::{LARGE_BYTES, Owner, Pool},
 };
 
-/// Limits how many calls are redacted at once. The others wait within their deadlines, and cost
-/// nothing once those have passed.
-static REDACTIONS: Semaphore = Semaphore::const_new(4);
+/// A failure quotes at most this many characters of a field's name.
+const MAX_QUOTED_CHARS: usize = 64;
 
 /// Asks `deciders` about `event`, and leaves the final value in its payload.
 pub(super) async fn ask_all(
+    pool: &Pool,
     hook: &Hook,
     deciders: &[BoundRoute<'_>],
     event: &mut Event,
-    options: Options,
+    options: Options<'_>,
     mut transcript: Option<&mut Transcript>,
 ) -> Decision {
-    // Such a value could overflow the stack of a plugin's JSON parser.
-    if event.payload.values().any(|text| json::is_too_deep(text)) {
-        let failure = Cause::TooDeep.with(format!("the limit is {} levels", json::MAX_DEPTH));
+    let started_at = clock::now();
+    if let Err(failure) = check_payload(event, options) {
         return fail_all(hook, deciders, &failure);
     }
 
@@ -48,7 +46,7 @@ pub(super) async fn ask_all(
         hook,
         deciders.iter().map(|decider| decider.subscription()),
         event.payload.get(&hook.field).cloned(),
-        clock::now(),
+        started_at,
         options.budget,
         options.max_answer_bytes,
     );
@@ -59,7 +57,7 @@ pub(super) async fn ask_all(
             let decider = deciders[question.decider];
             let view = decider.route.call_view(event, &hook.field);
             calls.push(async move {
-                let answer = ask(decider.subscriber, view, &question).await;
+                let answer = ask(pool, decider.subscriber, view, &question).await;
                 (question, answer)
             });
         }
@@ -69,6 +67,12 @@ pub(super) async fn ask_all(
         let Some((question, answer)) = calls.next().await else {
             break;
         };
+        if let Some(progress) = options.progress
+            && let Ok(reply) = &answer
+            && reply.encoded_len() > LARGE_BYTES
+        {
+            progress.move_for_reply(reply.encoded_len()).await;
+        }
 
         let mut said = String::new();
         if transcript.is_some()
@@ -93,8 +97,35 @@ pub(super) async fn ask_all(
     pipeline.finish()
 }
 
+/// Fails unless the plugins and the host must all read the payload alike (promise P4).
+fn check_payload(event: &Event, options: Options) -> Result<(), Failure> {
+    if options.has_duplicate_field {
+        return Err(Cause::Malformed.with("its payload has two fields of the same name"));
+    }
+    for (name, text) in &event.payload {
+        match json::check_strictly(text) {
+            Ok(()) => {}
+            // Such a value could overflow the stack of a plugin's JSON parser.
+            Err(Flaw::TooDeep) => {
+                let limit = json::MAX_DEPTH;
+                return Err(Cause::TooDeep.with(format_args!("the limit is {limit} levels")));
+            }
+            Err(flaw) => {
+                let name: String = name.escape_debug().take(MAX_QUOTED_CHARS).collect();
+                return Err(Cause::Malformed.with(format_args!("`{name}` {flaw}")));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Makes one call, behind its circuit breaker.
-async fn ask(subscriber: &Subscriber, view: View, question: &Question) -> Result<Reply, Failure> {
+async fn ask(
+    pool: &Pool,
+    subscriber: &Subscriber,
+    view: View,
+    question: &Question,
+) -> Result<Reply, Failure> {
     let Question {
         asked_at, deadline, ..
     } = *question;
@@ -103,9 +134,12 @@ async fn ask(subscriber: &Subscriber, view: View, question: &Question) -> Result
     }
     let event = match view {
         View::Ready(event) => event,
-        View::Unredacted(redaction) => redact(redaction, deadline)
-            .await
-            .ok_or_else(|| Cause::Overloaded.with("it could not be redacted in time"))?,
+        View::Unredacted(redaction) => {
+            // Even a small event may take long to redact, by the operator's own patterns.
+            let share = pool.share(redactions_of(subscriber));
+            let redacted = timeout_at(deadline.into(), share.run(|| redaction.run())).await;
+            redacted.map_err(|_| Cause::Overloaded.with("it could not be redacted in time"))?
+        }
     };
     let powers = question.powers.clone();
     let sidecar = &subscriber.sidecar;
@@ -125,16 +159,11 @@ async fn ask(subscriber: &Subscriber, view: View, question: &Question) -> Result
     answer
 }
 
-/// Redacts an event on another thread, so that a large one holds up no other decision.
-async fn redact(redaction: Box<Redaction>, deadline: Instant) -> Option<Bytes> {
-    let redacting = async {
-        let permit = REDACTIONS.acquire().await.ok()?;
-        // The permit goes with the work, which cannot be cancelled once it has begun.
-        let work = move || {
-            let _permit = permit;
-            redaction.run()
-        };
-        spawn_blocking(work).await.ok()
-    };
-    timeout_at(deadline.into(), redacting).await.ok()?
+fn redactions_of(subscriber: &Subscriber) -> Owner {
+    let profile = subscriber.profile.clone();
+    if subscriber.subscription.is_shadow {
+        Owner::Shadows(profile)
+    } else {
+        Owner::Redactions(profile)
+    }
 }

@@ -6,6 +6,7 @@
 
 mod calls;
 mod explain;
+mod progress;
 mod shadow;
 
 use std::time::Duration;
@@ -19,26 +20,35 @@ use hookwire_proto::{
 };
 use prost::Message;
 
-pub(crate) use self::{explain::explain, shadow::ask_shadows};
-use crate::deployment::{BoundProfile, BoundRoute, Deployment};
+pub(crate) use self::{explain::explain, progress::Progress, shadow::ask_shadows};
+use crate::{
+    deployment::{BoundProfile, BoundRoute, Deployment},
+    pool::Pool,
+};
 
 /// How one event is to be decided.
 #[derive(Clone, Copy)]
-pub(crate) struct Options {
+pub(crate) struct Options<'a> {
     pub(crate) budget: Duration,
     /// How much the caller can receive.
     pub(crate) max_answer_bytes: usize,
     /// In a dry run nothing is counted or recorded, and no bypass applies.
     pub(crate) is_dry_run: bool,
+    /// Whether the event came with two payload fields of one name, of which it has only the last.
+    pub(crate) has_duplicate_field: bool,
+    /// Lets the decision move to the pool. Without this, the decision stays on its thread.
+    pub(crate) progress: Option<&'a Progress>,
 }
 
-impl Options {
+impl Options<'_> {
     /// Returns the options for a decision that no gateway has asked for.
     pub(crate) fn for_hook(hook: &Hook) -> Self {
         Self {
             budget: Duration::from_millis(hook.budget_ms.into()),
             max_answer_bytes: wire::MAX_EVENT_BYTES,
             is_dry_run: false,
+            has_duplicate_field: false,
+            progress: None,
         }
     }
 }
@@ -58,18 +68,30 @@ pub(crate) async fn decide(
     deployment: &Deployment,
     hook: &Hook,
     event: &mut Event,
-    options: Options,
+    options: Options<'_>,
     transcript: Option<&mut Transcript>,
 ) -> Decision {
     let profile = deployment.profile_for_event(&event.profile);
     let profile = profile.as_deref();
     let routes = profile.map(|profile| profile.table.as_ref());
 
+    let original_value = event.payload.get(&hook.field).cloned();
     let mut decision = Decision::allow();
     if let Some(reason) = deployment.table.refusal(routes, event) {
         decision.refuse(&reason, hook.withholds());
     } else if let Some(profile) = profile {
-        decision = ask_profile(profile, hook, event, options, transcript).await;
+        let pool = &deployment.sidecars.lifecycle.pool;
+        decision = ask_profile(pool, profile, hook, event, options, transcript).await;
+    }
+    if let Some(progress) = options.progress
+        && let Some(first) = progress.overruling(&decision)
+    {
+        // The host has gone on without whatever the transforms have made of the value.
+        decision = first.clone();
+        match original_value {
+            Some(value) => event.payload.insert(hook.field.clone(), value),
+            None => event.payload.remove(&hook.field),
+        };
     }
 
     if !options.is_dry_run {
@@ -82,10 +104,11 @@ pub(crate) async fn decide(
 }
 
 async fn ask_profile(
+    pool: &Pool,
     profile: &BoundProfile,
     hook: &Hook,
     event: &mut Event,
-    options: Options,
+    options: Options<'_>,
     transcript: Option<&mut Transcript>,
 ) -> Decision {
     // The routes borrow the tool's name, while the transforms change the event.
@@ -98,11 +121,7 @@ async fn ask_profile(
         }
         let plugin = route.subscription().plugin();
         if !options.is_dry_run && profile.bypasses().of(plugin).is_some() {
-            bypassed.push(Step {
-                plugin: plugin.to_owned(),
-                bypassed: true,
-                ..Step::default()
-            });
+            bypassed.push(bypassed_step(plugin));
         } else {
             deciders.push(route);
         }
@@ -111,12 +130,52 @@ async fn ask_profile(
     let mut decision = if deciders.is_empty() {
         Decision::allow()
     } else if let Some(_permit) = profile.try_reserve_call(event.encoded_len()) {
-        calls::ask_all(hook, &deciders, event, options, transcript).await
+        calls::ask_all(pool, hook, &deciders, event, options, transcript).await
     } else {
         fail_all(hook, &deciders, &Cause::Overloaded.into())
     };
     decision.steps.append(&mut bypassed);
     decision
+}
+
+/// Returns the decision for an event whose deciders the broker is too busy to ask, and `why` says
+/// how. This goes by the plan, so it needs no payload, and no profile that has joined.
+pub(crate) fn give_up(deployment: &Deployment, hook: &Hook, event: &Event, why: &str) -> Decision {
+    let mut decision = Decision::allow();
+    let Some(planned) = deployment.table.plan().hook(&event.profile, &event.hook) else {
+        return decision;
+    };
+    if !planned.refusal.is_empty() {
+        decision.refuse(&planned.refusal, hook.withholds());
+        return decision;
+    }
+
+    let profile = deployment.known_profile(&event.profile);
+    let is_bypassed = |plugin| {
+        let bypasses = profile.as_deref().map(BoundProfile::bypasses);
+        bypasses.is_some_and(|bypasses| bypasses.of(plugin).is_some())
+    };
+    let failure = Cause::Overloaded.with(why);
+    for decider in &planned.deciders {
+        let plugin = &decider.plugin;
+        if !decider.covers(&event.tool) {
+            continue;
+        }
+        if is_bypassed(plugin) {
+            decision.steps.push(bypassed_step(plugin));
+        } else {
+            decision.fail(plugin, &failure, decider.fail_closed, hook.withholds());
+        }
+    }
+    decision
+}
+
+fn bypassed_step(plugin: &str) -> Step {
+    Step {
+        plugin: plugin.to_owned(),
+        bypassed: true,
+        ..Step::default()
+    }
 }
 
 fn fail_all(hook: &Hook, deciders: &[BoundRoute], failure: &Failure) -> Decision {

@@ -9,7 +9,7 @@ use hookwire_core::{
     plugin::Plugin,
     program::Program,
     routing::Route,
-    subscription::{Roles, Subscription},
+    subscription::{Capture, Roles, Subscription},
 };
 use hookwire_proto::{
     catalogue::Catalogue,
@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use super::{Options, calls};
 use crate::{
     deployment::{BoundRoute, Subscriber},
+    pool::Pool,
     sidecar::Sidecar,
 };
 
@@ -67,6 +68,9 @@ pub(super) struct Seen {
 pub(super) struct Rig {
     hook: &'static str,
     routes: Vec<Route>,
+    pub(super) pool: Pool,
+    /// What the plugins that are added from now on may see.
+    pub(super) capture: Capture,
     pub(super) subscribers: Vec<Arc<Subscriber>>,
     pub(super) seen: Arc<Mutex<Vec<Seen>>>,
 }
@@ -91,6 +95,8 @@ impl Rig {
         Self {
             hook,
             routes: Vec::new(),
+            pool: Pool::default(),
+            capture: Capture::default(),
             subscribers: Vec::new(),
             seen: Arc::default(),
         }
@@ -113,7 +119,7 @@ impl Rig {
                 fail_closed,
                 ..Interest::default()
             },
-            capture: Default::default(),
+            capture: self.capture.clone(),
             is_implied: false,
             is_shadow: false,
         };
@@ -212,11 +218,11 @@ impl Rig {
         let options = Options {
             budget: Duration::from_millis(budget_ms),
             max_answer_bytes: 1 << 20,
-            is_dry_run: false,
+            ..Options::for_hook(hook)
         };
 
         let started = Instant::now();
-        let decision = calls::ask_all(hook, &deciders, &mut event, options, None).await;
+        let decision = calls::ask_all(&self.pool, hook, &deciders, &mut event, options, None).await;
         (decision, started.elapsed().as_millis() as u64)
     }
 

@@ -1,7 +1,8 @@
 //! Asks the plugins in `mode: shadow` what they would have decided, after the host has gone on.
 //!
 //! A shadow's answer is only recorded. It never changes the real decision, and only a caller that
-//! asks for an explanation waits for it.
+//! asks for an explanation waits for it. The work is done in the pool, in a share of
+//! the profile's own, so a shadow delays no real decision, no other profile and no supervisor.
 
 use std::sync::Arc;
 
@@ -13,7 +14,10 @@ use prost::Message;
 use tokio::task::JoinHandle;
 
 use super::{Options, Transcript, calls, fail_all, record};
-use crate::deployment::{BoundProfile, BoundRoute, Deployment};
+use crate::{
+    deployment::{BoundProfile, BoundRoute, Deployment},
+    pool::Owner,
+};
 
 /// Has each shadow judge the event's final value alone, in a task that nobody has to wait for.
 pub(crate) fn ask_shadows(
@@ -45,7 +49,9 @@ fn ask_shadow(
         return None;
     };
 
-    let runtime = &deployment.sidecars.lifecycle.background;
+    let lifecycle = &deployment.sidecars.lifecycle;
+    let pool = lifecycle.pool.clone();
+    let share = pool.share(Owner::Shadows(profile.name().to_owned()));
     let deployment = Arc::clone(deployment);
     let profile = Arc::clone(profile);
     let hook = hook.clone();
@@ -56,7 +62,7 @@ fn ask_shadow(
         decision: None,
         ..event.clone()
     };
-    Some(runtime.spawn(async move {
+    let asking = async move {
         let _permit = permit;
         let shadow = BoundRoute {
             route: &route,
@@ -64,8 +70,15 @@ fn ask_shadow(
         };
         let options = Options::for_hook(&hook);
         let mut transcript = Transcript::new();
-        let mut decision =
-            calls::ask_all(&hook, &[shadow], &mut event, options, Some(&mut transcript)).await;
+        let mut decision = calls::ask_all(
+            &pool,
+            &hook,
+            &[shadow],
+            &mut event,
+            options,
+            Some(&mut transcript),
+        )
+        .await;
         decision.shadow = true;
         record(
             &deployment,
@@ -75,5 +88,7 @@ fn ask_shadow(
             &decision.steps,
         );
         (decision, transcript)
-    }))
+    };
+    let task = async move { share.drive(asking).await };
+    Some(lifecycle.background.spawn(task))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hookwire_core::subscription::Capture;
 use hookwire_proto::v1::{
     Decision,
     Outcome::{self, Allow, Ask, Block},
@@ -9,6 +10,7 @@ use hookwire_proto::v1::{
 };
 
 use super::rig::*;
+use crate::pool::{Owner, tests::occupy};
 
 fn appends(suffix: &'static str) -> impl Fn(&Seen) -> Behaviour {
     move |seen| {
@@ -178,7 +180,10 @@ async fn context_adders_run_side_by_side_and_are_joined_in_order() {
     let rig = Rig::new("pre_llm_call")
         .with("a", TRANSFORM, adds(80, "one"))
         .with("b", TRANSFORM, adds(1, ""));
-    let (decision, took) = rig.with("c", TRANSFORM, adds(50, "two")).decide("").await;
+    let (decision, took) = rig
+        .with("c", TRANSFORM, adds(50, "two"))
+        .decide("null")
+        .await;
     assert_eq!((decision.context(), took), ("one\n\ntwo", 80));
 }
 
@@ -345,4 +350,28 @@ async fn a_new_connection_closes_the_breaker() {
     }
     rig.connect("guard", &sidecar, |_| (1, says(Allow, "")));
     assert!(!rig.decide("{}").await.0.is_block());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_with_a_duplicate_key_is_illegal() {
+    let twice = r#"{"a": {"command": "ls", "\u0063ommand": "rm"}}"#;
+    let rig = Rig::new("pre_tool_call").with("rewrite", BOTH, move |_| (1, rewrites(Allow, twice)));
+    let (decision, _) = rig.decide("{}").await;
+    assert_eq!(decision.steps[0].failure, "illegal_reply");
+    assert!(decision.is_block() && decision.message.contains("duplicate key"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redaction_waits_only_for_those_of_its_own_profiles_calls() {
+    let mut rig = Rig::new("pre_tool_call");
+    rig.capture = Capture::Redacted(Default::default());
+    let rig = rig.with("guard", VETO, |_| (1, says(Allow, "")));
+
+    let _other_profile = occupy(&rig.pool, Owner::Redactions("noisy".into())).await;
+    let _shadows = occupy(&rig.pool, Owner::Shadows("work".into())).await;
+    assert_eq!(rig.decide("{}").await.0.verdict(), Verdict::Allow);
+
+    let _own = occupy(&rig.pool, Owner::Redactions("work".into())).await;
+    let (decision, millis) = rig.decide("{}").await;
+    assert_eq!((&*decision.steps[0].failure, millis), ("overloaded", 1000));
 }

@@ -241,6 +241,13 @@ impl Intake {
     fn record(&self, profile: &BoundProfile, event: &Event) {
         let deployment = self.fan_out.deployment();
         let decision = event.decision.as_deref();
+        if deployment.hook(&event.hook).is_none() {
+            // An event that has a decision was counted when the gateway asked for that.
+            if decision.is_none() {
+                deployment.journal.note_unknown_hook(event);
+            }
+            return;
+        }
         let Some(decided) = decision.filter(|decision| decision.is_decided()) else {
             return deployment.journal.note_observed(event);
         };

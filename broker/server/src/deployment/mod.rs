@@ -241,6 +241,7 @@ impl Deployment {
             plan_id: self.table.plan().id.clone(),
             config_digest,
             unroutable_events: self.unroutable_events.load(Ordering::Relaxed),
+            unknown_hook_events: self.journal.unknown_hook_events(),
             profiles,
             problems: Vec::from_iter(store_problem.map(|detail| Problem {
                 part: "store".to_owned(),

@@ -16,7 +16,7 @@ use crate::{counts::Counts, sidecar::Sidecar};
 /// One plugin's subscription to one hook, in one profile.
 pub(crate) struct Subscriber {
     pub(crate) subscription: Subscription,
-    profile: String,
+    pub(crate) profile: String,
     pub(crate) sidecar: Arc<Sidecar>,
     pub(crate) slot: Slot,
     pub(crate) counts: Arc<Counts>,

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use hookwire_core::{
     lanes::Lanes,
     program::{Address, Server},
@@ -13,9 +13,7 @@ use hookwire_core::{
 };
 use hookwire_home::channel::{Connection, Tls, backoff, root_cause};
 use hookwire_proto::{
-    Codec,
-    encoded::BrokerFrame,
-    v1::{Hello, Lane, PluginFrame},
+    v1::{Hello, Lane},
     wire,
 };
 use tokio::{
@@ -25,12 +23,14 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{
-    Request, Status, client::Grpc, codegen::http::uri::PathAndQuery, metadata::MetadataValue,
-};
+use tonic::{Request, Status, metadata::MetadataValue};
 use tracing::Instrument;
 
-use crate::sidecar::{HELLO_WITHIN, Outbound, Sidecar, read_hello};
+use crate::{
+    framing,
+    pool::{Placement, Pool},
+    sidecar::{HELLO_WITHIN, Outbound, PluginFrames, Sidecar, read_hello},
+};
 
 /// A name is resolved this often.
 const RESOLVE_EVERY: Duration = Duration::from_secs(5);
@@ -43,8 +43,13 @@ const MAX_FAILURE_BYTES: usize = 300;
 
 /// Keeps `lanes` open to each of the server's addresses. This never returns, and dropping the
 /// future closes the streams.
-pub(super) async fn keep_connected(sidecar: &Arc<Sidecar>, server: &Server, lanes: Lanes) {
-    let dialler = Dialler::new(sidecar, server, lanes);
+pub(super) async fn keep_connected(
+    pool: &Pool,
+    sidecar: &Arc<Sidecar>,
+    server: &Server,
+    lanes: Lanes,
+) {
+    let dialler = Dialler::new(pool, sidecar, server, lanes);
     dialler.run(|| resolve(server)).await;
 }
 
@@ -66,6 +71,7 @@ async fn resolve(server: &Server) -> io::Result<Vec<String>> {
 }
 
 struct Dialler<'a> {
+    pool: &'a Pool,
     sidecar: &'a Arc<Sidecar>,
     server: &'a Server,
     lanes: Lanes,
@@ -77,8 +83,9 @@ struct Dialler<'a> {
 }
 
 impl<'a> Dialler<'a> {
-    fn new(sidecar: &'a Arc<Sidecar>, server: &'a Server, lanes: Lanes) -> Self {
+    fn new(pool: &'a Pool, sidecar: &'a Arc<Sidecar>, server: &'a Server, lanes: Lanes) -> Self {
         Self {
+            pool,
             sidecar,
             server,
             lanes,
@@ -142,6 +149,7 @@ impl<'a> Dialler<'a> {
         for lane in [Lane::Decisions, Lane::Observer] {
             if self.lanes.covers(lane.into()) {
                 let dialled = DialledLane {
+                    pool: self.pool.clone(),
                     sidecar: Arc::clone(self.sidecar),
                     connection: connection.clone(),
                     lane,
@@ -156,7 +164,9 @@ impl<'a> Dialler<'a> {
 }
 
 /// One lane to one address.
+#[derive(Clone)]
 struct DialledLane {
+    pool: Pool,
     sidecar: Arc<Sidecar>,
     connection: Connection,
     lane: Lane,
@@ -191,11 +201,8 @@ impl DialledLane {
         // The request's body is needed now, but the frames for it exist only after the plugin's
         // `Hello`. So the body first waits for the outbound half to be handed to it.
         let (attach, attached) = oneshot::channel::<Outbound>();
-        let body = stream::once(attached)
-            .flat_map(stream::iter)
-            .flatten()
-            .map(|frame| BrokerFrame { frame: Some(frame) });
-        let mut request = Request::new(body.boxed());
+        let body = stream::once(attached).flat_map(stream::iter).flatten();
+        let mut request = Request::new(body);
         let lane_name = match self.lane {
             Lane::Observer => "observer",
             _ => "decisions",
@@ -203,23 +210,26 @@ impl DialledLane {
         let metadata = request.metadata_mut();
         metadata.insert(wire::LANE_METADATA, MetadataValue::from_static(lane_name));
 
-        // The generated client would decode and encode again the events that the queue holds
-        // encoded.
         let channel = self.connection.dial().await?;
-        let mut client = Grpc::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let opening = async {
-            let ready = client.ready().await;
-            ready.map_err(|error| Status::from_error(error.into()))?;
-            let method = PathAndQuery::from_static("/hookwire.v1.SidecarService/Serve");
-            let codec = Codec::<BrokerFrame, PluginFrame>::default();
-            client.streaming(request, method, codec).await
-        };
+        let opening = framing::open_stream(channel, "/hookwire.v1.SidecarService/Serve", request);
         let Ok(response) = timeout(HELLO_WITHIN, opening).await else {
             return Err(Status::deadline_exceeded(
                 "it sent no Hello within 10 seconds",
             ));
         };
-        let mut frames = response?.into_inner();
+        let placement = Arc::new(Placement::default());
+        let frames = response?.decoded(Arc::clone(&placement));
+        let reading = self.clone().read(frames, attach).boxed();
+        let share = self.sidecar.share(&self.pool);
+        share.follow(&placement, reading).await
+    }
+
+    /// Reads the plugin's `Hello`, hands the outbound half to `attach`, and reads the rest.
+    async fn read(
+        self,
+        mut frames: PluginFrames,
+        attach: oneshot::Sender<Outbound>,
+    ) -> Result<(), Status> {
         let hello = read_hello(&mut frames).await?;
         // The drain of a removed address has come too early to reach this stream.
         if self.removed.is_cancelled() {
@@ -308,7 +318,8 @@ mod tests {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        let dialler = Dialler::new(&sidecar, &server, Lanes::DECISIONS);
+        let pool = Pool::default();
+        let dialler = Dialler::new(&pool, &sidecar, &server, Lanes::DECISIONS);
         tokio::select! {
             () = dialler.run(|| ready(Ok(vec![resolved.get().clone()]))) => unreachable!(),
             moved = timeout(PATIENCE, calls) => moved.unwrap(),

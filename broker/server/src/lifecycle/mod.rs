@@ -55,7 +55,7 @@ use self::{
     managed::Lease, polling::until, reaper::Reaper, spec::SidecarSpec, task::SidecarTask,
     tokens::Tokens,
 };
-use crate::health::Health;
+use crate::{health::Health, pool::Pool};
 
 /// The registry of running sidecars, and what they all share under any configuration.
 pub(crate) struct Lifecycle {
@@ -67,6 +67,7 @@ pub(crate) struct Lifecycle {
     pub(crate) loopback: OnceLock<SocketAddr>,
     pub(crate) tokens: Tokens,
     pub(crate) health: Health,
+    pub(crate) pool: Pool,
     /// Notified when a plugin has said which hooks its code registers.
     pub(crate) registered: Notify,
     reaper: Reaper,
@@ -105,6 +106,7 @@ impl Lifecycle {
             loopback: OnceLock::new(),
             tokens: Tokens::default(),
             health: Health::default(),
+            pool: Pool::default(),
             registered: Notify::new(),
             network: runtime::Handle::current(),
             background,
@@ -205,7 +207,8 @@ async fn run_sidecar(task: SidecarTask) {
             remote::run(&task, pending()).await;
         }
         SidecarSpec::Dialled(server, lanes) => {
-            let dialling = dialler::keep_connected(task.sidecar(), server, *lanes);
+            let dialling =
+                dialler::keep_connected(&task.lifecycle.pool, task.sidecar(), server, *lanes);
             remote::run(&task, dialling).await;
         }
         SidecarSpec::Published => task.until_stop_is_due().await,

@@ -12,6 +12,7 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 
 use super::unauthenticated::{LimitedConnection, MAX_UNAUTHENTICATED, limit_unauthenticated};
+use crate::pool::Share;
 
 /// When the process is out of descriptors, `accept` fails again at once. The pause keeps that from
 /// spinning.
@@ -31,15 +32,19 @@ pub(crate) fn tcp_connections(
     limit_unauthenticated(without_failures(attempts))
 }
 
-/// Accepts TLS connections. `certificate` is called for each, so that a reload can replace it.
+/// Accepts TLS connections. `certificate` is called for each, so that a reload can replace it. The
+/// handshakes run in the pool, as each takes far longer than a decision.
 pub(crate) fn tls_connections(
     listener: TcpListener,
     certificate: impl Fn() -> Option<Arc<ServerConfig>>,
+    share: Share,
 ) -> impl Stream<Item = TlsStream<LimitedConnection<TcpStream>>> {
     let handshakes = tcp_connections(listener).map(move |connection| {
         let certificate = certificate();
+        let share = share.clone();
         async move {
-            match TlsAcceptor::from(certificate?).accept(connection).await {
+            let handshake = TlsAcceptor::from(certificate?).accept(connection);
+            match share.drive(handshake).await {
                 Ok(connection) => Some(connection),
                 Err(error) => {
                     tracing::debug!(%error, "a TLS handshake failed");

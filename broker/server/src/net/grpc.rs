@@ -8,7 +8,6 @@
 //! | load shedding | answers `RESOURCE_EXHAUSTED` while the next layer is full | this file |
 //! | concurrency limit | counts the requests that have no response yet | this file |
 //! | authentication | checks the token, and attaches the caller | each service |
-//! | size limit | bounds each message | each service |
 //!
 //! Health checks and reflection pass only the first three, so a probe needs no token.
 
@@ -30,6 +29,8 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tower::ServiceBuilder;
 use tower_http::trace::TraceLayer;
+
+use super::paced::Paced;
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 8192;
 /// How many requests one listener works on at once. A stream counts only until its response's
@@ -106,6 +107,7 @@ impl GrpcServer {
                     .await;
             }
         };
+        let connections = connections.map(|io| Ok::<_, io::Error>(Paced::new(io)));
         Server::builder()
             .max_frame_size(wire::HTTP2_FRAME_BYTES)
             .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
@@ -118,7 +120,7 @@ impl GrpcServer {
             .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS_PER_CONNECTION as usize))
             .layer(layers)
             .add_routes(routes)
-            .serve_with_incoming_shutdown(connections.map(Ok::<_, io::Error>), stopped)
+            .serve_with_incoming_shutdown(connections, stopped)
             .await?;
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 mod accept;
 mod grpc;
+mod paced;
 mod sockets;
 mod unauthenticated;
 

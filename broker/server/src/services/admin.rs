@@ -1,6 +1,6 @@
 //! The admin service: status, reloads, bypasses and the live feed of events.
 //!
-//! A caller sees and changes only the profiles of its token.
+//! A caller sees and changes only the profiles of its token. The whole service runs in the pool.
 
 use std::{future::ready, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use hookwire_proto::{
     },
     wire,
 };
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::task::JoinError;
 use tokio_stream::wrappers::{BroadcastStream, errors::BroadcastStreamRecvError};
 use tonic::{Request, Response, Status};
 
@@ -55,9 +55,7 @@ impl AdminService for Admin {
         request: Request<StatusRequest>,
     ) -> Result<Response<StatusResponse>, Status> {
         let scope = self.scope(&request)?;
-        let control = Arc::clone(&self.0);
-        let status = spawn_blocking(move || control.status(&scope)).await;
-        status.map(Response::new).map_err(internal)
+        Ok(Response::new(self.0.status(&scope)))
     }
 
     async fn reload(

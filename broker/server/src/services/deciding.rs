@@ -1,10 +1,15 @@
 //! One request for a decision, whether it came on a stream or as a unary call.
 //!
 //! A gateway that uses the stream publishes each decided event itself. A unary caller is simpler,
-//! so the broker does that for it.
+//! so the broker does that for it. `call.rs` chooses the thread that all this runs on.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use bytes::Bytes;
 use futures::future::join_all;
 use hookwire_core::{
     access::{OUT_OF_SCOPE, Scope},
@@ -19,90 +24,153 @@ use hookwire_proto::{
     },
     wire,
 };
+use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::caller::Caller;
+use super::{
+    caller::Caller,
+    outline::{self, Method},
+};
 use crate::{
     clock,
     control::Control,
-    decision::{self, Options, Transcript},
+    decision::{self, Options, Progress, Transcript},
     deployment::Deployment,
+    framing,
 };
 
 /// The most that is taken off a budget for the answer's way back to the gateway.
 const MAX_MARGIN: Duration = Duration::from_millis(25);
+/// An error quotes at most this much of an unknown hook's name.
+const MAX_QUOTED_BYTES: usize = 200;
+
+/// One request, as it has arrived.
+pub(super) struct Call {
+    pub(super) control: Arc<Control>,
+    pub(super) deployment: Arc<Deployment>,
+    pub(super) caller: Caller,
+    pub(super) method: Method,
+    pub(super) message: Bytes,
+    pub(super) arrived_at: Instant,
+    pub(super) progress: Progress,
+}
+
+impl Call {
+    /// Encodes the response. Only a call on a stream has an id.
+    pub(super) fn response(&self, call_id: u64, response: DecideResponse) -> Bytes {
+        let encoded = match self.method {
+            Method::Unary => response.encode_to_vec(),
+            Method::Stream => {
+                let response = Some(response);
+                DecideStreamResponse { call_id, response }.encode_to_vec()
+            }
+        };
+        encoded.into()
+    }
+
+    /// Returns when the call must be answered, even without a decision from the pipeline. An
+    /// operator who asks for an explanation waits as long as that takes.
+    pub(super) fn last_moment(&self, request: &DecideRequest) -> Option<Instant> {
+        if request.explain && self.method == Method::Unary {
+            return None;
+        }
+        let hook = self.deployment.hook(&request.event.as_ref()?.hook)?;
+        let limit = time_limit(hook, request.time_left_ms);
+        Some(self.arrived_at + limit - margin(limit) / 2)
+    }
+}
+
+pub(super) struct Answered {
+    /// The encoded response.
+    pub(super) response: Bytes,
+    /// What is left of the request. The response need not wait for this to be dropped.
+    pub(super) request: DecideRequest,
+}
 
 /// Why a request got no decision.
 enum Undecided {
     StalePlan(StalePlan),
-    /// The text says which hooks there are.
-    UnknownHook(String),
+    UnknownHook,
     OutOfScope {
         /// Whether a block on this hook also replaces the hook's text.
         withholds: bool,
     },
 }
 
-/// Answers one call on a stream. An error would end the calls of every session on the stream, so
-/// only a revoked token gives one.
-pub(super) async fn streamed(
-    deployment: Arc<Deployment>,
-    caller: Caller,
-    mut call: Box<DecideStreamRequest>,
-) -> Result<DecideStreamResponse, Status> {
-    let scope = caller.scope(&deployment.config)?;
-    let request = call.request.get_or_insert_default();
-    let answer = match decide(&deployment, scope, request, None).await {
+/// Decodes a call, decides it, and encodes the response.
+pub(super) async fn answer(call: Arc<Call>) -> Result<Answered, Status> {
+    let message = call.message.clone();
+    let (call_id, mut request) = match call.method {
+        Method::Unary => (0, framing::decode(message)?),
+        Method::Stream => {
+            let DecideStreamRequest { call_id, request } = framing::decode(message)?;
+            (call_id, request.unwrap_or_default())
+        }
+    };
+    let scope = call.caller.scope(&call.deployment.config)?;
+    let response = match call.method {
+        // The box keeps the future of a call on a stream small.
+        Method::Unary => Box::pin(unary(&call, scope, &mut request)).await?,
+        Method::Stream => streamed(&call, scope, &mut request).await,
+    };
+    let response = call.response(call_id, response);
+    Ok(Answered { response, request })
+}
+
+async fn streamed(call: &Call, scope: &Scope, request: &mut DecideRequest) -> DecideResponse {
+    response(match decide(call, scope, request, None).await {
         Ok(decision) => Answer::Decision(decision),
         Err(Undecided::StalePlan(stale)) => Answer::StalePlan(stale),
         // No guard can be configured for a hook that the catalogue lacks.
-        Err(Undecided::UnknownHook(_)) => Answer::Decision(Decision::allow()),
+        Err(Undecided::UnknownHook) => Answer::Decision(Decision::allow()),
         Err(Undecided::OutOfScope { withholds }) => {
             Answer::Decision(refusal(OUT_OF_SCOPE, withholds))
         }
-    };
-    Ok(DecideStreamResponse {
-        call_id: call.call_id,
-        response: Some(response(answer)),
     })
 }
 
 /// Answers a unary call, asks the shadows, and hands the event to its observers.
-pub(super) async fn unary(
-    control: Arc<Control>,
-    caller: Caller,
-    mut request: DecideRequest,
+async fn unary(
+    call: &Call,
+    scope: &Scope,
+    request: &mut DecideRequest,
 ) -> Result<DecideResponse, Status> {
-    let deployment = control.deployment();
-    let scope = caller.scope(&deployment.config)?;
+    let deployment = &call.deployment;
     if let Some(event) = &mut request.event {
         event.take_own_ids();
     }
     let mut transcript = Transcript::new();
     let wanted_transcript = request.explain.then_some(&mut transcript);
-    let decision = match decide(&deployment, scope, &mut request, wanted_transcript).await {
+    let decision = match decide(call, scope, request, wanted_transcript).await {
         Ok(decision) => decision,
         Err(Undecided::StalePlan(stale)) => return Ok(response(Answer::StalePlan(stale))),
-        Err(Undecided::UnknownHook(message)) => return Err(Status::invalid_argument(message)),
+        Err(Undecided::UnknownHook) => return Err(unknown_hook(deployment, request)),
         Err(Undecided::OutOfScope { .. }) => return Err(Status::permission_denied(OUT_OF_SCOPE)),
     };
-    let event = request.event.unwrap_or_default();
+    let event = request.event.get_or_insert_default();
 
     let mut shadows = Vec::new();
     if !request.dry_run
         && let Some(profile) = deployment.known_profile(&event.profile)
     {
-        shadows = decision::ask_shadows(&deployment, &profile, &event);
+        shadows = decision::ask_shadows(deployment, &profile, event);
     }
     let mut explanation = Vec::new();
     if request.explain {
         let mut decisions = vec![(decision.clone(), transcript)];
         decisions.extend(join_all(shadows).await.into_iter().flatten());
-        explanation = decision::explain(&deployment, scope, &event, &decisions);
+        explanation = decision::explain(deployment, scope, event, &decisions);
     }
     if !request.dry_run {
-        publish(&control, &deployment, event, &decision, request.standalone).await;
+        publish(
+            &call.control,
+            deployment,
+            event,
+            &decision,
+            request.standalone,
+        )
+        .await;
     }
     Ok(DecideResponse {
         answer: Some(Answer::Decision(decision)),
@@ -110,11 +178,18 @@ pub(super) async fn unary(
     })
 }
 
+fn unknown_hook(deployment: &Deployment, request: &DecideRequest) -> Status {
+    let name = request.event.as_ref().map(|event| event.hook.clone());
+    let name = wire::cut(name.unwrap_or_default(), MAX_QUOTED_BYTES);
+    let known = deployment.config.routing.catalogue.hooks.keys();
+    Status::invalid_argument(names::unknown("hook", &name, known.map(String::as_str)))
+}
+
 /// Hands a unary call's event to its observers, if it has any.
 async fn publish(
     control: &Control,
     deployment: &Deployment,
-    mut event: Event,
+    event: &mut Event,
     decision: &Decision,
     is_standalone: bool,
 ) {
@@ -130,8 +205,10 @@ async fn publish(
     }
     // If nobody has decided the event, the response only acknowledges it, and may wait for the
     // store. A decision never waits for that (promise P1).
-    let waits_for_store = !decision.is_decided() && deployment.is_durable(&event);
-    let accepted = control.dispatcher.publish_now(event, is_standalone);
+    let waits_for_store = !decision.is_decided() && deployment.is_durable(event);
+    let accepted = control
+        .dispatcher
+        .publish_now(mem::take(event), is_standalone);
     if waits_for_store && let Some(accepted) = accepted {
         // The event stays on its way to the store, however the wait ends.
         let limit = Duration::from_millis(hook.budget_ms.into()) / 2;
@@ -146,19 +223,22 @@ async fn publish(
 
 /// Decides the request's event, and leaves the final value in its payload.
 async fn decide(
-    deployment: &Deployment,
+    call: &Call,
     scope: &Scope,
     request: &mut DecideRequest,
     transcript: Option<&mut Transcript>,
 ) -> Result<Decision, Undecided> {
+    let deployment = &call.deployment;
     let event = request.event.get_or_insert_default();
     // Only the broker says what was decided.
     event.decision = None;
 
     let Some(hook) = deployment.hook(&event.hook) else {
-        let known = deployment.config.routing.catalogue.hooks.keys();
-        let message = names::unknown("hook", &event.hook, known.map(String::as_str));
-        return Err(Undecided::UnknownHook(message));
+        if !request.dry_run && scope.includes(&event.profile) {
+            clock::stamp(event);
+            deployment.journal.note_unknown_hook(event);
+        }
+        return Err(Undecided::UnknownHook);
     };
     if !scope.includes(&event.profile) {
         let withholds = hook.withholds();
@@ -175,8 +255,12 @@ async fn decide(
     }
 
     clock::stamp(event);
+    let limit = time_limit(hook, request.time_left_ms);
+    let fields_sent = outline::count_payload_fields(call.method, &call.message, usize::MAX);
     let options = Options {
-        budget: budget(hook, request.time_left_ms),
+        budget: (limit - margin(limit)).saturating_sub(clock::now() - call.arrived_at),
+        has_duplicate_field: fields_sent > event.payload.len(),
+        progress: Some(&call.progress),
         max_answer_bytes: wire::content_limit(request.max_frame_bytes),
         is_dry_run: request.dry_run,
     };
@@ -192,15 +276,18 @@ async fn decide(
 
 /// Returns the time for a decision. `time_left_ms` is what the gateway allows, or 0 if it has not
 /// said.
-fn budget(hook: &Hook, time_left_ms: u32) -> Duration {
+fn time_limit(hook: &Hook, time_left_ms: u32) -> Duration {
     let millis = match time_left_ms {
         0 => hook.budget_ms,
         left => left.min(hook.budget_ms),
     };
-    let limit = Duration::from_millis(millis.into());
-    // With a margin, the broker's verdict reaches the gateway before the gateway gives up. That
-    // verdict is the better one, as it names the plugin at fault.
-    limit - (limit / 10).min(MAX_MARGIN)
+    Duration::from_millis(millis.into())
+}
+
+/// With a margin, the broker's verdict reaches the gateway before the gateway gives up. That
+/// verdict is the better one, as it names the plugin at fault.
+fn margin(limit: Duration) -> Duration {
+    (limit / 10).min(MAX_MARGIN)
 }
 
 /// Returns a block that no other broker would word the same way, which proves to the sender of a
@@ -215,13 +302,13 @@ fn answer_probe(deployment: &Deployment, event: &Event) -> Decision {
     refusal(&reason, false)
 }
 
-fn refusal(reason: &str, withholds: bool) -> Decision {
+pub(super) fn refusal(reason: &str, withholds: bool) -> Decision {
     let mut decision = Decision::allow();
     decision.refuse(reason, withholds);
     decision
 }
 
-fn response(answer: Answer) -> DecideResponse {
+pub(super) fn response(answer: Answer) -> DecideResponse {
     DecideResponse {
         answer: Some(answer),
         explanation: Vec::new(),

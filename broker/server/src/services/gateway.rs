@@ -1,113 +1,174 @@
 //! The gateway service: the four methods through which a host's events come in, and its plan goes
 //! out.
 
-use std::{future::ready, sync::Arc};
+use std::{future::ready, pin::Pin, sync::Arc, task::Poll};
 
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use hookwire_proto::v1::{
-    DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, PublishRequest,
-    PublishResponse, WatchPlanRequest, WatchPlanResponse, gateway_service_server::GatewayService,
+use bytes::Bytes;
+use futures::{
+    FutureExt, Stream, StreamExt, TryStreamExt,
+    stream::{self, FuturesUnordered},
 };
-use hookwire_proto::wire;
-use tonic::{Request, Response, Status, Streaming};
+use hookwire_proto::{
+    v1::{WatchPlanRequest, gateway_service_server::SERVICE_NAME},
+    wire,
+};
+use prost::Message;
+use tonic::{Request, Status, body::Body};
 
-use super::{acknowledging::Receipts, caller::Caller, deciding, publishing};
-use crate::control::Control;
+use super::{
+    acknowledging::Receipts, call, caller::Caller, outline::Method, plans::Plans, publishing,
+};
+use crate::{
+    control::Control,
+    framing::{self, Messages, Methods, response_body},
+    pool::{LARGE_BYTES, Owner, Placement},
+};
 
-/// How many calls one stream may have under way. This is several times what one profile may have,
-/// so a flooding profile is refused before it holds up the others (promise P8).
-const MAX_CALLS_PER_STREAM: usize = 16_384;
+/// No plan has an id as long as this.
+const MAX_ID_CHARS: usize = 200;
 
-type Responses<T> = BoxStream<'static, Result<T, Status>>;
+#[derive(Clone)]
+pub(super) struct Gateway {
+    control: Arc<Control>,
+    plans: Arc<Plans>,
+}
 
-pub(super) struct Gateway(pub(super) Arc<Control>);
+impl Methods for Gateway {
+    const NAME: &'static str = SERVICE_NAME;
 
-impl Gateway {
-    /// Returns a stream's requests until the broker stops. The gateway sends whatever was not read
-    /// by then to the next broker.
-    fn until_stopping<T>(
-        &self,
-        request: Request<Streaming<T>>,
-    ) -> impl Stream<Item = Result<T, Status>> + use<T> {
-        let stopping = self.0.stopping.clone().cancelled_owned();
-        request.into_inner().take_until(stopping)
+    async fn call(self, method: &str, request: Request<Messages>) -> Result<Body, Status> {
+        let caller = Caller::of(&request)?;
+        match method {
+            "Decide" => self.decide(caller, request).await,
+            "DecideStream" => Ok(self.decide_stream(caller, request)),
+            "Publish" => Ok(self.publish(caller, request)),
+            "WatchPlan" => Ok(self.watch_plan(caller, request)),
+            _ => Err(framing::no_such_method()),
+        }
     }
 }
 
-#[tonic::async_trait]
-impl GatewayService for Gateway {
-    async fn decide(
-        &self,
-        request: Request<DecideRequest>,
-    ) -> Result<Response<DecideResponse>, Status> {
-        let caller = Caller::of(&request)?;
-        let deciding = deciding::unary(Arc::clone(&self.0), caller, request.into_inner());
+impl Gateway {
+    pub(super) fn new(control: Arc<Control>) -> Self {
+        Self {
+            control,
+            plans: Arc::default(),
+        }
+    }
+
+    async fn decide(self, caller: Caller, request: Request<Messages>) -> Result<Body, Status> {
+        let mut messages = request.into_inner();
+        let message = messages.try_next().await?;
+        let message = message.ok_or_else(|| Status::internal("the request has no message"))?;
+        // Some clients take it for a failure if the response ends before their request has.
+        while messages.try_next().await?.is_some() {}
+
         // In a task of its own, the event reaches its observers even if the caller gives up.
-        match tokio::spawn(deciding).await {
-            Ok(response) => response.map(Response::new),
+        match tokio::spawn(call::answer(self.control, caller, Method::Unary, message)).await {
+            Ok(response) => Ok(response_body(stream::iter([Ok(response?)]))),
             Err(error) => Err(Status::internal(error.to_string())),
         }
     }
 
-    type DecideStreamStream = Responses<DecideStreamResponse>;
-
-    async fn decide_stream(
-        &self,
-        request: Request<Streaming<DecideStreamRequest>>,
-    ) -> Result<Response<Self::DecideStreamStream>, Status> {
-        let caller = Caller::of(&request)?;
-        let control = Arc::clone(&self.0);
-        // The future is large, and the box keeps it from being copied on its way into the buffer.
-        let calls = self.until_stopping(request).map_ok(move |call| {
-            deciding::streamed(control.deployment(), caller, Box::new(call)).boxed()
+    fn decide_stream(self, caller: Caller, request: Request<Messages>) -> Body {
+        let messages = self.until_stopping(request.into_inner());
+        let calls = messages.map_ok(move |message| {
+            call::answer(Arc::clone(&self.control), caller, Method::Stream, message)
         });
-        // Each answer goes out as soon as it is there, so a slow call holds up no other.
-        let responses = calls.try_buffer_unordered(MAX_CALLS_PER_STREAM);
-        Ok(Response::new(responses.boxed()))
+        response_body(answers_first(Box::pin(calls)))
     }
 
-    type PublishStream = Responses<PublishResponse>;
-
-    async fn publish(
-        &self,
-        request: Request<Streaming<PublishRequest>>,
-    ) -> Result<Response<Self::PublishStream>, Status> {
-        let caller = Caller::of(&request)?;
+    fn publish(self, caller: Caller, request: Request<Messages>) -> Body {
         let receipts = match request.metadata().contains_key(wire::RECEIPTS_METADATA) {
             true => Receipts::Wanted,
             false => Receipts::Unwanted,
         };
-        let batches = self.until_stopping(request);
-        let control = Arc::clone(&self.0);
-        let responses = publishing::acknowledgements(control, caller, receipts, batches);
-        Ok(Response::new(responses.boxed()))
+        let placement = Arc::new(Placement::default());
+        let batches = self.until_stopping(request.into_inner().decoded(Arc::clone(&placement)));
+        let share = self.control.lifecycle.pool.share(Owner::Batches);
+        let responses = publishing::acknowledgements(self.control, caller, receipts, batches);
+        let encoded = responses.map_ok(|response| Bytes::from(response.encode_to_vec()));
+        response_body(share.follow_stream(placement, encoded))
     }
 
-    type WatchPlanStream = Responses<WatchPlanResponse>;
-
-    async fn watch_plan(
-        &self,
-        request: Request<Streaming<WatchPlanRequest>>,
-    ) -> Result<Response<Self::WatchPlanStream>, Status> {
-        let caller = Caller::of(&request)?;
-        let watcher = self.0.gateways.register();
-        let reading_reports = self.until_stopping(request).try_for_each(move |report| {
+    fn watch_plan(self, caller: Caller, request: Request<Messages>) -> Body {
+        let placement = Arc::new(Placement::default());
+        let reports = self.until_stopping(request.into_inner().decoded(Arc::clone(&placement)));
+        let watcher = self.control.gateways.register();
+        let reading = reports.try_for_each(move |mut report: WatchPlanRequest| {
+            // A report is kept until this thread drops it, so a large one loses its details.
+            if report.encoded_len() > LARGE_BYTES {
+                report.source = None;
+                report.applied_plan_id =
+                    report.applied_plan_id.chars().take(MAX_ID_CHARS).collect();
+            }
             watcher.report(report);
             ready(Ok(()))
         });
+        let share = self.control.lifecycle.pool.share(Owner::Plans);
+        let reading = async move { share.follow(&placement, reading.boxed()).await };
 
-        let plans = self.0.deployments().map(move |deployment| {
-            let scope = caller.scope(&deployment.config)?;
-            Ok(deployment.table.plan_for(scope))
-        });
-        // Many a new deployment has the same plan as the one before.
-        let mut last_sent = None;
-        let changed = plans.try_filter(move |plan| {
-            let previous = last_sent.replace(plan.clone());
-            ready(previous.as_ref() != Some(plan))
-        });
-        let responses = changed.map_ok(|plan| WatchPlanResponse { plan: Some(plan) });
+        let plans = self.plans.changes(caller, self.control.deployments());
         // This also drives the reading, and ends the response when the gateway's side ends.
-        Ok(Response::new(responses.take_until(reading_reports).boxed()))
+        response_body(plans.take_until(reading))
+    }
+
+    /// Returns a stream's requests until the broker stops. The gateway sends whatever was not read
+    /// by then to the next broker.
+    fn until_stopping<S: Stream>(&self, requests: S) -> impl Stream<Item = S::Item> + use<S> {
+        requests.take_until(self.control.stopping.clone().cancelled_owned())
+    }
+}
+
+/// Runs a stream's calls side by side. Each answer goes out as soon as it is there, and before
+/// another call is read, so neither a slow call nor a flood holds up an answer.
+///
+/// Only each profile's own limits bound the calls that are under way. A limit for the stream would
+/// let busy profiles keep another's calls from being read (promise P8).
+fn answers_first<S, F>(calls: Pin<Box<S>>) -> impl Stream<Item = Result<Bytes, Status>>
+where
+    S: Stream<Item = Result<F, Status>>,
+    F: Future<Output = Result<Bytes, Status>>,
+{
+    let mut calls = calls.fuse();
+    let mut under_way = FuturesUnordered::new();
+    stream::poll_fn(move |context| {
+        loop {
+            if let Poll::Ready(Some(answer)) = under_way.poll_next_unpin(context) {
+                return Poll::Ready(Some(answer));
+            }
+            match calls.poll_next_unpin(context)? {
+                Poll::Ready(Some(call)) => under_way.push(call),
+                Poll::Ready(None) if under_way.is_empty() => return Poll::Ready(None),
+                Poll::Ready(None) | Poll::Pending => return Poll::Pending,
+            }
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::pending,
+        sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_behind_any_number_of_waiting_ones_is_answered_before_more_are_read() {
+        const WAITING: usize = 20_000;
+        let read = AtomicUsize::new(0);
+        let calls = stream::iter(0..2 * WAITING).map(|number| {
+            read.fetch_add(1, Relaxed);
+            Ok(async move {
+                if number != WAITING {
+                    pending::<()>().await;
+                }
+                Ok(Bytes::new())
+            })
+        });
+        assert!(answers_first(Box::pin(calls)).next().await.is_some());
+        assert_eq!(read.load(Relaxed), WAITING + 1);
     }
 }

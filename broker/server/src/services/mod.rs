@@ -6,29 +6,32 @@
 
 mod acknowledging;
 mod admin;
+mod call;
 mod caller;
 mod deciding;
 mod gateway;
+mod outline;
+mod plans;
+mod pooled;
 mod publishing;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use hookwire_config::Service;
-use hookwire_proto::{
-    v1::{admin_service_server::AdminServiceServer, gateway_service_server::GatewayServiceServer},
-    wire,
-};
+use hookwire_proto::v1::admin_service_server::AdminServiceServer;
 use tokio::net::{TcpListener, UnixListener};
 use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt, Routes};
 use tower::ServiceBuilder;
 
-use self::{admin::Admin, caller::Authenticate, gateway::Gateway};
+use self::{admin::Admin, caller::Authenticate, gateway::Gateway, pooled::Pooled};
 use crate::{
     control::Control,
+    framing::Served,
     net::{self, GrpcServer},
     plugin_service,
+    pool::Owner,
 };
 
 const MAX_ADMIN_MESSAGE_BYTES: usize = 4 << 20;
@@ -56,6 +59,7 @@ pub(crate) async fn serve_tcp(
 ) -> Result<()> {
     let authenticate = Authenticate::ByToken(service, Arc::clone(&control));
     let server = server(service, &control, authenticate);
+    let handshakes = control.lifecycle.pool.share(Owner::Handshakes);
     let certificate = move || {
         let config = Arc::clone(&control.deployment().config);
         config.listen.endpoint(service).tls.clone()
@@ -63,25 +67,20 @@ pub(crate) async fn serve_tcp(
     // A reload can replace a certificate, but it cannot switch TLS on or off.
     if certificate().is_some() {
         server
-            .serve(net::tls_connections(listener, certificate))
+            .serve(net::tls_connections(listener, certificate, handshakes))
             .await
     } else {
         server.serve(net::tcp_connections(listener)).await
     }
 }
 
-/// Returns a service within its layers. Only tonic's decoder knows where a stream's messages end,
-/// so each size layer hands its limit to that decoder.
+/// Returns a service within its layers.
 fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) -> GrpcServer {
     let config = Arc::clone(&control.deployment().config);
     let authenticated = ServiceBuilder::new().layer(InterceptorLayer::new(authenticate));
     match service {
         Service::Gateway => {
-            let gateway = authenticated
-                .layer_fn(|service: GatewayServiceServer<_>| {
-                    service.max_decoding_message_size(wire::MAX_FRAME_BYTES)
-                })
-                .named_layer(GatewayServiceServer::new(Gateway(Arc::clone(control))));
+            let gateway = authenticated.named_layer(Served(Gateway::new(Arc::clone(control))));
             GrpcServer {
                 name: "hookwire.v1.GatewayService",
                 routes: Routes::new(gateway),
@@ -90,11 +89,16 @@ fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) 
             }
         }
         Service::Admin => {
+            // A status grows with the number of profiles, and a `tail` with their events.
+            let share = control.lifecycle.pool.share(Owner::Admin);
+            let admin = AdminServiceServer::new(Admin(Arc::clone(control)))
+                .max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES);
             let admin = authenticated
-                .layer_fn(|service: AdminServiceServer<_>| {
-                    service.max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES)
+                .layer_fn(|service| Pooled {
+                    service,
+                    share: share.clone(),
                 })
-                .named_layer(AdminServiceServer::new(Admin(Arc::clone(control))));
+                .named_layer(admin);
             GrpcServer {
                 name: "hookwire.v1.AdminService",
                 routes: Routes::new(admin),

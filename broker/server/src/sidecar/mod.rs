@@ -37,7 +37,7 @@ use tokio::{sync::oneshot, time::timeout_at};
 pub(crate) use self::{
     receipt::{Ack, Receipt, StoredRecord},
     status::{ProcessStatus, StoreStatus},
-    stream::{HELLO_WITHIN, Outbound, read_hello},
+    stream::{HELLO_WITHIN, Outbound, PluginFrames, read_hello},
 };
 use crate::clock;
 

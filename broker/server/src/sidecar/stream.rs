@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::Stream;
+use futures::{Stream, TryStreamExt};
 use hookwire_core::exchange::{NextFrame, StreamId};
 use hookwire_proto::{
     encoded::Frame,
@@ -15,18 +15,25 @@ use hookwire_proto::{
     wire,
 };
 use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::Sidecar;
-use crate::clock;
+use crate::{
+    clock,
+    framing::Decoded,
+    pool::{Owner, Pool, Share},
+};
 
 /// How long a plugin may take to send its first frame.
 pub(crate) const HELLO_WITHIN: Duration = Duration::from_secs(10);
 const MAX_PROBLEM_BYTES: usize = 1024;
 
+/// The frames that a plugin sends. Whatever reads them runs in the pool while it has a large one.
+pub(crate) type PluginFrames = Decoded<PluginFrame>;
+
 /// Reads a stream's first frame, which must be a `Hello`.
-pub(crate) async fn read_hello(frames: &mut Streaming<PluginFrame>) -> Result<Hello, Status> {
-    if let Ok(first) = timeout(HELLO_WITHIN, frames.message()).await
+pub(crate) async fn read_hello(frames: &mut PluginFrames) -> Result<Hello, Status> {
+    if let Ok(first) = timeout(HELLO_WITHIN, frames.try_next()).await
         && let Some(first) = first?
         && let Some(plugin_frame::Frame::Hello(hello)) = first.frame
     {
@@ -38,6 +45,11 @@ pub(crate) async fn read_hello(frames: &mut Streaming<PluginFrame>) -> Result<He
 }
 
 impl Sidecar {
+    /// Returns the share of the pool that handles the sidecar's large frames.
+    pub(crate) fn share(self: &Arc<Self>, pool: &Pool) -> Share {
+        pool.share(Owner::Sidecar(Arc::as_ptr(self).addr()))
+    }
+
     /// Opens a stream for the plugin that has sent `hello`.
     pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
         self.registration.lock().clone_from(&hello.registration);
@@ -69,8 +81,8 @@ pub(crate) struct Inbound(Half);
 
 impl Inbound {
     /// Reads frames until the plugin ends the stream, or the stream breaks.
-    pub(crate) async fn read(self, mut frames: Streaming<PluginFrame>) -> Result<(), Status> {
-        while let Some(frame) = frames.message().await? {
+    pub(crate) async fn read(self, mut frames: PluginFrames) -> Result<(), Status> {
+        while let Some(frame) = frames.try_next().await? {
             self.handle(frame);
         }
         Ok(())
