@@ -12,8 +12,9 @@ use std::{
 use hookwire_core::{
     plugin::Plugin,
     program::Program,
-    template::{Environment, Placeholders, Template},
+    template::{Environment, Template},
 };
+use wildmatch::WildMatch;
 
 use crate::{config::Config, env_file};
 
@@ -22,8 +23,8 @@ const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "T
 
 /// How to start one plugin's process for one profile.
 ///
-/// Two commands are equal if they would start the same process. Making one reads the plugin's
-/// `env_from` file, so a changed secret gives a different command.
+/// Two commands are equal if they would start the same process. A command has the variables of the
+/// plugin's `env_from` file, so a changed secret gives a different command.
 #[derive(Clone, PartialEq)]
 pub struct LaunchCommand {
     /// The program and its arguments.
@@ -34,8 +35,22 @@ pub struct LaunchCommand {
     folder: PathBuf,
 }
 
-impl LaunchCommand {
-    /// Returns the command that runs the plugin as a sidecar. `hookwire` is the path of our own
+/// All that a [`LaunchCommand`] is made from, before any file is read.
+#[derive(Clone, PartialEq)]
+pub struct LaunchRecipe {
+    words: Vec<String>,
+    /// The variables that come from the broker. Those of the file override them.
+    inherited: Environment,
+    env_file: Option<PathBuf>,
+    /// Patterns for the names of the variables that the file gives.
+    env_file_keys: Vec<WildMatch>,
+    /// The variables that the configuration sets, which override all others.
+    configured: Environment,
+    folder: PathBuf,
+}
+
+impl LaunchRecipe {
+    /// Returns the recipe that runs the plugin as a sidecar. `hookwire` is the path of our own
     /// command, which runs the bundled plugins.
     pub fn sidecar(config: &Config, plugin: &Plugin, profile: &str, hookwire: &Path) -> Self {
         let mut words = Vec::new();
@@ -56,6 +71,57 @@ impl LaunchCommand {
         Self::new(config, plugin, profile, &words)
     }
 
+    /// The file that [`Self::read`] reads, if there is one.
+    pub fn env_file(&self) -> Option<&Path> {
+        self.env_file.as_deref()
+    }
+
+    /// Reads the `env_from` file, and returns the command. This may block.
+    pub fn read(&self) -> LaunchCommand {
+        LaunchCommand {
+            words: self.words.clone(),
+            environment: self.environment().map_err(|error| error.to_string()),
+            folder: self.folder.clone(),
+        }
+    }
+
+    fn new(config: &Config, plugin: &Plugin, profile: &str, program: &[Template]) -> Self {
+        let placeholders = config.placeholders(profile);
+        let words = plugin.wrapper.iter().chain(program);
+        let mut inherited = config.environment.clone();
+        inherited.retain(|name, _| INHERITED.contains(&name.as_str()));
+
+        let mut configured = Environment::new();
+        for (name, value) in &plugin.env {
+            configured.insert(name.clone(), placeholders.text(value));
+        }
+        if !plugin.shared {
+            let profile = placeholders.profile().to_owned();
+            configured.insert("HOOKWIRE_PROFILE".to_owned(), profile);
+        }
+
+        let file = plugin.env_from.as_ref();
+        Self {
+            words: words.map(|word| placeholders.text(word)).collect(),
+            inherited,
+            env_file: file.map(|file| config.folder.join(placeholders.text(&file.path))),
+            env_file_keys: file.map(|file| file.keys.clone()).unwrap_or_default(),
+            configured,
+            folder: config.folder.clone(),
+        }
+    }
+
+    fn environment(&self) -> io::Result<Environment> {
+        let mut environment = self.inherited.clone();
+        if let Some(path) = &self.env_file {
+            environment.extend(env_file::read_matching(path, &self.env_file_keys)?);
+        }
+        environment.extend(self.configured.clone());
+        Ok(environment)
+    }
+}
+
+impl LaunchCommand {
     /// Returns the command that loads a [hosted](Program::Hosted) plugin and prints what it
     /// registers. For any other plugin, only the result's `environment` is of use.
     pub fn describe(config: &Config, plugin: &Plugin, profile: &str) -> Self {
@@ -66,18 +132,7 @@ impl LaunchCommand {
             words.push(Template::plain("--"));
             words.push(hosted.target.clone());
         }
-        Self::new(config, plugin, profile, &words)
-    }
-
-    fn new(config: &Config, plugin: &Plugin, profile: &str, program: &[Template]) -> Self {
-        let placeholders = config.placeholders(profile);
-        let words = plugin.wrapper.iter().chain(program);
-        Self {
-            words: words.map(|word| placeholders.text(word)).collect(),
-            environment: environment(config, plugin, &placeholders)
-                .map_err(|error| error.to_string()),
-            folder: config.folder.clone(),
-        }
+        LaunchRecipe::new(config, plugin, profile, &words).read()
     }
 
     /// Returns a [`Command`] that is ready to be spawned. Fails if the `env_from` file could not be
@@ -101,27 +156,4 @@ impl LaunchCommand {
             .envs(environment);
         Ok(command)
     }
-}
-
-/// Builds a plugin's environment. Each step overrides the ones before it.
-fn environment(
-    config: &Config,
-    plugin: &Plugin,
-    placeholders: &Placeholders,
-) -> io::Result<Environment> {
-    let mut environment = config.environment.clone();
-    environment.retain(|name, _| INHERITED.contains(&name.as_str()));
-
-    if let Some(file) = &plugin.env_from {
-        let path = config.folder.join(placeholders.text(&file.path));
-        environment.extend(env_file::read_matching(&path, &file.keys)?);
-    }
-    for (name, value) in &plugin.env {
-        environment.insert(name.clone(), placeholders.text(value));
-    }
-    if !plugin.shared {
-        let profile = placeholders.profile().to_owned();
-        environment.insert("HOOKWIRE_PROFILE".to_owned(), profile);
-    }
-    Ok(environment)
 }

@@ -58,7 +58,7 @@ pub use config::Config;
 pub use draft::PluginDraft;
 pub use hookwire_core::template::Environment;
 pub use host::{HostConfig, HostKeys, NoHost};
-pub use launch::LaunchCommand;
+pub use launch::{LaunchCommand, LaunchRecipe};
 pub use listen::{Endpoint, Listen, Service};
 pub use loader::{Loader, environment};
 pub use mistakes::Mistakes;

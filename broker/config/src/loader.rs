@@ -58,10 +58,17 @@ impl Loader {
 
     /// Reads the file at `path`, with this process's environment.
     pub fn load(&self, path: &Path) -> Result<Config, Mistakes> {
-        match read_file(path) {
-            Ok(source) => self.parse(&source, path, environment()),
-            Err(error) => Err(Mistakes(vec![format!("{}: {error}", path.display())])),
-        }
+        self.load_text(&Self::read_text(path)?, path)
+    }
+
+    /// Does the first half of [`Self::load`], which only reads the file at `path`.
+    pub fn read_text(path: &Path) -> Result<String, Mistakes> {
+        read_file(path).map_err(|error| Mistakes(vec![format!("{}: {error}", path.display())]))
+    }
+
+    /// Does the second half of [`Self::load`], which also reads the files that `source` names.
+    pub fn load_text(&self, source: &str, path: &Path) -> Result<Config, Mistakes> {
+        self.parse(source, path, environment())
     }
 
     /// Reads `source` as if it were the file at `path`.

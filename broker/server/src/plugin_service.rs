@@ -22,11 +22,13 @@ use tower::ServiceBuilder;
 
 use crate::{
     framing::{self, Messages, Methods, Served},
-    lifecycle::Lifecycle,
+    lifecycle::{Lifecycle, Loopback},
     net::{self, AuthState, GrpcServer},
     pool::Placement,
     sidecar::{Sidecar, read_hello},
 };
+
+const LOOPBACK_PART: &str = "loopback service";
 
 /// Returns the plugin service within its layers.
 pub(crate) fn server(lifecycle: &Arc<Lifecycle>, config: &Config) -> GrpcServer {
@@ -47,7 +49,7 @@ pub(crate) fn server(lifecycle: &Arc<Lifecycle>, config: &Config) -> GrpcServer 
 pub(crate) fn serve_loopback_if_needed(lifecycle: &Arc<Lifecycle>, config: &Config) -> Result<()> {
     let mut plugins = config.routing.plugins();
     let is_needed = plugins.any(|plugin| plugin.transport == Transport::Tcp);
-    if !is_needed || lifecycle.loopback.get().is_some() {
+    if !is_needed || lifecycle.loopback.lock().is_some() {
         return Ok(());
     }
     let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
@@ -55,13 +57,19 @@ pub(crate) fn serve_loopback_if_needed(lifecycle: &Arc<Lifecycle>, config: &Conf
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let connections = net::tcp_connections(TcpListener::from_std(listener)?);
-    lifecycle.loopback.get_or_init(|| address);
 
     let serving = server(lifecycle, config).serve(connections);
-    tokio::spawn(async {
-        if let Err(error) = serving.await {
-            tracing::error!(%error, "the loopback service ended");
-        }
+    let health = lifecycle.health.clone();
+    let serving = lifecycle.health.supervise(LOOPBACK_PART, async move {
+        let why = match serving.await {
+            Ok(()) => "has ended".to_owned(),
+            Err(error) => format!("has ended: {error}"),
+        };
+        health.report_fatal(LOOPBACK_PART, format!("{why}; restart the broker"));
+    });
+    *lifecycle.loopback.lock() = Some(Loopback {
+        address,
+        _serving: AbortOnDropHandle::new(tokio::spawn(serving)),
     });
     Ok(())
 }
@@ -73,7 +81,16 @@ struct Authenticate(Arc<Lifecycle>);
 impl Interceptor for Authenticate {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         let token = net::bearer_token(&request).ok_or_else(unauthenticated)?;
-        let sidecar = self.0.tokens.holder(token).ok_or_else(unauthenticated)?;
+        let tokens = &self.0.tokens;
+        let Some(sidecar) = tokens.holder(token) else {
+            // A plugin gives up for good when it is told that its token is wrong.
+            if tokens.is_expected(token) {
+                return Err(Status::unavailable(
+                    "the broker does not serve this plugin at the moment; try again",
+                ));
+            }
+            return Err(unauthenticated());
+        };
         request.extensions_mut().insert(sidecar);
         Ok(request)
     }

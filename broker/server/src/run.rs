@@ -82,6 +82,7 @@ async fn run(options: Options) -> Result<()> {
     let lifecycle = Lifecycle::new(home.clone(), options.hookwire, background)
         .context("cannot start the reaper")?;
     threads.health = lifecycle.health.clone();
+    lifecycle.start_upkeep();
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;
     let control = Control::start(

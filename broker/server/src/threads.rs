@@ -55,6 +55,8 @@ impl Threads {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name(format!("{name}-pool"))
+            // A sandbox may tie a plugin's life to that of the thread that has started the plugin.
+            .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
             .build()?;
         let handle = runtime.handle().clone();
         let stopped = self.stopped.clone();

@@ -45,6 +45,11 @@ impl SidecarKey {
         }
     }
 
+    /// The name of the sidecar's plugin.
+    pub fn plugin(&self) -> &str {
+        &self.plugin
+    }
+
     /// The profile that has the sidecar to itself, if one does.
     pub fn profile(&self) -> Option<&str> {
         match &self.owner {

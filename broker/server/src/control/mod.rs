@@ -1,8 +1,10 @@
 //! What the services share: the deployment that is in force, and the only way in which it changes.
 //!
 //! One change is made at a time. A change is either a reload, or the news that a plugin's code has
-//! registered other hooks.
+//! registered other hooks. A change begins only when the handovers of the one before it are over.
 
+mod canaries;
+mod commit;
 mod gateways;
 mod reload;
 
@@ -16,16 +18,19 @@ use hookwire_proto::v1::StatusResponse;
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::spawn_blocking};
 use tokio_stream::wrappers::WatchStream;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing_appender::non_blocking::ErrorCounter;
 
 use self::gateways::Gateways;
 use crate::{
     delivery::Dispatcher,
     deployment::Deployment,
-    lifecycle::{Lifecycle, ManagedSidecar},
+    lifecycle::{FilePool, Lifecycle},
     threads::Threads,
 };
+
+/// How many threads may hang on the files that reloads read and write.
+const MAX_HUNG_THREADS: usize = 64;
 
 pub(crate) struct Control {
     home: Home,
@@ -33,6 +38,9 @@ pub(crate) struct Control {
     in_force: watch::Sender<Arc<Deployment>>,
     /// Held from the making of a new deployment until the sidecars have been reconciled.
     changing: tokio::sync::Mutex<()>,
+    /// The task that waits for the last change's handovers. The tracker is always closed.
+    settling: TaskTracker,
+    files: FilePool,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) dispatcher: Dispatcher,
     pub(crate) gateways: Gateways,
@@ -58,7 +66,11 @@ impl Control {
         let deployment = Arc::new(deployment);
         let dispatcher = Dispatcher::start(Arc::clone(&deployment), home, threads)?;
         save_plan(home, &deployment);
+        let settling = TaskTracker::new();
+        settling.close();
         Ok(Arc::new(Self {
+            settling,
+            files: FilePool::new(&deployment.sidecars.lifecycle.background, MAX_HUNG_THREADS),
             home: home.clone(),
             loader,
             lifecycle: Arc::clone(&deployment.sidecars.lifecycle),
@@ -89,7 +101,7 @@ impl Control {
     pub(crate) async fn follow_registrations(self: Arc<Self>) -> Result<()> {
         loop {
             self.lifecycle.registered.notified().await;
-            let _changing = self.changing.lock().await;
+            let _changing = self.until_free_to_change().await;
             let old = self.deployment();
             if let Some(new) = spawn_blocking(move || old.with_new_registrations()).await? {
                 self.commit(Arc::new(new)).await?;
@@ -97,24 +109,16 @@ impl Control {
         }
     }
 
-    /// Puts a deployment in force. Returns the sidecars that are now stopping.
-    async fn commit(&self, deployment: Arc<Deployment>) -> Result<Vec<Arc<ManagedSidecar>>> {
-        // The observers switch first. A gateway that has the new plan sends events for the new
-        // observers, and those events must not meet the old table.
-        self.dispatcher.switch(Arc::clone(&deployment)).await;
-        self.in_force.send_replace(Arc::clone(&deployment));
-        // The sidecars get their new settings before anything waits for the disk.
-        let stopping = self.reconcile().await?;
-        let home = self.home.clone();
-        spawn_blocking(move || save_plan(&home, &deployment)).await?;
-        Ok(stopping)
-    }
-
-    /// Has the lifecycle stop each sidecar that the deployment in force lacks, and returns those.
-    async fn reconcile(&self) -> Result<Vec<Arc<ManagedSidecar>>> {
-        let lifecycle = Arc::clone(&self.lifecycle);
-        let in_force = self.deployment();
-        Ok(spawn_blocking(move || lifecycle.reconcile(&in_force.sidecars)).await?)
+    /// Takes the right to make a change, at a moment when the last change has settled. The lock is
+    /// not held while waiting for that, so that a reload can still end with its error.
+    async fn until_free_to_change(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        loop {
+            self.settling.wait().await;
+            let changing = self.changing.lock().await;
+            if self.settling.is_empty() {
+                return changing;
+            }
+        }
     }
 
     /// Returns the broker's state. With many profiles this takes long enough to hold up a decision,

@@ -4,28 +4,30 @@
 //! 2. **Verify.** The new sidecars must connect, and the canaries must get their verdicts.
 //! 3. **Commit.** The new deployment is put in force.
 //!
-//! Any failure before the commit leaves the old deployment in force. Either way, the reload ends by
-//! stopping every sidecar that the deployment in force lacks.
+//! Until the commit, nothing that is in force has changed. Whether the reload succeeds or fails, it
+//! ends by stopping every sidecar that the deployment in force lacks. Each wait has a limit, so a
+//! reload always ends.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
-use hookwire_config::{Canary, Config, Mistakes};
+use hookwire_config::{Config, Loader, Mistakes};
 use hookwire_proto::{names, v1::ReloadResponse, wire};
-use tokio::task::{JoinHandle, spawn_blocking};
-
-use super::Control;
-use crate::{
-    clock,
-    decision::{self, Options, Transcript},
-    deployment::Deployment,
-    lifecycle::ManagedSidecar,
-    plugin_service,
+use tokio::{
+    task::{JoinHandle, spawn_blocking},
+    time::timeout,
 };
+
+use super::{Control, canaries, commit::Aftermath};
+use crate::{deployment::Deployment, lifecycle::ManagedSidecar, plugin_service};
 
 /// How long a gateway may take to confirm the new plan.
 const CONFIRMED_WITHIN: Duration = Duration::from_secs(5);
+/// How long a reload waits beyond `limits.drain` for what it has replaced.
+const SETTLED_WITHIN: Duration = Duration::from_secs(3);
+/// The least time that checking a configuration is given, with reading the files that it names.
+const MIN_LOAD_TIME: Duration = Duration::from_secs(10);
 const MAX_KEPT_ERROR_BYTES: usize = 1024;
 
 impl Control {
@@ -42,30 +44,56 @@ impl Control {
         })
     }
 
-    async fn try_reload(&self, restart: Vec<String>) -> Result<ReloadResponse> {
-        // Each step gives up its deployments. A lease that was kept here would prevent the stops
-        // that the reload waits for below.
-        let verified = self.prepare_and_verify(restart).await;
-        let (new, mut response) = match verified {
+    async fn try_reload(self: &Arc<Self>, restart: Vec<String>) -> Result<ReloadResponse> {
+        ensure!(
+            timeout(self.settling_time(), self.settling.wait())
+                .await
+                .is_ok(),
+            "the delivery of events is stalled, and has yet to take up the last configuration; \
+             see `hookwire status`, and reload once that is resolved"
+        );
+
+        // Each step gives up its deployments. A lease that was kept here would delay the stops that
+        // the reload waits for below.
+        let had_loopback = self.lifecycle.loopback.lock().is_some();
+        let (new, mut response) = match self.prepare_and_verify(restart).await {
             Ok(verified) => verified,
             Err(error) => {
-                until_ended(self.reconcile().await?).await;
+                self.is_over_in_time(self.reconcile(async {}).await?).await;
+                if !had_loopback {
+                    *self.lifecycle.loopback.lock() = None;
+                }
                 return Err(error);
             }
         };
 
-        let stopping = self.commit(new).await?;
+        let aftermath = self.commit(new).await?;
         tracing::info!(
             plan = response.plan_id,
             started = ?response.started,
             stopped = ?response.stopped,
             "reloaded"
         );
-        // Each sidecar drains in its own task, so these two waits overlap.
-        let plan_id = &response.plan_id;
-        response.lagging = self.gateways.lagging(plan_id, CONFIRMED_WITHIN).await;
-        until_ended(stopping).await;
+        let lagging = self.gateways.lagging(&response.plan_id, CONFIRMED_WITHIN);
+        let (lagging, is_over) = tokio::join!(lagging, self.is_over_in_time(aftermath));
+        response.lagging = lagging;
+        if !is_over {
+            let warning = "the new configuration is in force, but a plugin is still busy with \
+                           calls or events from before the reload";
+            response.warnings.push(warning.to_owned());
+        }
         Ok(response)
+    }
+
+    /// Waits for the aftermath of a change. What takes too long goes on by itself.
+    async fn is_over_in_time(&self, aftermath: Aftermath) -> bool {
+        timeout(self.settling_time(), aftermath.until_over())
+            .await
+            .is_ok()
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.deployment().config.limits.drain + SETTLED_WITHIN
     }
 
     /// Returns the new deployment, with the response that its commit is to give.
@@ -81,13 +109,16 @@ impl Control {
         let mut errors = until_ready(&started, new.config.limits.unresponsive).await;
         // Only now that they have connected is it known which hooks the new plugins register.
         let new = spawn_blocking(move || new.with_new_registrations().unwrap_or(new)).await?;
+        let new = Arc::new(new);
+        let mut warnings = new.config.warnings.clone();
         if errors.is_empty() {
-            errors = check_canaries(&new).await;
+            let findings = canaries::run(&new).await?;
+            errors = findings.errors;
+            warnings.extend(findings.warnings);
         }
         if self.stopping.is_cancelled() {
             errors.push("the broker is stopping".to_owned());
         }
-        let warnings = new.config.warnings.clone();
         ensure!(errors.is_empty(), Rejection { errors, warnings });
 
         let response = ReloadResponse {
@@ -98,16 +129,38 @@ impl Control {
             canaries: new.config.canaries.len() as u32,
             ..ReloadResponse::default()
         };
-        Ok((Arc::new(new), response))
+        Ok((new, response))
     }
 
     async fn prepare(&self, old: Arc<Deployment>, restart: Vec<String>) -> Result<Deployment> {
-        let loader = self.loader.clone();
-        let path = self.home.config_file();
-        let config = Arc::new(spawn_blocking(move || loader.load(&path)).await??);
+        let config = Arc::new(self.load(old.config.limits.unresponsive).await?);
         check_change(&old.config, &config, &restart)?;
         plugin_service::serve_loopback_if_needed(&self.lifecycle, &config)?;
+        self.lifecycle.tokens.expect(&[&old.config, &config]);
+        old.sidecars.check_env_files().await;
         Ok(spawn_blocking(move || old.reconfigured(config, &restart)).await?)
+    }
+
+    async fn load(&self, unresponsive: Duration) -> Result<Config> {
+        let path = self.home.config_file();
+        let failure = format!("cannot read {}", path.display());
+        let to_read = path.clone();
+        let reading = self.files.try_run(move || Loader::read_text(&to_read));
+        let text = reading.await.context(failure)??;
+
+        // Checking a large configuration may rightly take longer than a read that counts as hung.
+        let limit = unresponsive.max(MIN_LOAD_TIME);
+        let loader = self.loader.clone();
+        let loading = self
+            .files
+            .run(move || loader.load_text(&text, &path), || {});
+        let loaded = timeout(limit, loading).await.ok().with_context(|| {
+            format!(
+                "the configuration was not loaded within {limit:?}; \
+                 see whether a token or certificate file that it names hangs"
+            )
+        })?;
+        Ok(loaded??)
     }
 
     /// Logs the outcome, and keeps it for `status`.
@@ -148,12 +201,6 @@ fn failure(error: anyhow::Error) -> ReloadResponse {
     response
 }
 
-async fn until_ended(sidecars: Vec<Arc<ManagedSidecar>>) {
-    for sidecar in sidecars {
-        sidecar.until_ended().await;
-    }
-}
-
 /// Fails if the change needs a restart of the broker, or if `restart` names an unknown plugin.
 fn check_change(old: &Config, new: &Config, restart: &[String]) -> Result<()> {
     let remedy = "so restart the broker, or put it back as it was";
@@ -191,49 +238,6 @@ async fn until_ready(sidecars: &[Arc<ManagedSidecar>], limit: Duration) -> Vec<S
         }
     }
     errors
-}
-
-/// Returns an error for each canary that does not get its verdict.
-async fn check_canaries(deployment: &Deployment) -> Vec<String> {
-    let mut errors = Vec::new();
-    for (number, canary) in (1..).zip(&deployment.config.canaries) {
-        if let Err(why) = check_canary(deployment, canary).await {
-            let event = &canary.event;
-            let (hook, profile) = (&event.hook, &event.profile);
-            errors.push(format!(
-                "canary {number}: {hook} in profile {profile}: {why}"
-            ));
-        }
-    }
-    errors
-}
-
-async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), String> {
-    let mut event = canary.event.clone();
-    clock::stamp(&mut event);
-    let hook = deployment.hook(&event.hook).ok_or("the hook is unknown")?;
-    let options = Options {
-        is_dry_run: true,
-        ..Options::for_hook(hook)
-    };
-    let mut transcript = Transcript::new();
-    let decision =
-        decision::decide(deployment, hook, &mut event, options, Some(&mut transcript)).await;
-
-    // A block that comes from a failure shows nothing about the guard, so no plugin may fail.
-    if let Some(step) = decision.steps.iter().find(|step| !step.failure.is_empty()) {
-        let remark = transcript
-            .iter()
-            .rfind(|remark| remark.plugin == step.plugin);
-        let why = remark.map_or(&step.failure, |remark| &remark.text);
-        return Err(format!("plugin `{}` failed: {why}", step.plugin));
-    }
-    if decision.verdict() != canary.expected {
-        let expected = canary.expected.name().unwrap_or_default();
-        let got = decision.verdict().name().unwrap_or_default();
-        return Err(format!("expected {expected}, got {got}"));
-    }
-    Ok(())
 }
 
 fn sorted_names(sidecars: &[Arc<ManagedSidecar>]) -> Vec<String> {

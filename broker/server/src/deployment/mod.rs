@@ -88,6 +88,20 @@ impl Deployment {
         Some(Self::build(config, sidecars, &seen, Some(self)))
     }
 
+    /// Makes a deployment through which the canaries can try this one, which is not in force yet.
+    /// Their profiles join, and their calls trip breakers, only there. This may block.
+    pub(crate) fn for_canaries(&self) -> Self {
+        let canaries = self.config.canaries.iter();
+        let mut profiles: Vec<String> = canaries
+            .map(|canary| canary.event.profile.clone())
+            .collect();
+        profiles.retain(|name| names::is_valid(name));
+        profiles.sort();
+        profiles.dedup();
+        let sidecars = self.sidecars.for_trial(&profiles);
+        Self::build(Arc::clone(&self.config), sidecars, &profiles, None)
+    }
+
     fn build(
         config: Arc<Config>,
         sidecars: SidecarSet,
@@ -149,9 +163,6 @@ impl Deployment {
 
     /// Returns the profile that is to serve an event. An unlisted profile joins if it has not yet,
     /// which starts its plugins. Returns `None` if the name is invalid, or if too many have joined.
-    ///
-    /// Joining reads `env_from` files and creates folders on the calling thread, even if that is
-    /// the thread that serves decisions.
     pub(crate) fn profile_for_event(&self, name: &str) -> Option<Arc<BoundProfile>> {
         let profile = self.known_profile(name).or_else(|| self.add_unlisted(name));
         if profile.is_none() {

@@ -111,7 +111,12 @@ impl<'a> Dialler<'a> {
                 }
             }
             // The tasks of removed targets have ended, and would pile up in the set.
-            while self.tasks.try_join_next().is_some() {}
+            while let Some(ended) = self.tasks.try_join_next() {
+                // A lane's panic is passed on to the sidecar's task, which is supervised.
+                if let Err(Ok(panic)) = ended.map_err(|error| error.try_into_panic()) {
+                    std::panic::resume_unwind(panic);
+                }
+            }
 
             sleep(RESOLVE_AT_MOST_EVERY).await;
             tokio::select! {

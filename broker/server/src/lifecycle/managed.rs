@@ -1,26 +1,28 @@
-//! What the lifecycle knows about one sidecar: what it was started from, which profiles it serves,
-//! and who takes its events when it stops.
+//! What the lifecycle knows about one sidecar: what it was started from, and which profiles have a
+//! place at it.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use hookwire_config::Config;
 use hookwire_core::{
-    exchange::Slot,
     lanes::Lanes,
     limits::QueueLimits,
     plugin::{Delivery, Plugin},
+    program::Program,
     routing::SidecarKey,
 };
-use hookwire_home::Home;
 use hookwire_proto::v1::ProfileSettings;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::{Lifecycle, polling::until, spec::SidecarSpec};
+use super::{
+    Generation, Lifecycle, place::Place, polling::until, set::SidecarSet, spec::SidecarSpec,
+};
 use crate::{clock, sidecar::Sidecar};
 
 /// How long a reload waits for a server that the broker has not dialled before.
@@ -35,11 +37,20 @@ pub(crate) struct ManagedSidecar {
     queue_limits: QueueLimits,
     /// The folder that holds each profile's data folder, if the broker launches the sidecar.
     data_root: Option<PathBuf>,
-    /// Counts the leases. Closing the tracker is the request to stop, and the stop is due once the
-    /// tracker is both closed and empty.
+    /// The folders that did not exist before the sidecar needed them.
+    pub(super) created_folders: Mutex<BTreeSet<PathBuf>>,
+    /// The generation of the set that has started the sidecar.
+    pub(super) started_by: Generation,
+    /// The newest generation that has had the sidecar in force.
+    generation: Mutex<Generation>,
+    /// The places by profile. None is ever removed.
+    places: Mutex<IndexMap<String, Arc<Place>>>,
+    /// Notified when a place begins to wait for its data folder.
+    pub(super) profile_joined: Notify,
+    /// Counts the leases. The tracker is closed along with the request to stop.
     pub(super) leases: TaskTracker,
-    /// The handovers that are to be made when the sidecar has stopped.
-    handovers: Mutex<Vec<Handover>>,
+    /// Cancelled when the sidecar is told to stop.
+    pub(super) stop_requested: CancellationToken,
     /// Cancelled once the sidecar has stopped, and its process has ended.
     pub(super) ended: CancellationToken,
 }
@@ -51,53 +62,10 @@ pub(super) struct Lease {
     _token: TaskTrackerToken,
 }
 
-/// One profile's place at a sidecar.
-#[derive(Clone)]
-pub(crate) struct Binding {
-    managed: Arc<ManagedSidecar>,
-    pub(crate) slot: Slot,
-}
-
-/// Where one profile's undelivered events go.
-struct Handover {
-    from: Slot,
-    to: Binding,
-}
-
-impl Binding {
-    pub(crate) fn sidecar(&self) -> &Arc<Sidecar> {
-        &self.managed.handle
-    }
-
-    /// The sidecar's `kind` in `hookwire status`.
-    pub(crate) fn kind(&self) -> &'static str {
-        self.managed.spec.kind()
-    }
-
-    /// Arranges for `successor` to get the events that this sidecar leaves undelivered when it
-    /// stops. The successor holds its own events back until then, which keeps them in order.
-    pub(crate) fn hand_over_to(&self, successor: &Self) {
-        if Arc::ptr_eq(&self.managed, &successor.managed) {
-            return;
-        }
-        successor
-            .sidecar()
-            .update(|exchange| exchange.expect_handover(successor.slot));
-        self.managed.handovers.lock().push(Handover {
-            from: self.slot,
-            to: successor.clone(),
-        });
-    }
-}
-
 impl ManagedSidecar {
     /// Describes the sidecar that runs `plugin` for `profile`. Nothing runs until its task does.
-    pub(super) fn new(
-        lifecycle: &Lifecycle,
-        config: &Config,
-        plugin: &Plugin,
-        profile: &str,
-    ) -> Arc<Self> {
+    pub(super) fn new(set: &SidecarSet, plugin: &Plugin, profile: &str) -> Arc<Self> {
+        let (lifecycle, config) = (&set.lifecycle, &set.config);
         let spec = SidecarSpec::of(lifecycle, config, plugin, profile);
         let queue_limits = queue_limits(plugin);
         let handle = Sidecar::new(&plugin.name, queue_limits);
@@ -121,12 +89,17 @@ impl ManagedSidecar {
             lanes: plugin.lanes(),
             queue_limits,
             data_root,
+            created_folders: Mutex::default(),
+            started_by: set.generation,
+            generation: Mutex::new(Generation::STAGED),
+            places: Mutex::default(),
+            profile_joined: Notify::new(),
             leases: TaskTracker::new(),
-            handovers: Mutex::default(),
+            stop_requested: CancellationToken::new(),
             ended: CancellationToken::new(),
         });
         // This comes before the plugin can connect, so that its first `Welcome` has a profile.
-        sidecar.bind(config, plugin, profile);
+        sidecar.serve(&sidecar.place(profile), config, plugin, Generation::STAGED);
         sidecar
     }
 
@@ -140,30 +113,70 @@ impl ManagedSidecar {
     /// Has the sidecar drain and stop, as soon as it has no lease.
     pub(super) fn request_stop(&self) {
         self.leases.close();
+        self.stop_requested.cancel();
     }
 
-    /// Has the sidecar serve `profile`, if it does not already.
-    pub(super) fn bind(
-        self: &Arc<Self>,
+    /// Notes that an active set has the sidecar. Only from then on does the token of a plugin that
+    /// dials in lead here, and never for a set that has been replaced.
+    pub(super) fn put_in_force(&self, lifecycle: &Lifecycle, generation: Generation) {
+        let earlier = std::mem::replace(&mut *self.generation.lock(), generation);
+        if let SidecarSpec::DialsIn(token) = self.spec
+            && earlier == Generation::STAGED
+            && generation == lifecycle.generation_in_force()
+        {
+            lifecycle.tokens.register(token, &self.handle);
+        }
+    }
+
+    pub(super) fn generation(&self) -> Generation {
+        *self.generation.lock()
+    }
+
+    pub(super) fn has_been_in_force(&self) -> bool {
+        self.generation() != Generation::STAGED
+    }
+
+    /// Returns the profile's place, which is made if there is none.
+    pub(super) fn place(&self, profile: &str) -> Arc<Place> {
+        let mut places = self.places.lock();
+        let place = places.entry(profile.to_owned()).or_insert_with(|| {
+            // A process for one profile is started only once its folder exists.
+            let awaits_folder = self.spec.is_launched() && self.key.profile().is_none();
+            let folder = self.data_dir(profile);
+            Arc::new(Place::new(&self.handle, profile, folder, awaits_folder))
+        });
+        Arc::clone(place)
+    }
+
+    /// Returns all the places. The lock is taken for one at a time, so that no decision waits.
+    pub(super) fn places(&self) -> Vec<Arc<Place>> {
+        let at = |index| Some(Arc::clone(self.places.lock().get_index(index)?.1));
+        (0..).map_while(at).collect()
+    }
+
+    /// Serves one of the sidecar's places with the settings of `plugin`.
+    pub(super) fn serve(
+        &self,
+        place: &Place,
         config: &Config,
         plugin: &Plugin,
-        profile: &str,
-    ) -> Binding {
-        // A shared process may be running already, and will hear of the folder at once.
-        if plugin.shared
-            && let Some(folder) = self.data_dir(profile)
-            && let Err(error) = Home::create_private(&folder)
-        {
-            tracing::error!(%error, "cannot create {}", folder.display());
+        generation: Generation,
+    ) {
+        place.serve(self.settings(config, plugin, &place.profile), generation);
+        if place.awaits_folder() {
+            self.profile_joined.notify_one();
         }
-        let settings = self.settings(config, plugin, profile);
-        let slot = self
-            .handle
-            .update(|exchange| exchange.add_profile(profile, settings));
-        Binding {
-            managed: Arc::clone(self),
-            slot,
-        }
+    }
+
+    pub(super) fn set_queue_limits(&self, plugin: &Plugin) {
+        self.handle
+            .update(|exchange| exchange.set_queue_limits(queue_limits(plugin)));
+    }
+
+    /// Whether the sidecar serves `profile` with the settings that `config` has for it.
+    pub(super) fn is_up_to_date(&self, config: &Config, profile: &str) -> bool {
+        let place = self.places.lock().get(profile).cloned();
+        place.and_then(|place| place.settings()) == self.wanted_settings(config, profile)
     }
 
     /// Whether the sidecar can serve under `config` without being replaced.
@@ -174,29 +187,30 @@ impl ManagedSidecar {
         plugin: &Plugin,
         profile: &str,
     ) -> bool {
-        if self.spec != SidecarSpec::of(lifecycle, config, plugin, profile)
-            || self.queue_limits != queue_limits(plugin)
-        {
+        if self.spec != SidecarSpec::of(lifecycle, config, plugin, profile) {
             return false;
         }
-        // The broker cannot restart a plugin that dials in, so that one takes new settings as it
-        // runs.
+        // The broker cannot restart a plugin that dials in, so that one takes new settings and
+        // limits as it runs.
         if matches!(self.spec, SidecarSpec::DialsIn(_)) {
             return true;
         }
-        self.served().into_iter().all(|(_, profile, given)| {
-            let wanted = self.wanted_settings(config, &profile);
-            wanted.is_none_or(|wanted| wanted == given)
-        })
-    }
-
-    /// Gives the sidecar the settings in `config`, and takes away the profiles that it has lost.
-    pub(super) fn apply_settings(&self, config: &Config) {
-        for (slot, profile, _) in self.served() {
-            let wanted = self.wanted_settings(config, &profile);
-            self.handle
-                .update(|exchange| exchange.set_settings(slot, wanted));
+        if self.queue_limits != queue_limits(plugin) {
+            return false;
         }
+
+        let (mut is_any_changed, mut is_any_unchanged) = (false, false);
+        for place in self.places() {
+            if let Some(given) = place.settings()
+                && let Some(wanted) = self.wanted_settings(config, &place.profile)
+            {
+                is_any_changed |= given != wanted;
+                is_any_unchanged |= given == wanted;
+            }
+        }
+        // A shared builtin takes new settings as it runs too, if that spares any profile a restart.
+        let is_builtin = matches!(plugin.program, Program::Builtin(_));
+        !is_any_changed || (is_builtin && is_any_unchanged)
     }
 
     /// Waits for a new sidecar to connect, or says why it does not.
@@ -234,31 +248,18 @@ impl ManagedSidecar {
         self.handle.exchange().connected_lanes().covers(self.lanes)
     }
 
-    /// Closes the exchange for good, and makes the handovers.
+    /// Closes the exchange for good. What is undelivered stays there for a handover.
     pub(super) fn close(&self) {
         self.handle
             .update(|exchange| exchange.handle_close(clock::now()));
-        for Handover { from, to } in self.handovers.lock().drain(..) {
-            let entries = self
-                .handle
-                .update(|exchange| exchange.take_undelivered(from));
-            to.sidecar()
-                .update(|exchange| exchange.handle_handover(to.slot, entries));
-        }
-    }
-
-    /// Returns the slot, name and settings of each profile that the sidecar serves. This is a copy,
-    /// so that decisions do not wait for the lock while settings are compared.
-    fn served(&self) -> Vec<(Slot, String, ProfileSettings)> {
-        let mut served = Vec::new();
-        for profile in self.handle.exchange().profiles() {
-            served.push((profile.slot, profile.name.into(), profile.settings.clone()));
-        }
-        served
     }
 
     /// Returns `None` if `config` does not have this sidecar serve the profile.
-    fn wanted_settings(&self, config: &Config, profile: &str) -> Option<ProfileSettings> {
+    pub(super) fn wanted_settings(
+        &self,
+        config: &Config,
+        profile: &str,
+    ) -> Option<ProfileSettings> {
         let mut plugins = config.routing.plugins_of(profile).iter();
         let plugin = plugins.find(|plugin| SidecarKey::of(plugin, profile) == self.key)?;
         Some(self.settings(config, plugin, profile))

@@ -4,87 +4,176 @@
 //! groups when the pipe closes. Unlike Linux's parent-death signal, this also reaches a plugin's
 //! own children, and it works on other systems.
 //!
-//! Each line in the pipe is a number. A positive one adds a group, and its negative removes it.
+//! A line in the pipe with a positive number adds a group, and its negative removes the group. An
+//! empty line is a ping, which the reaper answers with an empty line. The broker never waits to
+//! write. It replaces a reaper that has ended, has missed a line or does not answer a ping.
 
 use std::{
     collections::HashSet,
     io::{self, BufRead, Write},
-    os::unix::process::CommandExt,
-    path::Path,
-    process::{Child, Command, Stdio},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use rustix::{
-    io::Errno,
-    process::{Pid, Signal, kill_process_group, test_kill_process_group},
+use rustix::process::{Pid, test_kill_process_group};
+use tokio::{
+    io::AsyncReadExt,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Lifecycle,
+    process::{Group, Input, Launcher, Output, Process, Signal},
 };
 
 /// The time between SIGTERM and SIGKILL. It is enough for a plugin to end the processes that it has
 /// started in groups of their own.
 pub(super) const TERMINATION_GRACE: Duration = Duration::from_millis(500);
+const PING_EVERY: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+/// How long a stopping broker waits for the reaper, which has nothing left to do by then.
+const EXIT_WITHIN: Duration = Duration::from_millis(40);
+const PART: &str = "reaper";
 
 /// The broker's handle to the reaper.
 pub(super) struct Reaper {
-    process: Mutex<Child>,
+    watched: Mutex<Watched>,
+    /// The supervisor holds this lock until the broker stops.
+    running: tokio::sync::Mutex<Running>,
+}
+
+struct Watched {
+    groups: HashSet<Group>,
+    /// `None` once the broker has stopped.
+    pipe: Option<Input>,
+    has_missed_a_line: bool,
+}
+
+struct Running {
+    process: Process,
+    answers: Output,
 }
 
 impl Reaper {
-    pub(super) fn start(hookwire: &Path) -> io::Result<Self> {
-        let process = Command::new(hookwire)
-            .arg("reaper")
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            // A group of its own keeps the reaper from a Ctrl-C that is meant for the broker.
-            .process_group(0)
-            .spawn()?;
+    pub(super) fn start(launcher: &Launcher) -> io::Result<Self> {
+        let (process, pipe, answers) = launcher.start_reaper()?;
         Ok(Self {
-            process: Mutex::new(process),
+            watched: Mutex::new(Watched {
+                groups: HashSet::new(),
+                pipe: Some(pipe),
+                has_missed_a_line: false,
+            }),
+            running: tokio::sync::Mutex::new(Running { process, answers }),
         })
     }
 
-    pub(super) fn watch(&self, group: Pid) {
-        self.send(group.as_raw_pid());
+    pub(super) fn watch(&self, group: Group) {
+        let mut watched = self.watched.lock();
+        watched.groups.insert(group);
+        watched.send(&group.id().to_string());
     }
 
     /// Call this once the group has ended, since the system may then give its id to another.
-    pub(super) fn forget(&self, group: Pid) {
-        self.send(-group.as_raw_pid());
+    pub(super) fn forget(&self, group: Group) {
+        let mut watched = self.watched.lock();
+        watched.groups.remove(&group);
+        watched.send(&format!("-{}", group.id()));
     }
 
-    /// Closes the pipe, and waits for the reaper to end.
-    pub(super) fn stop(&self) -> io::Result<()> {
-        self.process.lock().wait()?;
-        Ok(())
+    /// Kills the groups that are left, and lets the reaper end.
+    pub(super) async fn stop(&self) {
+        let left = self.watched.lock().groups.clone();
+        for group in left {
+            group.signal(Signal::KILL);
+            self.forget(group);
+        }
+        self.watched.lock().pipe = None;
+
+        let exit = async {
+            let process = &mut self.running.lock().await.process;
+            process.kill();
+            process.wait().await
+        };
+        // The system cleans up after a reaper that takes longer.
+        drop(timeout(EXIT_WITHIN, exit).await);
     }
 
-    fn send(&self, number: i32) {
-        // One write for the whole line, so that a broker that is killed leaves no half of a number.
-        if let Some(pipe) = &mut self.process.lock().stdin
-            && let Err(error) = pipe.write_all(format!("{number}\n").as_bytes())
-        {
-            tracing::error!(
-                %error,
-                "the reaper is gone, so plugins may outlive a killed broker; restart the broker"
-            );
+    /// Waits until the reaper has failed, and says how.
+    async fn until_failed(&self, running: &mut Running) -> &'static str {
+        loop {
+            self.watched.lock().send("");
+            match timeout(ANSWER_WITHIN, running.answers.read_u8()).await {
+                Ok(Ok(_)) => {}
+                Ok(Err(_)) => return "has ended",
+                Err(_) => return "does not answer",
+            }
+            if self.watched.lock().has_missed_a_line {
+                return "has fallen behind";
+            }
+            if timeout(PING_EVERY, running.process.wait()).await.is_ok() {
+                return "has ended";
+            }
+        }
+    }
+
+    /// Tells a new reaper all the groups.
+    fn switch_to(&self, pipe: Input) {
+        let mut watched = self.watched.lock();
+        watched.pipe = Some(pipe);
+        watched.has_missed_a_line = false;
+        for group in watched.groups.clone() {
+            watched.send(&group.id().to_string());
         }
     }
 }
 
-/// Signals a whole process group, and wakes the group if it is stopped.
-pub(super) fn signal_group(group: Pid, signal: Signal) {
-    for signal in [signal, Signal::CONT] {
-        match kill_process_group(group, signal) {
-            Ok(()) | Err(Errno::SRCH) => {}
-            Err(error) => {
-                let group = group.as_raw_pid();
-                tracing::warn!(%error, group, "cannot signal a plugin's processes");
-            }
+impl Watched {
+    fn send(&mut self, line: &str) {
+        if let Some(pipe) = &mut self.pipe {
+            self.has_missed_a_line |= pipe.write_line(line).is_err();
         }
     }
+}
+
+/// Replaces each reaper that fails. This never returns.
+pub(super) async fn supervise(lifecycle: &Arc<Lifecycle>) {
+    let reaper = &lifecycle.reaper;
+    let mut running = reaper.running.lock().await;
+    loop {
+        let failure = reaper.until_failed(&mut running).await;
+        tracing::warn!("the reaper {failure}; replacing it");
+        // The old reaper must be dead before its pipe closes, or it would end every plugin.
+        running.process.kill();
+
+        while let Err(error) = replace(lifecycle, &mut running).await {
+            let problem = format!(
+                "cannot be started again, so plugins may outlive a killed broker: {error}; \
+                 restart the broker"
+            );
+            lifecycle.health.report(PART, Some(problem));
+            sleep(PING_EVERY).await;
+        }
+        lifecycle.health.report(PART, None);
+    }
+}
+
+/// Starts another reaper, and waits for its first answer.
+async fn replace(lifecycle: &Arc<Lifecycle>, running: &mut Running) -> io::Result<()> {
+    let shared = Arc::clone(lifecycle);
+    let starting = move || shared.launcher.start_reaper();
+    let (process, pipe, answers) = lifecycle.files.try_run(starting).await??;
+    *running = Running { process, answers };
+    lifecycle.reaper.switch_to(pipe);
+
+    lifecycle.reaper.watched.lock().send("");
+    let answer = timeout(ANSWER_WITHIN, running.answers.read_u8()).await;
+    if matches!(answer, Ok(Ok(_))) {
+        return Ok(());
+    }
+    running.process.kill();
+    Err(io::Error::other("a new reaper does not answer"))
 }
 
 /// Runs the reaper until its standard input closes. The broker starts this as `hookwire reaper`.
@@ -95,12 +184,13 @@ pub fn run_reaper() {
             // A signal to group 1 would go to every process.
             Ok(added @ 2..) => groups.extend(Pid::from_raw(added)),
             Ok(removed) => groups.retain(|group| -group.as_raw_pid() != removed),
-            Err(_) => {}
+            // The answer fails only if the broker is gone, which the next read finds out.
+            Err(_) => drop(io::stdout().write_all(b"\n")),
         }
     }
 
     for &group in &groups {
-        signal_group(group, Signal::TERM);
+        Group(group).signal(Signal::TERM);
     }
     let terminated_at = Instant::now();
     while !groups.is_empty() && terminated_at.elapsed() < TERMINATION_GRACE {
@@ -108,6 +198,6 @@ pub fn run_reaper() {
         groups.retain(|&group| test_kill_process_group(group).is_ok());
     }
     for &group in &groups {
-        signal_group(group, Signal::KILL);
+        Group(group).signal(Signal::KILL);
     }
 }

@@ -1,42 +1,80 @@
 //! The sidecars that one routing table names.
+//!
+//! Nothing here does I/O or waits, and each lock is held for one entry at a time. The thread that
+//! decides may therefore bind a profile.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
+use futures::future::join_all;
 use hookwire_config::Config;
 use hookwire_core::{
     plugin::Plugin,
     routing::{Member, SidecarKey},
 };
 use hookwire_proto::v1::Registration;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    Lifecycle,
-    managed::{Binding, Lease, ManagedSidecar},
+    Generation, Lifecycle,
+    handover::Binding,
+    managed::{Lease, ManagedSidecar},
+    place::Place,
+    spec::SidecarSpec,
 };
 
 /// The sidecars of one configuration, by the keys that its routing table uses. A set only grows.
+///
+/// A set is *staged* until it is activated. A staged set starts the sidecars that it lacks, but
+/// changes nothing at those that it shares with other sets.
 pub(crate) struct SidecarSet {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(super) config: Arc<Config>,
-    /// A set's generation is higher than that of the set that it was made from.
-    pub(super) generation: u64,
-    pub(super) leases: Mutex<HashMap<SidecarKey, Lease>>,
+    pub(super) generation: Generation,
+    is_active: AtomicBool,
+    leases: Mutex<IndexMap<SidecarKey, Lease>>,
+    places: Mutex<Vec<BoundPlace>>,
+}
+
+/// A place that a set has bound.
+#[derive(Clone)]
+struct BoundPlace {
+    sidecar: Arc<ManagedSidecar>,
+    place: Arc<Place>,
+    plugin: Arc<Plugin>,
+    _lease: TaskTrackerToken,
 }
 
 impl SidecarSet {
-    /// Returns the empty set that a broker starts with.
+    /// Returns the empty set that a broker starts with, which is active.
     pub(crate) fn first(lifecycle: Arc<Lifecycle>, config: Arc<Config>) -> Self {
-        Self {
-            lifecycle,
-            config,
-            generation: 0,
-            leases: Mutex::default(),
-        }
+        lifecycle.tokens.expect(&[&config]);
+        let set = Self::staged(&lifecycle, &config, IndexMap::new());
+        set.activate();
+        set
     }
 
-    /// Returns a set for `config`, with those of this set's sidecars that can serve `profiles` as
-    /// they are. The sidecars of the plugins named in `restart` are left out. This may block.
+    /// Reads each sidecar's `env_from` file again, for [`Self::successor`] to go by.
+    pub(crate) async fn check_env_files(&self) {
+        let sidecars = self.all();
+        let mut checks = Vec::new();
+        for sidecar in &sidecars {
+            if let SidecarSpec::Launched(launch) = &sidecar.spec {
+                checks.push(launch.check_env_file(&self.lifecycle));
+            }
+        }
+        join_all(checks).await;
+    }
+
+    /// Returns a staged set for `config`, with those of this set's sidecars that can serve
+    /// `profiles` without a restart. The sidecars of the plugins in `restart` are left out.
     pub(crate) fn successor<'a>(
         &self,
         config: &Arc<Config>,
@@ -48,8 +86,8 @@ impl SidecarSet {
                 && sidecar.fits(&self.lifecycle, config, plugin, profile)
         };
         // Each candidate is taken out as it is judged, so a shared sidecar is judged only once.
-        let mut candidates = self.leases.lock().clone();
-        let mut kept = HashMap::new();
+        let mut candidates: HashMap<_, _> = self.leases().collect();
+        let mut kept = IndexMap::new();
         for profile in profiles {
             for plugin in config.routing.plugins_of(profile) {
                 let key = SidecarKey::of(plugin, profile);
@@ -60,57 +98,149 @@ impl SidecarSet {
                 }
             }
         }
-        self.next_generation(config, kept)
+        Self::staged(&self.lifecycle, config, kept)
     }
 
-    /// Returns a successor with the same configuration and the same sidecars.
+    /// Returns a staged set with the same configuration and the same sidecars.
     pub(crate) fn unchanged_successor(&self) -> Self {
-        self.next_generation(&self.config, self.leases.lock().clone())
+        Self::staged(&self.lifecycle, &self.config, self.leases().collect())
     }
 
-    /// Joins one of a profile's plugins to its sidecar, which is started if the set lacks it. This
-    /// may block.
+    /// Returns a set through which this staged set's guards can be tried in `profiles`. The result
+    /// is never to be activated.
+    ///
+    /// A running guard does not hear of new profiles and settings before the commit. The result
+    /// leaves such a guard out, and so starts one of its own that does have them. That is
+    /// impossible for a guard that dials in, which is told of a new profile for the trial's time.
+    pub(crate) fn for_trial(&self, profiles: &[String]) -> Self {
+        let mut leases: IndexMap<_, _> = self.leases().collect();
+        for profile in profiles {
+            for plugin in self.config.routing.plugins_of(profile) {
+                let key = SidecarKey::of(plugin, profile);
+                let Some(Lease { sidecar, .. }) = leases.get(&key) else {
+                    continue;
+                };
+                if !plugin.lanes().decisions || sidecar.is_up_to_date(&self.config, profile) {
+                    continue;
+                }
+                if matches!(sidecar.spec, SidecarSpec::DialsIn(_)) {
+                    let place = sidecar.place(profile);
+                    sidecar.serve(&place, &self.config, plugin, Generation::STAGED);
+                } else {
+                    leases.swap_remove(&key);
+                }
+            }
+        }
+        Self::staged(&self.lifecycle, &self.config, leases)
+    }
+
+    /// Whether the sidecar of `plugin` serves `profile` with this set's settings.
+    pub(crate) fn is_up_to_date(&self, plugin: &Plugin, profile: &str) -> bool {
+        let sidecar = self.get(&SidecarKey::of(plugin, profile));
+        sidecar.is_some_and(|sidecar| sidecar.is_up_to_date(&self.config, profile))
+    }
+
+    /// Joins one of a profile's plugins to its sidecar, which is started if the set lacks it.
     pub(crate) fn bind(&self, member: &Member, profile: &str) -> Binding {
         let plugin = &member.configured;
-        let mut leases = self.leases.lock();
-        let lease = leases.entry(member.sidecar.clone()).or_insert_with(|| {
-            self.lifecycle
-                .start(self.generation, &self.config, plugin, profile)
+        let sidecar = self.get(&member.sidecar);
+        let sidecar = sidecar.unwrap_or_else(|| self.start(plugin, profile));
+        let place = sidecar.place(profile);
+
+        if self.is_active.load(Ordering::Relaxed) {
+            sidecar.serve(&place, &self.config, plugin, self.generation);
+        } else if sidecar.started_by == self.generation {
+            sidecar.serve(&place, &self.config, plugin, Generation::STAGED);
+        }
+        self.places.lock().push(BoundPlace {
+            sidecar: Arc::clone(&sidecar),
+            place: Arc::clone(&place),
+            plugin: Arc::clone(plugin),
+            _lease: place.leases.token(),
         });
-        let sidecar = Arc::clone(&lease.sidecar);
-        drop(leases);
-        sidecar.bind(&self.config, plugin, profile)
+        Binding {
+            lifecycle: Arc::clone(&self.lifecycle),
+            managed: sidecar,
+            slot: place.slot,
+        }
+    }
+
+    /// Gives the sidecars this set's profiles and settings, and the tokens of those that dial in.
+    /// Call this before any other thread can use the set.
+    pub(crate) fn activate(&self) {
+        self.is_active.store(true, Ordering::Relaxed);
+        self.lifecycle.set_in_force(self.generation, &self.config);
+        for sidecar in self.all() {
+            sidecar.put_in_force(&self.lifecycle, self.generation);
+        }
+        let places = self.places.lock().clone();
+        for bound in places {
+            let sidecar = bound.sidecar;
+            sidecar.serve(&bound.place, &self.config, &bound.plugin, self.generation);
+            sidecar.set_queue_limits(&bound.plugin);
+        }
     }
 
     /// Returns what the sidecar with this key has registered, if it runs and has said.
     pub(crate) fn registration(&self, key: &SidecarKey) -> Option<Registration> {
-        let leases = self.leases.lock();
-        leases.get(key)?.sidecar.handle.registration.lock().clone()
+        self.get(key)?.handle.registration.lock().clone()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ManagedSidecar>> {
-        let leases = self.leases.lock();
-        let sidecars = leases.values().map(|lease| Arc::clone(&lease.sidecar));
-        sidecars.collect()
+        self.leases().map(|(_, lease)| lease.sidecar).collect()
     }
 
     /// Returns this set's sidecars that `other` lacks.
     pub(crate) fn difference(&self, other: &Self) -> Vec<Arc<ManagedSidecar>> {
         let mut sidecars = self.all();
-        let theirs = other.leases.lock();
         sidecars.retain(|sidecar| {
-            let same_key = theirs.get(&sidecar.key);
-            same_key.is_none_or(|lease| !Arc::ptr_eq(&lease.sidecar, sidecar))
+            let same_key = other.get(&sidecar.key);
+            same_key.is_none_or(|theirs| !Arc::ptr_eq(&theirs, sidecar))
         });
         sidecars
     }
 
-    fn next_generation(&self, config: &Arc<Config>, leases: HashMap<SidecarKey, Lease>) -> Self {
+    fn staged(
+        lifecycle: &Arc<Lifecycle>,
+        config: &Arc<Config>,
+        leases: IndexMap<SidecarKey, Lease>,
+    ) -> Self {
         Self {
-            lifecycle: Arc::clone(&self.lifecycle),
+            lifecycle: Arc::clone(lifecycle),
             config: Arc::clone(config),
-            generation: self.generation + 1,
+            generation: lifecycle.next_generation(),
+            is_active: AtomicBool::new(false),
             leases: Mutex::new(leases),
+            places: Mutex::default(),
         }
+    }
+
+    fn get(&self, key: &SidecarKey) -> Option<Arc<ManagedSidecar>> {
+        Some(Arc::clone(&self.leases.lock().get(key)?.sidecar))
+    }
+
+    fn leases(&self) -> impl Iterator<Item = (SidecarKey, Lease)> {
+        (0..).map_while(|index| {
+            let leases = self.leases.lock();
+            let (key, lease) = leases.get_index(index)?;
+            Some((key.clone(), lease.clone()))
+        })
+    }
+
+    /// Starts the sidecar that runs `plugin` for `profile`, unless another thread just has.
+    fn start(&self, plugin: &Plugin, profile: &str) -> Arc<ManagedSidecar> {
+        let sidecar = ManagedSidecar::new(self, plugin, profile);
+        let mut leases = self.leases.lock();
+        if let Some(lease) = leases.get(&sidecar.key) {
+            return Arc::clone(&lease.sidecar);
+        }
+        leases.insert(sidecar.key.clone(), sidecar.lease());
+        drop(leases);
+
+        if self.is_active.load(Ordering::Relaxed) {
+            sidecar.put_in_force(&self.lifecycle, self.generation);
+        }
+        self.lifecycle.start(self, &sidecar);
+        sidecar
     }
 }

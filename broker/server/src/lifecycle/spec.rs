@@ -1,16 +1,14 @@
 //! How a sidecar is reached. A reload that changes any of this needs a new sidecar.
 
-use std::path::PathBuf;
-
-use hookwire_config::{Config, LaunchCommand};
+use hookwire_config::Config;
 use hookwire_core::{
     access::TokenDigest,
     lanes::Lanes,
     plugin::Plugin,
-    program::{Program, Server, Transport},
+    program::{Program, Server},
 };
 
-use super::Lifecycle;
+use super::{Lifecycle, launch::Launch};
 
 #[derive(PartialEq)]
 pub(super) enum SidecarSpec {
@@ -24,18 +22,7 @@ pub(super) enum SidecarSpec {
     Published,
 }
 
-/// How a sidecar's process is started.
-#[derive(PartialEq)]
-pub(super) struct Launch {
-    pub(super) command: LaunchCommand,
-    /// Where the process finds the plugin service.
-    pub(super) address: String,
-    /// The folder in which the process may keep its own data.
-    pub(super) data_dir: PathBuf,
-}
-
 impl SidecarSpec {
-    /// This reads the plugin's `env_from` file, so a changed secret counts as a change.
     pub(super) fn of(
         lifecycle: &Lifecycle,
         config: &Config,
@@ -67,24 +54,6 @@ impl SidecarSpec {
             Self::DialsIn(_) => "dials_in",
             Self::Dialled(..) => "dialled",
             Self::Published => "published",
-        }
-    }
-}
-
-impl Launch {
-    fn of(lifecycle: &Lifecycle, config: &Config, plugin: &Plugin, profile: &str) -> Self {
-        let address = match (plugin.transport, lifecycle.loopback.get()) {
-            (Transport::Tcp, Some(loopback)) => loopback.to_string(),
-            _ => lifecycle.home.target("plugin"),
-        };
-        let mut data_dir = lifecycle.home.data_dir().join(&plugin.name);
-        if !plugin.shared {
-            data_dir.push(profile);
-        }
-        Self {
-            command: LaunchCommand::sidecar(config, plugin, profile, &lifecycle.hookwire),
-            address,
-            data_dir,
         }
     }
 }

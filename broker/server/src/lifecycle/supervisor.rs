@@ -6,28 +6,22 @@
 use std::{
     future::pending,
     io,
-    process::Stdio,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hookwire_core::{access::TokenDigest, id};
-use hookwire_home::Home;
-use rustix::process::{Pid, Signal};
-use tokio::{
-    net::unix::pipe,
-    process::{Child, Command},
-    time::{sleep, sleep_until, timeout},
-};
+use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
+    launch::Launch,
     output,
     polling::until,
-    reaper::{TERMINATION_GRACE, signal_group},
-    spec::Launch,
+    process::{Process, Signal},
+    reaper::TERMINATION_GRACE,
     task::SidecarTask,
 };
 use crate::clock;
@@ -88,58 +82,47 @@ async fn run_process(task: &SidecarTask, launch: &Launch) -> io::Result<String> 
     let lifecycle = &task.lifecycle;
     let sidecar = task.sidecar();
     let token = id::random();
-    let _valid = lifecycle.tokens.register(TokenDigest::of(&token), sidecar);
-    let (mut child, printed) = spawn(launch, &token)?;
+    let digest = TokenDigest::of(&token);
+    lifecycle.tokens.register(digest, sidecar);
+    let _valid = scopeguard::guard((), |()| lifecycle.tokens.revoke(digest, sidecar));
+    let (mut launched, printed) = tokio::select! {
+        started = launch.start(task, &token) => started?,
+        () = task.until_too_late_to_start() => return Ok("was stopped".to_owned()),
+    };
 
-    // The process leads its group, so the group has the process's id.
-    let pid = child.id();
-    let group = pid.and_then(|pid| Pid::from_raw(pid.cast_signed()));
-    let group = group.ok_or(io::ErrorKind::NotFound)?;
-    lifecycle.reaper.watch(group);
+    let process = &mut launched.process;
+    let pid = Some(process.group().id());
     sidecar.process.lock().pid = pid;
     tracing::debug!(pid, "launched");
     let forwarding = output::forward(printed, Arc::clone(sidecar)).in_current_span();
+    let forwarding = lifecycle.health.supervise("plugin output", forwarding);
     let forwarding = AbortOnDropHandle::new(tokio::spawn(forwarding));
 
     let end = tokio::select! {
-        status = child.wait() => status.map(|status| format!("ended with {status}")),
-        symptom = until_unresponsive(task) => terminate(&mut child, group).await.map(|()| symptom),
+        status = process.wait() => status.map(|status| format!("ended with {status}")),
+        symptom = until_unresponsive(task) => {
+            terminate(process).await;
+            Ok(symptom)
+        }
         // A process that is told to drain exits by itself, which the first branch sees. So this
         // branch completes only if the process could not be told, or is out of time.
         () = task.drain_when_due(pending()) => {
-            terminate(&mut child, group).await.map(|()| "was stopped".to_owned())
+            terminate(process).await;
+            Ok("was stopped".to_owned())
         }
     };
     // The process may have left children behind.
-    signal_group(group, Signal::KILL);
-    lifecycle.reaper.forget(group);
+    drop(launched);
 
     // The last replies may still be in the socket, and the reason for a crash in the pipe.
     let final_read = async {
         until(|| task.has_no_connection()).await;
         forwarding.await
     };
-    if let Ok(Ok(Err(error))) = timeout(FINAL_READ_WITHIN, final_read).await {
+    if let Ok(Ok(Some(Err(error)))) = timeout(FINAL_READ_WITHIN, final_read).await {
         tracing::warn!(%error, "could not read all of the plugin's output");
     }
     end
-}
-
-/// Starts a process, and returns it with the pipe that has its standard output and error.
-fn spawn(launch: &Launch, token: &str) -> io::Result<(Child, pipe::Receiver)> {
-    Home::create_private(&launch.data_dir)?;
-    let (reader, writer) = io::pipe()?;
-    let printed = pipe::Receiver::from_owned_fd(reader.into())?;
-    let child = Command::from(launch.command.command()?)
-        .env("HOOKWIRE_ADDRESS", &launch.address)
-        .env("HOOKWIRE_DATA_DIR", &launch.data_dir)
-        .env("HOOKWIRE_TOKEN", token)
-        .stdin(Stdio::null())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .process_group(0)
-        .spawn()?;
-    Ok((child, printed))
 }
 
 /// Waits until the process counts as hung, and returns the symptom.
@@ -171,11 +154,11 @@ async fn until_unresponsive(task: &SidecarTask) -> String {
     }
 }
 
-async fn terminate(child: &mut Child, group: Pid) -> io::Result<()> {
-    signal_group(group, Signal::TERM);
-    if timeout(TERMINATION_GRACE, child.wait()).await.is_err() {
-        signal_group(group, Signal::KILL);
-        child.kill().await?;
+/// Ends a process. One that is stuck in the kernel outlasts even SIGKILL, and is not waited for.
+async fn terminate(process: &mut Process) {
+    process.group().signal(Signal::TERM);
+    if timeout(TERMINATION_GRACE, process.wait()).await.is_err() {
+        process.kill();
+        drop(timeout(TERMINATION_GRACE, process.wait()).await);
     }
-    Ok(())
 }

@@ -3,10 +3,11 @@
 //! The task keeps the sidecar connected until its stop is due. It then lets the plugin finish its
 //! queue within the drain limit.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use hookwire_core::limits::Limits;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::{Lifecycle, managed::ManagedSidecar, polling::until};
 use crate::sidecar::Sidecar;
@@ -15,6 +16,7 @@ pub(super) struct SidecarTask {
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) managed: Arc<ManagedSidecar>,
     pub(super) limits: Limits,
+    pub(super) leases_expired: CancellationToken,
 }
 
 impl SidecarTask {
@@ -29,14 +31,38 @@ impl SidecarTask {
 
     pub(super) fn is_stop_due(&self) -> bool {
         let leases = &self.managed.leases;
-        self.lifecycle.stopping.is_cancelled() || (leases.is_closed() && leases.is_empty())
+        self.lifecycle.stopping.is_cancelled()
+            || self.leases_expired.is_cancelled()
+            || (leases.is_closed() && leases.is_empty())
     }
 
     pub(super) async fn until_stop_is_due(&self) {
         tokio::select! {
             () = self.lifecycle.stopping.cancelled() => {}
+            () = self.leases_expired.cancelled() => {}
             () = self.managed.leases.wait() => {}
         }
+    }
+
+    /// Lets the leases expire once the sidecar has been told to stop, and every decision that may
+    /// use it has had its time. A thread that hangs cannot keep the sidecar. This never returns.
+    pub(super) async fn expire_leases(&self) {
+        self.managed.stop_requested.cancelled().await;
+        sleep(self.lifecycle.timeouts().lease).await;
+        self.leases_expired.cancel();
+        pending().await
+    }
+
+    /// Waits until the stop is due, and a process that has yet to start would have nothing to do or
+    /// no time for it.
+    pub(super) async fn until_too_late_to_start(&self) {
+        self.until_stop_is_due().await;
+        let emptied = until(|| !self.sidecar().exchange().has_unsent());
+        let emptied = timeout(self.lifecycle.timeouts().drain, emptied);
+        self.lifecycle
+            .out_of_time
+            .run_until_cancelled(emptied)
+            .await;
     }
 
     /// Waits until the stop is due, and then drains the sidecar. If the plugin was there to be
@@ -45,6 +71,7 @@ impl SidecarTask {
         self.until_stop_is_due().await;
         let sidecar = self.sidecar();
         let draining = async {
+            until(|| !sidecar.exchange().awaits_handover()).await;
             until(|| !sidecar.exchange().has_unsent()).await;
             let was_told = !self.has_no_connection();
             sidecar.update(|exchange| exchange.handle_drain());
@@ -54,7 +81,7 @@ impl SidecarTask {
             }
         };
         // What the limit cuts off is handed over to a successor, or the ledger has it as a gap.
-        let draining = timeout(self.limits.drain, draining);
+        let draining = timeout(self.lifecycle.timeouts().drain, draining);
         self.lifecycle
             .out_of_time
             .run_until_cancelled(draining)

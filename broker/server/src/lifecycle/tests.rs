@@ -49,8 +49,9 @@ fn successor(set: &SidecarSet, token: &str) -> SidecarSet {
 }
 
 async fn ends(sidecar: &ManagedSidecar) -> bool {
-    let an_hour = Duration::from_secs(3600);
-    timeout(an_hour, sidecar.until_ended()).await.is_ok()
+    // This is less than the time for which a lease holds.
+    let a_while = Duration::from_secs(2);
+    timeout(a_while, sidecar.until_ended()).await.is_ok()
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,6 +74,7 @@ async fn an_unchanged_sidecar_is_shared_and_outlasts_its_first_set() {
     let new = successor(&old, OLD_TOKEN);
     assert!(Arc::ptr_eq(&bind(&new), &sidecar));
 
+    new.activate();
     assert!(lifecycle.reconcile(&new).is_empty());
     drop(old);
     assert!(!ends(&sidecar).await);
@@ -86,6 +88,7 @@ async fn a_replaced_sidecar_stops_once_its_old_set_is_out_of_use() {
     let new = successor(&old, NEW_TOKEN);
     let replacement = bind(&new);
 
+    new.activate();
     assert_eq!(lifecycle.reconcile(&new).len(), 1);
     assert!(!ends(&replaced).await, "a decision may still be using it");
     drop(old);
@@ -110,6 +113,7 @@ async fn a_sidecar_that_a_replaced_set_starts_late_is_not_left_running() {
     let folder = TempDir::new().unwrap();
     let (lifecycle, old) = first_set(&folder);
     let new = successor(&old, NEW_TOKEN);
+    new.activate();
     lifecycle.reconcile(&new);
 
     let late = bind(&old);

@@ -4,6 +4,7 @@
 //! carries messages: the `lifecycle` module starts and stops what is behind it, and dropping a
 //! handle stops nothing and acknowledges nothing.
 
+mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod receipt;
@@ -61,6 +62,8 @@ struct Driver {
     callers: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>>,
     /// The task of each stream that has nothing to write.
     wakers: Vec<(StreamId, Waker)>,
+    /// Where each profile that has been handed over has gone.
+    successors: BTreeMap<Slot, forwarding::Successor>,
 }
 
 impl Driver {
@@ -91,6 +94,7 @@ impl Sidecar {
             exchange: Exchange::new(plugin.to_owned(), queue),
             callers: HashMap::new(),
             wakers: Vec::new(),
+            successors: BTreeMap::new(),
         };
         Arc::new(Self {
             driver: Mutex::new(driver),
@@ -113,7 +117,7 @@ impl Sidecar {
 
     /// Queues an event or a gap for the plugin. This never waits for the plugin (promise P1).
     pub(crate) fn observe(&self, slot: Slot, item: Item, receipt: Option<Receipt>) {
-        self.update(|exchange| exchange.handle_observed(slot, Entry { item, receipt }));
+        self.queue_or_forward(slot, Entry { item, receipt });
     }
 
     /// Makes one call, which ends by `deadline` whatever the plugin does (promise P2). Dropping the

@@ -1,0 +1,109 @@
+//! Tries a configuration with its canaries, before the configuration is in force.
+//!
+//! The canaries go through a deployment of their own, so they make no profile join and trip no
+//! breaker in the one that is to be committed.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::join_all;
+use hookwire_config::Canary;
+use hookwire_core::program::Program;
+use tokio::task::spawn_blocking;
+
+use crate::{
+    clock,
+    decision::{self, Options, Transcript},
+    deployment::Deployment,
+};
+
+/// What the canaries have shown.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) errors: Vec<String>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Runs the canaries of a deployment that is not in force yet.
+pub(super) async fn run(candidate: &Arc<Deployment>) -> Result<Findings> {
+    let mut findings = Findings::default();
+    if candidate.config.canaries.is_empty() {
+        return Ok(findings);
+    }
+    let trial = start_trial(candidate).await?;
+    for (number, canary) in (1..).zip(&trial.config.canaries) {
+        let event = &canary.event;
+        let name = format!(
+            "canary {number}: {} in profile {}",
+            event.hook, event.profile
+        );
+        if let Err(why) = check_canary(&trial, canary).await {
+            findings.errors.push(format!("{name}: {why}"));
+        }
+        for plugin in outdated_deciders(&trial, canary) {
+            findings.warnings.push(format!(
+                "{name}: plugin `{plugin}` dials in, so it was tried with its old `config`; \
+                 reload once more to try the new one"
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+/// Returns the canaries' deployment, once the sidecars that only it has have connected or failed.
+async fn start_trial(candidate: &Arc<Deployment>) -> Result<Deployment> {
+    let shared = Arc::clone(candidate);
+    let trial = spawn_blocking(move || shared.for_canaries()).await?;
+    let started = trial.sidecars.difference(&candidate.sidecars);
+    let limit = trial.config.limits.unresponsive;
+    // A sidecar that has not started fails each canary that needs it.
+    join_all(started.iter().map(|sidecar| sidecar.until_ready(limit))).await;
+    Ok(spawn_blocking(move || trial.with_new_registrations().unwrap_or(trial)).await?)
+}
+
+/// Returns the plugins that judge a canary without having their new settings.
+fn outdated_deciders(trial: &Deployment, canary: &Canary) -> Vec<String> {
+    let event = &canary.event;
+    let mut plugins = Vec::new();
+    let Some(profile) = trial.known_profile(&event.profile) else {
+        return plugins;
+    };
+    for route in profile.routes(&event.hook, &event.tool) {
+        let plugin = profile.member_of(route).plugin();
+        if route.subscription().is_awaited()
+            && matches!(plugin.program, Program::DialsIn(_))
+            && !trial.sidecars.is_up_to_date(plugin, &event.profile)
+        {
+            plugins.push(plugin.name.clone());
+        }
+    }
+    plugins
+}
+
+async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), String> {
+    let mut event = canary.event.clone();
+    clock::stamp(&mut event);
+    let hook = deployment.hook(&event.hook).ok_or("the hook is unknown")?;
+    let options = Options {
+        is_dry_run: true,
+        ..Options::for_hook(hook)
+    };
+    let mut transcript = Transcript::new();
+    let decision =
+        decision::decide(deployment, hook, &mut event, options, Some(&mut transcript)).await;
+
+    // A block that comes from a failure shows nothing about the guard, so no plugin may fail.
+    if let Some(step) = decision.steps.iter().find(|step| !step.failure.is_empty()) {
+        let remark = transcript
+            .iter()
+            .rfind(|remark| remark.plugin == step.plugin);
+        let why = remark.map_or(&step.failure, |remark| &remark.text);
+        return Err(format!("plugin `{}` failed: {why}", step.plugin));
+    }
+    if decision.verdict() != canary.expected {
+        let expected = canary.expected.name().unwrap_or_default();
+        let got = decision.verdict().name().unwrap_or_default();
+        return Err(format!("expected {expected}, got {got}"));
+    }
+    Ok(())
+}

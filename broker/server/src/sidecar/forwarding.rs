@@ -1,0 +1,53 @@
+//! Passes one profile's observed items on to the sidecar that has taken the profile over.
+//!
+//! A store hears of a reload later than the sidecars do, and until then it feeds the old sidecar.
+//! Those records follow the handover, so none is left where nobody would acknowledge it.
+
+use std::sync::{Arc, Weak};
+
+use hookwire_core::exchange::{Entry, Slot};
+
+use super::{Receipt, Sidecar};
+
+/// The place to which a profile has been handed over.
+pub(super) struct Successor {
+    /// The reference is weak, so that a running sidecar does not keep those that have ended.
+    sidecar: Weak<Sidecar>,
+    slot: Slot,
+}
+
+impl Sidecar {
+    /// Has a profile's items stay here again, because the profile has come back.
+    pub(crate) fn stop_forwarding(&self, slot: Slot) {
+        self.drive(|driver| driver.successors.remove(&slot));
+    }
+
+    /// Gives `successor` what the observer has not acknowledged for one profile, and all that comes
+    /// for that profile later.
+    pub(crate) fn hand_over(&self, slot: Slot, successor: &Arc<Self>, successor_slot: Slot) {
+        let next = Successor {
+            sidecar: Arc::downgrade(successor),
+            slot: successor_slot,
+        };
+        let entries = self.drive(|driver| {
+            driver.successors.insert(slot, next);
+            driver.exchange.take_undelivered(slot)
+        });
+        successor.update(|exchange| exchange.handle_handover(successor_slot, entries));
+    }
+
+    pub(super) fn queue_or_forward(&self, slot: Slot, entry: Entry<Receipt>) {
+        let forwarded = self.drive(|driver| {
+            if let Some(next) = driver.successors.get(&slot)
+                && let Some(sidecar) = next.sidecar.upgrade()
+            {
+                return Some((sidecar, next.slot, entry));
+            }
+            driver.exchange.handle_observed(slot, entry);
+            None
+        });
+        if let Some((sidecar, slot, entry)) = forwarded {
+            sidecar.queue_or_forward(slot, entry);
+        }
+    }
+}
