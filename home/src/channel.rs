@@ -6,6 +6,7 @@ use std::{env, fs, io, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hookwire_proto::wire;
+use sha2::{Digest, Sha256};
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
@@ -115,6 +116,15 @@ impl Connection {
     /// The server's address, as it was given.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// A file name that differs for each server and token, and does not reveal the token.
+    pub(crate) fn fingerprint(&self) -> String {
+        let server_name = self.tls.server_name.as_deref().unwrap_or_default();
+        let digest = Sha256::digest([&self.address, server_name, &self.token].join("\0"));
+        let mut first_bytes = [0; 16];
+        first_bytes.copy_from_slice(&digest[..16]);
+        format!("{:032x}", u128::from_be_bytes(first_bytes))
     }
 
     /// Opens a new connection, which no other caller shares. An error's message names the cause.

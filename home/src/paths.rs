@@ -36,10 +36,19 @@ impl Home {
         let mut home = Self::named_by_env()?;
         for (service, prefix) in [("gateway", "HOOKWIRE_GATEWAY"), ("admin", "HOOKWIRE_ADMIN")] {
             if let Some(connection) = Connection::from_variables(prefix)? {
-                home.remote_services.push((service, connection));
+                home = home.with_remote(service, connection);
             }
         }
         Ok(home)
+    }
+
+    /// This home, with one of the broker's services reached through `connection`.
+    #[must_use]
+    pub fn with_remote(&self, service: &'static str, connection: Connection) -> Self {
+        let mut home = self.clone();
+        home.remote_services.retain(|(name, _)| *name != service);
+        home.remote_services.push((service, connection));
+        home
     }
 
     fn named_by_env() -> io::Result<Self> {

@@ -185,15 +185,20 @@ impl Client {
         Ok(Decision { event, decision })
     }
 
-    /// Publishes a decided event, and returns whether it is a closing event.
-    fn settle(&self, decided: &Decision, arguments: &Bound<'_, PyDict>) -> PyResult<bool> {
+    /// Publishes a decided event, and returns its profile if it is a closing event.
+    fn settle(
+        &self,
+        decided: &Decision,
+        arguments: &Bound<'_, PyDict>,
+    ) -> PyResult<Option<String>> {
         let fields = Arguments::for_observers(arguments);
         let connection = self.connect(arguments.py())?;
         connection
             .gateway
             .settle(decided.event.clone(), &fields, decided.decision.clone());
         fields.finish()?;
-        Ok(decided.event.is_closing())
+        let event = &decided.event;
+        Ok(event.is_closing().then(|| event.profile.clone()))
     }
 
     /// Publishes an event, and returns whether it is a closing event.
@@ -206,11 +211,13 @@ impl Client {
         Ok(is_closing)
     }
 
-    fn linger(&self, py: Python<'_>) -> PyResult<()> {
+    fn linger(&self, py: Python<'_>, profile: &Bound<'_, PyString>) -> PyResult<()> {
         let Some(connection) = self.current() else {
             return Ok(());
         };
-        connection.background.wait(py, connection.gateway.linger())
+        let profile = profile.to_string_lossy();
+        let lingering = connection.gateway.linger_for(&profile);
+        connection.background.wait(py, lingering)
     }
 
     fn flush(&self, py: Python<'_>, seconds: f64) -> PyResult<bool> {

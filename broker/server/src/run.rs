@@ -93,7 +93,9 @@ async fn run(options: Options) -> Result<()> {
         listeners.tcp_addresses.clone(),
         options.dropped_log_lines,
     )?;
+    control.check_saved_plan().await;
     let mut tasks = listeners.serve(&control, options.render_page);
+    tasks.others.spawn(Arc::clone(&control).keep_plan_saved());
     let following = Arc::clone(&control).follow_registrations();
     tasks.others.spawn(following);
 

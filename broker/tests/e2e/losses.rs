@@ -84,12 +84,10 @@ async fn a_worker_that_exits_while_the_broker_is_down_leaves_a_gap() {
         .collect();
     words.sort();
     assert_eq!(words, ["3", "[source_unsent 2]", "[source_unsent null]"]);
-    until("every note is gone", || {
-        std::fs::read_dir(broker.path("data/losses.d"))
-            .unwrap()
-            .count()
-            == 0
-    });
+    assert!(surviving.close(PATIENCE).await);
+    drop(surviving);
+    broker.end(Signal::TERM);
+    hookwire_sdk::gateway::loss_note::collect(&broker.home, |left| panic!("{left:?}")).unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -23,11 +23,12 @@ use crate::paths::Home;
 /// Makes a note from a file's name and content. The result is `None` if the file is damaged.
 type Parse = fn(&str, &[u8]) -> Option<Note>;
 
+const UNSENT_FOLDER: &str = "losses.d";
 const FOLDERS: [(&str, Parse); 4] = [
     ("undelivered.v1", owed),
     ("unpublished.v1", owed),
     ("sources.v1", live_source),
-    ("losses.d", unsent),
+    (UNSENT_FOLDER, unsent),
 ];
 
 /// Passes each file's note to `take`, and then removes the file. The result is the last error.
@@ -40,6 +41,11 @@ pub(super) fn collect(home: &Home, take: &mut impl FnMut(Vec<Note>)) -> io::Resu
         }
     }
     outcome
+}
+
+/// Collects only the notes of gateways.
+pub(super) fn collect_unsent(home: &Home, take: &mut impl FnMut(Vec<Note>)) -> io::Result<()> {
+    collect_folder(&home.data_dir().join(UNSENT_FOLDER), unsent, take)
 }
 
 fn collect_folder(folder: &Path, parse: Parse, take: &mut impl FnMut(Vec<Note>)) -> io::Result<()> {

@@ -175,6 +175,15 @@ pub fn collect(home: &Home, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
     outcome
 }
 
+/// Does what [`collect`] does, but leaves an earlier broker's own notes for the next broker.
+pub(crate) fn collect_unsent(home: &Home, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
+    legacy::collect_unsent(home, &mut take)?;
+    for path in gateway_files(&folder(home))? {
+        collect_file(&path, true, &mut take)?;
+    }
+    Ok(())
+}
+
 /// Collects one file, unless its gateway still runs. Returns whether the file is now a spare one.
 fn collect_file(
     path: &Path,

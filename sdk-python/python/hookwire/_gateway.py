@@ -116,15 +116,15 @@ class Gateway:
 
     def settle(self, applied: Decision, payload: dict[str, Any]) -> None:
         """Publishes a decided event, with the outcome that the host really applied."""
-        is_closing_event = self._client.settle(applied, payload)
-        if is_closing_event:
-            self._linger()
+        closing_profile = self._client.settle(applied, payload)
+        if closing_profile is not None:
+            self._linger(closing_profile)
 
     def emit(self, envelope: Envelope, payload: dict[str, Any]) -> None:
         """Publishes an event to its observers, if any, without waiting for them."""
         is_closing_event = self._client.emit(envelope, payload)
         if is_closing_event:
-            self._linger()
+            self._linger(envelope.profile)
 
     def flush(self, timeout: float = 5.0) -> bool:
         """Waits until the broker has every published event.
@@ -140,14 +140,14 @@ class Gateway:
         """
         return self._client.close(timeout)
 
-    def _linger(self) -> None:
+    def _linger(self, profile: str) -> None:
         """Gives the broker up to 50 ms to receive a closing event.
 
         A host may call `os._exit` right after such an event, which would skip the flush
         at exit. An event loop must never be stalled, so its thread does not wait.
         """
         if not is_on_event_loop():
-            self._client.linger()
+            self._client.linger(profile)
 
 
 def is_on_event_loop() -> bool:

@@ -66,14 +66,14 @@ class Client:
     ) -> Decision: ...
     def probe(self, envelope: Sequence[str]) -> str: ...
     def undecided(self, envelope: Sequence[str], why: str) -> Decision: ...
-    def settle(self, decided: Decision, arguments: dict[str, Any]) -> bool:
-        """Publishes a decided event, and returns whether it is a closing event."""
+    def settle(self, decided: Decision, arguments: dict[str, Any]) -> str | None:
+        """Publishes a decided event. Returns its profile if it is a closing event."""
 
     def emit(self, envelope: Sequence[str], arguments: dict[str, Any]) -> bool:
         """Publishes an event, and returns whether it is a closing event."""
 
-    def linger(self) -> None:
-        """Waits up to 50 ms for the broker to receive what was published."""
+    def linger(self, profile: str) -> None:
+        """Waits up to 50 ms for the broker to receive the profile's events."""
 
     def flush(self, seconds: float) -> bool: ...
     def close(self, seconds: float) -> bool: ...

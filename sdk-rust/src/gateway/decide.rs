@@ -18,12 +18,13 @@ use super::{
     decide_stream::DecideStream,
     fields::Fields,
     link::{Link, Phase},
-    plan,
+    plan::{self, Absence},
 };
 use crate::error::Result;
 
 /// How often an absent broker is tried, while a call that would otherwise block has time left.
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+const PLAN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks the broker to decide `event`.
@@ -40,6 +41,7 @@ pub(super) async fn decide(
         started: Instant::now(),
         has_tried_to_connect: false,
         needs_whole_payload: false,
+        has_side_stream_failed: false,
     };
     loop {
         // Each attempt looks at the link again, since a reconnect may have brought another plan.
@@ -61,12 +63,15 @@ struct Call<'a> {
     has_tried_to_connect: bool,
     /// The broker found our plan stale, so that plan cannot say which fields are needed.
     needs_whole_payload: bool,
+    /// A side stream has ended without an answer, so the main stream must do.
+    has_side_stream_failed: bool,
 }
 
 /// The link as it was when an attempt began. This is a copy, because the link's lock cannot be held
 /// across an `await`.
 struct Attempt {
     plan: Option<Arc<Plan>>,
+    absence: Absence,
     phase: Phase,
     is_unresponsive: bool,
     epoch: u64,
@@ -85,6 +90,7 @@ impl Call<'_> {
         let budget_ms = plan::traits(state.plan.as_deref(), &event.hook).budget_ms;
         Some(Attempt {
             plan: state.plan.clone(),
+            absence: state.absence,
             phase: state.phase.clone(),
             is_unresponsive: state.is_unresponsive,
             epoch: state.epoch,
@@ -122,6 +128,7 @@ impl Call<'_> {
             sleep(RETRY_INTERVAL).await;
         }
 
+        let waiting_since = Instant::now();
         match timeout_at(attempt.expires, self.link.try_now()).await {
             Ok(()) => {
                 self.has_tried_to_connect = true;
@@ -130,7 +137,7 @@ impl Call<'_> {
             // A retry may start with no time left, so its timeout is no sign of an unresponsive
             // broker.
             Err(_) if is_absent => ControlFlow::Break(self.fail(attempt, Cause::BrokerUnreachable)),
-            Err(_) => ControlFlow::Break(self.time_out(attempt)),
+            Err(_) => ControlFlow::Break(self.time_out(attempt, waiting_since)),
         }
     }
 
@@ -140,15 +147,42 @@ impl Call<'_> {
         stream: &DecideStream,
         fields: &impl Fields,
     ) -> ControlFlow<Decision> {
-        let request = match self.request(attempt, fields) {
+        let (request, bytes) = match self.request(attempt, fields) {
             Ok(request) => request,
             Err(failure) => return ControlFlow::Break(self.fail(attempt, failure)),
         };
-        let response = match timeout_at(attempt.expires, stream.call(request)).await {
+        let profile = &self.event.profile;
+        let permit = self.link.shares.take(profile, bytes);
+        let is_on_main_stream = permit.is_some() || self.has_side_stream_failed;
+        let calling = async {
+            if is_on_main_stream {
+                stream.call(request).await
+            } else {
+                // The box keeps this rare future from making every call's future larger.
+                Box::pin(self.link.side_streams.call(profile, request, bytes)).await
+            }
+        };
+
+        let sent_at = Instant::now();
+        let response = match timeout_at(attempt.expires, calling).await {
             Ok(Some(response)) => response,
-            // The stream ended before the answer came. The next attempt waits for a new stream.
-            Ok(None) => return ControlFlow::Continue(()),
-            Err(_) => return ControlFlow::Break(self.time_out(attempt)),
+            // The stream ended before the answer came. The next attempt takes the main stream, or
+            // waits for a new one.
+            Ok(None) => {
+                self.has_side_stream_failed |= !is_on_main_stream;
+                return ControlFlow::Continue(());
+            }
+            Err(_) => {
+                // Only silence on the main stream says anything about other profiles' calls. The
+                // probe makes sure that a broker that works has something to answer there.
+                stream.send_unawaited(plan_probe(attempt.plan.as_deref()));
+                let silent_since = if is_on_main_stream {
+                    sent_at
+                } else {
+                    Instant::now()
+                };
+                return ControlFlow::Break(self.time_out(attempt, silent_since));
+            }
         };
 
         match response.answer {
@@ -167,12 +201,12 @@ impl Call<'_> {
         }
     }
 
-    /// Builds the request, with only the fields that the deciders want.
+    /// Builds the request, with only the fields that the deciders want. Also returns its size.
     fn request(
         &self,
         attempt: &Attempt,
         fields: &impl Fields,
-    ) -> Result<v1::DecideRequest, Failure> {
+    ) -> Result<(v1::DecideRequest, usize), Failure> {
         let plan = attempt.plan.as_deref();
         let selection = if self.needs_whole_payload {
             None
@@ -192,27 +226,60 @@ impl Call<'_> {
             source: Some(self.source.clone()),
             ..self.event.clone()
         };
-        if event.encoded_len() > wire::MAX_EVENT_BYTES {
+        let bytes = event.encoded_len();
+        if bytes > wire::MAX_EVENT_BYTES {
             return Err(Cause::Oversize.with("the limit is 32 MiB"));
         }
         let time_left = attempt.expires.saturating_duration_since(Instant::now());
-        Ok(v1::DecideRequest {
+        let request = v1::DecideRequest {
             event: Some(event),
             time_left_ms: wire::millis(time_left),
             plan_id,
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
             ..v1::DecideRequest::default()
-        })
+        };
+        Ok((request, bytes))
     }
 
-    /// Gives up on a broker that let the budget run out, and spares later calls the same wait.
-    fn time_out(&self, attempt: &Attempt) -> Decision {
-        self.link.mark_unresponsive_since(attempt.epoch);
+    /// Gives up on a broker that let the budget run out, which may spare later calls the wait.
+    fn time_out(&self, attempt: &Attempt, silent_since: Instant) -> Decision {
+        self.link.note_silence(attempt.epoch, silent_since);
         self.fail(attempt, Cause::BrokerTimeout)
     }
 
     fn fail(&self, attempt: &Attempt, failure: impl Into<Failure>) -> Decision {
-        plan::without_broker(attempt.plan.as_deref(), self.event, &failure.into())
+        plan::without_broker(
+            attempt.plan.as_deref(),
+            attempt.absence,
+            self.event,
+            &failure.into(),
+        )
+    }
+}
+
+/// Whether the broker says that `plan` is still the one in force.
+pub(super) async fn is_current(link: &Link, plan: &Plan) -> bool {
+    let Some(stream) = link.state().stream().cloned() else {
+        return false;
+    };
+    match timeout(PLAN_CHECK_TIMEOUT, stream.call(plan_probe(Some(plan)))).await {
+        Ok(Some(response)) => {
+            matches!(response.answer, Some(Answer::StalePlan(stale)) if stale.current_plan_id == plan.id)
+        }
+        Ok(None) | Err(_) => false,
+    }
+}
+
+/// A request that quotes no real plan, so that any release's broker answers at once with its own
+/// plan's id, and asks no plugin.
+fn plan_probe(plan: Option<&Plan>) -> v1::DecideRequest {
+    // The broker looks at the plan only for a profile that the token names.
+    let profile = plan.and_then(|plan| plan.profiles.keys().next().cloned());
+    v1::DecideRequest {
+        event: Some(Event::new("pre_tool_call", profile.unwrap_or_default())),
+        plan_id: "none".to_owned(),
+        dry_run: true,
+        ..v1::DecideRequest::default()
     }
 }
 

@@ -3,7 +3,7 @@
 //!
 //! One task, [`Link::keep_connected`], dials the broker for as long as the gateway lives. The link
 //! counts as connected only once the broker's plan has arrived, so a connected link's plan is live.
-//! Every new plan is saved, for gateways that start while the broker is away.
+//! Nothing here touches the disk.
 
 use std::{collections::HashSet, convert::Infallible, mem, sync::Arc, time::Duration};
 
@@ -11,7 +11,6 @@ use futures::StreamExt;
 use hookwire_home::{
     Home,
     channel::{backoff, root_cause},
-    saved_plan,
 };
 use hookwire_proto::{
     catalogue::Catalogue,
@@ -20,15 +19,18 @@ use hookwire_proto::{
 };
 use tokio::{
     sync::{Notify, mpsc, watch},
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
-use super::decide_stream::DecideStream;
+use super::{
+    decide_stream::DecideStream, plan::Absence, shares::Shares, side_streams::SideStreams,
+};
 use crate::error::{Error, Result};
 
-/// A broker that accepts a connection and sends no plan for this long counts as unresponsive.
-const PLAN_TIMEOUT: Duration = Duration::from_secs(1);
+/// A broker that owes a plan or an answer, and sends nothing for this long, counts as unresponsive.
+/// One short budget that runs out proves nothing about other profiles' calls (promise P8).
+const MAX_SILENCE: Duration = Duration::from_secs(1);
 /// How many requests may wait for the connection. Further callers wait, within their budgets.
 const QUEUED_REQUESTS: usize = 64;
 
@@ -36,11 +38,15 @@ const QUEUED_REQUESTS: usize = 64;
 pub(super) struct State {
     /// The live plan while the link is connected, and otherwise the last plan known.
     pub(super) plan: Option<Arc<Plan>>,
+    /// Why `plan` is `None`, if it is.
+    pub(super) absence: Absence,
     /// The hooks that the live plan has in any profile.
     pub(super) planned_hooks: HashSet<String>,
     pub(super) phase: Phase,
-    /// Whether the broker has let a budget run out, and has sent nothing since.
+    /// Whether the broker has been silent for too long, and has sent nothing since.
     pub(super) is_unresponsive: bool,
+    /// When the first wait began that has run out since the broker was last heard from.
+    silent_since: Option<Instant>,
     /// Goes up each time the broker is heard from, or is found to be gone.
     pub(super) epoch: u64,
     /// Why the last connection ended, or could not be made. Empty while the link is connected.
@@ -105,6 +111,7 @@ impl State {
     /// Returns whether it had been.
     fn advance_epoch(&mut self) -> bool {
         self.epoch += 1;
+        self.silent_since = None;
         mem::take(&mut self.is_unresponsive)
     }
 }
@@ -116,30 +123,33 @@ pub(super) struct Link {
     state: watch::Sender<State>,
     /// Cuts the pause between two attempts short.
     retry_now: Notify,
+    /// The id of the last plan that is both in use and saved, as far as it can be. The id is empty
+    /// if there is no plan, and `None` until the saved plan has been looked for.
+    confirmed_plan_id: watch::Sender<Option<String>>,
+    pub(super) shares: Shares,
+    pub(super) side_streams: SideStreams,
 }
 
 impl Link {
     pub(super) fn new(home: Home, source: v1::Source) -> Self {
-        let plan = match saved_plan::load(&home) {
-            Ok(saved) => saved.map(Arc::new),
-            Err(error) => {
-                tracing::warn!(%error, "ignoring the saved plan");
-                None
-            }
-        };
         let state = watch::Sender::new(State {
-            plan,
+            plan: None,
+            absence: Absence::Unusable,
             planned_hooks: HashSet::new(),
             phase: Phase::Connecting,
             is_unresponsive: false,
+            silent_since: None,
             epoch: 0,
             problem: String::new(),
         });
         Self {
+            side_streams: SideStreams::new(home.connection("gateway")),
             home,
             source,
             state,
             retry_now: Notify::new(),
+            confirmed_plan_id: watch::Sender::new(None),
+            shares: Shares::default(),
         }
     }
 
@@ -148,18 +158,63 @@ impl Link {
         self.state.borrow()
     }
 
-    /// Marks the broker unresponsive, unless the epoch has moved on from `epoch`.
+    /// Notes that a wait that began at `since` has run out, and marks the broker unresponsive if its
+    /// silence is long enough. Nothing is noted if the epoch has moved on from `epoch`.
     ///
     /// An answer can arrive just as its caller times out. Without the check, the mark would then be
     /// set after the very answer that should have cleared it.
-    pub(super) fn mark_unresponsive_since(&self, epoch: u64) {
+    pub(super) fn note_silence(&self, epoch: u64, since: Instant) {
         self.state.send_if_modified(|state| {
             if state.epoch != epoch || state.is_unresponsive {
                 return false;
             }
-            state.is_unresponsive = true;
-            true
+            let silent_since = state.silent_since.map_or(since, |first| first.min(since));
+            state.silent_since = Some(silent_since);
+            state.is_unresponsive = silent_since.elapsed() >= MAX_SILENCE;
+            state.is_unresponsive
         });
+    }
+
+    /// Follows what was read from the disk, unless the broker has sent a plan since `previous`.
+    /// Returns whether the link does so.
+    pub(super) fn follow_saved(
+        &self,
+        previous: Option<&Arc<Plan>>,
+        saved: Result<Arc<Plan>, Absence>,
+    ) -> bool {
+        self.state.send_if_modified(|state| {
+            let is_unchanged = state.plan.as_ref().map(Arc::as_ptr) == previous.map(Arc::as_ptr);
+            if state.is_connected() || !is_unchanged {
+                return false;
+            }
+            match saved {
+                Ok(plan) => state.plan = Some(plan),
+                Err(absence) => state.absence = absence,
+            }
+            true
+        })
+    }
+
+    /// Notes that the saved plan is in step with `plan`. The broker is told, so that it knows when a
+    /// reload has reached this gateway.
+    pub(super) fn confirm(&self, plan: Option<&Plan>) {
+        let id = Some(plan.map(|plan| plan.id.clone()).unwrap_or_default());
+        self.confirmed_plan_id
+            .send_if_modified(|confirmed| mem::replace(confirmed, id) != *confirmed);
+    }
+
+    /// Waits until the saved plan has been read, and is in step with any live one.
+    pub(super) async fn until_confirmed(&self) {
+        let mut confirmed = self.confirmed_plan_id.subscribe();
+        let live_id = {
+            let state = self.state();
+            let live = state.plan.as_ref().filter(|_| state.is_connected());
+            live.map(|plan| plan.id.clone())
+        };
+        let is_in_step =
+            |id: &Option<String>| id.is_some() && (live_id.is_none() || *id == live_id);
+        // The wait cannot fail, because `self` holds the sender.
+        let _ = confirmed.wait_for(is_in_step).await;
     }
 
     /// Waits until the first attempt to connect has succeeded, failed or become overdue.
@@ -189,7 +244,7 @@ impl Link {
         .await;
     }
 
-    async fn wait_until(&self, condition: impl FnMut(&State) -> bool) {
+    pub(super) async fn wait_until(&self, condition: impl FnMut(&State) -> bool) {
         let mut changes = self.state.subscribe();
         // The wait cannot fail, because `self` holds the sender.
         let _ = changes.wait_for(condition).await;
@@ -222,8 +277,9 @@ impl Link {
     /// Marks the broker unresponsive if nothing comes from it in time. This never returns, so that
     /// the connection stays open for a broker that is only slow.
     async fn watch_for_overdue_plan(&self, epoch: u64) -> Infallible {
-        sleep(PLAN_TIMEOUT).await;
-        self.mark_unresponsive_since(epoch);
+        let since = Instant::now();
+        sleep(MAX_SILENCE).await;
+        self.note_silence(epoch, since);
         std::future::pending().await
     }
 
@@ -241,6 +297,8 @@ impl Link {
                 was_connected = true;
             }
         });
+        // Whatever has ended this connection may have cut the others off without a word.
+        self.side_streams.retire();
         was_connected
     }
 
@@ -257,14 +315,12 @@ impl Link {
             .into_inner();
         let stream = Arc::new(DecideStream::new(requests));
 
-        // Each plan is confirmed, so that the broker knows when a reload has reached this gateway.
-        let applied_plan_id = watch::Sender::new(String::new());
         let source = self.source.clone();
         let confirmations =
-            WatchStream::new(applied_plan_id.subscribe()).map(move |applied_plan_id| {
+            WatchStream::new(self.confirmed_plan_id.subscribe()).map(move |plan_id| {
                 v1::WatchPlanRequest {
                     source: Some(source.clone()),
-                    applied_plan_id,
+                    applied_plan_id: plan_id.unwrap_or_default(),
                 }
             });
         let mut plans = client.watch_plan(confirmations).await?.into_inner().fuse();
@@ -280,23 +336,14 @@ impl Link {
                 }
                 Some(update) = plans.next() => {
                     let plan = Arc::new(update?.plan.ok_or("the broker sent an empty plan")?);
-                    self.apply_plan(Arc::clone(&plan), Arc::clone(&stream));
-                    applied_plan_id.send_replace(plan.id.clone());
+                    self.apply_plan(plan, Arc::clone(&stream));
                 }
             }
         }
     }
 
-    /// Saves a plan and puts it into force, which also makes the link connected.
+    /// Puts a plan into force, which also makes the link connected.
     fn apply_plan(&self, plan: Arc<Plan>, stream: Arc<DecideStream>) {
-        let is_new = self.state().plan.as_ref() != Some(&plan);
-        if is_new && let Err(error) = saved_plan::save(&self.home, &plan) {
-            tracing::warn!(
-                %error,
-                "cannot save the plan, so a process that starts without the broker will lack it"
-            );
-        }
-
         let planned_hooks = hooks_in_any_profile(&plan);
         self.state.send_modify(|state| {
             state.plan = Some(plan);

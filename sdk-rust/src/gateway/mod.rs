@@ -21,18 +21,29 @@
 //!
 //! A gateway keeps two connections, so that a flood of events cannot delay a decision. `link.rs`
 //! keeps the one for decisions and the plan, and `decide.rs` makes one decision over it.
-//! `publish.rs` keeps the one for observed events, which wait in `outbox.rs`.
+//! `publish.rs` keeps the one for observed events, which wait in `outbox/`. A call that is
+//! beyond its profile's share (`shares.rs`) takes a further connection (`side_streams.rs`). Only
+//! `plan_file.rs` and `notes.rs` touch the disk, each from a task of its own.
 
 mod decide;
 mod decide_stream;
 mod fields;
+mod framed;
 mod link;
+mod notes;
 mod outbox;
 mod plan;
+mod plan_file;
 mod publish;
+mod shares;
+mod side_streams;
 
 pub use fields::Fields;
-pub use hookwire_home::saved_plan;
+
+/// The plan that a gateway follows if it starts while the broker is away.
+pub mod saved_plan {
+    pub use hookwire_home::saved_plan::{load, save};
+}
 
 /// How a source that ends while the broker is away still gets its losses reported.
 pub mod loss_note {
@@ -60,8 +71,12 @@ use crate::error::Result;
 use link::Link;
 use publish::Publisher;
 
-/// How long [`Gateway::linger`] waits for an acknowledgement.
+/// How long [`Gateway::linger`] waits for a receipt, or for the disk.
 const LINGER: Duration = Duration::from_millis(50);
+/// How long a gateway that has a live plan waits for the disk as it starts.
+const DISK_WAIT_IF_LIVE: Duration = Duration::from_millis(100);
+/// How long a gateway waits for a saved plan that it needs, and for its last note to be written.
+const DISK_WAIT: Duration = Duration::from_secs(1);
 
 /// What must be done with an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,14 +105,29 @@ impl Builder {
     /// Starts the client on the current runtime.
     ///
     /// Connecting cannot fail: while the broker is away, the saved plan says what to do. This waits
-    /// for the live plan for a second at most, and not at all if no broker is there.
+    /// for the live plan for a second at most, and not at all if no broker is there. It then waits
+    /// for the disk: up to 100 ms if it has the live plan, and otherwise up to a second.
     pub async fn connect(self) -> Gateway {
         let link = Arc::new(Link::new(self.home.clone(), self.source.clone()));
-        let publisher = Arc::new(Publisher::new(self.home, self.source.clone()));
+        let publisher = Arc::new(Publisher::new(self.home.clone(), self.source.clone()));
         let mut tasks = JoinSet::new();
         tasks.spawn(Arc::clone(&link).keep_connected());
         tasks.spawn(Arc::clone(&publisher).keep_connected());
+        tasks.spawn(plan_file::keep_in_step(Arc::clone(&link), self.home));
         link.first_attempt().await;
+
+        // The process may be short-lived, so the plan is saved and the ledger claimed first. After
+        // the limit, both go on in the background.
+        let is_connected = link.state().is_connected();
+        let limit = if is_connected {
+            DISK_WAIT_IF_LIVE
+        } else {
+            DISK_WAIT
+        };
+        let _ = tokio::join!(
+            timeout(limit, link.until_confirmed()),
+            publisher.notes.wait(limit)
+        );
         Gateway {
             source: self.source,
             link,
@@ -117,7 +147,7 @@ pub struct Gateway {
     link: Arc<Link>,
     publisher: Arc<Publisher>,
     next_event: AtomicU64,
-    /// The tasks that keep the two connections. Dropping the set aborts them.
+    /// The tasks that keep the two connections and the saved plan. Dropping the set aborts them.
     _tasks: JoinSet<()>,
 }
 
@@ -173,7 +203,7 @@ impl Gateway {
     /// Gets a decision on an event if one is needed, and publishes the event as settled. Use this
     /// in a host that applies every decision exactly as given.
     pub async fn fire(&self, mut event: Event, fields: &impl Fields) -> Decision {
-        let is_closing = event.is_closing();
+        let closing_profile = event.is_closing().then(|| event.profile.clone());
         let decision = if self.wants(&event.profile, &event.hook, &event.tool).decided {
             let decision = self.decide(&mut event, fields).await;
             self.settle(event, fields, decision.clone());
@@ -182,25 +212,39 @@ impl Gateway {
             self.emit(event, fields);
             Decision::allow()
         };
-        if is_closing {
-            self.linger().await;
+        if let Some(profile) = closing_profile {
+            self.linger_for(&profile).await;
         }
         decision
     }
 
-    /// Waits up to 50 ms for a live broker's acknowledgement. Do so after a closing event, as
-    /// [`fire`](Self::fire) does: a host may exit at once, with no chance to flush.
+    /// Waits up to 50 ms for the broker to receive the events of `profile`. Do so after a closing
+    /// event, as [`fire`](Self::fire) does: a host may exit at once, with no chance to flush.
+    ///
+    /// This waits for no store, and not at all for a broker that is away, slow, or busy with another
+    /// profile's events. It then waits only until the events are noted on disk.
+    pub async fn linger_for(&self, profile: &str) {
+        self.linger_on(Some(profile)).await;
+    }
+
+    /// Does what [`linger_for`](Self::linger_for) does, for the events of all profiles.
     pub async fn linger(&self) {
-        let is_delivered = self.is_live() && self.flush(LINGER).await;
-        if !is_delivered {
-            self.publisher.note_events_at_risk();
+        self.linger_on(None).await;
+    }
+
+    async fn linger_on(&self, profile: Option<&str>) {
+        let has_waited = self.is_live() && self.publisher.linger(profile, LINGER).await;
+        if !has_waited && !self.publisher.notes.is_slow() {
+            self.publisher.notes.wait(LINGER).await;
         }
     }
 
     /// The decision for an event that the host could not pass to [`decide`](Self::decide). Each
     /// decider counts as failed, and follows its failure policy.
     pub fn undecided(&self, event: &Event, why: &str) -> Decision {
-        plan::without_broker(self.plan().as_deref(), event, &Cause::HostError.with(why))
+        let state = self.link.state();
+        let failure = Cause::HostError.with(why);
+        plan::without_broker(state.plan.as_deref(), state.absence, event, &failure)
     }
 
     /// Asks the deciders, and returns within the hook's budget whatever the broker does. `event` is
@@ -225,8 +269,8 @@ impl Gateway {
     }
 
     /// Publishes an event to its observers, if it has any. The call never blocks: the client holds
-    /// up to 16,384 events or 64 MiB for the broker, and beyond that it drops events and reports
-    /// them as a gap.
+    /// up to 16,384 events or 64 MiB for the broker, and beyond that the profile that holds the
+    /// most loses events, which are reported as a gap.
     pub fn emit(&self, event: Event, fields: &impl Fields) {
         self.publish(event, fields, None);
     }
@@ -245,13 +289,15 @@ impl Gateway {
 
     /// Flushes and says goodbye, so that the broker closes what this source left open. Returns
     /// false if events were left unacknowledged; their observers then get a gap, whenever the
-    /// broker returns.
+    /// broker returns. Noting that on disk may take up to a second beyond `limit`.
     pub async fn close(&self, limit: Duration) -> bool {
         let has_unacknowledged = self.publisher.say_goodbye();
         // The goodbye alone is not worth a wait for a broker that is away.
         let is_worth_waiting = has_unacknowledged || self.is_live();
         let is_flushed = is_worth_waiting && self.flush(limit).await;
-        let is_anything_lost = self.publisher.note_abandoned_events();
+        let is_anything_lost = self.publisher.holds_events();
+        self.publisher.notes.close();
+        self.publisher.notes.wait(DISK_WAIT).await;
         is_flushed || !is_anything_lost
     }
 
@@ -293,3 +339,6 @@ impl Gateway {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

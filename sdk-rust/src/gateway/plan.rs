@@ -1,13 +1,38 @@
 //! What a gateway concludes from its plan: who wants an event, and the verdict when the broker
 //! gives none. Nothing here does I/O.
 //!
-//! The plan is `None` if the gateway has never reached a broker and found no saved plan.
+//! The plan is `None` if the gateway has never reached a broker and found no saved plan to use.
 
 use hookwire_proto::{
     Failure,
     catalogue::{Catalogue, Hook},
     v1::{Decision, Event, HookPlan, HookTraits, Interest, Plan},
 };
+
+/// Why a gateway has no plan, which decides what fails closed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Absence {
+    /// Nothing shows that a broker was ever used from this home.
+    NeverSaved,
+    /// The plan is damaged, deleted or not read yet, or the home has only other connections' plans.
+    Unusable,
+}
+
+/// The hooks on which the builtin `redact` fails closed by default.
+const REDACTED_HOOKS: [&str; 2] = ["transform_tool_result", "transform_terminal_output"];
+
+impl Absence {
+    /// Whether `hook` is blocked for a plugin that the gateway has never heard of.
+    fn blocks(self, name: &str) -> bool {
+        let Some(hook) = Catalogue::bundled().hooks.get(name) else {
+            return false;
+        };
+        match self {
+            Self::NeverSaved => hook.fail_closed || REDACTED_HOOKS.contains(&name),
+            Self::Unusable => !hook.veto.is_empty() || hook.replaces_value(),
+        }
+    }
+}
 
 /// The hook's budget and field, from the plan if it has them, or else from the bundled catalogue.
 pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
@@ -55,8 +80,13 @@ pub(super) fn observers<'a>(
 }
 
 /// The decision when no decider could be asked: each has failed, and follows its own failure
-/// policy.
-pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failure) -> Decision {
+/// policy. `absence` counts only if there is no plan.
+pub(super) fn without_broker(
+    plan: Option<&Plan>,
+    absence: Absence,
+    event: &Event,
+    failure: &Failure,
+) -> Decision {
     let mut decision = Decision::allow();
     let withholds = traits(plan, &event.hook).withholds;
 
@@ -66,7 +96,7 @@ pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failu
         decision.refuse(&wanted.refusal, withholds);
     }
     // Without a plan, a guard may exist that the gateway has never heard of.
-    if plan.is_none() && fails_closed_by_default(&event.hook) {
+    if plan.is_none() && absence.blocks(&event.hook) {
         let reason = format!(
             "{failure}, and no saved plan says whether this call has a guard. \
              Start it with `hookwire serve`."
@@ -77,11 +107,4 @@ pub(super) fn without_broker(plan: Option<&Plan>, event: &Event, failure: &Failu
         decision.fail(&decider.plugin, failure, decider.fail_closed, withholds);
     }
     decision
-}
-
-fn fails_closed_by_default(hook: &str) -> bool {
-    Catalogue::bundled()
-        .hooks
-        .get(hook)
-        .is_some_and(|hook| hook.fail_closed)
 }

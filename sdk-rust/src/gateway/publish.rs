@@ -2,8 +2,8 @@
 //!
 //! Publishing never waits: an event goes into the [`Outbox`], and one task,
 //! [`Publisher::keep_connected`], sends it. Each new stream starts again from the first entry that
-//! is unacknowledged, so an event arrives at least once. While the broker is away, a loss note on
-//! disk says what would be lost if this process ended.
+//! is unacknowledged, so an event arrives at least once. A [note](Notes) on disk says
+//! what would be lost if this process ended.
 
 use std::{
     collections::BTreeMap,
@@ -12,27 +12,35 @@ use std::{
     time::Duration,
 };
 
-use futures::Stream;
-use hookwire_home::{Home, channel::backoff, loss_note::Note};
+use futures::{Stream, StreamExt};
+use hookwire_home::{Home, channel::backoff};
 use hookwire_proto::{
-    Codec,
     encoded::PublishRequest,
-    v1::{Event, Loss, OpenSession, PublishResponse, Source},
+    v1::{Event, OpenSession, PublishResponse, Source},
     wire,
 };
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
-use tonic::{Request, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic::{
+    Streaming,
+    metadata::{MetadataMap, MetadataValue},
+};
 
-use super::outbox::Outbox;
+use super::{
+    framed::{self, Framed},
+    notes::Notes,
+    outbox::{BATCH_BYTES, EncodedEvent, Outbox},
+};
 use crate::error::Result;
 
 /// An idle stream sends an empty batch this often, to show the broker that the source lives.
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The tag of the field `entries` in a `PublishRequest`.
+const ENTRIES_TAG: u32 = 3;
 /// Keeps the list of open sessions well within a frame. A broker that has restarted does not close
 /// the sessions beyond this limit.
 const MAX_RESTATED_BYTES: usize = 16 << 20;
@@ -44,12 +52,10 @@ struct SessionKey {
 }
 
 /// A gateway's connection for observed events, across all its reconnects.
-///
-/// Where both are held, `note` is locked before `outbox`.
 pub(super) struct Publisher {
     home: Home,
     source: Source,
-    outbox: Mutex<Outbox>,
+    outbox: Arc<Mutex<Outbox>>,
     /// Wakes the present stream. Each stream has its own `Notify`, so that a dead stream cannot
     /// take a wake-up from a live one.
     stream_wakeup: Mutex<Arc<Notify>>,
@@ -57,27 +63,32 @@ pub(super) struct Publisher {
     retry_now: Notify,
     /// What the broker last said of each open session. The broker bounds their number.
     open_sessions: Mutex<BTreeMap<SessionKey, OpenSession>>,
-    note: Mutex<Note>,
-    /// The number of the last entry that the broker acknowledged.
-    acknowledged: watch::Sender<u64>,
+    pub(super) notes: Notes,
+    /// Wakes those who wait for the broker, after each of its responses.
+    progress: watch::Sender<()>,
 }
 
 impl Publisher {
     pub(super) fn new(home: Home, source: Source) -> Self {
+        let outbox = Arc::default();
         Self {
-            note: Mutex::new(Note::new(&home, &source.id)),
+            notes: Notes::start(&home, source.id.clone(), Arc::clone(&outbox)),
             home,
             source,
-            outbox: Mutex::default(),
+            outbox,
             stream_wakeup: Mutex::default(),
             retry_now: Notify::new(),
             open_sessions: Mutex::default(),
-            acknowledged: watch::Sender::new(0),
+            progress: watch::Sender::new(()),
         }
     }
 
     pub(super) fn push(&self, event: Event) {
-        self.outbox.lock().push(event);
+        let event = EncodedEvent::from(event);
+        let is_newly_at_risk = self.outbox.lock().push(event);
+        if is_newly_at_risk {
+            self.notes.update();
+        }
         self.wake_stream();
     }
 
@@ -92,32 +103,41 @@ impl Publisher {
         has_unacknowledged
     }
 
-    /// Makes the loss note say what would be lost if the process were killed.
-    pub(super) fn note_events_at_risk(&self) {
-        let mut note = self.note.lock();
-        let losses = self.outbox.lock().at_risk();
-        write_note(&mut note, losses, false);
-    }
-
-    /// Makes the loss note say, for the last time, what the broker lacks. Returns whether the
-    /// broker lacks anything.
-    pub(super) fn note_abandoned_events(&self) -> bool {
-        let mut note = self.note.lock();
-        let losses = self.outbox.lock().abandoned();
-        let is_anything_lost = !losses.is_empty();
-        write_note(&mut note, losses, true);
-        is_anything_lost
+    /// Whether the broker lacks any event.
+    pub(super) fn holds_events(&self) -> bool {
+        self.outbox.lock().holds_events()
     }
 
     /// Waits until the broker has acknowledged everything that was pushed so far.
     pub(super) async fn flush(&self) {
-        let last = self.outbox.lock().end();
-        self.wake_stream();
-        self.retry_now.notify_waiters();
+        let last = self.outbox.lock().last_ticket();
+        self.wait_until(|outbox| outbox.is_acknowledged(last)).await;
+    }
 
-        let mut acknowledged = self.acknowledged.subscribe();
-        // The wait cannot fail, because `self` holds the sender.
-        let _ = acknowledged.wait_for(|&sequence| sequence >= last).await;
+    /// Waits up to `limit` until the broker has received the events of `profile`, or with `None`
+    /// those of all profiles. Returns false at once if no receipt can be expected in time.
+    pub(super) async fn linger(&self, profile: Option<&str>, limit: Duration) -> bool {
+        let last = {
+            let outbox = self.outbox.lock();
+            if !outbox.expects_receipt(profile) {
+                return false;
+            }
+            outbox.last_ticket()
+        };
+        let receipt = self.wait_until(|outbox| outbox.is_received(profile, last));
+        if timeout(limit, receipt).await.is_err() {
+            self.outbox.lock().mark_slow();
+        }
+        true
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&Outbox) -> bool) {
+        let mut progress = self.progress.subscribe();
+        self.retry_now.notify_waiters();
+        while !condition(&self.outbox.lock()) {
+            // The wait cannot fail, because `self` holds the sender.
+            let _ = progress.changed().await;
+        }
     }
 
     /// Connects, and connects again whenever the connection ends. Runs until its task is aborted.
@@ -126,7 +146,10 @@ impl Publisher {
         loop {
             let Err(error) = self.serve(&mut failures).await;
             tracing::debug!(%error, "holding events until the broker is back");
-            self.note_events_at_risk();
+            let has_risk_changed = self.outbox.lock().end_stream();
+            if has_risk_changed {
+                self.notes.update();
+            }
 
             tokio::select! {
                 () = sleep(backoff(failures)) => {}
@@ -146,22 +169,20 @@ impl Publisher {
         }
     }
 
-    /// Calls `Publish`. The generated client is not used, because the entries are already encoded.
     async fn open_stream(self: &Arc<Self>) -> Result<Streaming<PublishResponse>> {
         let channel = self.home.connection("gateway").dial().await?;
-        let mut client = Grpc::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        client.ready().await?;
-
-        let method = PathAndQuery::from_static("/hookwire.v1.GatewayService/Publish");
-        let codec = Codec::<PublishRequest, PublishResponse>::default();
-        let response = client
-            .streaming(Request::new(self.batches()), method, codec)
-            .await?;
-        Ok(response.into_inner())
+        let method = "/hookwire.v1.GatewayService/Publish";
+        let mut metadata = MetadataMap::new();
+        metadata.insert(wire::RECEIPTS_METADATA, MetadataValue::from_static("1"));
+        framed::open(channel, method, metadata, self.batches().map(frame)).await
     }
 
     fn handle_ack(&self, ack: PublishResponse) {
-        self.outbox.lock().acknowledge(ack.sequence);
+        let has_risk_changed = {
+            let mut outbox = self.outbox.lock();
+            outbox.receive(ack.received);
+            outbox.acknowledge(ack.sequence)
+        };
         self.update_open_sessions(ack.news);
         if ack.refused > 0 {
             tracing::warn!(
@@ -170,14 +191,13 @@ impl Publisher {
             );
         }
 
-        // The note is brought up to date before `flush` returns, since the process may then exit,
-        // and a stale note would become a false gap.
-        if self.note.lock().is_written() {
-            self.note_events_at_risk();
+        // Once the source is closed, its note has counts, and each acknowledgement changes those.
+        if has_risk_changed || self.notes.is_closed() {
+            self.notes.update();
         }
-        self.acknowledged.send_replace(ack.sequence);
+        self.progress.send_replace(());
 
-        // A report of dropped events may have been waiting for the room that is now free.
+        // Entries may have been waiting for the room that is now free in the window.
         self.wake_stream();
     }
 
@@ -220,8 +240,11 @@ impl Publisher {
         let wakeup = Arc::new(Notify::new());
         *self.stream_wakeup.lock() = Arc::clone(&wakeup);
 
+        // The first batch has no entries, since the sessions and a large entry might not fit a frame.
+        let first_sequence = self.outbox.lock().first_unacknowledged();
         let first = PublishRequest {
             source: Some(self.source.clone()),
+            first_sequence,
             restated: self.sessions_to_restate(),
             ..PublishRequest::default()
         };
@@ -229,18 +252,20 @@ impl Publisher {
             publisher: Arc::downgrade(self),
             wakeup,
             last_sent: 0,
-            first: Some(first),
         };
-        futures::stream::unfold(cursor, |mut cursor| async move {
+        let rest = futures::stream::unfold(cursor, |mut cursor| async move {
             let batch = cursor.next_batch().await?;
             Some((batch, cursor))
-        })
+        });
+        futures::stream::iter([first]).chain(rest)
     }
 }
 
-fn write_note(note: &mut Note, losses: Vec<Loss>, is_final: bool) {
-    if let Err(error) = note.set(losses, is_final) {
-        tracing::warn!(%error, "cannot record which events the broker has not received");
+/// An entry that is larger than a batch is sent without a copy.
+fn frame(mut batch: PublishRequest) -> Framed {
+    match batch.entries.pop_if(|entry| entry.len() > BATCH_BYTES) {
+        Some(entry) => Framed::with_field(&batch, ENTRIES_TAG, entry),
+        None => Framed::new(&batch),
     }
 }
 
@@ -252,8 +277,6 @@ struct Cursor {
     wakeup: Arc<Notify>,
     /// The number of the last entry that this stream has sent.
     last_sent: u64,
-    /// The source and its open sessions, until the first batch has carried them.
-    first: Option<PublishRequest>,
 }
 
 impl Cursor {
@@ -262,7 +285,7 @@ impl Cursor {
         // The time is fixed before the loop. A full outbox wakes the stream for each event that it
         // drops, which must not put the heartbeat off.
         let heartbeat = Instant::now() + HEARTBEAT;
-        let mut is_due = self.first.is_some();
+        let mut is_due = false;
         loop {
             let batch = self
                 .publisher
@@ -275,7 +298,7 @@ impl Cursor {
                 return Some(PublishRequest {
                     first_sequence: batch.first_sequence,
                     entries: batch.entries,
-                    ..self.first.take().unwrap_or_default()
+                    ..PublishRequest::default()
                 });
             }
             let woken = timeout_at(heartbeat, self.wakeup.notified()).await;
@@ -286,14 +309,13 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use futures::StreamExt;
-
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn wake_ups_that_bring_nothing_do_not_put_the_heartbeat_off() {
+        let folder = tempfile::tempdir().unwrap();
         let publisher = Arc::new(Publisher::new(
-            Home::at("unused").unwrap(),
+            Home::at(&folder).unwrap(),
             Source::default(),
         ));
         let mut batches = std::pin::pin!(publisher.batches().skip(1));

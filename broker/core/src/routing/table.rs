@@ -20,7 +20,7 @@ pub struct Table {
     config: Arc<RoutingConfig>,
     /// The listed profiles in configured order, and then the unlisted ones.
     profiles: IndexMap<String, Arc<ProfileRoutes>>,
-    plan: Plan,
+    plan: Arc<Plan>,
 }
 
 impl Table {
@@ -45,7 +45,7 @@ impl Table {
         Self {
             config,
             profiles,
-            plan,
+            plan: Arc::new(plan),
         }
     }
 
@@ -68,6 +68,11 @@ impl Table {
     /// The plan for a gateway that may speak for every profile.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The same plan, for a caller that must not keep the table alive.
+    pub fn shared_plan(&self) -> Arc<Plan> {
+        Arc::clone(&self.plan)
     }
 
     /// Returns as much of the plan as a caller with this scope may know.

@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Control, save_plan};
+use super::Control;
 use crate::{deployment::Deployment, lifecycle::ManagedSidecar};
 
 /// How long decisions stay with the old deployment while the delivery thread has yet to switch.
@@ -52,15 +52,9 @@ impl Control {
             .boxed()
             .shared();
         drop(timeout(SWITCHED_WITHIN, switched.clone()).await);
-        self.in_force.send_replace(Arc::clone(&deployment));
-
-        let aftermath = self.reconcile(switched).await?;
-        let home = self.home.clone();
-        let saving = move || save_plan(&home, &deployment);
-        if let Err(error) = self.files.try_run(saving).await {
-            tracing::warn!(%error, "cannot save the plan");
-        }
-        Ok(aftermath)
+        self.in_force.send_replace(deployment);
+        self.plan_file.save_soon();
+        self.reconcile(switched).await
     }
 
     /// Has the lifecycle stop each sidecar, and withdraw each profile, that the deployment in force

@@ -7,13 +7,14 @@ mod canaries;
 mod commit;
 mod gateways;
 mod reload;
+mod saved_plan;
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
 use anyhow::Result;
 use hookwire_config::Loader;
 use hookwire_core::access::Scope;
-use hookwire_home::{Home, saved_plan};
+use hookwire_home::Home;
 use hookwire_proto::v1::StatusResponse;
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::spawn_blocking};
@@ -21,7 +22,7 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing_appender::non_blocking::ErrorCounter;
 
-use self::gateways::Gateways;
+use self::{gateways::Gateways, saved_plan::PlanFile};
 use crate::{
     delivery::Dispatcher,
     deployment::Deployment,
@@ -29,12 +30,13 @@ use crate::{
     threads::Threads,
 };
 
-/// How many threads may hang on the files that reloads read and write.
+/// How many threads may hang on the files that reloads read.
 const MAX_HUNG_THREADS: usize = 64;
 
 pub(crate) struct Control {
     home: Home,
     loader: Loader,
+    plan_file: PlanFile,
     in_force: watch::Sender<Arc<Deployment>>,
     /// Held from the making of a new deployment until the sidecars have been reconciled.
     changing: tokio::sync::Mutex<()>,
@@ -65,7 +67,6 @@ impl Control {
     ) -> io::Result<Arc<Self>> {
         let deployment = Arc::new(deployment);
         let dispatcher = Dispatcher::start(Arc::clone(&deployment), home, threads)?;
-        save_plan(home, &deployment);
         let settling = TaskTracker::new();
         settling.close();
         Ok(Arc::new(Self {
@@ -73,6 +74,7 @@ impl Control {
             files: FilePool::new(&deployment.sidecars.lifecycle.background, MAX_HUNG_THREADS),
             home: home.clone(),
             loader,
+            plan_file: PlanFile::new(home)?,
             lifecycle: Arc::clone(&deployment.sidecars.lifecycle),
             in_force: watch::Sender::new(deployment),
             changing: tokio::sync::Mutex::default(),
@@ -139,13 +141,5 @@ impl Control {
             }
         }
         status
-    }
-}
-
-/// Saves the plan for the gateways that start while the broker is away. Gateways save it too, but
-/// it may be that none connects before the next outage.
-fn save_plan(home: &Home, deployment: &Deployment) {
-    if let Err(error) = saved_plan::save(home, deployment.table.plan()) {
-        tracing::warn!(%error, "cannot save the plan");
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! 1. **Prepare.** The new configuration is read, and its new sidecars start beside the old ones.
 //! 2. **Verify.** The new sidecars must connect, and the canaries must get their verdicts.
+//!    Last, the new plan must be saved.
 //! 3. **Commit.** The new deployment is put in force.
 //!
 //! Until the commit, nothing that is in force has changed. Whether the reload succeeds or fails, it
@@ -19,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Control, canaries, commit::Aftermath};
+use super::{Control, canaries, commit::Aftermath, saved_plan::SavedForCommit};
 use crate::{deployment::Deployment, lifecycle::ManagedSidecar, plugin_service};
 
 /// How long a gateway may take to confirm the new plan.
@@ -56,7 +57,7 @@ impl Control {
         // Each step gives up its deployments. A lease that was kept here would delay the stops that
         // the reload waits for below.
         let had_loopback = self.lifecycle.loopback.lock().is_some();
-        let (new, mut response) = match self.prepare_and_verify(restart).await {
+        let (new, mut response, saved_plan) = match self.prepare_and_verify(restart).await {
             Ok(verified) => verified,
             Err(error) => {
                 self.is_over_in_time(self.reconcile(async {}).await?).await;
@@ -68,6 +69,7 @@ impl Control {
         };
 
         let aftermath = self.commit(new).await?;
+        drop(saved_plan);
         tracing::info!(
             plan = response.plan_id,
             started = ?response.started,
@@ -100,7 +102,7 @@ impl Control {
     async fn prepare_and_verify(
         &self,
         restart: Vec<String>,
-    ) -> Result<(Arc<Deployment>, ReloadResponse)> {
+    ) -> Result<(Arc<Deployment>, ReloadResponse, SavedForCommit)> {
         let old = self.deployment();
         let new = self.prepare(Arc::clone(&old), restart).await?;
         let started = new.sidecars.difference(&old.sidecars);
@@ -129,7 +131,8 @@ impl Control {
             canaries: new.config.canaries.len() as u32,
             ..ReloadResponse::default()
         };
-        Ok((new, response))
+        let saved_plan = self.save_plan_for_commit(&new).await?;
+        Ok((new, response, saved_plan))
     }
 
     async fn prepare(&self, old: Arc<Deployment>, restart: Vec<String>) -> Result<Deployment> {

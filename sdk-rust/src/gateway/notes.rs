@@ -1,0 +1,170 @@
+//! The gateway's part of the [ledger](hookwire_home::ledger): what would be lost in silence if this
+//! process ended now (promise P7).
+//!
+//! One task keeps the note up to date, and does its I/O on the blocking pool. So a stalled disk
+//! delays no event, and it delays a caller that waits for the note only once (promise P1).
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use hookwire_home::{
+    Home,
+    ledger::{Changes, Ledger, Note, Unsent},
+};
+use parking_lot::Mutex;
+use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+
+use super::outbox::Outbox;
+
+const KEY: &str = "unsent";
+/// A note is written again this often, in case its file was deleted or could not be written.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The handle of the task that writes the note. After the handle is dropped, the task writes what
+/// was asked of it and then releases the ledger.
+pub(super) struct Notes {
+    /// How many updates have been asked for.
+    asked: watch::Sender<u64>,
+    /// How many of those updates are done. The first one claims the ledger's file.
+    done: watch::Receiver<u64>,
+    /// The disk counts as slow until this update is done.
+    overdue: AtomicU64,
+    is_closed: Arc<AtomicBool>,
+}
+
+impl Notes {
+    pub(super) fn start(home: &Home, source_id: String, outbox: Arc<Mutex<Outbox>>) -> Self {
+        let (asked, requests) = watch::channel(1);
+        let (reports, done) = watch::channel(0);
+        let is_closed = Arc::<AtomicBool>::default();
+        let writer = Writer {
+            source_id,
+            outbox,
+            is_closed: Arc::clone(&is_closed),
+            requests,
+            reports,
+        };
+        tokio::spawn(writer.run(Ledger::for_gateway(home)));
+        Self {
+            asked,
+            done,
+            overdue: AtomicU64::new(0),
+            is_closed,
+        }
+    }
+
+    /// Has the note brought up to date with the outbox, at once.
+    pub(super) fn update(&self) {
+        self.asked.send_modify(|asked| *asked += 1);
+    }
+
+    /// From now on, the note has exact counts and the goodbye.
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.update();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
+    /// Waits up to `limit` for the updates that were asked for so far.
+    pub(super) async fn wait(&self, limit: Duration) {
+        let asked = *self.asked.borrow();
+        let mut done = self.done.clone();
+        let is_late = timeout(limit, done.wait_for(|&done| done >= asked))
+            .await
+            .is_err();
+        if is_late {
+            self.overdue.store(asked, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether an earlier wait has run out, and the disk has still not caught up.
+    pub(super) fn is_slow(&self) -> bool {
+        *self.done.borrow() < self.overdue.load(Ordering::Relaxed)
+    }
+}
+
+struct Writer {
+    source_id: String,
+    outbox: Arc<Mutex<Outbox>>,
+    is_closed: Arc<AtomicBool>,
+    requests: watch::Receiver<u64>,
+    reports: watch::Sender<u64>,
+}
+
+impl Writer {
+    async fn run(mut self, mut ledger: Ledger) {
+        let mut has_warned = false;
+        loop {
+            let asked = *self.requests.borrow_and_update();
+            let is_closed = self.is_closed.load(Ordering::Relaxed);
+            let note = self.note(is_closed);
+            let has_note = note.is_some();
+
+            let changes = Changes::from([(KEY.to_owned(), note.map(Note::Unsent))]);
+            let writing = spawn_blocking(move || (ledger.write(changes), ledger));
+            // The write fails to run only if the runtime is shutting down.
+            let Ok((outcome, returned)) = writing.await else {
+                return;
+            };
+            ledger = returned;
+            if let Err(error) = &outcome
+                && has_note
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::warn!(
+                    %error,
+                    "cannot note which events the broker lacks, so they may be lost without a gap; \
+                     give this process a hookwire home that it can write to"
+                );
+            }
+            if is_closed && !has_note {
+                break;
+            }
+            self.reports.send_replace(asked);
+
+            let needs_check = has_note || outcome.is_err();
+            if !self.wait_for_work(needs_check).await {
+                break;
+            }
+        }
+        // Dropping `reports` afterwards ends every wait.
+        if let Ok(Err(error)) = spawn_blocking(move || ledger.close()).await {
+            tracing::debug!(%error, "cannot release the ledger's file in good order");
+        }
+    }
+
+    fn note(&self, is_closed: bool) -> Option<Unsent> {
+        let outbox = self.outbox.lock();
+        let (losses, is_needed) = if is_closed {
+            let lacks_goodbye = outbox.has_had_event() && !outbox.is_empty();
+            (outbox.abandoned(), lacks_goodbye)
+        } else {
+            let losses = outbox.at_risk();
+            let is_needed = !losses.is_empty();
+            (losses, is_needed)
+        };
+        is_needed.then(|| Unsent {
+            source_id: self.source_id.clone(),
+            losses,
+            is_goodbye: is_closed,
+        })
+    }
+
+    /// Returns false once the gateway is gone.
+    async fn wait_for_work(&mut self, needs_check: bool) -> bool {
+        let request = self.requests.changed();
+        if needs_check {
+            !matches!(timeout(CHECK_INTERVAL, request).await, Ok(Err(_)))
+        } else {
+            request.await.is_ok()
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! How much each profile has on the main stream of decisions.
+//!
+//! A profile's share is small, so that no call on that stream waits long behind another profile's
+//! calls (promise P8).
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+const MAX_CALLS: usize = 128;
+const MAX_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+struct Usage {
+    calls: usize,
+    bytes: usize,
+}
+
+/// The usage of each profile that has a call under way.
+#[derive(Default)]
+pub(super) struct Shares(Mutex<HashMap<String, Usage>>);
+
+/// One call's part of its profile's share, which is given back when this is dropped.
+pub(super) struct Permit<'a> {
+    shares: &'a Shares,
+    profile: &'a str,
+    bytes: usize,
+}
+
+impl Shares {
+    /// Returns `None` if a call of this size is beyond the profile's share.
+    pub(super) fn take<'a>(&'a self, profile: &'a str, bytes: usize) -> Option<Permit<'a>> {
+        if bytes > MAX_BYTES {
+            return None;
+        }
+        let mut usages = self.0.lock();
+        let usage = usages.entry(profile.to_owned()).or_default();
+        if usage.calls >= MAX_CALLS || usage.bytes + bytes > MAX_BYTES {
+            return None;
+        }
+        usage.calls += 1;
+        usage.bytes += bytes;
+        Some(Permit {
+            shares: self,
+            profile,
+            bytes,
+        })
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        let mut usages = self.shares.0.lock();
+        if let Some(usage) = usages.get_mut(self.profile) {
+            usage.calls -= 1;
+            usage.bytes -= self.bytes;
+            if usage.calls == 0 {
+                usages.remove(self.profile);
+            }
+        }
+    }
+}
