@@ -140,7 +140,7 @@ impl Plugin {
 }
 
 /// Names the queue of one observer in one profile.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueName {
     /// The observer's name.
     pub plugin: String,

@@ -15,6 +15,11 @@ pub(crate) fn unix_now() -> i64 {
     unix_nanos(SystemTime::now())
 }
 
+/// Reads the wall clock, in seconds since the Unix epoch.
+pub(crate) fn unix_seconds() -> i64 {
+    unix_now() / 1_000_000_000
+}
+
 /// Gives an event the id and the time that a simple gateway has left out.
 pub(crate) fn stamp(event: &mut Event) {
     if event.id.is_empty() {

@@ -143,3 +143,18 @@ async fn a_source_that_dies_with_the_broker_is_missed_by_the_next() {
         column(&broker.observed("work", "audit", 1), "/gap/reason").contains(&json!("source_lost"))
     });
 }
+
+#[test]
+fn a_backlog_whose_folder_is_deleted_under_the_broker_is_saved_and_outlives_a_kill() {
+    let mut broker = Broker::ready(DURABLE);
+    signal(broker.plugin_pid("work", "audit"), Signal::STOP);
+    broker.emit("on_stream_start", "work", json!({"n": 0}));
+
+    std::fs::remove_dir_all(broker.path("data/queues.d")).unwrap();
+    broker.logs(&["deleted or replaced"]);
+    broker.emit("on_stream_start", "work", json!({"n": 1}));
+    broker.end(Signal::KILL);
+    broker.start();
+    let numbers = column(&broker.observed("work", "audit", 2), "/payload/n");
+    assert!(numbers.contains(&json!(0)) && numbers.contains(&json!(1)));
+}

@@ -104,6 +104,18 @@ impl Observer {
         done
     }
 
+    /// Reads all that it can, and returns the ids of the gaps that it has not answered.
+    pub(crate) fn unanswered_gap_ids(&mut self) -> Vec<String> {
+        self.work(0);
+        let mut ids = Vec::new();
+        for frame in &self.unanswered {
+            if let Frame::Gap(gap) = frame {
+                ids.push(gap.id.clone());
+            }
+        }
+        ids
+    }
+
     fn read(&mut self, stream: StreamId) {
         while let NextFrame::Send(frame) = self
             .sidecar

@@ -194,7 +194,7 @@ impl Launcher {
 
         match self.config {
             StoreConfig::Embedded => {
-                let store = EmbeddedStore { folder, ledger };
+                let store = EmbeddedStore::new(folder, ledger);
                 store.run(destinations, requests).await;
             }
             #[cfg(feature = "nats")]

@@ -36,7 +36,7 @@
 //!
 //! Another local database needs less than a whole store. Implement `Disk` in `embedded/disk.rs`,
 //! and the embedded store supplies the limits, the expiry and the gaps. In place of step 2, have
-//! `EmbeddedStore::run` choose between that disk and `Sqlite`.
+//! `EmbeddedStore::new` choose between that disk and `Sqlite`.
 
 mod destination;
 mod embedded;

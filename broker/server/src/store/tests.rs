@@ -61,13 +61,9 @@ impl Backend {
     fn start(&self, folder: &Path, destinations: Destinations) -> StoreThread {
         let folder = folder.to_owned();
         match self {
-            Self::Embedded => StoreThread::start(
-                EmbeddedStore {
-                    folder,
-                    ledger: Ledger::default(),
-                },
-                destinations,
-            ),
+            Self::Embedded => {
+                StoreThread::start(EmbeddedStore::new(folder, Ledger::default()), destinations)
+            }
             #[cfg(feature = "nats")]
             Self::Nats { server, partitions } => {
                 let settings = hookwire_config::NatsSettings {

@@ -1,82 +1,104 @@
 //! The embedded store, which keeps all queues in one database in the home folder.
 //!
-//! One thread does everything, in rounds. A round takes the waiting requests, writes their arrivals
-//! in one commit, acknowledges them, and then feeds the observers from the disk. A batch is
-//! acknowledged even if its commit fails, because its events have then become a gap.
+//! One task does everything, in rounds. A round takes the waiting requests, writes their items in
+//! one commit, reports them as done, and then feeds the observers from the disk. An append is done
+//! even if its commit fails, because its events have then become a gap that is in the ledger.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `queues.rs` | the steps of a round over all queues, and recovery from a failing disk |
+//! | `queues/` | the steps of a round, and recovery from a failing disk |
 //! | `backlog/` | one queue: its limits, its expiry and its gaps |
+//! | `sharing.rs` | how the queues share the disk and the memory |
+//! | `acks.rs` | carries acknowledgements to the task |
 //! | `disk.rs` | what the store needs of a database |
-//! | `sqlite/` | that database, and its format |
+//! | `sqlite/` | that database, its format and its salvage |
 
+mod acks;
 mod backlog;
-mod disk;
+pub(crate) mod disk;
 mod queues;
+mod sharing;
 mod sqlite;
 
 use std::{path::PathBuf, time::Duration};
 
-use tokio::{sync::mpsc::Receiver, task::yield_now, time::timeout};
+use tokio::{
+    sync::mpsc::Receiver,
+    task::yield_now,
+    time::{MissedTickBehavior, interval},
+};
 
-use self::{queues::Queues, sqlite::Sqlite};
+use self::{disk::Disk, queues::Queues, sqlite::Sqlite};
 use super::{Request, Store, destination::Destinations};
 use crate::{clock, ledger::Ledger};
 
-/// How soon an idle thread notices that an observer has connected, or that a record has expired.
-const IDLE_TICK: Duration = Duration::from_millis(10);
+/// How soon an idle store notices that an observer has connected, or that a record has expired.
+const TICK: Duration = Duration::from_millis(100);
 /// Without a bound, a steady flow of requests would put the commit off for ever.
 const MAX_REQUESTS_PER_ROUND: usize = 4096;
-const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 pub(super) struct EmbeddedStore {
-    pub(super) folder: PathBuf,
+    pub(super) disk: Box<dyn Disk>,
     pub(super) ledger: Ledger,
+}
+
+impl EmbeddedStore {
+    /// Returns the store on the SQLite database in `folder`.
+    pub(super) fn new(folder: PathBuf, ledger: Ledger) -> Self {
+        let disk = Box::new(Sqlite::new(folder));
+        Self { disk, ledger }
+    }
 }
 
 impl Store for EmbeddedStore {
     async fn run(self, destinations: Destinations, mut requests: Receiver<Request>) {
-        let mut queues = Queues::new(Box::new(Sqlite::new(self.folder)), destinations);
-        let mut wait = Duration::ZERO;
+        let Self { disk, ledger } = self;
+        let note_unwritten = Box::new(move |queue: &_, gap| ledger.note_unwritten(queue, gap));
+        let mut queues = Queues::new(disk, destinations, note_unwritten);
+        let inbox = queues.inbox();
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+        let mut has_more_to_do = false;
         loop {
             let mut round = Vec::new();
-            let receiving = requests.recv_many(&mut round, MAX_REQUESTS_PER_ROUND);
-            let is_last = timeout(wait, receiving).await == Ok(0);
-            let now = clock::unix_now() / NANOS_PER_SECOND;
-
-            let mut arrivals = Vec::new();
-            let mut all_done = Vec::new();
-            for request in round {
-                match request {
-                    Request::Append(appends) => {
-                        for append in appends {
-                            for item in append.items {
-                                arrivals.push((append.queue.clone(), item));
-                            }
-                            all_done.push(append.done);
-                        }
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => queues.tick(),
+                count = requests.recv_many(&mut round, MAX_REQUESTS_PER_ROUND) => {
+                    if count == 0 {
+                        return queues.close(clock::unix_seconds());
                     }
-                    Request::Switch(destinations) => queues.switch(destinations),
-                    Request::StopFeeding => queues.stop_feeding(),
                 }
+                () = inbox.arrived.notified() => {}
+                () = async {}, if has_more_to_do => {}
             }
-            queues.commit(arrivals, now);
-            for done in all_done {
-                done.report();
-            }
-            if is_last {
-                return;
-            }
-
-            let has_progressed = queues.feed(now);
-            wait = if has_progressed {
-                Duration::ZERO
-            } else {
-                IDLE_TICK
-            };
+            serve(&mut queues, round);
+            has_more_to_do = queues.feed(clock::unix_seconds());
             yield_now().await;
         }
+    }
+}
+
+/// Carries out the requests of one round, with one commit for all of their appends.
+fn serve(queues: &mut Queues, requests: Vec<Request>) {
+    let mut arrivals = Vec::new();
+    let mut all_done = Vec::new();
+    for request in requests {
+        match request {
+            Request::Append(appends) => {
+                for append in appends {
+                    arrivals.push((append.queue, append.items));
+                    all_done.push(append.done);
+                }
+            }
+            Request::Switch(destinations) => queues.switch(destinations),
+            Request::StopFeeding => queues.stop_feeding(),
+        }
+    }
+    queues.commit(arrivals, clock::unix_seconds());
+    for done in all_done {
+        done.report();
     }
 }
 

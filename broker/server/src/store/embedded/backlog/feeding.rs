@@ -3,132 +3,199 @@
 //! Records are fed only while the observer is connected. Until then they stay on the disk alone,
 //! where they can expire.
 
-use std::mem;
+use std::collections::BTreeMap;
 
-use hookwire_core::item::{Gap, GapReason, Item};
+use hookwire_core::item::{Gap, GapReason, Item, ObservedEvent};
 
-use super::{Backlog, Expiry, Removal};
+use super::{Backlog, NumberedGap};
 use crate::{
     sidecar::StoredRecord,
     store::{
         destination::Destination,
-        embedded::disk::{Content, Record, UnixSeconds},
+        embedded::disk::{Content, Record, Size, UnixSeconds},
     },
 };
 
-/// How many records may be with the sidecar at once. This is no less than an observer can hold
-/// unanswered, or an observer that answers in batches would wait for ever.
-const MAX_FED_RECORDS: usize = 4096;
-/// The same limit in bytes.
-const MAX_FED_BYTES: u64 = 16 << 20;
+/// How much is read for one queue in one round, so that each queue gets its turn.
+const MAX_READ: Size = Size {
+    records: 1024,
+    bytes: 2 << 20,
+};
 
 impl Backlog {
-    /// Returns the number to read after, if the next record could be fed or may have expired.
-    pub(crate) fn wants_to_read(&self, now: UnixSeconds) -> Option<u64> {
-        if self.unfed_records() == 0 {
+    /// Whether the queue has something that may be fed or may expire.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.cursor < self.last_number || self.expiry.is_some()
+    }
+
+    /// Whether the next records must come from the disk.
+    pub(crate) fn is_behind_disk(&self) -> bool {
+        self.cursor < self.last_written
+    }
+
+    /// Returns how much to read after the cursor, if that could move the queue on. `allowance` is
+    /// how much more may be fed.
+    pub(crate) fn wants_to_read(&self, allowance: Size, now: UnixSeconds) -> Option<Size> {
+        if !self.is_waiting() {
             return None;
         }
-        let may_have_expired = match self.next_stored_at {
-            Some(stored_at) => self.is_expired(stored_at, now),
-            None => true,
+        if self
+            .next_stored_at
+            .is_some_and(|at| self.is_expired(at, now))
+        {
+            return Some(MAX_READ);
+        }
+        if self.can_feed(allowance) {
+            return Some(Size {
+                records: allowance.records.min(MAX_READ.records),
+                bytes: allowance.bytes.min(MAX_READ.bytes),
+            });
+        }
+        // One record shows when the queue will next have something to expire.
+        let one_record = Size {
+            records: 1,
+            bytes: 1,
         };
-        let is_worth_reading = may_have_expired || (self.can_feed_more() && self.is_connected());
-        is_worth_reading.then_some(self.cursor)
+        (self.next_stored_at.is_none() && self.cursor < self.last_number).then_some(one_record)
     }
 
-    /// Moves the cursor over `records` as far as it can, and returns whether the cursor has moved.
-    pub(crate) fn handle_read(&mut self, records: Vec<Record>, now: UnixSeconds) -> bool {
+    /// Moves the cursor as far as it can over `on_disk`, which are the disk's next records, and
+    /// over the unwritten gaps among them. Returns whether there may be more to do at once.
+    pub(crate) fn handle_read(
+        &mut self,
+        on_disk: Vec<Record>,
+        mut allowance: Size,
+        now: UnixSeconds,
+    ) -> bool {
         let cursor_before = self.cursor;
-        let is_connected = self.is_connected();
-        if records.is_empty() {
-            self.handle_missing_records();
-        }
+        let end = on_disk.last().map_or(self.last_number, |last| last.number);
+        let mut can_feed = self.can_feed(allowance);
 
         self.next_stored_at = None;
-        for record in records {
+        for record in self.with_unwritten(on_disk, end) {
             let number = record.number;
-            if self.is_expired(record.stored_at, now) {
-                self.expire(record);
-            } else if is_connected && self.can_feed_more() {
-                self.feed_expiry();
-                self.feed(number, record.bytes, record.into_item());
-            } else {
+            if self.removable.contains(&number) {
+                // The record was acknowledged before the cursor went back.
+            } else if self.is_expired(record.stored_at, now) {
+                self.expire(&record);
+            } else if !can_feed {
                 // Knowing this record's age saves reading it again in every round.
                 self.next_stored_at = Some(record.stored_at);
-                break;
+                return self.cursor > cursor_before;
+            } else if self.expiry.is_some() {
+                self.finish_expiry(now);
+                return true;
+            } else {
+                allowance.remove_record(record.bytes);
+                can_feed = allowance.records > 0 && allowance.bytes > 0;
+                self.feed(record);
             }
             self.cursor = number;
+            // A gap must not grow once it has been fed: the observer has the old count.
+            self.growing.retain(|kept| kept.number > number);
         }
-        self.cursor > cursor_before
+
+        self.cursor = end;
+        if self.cursor < self.last_number {
+            // After a record that has expired, the next one probably has too.
+            self.next_stored_at = self.expiry.as_ref().map(|_| 0);
+            return true;
+        }
+        self.handle_end(can_feed, now) || self.cursor > cursor_before
     }
 
-    /// Feeds the gaps at the end of the queue, once every record before them has been fed. The
-    /// observer so hears of a loss even while the disk cannot be written.
-    pub(crate) fn feed_trailing_gaps(&mut self) {
-        let has_gaps = self.expiry.is_some() || !self.unwritten_gaps.is_empty();
-        if !has_gaps || self.unfed_records() > 0 || !self.is_connected() {
-            return;
+    /// Returns the records after the cursor and up to number `end`.
+    fn with_unwritten(&self, on_disk: Vec<Record>, end: u64) -> Vec<Record> {
+        if self.unwritten.is_empty() {
+            return on_disk;
         }
-        self.feed_expiry();
-
-        let Some(destination) = &self.destination else {
-            return;
-        };
-        for gap in mem::take(&mut self.unwritten_gaps) {
-            // The sidecar counts a gap that has no record, and `status` adds the two counts up.
-            self.dropped = self.dropped.saturating_sub(gap.count.unwrap_or(0));
-            destination.feed_unstored_gap(gap);
+        let mut records = BTreeMap::new();
+        let unwritten = self.unwritten.range(self.cursor + 1..);
+        let unwritten = unwritten.map(|(_, unwritten)| unwritten.record.clone());
+        for record in on_disk.into_iter().chain(unwritten) {
+            if record.number <= end {
+                records.insert(record.number, record);
+            }
         }
+        records.into_values().collect()
     }
 
-    /// The disk has nothing after the cursor, although the totals say that it has.
-    fn handle_missing_records(&mut self) {
-        self.totals.records -= self.unfed_records();
-        self.staged_totals.records = self.totals.records;
-        self.note_loss(Gap::new(GapReason::StoreDamaged, None));
+    /// The cursor has reached the newest record. Returns whether there is a new gap to feed.
+    fn handle_end(&mut self, can_feed: bool, now: UnixSeconds) -> bool {
+        let has_missed_records = std::mem::take(&mut self.unfed).records > 0;
+        self.growing.clear();
+        if has_missed_records {
+            self.note_loss(&Gap::new(GapReason::StoreDamaged, None), now);
+            return true;
+        }
+        let is_expiry_due = can_feed && self.expiry.is_some();
+        if is_expiry_due {
+            self.finish_expiry(now);
+        }
+        is_expiry_due
     }
 
     /// Adds a record to the expiry's gap, which moves forward into that record's place.
-    fn expire(&mut self, record: Record) {
+    fn expire(&mut self, record: &Record) {
         let number = record.number;
+        self.unfed.remove_record(record.bytes);
+        let stored_gap = record.gap(&self.name);
         // An expired gap's events were counted when they were lost.
-        if record.is_event() {
-            self.dropped += 1;
-        }
-        // The room is free from now on, so the removal of this record will free no more.
-        self.staged_totals.bytes = self.staged_totals.bytes.saturating_sub(record.bytes);
-        self.totals.bytes = self.staged_totals.bytes;
+        self.dropped += u64::from(stored_gap.is_none());
 
-        let mut gap = Gap::new(GapReason::Expired, record.into_item().events());
+        let mut gap = Gap::new(GapReason::Expired, Some(1));
+        let mut unsaved = Some(0);
+        if let Some(stored_gap) = stored_gap {
+            if self.expiry.is_none() {
+                // The observer may have seen this gap, so it keeps its id while it is alone.
+                self.expiry = Some(NumberedGap {
+                    number,
+                    gap: stored_gap,
+                });
+                return;
+            }
+            gap.count = stored_gap.count;
+        }
         if let Some(earlier) = self.expiry.take() {
             gap.absorb(earlier.gap.count);
-            self.removable.push(Removal {
-                number: earlier.number,
-                bytes: 0,
-            });
+            unsaved = self.unsaved_at(earlier.number);
+            self.retire(earlier.number);
         }
         // The record is dated 1970, so that it joins what expires next even after a restart.
-        self.unwritten_expiry = Some(Record::new(number, 0, Content::of_gap(&gap)));
-        self.expiry = Some(Expiry { number, gap });
+        self.keep_unwritten(Record::new(number, 0, Content::of_gap(&gap)), unsaved);
+        self.expiry = Some(NumberedGap { number, gap });
     }
 
-    fn feed_expiry(&mut self) {
-        if let Some(Expiry { number, gap }) = self.expiry.take() {
-            self.feed(number, 0, Item::Gap(gap));
+    /// Makes the expiry an ordinary gap of today, which is the next record to be fed. A commit
+    /// comes in between, so the disk has the id that the observer will get.
+    fn finish_expiry(&mut self, now: UnixSeconds) {
+        if let Some(NumberedGap { number, gap }) = self.expiry.take() {
+            self.keep_unwritten(Record::new(number, now, Content::of_gap(&gap)), Some(0));
+            self.unfed.add_record(0);
+            self.cursor = number - 1;
         }
     }
 
-    fn feed(&mut self, number: u64, bytes: u64, item: Item) {
+    fn feed(&mut self, record: Record) {
         let Some(destination) = &self.destination else {
             return;
         };
-        self.fed.insert(number, bytes);
-        self.fed_bytes += bytes;
-        let record = StoredRecord {
-            number,
-            queue: self.acks.clone(),
+        let item = match (record.gap(&self.name), record.content) {
+            (Some(gap), _) => Item::Gap(gap),
+            // Whether an event is a closing one matters only on its way into a full queue.
+            (None, Some(Content::Event(encoded))) => {
+                Item::Event(ObservedEvent::new(encoded, false))
+            }
+            (None, _) => Item::Gap(Gap::new(GapReason::StoreDamaged, None)),
         };
-        destination.feed(item, record);
+        self.unfed.remove_record(record.bytes);
+        self.fed.insert(record.number, record.bytes);
+        self.fed_size.add_record(record.bytes);
+        let stored = StoredRecord {
+            number: record.number,
+            queue: self.pass.clone(),
+        };
+        destination.feed(item, stored);
     }
 
     fn is_expired(&self, stored_at: UnixSeconds, now: UnixSeconds) -> bool {
@@ -136,12 +203,10 @@ impl Backlog {
         now.saturating_sub(stored_at) > max_age
     }
 
-    fn is_connected(&self) -> bool {
+    fn can_feed(&self, allowance: Size) -> bool {
         let destination = self.destination.as_ref();
-        destination.is_some_and(Destination::is_connected)
-    }
-
-    fn can_feed_more(&self) -> bool {
-        self.fed.len() < MAX_FED_RECORDS && self.fed_bytes < MAX_FED_BYTES
+        allowance.records > 0
+            && allowance.bytes > 0
+            && destination.is_some_and(Destination::is_connected)
     }
 }

@@ -1,155 +1,257 @@
 //! The state of one queue of the embedded store. A backlog does no I/O, and is handed the time.
 //!
-//! A record goes through these states, and is counted in [`Backlog::totals`] from the second on:
+//! A record goes through these states:
 //!
-//! 1. *Staged*: part of the next commit (`staging.rs`).
-//! 2. *Unfed*: on the disk, after the cursor.
+//! 1. *Arriving*: part of the next commit, and without a number (`staging.rs`).
+//! 2. *Unfed*: after the cursor.
 //! 3. *Fed*: with the observer's sidecar (`feeding.rs`).
 //! 4. *Removable*: acknowledged, and waiting for a commit to remove it.
 //!
-//! A loss is first an *unwritten gap*, in memory. The next commit makes a record of it. While the
-//! disk fails, it is fed straight from memory, once everything before it has been fed.
+//! An event whose commit fails becomes a gap. A gap needs no commit to go through these states. It
+//! stays *unwritten* until a commit succeeds or the observer has acknowledged it, and meanwhile is
+//! read from memory. So the observer hears of a loss even while the disk fails.
 
 mod feeding;
 mod staging;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
+    ops::Range,
     sync::Arc,
-    thread::{self, Thread},
 };
 
-use hookwire_core::{item::Gap, limits::Retention};
-use parking_lot::Mutex;
+use hookwire_core::{
+    item::{Gap, GapReason, Item},
+    limits::Retention,
+};
 
-use super::disk::{Change, Record, Totals, UnixSeconds};
+pub(super) use self::staging::Part;
+use super::{
+    acks::{Inbox, Pass},
+    disk::{Record, Size, UnixSeconds},
+};
 use crate::{
-    sidecar::{Ack, StoreStatus},
+    sidecar::StoreStatus,
     store::{
         QueueName,
         destination::{Destination, Destinations},
     },
 };
 
-#[derive(Default)]
 pub(super) struct Backlog {
+    pub(super) name: QueueName,
     /// `None` if the plugin is no longer configured. Its records then stay until they expire.
     destination: Option<Destination>,
-    /// What is on the disk.
-    totals: Totals,
+    pass: Arc<Pass>,
     /// How many events have become gaps here.
     dropped: u64,
 
-    /// The changes for the next commit.
-    staged: Vec<Change>,
-    /// What will be on the disk if that commit succeeds.
-    staged_totals: Totals,
-    /// The losses among the staged changes, which are kept in case the commit fails.
-    staged_gaps: Vec<Gap>,
-    /// The losses that have no record yet, oldest first, with like ones joined. Their place in the
-    /// queue is after every record.
-    unwritten_gaps: Vec<Gap>,
-    /// The content of the newest record, if that is a gap.
-    last_gap: Option<Gap>,
+    /// The items for the next commit, which begin with an event.
+    arrivals: Vec<Item>,
+    /// The size of the events among `arrivals`.
+    arriving: Size,
+    /// The size of the last event for which the disk had no room, until another is stored.
+    pub(super) refused_bytes: u64,
+
+    /// The number of the newest record.
+    last_number: u64,
+    /// No record on the disk has a higher number.
+    last_written: u64,
+    /// The gaps that the disk lacks, or has in an older form, by their numbers.
+    unwritten: BTreeMap<u64, Unwritten>,
+    /// The gaps after the newest event that have never been fed, and so may still grow.
+    growing: Vec<NumberedGap>,
 
     /// Each record up to this number has been fed or has expired.
     cursor: u64,
+    unfed: Size,
     /// When the record after the cursor was stored, if that is known.
     next_stored_at: Option<UnixSeconds>,
     /// The size of each record that has been fed and not acknowledged, by its number.
-    fed: HashMap<u64, u64>,
-    /// The sum of the sizes in `fed`.
-    fed_bytes: u64,
-    acks: Arc<AckInbox>,
-    /// The records that the next commit removes.
-    removable: Vec<Removal>,
-
-    /// The gap for all that has expired since a record was last fed.
-    expiry: Option<Expiry>,
-    /// That gap as a record, until a commit has written it.
-    unwritten_expiry: Option<Record>,
+    fed: BTreeMap<u64, u64>,
+    /// The sum of `fed`.
+    fed_size: Size,
+    removable: BTreeSet<u64>,
+    /// The gap for all that has expired since a record was last fed. It replaces the last of them.
+    expiry: Option<NumberedGap>,
 }
 
-/// A record that is to be removed, with the room that its removal frees.
-struct Removal {
-    number: u64,
-    bytes: u64,
-}
-
-/// A gap that stands for expired records. On the disk it replaces the last of them.
-struct Expiry {
+struct NumberedGap {
     number: u64,
     gap: Gap,
 }
 
+struct Unwritten {
+    record: Record,
+    /// How many of the gap's events the disk has no trace of, or `None` if that is unknown.
+    unsaved: Option<u64>,
+}
+
 impl Backlog {
-    /// Returns the backlog of a queue that has `totals` on the disk. Call this on the store's
-    /// thread, which the acknowledgements will then wake.
-    pub(super) fn new(destination: Option<Destination>, totals: Totals) -> Self {
+    /// Returns the backlog of an empty queue.
+    pub(super) fn new(
+        name: QueueName,
+        destination: Option<Destination>,
+        inbox: Arc<Inbox>,
+    ) -> Self {
         Self {
+            pass: Pass::new(inbox, Arc::new(name.clone())),
+            name,
             destination,
-            totals,
-            staged_totals: totals,
-            ..Self::default()
+            dropped: 0,
+            arrivals: Vec::new(),
+            arriving: Size::default(),
+            refused_bytes: 0,
+            last_number: 0,
+            last_written: 0,
+            unwritten: BTreeMap::new(),
+            growing: Vec::new(),
+            cursor: 0,
+            unfed: Size::default(),
+            next_stored_at: None,
+            fed: BTreeMap::new(),
+            fed_size: Size::default(),
+            removable: BTreeSet::new(),
+            expiry: None,
         }
     }
 
-    /// Forgets what has been fed, and goes back to the oldest record of a disk that holds `totals`.
-    ///
-    /// The backlog gets a new inbox, so a late acknowledgement of an earlier feed removes nothing.
-    /// That matters after damage, when the same number may name another record.
-    pub(super) fn start_over(&mut self, totals: Totals) {
-        *self = Self {
-            unwritten_gaps: mem::take(&mut self.unwritten_gaps),
-            dropped: self.dropped,
-            ..Self::new(self.destination.take(), totals)
-        };
+    pub(super) fn cursor(&self) -> u64 {
+        self.cursor
     }
 
-    /// Leads the queue called `name` to its destination among `destinations`.
-    pub(super) fn switch(&mut self, name: &QueueName, destinations: &Destinations) {
-        let new = destinations.find(name);
+    pub(super) fn fed(&self) -> Size {
+        self.fed_size
+    }
+
+    /// Returns the numbers from the oldest record that has not been removed to the newest.
+    pub(super) fn numbers(&self) -> Range<u64> {
+        let passed = [
+            self.fed.keys().next(),
+            self.removable.first(),
+            self.expiry.as_ref().map(|expiry| &expiry.number),
+        ];
+        let next = self.cursor + 1;
+        let oldest = passed.into_iter().flatten().min().unwrap_or(&next);
+        next.min(*oldest)..self.last_number + 1
+    }
+
+    /// Whether the queue has no record, on the disk or in memory.
+    pub(super) fn is_empty(&self) -> bool {
+        self.numbers().is_empty()
+    }
+
+    /// Whether the disk has a record that the observer has yet to acknowledge.
+    pub(super) fn depends_on_disk(&self) -> bool {
+        let is_written = |number: &u64| *number <= self.last_written;
+        self.cursor < self.last_written || self.expiry.is_some() || self.fed.keys().any(is_written)
+    }
+
+    /// Moves the gaps that came before the disk was first opened to after its `last_number`.
+    pub(super) fn handle_first_open(&mut self, last_number: u64) {
+        self.rewind();
+        self.cursor = 0;
+        self.expiry = None;
+        self.growing.clear();
+        self.last_written = last_number;
+        self.last_number = last_number;
+        for mut unwritten in mem::take(&mut self.unwritten).into_values() {
+            self.last_number += 1;
+            unwritten.record.number = self.last_number;
+            self.unwritten.insert(self.last_number, unwritten);
+        }
+    }
+
+    /// Takes in what a disk holds that has been opened: `unread` after the cursor, and nothing
+    /// after `last_number`. Records keep their numbers, so nothing need be fed again.
+    pub(super) fn handle_open(&mut self, last_number: u64, unread: Size) {
+        let after_disk = self.cursor.max(self.last_written) + 1;
+        let only_in_memory = self.unwritten.range(after_disk..).count() as u64;
+        let acknowledged = self.removable.range(self.cursor + 1..).count() as u64;
+        self.unfed = Size {
+            records: (unread.records + only_in_memory).saturating_sub(acknowledged),
+            bytes: unread.bytes,
+        };
+        self.last_written = self.last_written.max(last_number);
+        self.last_number = self.last_number.max(last_number);
+        self.next_stored_at = None;
+        self.growing.clear();
+    }
+
+    /// Leads the queue to its destination among `destinations`.
+    pub(super) fn switch(&mut self, destinations: &Destinations) {
+        let new = destinations.find(&self.name);
         let must_feed_again = match (&self.destination, &new) {
-            (Some(old), Some(new)) => !destinations.keeps_fed_records(name, old, new),
+            (Some(old), Some(new)) => !destinations.keeps_fed_records(&self.name, old, new),
             (Some(_), None) => true,
             (None, _) => false,
         };
         self.destination = new;
         if must_feed_again {
-            self.start_over(self.totals);
+            self.rewind();
         }
     }
 
-    /// Counts a loss, and keeps its gap for the end of the queue.
-    pub(super) fn note_loss(&mut self, gap: Gap) {
-        self.dropped = self.dropped.saturating_add(gap.count.unwrap_or(0));
-        self.keep_unwritten(gap);
+    pub(super) fn handle_ack(&mut self, pass: u64, number: u64) {
+        if pass == self.pass.id
+            && let Some(bytes) = self.fed.remove(&number)
+        {
+            self.fed_size.remove_record(bytes);
+            self.retire(number);
+        }
+    }
+
+    /// Returns a gap for the losses of which a restart would leave no trace on the disk.
+    pub(super) fn unsaved_gap(&self) -> Option<Gap> {
+        let mut sum: Option<Gap> = None;
+        for Unwritten { record, unsaved } in self.unwritten.values() {
+            match &mut sum {
+                _ if *unsaved == Some(0) => {}
+                Some(sum) => sum.absorb(*unsaved),
+                None => {
+                    let gap = record.gap(&self.name);
+                    let reason = gap.map_or(GapReason::StoreFailed, |gap| gap.reason);
+                    sum = Some(Gap::new(reason, *unsaved));
+                }
+            }
+        }
+        sum
     }
 
     /// Sets what `hookwire status` says about the queue.
-    pub(super) fn report(&self, problem: Option<&str>) {
-        let Some(destination) = &self.destination else {
-            return;
-        };
-        let gaps = self.unwritten_gaps.len() as u64 + u64::from(self.expiry.is_some());
-        destination.report(StoreStatus {
-            waiting: self.unfed_records() + gaps,
-            dropped: self.dropped,
-            problem: problem.map(str::to_owned),
-            damage: None,
-        });
+    pub(super) fn report(&self, problem: Option<&str>, damage: Option<&str>) {
+        if let Some(destination) = &self.destination {
+            destination.report(StoreStatus {
+                waiting: self.unfed.records + u64::from(self.expiry.is_some()),
+                dropped: self.dropped,
+                problem: problem.map(str::to_owned),
+                damage: damage.map(str::to_owned),
+            });
+        }
     }
 
-    /// Joining like gaps bounds the list, however long the disk fails.
-    fn keep_unwritten(&mut self, gap: Gap) {
-        for kept in &mut self.unwritten_gaps {
-            if kept.is_like(&gap) {
-                kept.absorb(gap.count);
-                return;
-            }
+    /// Forgets what has been fed, and goes back to the oldest of those records.
+    fn rewind(&mut self) {
+        self.pass = self.pass.next();
+        let Some(&oldest) = self.fed.keys().next() else {
+            return;
+        };
+        self.cursor = oldest - 1;
+        self.next_stored_at = None;
+        // The expiry is a record too, and will be read again in its turn.
+        self.unfed.records += self.fed_size.records + u64::from(self.expiry.take().is_some());
+        self.unfed.bytes += self.fed_size.bytes;
+        self.fed.clear();
+        self.fed_size = Size::default();
+    }
+
+    /// Has a record that the cursor has passed leave the memory and the disk.
+    fn retire(&mut self, number: u64) {
+        self.unwritten.remove(&number);
+        if number <= self.last_written {
+            self.removable.insert(number);
         }
-        self.unwritten_gaps.push(gap);
     }
 
     fn retention(&self) -> Retention {
@@ -157,39 +259,5 @@ impl Backlog {
             Some(destination) => destination.retention,
             None => Retention::default(),
         }
-    }
-
-    /// How many records are on the disk after the cursor.
-    fn unfed_records(&self) -> u64 {
-        let passed = self.fed.len() + self.removable.len() + usize::from(self.expiry.is_some());
-        self.totals.records.saturating_sub(passed as u64)
-    }
-}
-
-/// Collects acknowledgements from any thread, until the store's thread takes them.
-struct AckInbox {
-    numbers: Mutex<Vec<u64>>,
-    store_thread: Thread,
-}
-
-impl AckInbox {
-    fn take(&self) -> Vec<u64> {
-        mem::take(&mut *self.numbers.lock())
-    }
-}
-
-impl Default for AckInbox {
-    fn default() -> Self {
-        Self {
-            numbers: Mutex::default(),
-            store_thread: thread::current(),
-        }
-    }
-}
-
-impl Ack for AckInbox {
-    fn ack(&self, number: u64) {
-        self.numbers.lock().push(number);
-        self.store_thread.unpark();
     }
 }

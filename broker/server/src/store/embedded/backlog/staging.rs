@@ -1,107 +1,198 @@
 //! How a backlog prepares its part of a commit, and what it does with the outcome.
 //!
-//! Each commit calls, in this order: [`Backlog::stage_removals`], [`Backlog::stage_arrival`] for
-//! each arrival, [`Backlog::stage_gaps`], and then [`Backlog::handle_commit`] or
-//! [`Backlog::handle_failed_commit`]. Between commits nothing is staged.
+//! An arrival gets its number only when its commit has succeeded, so a commit can be tried again in
+//! another form, or after a salvage. Each round ends with no arrivals left.
 
 use std::mem;
 
 use hookwire_core::item::{Gap, GapReason, Item, ObservedEvent};
 
-use super::{Backlog, Removal};
-use crate::store::embedded::disk::{Change, Content, Record, UnixSeconds};
+use super::{Backlog, NumberedGap, Unwritten};
+use crate::store::embedded::{
+    disk::{Change, Content, Record, Size, UnixSeconds},
+    sharing::DiskShare,
+};
+
+/// The size of the event that a queue must have room for to count as working.
+const SMALL_EVENT_BYTES: u64 = 4096;
+
+/// Which of a backlog's changes a commit makes. The unwritten gaps are always among them.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    All,
+    /// No arrivals, and at most this many removals.
+    Removals(usize),
+}
+
+impl Part {
+    fn max_removals(self) -> usize {
+        match self {
+            Self::All => usize::MAX,
+            Self::Removals(count) => count,
+        }
+    }
+}
 
 impl Backlog {
-    /// Stages the removal of the records that have been acknowledged or have expired.
-    pub(crate) fn stage_removals(&mut self) {
-        for number in self.acks.take() {
-            let bytes = self.fed.remove(&number).unwrap_or(0);
-            self.fed_bytes -= bytes;
-            self.removable.push(Removal { number, bytes });
-        }
-
-        // The expiry's gap may have been fed and acknowledged already. Its record is therefore put
-        // before the removals, so that it does not come back after its own.
-        if let Some(record) = &self.unwritten_expiry {
-            self.staged.push(Change::Put(record.clone()));
-        }
-        for removal in &self.removable {
-            self.staged.push(Change::Remove(removal.number));
-            let totals = &mut self.staged_totals;
-            totals.records = totals.records.saturating_sub(1);
-            totals.bytes = totals.bytes.saturating_sub(removal.bytes);
-        }
-    }
-
-    /// Stages an item at the end of the queue. An event that finds the queue full becomes a gap.
-    pub(crate) fn stage_arrival(&mut self, item: Item, now: UnixSeconds) {
-        match item {
-            Item::Gap(gap) => self.note_loss(gap),
-            Item::Event(event) if self.has_room_for(&event) => {
-                // The losses so far happened before this event, so their gaps go first.
-                self.stage_gaps(now);
-                self.stage_record(Content::Event(event.encoded), now);
-            }
-            Item::Event(_) => self.note_loss(Gap::new(GapReason::QueueFull, Some(1))),
+    /// Adds an item to the end of the queue. An event becomes a gap if the queue is full, or if
+    /// `disk` has no room for it.
+    pub(crate) fn stage(&mut self, item: Item, disk: &mut DiskShare, now: UnixSeconds) {
+        let event = match item {
+            Item::Event(event) => event,
+            Item::Gap(gap) => return self.note_loss(&gap, now),
+        };
+        let bytes = event.encoded.len() as u64;
+        if !self.is_within_limits(&event) {
+            self.note_loss(&Gap::new(GapReason::QueueFull, Some(1)), now);
+        } else if !disk.admits(self.held(), bytes) {
+            self.refused_bytes = bytes;
+            self.note_loss(&Gap::new(GapReason::StoreFailed, Some(1)), now);
+        } else {
+            disk.take(bytes);
+            self.refused_bytes = 0;
+            self.arriving.add_record(bytes);
+            self.arrivals.push(Item::Event(event));
         }
     }
 
-    /// Stages the unwritten gaps. A gap that is like the newest record is added to that record, so
-    /// that a long overflow is one gap.
-    pub(crate) fn stage_gaps(&mut self, now: UnixSeconds) {
-        for mut gap in mem::take(&mut self.unwritten_gaps) {
-            self.staged_gaps.push(Gap::new(gap.reason, gap.count));
+    /// Whether `disk` would take a small event, and one like the last that it refused.
+    pub(crate) fn has_room(&self, disk: &DiskShare) -> bool {
+        disk.admits(self.held(), self.refused_bytes.max(SMALL_EVENT_BYTES))
+    }
 
-            // A gap must not grow once it has been fed: the observer has the old count.
-            let last_number = self.staged_totals.last_number;
-            let is_last_unfed = last_number > self.cursor;
-            match &self.last_gap {
-                Some(last) if is_last_unfed && last.is_like(&gap) => {
-                    gap.absorb(last.count);
-                    let record = Record::new(last_number, now, Content::of_gap(&gap));
-                    self.staged.push(Change::Put(record));
-                }
-                _ => self.stage_record(Content::of_gap(&gap), now),
-            }
-            self.last_gap = Some(gap);
+    /// The size of the events that the next commit adds.
+    pub(crate) fn arriving(&self) -> Size {
+        self.arriving
+    }
+
+    /// Whether there are gaps to write, or records to remove.
+    pub(crate) fn has_upkeep(&self) -> bool {
+        !self.unwritten.is_empty() || self.has_removals()
+    }
+
+    pub(crate) fn has_removals(&self) -> bool {
+        !self.removable.is_empty()
+    }
+
+    pub(crate) fn changes(&self, part: Part, now: UnixSeconds) -> Vec<Change> {
+        // Removals come first, so that the other changes can use the room that they free.
+        let mut changes = Vec::new();
+        for &number in self.removable.iter().take(part.max_removals()) {
+            changes.push(Change::Remove(number));
         }
-    }
-
-    pub(crate) fn staged_changes(&self) -> &[Change] {
-        &self.staged
-    }
-
-    /// Notes that the staged changes are on the disk.
-    pub(crate) fn handle_commit(&mut self) {
-        self.totals = self.staged_totals;
-        self.staged.clear();
-        self.staged_gaps.clear();
-        self.removable.clear();
-        self.unwritten_expiry = None;
-    }
-
-    /// Turns the staged events into a gap. The next commit tries the gaps and removals again.
-    pub(crate) fn handle_failed_commit(&mut self) {
-        let mut lost_events = 0;
-        for change in self.staged.drain(..) {
-            if matches!(change, Change::Put(record) if record.is_event()) {
-                lost_events += 1;
+        for unwritten in self.unwritten.values() {
+            changes.push(Change::Put(unwritten.record.clone()));
+        }
+        if let Part::All = part {
+            for (number, item) in (self.last_number + 1..).zip(&self.arrivals) {
+                let content = match item {
+                    Item::Event(event) => Content::Event(event.encoded.clone()),
+                    Item::Gap(gap) => Content::of_gap(gap),
+                };
+                changes.push(Change::Put(Record::new(number, now, content)));
             }
         }
-        self.staged_totals = self.totals;
-        self.last_gap = None;
+        changes
+    }
 
-        // These losses were counted when they were first noted.
-        for gap in mem::take(&mut self.staged_gaps) {
-            self.keep_unwritten(gap);
+    /// Notes that the [changes](Self::changes) of `part` are on the disk.
+    pub(crate) fn handle_commit(&mut self, part: Part) {
+        for _ in 0..part.max_removals().min(self.removable.len()) {
+            self.removable.pop_first();
         }
+        if let Some(&number) = mem::take(&mut self.unwritten).keys().next_back() {
+            self.last_written = self.last_written.max(number);
+        }
+        if let Part::Removals(_) = part {
+            return;
+        }
+
+        self.arriving = Size::default();
+        for item in mem::take(&mut self.arrivals) {
+            self.last_number += 1;
+            self.last_written = self.last_number;
+            self.unfed.add_record(item.bytes() as u64);
+            let number = self.last_number;
+            match item {
+                Item::Event(_) => self.growing.clear(),
+                Item::Gap(gap) => self.growing.push(NumberedGap { number, gap }),
+            }
+        }
+    }
+
+    /// Turns the events that could not be committed into a gap.
+    pub(crate) fn give_up_arrivals(&mut self, now: UnixSeconds) {
+        let lost_events = mem::take(&mut self.arriving).records;
+        let arrivals = mem::take(&mut self.arrivals);
         if lost_events > 0 {
-            self.note_loss(Gap::new(GapReason::StoreFailed, Some(lost_events)));
+            self.note_loss(&Gap::new(GapReason::StoreFailed, Some(lost_events)), now);
+        }
+        // These losses were counted when they arrived.
+        for item in arrivals {
+            if let Item::Gap(gap) = item {
+                self.append_gap(&gap, now);
+            }
         }
     }
 
-    fn has_room_for(&self, event: &ObservedEvent) -> bool {
-        let held = self.staged_totals;
+    /// Counts a loss, and puts its gap at the end of the queue. Like gaps that stand together are
+    /// joined, so a long overflow is one gap, and a failing disk leaves few gaps in memory.
+    pub(super) fn note_loss(&mut self, gap: &Gap, now: UnixSeconds) {
+        self.dropped = self.dropped.saturating_add(gap.count.unwrap_or(0));
+        if self.arrivals.is_empty() {
+            return self.append_gap(gap, now);
+        }
+        for item in self.arrivals.iter_mut().rev() {
+            match item {
+                Item::Gap(kept) if kept.is_like(gap) => return kept.absorb(gap.count),
+                Item::Gap(_) => {}
+                Item::Event(_) => break,
+            }
+        }
+        self.arrivals.push(Item::Gap(with_new_id(gap)));
+    }
+
+    fn append_gap(&mut self, gap: &Gap, now: UnixSeconds) {
+        let like = self.growing.iter_mut().find(|kept| kept.gap.is_like(gap));
+        let record = if let Some(kept) = like {
+            kept.gap.absorb(gap.count);
+            Record::new(kept.number, now, Content::of_gap(&kept.gap))
+        } else {
+            self.last_number += 1;
+            self.unfed.add_record(0);
+            let number = self.last_number;
+            let gap = with_new_id(gap);
+            let record = Record::new(number, now, Content::of_gap(&gap));
+            self.growing.push(NumberedGap { number, gap });
+            record
+        };
+        self.keep_unwritten(record, gap.count);
+    }
+
+    /// Has `record` replace the one with its number. The disk has no trace of `newly_lost` events.
+    pub(super) fn keep_unwritten(&mut self, record: Record, newly_lost: Option<u64>) {
+        let earlier = self.unsaved_at(record.number);
+        let unsaved = earlier.zip(newly_lost).map(|(a, b)| a.saturating_add(b));
+        self.unwritten
+            .insert(record.number, Unwritten { record, unsaved });
+    }
+
+    pub(super) fn unsaved_at(&self, number: u64) -> Option<u64> {
+        let unwritten = self.unwritten.get(&number);
+        unwritten.map_or(Some(0), |unwritten| unwritten.unsaved)
+    }
+
+    /// What counts against the queue's limits.
+    fn held(&self) -> Size {
+        let parts = [self.unfed, self.fed_size, self.arriving];
+        Size {
+            records: parts.iter().map(|part| part.records).sum(),
+            bytes: parts.iter().map(|part| part.bytes).sum(),
+        }
+    }
+
+    fn is_within_limits(&self, event: &ObservedEvent) -> bool {
+        let held = self.held();
         // An event that is alone may be larger than the whole queue, and still pass.
         if held.records == 0 {
             return true;
@@ -113,16 +204,12 @@ impl Backlog {
         }
         held.records < limits.events && held.bytes + event.encoded.len() as u64 <= limits.bytes
     }
+}
 
-    fn stage_record(&mut self, content: Content, now: UnixSeconds) {
-        let totals = &mut self.staged_totals;
-        totals.records += 1;
-        totals.bytes += content.bytes();
-        totals.last_number += 1;
-
-        let record = Record::new(totals.last_number, now, content);
-        self.staged.push(Change::Put(record));
-        self.last_gap = None;
+fn with_new_id(gap: &Gap) -> Gap {
+    Gap {
+        id: Some(hookwire_core::id::random()),
+        ..Gap::new(gap.reason, gap.count)
     }
 }
 

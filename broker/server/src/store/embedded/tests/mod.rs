@@ -1,178 +1,27 @@
-//! The embedded store without its thread: each test runs the rounds itself, and sets the time.
+//! The embedded store without its task: each test runs the rounds itself, and sets the time.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+mod damage;
+mod deletion;
+#[cfg(target_os = "linux")]
+mod full_disk;
+mod gaps;
+mod rig;
 
-use anyhow::{Result, ensure};
+use std::{collections::BTreeSet, fs, path::Path, time::Duration};
+
 use fastrand::Rng;
-use hookwire_core::{
-    exchange::Slot,
-    limits::{QueueLimits, Retention},
-};
+use hookwire_core::limits::{QueueLimits, Retention};
 use tempfile::TempDir;
 
+use self::rig::{ALL, Rig, end_of_log};
 use super::{
-    disk::{Change, Content, Contents, Disk, Record, Totals, UnixSeconds},
-    queues::Queues,
+    disk::{Change, Content, Disk, Expected, Record, Size},
     sqlite::Sqlite,
 };
 use crate::{
-    sidecar::test_observer::{Observer, Told, numbered},
-    store::{
-        QueueName,
-        testing::{destinations, events, queue_name},
-    },
+    sidecar::test_observer::Told,
+    store::testing::{events, queue_name},
 };
-
-/// The one event in each profile that closes a turn.
-const CLOSING_EVENT: u64 = 99;
-
-/// The real disk, except that a test can make it full.
-struct FillableDisk {
-    disk: Sqlite,
-    is_full: Arc<AtomicBool>,
-}
-
-impl Disk for FillableDisk {
-    fn open(&mut self) -> Result<Contents> {
-        self.disk.open()
-    }
-
-    fn is_open(&self) -> bool {
-        self.disk.is_open()
-    }
-
-    fn commit(&mut self, changes: &[(&QueueName, &[Change])]) -> Result<()> {
-        ensure!(!self.is_full.load(Ordering::Relaxed), "the disk is full");
-        self.disk.commit(changes)
-    }
-
-    fn read(
-        &mut self,
-        queue: &QueueName,
-        after: u64,
-        max_records: usize,
-        max_bytes: u64,
-    ) -> Result<Vec<Record>> {
-        self.disk.read(queue, after, max_records, max_bytes)
-    }
-}
-
-struct Rig {
-    /// `None` while the store is stopped.
-    queues: Option<Queues>,
-    observer: Observer,
-    retention: Retention,
-    is_full: Arc<AtomicBool>,
-    /// How many events each profile has been sent.
-    sent: [u64; 2],
-    now: UnixSeconds,
-    folder: TempDir,
-}
-
-impl Rig {
-    fn new(retention: Retention) -> Self {
-        let mut rig = Self {
-            queues: None,
-            observer: Observer::new(QueueLimits::NONE),
-            retention,
-            is_full: Arc::default(),
-            sent: [0, 0],
-            now: 1 << 30,
-            folder: TempDir::new().unwrap(),
-        };
-        rig.restart();
-        rig
-    }
-
-    fn stop(&mut self) {
-        self.queues = None;
-    }
-
-    fn restart(&mut self) {
-        self.stop();
-        self.observer.move_to_new_sidecar(QueueLimits::NONE);
-        let disk = FillableDisk {
-            disk: Sqlite::new(self.folder.path().into()),
-            is_full: Arc::clone(&self.is_full),
-        };
-        let destinations = destinations(&self.observer, self.retention);
-        self.queues = Some(Queues::new(Box::new(disk), destinations));
-    }
-
-    /// Stops as a crash would, lets `damage` change the files, and starts again.
-    fn crash(&mut self, damage: impl FnOnce(&Path)) {
-        // The files are copied while they are open, so the last commits are still in the log.
-        let copy = TempDir::new().unwrap();
-        for file in fs::read_dir(&self.folder).unwrap() {
-            let file = file.unwrap();
-            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
-        }
-        self.stop();
-        self.folder = copy;
-        damage(self.folder.path());
-        self.restart();
-    }
-
-    fn set_disk_full(&self, is_full: bool) {
-        self.is_full.store(is_full, Ordering::Relaxed);
-    }
-
-    /// Runs one round with `count` new events. Returns whether any queue has moved on.
-    fn send(&mut self, slot: Slot, count: u64) -> bool {
-        let mut arrivals = Vec::new();
-        for number in self.sent[slot]..self.sent[slot] + count {
-            let event = numbered(slot, number, number == CLOSING_EVENT);
-            arrivals.push((queue_name(slot), event));
-        }
-        self.sent[slot] += count;
-
-        let queues = self.queues.as_mut().unwrap();
-        queues.commit(arrivals, self.now);
-        queues.feed(self.now)
-    }
-
-    /// Runs one round without arrivals. Returns whether any queue has moved on.
-    fn idle_round(&mut self) -> bool {
-        self.send(0, 0)
-    }
-
-    /// Lets the observer catch up, and returns all that it has been told of the first profile.
-    fn catch_up(&mut self) -> String {
-        self.observer.connect(50);
-        loop {
-            let has_fed = self.idle_round();
-            let answered = self.observer.work(10_000);
-            if !has_fed && answered == 0 {
-                break;
-            }
-        }
-
-        let mut words = Vec::new();
-        for told in &self.observer.told[0] {
-            words.push(match told {
-                Told::Event(number) => number.to_string(),
-                Told::Gap(reason, Some(count)) => format!("[{reason} {count}]"),
-                Told::Gap(reason, None) => format!("[{reason} ?]"),
-            });
-        }
-        words.join(" ")
-    }
-
-    /// Returns what `status` would say is wrong with the first profile's queue.
-    fn problem(&self) -> String {
-        let stored = self.observer.sidecar.stored.lock();
-        stored[&0].problem.clone().unwrap_or_default()
-    }
-}
 
 fn holding(events: u64) -> Retention {
     Retention {
@@ -197,12 +46,14 @@ fn the_disk_keeps_numbered_records_in_named_queues() {
     let gap_content = Content::Gap {
         reason: "queue_full".into(),
         count: Some(u64::MAX),
+        id: Some("its id".into()),
     };
     let gap = Record::new(2, 8, gap_content);
 
     let mut disk = Sqlite::new(folder.path().into());
     assert!(!disk.is_open());
-    assert!(disk.open().unwrap().queues.is_empty());
+    let contents = disk.open(&Expected::default()).unwrap();
+    assert!(contents.last_numbers.is_empty());
     assert!(disk.is_open());
 
     let records = [
@@ -223,21 +74,18 @@ fn the_disk_keeps_numbered_records_in_named_queues() {
     drop(disk);
 
     let mut disk = Sqlite::new(folder.path().into());
-    let contents = disk.open().unwrap();
-    let totals = Totals {
-        records: 3,
-        bytes: 7,
-        last_number: 4,
-    };
+    let contents = disk.open(&Expected::default()).unwrap();
+    let size = |records, bytes| Size { records, bytes };
     assert!(contents.damage.is_none());
-    assert!(contents.queues.contains(&(first.clone(), totals)));
+    assert!(contents.last_numbers.contains(&(first.clone(), 4)));
+    assert_eq!(disk.size_after(&first, 0).unwrap(), size(3, 7));
     assert_eq!(
-        disk.read(&first, 0, 9, 99).unwrap(),
+        disk.read(&first, 0, size(9, 99)).unwrap(),
         [gap.clone(), event(3, "ccc"), event(4, "dddd")]
     );
-    assert_eq!(disk.read(&first, 0, 1, 99).unwrap(), [gap]);
-    assert_eq!(disk.read(&first, 2, 9, 1).unwrap(), [event(3, "ccc")]);
-    assert_eq!(disk.read(&second, 1, 9, 99).unwrap(), []);
+    assert_eq!(disk.read(&first, 0, size(1, 99)).unwrap(), [gap]);
+    assert_eq!(disk.read(&first, 2, size(9, 1)).unwrap(), [event(3, "ccc")]);
+    assert_eq!(disk.read(&second, 1, size(9, 99)).unwrap(), []);
 }
 
 #[test]
@@ -264,9 +112,10 @@ fn what_is_too_old_becomes_one_gap_and_leaves_the_disk_while_the_observer_is_awa
     while rig.idle_round() {}
 
     rig.stop();
-    let contents = Sqlite::new(rig.folder.path().into()).open().unwrap();
-    let (_, totals) = contents.queues[0];
-    assert_eq!(totals.records, 3);
+    let mut disk = Sqlite::new(rig.folder.clone());
+    disk.open(&Expected::default()).unwrap();
+    assert_eq!(disk.read(&queue_name(0), 0, ALL).unwrap().len(), 3);
+    drop(disk);
 
     rig.restart();
     assert_eq!(rig.catch_up(), "[expired 3000] 3000 3001");
@@ -310,7 +159,8 @@ fn a_damaged_end_gives_a_gap_and_a_status_and_what_is_intact_arrives() {
     let mut rig = after_damage(|folder| {
         let path = folder.join("queues.sqlite-wal");
         let log = fs::File::options().write(true).open(path).unwrap();
-        log.set_len(log.metadata().unwrap().len() - 10).unwrap();
+        // This cuts into the last commit's first page, which has its records.
+        log.set_len(end_of_log(folder) - 5000).unwrap();
     });
     assert_eq!(rig.catch_up(), "0 1 [store_damaged ?] 4");
     let problem = rig.problem();
@@ -388,7 +238,7 @@ fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
 }
 
 fn take_random_step(rig: &mut Rig, rng: &mut Rng) {
-    match rng.u8(..30) {
+    match rng.u8(..31) {
         0..12 => {
             let slot = usize::from(rng.u8(..4) == 0);
             rig.send(slot, rng.u64(..9));
@@ -401,20 +251,17 @@ fn take_random_step(rig: &mut Rig, rng: &mut Rng) {
         25 => rig.now += rng.i64(0..200),
         26 => rig.set_disk_full(true),
         27 | 28 => rig.set_disk_full(false),
+        29 => rig.switch_to_new_sidecar(),
         _ => crash_if_all_gaps_are_on_disk(rig),
     }
 }
 
-/// A gap that is only in memory does not outlive the broker, so its events would go unaccounted.
+/// The rig has no ledger to turn a note into a gap, so it crashes only when nothing is noted.
 fn crash_if_all_gaps_are_on_disk(rig: &mut Rig) {
-    if rig.is_full.load(Ordering::Relaxed) {
-        return;
-    }
+    rig.now += 1;
     rig.idle_round();
-    let sidecar = &rig.observer.sidecar;
-    let has_unstored_gap = (0..2).any(|slot| sidecar.exchange().queue_status(slot).dropped > 0);
-    if !has_unstored_gap {
-        rig.idle_round();
+    if !rig.is_disk_full() {
+        assert_eq!(rig.noted(), "");
         rig.crash(|_| {});
     }
 }
