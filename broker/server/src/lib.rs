@@ -21,6 +21,7 @@
 //! | `lifecycle` | starts, hands over and stops sidecars. Nothing else does. |
 //! | `sidecar` | drives one exchange: calls, streams and receipts |
 //! | `ledger` | notes what the next broker must make good |
+//! | `signals` | turns signals into requests, and ends a stop that takes too long |
 //! | `threads`, `health` | the threads and their watchdog; what is wrong with the broker itself |
 //! | `framing` | reads and writes the messages of the streams that carry events |
 //! | `pool` | does what is too large for the thread that decides, and shares its threads fairly |
@@ -44,6 +45,7 @@ mod pool;
 mod run;
 mod services;
 mod sidecar;
+mod signals;
 mod store;
 mod threads;
 

@@ -4,17 +4,22 @@
 //! started nothing. A stop goes the way that events do: the gateways first, then the delivery
 //! thread, then the sidecars, and the store last.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
+use futures::StreamExt;
 use hookwire_config::{Config, Loader, Service};
 use hookwire_home::Home;
-use rustix::process::Signal;
 use sd_notify::NotifyState;
 use tokio::{
-    net::{TcpListener, UnixListener},
+    net::TcpListener,
     runtime,
-    signal::unix::{SignalKind, signal},
     task::JoinSet,
     time::{Instant, timeout_at},
 };
@@ -25,14 +30,18 @@ use crate::{
     deployment::Deployment,
     http::{self, RenderPage},
     lifecycle::Lifecycle,
-    net::{HomeLock, InheritedSockets},
+    net::{HeldLock, HomeLock, InheritedSockets, SocketListener},
     plugin_service, services,
+    signals::{self, Requests},
     threads::{Threads, Waits},
 };
 
 /// How long gateways are left waiting on an inherited socket while the plugins start. Waiting is
 /// better than a failed guard, and this leaves room in the default budget for the call itself.
 const MAX_GATEWAY_WAIT: Duration = Duration::from_secs(3);
+
+/// How long after the drain limit the store and the ledger must have closed.
+const FINISH_WITHIN: Duration = Duration::from_millis(850);
 
 /// What a broker is started with.
 pub struct Options {
@@ -58,30 +67,32 @@ pub fn serve(options: Options) -> Result<()> {
     let network = runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = network.block_on(run(options));
+    let threads = Threads::default();
+    threads.watch("main", Waits::Never, network.handle());
+    // The handlers come first, so that an early signal still leads to an orderly stop.
+    let watchdog = threads.start_watchdog()?;
+    let requests = signals::handle_on(&watchdog)?;
+    let outcome = network.block_on(run(options, threads, requests));
     // A read that hangs on the blocking pool must not keep the process.
     network.shutdown_background();
     outcome
 }
 
-async fn run(options: Options) -> Result<()> {
-    // The handlers come first, so that an early signal still leads to an orderly stop.
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    // With a handler, a limit on file size gives an error like a full disk, and ends no process.
-    let _file_too_large = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
-
+async fn run(options: Options, threads: Threads, requests: Requests) -> Result<()> {
+    *requests.drain.lock() = options.config.limits.drain;
     let home = options.home;
     let config = Arc::new(options.config);
     let mut lock = HomeLock::acquire(&home)?;
     let listeners = Listeners::bind(&config, &mut lock, options.inherited).await?;
 
-    let mut threads = Threads::default();
     let background = threads.start("background", Waits::Never)?;
-    let lifecycle = Lifecycle::new(home.clone(), options.hookwire, background)
-        .context("cannot start the reaper")?;
-    threads.health = lifecycle.health.clone();
+    let lifecycle = Lifecycle::new(
+        home.clone(),
+        options.hookwire,
+        background,
+        threads.health.clone(),
+    )
+    .context("cannot start the reaper")?;
     lifecycle.start_upkeep();
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;
@@ -98,6 +109,10 @@ async fn run(options: Options) -> Result<()> {
     tasks.others.spawn(Arc::clone(&control).keep_plan_saved());
     let following = Arc::clone(&control).follow_registrations();
     tasks.others.spawn(following);
+    let lock = HeldLock::new(lock);
+    let repairing = lock.keep_repaired(threads.health.clone());
+    let home_thread = threads.start("home", Waits::ForDisk)?;
+    tasks.others.spawn_on(repairing, &home_thread);
 
     let plan = control.deployment().table.plan().id.clone();
     tracing::info!(home = %home.path().display(), plan, "serving");
@@ -107,31 +122,43 @@ async fn run(options: Options) -> Result<()> {
         notify(NotifyState::Ready);
     });
 
-    let reloading_on_signal = async {
-        // Signals that come during a reload count as one.
-        while hang_up.recv().await.is_some() {
+    let reloading = async {
+        loop {
+            requests.reload.notified().await;
             // A reload logs its own outcome.
             drop(control.reload(Vec::new()).await);
         }
     };
+    let following_drain_limit = control.deployments().for_each(async |deployment| {
+        *requests.drain.lock() = deployment.config.limits.drain;
+    });
     // A broker that has lost a service stops, rather than look healthy without it.
     let outcome = tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        () = reloading_on_signal => Ok(()),
+        () = requests.stop.cancelled() => Ok(()),
+        () = reloading => Ok(()),
+        () = following_drain_limit => Ok(()),
         Some(ended) = tasks.gateway.join_next() => {
             Err(anyhow!("the gateway service ended: {ended:?}"))
         }
         Some(ended) = tasks.others.join_next() => Err(anyhow!("a service ended: {ended:?}")),
     };
-    stop(&control, tasks.gateway).await?;
+    requests.stop.cancel();
+    let drain = *requests.drain.lock();
+    stop(&control, tasks.gateway, drain).await?;
+    requests
+        .has_stopped
+        .store(outcome.is_ok(), Ordering::Relaxed);
+    drop(lock);
     outcome
 }
 
-/// Drains the broker within its drain limit.
-async fn stop(control: &Control, gateway_service: JoinSet<Result<()>>) -> Result<()> {
+/// Drains the broker within `limit`, and closes its files soon after that.
+async fn stop(
+    control: &Control,
+    gateway_service: JoinSet<Result<()>>,
+    limit: Duration,
+) -> Result<()> {
     let started_at = Instant::now();
-    let limit = control.deployment().config.limits.drain;
     tracing::info!("draining for up to {limit:?}");
     notify(NotifyState::Stopping);
     control.stopping.cancel();
@@ -145,7 +172,7 @@ async fn stop(control: &Control, gateway_service: JoinSet<Result<()>>) -> Result
     control.lifecycle.stop_all(started_at + limit).await?;
     control
         .dispatcher
-        .finish(started_at + limit + Duration::from_millis(850))
+        .finish(started_at + limit + FINISH_WITHIN)
         .await;
     tracing::info!("stopped");
     Ok(())
@@ -169,7 +196,7 @@ struct Listeners {
 
 struct ServiceListeners {
     service: Service,
-    socket: UnixListener,
+    socket: SocketListener,
     is_inherited: bool,
     tcp: Option<TcpListener>,
 }
@@ -190,10 +217,9 @@ impl Listeners {
         let mut listeners = Self::default();
         for service in Service::ALL {
             let endpoint = config.listen.endpoint(service);
-            let (socket, is_inherited) = match inherited.take_listener(service)? {
-                Some(socket) => (socket, true),
-                None => (lock.listen(service, endpoint)?, false),
-            };
+            let passed = inherited.take_listener(service)?;
+            let is_inherited = passed.is_some();
+            let socket = lock.listen(service, endpoint, passed)?;
             let tcp = listeners.bind_tcp(service.name(), endpoint.address).await?;
             listeners.services.push(ServiceListeners {
                 service,

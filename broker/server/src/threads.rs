@@ -5,6 +5,7 @@
 //! and not time, keeps a broker that was suspended as a whole from blaming its threads.
 
 use std::{
+    future::pending,
     io,
     sync::{
         Arc,
@@ -16,7 +17,6 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{runtime, time::sleep};
-use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
 
@@ -34,13 +34,11 @@ pub(crate) enum Waits {
     ForDisk,
 }
 
-/// The threads of one broker. Clones share them, and they run until the process ends or
-/// [`Self::stop`] is called.
+/// The threads of one broker. Clones share them, and they run until the process ends.
 #[derive(Clone, Default)]
 pub(crate) struct Threads {
     pub(crate) health: Health,
     watched: Arc<Mutex<Vec<Watched>>>,
-    stopped: CancellationToken,
 }
 
 struct Watched {
@@ -50,23 +48,21 @@ struct Watched {
 }
 
 impl Threads {
-    /// Starts a thread, and returns the handle of its runtime.
+    /// Starts a thread that the watchdog looks after, and returns the handle of its runtime.
     pub(crate) fn start(&self, name: &'static str, waits: Waits) -> io::Result<runtime::Handle> {
-        let runtime = runtime::Builder::new_current_thread()
-            .enable_all()
-            .thread_name(format!("{name}-pool"))
-            // A sandbox may tie a plugin's life to that of the thread that has started the plugin.
-            .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
-            .build()?;
-        let handle = runtime.handle().clone();
-        let stopped = self.stopped.clone();
-        thread::Builder::new().name(name.into()).spawn(move || {
-            runtime.block_on(stopped.cancelled());
-            // A read or a name lookup that hangs must not keep the thread.
-            runtime.shutdown_background();
-        })?;
-        self.watch(name, waits, &handle);
-        Ok(handle)
+        let runtime = start_thread(name)?;
+        self.watch(name, waits, &runtime);
+        Ok(runtime)
+    }
+
+    /// Starts the watchdog on a thread of its own. Nothing that runs there may block.
+    pub(crate) fn start_watchdog(&self) -> io::Result<runtime::Handle> {
+        let runtime = start_thread("watchdog")?;
+        runtime.spawn(
+            self.health
+                .supervise("watchdog", self.clone().run_watchdog()),
+        );
+        Ok(runtime)
     }
 
     /// Has the watchdog look after the thread that runs `runtime`.
@@ -85,8 +81,7 @@ impl Threads {
         });
     }
 
-    /// Checks the threads for ever. Run this on a thread that does nothing else.
-    pub(crate) async fn run_watchdog(self) {
+    async fn run_watchdog(self) {
         loop {
             sleep(CHECK_INTERVAL).await;
             for thread in self.watched.lock().iter() {
@@ -94,11 +89,19 @@ impl Threads {
             }
         }
     }
+}
 
-    /// Has each thread drop its tasks and end.
-    pub(crate) fn stop(&self) {
-        self.stopped.cancel();
-    }
+fn start_thread(name: &'static str) -> io::Result<runtime::Handle> {
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_name(format!("{name}-pool"))
+        // A sandbox may tie a plugin's life to that of the thread that has started the plugin.
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .build()?;
+    let handle = runtime.handle().clone();
+    let builder = thread::Builder::new().name(name.into());
+    builder.spawn(move || runtime.block_on(pending::<()>()))?;
+    Ok(handle)
 }
 
 impl Watched {
@@ -162,6 +165,5 @@ mod tests {
         let task = threads.health.supervise("task", async { panic!("a bug") });
         assert_eq!(runtime.spawn(task).await.unwrap(), None::<()>);
         assert_eq!(state(&threads), (false, false));
-        threads.stop();
     }
 }

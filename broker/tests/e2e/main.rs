@@ -16,6 +16,7 @@ mod commands;
 mod deciding;
 mod doctor;
 mod durable;
+mod faults;
 mod fleet;
 mod gateway;
 mod gateway_sharing;

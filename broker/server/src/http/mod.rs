@@ -91,8 +91,13 @@ fn readiness(site: &Site) -> Response {
 }
 
 /// The thread that serves decisions answers this, which shows that thread to be running.
-async fn liveness() -> impl IntoResponse {
-    ([(header::CONNECTION, "close")], "ok\n")
+async fn liveness(State(site): State<Site>) -> Response {
+    if site.control.lifecycle.health.is_live() {
+        response(StatusCode::OK, "text/plain", "ok\n".to_owned())
+    } else {
+        let text = "a part of the broker has failed; see `hookwire status`\n".to_owned();
+        response(StatusCode::SERVICE_UNAVAILABLE, "text/plain", text)
+    }
 }
 
 async fn respond(site: Site, render: fn(&Site) -> Response) -> Response {

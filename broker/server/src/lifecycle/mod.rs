@@ -155,6 +155,7 @@ impl Lifecycle {
         home: Home,
         hookwire: PathBuf,
         background: runtime::Handle,
+        health: Health,
     ) -> io::Result<Arc<Self>> {
         let launcher = Launcher::new(hookwire);
         let handovers = TaskTracker::new();
@@ -171,7 +172,7 @@ impl Lifecycle {
             files: FilePool::new(&background, MAX_HUNG_THREADS),
             handovers,
             tokens: Tokens::default(),
-            health: Health::default(),
+            health,
             pool: Pool::default(),
             registered: Notify::new(),
             network: runtime::Handle::current(),

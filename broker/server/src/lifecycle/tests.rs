@@ -31,7 +31,12 @@ const NEW_TOKEN: &str = "the-new-token-of-the-guard";
 fn first_set(folder: &TempDir) -> (Arc<Lifecycle>, SidecarSet) {
     let home = Home::at(folder).unwrap();
     // `true` stands in for the reaper, which has nothing to do here.
-    let lifecycle = Lifecycle::new(home, "/usr/bin/true".into(), runtime::Handle::current());
+    let lifecycle = Lifecycle::new(
+        home,
+        "/usr/bin/true".into(),
+        runtime::Handle::current(),
+        Default::default(),
+    );
     let lifecycle = lifecycle.unwrap();
     let set = SidecarSet::first(Arc::clone(&lifecycle), config(OLD_TOKEN));
     (lifecycle, set)

@@ -4,14 +4,16 @@ use std::{future::ready, io, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
 use tokio::{
-    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    net::{TcpListener, TcpStream, UnixStream},
     time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::TcpIncoming;
 
-use super::unauthenticated::{LimitedConnection, MAX_UNAUTHENTICATED, limit_unauthenticated};
+use super::{
+    sockets::SocketListener,
+    unauthenticated::{LimitedConnection, MAX_UNAUTHENTICATED, limit_unauthenticated},
+};
 use crate::pool::Share;
 
 /// When the process is out of descriptors, `accept` fails again at once. The pause keeps that from
@@ -19,8 +21,10 @@ use crate::pool::Share;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Accepts the connections of a Unix socket, whose permissions say who may connect.
-pub(crate) fn unix_connections(listener: UnixListener) -> impl Stream<Item = UnixStream> {
-    without_failures(UnixListenerStream::new(listener))
+pub(crate) fn unix_connections(
+    listener: impl Into<SocketListener>,
+) -> impl Stream<Item = UnixStream> {
+    without_failures(listener.into())
 }
 
 /// Accepts TCP connections, each of which must authenticate in time.

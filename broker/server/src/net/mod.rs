@@ -3,14 +3,17 @@
 
 mod accept;
 mod grpc;
+mod home_lock;
+mod inherited;
 mod paced;
 mod sockets;
 mod unauthenticated;
 
-pub use self::sockets::InheritedSockets;
+pub use self::inherited::InheritedSockets;
 pub(crate) use self::{
     accept::{tcp_connections, tls_connections, unix_connections},
     grpc::{GrpcServer, bearer_token},
-    sockets::HomeLock,
+    home_lock::{HeldLock, HomeLock},
+    sockets::SocketListener,
     unauthenticated::{AuthState, LimitedConnection, limit_unauthenticated},
 };

@@ -1,160 +1,178 @@
-//! The broker's lock on its home, and the Unix sockets in it.
+//! The Unix sockets in the home, which are bound again if their files disappear.
 //!
-//! Only one broker serves a home at a time. A socket never exists under its real name with wider
-//! permissions than the configuration gives it.
+//! A socket never exists under its real name with wider permissions than the configuration gives
+//! it.
 
 use std::{
-    collections::HashMap,
-    fs::{self, File, Permissions, TryLockError},
-    io::{self, Write},
+    fs::{self, Permissions},
+    io,
     os::unix::{
-        fs::{PermissionsExt, chown},
+        fs::{MetadataExt, PermissionsExt, chown},
         net,
     },
     path::{Path, PathBuf},
+    pin::Pin,
+    task::{Context, Poll},
 };
 
-use anyhow::{Context, Result, bail};
-use hookwire_config::{Endpoint, Service};
-use hookwire_home::{Home, check_socket_paths};
-use listenfd::ListenFd;
-use tokio::net::UnixListener;
+use futures::Stream;
+use hookwire_config::Endpoint;
+use hookwire_home::Home;
+use tokio::{
+    net::{UnixListener, UnixStream},
+    sync::mpsc,
+};
 
 /// The bits of a mode that give the group or others any access.
 const NOT_ONLY_OWNER: u32 = 0o077;
 /// The bits of a folder's mode that let the group or others pass through it.
 const OTHERS_MAY_ENTER: u32 = 0o011;
 
-/// The sockets that a service manager holds for the broker. They outlast the broker, so their
-/// callers wait through a restart instead of failing.
-pub struct InheritedSockets(HashMap<&'static str, net::UnixListener>);
+/// Accepts the connections of one socket, whichever file it has by now.
+pub(crate) struct SocketListener {
+    listener: UnixListener,
+    replacements: mpsc::Receiver<net::UnixListener>,
+}
 
-impl InheritedSockets {
-    /// Takes the sockets that were passed to this process. Call this before any thread is started,
-    /// because it changes the environment.
-    pub fn take(home: &Home) -> Result<Self> {
-        let mut passed = ListenFd::from_env();
-        let mut sockets = HashMap::new();
-        for index in 0..passed.len() {
-            let socket = passed
-                .take_unix_listener(index)
-                .context("pass the broker only Unix stream sockets")?;
-            let Some(socket) = socket else { continue };
-            let address = socket.local_addr()?;
-            let Some(service) = service_at(home, &address) else {
-                bail!(
-                    "the inherited socket {address:?} is not one of those in {}; \
-                     correct it or HOOKWIRE_HOME",
-                    home.run_dir().display()
-                );
-            };
-            socket.set_nonblocking(true)?;
-            sockets.insert(service.name(), socket);
+impl From<UnixListener> for SocketListener {
+    /// Makes a listener that is never replaced.
+    fn from(listener: UnixListener) -> Self {
+        Self {
+            listener,
+            replacements: mpsc::channel(1).1,
         }
-        Ok(Self(sockets))
-    }
-
-    /// Takes the socket of `service`, if one was passed.
-    pub(crate) fn take_listener(&mut self, service: Service) -> io::Result<Option<UnixListener>> {
-        let socket = self.0.remove(service.name());
-        socket.map(UnixListener::from_std).transpose()
     }
 }
 
-/// Returns the service whose socket has this address. Either path may lead through symbolic links.
-fn service_at(home: &Home, address: &net::SocketAddr) -> Option<Service> {
-    let path = address.as_pathname()?.canonicalize().ok()?;
-    Service::ALL.into_iter().find(|service| {
-        let own = home.socket(service.name()).canonicalize();
-        own.is_ok_and(|own| own == path)
-    })
+impl Stream for SocketListener {
+    type Item = io::Result<UnixStream>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while let Poll::Ready(Some(replacement)) = self.replacements.poll_recv(context) {
+            self.listener = UnixListener::from_std(replacement)?;
+        }
+        let accepted = self.listener.poll_accept(context);
+        accepted.map(|accepted| Some(accepted.map(|(connection, _)| connection)))
+    }
 }
 
-/// The sole right to serve a home. The system releases the lock when the process ends, however it
-/// ends. Dropping the lock also removes the sockets that were bound under it.
-pub(crate) struct HomeLock {
+/// The file of one socket.
+pub(super) struct SocketFile {
     home: Home,
-    sockets: Vec<PathBuf>,
-    _file: File,
+    pub(super) path: PathBuf,
+    group: Option<u32>,
+    mode: u32,
+    /// The file that leads to the listener.
+    identity: Option<FileIdentity>,
+    /// An inherited socket's file is the service manager's, and outlasts the broker.
+    is_inherited: bool,
+    replacements: mpsc::Sender<net::UnixListener>,
 }
 
-impl HomeLock {
-    pub(crate) fn acquire(home: &Home) -> Result<Self> {
-        check_socket_paths(home)?;
-        let path = home.run_dir().join("broker.lock");
-        // The file is not truncated yet, since it may hold the id of a running broker.
-        let mut file = Home::create_private(&home.run_dir())
-            .and_then(|()| File::options().append(true).create(true).open(&path))
-            .with_context(|| format!("cannot create {}", path.display()))?;
-        match file.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another broker (pid {}) is already running for {}; \
-                 stop it, or set HOOKWIRE_HOME to another folder",
-                fs::read_to_string(&path)?.trim(),
-                home.path().display()
-            ),
-        }
-        file.set_len(0)?;
-        writeln!(file, "{}", std::process::id())?;
-        Ok(Self {
+impl SocketFile {
+    /// Listens at `path`, in place of any socket that a dead broker has left there, unless the
+    /// socket is `inherited`.
+    pub(super) fn listen(
+        home: &Home,
+        path: PathBuf,
+        endpoint: &Endpoint,
+        inherited: Option<UnixListener>,
+    ) -> io::Result<(Self, SocketListener)> {
+        let (sender, replacements) = mpsc::channel(1);
+        let mut file = Self {
             home: home.clone(),
-            sockets: Vec::new(),
-            _file: file,
-        })
+            identity: FileIdentity::at(&path),
+            path,
+            group: endpoint.group,
+            mode: endpoint.mode,
+            is_inherited: true,
+            replacements: sender,
+        };
+        let listener = match inherited {
+            Some(listener) => listener,
+            None => UnixListener::from_std(file.bind()?)?,
+        };
+        let listener = SocketListener {
+            listener,
+            replacements,
+        };
+        Ok((file, listener))
     }
 
-    /// Binds a service's socket, in place of any that a dead broker has left.
-    pub(crate) fn listen(&mut self, service: Service, endpoint: &Endpoint) -> Result<UnixListener> {
-        let path = self.home.socket(service.name());
-        let listener = self
-            .bind(&path, endpoint)
-            .with_context(|| format!("cannot listen on {}", path.display()))?;
-        self.sockets.push(path);
-        Ok(listener)
-    }
-
-    fn bind(&self, path: &Path, endpoint: &Endpoint) -> io::Result<UnixListener> {
-        // The socket gets its real name only once it has its group and its mode.
-        let temporary = path.with_extension("new");
-        remove_if_present(&temporary)?;
-        let listener = UnixListener::bind(&temporary)?;
-        chown(&temporary, None, endpoint.group)?;
-        fs::set_permissions(&temporary, Permissions::from_mode(endpoint.mode))?;
-        if endpoint.mode & NOT_ONLY_OWNER != 0 {
-            self.let_others_reach_sockets()?;
-        }
-        fs::rename(&temporary, path)?;
-        Ok(listener)
-    }
-
-    /// Lets other users pass through `run/`. The home holds secrets, so its owner must open that.
-    fn let_others_reach_sockets(&self) -> io::Result<()> {
-        let home = self.home.path();
-        if !others_may_enter(home)? {
-            tracing::warn!(
-                "no other user can reach the sockets until you run `chmod o+x {}`",
-                home.display()
-            );
-        }
-        // A folder that is open already is left alone, as it may be a volume of another user.
-        let run_dir = self.home.run_dir();
-        if !others_may_enter(&run_dir)? {
-            fs::set_permissions(run_dir, Permissions::from_mode(0o711))?;
+    /// Binds the socket again if its file has been deleted or replaced.
+    pub(super) fn repair(&mut self) -> io::Result<()> {
+        let replacements = self.replacements.clone();
+        // There is no room if the service has ended, or has yet to take the last replacement.
+        if !self.is_in_place()
+            && let Ok(room) = replacements.try_reserve()
+        {
+            room.send(self.bind()?);
+            tracing::warn!("{} was gone, and has been made again", self.path.display());
         }
         Ok(())
     }
+
+    /// Removes the file, if it is the broker's own.
+    pub(super) fn remove(&self) -> io::Result<()> {
+        if self.is_inherited || !self.is_in_place() {
+            return Ok(());
+        }
+        remove_if_present(&self.path)
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.identity.is_some() && FileIdentity::at(&self.path) == self.identity
+    }
+
+    fn bind(&mut self) -> io::Result<net::UnixListener> {
+        // The socket gets its real name only once it has its group and its mode.
+        let temporary = self.path.with_extension("new");
+        remove_if_present(&temporary)?;
+        let listener = net::UnixListener::bind(&temporary)?;
+        listener.set_nonblocking(true)?;
+        chown(&temporary, None, self.group)?;
+        fs::set_permissions(&temporary, Permissions::from_mode(self.mode))?;
+        if self.mode & NOT_ONLY_OWNER != 0 {
+            let_others_reach_sockets(&self.home)?;
+        }
+        fs::rename(&temporary, &self.path)?;
+        self.identity = FileIdentity::at(&self.path);
+        self.is_inherited = false;
+        Ok(listener)
+    }
 }
 
-impl Drop for HomeLock {
-    fn drop(&mut self) {
-        for path in &self.sockets {
-            if let Err(error) = remove_if_present(path) {
-                tracing::warn!(%error, "cannot remove {}", path.display());
-            }
-        }
+/// Tells one file from another that has taken its name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct FileIdentity {
+    device: u64,
+    inode: u64,
+}
+
+impl FileIdentity {
+    pub(super) fn at(path: &Path) -> Option<Self> {
+        let metadata = fs::metadata(path).ok()?;
+        Some(Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        })
     }
+}
+
+/// Lets other users pass through `run/`. The home holds secrets, so its owner must open that.
+fn let_others_reach_sockets(home: &Home) -> io::Result<()> {
+    if !others_may_enter(home.path())? {
+        tracing::warn!(
+            "no other user can reach the sockets until you run `chmod o+x {}`",
+            home.path().display()
+        );
+    }
+    // A folder that is open already is left alone, as it may be a volume of another user.
+    let run_dir = home.run_dir();
+    if !others_may_enter(&run_dir)? {
+        fs::set_permissions(run_dir, Permissions::from_mode(0o711))?;
+    }
+    Ok(())
 }
 
 fn others_may_enter(folder: &Path) -> io::Result<bool> {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use hookwire_config::Service;
 use hookwire_proto::v1::admin_service_server::AdminServiceServer;
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt, Routes};
 use tower::ServiceBuilder;
@@ -29,7 +29,7 @@ use self::{admin::Admin, caller::Authenticate, gateway::Gateway, pooled::Pooled}
 use crate::{
     control::Control,
     framing::Served,
-    net::{self, GrpcServer},
+    net::{self, GrpcServer, SocketListener},
     plugin_service,
     pool::Owner,
 };
@@ -40,7 +40,7 @@ const MAX_ADMIN_MESSAGE_BYTES: usize = 4 << 20;
 pub(crate) async fn serve_socket(
     service: Service,
     control: Arc<Control>,
-    listener: UnixListener,
+    listener: SocketListener,
 ) -> Result<()> {
     let server = server(service, &control, Authenticate::BySocket);
     let connections = net::unix_connections(listener);

@@ -219,7 +219,12 @@ profiles:
         let folder = TempDir::new().unwrap();
         let home = Home::at(&folder).unwrap();
         // `true` stands in for the reaper, which has nothing to do here.
-        let lifecycle = Lifecycle::new(home, "/usr/bin/true".into(), runtime::Handle::current());
+        let lifecycle = Lifecycle::new(
+            home,
+            "/usr/bin/true".into(),
+            runtime::Handle::current(),
+            Default::default(),
+        );
         let old = Deployment::first(before, lifecycle.unwrap());
         let new = Arc::new(old.reconfigured(after, &[]));
 
