@@ -28,18 +28,39 @@ fn ticks(path: &str) -> u64 {
     user_and_system.map(|n| n.parse::<u64>().unwrap()).sum()
 }
 
-/// Repeats `work` until the broker has done enough to be measured, and checks that the thread that
-/// decides has done the smaller part of it.
-async fn runs_elsewhere(broker: &Broker, what: &str, mut work: impl AsyncFnMut()) {
+/// Checks that the thread that decides does the smaller part of `work`.
+async fn runs_elsewhere(broker: &Broker, what: &str, work: impl AsyncFnMut()) {
+    spares_thread(broker, broker.pid(), what, work).await;
+}
+
+/// Repeats `work` until the broker has done enough to be measured, and checks that this thread has
+/// done the smaller part of it.
+async fn spares_thread(broker: &Broker, thread: u32, what: &str, mut work: impl AsyncFnMut()) {
     let pid = broker.pid();
     let of_all = || ticks(&format!("/proc/{pid}/stat"));
-    let of_main = || ticks(&format!("/proc/{pid}/task/{pid}/stat"));
-    let (all_before, main_before) = (of_all(), of_main());
+    let of_thread = || ticks(&format!("/proc/{pid}/task/{thread}/stat"));
+    let (all_before, thread_before) = (of_all(), of_thread());
     while of_all() - all_before < 40 {
         work().await;
     }
-    let (all, main) = (of_all() - all_before, of_main() - main_before);
-    assert!(main * 3 < all, "{what}: {main} of {all} ticks");
+    let (all, own) = (of_all() - all_before, of_thread() - thread_before);
+    assert!(own * 3 < all, "{what}: {own} of {all} ticks");
+}
+
+/// Returns the id of the broker's first thread of this name.
+fn thread_named(broker: &Broker, name: &str) -> u32 {
+    let threads = fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap();
+    let mut threads = threads.map(|thread| thread.unwrap());
+    let first = threads.find(|thread| {
+        fs::read_to_string(thread.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
+    });
+    first
+        .unwrap()
+        .file_name()
+        .to_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 async fn client(broker: &Broker) -> GatewayServiceClient<Channel> {
@@ -191,6 +212,27 @@ profiles:\n"
             let status = admin.clone().status(StatusRequest::default()).await;
             assert_eq!(status.unwrap().into_inner().profiles.len(), 200);
         }
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_call_to_a_shadow_spares_the_supervisors() {
+    let broker = Broker::ready(&guarded("deadline: 50s, fields: [args]", "mode: shadow"));
+    let rows = json!(vec![json!({"a": [1]}); 50_000]).to_string();
+    let event = Event {
+        payload: [("rows".to_owned(), rows.into())].into(),
+        ..Event::new("pre_tool_call", "work")
+    };
+    let explained = DecideRequest {
+        explain: true,
+        ..request(event)
+    };
+    let background = thread_named(&broker, "background");
+    spares_thread(&broker, background, "a shadow", async || {
+        let response = client(&broker).await.decide(explained.clone()).await;
+        let line = response.unwrap().into_inner().explanation.remove(0);
+        assert_eq!((line.shadow, line.outcome.as_str()), (true, "allow"));
     })
     .await;
 }

@@ -13,7 +13,10 @@ use tokio::{
 };
 
 use super::Control;
-use crate::{deployment::Deployment, lifecycle::ManagedSidecar};
+use crate::{
+    deployment::Deployment,
+    lifecycle::{ManagedSidecar, until},
+};
 
 /// How long decisions stay with the old deployment while the delivery thread has yet to switch.
 const SWITCHED_WITHIN: Duration = Duration::from_secs(2);
@@ -52,9 +55,19 @@ impl Control {
             .boxed()
             .shared();
         drop(timeout(SWITCHED_WITHIN, switched.clone()).await);
-        self.in_force.send_replace(deployment);
+        self.retire(self.in_force.send_replace(deployment));
         self.plan_file.save_soon();
         self.reconcile(switched).await
+    }
+
+    /// Holds a replaced deployment until nobody else does, and then drops it in the pool. Otherwise
+    /// its last decision would free all of its profiles on the thread that decides.
+    fn retire(&self, old: Arc<Deployment>) {
+        let pool = self.lifecycle.pool.clone();
+        self.lifecycle.background.spawn(async move {
+            until(|| Arc::strong_count(&old) == 1).await;
+            pool.free(old);
+        });
     }
 
     /// Has the lifecycle stop each sidecar, and withdraw each profile, that the deployment in force

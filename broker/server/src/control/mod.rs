@@ -27,6 +27,7 @@ use crate::{
     delivery::Dispatcher,
     deployment::Deployment,
     lifecycle::{FilePool, Lifecycle},
+    pool::Owner,
     threads::Threads,
 };
 
@@ -101,6 +102,11 @@ impl Control {
     /// Keeps the routing table up to date with the hooks that the plugins' code registers. This
     /// returns only with an error.
     pub(crate) async fn follow_registrations(self: Arc<Self>) -> Result<()> {
+        let share = self.lifecycle.pool.share(Owner::Reloads);
+        share.drive(self.commit_registrations()).await
+    }
+
+    async fn commit_registrations(self: Arc<Self>) -> Result<()> {
         loop {
             self.lifecycle.registered.notified().await;
             let _changing = self.until_free_to_change().await;

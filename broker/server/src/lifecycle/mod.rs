@@ -62,7 +62,7 @@ use tracing::Instrument;
 
 pub use self::reaper::run_reaper;
 pub(crate) use self::{
-    blocking::FilePool, handover::Binding, managed::ManagedSidecar, set::SidecarSet,
+    blocking::FilePool, handover::Binding, managed::ManagedSidecar, polling::until, set::SidecarSet,
 };
 
 use self::{

@@ -12,7 +12,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 ///
 /// Each pause is a fifth of the time waited so far. A short wait therefore ends promptly, and
 /// hundreds of long ones cost little.
-pub(super) async fn until(condition: impl Fn() -> bool) {
+pub(crate) async fn until(condition: impl Fn() -> bool) {
     let started_at = Instant::now();
     while !condition() {
         sleep((started_at.elapsed() / 5).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
