@@ -1,7 +1,9 @@
-//! Reads a builtin's `config`, and says where it is wrong.
+//! Reads a builtin's `config`, and says where it is wrong. A value of the wrong type is never
+//! quoted, since it may be a secret.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
 /// One thing that is wrong with a `config`.
 #[derive(Debug)]
@@ -23,7 +25,26 @@ impl ConfigMistake {
 
 /// Reads a `config` into a `T`.
 pub(crate) fn parse<T: DeserializeOwned>(config: &Value) -> Result<T, Vec<ConfigMistake>> {
-    T::deserialize(config).map_err(|error| vec![ConfigMistake::new("", error)])
+    serde_path_to_error::deserialize(config).map_err(|error| vec![mistake_of(&error)])
+}
+
+fn mistake_of(error: &serde_path_to_error::Error<serde_json::Error>) -> ConfigMistake {
+    let mut pointer = String::new();
+    for segment in error.path() {
+        match segment {
+            Segment::Seq { index } => pointer += &format!("/{index}"),
+            other => pointer += &format!("/{other}"),
+        }
+    }
+
+    // serde_json offers no structured form of its message, so the value is cut out of the text.
+    let message = error.inner().to_string();
+    if message.starts_with("invalid ")
+        && let Some((_value, expected)) = message.rsplit_once(", expected ")
+    {
+        return ConfigMistake::new(pointer, format!("`{}` must be {expected}", error.path()));
+    }
+    ConfigMistake::new(pointer, message)
 }
 
 /// The whole check of a builtin for which any `config` is valid that can be read into a `T`.

@@ -2,7 +2,7 @@
 //!
 //! Each builtin uses only the public SDK, and runs as a sidecar like any other plugin: for
 //! `builtin: NAME`, the broker launches `hookwire plugin NAME`. Start with [`BUILTINS`], the list
-//! in `registry.rs`. `redact.rs` is the shortest builtin that decides, and `jsonl.rs` the shortest
+//! in `registry.rs`. `redact.rs` is the shortest builtin that decides, and `jsonl/` the shortest
 //! that observes.
 //!
 //! # Adding a builtin
@@ -49,6 +49,7 @@ mod by_profile;
 mod config;
 mod exec;
 mod jsonl;
+mod numbers;
 mod policy;
 mod redact;
 mod registry;

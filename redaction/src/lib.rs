@@ -4,6 +4,7 @@
 //! finds every secret, but two things are guaranteed: the time is linear in the length of the text,
 //! and every value without a secret keeps its exact text.
 
+mod escapes;
 mod json_text;
 mod patterns;
 
@@ -12,6 +13,7 @@ use std::{borrow::Cow, ops::Range};
 use hookwire_proto::json;
 use regex::bytes::Regex;
 
+use escapes::Visible;
 use json_text::{could_be_secret, quote, unquote};
 use patterns::Secret;
 
@@ -69,7 +71,7 @@ impl Redactor {
             return Some(MASK_AS_JSON.to_owned());
         }
         if is_json {
-            self.json(&text, 0)
+            splice(&text, self.json_edits(&text, 0))
         } else {
             self.text(&text).map(quote)
         }
@@ -77,6 +79,19 @@ impl Redactor {
 
     /// Masks the secrets in plain text. Returns `None` if there are none.
     pub fn text(&self, text: &str) -> Option<String> {
+        // A colour may split a secret or its name, and a link's sequence may itself hold a secret.
+        // So the text is searched both with and without its escape sequences.
+        let mut found = self.find(text);
+        if let Some(visible) = Visible::of(text) {
+            for range in self.find(&visible.text) {
+                found.push(visible.original_range(&range));
+            }
+        }
+        mask(text, found)
+    }
+
+    /// The ranges of the secrets in plain text. No range is empty.
+    fn find(&self, text: &str) -> Vec<Range<usize>> {
         let bytes = text.as_bytes();
         let mut found = Vec::new();
         if patterns::BUNDLED.any.is_match(bytes) {
@@ -90,19 +105,24 @@ impl Redactor {
         for pattern in &self.assignments {
             patterns::find(pattern, bytes, Secret::FirstGroup, &mut found);
         }
-        mask(text, found)
+        found
     }
 
     fn is_secret_name(&self, name: &str) -> bool {
+        self.is_secret_spelling(name)
+            || Visible::of(name).is_some_and(|visible| self.is_secret_spelling(&visible.text))
+    }
+
+    fn is_secret_spelling(&self, name: &str) -> bool {
         patterns::is_secret_name(name)
             || (!self.keys.is_empty() && self.keys.contains(&patterns::normalise(name)))
     }
 
-    /// Masks the secrets in valid JSON, which is embedded in `embedding` strings.
+    /// The edits that mask the secrets in valid JSON, which is embedded in `embedding` strings.
     ///
     /// The scan goes from one string literal to the next and ignores brackets, so that deep nesting
     /// cannot overflow the stack.
-    fn json(&self, text: &str, embedding: usize) -> Option<String> {
+    fn json_edits(&self, text: &str, embedding: usize) -> Vec<Edit> {
         let mut edits = Vec::new();
         let mut position = 0;
         while let Some(offset) = text[position..].find('"') {
@@ -130,18 +150,19 @@ impl Redactor {
                 });
             }
         }
-        splice(text, edits)
+        edits
     }
 
     /// Masks the secrets in the content of a JSON string, which is often JSON itself.
     fn string(&self, content: &str, embedding: usize) -> Option<String> {
-        let is_json = embedding < MAX_EMBEDDING
-            && content.trim_start().starts_with(['{', '[', '"'])
-            && json_text::is_valid(content);
-        if !is_json {
+        if embedding >= MAX_EMBEDDING {
             return self.text(content);
         }
-        let masked = self.json(content, embedding + 1);
+        if !is_embedded_json(content) {
+            let masked = self.coloured_json(content, embedding + 1);
+            return self.text(masked.as_deref().unwrap_or(content)).or(masked);
+        }
+        let masked = splice(content, self.json_edits(content, embedding + 1));
 
         // The operator's patterns may span members or match a number, so they see the whole text.
         let text = masked.as_deref().unwrap_or(content);
@@ -151,6 +172,28 @@ impl Redactor {
         }
         mask(text, found).or(masked)
     }
+
+    /// Masks the secrets in text that is JSON once its colours are taken out, as `jq` prints it.
+    fn coloured_json(&self, text: &str, embedding: usize) -> Option<String> {
+        // Coloured JSON starts with a bracket or with a colour, so most text needs no search.
+        let may_start_json = |first: char| matches!(first, '{' | '[') || first.is_control();
+        if !text.trim_start().starts_with(may_start_json) {
+            return None;
+        }
+        let visible = Visible::of(text)?;
+        if !is_embedded_json(&visible.text) {
+            return None;
+        }
+        let mut edits = self.json_edits(&visible.text, embedding);
+        for edit in &mut edits {
+            edit.range = visible.original_range(&edit.range);
+        }
+        splice(text, edits)
+    }
+}
+
+fn is_embedded_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"']) && json_text::is_valid(text)
 }
 
 fn describe_bad_pattern(error: &regex::Error) -> String {

@@ -248,3 +248,60 @@ fn a_secret_is_masked_however_people_write_it() {
         );
     }
 }
+
+#[test]
+fn an_escape_sequence_hides_no_secret_wherever_it_stands() {
+    let sequences = [
+        "\x1b[01;31m\x1b[K",
+        "\x1b[38:2::255:0:0m",
+        "\u{9b}1m",
+        "\x1b(B\x1b[m",
+        "\x1b[m\x0f",
+        "\x1b]8;;file:///a\x1b\\",
+        "\x1b]0;title\x07",
+        "_\x08",
+        r"\x1b[0m",
+        r"\u001b[0m",
+        r"\033[0m",
+        "^[[0m",
+    ];
+    let mut redactor = Redactor::default();
+    redactor.add_pattern("pin-[Z]{4}").unwrap();
+    redactor.add_key("door_code");
+    for line in [
+        "é DB_PASSWORD=ZZZZ",
+        "ghp_ZZZZZZZZZZZZZZZZZZ",
+        "https://me:ZZZZ@host",
+        "pin-ZZZZ",
+        "door_code: ZZZZ",
+    ] {
+        for sequence in sequences {
+            for (position, _) in line.char_indices() {
+                let (before, after) = line.split_at(position);
+                let text = quote(format!("{before}{sequence}{after}\nkept"));
+                let masked = redactor.field("output", text.as_bytes()).expect(&text);
+                assert!(!masked.contains('Z'), "{text} gave {masked}");
+                assert!(masked.ends_with("kept\""), "{text} gave {masked}");
+            }
+        }
+    }
+}
+
+#[test]
+fn colours_stay_around_a_mask_and_coloured_json_is_masked_by_its_keys() {
+    let redactor = Redactor::default();
+    assert_eq!(redactor.text("\x1b[31mred\x1b[0m \x1b"), None);
+    assert_eq!(
+        redactor
+            .text("\x1b[1mPASSWORD\x1b[m=hunter2 \x1b[0m")
+            .unwrap(),
+        "\x1b[1mPASSWORD\x1b[m=[REDACTED] \x1b[0m"
+    );
+
+    let printed = "\x1b[1m{\x1b[34m\"credentials\"\x1b[0m: [\n\x1b[32m\"hunter2\"\x1b[0m]}";
+    let coloured_key = r#"{"pass\u001b[0mword": "hunter2"}"#;
+    for text in [quote(printed.to_owned()), coloured_key.to_owned()] {
+        let masked = redactor.field("output", text.as_bytes()).unwrap();
+        assert!(!masked.contains("hunter2"), "{masked}");
+    }
+}

@@ -254,3 +254,19 @@ def test_a_guard_that_was_configured_but_not_registered_fails(tmp_path):
         assert "did not register pre_tool_call" in decision["message"]
         decision = broker.emit("pre_tool_call", "b", tool_name="t", args={})
         assert decision["verdict"] == "allow"
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        f"a: &a {'x' * 2**16}\nname: [{'*a, ' * 600}]",
+        "name: &a [*a]",
+    ],
+    ids=["long", "endless"],
+)
+def test_a_manifest_whose_aliases_expand_too_far_is_refused(tmp_path, run, manifest):
+    folder = write_plugin(tmp_path / "my-plugin", GUARD)
+    (folder / "plugin.yaml").write_text(manifest)
+    ran = run(folder)
+    assert ran.returncode != 0
+    assert "expand too far" in ran.stderr

@@ -13,31 +13,27 @@
 //! - dotenv-parser 0.1 refuses the whole file for `A=two words` or for one stray line, and it reads
 //!   `A=a#b` as `a`.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{io, path::Path};
 
 use hookwire_core::template::Environment;
 use wildmatch::WildMatch;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::files::{MAX_SECRET_MIB, read_limited};
 
 /// Returns every variable in the file at `path`. A missing file has none, since a profile need not
 /// have such a file.
 pub fn read_all(path: &Path) -> io::Result<Environment> {
     let shown = path.display();
-    let bytes = match read_file(path) {
+    let bytes = match read_limited(path, MAX_SECRET_MIB) {
         Ok(bytes) => bytes,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Environment::new()),
         Err(error) => return Err(io::Error::other(format!("cannot read {shown}: {error}"))),
     };
 
     // No variable can hold a NUL. A file that has one is most likely UTF-16.
-    if bytes.contains(&0) || bytes.len() as u64 == MAX_FILE_BYTES {
+    if bytes.contains(&0) {
         return Err(io::Error::other(format!(
-            "{shown} is not UTF-8 text of under 1 MiB; save it as UTF-8, or shorten it"
+            "{shown} is not UTF-8 text; save it as UTF-8"
         )));
     }
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
@@ -49,14 +45,6 @@ pub(crate) fn read_matching(path: &Path, patterns: &[WildMatch]) -> io::Result<E
     let mut variables = read_all(path)?;
     variables.retain(|name, _| patterns.iter().any(|pattern| pattern.matches(name)));
     Ok(variables)
-}
-
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_FILE_BYTES)
-        .read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// Parses lines of the form `[export] NAME=VALUE`. If a name comes twice, its last value wins.

@@ -37,6 +37,7 @@ mod config;
 mod document;
 mod draft;
 pub mod env_file;
+mod files;
 mod hooks;
 mod host;
 mod launch;

@@ -3,12 +3,7 @@
 //! A file that cannot be read, or is not YAML, gives one mistake. Any other file is read to its
 //! end, so that all of its mistakes are reported together.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-    sync::Arc,
-};
+use std::{io, path::Path, sync::Arc};
 
 use hookwire_core::{id, template::Environment};
 
@@ -16,13 +11,14 @@ use crate::{
     builtin::Builtin,
     config::Config,
     document,
+    files::read_limited,
     host::{HostConfig, NoHost},
     mistakes::Mistakes,
     reader::Reader,
     yaml,
 };
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_MIB: u64 = 4;
 
 /// Returns this process's environment variables, without any that are not UTF-8.
 pub fn environment() -> Environment {
@@ -103,8 +99,6 @@ enum FileError {
         "no such file; write one with `hookwire setup` or `hookwire init`, or set HOOKWIRE_HOME"
     )]
     Missing,
-    #[error("it is over the limit of 4 MiB")]
-    TooLarge,
     #[error("it is not UTF-8; save it as UTF-8")]
     NotUtf8,
     #[error(transparent)]
@@ -112,17 +106,11 @@ enum FileError {
 }
 
 fn read_file(path: &Path) -> Result<String, FileError> {
-    let file = match File::open(path) {
-        Ok(file) => file,
+    let bytes = match read_limited(path, MAX_FILE_MIB) {
+        Ok(bytes) => bytes,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(FileError::Missing),
         Err(error) => return Err(error.into()),
     };
-
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(FileError::TooLarge);
-    }
     String::from_utf8(bytes).map_err(|_| FileError::NotUtf8)
 }
 

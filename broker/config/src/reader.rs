@@ -122,7 +122,12 @@ impl Reader<'_> {
         let entries = match &node.kind {
             Kind::Map(entries) => entries,
             Kind::Null => return Map::new(),
-            Kind::Scalar { .. } | Kind::List(_) => {
+            // The text is not quoted, since it may be a secret, as in `env: TOKEN=…`.
+            Kind::Scalar { .. } => {
+                self.report(node, "expected a map of `key: value`, found a text");
+                return Map::new();
+            }
+            Kind::List(_) => {
                 self.report_expected(node, "a map of `key: value`");
                 return Map::new();
             }

@@ -2,20 +2,14 @@
 //!
 //! Their files are read when the configuration is, so a missing file is a mistake with a line.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
-
 use hookwire_core::template::Placeholders;
 
 use crate::{
+    files::{MAX_SECRET_MIB, read_limited},
     reader::{Map, Reader},
     yaml::Node,
 };
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// A shorter token draws a warning.
 const ADVISED_TOKEN_BYTES: usize = 16;
 
@@ -46,7 +40,7 @@ impl<'a> SecretReader<'a> {
     /// Returns the content of the file that `node` names.
     pub(crate) fn file(&self, node: &Node) -> Option<Vec<u8>> {
         let path = self.reader.folder.join(self.text(node)?);
-        match read_file(&path) {
+        match read_limited(&path, MAX_SECRET_MIB) {
             Ok(bytes) => Some(bytes),
             Err(error) => {
                 let message = format!("cannot read {}: {error}", path.display());
@@ -104,12 +98,4 @@ impl<'a> SecretReader<'a> {
             (None, None) => None,
         }
     }
-}
-
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_FILE_BYTES)
-        .read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -436,3 +436,28 @@ fn a_build_without_nats_refuses_a_nats_store() {
         "{found:?}"
     );
 }
+
+#[test]
+fn a_secret_file_is_read_whole_or_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("secret");
+    let source = with_plugin(&format!(
+        "hooks: {{pre_tool_call: veto}}, token_file: '{}'",
+        path.display()
+    ));
+    std::fs::write(&path, "x".repeat(1 << 20)).unwrap();
+    assert!(parse(&source).is_ok() && env_file::read_all(&path).is_ok());
+
+    std::fs::write(&path, "x".repeat((1 << 20) + 1)).unwrap();
+    let of_env_file = env_file::read_all(&path).unwrap_err().to_string();
+    for message in [mistakes(&source).concat(), of_env_file] {
+        assert!(message.contains("over the limit of 1 MiB"), "{message}");
+    }
+}
+
+#[test]
+fn a_text_in_place_of_a_map_is_not_quoted() {
+    let keys = "exec: [sleep], hooks: {pre_tool_call: veto}, env: TOKEN=hush";
+    let found = mistakes(&with_plugin(keys)).concat();
+    assert!(found.contains("expected a map") && !found.contains("hush"));
+}

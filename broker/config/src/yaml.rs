@@ -28,6 +28,8 @@ pub use serde_yaml::{Error, Location};
 
 /// The limit on the size of the tree. Aliases can make a small file expand to a huge one.
 const MAX_NODES: usize = 1_000_000;
+/// The limit on the text that aliases may add to that of the file.
+const MAX_ALIASED_MIB: usize = 32;
 /// The limit on nesting. The parser's time grows with the square of the brackets that are open.
 const MAX_OPEN_BRACKETS: usize = 1000;
 
@@ -97,6 +99,7 @@ pub fn parse(source: &str) -> Result<Node, Error> {
         return Ok(tree);
     }
     // The first tree has blanks in place of its numbers and booleans.
+    drop(tree);
     pass.run(source)
 }
 
@@ -136,11 +139,19 @@ struct Pass {
     non_strings: HashMap<usize, Value>,
     /// The node whose position is wanted.
     fail_at: Option<usize>,
+    /// How much more text the tree may take.
+    bytes_left: usize,
+    /// What a number counts as while its text is unknown. serde_yaml parses a number again for each
+    /// alias to it, so a long one costs time even then.
+    bytes_per_number: usize,
 }
 
 impl Pass {
     fn run(&mut self, source: &str) -> Result<Node, Error> {
         self.next_number = 0;
+        self.bytes_left = source.len() + (MAX_ALIASED_MIB << 20);
+        let digit_runs = source.as_bytes().split(|byte| !byte.is_ascii_digit());
+        self.bytes_per_number = digit_runs.map(<[u8]>::len).max().unwrap_or(0);
         self.deserialize(serde_yaml::Deserializer::from_str(source))
     }
 
@@ -160,8 +171,20 @@ impl Pass {
         Ok(number)
     }
 
+    /// Counts a scalar's text towards the limit, before the text is copied.
+    fn take_bytes<E: de::Error>(&mut self, bytes: usize) -> Result<(), E> {
+        let Some(left) = self.bytes_left.checked_sub(bytes) else {
+            return Err(E::custom(format_args!(
+                "its aliases expand to over {MAX_ALIASED_MIB} MiB; use fewer or shorter ones"
+            )));
+        };
+        self.bytes_left = left;
+        Ok(())
+    }
+
     /// Keeps a number or a boolean for the next run, and returns a blank in its place.
     fn keep_non_string<E: de::Error>(&mut self, value: impl Into<Value>) -> Result<Node, E> {
+        self.take_bytes(self.bytes_per_number)?;
         let blank = self.visit_unit()?;
         self.non_strings.insert(blank.number, value.into());
         Ok(blank)
@@ -191,6 +214,7 @@ impl<'de> Visitor<'de> for &mut Pass {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
         let number = self.take_number()?;
+        self.take_bytes(text.len())?;
         let value = match self.non_strings.get(&number) {
             Some(value) => value.clone(),
             None => text.into(),
@@ -274,6 +298,23 @@ mod tests {
         let fatal_to_libyaml_safer = ["a: |\n  no final line break", "a: [!!str, b]"];
         for source in refused_by_saphyr.iter().chain(&fatal_to_libyaml_safer) {
             assert!(parse(source).is_ok(), "{source}");
+        }
+    }
+
+    #[test]
+    fn aliases_are_limited_by_the_bytes_that_they_expand_to() {
+        let long = "0".repeat(1 << 20);
+        for anchored in [
+            format!("x{long}"),
+            format!("0.{long}1"),
+            format!("{{? x{long} : 1}}"),
+        ] {
+            let with_aliases = |count| format!("- &a {anchored}\n{}", "- *a\n".repeat(count));
+            assert!(parse(&with_aliases(1)).is_ok());
+            let Err(error) = parse(&with_aliases(40)) else {
+                panic!("40 MiB were accepted");
+            };
+            assert!(error.to_string().contains("aliases expand to over 32 MiB"));
         }
     }
 

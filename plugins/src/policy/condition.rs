@@ -14,6 +14,7 @@ use hookwire_sdk::proto::wire;
 use super::{
     inspect::inspect,
     language::{Call, Language},
+    trial::cheap_copy,
 };
 
 const MAX_SOURCE_BYTES: usize = 8 << 10;
@@ -68,7 +69,7 @@ impl Condition {
 
         // Only the arguments vary in type, so a type that is wrong without them is wrong for every
         // call.
-        match sample.variables.resolve(&expression) {
+        match sample.variables.resolve(&cheap_copy(&expression)) {
             Err(ExecutionError::NoSuchOverload(error)) => Err(error.to_string()),
             Ok(Value::Bool(_)) | Err(_) => Ok(Self {
                 expression,

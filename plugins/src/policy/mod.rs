@@ -1,19 +1,24 @@
 //! The `policy` builtin: a guard whose rules are CEL expressions and JSON Schemas.
 //!
 //! Every rule counts, whatever their order. A block outranks a rule that cannot be evaluated, and
-//! such a rule outranks an ask. `rule.rs` has one rule; `language.rs`, `inspect.rs` and
-//! `condition.rs` compile, check and evaluate its `when`.
+//! such a rule outranks an ask. `rule.rs` has one rule; `language.rs`, `inspect.rs`,
+//! `trial.rs` and `condition.rs` compile, check and evaluate its `when`.
 
 mod condition;
 mod inspect;
 mod language;
 mod rule;
+mod trial;
 
 use hookwire_sdk::{Answer, Event, Plugin, Result, proto::v1::Verdict};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{by_profile::ByProfile, config::ConfigMistake};
+use crate::{
+    by_profile::ByProfile,
+    config::ConfigMistake,
+    numbers::{self, Huge},
+};
 use language::Language;
 use rule::Rule;
 
@@ -76,7 +81,7 @@ impl Policy {
                 "it can only guard; give it `role: veto` on this hook, or remove the hook".into(),
             );
         }
-        let args = event.field("args")?.unwrap_or_else(|| json!({}));
+        let args = numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({}));
         let call = self
             .language
             .call(&event.tool, &args, &event.profile, &event.session_id);

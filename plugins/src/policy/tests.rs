@@ -144,6 +144,17 @@ fn mistakes_are_found_before_any_call() {
         ),
         (when("tool"), "when", "must give true or false"),
         (when("tool.contains(1)"), "when", "overload"),
+        (when("[1, 2].map(n, n)"), "when", "must give true or false"),
+        (
+            when("tool.replace('a', 'b')"),
+            "when",
+            "must give true or false",
+        ),
+        (
+            when("[1, 2].exists(n, tool.contains(n))"),
+            "when",
+            "overload",
+        ),
         (when(&"(".repeat(5000)), "when", "is not CEL"),
         (
             when(&format!("{}1 > 0", "1+".repeat(4000))),
@@ -177,5 +188,43 @@ fn mistakes_are_found_before_any_call() {
             "{}",
             mistakes[0].message
         );
+    }
+}
+
+#[test]
+fn a_costly_rule_is_checked_without_being_run() {
+    let range = "lists.range(3000)";
+    let ten = "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]";
+    for when in [
+        format!("{range}.all(a, {range}.all(b, {range}.all(c, c >= 0)))"),
+        format!("{ten}.all(a, ").repeat(12) + "true" + &")".repeat(12),
+        "lists.range(1000000).distinct().size() > 0".to_owned(),
+        format!("'a'{} == ''", ".replace('a', 'aaaaaaaaaa')".repeat(20)),
+        format!("'ab'{} == ''", ".split('').join('0123456789')".repeat(20)),
+        format!("{}'a'{} == ''", "strings.quote(".repeat(28), ")".repeat(28)),
+        format!("['a']{} == []", ".map(a, a + a + a + a + a + a)".repeat(20)),
+    ] {
+        let checked = check(&json!({"rules": [{"when": when, "block": "No."}]}));
+        assert!(checked.is_ok(), "{when}: {checked:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_number_of_any_size_is_judged() {
+    let rules = json!([
+        {"when": "args.n > 100", "block": "Too many."},
+        {"schema": {"properties": {"n": {"type": "integer", "minimum": 0}}}, "ask": "Sure?"},
+    ]);
+    let harness = Harness::new(plugin()).config(json!({"rules": rules}));
+    let huge = "9".repeat(400);
+    for (args, verdict) in [
+        (format!(r#"{{"other": [{huge}], "n": 1}}"#), Verdict::Allow),
+        (format!(r#"{{"n": {huge}}}"#), Verdict::Block),
+        (format!(r#"{{"n": -{huge}}}"#), Verdict::Ask),
+        (r#"{"n": 1e999}"#.to_owned(), Verdict::Block),
+    ] {
+        let payload = format!(r#"{{"tool_name": "calc", "args": {args}}}"#);
+        let answer = harness.decide("pre_tool_call", payload).await.unwrap();
+        assert_eq!(answer.verdict(), verdict, "{args}");
     }
 }

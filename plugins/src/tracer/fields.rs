@@ -4,11 +4,13 @@
 use hookwire_sdk::{Event, proto::wire};
 use serde::de::DeserializeOwned;
 
+use crate::numbers::{self, Huge};
+
 const MAX_LABEL_BYTES: usize = 200;
 
 /// Reads a field, or returns its type's default.
 pub(super) fn field<T: DeserializeOwned + Default>(event: &Event, name: &str) -> T {
-    match event.field(name) {
+    match numbers::field(event, name, Huge::Quoted) {
         Ok(Some(value)) => value,
         Ok(None) | Err(_) => T::default(),
     }

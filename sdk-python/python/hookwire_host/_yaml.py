@@ -12,6 +12,11 @@ from typing import Any
 
 from hookwire_host._errors import LoadError
 
+# The limits on what a file's aliases may expand to. The parser shares an aliased value,
+# but whatever prints or encodes the content writes each copy out.
+MAX_VALUES = 1_000_000
+MAX_ALIASED_CHARACTERS = 32 << 20
+
 
 def read_mapping(file: Path) -> dict[str, Any]:
     """Returns the mapping that a YAML file holds. An empty file counts as one."""
@@ -22,7 +27,25 @@ def read_mapping(file: Path) -> dict[str, Any]:
         raise LoadError(f"{file} is not valid YAML ({error}); fix it") from error
     if not isinstance(content, dict):
         raise LoadError(f"{file} is not a mapping; fix it")
+    if _is_too_large(content, file.stat().st_size + MAX_ALIASED_CHARACTERS):
+        raise LoadError(f"the aliases in {file} expand too far; use fewer of them")
     return content
+
+
+def _is_too_large(content: object, characters_left: int) -> bool:
+    values_left = MAX_VALUES
+    unvisited = [content]
+    while unvisited and values_left >= 0 and characters_left >= 0:
+        value = unvisited.pop()
+        if isinstance(value, str | bytes):
+            characters_left -= len(value)
+        elif isinstance(value, dict):
+            values_left -= 2 * len(value)
+            unvisited += [*value, *value.values()]
+        elif isinstance(value, list | tuple | set):
+            values_left -= len(value)
+            unvisited += value
+    return values_left < 0 or characters_left < 0
 
 
 def _import_parser() -> ModuleType:
