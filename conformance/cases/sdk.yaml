@@ -75,6 +75,41 @@
     - call: *notes
     - reply: {to: notes, message: a b}
 
+- name: retries/the-session-waits-and-the-event-is-handled-again
+  needs: [retry]
+  steps:
+    - observe: &refused {label: a, hook: post_tool_call, payload: {script: {retry_once_ms: 20, note: a}}}
+    - observe: &behind {label: b, hook: post_tool_call, payload: {script: {note: b}}}
+    - observe: {label: c, hook: post_tool_call, payload: {session_id: other, script: {note: c}}}
+    - reply: {to: a, outcome: retry, retry_after_ms: 20}
+    - reply: {to: b, outcome: retry}
+    - reply: {to: c, outcome: allow}
+    - observe: *refused
+    - observe: *behind
+    - reply: {to: a, outcome: allow}
+    - reply: {to: b, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: c a b}
+- name: retries/the-event-need-not-come-again
+  needs: [retry]
+  steps:
+    - observe: *refused
+    - observe: *behind
+    - reply: {to: a, outcome: retry}
+    - reply: {to: b, outcome: retry}
+    - observe: *behind
+    - reply: {to: b, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: b}
+- name: retries/an-older-broker-gets-none
+  needs: [retry]
+  steps:
+    - withdraw_retry
+    - observe: *refused
+    - reply: {to: a, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: a}
+
 - name: failures/a-handler-fails-one-call
   steps:
     - call: {label: failing, hook: pre_tool_call, payload: {args: {}, script: {fail: true}}}

@@ -6,6 +6,7 @@ import hookwire
 
 plugin = hookwire.Plugin()
 notes: list[str] = []
+retried: set[str] = set()
 
 
 @plugin.decide("*")
@@ -15,6 +16,9 @@ def follow(event: hookwire.Event) -> hookwire.Answer | None:
     match script:
         case {"fail": True}:
             raise RuntimeError("as scripted")
+        case {"retry_once_ms": delay} if event.id not in retried:
+            retried.add(event.id)
+            raise hookwire.Retry(after=delay / 1000)
         case {"note": note}:
             notes.append(note)
         case {"block": message}:

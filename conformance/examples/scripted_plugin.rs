@@ -1,12 +1,14 @@
 //! The scripted test plugin, on the Rust SDK.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
-use hookwire_sdk::{Answer, Event, Object, Plugin, Result};
+use hookwire_sdk::{Answer, Event, Object, Plugin, Result, Retry};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 static NOTES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// The ids of the events for which a retry has been asked.
+static RETRIED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -14,6 +16,7 @@ struct Script {
     sleep_ms: u64,
     stall_ms: u64,
     fail: bool,
+    retry_once_ms: Option<u64>,
     note: Option<String>,
     #[serde(flatten)]
     answer: Option<Scripted>,
@@ -36,6 +39,11 @@ pub(crate) async fn follow(event: Event) -> Result<Answer> {
     tokio::time::sleep(Duration::from_millis(script.sleep_ms)).await;
     std::thread::sleep(Duration::from_millis(script.stall_ms));
     assert!(!script.fail, "as scripted");
+    if let Some(delay) = script.retry_once_ms
+        && RETRIED.lock().insert(event.id.clone())
+    {
+        return Err(Retry::default().after(Duration::from_millis(delay)).into());
+    }
     NOTES.lock().extend(script.note);
     Ok(match script.answer {
         None => Answer::allow(),

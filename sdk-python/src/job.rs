@@ -10,9 +10,10 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
-use hookwire_sdk::{Answer, Event, Gap, Profile, Result};
+use hookwire_sdk::{Answer, Event, Gap, Profile, Result, Retry};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::PyValueError,
@@ -136,6 +137,16 @@ impl Job {
             answer = answer.with_context(context);
         }
         self.send_result(Ok(answer));
+    }
+
+    /// Asks for the job's event to be sent again, at the earliest after `seconds`.
+    fn retry(&self, message: &Bound<'_, PyString>, seconds: Option<f64>) {
+        let mut retry = Retry::new(message.to_string_lossy());
+        if let Some(seconds) = seconds {
+            let delay = Duration::try_from_secs_f64(seconds.max(0.0));
+            retry = retry.after(delay.unwrap_or(Duration::MAX));
+        }
+        self.send_result(Err(retry.into()));
     }
 }
 

@@ -33,7 +33,7 @@ pub use gateway::Gateway;
 pub use hookwire_home::Home;
 pub use hookwire_proto as proto;
 pub use object::Object;
-pub use plugin::{Answer, Event, Gap, Harness, Hold, Plugin, Profile, ServeError};
+pub use plugin::{Answer, Event, Gap, Harness, Hold, Plugin, Profile, Retry, ServeError};
 
 /// Connections between the parts of hookwire, and how soon a lost one is tried again.
 pub mod channel {

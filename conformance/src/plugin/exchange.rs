@@ -78,6 +78,8 @@ pub(super) struct Exchange<'a> {
     has_health: bool,
     /// Whether the kit has drained or closed the streams.
     was_told_to_stop: bool,
+    /// Whether a `Welcome` names the feature `retry`.
+    offers_retry: bool,
     trace: Vec<String>,
 }
 
@@ -115,6 +117,7 @@ impl<'a> Exchange<'a> {
             deliveries: Deliveries::default(),
             has_health: false,
             was_told_to_stop: false,
+            offers_retry: true,
             trace: Vec::new(),
         })
     }
@@ -200,7 +203,7 @@ impl<'a> Exchange<'a> {
 
     /// Whether the next case can use the same process and streams.
     pub(super) fn is_reusable(&self) -> bool {
-        !self.was_told_to_stop && !self.deliveries.any_awaits_reply()
+        !self.was_told_to_stop && self.offers_retry && !self.deliveries.any_awaits_reply()
     }
 
     /// Returns the trace since this method was last called.
@@ -283,13 +286,23 @@ impl Exchange<'_> {
             data_dir,
         };
         let features = [wire::GAP_REPLIES, wire::HEALTH, "from-a-later-version"];
+        let mut features = features.map(str::to_owned).to_vec();
+        if self.offers_retry {
+            features.push(wire::RETRY.to_owned());
+        }
         let welcome = v1::Welcome {
             plugin: "subject".to_owned(),
             profiles: [(PROFILE.to_owned(), settings)].into(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            features: features.map(str::to_owned).into(),
+            features,
         };
         self.send(recipient, &Kind::Welcome(welcome));
+    }
+
+    /// Sends the `Welcome` of a broker that cannot retry.
+    pub(super) fn withdraw_retry(&mut self) {
+        self.offers_retry = false;
+        self.welcome(Recipient::AllStreams, &self.kit.config);
     }
 
     /// Cancels a delivery. A label that no delivery has stands for an id that was never sent.

@@ -47,6 +47,8 @@ pub(super) enum Step {
     Cancel(String),
     /// Sends another `Welcome`, with this `config`.
     Welcome(Value),
+    /// Sends another `Welcome`, which lacks the feature `retry`.
+    WithdrawRetry,
     /// Sends a kind of frame that the protocol does not have.
     UnknownFrame,
     /// Waits for the plugin to report its health.
@@ -95,6 +97,7 @@ pub(super) struct ExpectedReply {
     #[serde(default)]
     value_has: Vec<String>,
     context: Option<String>,
+    retry_after_ms: Option<u32>,
 }
 
 impl Step {
@@ -114,6 +117,7 @@ impl Step {
             Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
             Self::Cancel(label) => exchange.cancel(label),
             Self::Welcome(config) => exchange.welcome(Recipient::AllStreams, &config.to_string()),
+            Self::WithdrawRetry => exchange.withdraw_retry(),
             Self::UnknownFrame => {
                 exchange.send(Recipient::AllStreams, &Kind::Unknown(Unknown::new()))
             }
@@ -251,6 +255,8 @@ impl ExpectedReply {
         }
         Mismatch::check_if_given("the message", self.message.as_ref(), &reply.message)?;
         Mismatch::check_if_given("the context", self.context.as_deref(), reply.context())?;
+        let delay = self.retry_after_ms.as_ref();
+        Mismatch::check_if_given("the delay", delay, &reply.retry_after_ms)?;
 
         let text = reply.value.as_deref().map(String::from_utf8_lossy);
         let value: Vec<Value> = match &text {

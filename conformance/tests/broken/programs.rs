@@ -16,7 +16,7 @@ use std::{
 };
 
 use hookwire_sdk::{
-    Answer, Event, Plugin, Result,
+    Answer, Event, Plugin, Result, Retry,
     proto::v1::{Decision, Verdict},
 };
 use scripted_plugin::follow;
@@ -58,6 +58,10 @@ fn sdk(fault: &str) -> Plugin {
                 let _alone = ONE_LOCK.write().await;
                 follow(event).await.map(drop)
             }),
+        "retries" => plugin.observe("*", async |event| match follow(event).await {
+            Err(error) if !error.is::<Retry>() => Err(error),
+            _ => Ok(()),
+        }),
         // Each lane's first welcome has no settings, so a third one without them is a reconnect.
         "resume" => plugin.on_profile(|profile| {
             if profile

@@ -14,7 +14,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 #[cfg(feature = "fuzzing")]
 pub use fuzzing::read_shell_reply;
-use hookwire_sdk::{Answer, Event, Plugin, Result};
+use hookwire_sdk::{Answer, Event, Plugin, Result, Retry};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de::Error};
 use tokio::process::Command;
@@ -24,6 +24,8 @@ use process::Finished;
 
 /// Each call is a process, so this bounds how many there are. Further calls wait in the broker.
 const CONCURRENT_SCRIPTS: u32 = 64;
+/// The exit code by which an observing script asks for a retry: `EX_TEMPFAIL` of `sysexits.h`.
+const RETRY_EXIT_CODE: i32 = 75;
 /// The time limit of an observing script, as in Hermes.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// The broker cancels a call at its deadline. A script gets this much longer, so that the broker is
@@ -71,6 +73,7 @@ pub(crate) fn plugin() -> Plugin {
     let observer_configs = Arc::clone(&configs);
     Plugin::new()
         .max_concurrent_calls(CONCURRENT_SCRIPTS)
+        .observe_profiles_concurrently()
         .decide("*", move |event| handle(Arc::clone(&configs), event))
         .observe("*", move |event| {
             observe(Arc::clone(&observer_configs), event)
@@ -91,6 +94,9 @@ async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer>
     let finished = run(&event, &config).await?;
     if event.call().is_some() {
         return directive::answer(&event, &finished);
+    }
+    if finished.status.code() == Some(RETRY_EXIT_CODE) {
+        return Err(Retry::new(format!("the script exited with {RETRY_EXIT_CODE}")).into());
     }
     if !finished.status.success() {
         // This error is logged, so it leaves out what the script printed, which may hold the

@@ -146,3 +146,19 @@ async fn an_observing_script_has_a_time_limit() {
         .unwrap_err();
     assert_eq!(error.to_string(), "the script was killed after 200ms");
 }
+
+#[tokio::test]
+async fn exit_code_75_is_a_retry_for_an_observer_and_a_failure_on_a_call() {
+    let exiting = |code: u8| {
+        let command = json!(["sh", "-c", format!("exit {code}")]);
+        Harness::new(plugin()).config(json!({"command": command}))
+    };
+    for (code, is_retry) in [(75, true), (1, false)] {
+        let error = exiting(code)
+            .observe("post_tool_call", CALL)
+            .await
+            .unwrap_err();
+        assert_eq!(error.is::<Retry>(), is_retry);
+    }
+    assert!(says("exit 75").await.unwrap_err().contains("75"));
+}

@@ -4,30 +4,29 @@
 //! A span's events stay unacknowledged until then. If the span is refused, they count as failed.
 
 use std::{
-    collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use hookwire_sdk::{Hold, Profile, Result};
+use hookwire_sdk::{Hold, Result};
 use opentelemetry_proto::tonic::trace::v1::Span as OtlpSpan;
-use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, timeout_at},
 };
 
 use super::{
     backend::{Backend, Outcome},
     otlp,
+    problems::{Part, Problems},
     settings::Settings,
     span::Span,
-    target::{Dialect, Target},
+    target::Dialect,
 };
 
 /// A batch is sent once it has this size. With one more span it is still under Langfuse's 5 MB.
@@ -51,44 +50,16 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// The number of spans in all the batches that are being gathered.
 static GATHERED_SPANS: AtomicUsize = AtomicUsize::new(0);
 
-/// What is wrong with each of a profile's backends. `hookwire status` shows them as one line.
-pub(super) struct Problems {
-    profile: Arc<Profile>,
-    by_backend: Mutex<BTreeMap<Dialect, String>>,
-}
-
-impl Problems {
-    pub(super) fn new(profile: &Arc<Profile>) -> Self {
-        Self {
-            profile: Arc::clone(profile),
-            by_backend: Mutex::default(),
-        }
-    }
-
-    /// Sets or clears a backend's problem. Only a change is logged.
-    fn set(&self, backend: Dialect, problem: Option<String>) {
-        let mut by_backend = self.by_backend.lock();
-        if by_backend.get(&backend) == problem.as_ref() {
-            return;
-        }
-
-        let profile = self.profile.name();
-        if let Some(problem) = problem {
-            eprintln!("{profile}: {problem}");
-            by_backend.insert(backend, problem);
-        } else {
-            eprintln!("{profile}: the backend takes spans again");
-            by_backend.remove(&backend);
-        }
-        let problems: Vec<&str> = by_backend.values().map(String::as_str).collect();
-        self.profile.report_problem(Some(&problems.join("; ")));
-    }
-}
-
-/// A span on its way, with the events that stay unacknowledged until it is dropped.
+/// A span on its way, with the events that stay unacknowledged until it has been sent.
 struct Outgoing {
     span: OtlpSpan,
     holds: Vec<Hold>,
+}
+
+/// Where an exporter sends its spans, and with what settings.
+pub(super) struct Destination {
+    pub(super) backend: Backend,
+    pub(super) settings: Arc<Settings>,
 }
 
 enum Command {
@@ -99,39 +70,53 @@ enum Command {
 
 /// A handle to the task that exports to one backend. The task ends when the handle is dropped.
 pub(super) struct Exporter {
-    dialect: Dialect,
-    settings: Arc<Settings>,
+    destination: watch::Sender<Arc<Destination>>,
+    is_retired: Arc<AtomicBool>,
     commands: mpsc::Sender<Command>,
 }
 
 impl Exporter {
-    pub(super) fn start(
-        target: Target,
-        settings: Arc<Settings>,
-        problems: Arc<Problems>,
-    ) -> Result<Self> {
-        let dialect = target.dialect;
+    pub(super) fn start(destination: Destination, problems: Arc<Problems>) -> Self {
+        let destination = watch::Sender::new(Arc::new(destination));
+        let is_retired = Arc::default();
         let worker = Worker {
-            backend: Backend::new(target)?,
-            settings: Arc::clone(&settings),
+            is_retired: Arc::clone(&is_retired),
+            destination: destination.subscribe(),
             problems,
         };
         let (commands, receiver) = mpsc::channel(BATCH_SPANS);
         tokio::spawn(worker.run(receiver));
-        Ok(Self {
-            dialect,
-            settings,
+        Self {
+            destination,
+            is_retired,
             commands,
-        })
+        }
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.destination.borrow().backend.dialect()
+    }
+
+    /// Sends all further spans to another backend of the same dialect, and also those that wait.
+    pub(super) fn redirect(&self, destination: Destination) {
+        self.destination.send_replace(Arc::new(destination));
+    }
+
+    /// Makes each batch's next attempt its last, because the profile has no such backend any more.
+    pub(super) fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.destination.send_modify(|_| {});
     }
 
     /// Queues spans. This waits while one batch is being tried and the next is full, which leaves
     /// the backlog in the broker.
     pub(super) async fn send(&self, spans: &[Span]) -> Result<()> {
+        let settings = Arc::clone(&self.destination.borrow().settings);
         for span in spans {
+            let holds = span.events.holds().iter();
             let outgoing = Outgoing {
-                span: otlp::encode_span(span, self.dialect, &self.settings),
-                holds: span.events.holds().to_vec(),
+                span: otlp::encode_span(span, self.dialect(), &settings),
+                holds: holds.map(|hold| hold.clone().explicit()).collect(),
             };
             self.commands
                 .send(Command::Send(Box::new(outgoing)))
@@ -189,13 +174,13 @@ impl Batch {
 
 /// The task behind an [`Exporter`].
 struct Worker {
-    backend: Backend,
-    settings: Arc<Settings>,
+    destination: watch::Receiver<Arc<Destination>>,
+    is_retired: Arc<AtomicBool>,
     problems: Arc<Problems>,
 }
 
 impl Worker {
-    async fn run(self, mut commands: mpsc::Receiver<Command>) {
+    async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         while let Some(first) = commands.recv().await {
             let batch = Batch::gather(first, &mut commands).await;
             if !batch.spans.is_empty() {
@@ -206,23 +191,32 @@ impl Worker {
                 let _ = flushed.send(());
             }
         }
+        // The profile has no such backend any more, so its problem is over.
+        self.report(None);
     }
 
     /// Returns when each span has been accepted or refused for good, however long that takes.
-    async fn deliver(&self, batch: Vec<Outgoing>) {
+    async fn deliver(&mut self, batch: Vec<Outgoing>) {
         let mut pauses = BACKOFF.build();
-        // A stack of the parts that remain, with the earliest spans on top. Dropping a part
-        // acknowledges its events.
+        // A stack of the parts that remain, with the earliest spans on top.
         let mut parts = vec![batch];
         while let Some(mut part) = parts.pop() {
             let spans = part.iter().map(|outgoing| outgoing.span.clone()).collect();
-            let request = otlp::encode_request(spans, &self.settings);
-            match self.backend.post(request).await {
+            let destination = Arc::clone(&self.destination.borrow_and_update());
+            let Destination { backend, settings } = &*destination;
+            let request = otlp::encode_request(spans, settings);
+            match backend.post(request).await {
                 Outcome::Accepted { warning } => {
-                    if self.settings.is_debug {
-                        eprintln!("sent {} spans to {}", part.len(), self.backend.origin());
+                    if settings.is_debug {
+                        eprintln!("sent {} spans to {}", part.len(), backend.origin());
                     }
                     self.report(warning);
+                    for hold in part.into_iter().flat_map(|outgoing| outgoing.holds) {
+                        hold.acknowledge();
+                    }
+                }
+                Outcome::TryAgain { reason, .. } if self.is_retired.load(Ordering::Relaxed) => {
+                    self.give_up(part, &reason);
                 }
                 Outcome::TryAgain {
                     reason,
@@ -232,7 +226,11 @@ impl Worker {
                         "{reason}; trying again, while the backlog waits in the broker"
                     )));
                     let pause = pauses.next().unwrap_or(MAX_PAUSE);
-                    sleep(pause.max(retry_after)).await;
+                    // New settings end the pause, since they may be the remedy.
+                    tokio::select! {
+                        () = sleep(pause.max(retry_after)) => {}
+                        Ok(()) = self.destination.changed() => {}
+                    }
                     parts.push(part);
                 }
                 Outcome::TooLarge if part.len() > 1 => {
@@ -258,7 +256,8 @@ impl Worker {
     }
 
     fn report(&self, problem: Option<String>) {
-        let problem = problem.map(|problem| format!("{} {problem}", self.backend.origin()));
-        self.problems.set(self.backend.dialect(), problem);
+        let backend = &self.destination.borrow().backend;
+        let problem = problem.map(|problem| format!("{} {problem}", backend.origin()));
+        self.problems.set(Part::Backend(backend.dialect()), problem);
     }
 }

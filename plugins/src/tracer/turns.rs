@@ -63,6 +63,11 @@ impl Turns {
         }
     }
 
+    /// Applies new settings. A turn that is open goes on cutting its content by the old ones.
+    pub(super) fn set_settings(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+    }
+
     /// Handles an event, and returns the spans that are now ready for export.
     pub(super) fn handle(&mut self, event: &Event) -> Vec<Span> {
         let mut ended = Vec::new();

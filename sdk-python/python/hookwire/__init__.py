@@ -21,7 +21,7 @@ The protocol itself is implemented by the Rust SDK, which `_native` wraps. This 
 loads inside Hermes's environment, so it depends only on the standard library.
 """
 
-from hookwire._answer import Answer, add_context, allow, ask, block, replace
+from hookwire._answer import Answer, Retry, add_context, allow, ask, block, replace
 from hookwire._event import Event, Gap
 from hookwire._gateway import Envelope, Gateway
 from hookwire._native import Decision
@@ -35,6 +35,7 @@ __all__ = [
     "Gap",
     "Gateway",
     "Plugin",
+    "Retry",
     "add_context",
     "allow",
     "ask",

@@ -1,6 +1,7 @@
-"""The answers that a deciding handler can return."""
+"""The answers that a deciding handler can return, and an observer's `Retry`."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
 
@@ -51,3 +52,21 @@ def replace(value: object) -> Answer:
 def add_context(text: str) -> Answer:
     """Adds text to the model's context, on `pre_llm_call`."""
     return Answer(context=text)
+
+
+class Retry(Exception):
+    """Raised by an observer or a gap handler to have its event sent again later.
+
+    The event stays at the head of its session, and the session's later events wait
+    behind it. `after` is the least time to wait, in seconds or as a `timedelta`. By
+    default the broker chooses. Operators read the message, so it must hold no secret.
+    In a deciding handler, this is a failure like any other exception.
+    """
+
+    def __init__(
+        self, message: object = "", *, after: float | timedelta | None = None
+    ) -> None:
+        super().__init__(message)
+        if isinstance(after, timedelta):
+            after = after.total_seconds()
+        self.after = None if after is None else float(after)

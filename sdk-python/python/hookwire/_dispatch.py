@@ -2,7 +2,8 @@
 
 The native `Server` talks to the broker on a Rust thread, which never takes the GIL.
 Python pulls each job from the server, runs a handler, and passes the result back with
-`Job.finish`. A handler that raises fails its own job and no other.
+`Job.finish`. A handler that raises fails its own job and no other, except that an
+observer may raise `Retry`.
 
 | Code                       | Thread                                      |
 |----------------------------|---------------------------------------------|
@@ -21,7 +22,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from hookwire._answer import Answer
+from hookwire._answer import Answer, Retry
 from hookwire._event import Event, Gap
 from hookwire._native import Job, Server, encode
 from hookwire._workers import EventLoopThread, ThreadPool
@@ -132,6 +133,9 @@ async def _await_and_finish(job: Job, result: Awaitable[object]) -> None:
 
 def _finish(job: Job, result: object) -> None:
     """Answers a call with a handler's result, or acknowledges any other job."""
+    # A returned `Retry` must not be taken for an acknowledgement.
+    if isinstance(result, Retry):
+        raise result
     if result is None or job.kind != "call":
         result = Answer()
     if not isinstance(result, Answer) or result.verdict not in VERDICTS:
@@ -155,6 +159,10 @@ def _fail_job_on_error(job: Job) -> Iterator[None]:
     except BaseException as error:
         if not job.is_wanted:
             # Cancelling an async handler raises in it, which is not worth a log line.
+            return
+        if isinstance(error, Retry):
+            # The native runtime makes this a failure if a host waits for the answer.
+            job.retry(str(error), error.after)
             return
         # An exception's message may quote the payload, so it must stay out of the log.
         error_type = type(error).__name__

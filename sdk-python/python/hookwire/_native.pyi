@@ -107,6 +107,9 @@ class Job:
         Only the first call has an effect.
         """
 
+    def retry(self, message: str, seconds: float | None) -> None:
+        """Asks for the event to be sent again, in place of `finish`."""
+
 @final
 class Server:
     """A running plugin: an iterator of jobs that ends when the broker has drained it.

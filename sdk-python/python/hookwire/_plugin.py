@@ -43,14 +43,15 @@ class Plugin:
         """Returns a decorator for the handler that observes the events of `hook`.
 
         The hook "*" stands for all hooks that have no handler of their own. An event
-        is acknowledged when the handler returns.
+        is acknowledged when the handler returns. To get the event again later, raise
+        `Retry`.
         """
         return _handler_decorator(self._observers, hook)
 
     def on_gap(self, handler: GapHandler) -> GapHandler:
         """Decorates the handler that is told when observed events are missing.
 
-        Without such a handler, gaps are logged.
+        Without such a handler, gaps are logged. The handler may raise `Retry`.
         """
         self._gap_handler = handler
         return handler

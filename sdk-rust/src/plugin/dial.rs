@@ -167,3 +167,51 @@ impl Dialer {
 fn is_refusal(status: &Status) -> bool {
     matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use futures::stream::{self, BoxStream};
+    use hookwire_proto::v1::plugin_service_server::{PluginService, PluginServiceServer};
+    use tonic::{
+        Request, Response,
+        transport::{Server, server::TcpIncoming},
+    };
+
+    use super::*;
+
+    /// A broker that is unavailable at the first stream's start and within the second stream, and
+    /// then refuses the token.
+    struct Stopping(AtomicUsize);
+
+    #[tonic::async_trait]
+    impl PluginService for Stopping {
+        type AttachStream = BoxStream<'static, Result<BrokerFrame, Status>>;
+
+        async fn attach(
+            &self,
+            _: Request<Streaming<v1::PluginFrame>>,
+        ) -> Result<Response<Self::AttachStream>, Status> {
+            let stopping = Status::unavailable("the broker is stopping");
+            match self.0.fetch_add(1, Ordering::Relaxed) {
+                0 => Err(stopping),
+                1 => Ok(Response::new(stream::iter([Err(stopping)]).boxed())),
+                _ => Err(Status::unauthenticated("the last attempt")),
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_plugin_dials_again_while_the_broker_is_unavailable() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let connection = Connection::new(listener.local_addr().unwrap().to_string(), "token");
+        let service = PluginServiceServer::new(Stopping(AtomicUsize::new(0)));
+        let server = Server::builder().add_service(service);
+        tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+
+        let never = std::future::pending();
+        let ended = dial(Plugin::new(), connection, StartedBy::Operator, never).await;
+        assert!(ended.unwrap_err().to_string().ends_with("the last attempt"));
+    }
+}

@@ -36,21 +36,16 @@ impl Profile {
         settings: v1::ProfileSettings,
         problems: Problems,
     ) -> Arc<Self> {
-        let config = if settings.config.is_empty() {
-            Bytes::from("{}")
-        } else {
-            settings.config
-        };
         Arc::new(Self {
             name,
-            config,
+            config: settings.config,
             data_dir: settings.data_dir.into(),
             problems,
         })
     }
 
-    pub(super) fn has_same_config(&self, settings: &v1::ProfileSettings) -> bool {
-        self.config == settings.config
+    pub(super) fn has_same_settings(&self, settings: &v1::ProfileSettings) -> bool {
+        self.config == settings.config && self.data_dir == Path::new(&settings.data_dir)
     }
 
     /// The profile's name.
@@ -58,10 +53,15 @@ impl Profile {
         &self.name
     }
 
-    /// The plugin's `config` for this profile.
+    /// The plugin's `config` for this profile. An error quotes no value, which may be a secret.
     pub fn config<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        serde_json::from_slice(&self.config)
-            .map_err(|error| format!("its `config` is wrong: {error}").into())
+        let text: &[u8] = if self.config.is_empty() {
+            b"{}"
+        } else {
+            &self.config
+        };
+        serde_json::from_slice(text)
+            .map_err(|error| format!("its `config` is wrong: {}", without_value(&error)).into())
     }
 
     /// A private folder for this plugin's files about this profile.
@@ -148,7 +148,7 @@ impl Event {
     /// finished later, such as a batch. If the process ends first, the event is delivered again.
     /// Call it before the handler returns.
     pub fn hold(&self) -> Hold {
-        Hold(self.acknowledgement.upgrade())
+        Hold::new(self.acknowledgement.upgrade())
     }
 
     /// The settings of the event's profile.
@@ -157,16 +157,21 @@ impl Event {
     }
 }
 
-/// Words the error for a field that cannot be parsed. serde's own message would quote the value,
-/// and errors may end up in a log. serde_json offers no structured form of the message, so the
-/// value is cut out of the text.
 fn unreadable(name: &str, error: &serde_json::Error) -> Error {
+    format!("cannot read the event's `{name}`: {}", without_value(error)).into()
+}
+
+/// Words a parser's error. serde's own message would quote the value, and errors may end up in a
+/// log. serde_json offers no structured form of the message, so the value is cut out of the text.
+fn without_value(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    let why = match message.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("expected {expected}"),
-        None => message,
-    };
-    format!("cannot read the event's `{name}`: {why}").into()
+    match message.rsplit_once(", expected ") {
+        // The name of a misspelt key is no value, and is what the reader needs to know.
+        Some((_, expected)) if !message.starts_with("unknown field") => {
+            format!("expected {expected}")
+        }
+        _ => message,
+    }
 }
 
 /// A notice of missing events, which dereferences to [`v1::Gap`], with `profile`, `reason` and

@@ -7,8 +7,9 @@ use hookwire_proto::{
     names, v1,
 };
 use serde_json::Value;
+use tokio::sync::oneshot;
 
-use super::{Answer, Event, Gap, Plugin, Profile, event::Problems};
+use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, hold::Handled, item::Item};
 use crate::{error::Result, event_file};
 
 /// Calls a plugin's handlers as a broker would, and holds their answers to the broker's rules.
@@ -87,7 +88,8 @@ impl Harness {
         }
     }
 
-    /// Delivers an observed event.
+    /// Delivers an observed event, and returns what the handler returns. If the handler asks for a
+    /// retry, the error downcasts to [`Retry`](super::Retry).
     pub async fn observe(&self, hook: &str, payload: impl ToString) -> Result<()> {
         // A misspelt hook must fail the test, even though no handler would see it.
         catalogue_entry(hook)?;
@@ -95,12 +97,31 @@ impl Harness {
         self.plugin.handle_observed(event).await
     }
 
+    /// Delivers an observed event, and waits until its last [`Hold`](super::Hold) is gone. The
+    /// result is what the broker would be told.
+    pub async fn observe_held(&self, hook: &str, payload: impl ToString) -> Result<()> {
+        catalogue_entry(hook)?;
+        let event = self.event(hook, &payload.to_string(), None)?;
+        let settlement = match Item::Event(Box::new(event)).handle(&self.plugin).await {
+            Handled::Settled(settlement) => settlement,
+            Handled::Held(acknowledgement) => {
+                let (sender, released) = oneshot::channel();
+                acknowledgement.on_release(|settlement| {
+                    // The send fails if the test has stopped waiting.
+                    let _ = sender.send(settlement);
+                });
+                released.await?
+            }
+        };
+        settlement.into_result()
+    }
+
     /// Tells the plugin of its profile, as a broker does first.
     pub fn welcome(&self) {
         self.plugin.handle_profile(&self.settings());
     }
 
-    /// Delivers a gap.
+    /// Delivers a gap. A retry shows as it does in [`observe`](Self::observe).
     pub async fn gap(&self, reason: &str, count: Option<u64>) -> Result<()> {
         let wire = v1::Gap {
             profile: self.profile.clone(),

@@ -2,21 +2,28 @@
 //!
 //! This file holds the handlers, and picks the one for each event. `serve.rs` starts a plugin,
 //! which then either dials its broker (`dial.rs`) or is dialled (`listen.rs`). Either way,
-//! `lane.rs` serves each stream. An error or a panic in the handler of an event fails only that
-//! event.
+//! `lane.rs` serves each stream, and leaves the observed events to `observer.rs`. An error or a
+//! panic in the handler of an event fails only that event.
 
 mod answer;
+mod backlog;
 mod dial;
 mod error;
 mod event;
 mod harness;
+mod held;
 mod hold;
+mod item;
 mod lane;
 mod listen;
+mod observer;
 mod outbound;
 mod repeats;
+mod retry;
+mod retry_order;
 mod runtime;
 mod serve;
+mod settlement;
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
@@ -29,6 +36,7 @@ pub use error::ServeError;
 pub use event::{Event, Gap, Profile};
 pub use harness::Harness;
 pub use hold::Hold;
+pub use retry::Retry;
 
 type Handler<In, Out> = Arc<dyn Fn(In) -> BoxFuture<'static, Result<Out>> + Send + Sync>;
 
@@ -39,8 +47,8 @@ type ProfileHandler = Arc<dyn Fn(&Arc<Profile>) + Send + Sync>;
 ///
 /// Calls run concurrently, and a handler is dropped when its call is cancelled. Observed events run
 /// one at a time, in order, on another thread, and a repeat is not shown twice. A handler that
-/// returns an error or panics fails that one event. Deciding handlers share a thread, so move long
-/// blocking work to `tokio::task::spawn_blocking`.
+/// returns an error or panics fails that one event, unless an observer's error is a [`Retry`].
+/// Deciding handlers share a thread, so move long blocking work to `tokio::task::spawn_blocking`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Plugin {
@@ -50,6 +58,7 @@ pub struct Plugin {
     on_profile: Option<ProfileHandler>,
     on_drain: Option<Handler<(), ()>>,
     max_concurrent_calls: Option<u32>,
+    observes_profiles_concurrently: bool,
     registration: Option<Registration>,
 }
 
@@ -76,7 +85,7 @@ impl Plugin {
     }
 
     /// Sees observed events of `hook`, each acknowledged when the handler returns. `"*"` takes all
-    /// other hooks.
+    /// other hooks. To get an event again later, return a [`Retry`] as the error.
     pub fn observe<F>(
         mut self,
         hook: &str,
@@ -91,7 +100,7 @@ impl Plugin {
     }
 
     /// Sets the handler for gaps, which stand in the place of observed events that are missing. By
-    /// default a gap is logged.
+    /// default a gap is logged. The handler may ask for a [`Retry`].
     pub fn on_gap<F>(mut self, handler: impl Fn(Gap) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
@@ -122,6 +131,14 @@ impl Plugin {
     /// deadlines.
     pub fn max_concurrent_calls(mut self, calls: u32) -> Self {
         self.max_concurrent_calls = Some(calls);
+        self
+    }
+
+    /// Lets the observed events of different profiles run concurrently, so that a handler that
+    /// waits holds up only its own profile. Each profile's events still run one at a time, in
+    /// order.
+    pub fn observe_profiles_concurrently(mut self) -> Self {
+        self.observes_profiles_concurrently = true;
         self
     }
 

@@ -82,7 +82,9 @@ fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
         max_in_flight,
         max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
         lane: lane.into(),
-        features: vec![wire::GAP_REPLIES.to_owned(), wire::HEALTH.to_owned()],
+        features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY]
+            .map(str::to_owned)
+            .into(),
         registration: plugin.registration.clone(),
     }
 }

@@ -1,36 +1,98 @@
-//! Remembers which events were handled, so that an event whose acknowledgement was lost is not
-//! handled twice.
+//! Remembers what became of each item, so that an item whose reply was lost is not handled twice.
+//!
+//! A repeat gets the reply that the first delivery would have got, and no sooner. An item that has
+//! to be retried is not remembered.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use futures::{
+    FutureExt,
+    channel::oneshot,
+    future::{BoxFuture, Shared},
+};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-/// How many ids are remembered. The broker can repeat only what is unacknowledged, which is far
-/// less.
+use super::{hold::Acknowledgement, item::ItemKey, settlement::Settlement};
+
+/// How many settled items are remembered. The broker can repeat only what is unacknowledged, which
+/// is far less.
 const CAPACITY: usize = 8192;
 
-/// The ids of the latest events. Clones share one set.
+/// The settlement of a held event, which is ready once the event's last hold is gone.
+pub(super) type Release = Shared<BoxFuture<'static, Settlement>>;
+
+/// Where an item stands that no handler needs to see any more.
+pub(super) enum Standing {
+    Settled(Settlement),
+    Held(Release),
+}
+
+/// The latest items. Clones share one memory, which outlives each stream.
 #[derive(Clone)]
-pub(super) struct Repeats(Arc<Mutex<LruCache<Arc<str>, ()>>>);
+pub(super) struct Repeats(Arc<Mutex<Memory>>);
+
+struct Memory {
+    settled: LruCache<Arc<ItemKey>, Settlement>,
+    /// An entry here lasts exactly as long as the plugin keeps a hold on its event.
+    held: HashMap<Arc<ItemKey>, Release>,
+}
 
 impl Default for Repeats {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(LruCache::new(CAPACITY))))
+        Self(Arc::new(Mutex::new(Memory {
+            settled: LruCache::new(CAPACITY),
+            held: HashMap::new(),
+        })))
     }
 }
 
 impl Repeats {
-    pub(super) fn contains(&self, id: &str) -> bool {
-        self.0.lock().contains_key(id)
+    /// Items without an id cannot be told apart, and never count as repeats.
+    pub(super) fn standing(&self, key: &ItemKey) -> Option<Standing> {
+        if key.id.is_empty() {
+            return None;
+        }
+        let memory = self.0.lock();
+        match memory.held.get(key) {
+            Some(release) => Some(Standing::Held(release.clone())),
+            None => memory.settled.peek(key).cloned().map(Standing::Settled),
+        }
     }
 
-    /// Remembers an id, and forgets the oldest if there are too many. Events without an id cannot
-    /// be told apart, and never count as repeats.
-    pub(super) fn remember(&self, id: Arc<str>) {
-        let mut ids = self.0.lock();
-        if !id.is_empty() && !ids.contains_key(&id) {
-            ids.insert(id, ());
+    /// Remembers an item's settlement, and forgets the oldest if there are too many.
+    pub(super) fn settle(&self, key: &Arc<ItemKey>, settlement: &Settlement) {
+        // The broker only counts a failure, so the log is the one place where its cause can show.
+        if let Settlement::Failed(why) = settlement {
+            eprintln!("failed to observe event {}: {why}", key.id);
         }
+        let mut memory = self.0.lock();
+        memory.held.remove(key);
+        if settlement.retry().is_none() {
+            memory.settled.insert(Arc::clone(key), settlement.clone());
+        }
+    }
+
+    /// Remembers that an event is held, and settles it when its last hold is gone.
+    pub(super) fn hold(
+        &self,
+        key: &Arc<ItemKey>,
+        acknowledgement: Arc<Acknowledgement>,
+    ) -> Release {
+        let (sender, released) = oneshot::channel();
+        let release = released
+            .map(|settlement| settlement.unwrap_or(Settlement::Abandoned))
+            .boxed()
+            .shared();
+        self.0.lock().held.insert(Arc::clone(key), release.clone());
+
+        let repeats = self.clone();
+        let key = Arc::clone(key);
+        acknowledgement.on_release(move |settlement| {
+            repeats.settle(&key, &settlement);
+            // The send fails if no stream waits. The broker then sends the event again.
+            let _ = sender.send(settlement);
+        });
+        release
     }
 }

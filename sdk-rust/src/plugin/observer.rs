@@ -1,0 +1,245 @@
+//! The observed events and gaps of one stream: runs their handlers in order, and makes their
+//! replies.
+//!
+//! An item is acknowledged only after its handler and its holds have all said so. A broker that
+//! lacks the feature `retry` would take a retry for an acknowledgement, so there the item stays
+//! unanswered, and its handler is run again here.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use hookwire_proto::v1::Reply;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Plugin, Retry,
+    backlog::Backlog,
+    held::Held,
+    hold::Handled,
+    item::{Item, ItemKey},
+    repeats::{Repeats, Standing},
+    retry_order::RetryOrder,
+    settlement::Settlement,
+};
+
+/// The bounds of the pause before a handler is run again for a broker that cannot retry.
+const MIN_OWN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_OWN_PAUSE: Duration = Duration::from_secs(3600);
+
+/// What is needed to answer one delivery.
+struct Ticket {
+    /// The broker numbers its deliveries in the order in which it sends them.
+    delivery_id: u64,
+    key: Arc<ItemKey>,
+    session_id: Option<String>,
+    /// A copy of the item, if the broker cannot send it again.
+    copy: Option<Item>,
+}
+
+/// An item of the backlog.
+struct Waiting {
+    ticket: Ticket,
+    item: Item,
+    /// When the handler is to run again, if the item was put back for a retry.
+    retry_at: Option<Instant>,
+}
+
+pub(super) struct Observer<'a> {
+    plugin: &'a Plugin,
+    repeats: &'a Repeats,
+    /// Whether the broker has named the feature `retry`.
+    pub(super) broker_can_retry: bool,
+    backlog: Backlog<Waiting>,
+    order: RetryOrder,
+    running: FuturesUnordered<BoxFuture<'a, (Ticket, Handled)>>,
+    held: Held<Ticket>,
+    /// The replies to held events that were deferred, until they are sent.
+    deferred: VecDeque<Reply>,
+}
+
+impl<'a> Observer<'a> {
+    pub(super) fn new(plugin: &'a Plugin, repeats: &'a Repeats) -> Self {
+        Self {
+            plugin,
+            repeats,
+            broker_can_retry: false,
+            backlog: Backlog::new(),
+            order: RetryOrder::default(),
+            running: FuturesUnordered::new(),
+            held: Held::new(),
+            deferred: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn push(&mut self, delivery_id: u64, item: Item) {
+        let key = Arc::new(item.key());
+        let ticket = Ticket {
+            delivery_id,
+            key: Arc::clone(&key),
+            session_id: item.session_id().map(str::to_owned),
+            copy: None,
+        };
+        let waiting = Waiting {
+            ticket,
+            item,
+            retry_at: None,
+        };
+        self.backlog.push(self.line_of(&key), waiting);
+    }
+
+    /// Whether every handler has returned. Events may still be held.
+    pub(super) fn is_idle(&self) -> bool {
+        self.backlog.is_idle()
+    }
+
+    /// Waits for the next step of work, and returns the reply that it gives, if any. Dropping the
+    /// future loses nothing.
+    pub(super) async fn step(&mut self) -> Option<Reply> {
+        poll_fn(|context| self.poll_step(context)).await
+    }
+
+    fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Option<Reply>> {
+        if let Some(reply) = self.deferred.pop_front() {
+            return Poll::Ready(Some(reply));
+        }
+        loop {
+            // Released holds go first, so that their retries stop their sessions' next events.
+            if let Some((ticket, settlement)) = self.held.take_released(context) {
+                return Poll::Ready(self.answer(ticket, settlement));
+            }
+            let Some(waiting) = self.backlog.take() else {
+                break;
+            };
+            if let Some(reply) = self.start(waiting) {
+                return Poll::Ready(Some(reply));
+            }
+        }
+        match ready!(self.running.poll_next_unpin(context)) {
+            Some((ticket, handled)) => Poll::Ready(self.finish(ticket, handled)),
+            None => Poll::Pending,
+        }
+    }
+
+    /// Starts an item's handler, unless the item is deferred or is a repeat.
+    fn start(&mut self, waiting: Waiting) -> Option<Reply> {
+        let Waiting {
+            mut ticket,
+            item,
+            retry_at,
+        } = waiting;
+        if !self.broker_can_retry {
+            ticket.copy = Some(item.clone());
+        }
+
+        let standing = if self.order.admit(&ticket.key, ticket.session_id.as_deref()) {
+            self.repeats.standing(&ticket.key)
+        } else {
+            Some(Standing::Settled(deferral()))
+        };
+        if let Some(standing) = standing {
+            return self.conclude(ticket, standing);
+        }
+
+        let plugin = self.plugin;
+        self.running.push(Box::pin(async move {
+            if let Some(retry_at) = retry_at {
+                sleep_until(retry_at).await;
+            }
+            (ticket, item.handle(plugin).await)
+        }));
+        None
+    }
+
+    /// Remembers what a handler has made of its item.
+    fn finish(&mut self, ticket: Ticket, handled: Handled) -> Option<Reply> {
+        let standing = match handled {
+            Handled::Settled(settlement) => {
+                self.repeats.settle(&ticket.key, &settlement);
+                Standing::Settled(settlement)
+            }
+            Handled::Held(acknowledgement) => {
+                Standing::Held(self.repeats.hold(&ticket.key, acknowledgement))
+            }
+        };
+        self.conclude(ticket, standing)
+    }
+
+    /// Lets an item's line move on. Returns the item's reply, unless that has to wait.
+    fn conclude(&mut self, ticket: Ticket, standing: Standing) -> Option<Reply> {
+        let key = Arc::clone(&ticket.key);
+        let reply = match standing {
+            Standing::Settled(settlement) => self.answer(ticket, settlement),
+            Standing::Held(release) => {
+                self.held.insert(ticket.delivery_id, ticket, release);
+                None
+            }
+        };
+        self.backlog.finish(self.line_of(&key));
+        reply
+    }
+
+    /// Returns the reply for a settled item, unless the item is put back to be retried here.
+    fn answer(&mut self, mut ticket: Ticket, settlement: Settlement) -> Option<Reply> {
+        if let Some(retry) = settlement.retry() {
+            if let Some(item) = ticket.copy.take() {
+                self.put_back(ticket, item, &retry);
+                return None;
+            }
+            self.order
+                .handle_retry(&ticket.key, ticket.session_id.as_deref());
+            self.defer_held_behind(&ticket);
+        }
+        Some(settlement.into_reply(ticket.delivery_id))
+    }
+
+    /// Gives back the later events of a session that are held, since the broker repeats nothing
+    /// until it has them, and their holds may be waiting for more events. The holds stay in force.
+    fn defer_held_behind(&mut self, retried: &Ticket) {
+        let is_of_session = |other: &Ticket| {
+            other.key.profile == retried.key.profile && other.session_id == retried.session_id
+        };
+        for later in self.held.take_from(retried.delivery_id, is_of_session) {
+            self.order
+                .handle_retry(&later.key, later.session_id.as_deref());
+            self.deferred
+                .push_back(deferral().into_reply(later.delivery_id));
+        }
+    }
+
+    fn put_back(&mut self, ticket: Ticket, item: Item, retry: &Retry) {
+        let key = Arc::clone(&ticket.key);
+        let pause = retry.delay().unwrap_or_default();
+        let pause = pause.clamp(MIN_OWN_PAUSE, MAX_OWN_PAUSE);
+        eprintln!("trying event {} again in {pause:?}: {retry}", key.id);
+
+        let delivery_id = ticket.delivery_id;
+        let is_later = |other: &Waiting| other.ticket.delivery_id > delivery_id;
+        let waiting = Waiting {
+            ticket,
+            item,
+            retry_at: Some(Instant::now() + pause),
+        };
+        self.backlog.put_back(self.line_of(&key), waiting, is_later);
+    }
+
+    /// The line in which an item waits: that of its profile, or the one line that all share.
+    fn line_of<'k>(&self, key: &'k ItemKey) -> &'k str {
+        if self.plugin.observes_profiles_concurrently {
+            &key.profile
+        } else {
+            ""
+        }
+    }
+}
+
+fn deferral() -> Settlement {
+    Settlement::Retry(Retry::new(
+        "an earlier event of its session waits for a retry",
+    ))
+}
