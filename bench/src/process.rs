@@ -101,6 +101,27 @@ impl Usage {
     }
 }
 
+/// The proportional set size of a process and all its descendants, in MiB. This counts a page that
+/// they share only once.
+pub(crate) fn tree_mebibytes(pid: u32) -> Result<f64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let mut total = status_field(&rollup, "Pss:").unwrap_or(0.0) / 1024.0;
+    for entry in fs::read_dir("/proc")? {
+        let path = entry?.path();
+        let child = path
+            .file_name()
+            .and_then(|name| name.to_str()?.parse().ok());
+        let status = fs::read_to_string(path.join("status")).unwrap_or_default();
+        if let Some(child) = child
+            && status_field(&status, "PPid:") == Some(pid.into())
+        {
+            // A child that has ended meanwhile uses nothing.
+            total += tree_mebibytes(child).unwrap_or(0.0);
+        }
+    }
+    Ok(total)
+}
+
 /// The number on the line of `/proc/PID/status` that starts with `name`.
 fn status_field(status: &str, name: &str) -> Option<f64> {
     let value = status.lines().find_map(|line| line.strip_prefix(name))?;

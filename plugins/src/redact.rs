@@ -50,15 +50,13 @@ fn compile(config: &Value) -> Result<Redactor, Vec<ConfigMistake>> {
 
 pub(crate) fn plugin() -> Plugin {
     let redactors = ByProfile::new(compile);
-    Plugin::new().decide("*", move |event| {
-        let redactor = redactors.get(event.settings());
-        async move {
-            let redactor = redactor?;
+    Plugin::new()
+        .on_profile(redactors.preparer())
+        .decide("*", move |event| {
+            let redactor = redactors.get(event.settings());
             // Calls share one thread, and one long result must not hold up the others.
-            let answer = tokio::task::spawn_blocking(move || mask(&event, &redactor)).await?;
-            Ok(answer)
-        }
-    })
+            async move { redactor?.run(move |redactor| mask(&event, redactor)).await }
+        })
 }
 
 /// Masks the field that the call may transform.

@@ -14,6 +14,7 @@ use super::{
     hookwire::{self, Delivery, HermesHook, Hookwire, Load},
     method::{latency, rate},
     nats::{self, Nats},
+    profiles,
     relay::Raw,
     report::Bound::{self, AtLeast, AtMost},
 };
@@ -87,6 +88,7 @@ pub(super) enum Trial {
     Durable,
     NatsDurable,
     Memory { sessions: usize },
+    ProfilesMemory,
     DecisionCost { profiles: usize },
     FleetCost { part: Part, kib: usize, events: u64 },
 }
@@ -130,6 +132,7 @@ impl Trial {
             Self::Durable => hookwire::deliver(folder, 1, Delivery::Durable, events).await,
             Self::NatsDurable => nats::durable(folder, events).await,
             Self::Memory { sessions } => hookwire::memory(folder, sessions).await,
+            Self::ProfilesMemory => profiles::memory(folder).await,
             Self::DecisionCost { profiles } => {
                 let path = Hookwire::start(folder, 1, profiles).await?;
                 Ok(1e6 / rate(&path, duration).await?)
@@ -197,6 +200,11 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
         },
         memory("memory, idle", 0, 20.0),
         memory("memory, 100,000 open sessions", 100_000, 100.0),
+        Measure {
+            name: "memory, 200 profiles",
+            unit: "MiB",
+            sides: vec![Side::new("hookwire", Trial::ProfilesMemory).target(AtMost(250.0))],
+        },
         Measure {
             name: "cost of a decision",
             unit: "µs",

@@ -10,6 +10,7 @@ mod fleet;
 mod hookwire;
 mod method;
 pub(crate) mod nats;
+mod profiles;
 pub(crate) mod relay;
 mod report;
 pub(crate) mod roles;

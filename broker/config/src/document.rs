@@ -48,6 +48,7 @@ pub(crate) fn read(
         host_home: &host_home,
         catalogue: &catalogue,
         redactor: &redactor,
+        valid_configs: Default::default(),
     };
     let profiles = profiles::read(&plugin_reader, &top);
     let canaries = canary::read_all(reader, &top, &catalogue, host.as_ref(), &host_home);

@@ -7,7 +7,13 @@ use hookwire_core::{
 
 use crate::reader::{Map, Reader, optional};
 
-const LIMITS_KEYS: [&str; 3] = ["unlisted_profiles", "unresponsive", "drain"];
+const LIMITS_KEYS: [&str; 5] = [
+    "unlisted_profiles",
+    "unresponsive",
+    "drain",
+    "idle",
+    "resident_plugins",
+];
 const CLOSING_KEYS: [&str; 4] = ["after_error", "idle_turn", "idle_session", "sessions"];
 
 /// Reads `limits`. Returns the timeouts, and how many unlisted profiles are served.
@@ -15,10 +21,14 @@ pub(crate) fn read_limits(reader: &Reader, top: &Map) -> (Limits, usize) {
     let section = reader.record_at(top, "limits", &LIMITS_KEYS);
     let duration = |key| optional(&section, key, |node| reader.duration(node));
 
+    let resident = optional(&section, "resident_plugins", |node| reader.count(node));
+
     let default = Limits::default();
     let limits = Limits {
         unresponsive: duration("unresponsive").unwrap_or(default.unresponsive),
         drain: duration("drain").unwrap_or(default.drain),
+        idle: duration("idle").unwrap_or(default.idle),
+        resident_plugins: resident.map_or(default.resident_plugins, |count| count as usize),
     };
     let max_unlisted = match optional(&section, "unlisted_profiles", |node| reader.count(node)) {
         Some(count) => count as usize,

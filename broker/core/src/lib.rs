@@ -38,6 +38,7 @@ pub mod budget;
 pub mod closing;
 pub mod exchange;
 pub mod families;
+pub mod newcomers;
 pub mod pipeline;
 pub mod sources;
 

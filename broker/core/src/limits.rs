@@ -4,13 +4,17 @@ use std::time::Duration;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// How long the broker waits for its plugins.
+/// How long the broker waits for its plugins, and keeps those that have nothing to do.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// How long a plugin may go without connecting, or without answering, before it counts as hung.
     pub unresponsive: Duration,
     /// How long a sidecar that is being stopped may take to finish its queue.
     pub drain: Duration,
+    /// How long a builtin or an unlisted profile may have nothing to do before it is stopped.
+    pub idle: Duration,
+    /// How many sidecars keep their processes however long they are idle.
+    pub resident_plugins: usize,
 }
 
 impl Default for Limits {
@@ -18,6 +22,8 @@ impl Default for Limits {
         Self {
             unresponsive: Duration::from_secs(30),
             drain: Duration::from_secs(3),
+            idle: 10 * MINUTE,
+            resident_plugins: 64,
         }
     }
 }

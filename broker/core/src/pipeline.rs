@@ -15,7 +15,7 @@
 //! # Driving a pipeline
 //!
 //! Call [`Pipeline::poll_question`] until it gives `None`, hand in one answer, and repeat until
-//! [`Pipeline::is_done`]. Each question must be answered by its deadline, if only with a failure.
+//! [`Pipeline::is_done`]. Each question must be answered by its `latest`, if only with a failure.
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +30,7 @@ use hookwire_proto::{
 use crate::subscription::Subscription;
 
 /// One call to make, about the pipeline's present [value](Pipeline::value).
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Question {
     /// The plugin to ask, as an index into the pipeline's subscriptions.
     pub decider: usize,
@@ -40,6 +40,8 @@ pub struct Question {
     pub asked_at: Instant,
     /// When the answer is due.
     pub deadline: Instant,
+    /// How far the deadline may be put off while the plugin starts.
+    pub latest: Instant,
 }
 
 struct Decider<'a> {
@@ -148,6 +150,7 @@ impl<'a> Pipeline<'a> {
                 powers: self.hook.powers(subscription.roles.veto, may_transform),
                 asked_at: now,
                 deadline: latest.min(now + subscription.deadline),
+                latest,
             });
         }
         None

@@ -72,6 +72,11 @@ impl Plugin {
         matches!(self.delivery, Delivery::Durable(_))
     }
 
+    /// Whether the plugin is a builtin with no wrapper, and so starts quickly and keeps no state.
+    pub fn is_plain_builtin(&self) -> bool {
+        matches!(self.program, Program::Builtin(_)) && self.wrapper.is_empty()
+    }
+
     /// Whether one sidecar serves all of the plugin's profiles.
     pub fn has_one_sidecar(&self) -> bool {
         self.shared || self.program.is_remote()

@@ -20,6 +20,7 @@
 //! | `deployment` | a routing table, bound to running sidecars |
 //! | `lifecycle` | starts, hands over and stops sidecars. Nothing else does. |
 //! | `sidecar` | drives one exchange: calls, streams and receipts |
+//! | `descriptors` | divides the file descriptors among sidecars and connections |
 //! | `ledger` | notes what the next broker must make good |
 //! | `signals` | turns signals into requests, and ends a stop that takes too long |
 //! | `threads`, `health` | the threads and their watchdog; what is wrong with the broker itself |
@@ -33,6 +34,7 @@ mod counts;
 mod decision;
 mod delivery;
 mod deployment;
+mod descriptors;
 mod framing;
 mod health;
 mod http;
@@ -49,6 +51,7 @@ mod signals;
 mod store;
 mod threads;
 
+pub use descriptors::descriptor_shortage;
 pub use http::RenderPage;
 pub use journal::RECORD;
 pub use lifecycle::run_reaper;

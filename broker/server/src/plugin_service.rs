@@ -21,9 +21,10 @@ use tonic::{
 use tower::ServiceBuilder;
 
 use crate::{
+    descriptors::Purpose,
     framing::{self, Messages, Methods, Served},
     lifecycle::{Lifecycle, Loopback},
-    net::{self, AuthState, GrpcServer},
+    net::{self, Admission, AuthState, GrpcServer},
     pool::Placement,
     sidecar::{Sidecar, read_hello},
 };
@@ -56,7 +57,8 @@ pub(crate) fn serve_loopback_if_needed(lifecycle: &Arc<Lifecycle>, config: &Conf
         .context("cannot listen on loopback")?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
-    let connections = net::tcp_connections(TcpListener::from_std(listener)?);
+    let admission = Admission::new(&lifecycle.descriptors, Purpose::Plugin);
+    let connections = net::tcp_connections(TcpListener::from_std(listener)?, admission);
 
     let serving = server(lifecycle, config).serve(connections);
     let health = lifecycle.health.clone();

@@ -28,6 +28,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     control::Control,
     deployment::Deployment,
+    descriptors::Shortage,
     http::{self, RenderPage},
     lifecycle::Lifecycle,
     net::{HeldLock, HomeLock, InheritedSockets, SocketListener},
@@ -93,6 +94,7 @@ async fn run(options: Options, threads: Threads, requests: Requests) -> Result<(
         threads.health.clone(),
     )
     .context("cannot start the reaper")?;
+    Shortage::check_config(&config, lifecycle.descriptors.limit())?;
     lifecycle.start_upkeep();
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;
@@ -109,6 +111,8 @@ async fn run(options: Options, threads: Threads, requests: Requests) -> Result<(
     tasks.others.spawn(Arc::clone(&control).keep_plan_saved());
     let following = Arc::clone(&control).follow_registrations();
     tasks.others.spawn(following);
+    let evicting = Arc::clone(&control).evict_idle_profiles();
+    tasks.others.spawn(evicting);
     let lock = HeldLock::new(lock);
     let repairing = lock.keep_repaired(threads.health.clone());
     let home_thread = threads.start("home", Waits::ForDisk)?;

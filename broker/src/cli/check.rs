@@ -48,6 +48,10 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     for warning in &config.warnings {
         eprintln!("warning: {warning}");
     }
+    // This is no mistake, since the broker may be started under another limit than this command.
+    if let Some(shortage) = hookwire_server::descriptor_shortage(&config) {
+        eprintln!("warning: {shortage}");
+    }
 
     let mut report = Report {
         rows: vec![HEADINGS.map(str::to_owned).to_vec()],

@@ -108,6 +108,13 @@ async fn examine_broker_and_config(home: &Home, findings: &mut Findings) -> Opti
         let what = "hookwire.yaml has changed since the broker read it";
         findings.problem(Finding::EVERY_PROFILE, what, "run `hookwire reload`");
     }
+    // A running broker has passed this test under its own limit, which may be another.
+    if status.is_err()
+        && let Some(shortage) = hookwire_server::descriptor_shortage(&config)
+        && let Some((what, fix)) = shortage.split_once("; ")
+    {
+        findings.warn("broker", what, fix);
+    }
     Some(config)
 }
 

@@ -1,6 +1,6 @@
 //! `hookwire serve`: prepares this process, and then runs the broker in it.
 //!
-//! The log and the process's limits are set up here. Everything else is in `hookwire-server`.
+//! The log is set up here. Everything else is in `hookwire-server`.
 
 use std::{
     env,
@@ -10,7 +10,6 @@ use std::{
 use anyhow::Result;
 use hookwire_home::Home;
 use hookwire_server::{InheritedSockets, Options, RECORD};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
 use tracing_subscriber::EnvFilter;
@@ -18,7 +17,6 @@ use tracing_subscriber::EnvFilter;
 use crate::{config, page};
 
 const BUFFERED_LOG_LINES: usize = 8192;
-const MAX_OPEN_FILES: u64 = 65_536;
 
 const AFTER_HELP: &str = "\
 SIGHUP makes the broker reload its configuration. HOOKWIRE_LOG sets the log's level.
@@ -55,7 +53,6 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
-    raise_open_file_limit();
 
     let served = hookwire_server::serve(Options {
         config,
@@ -101,21 +98,4 @@ fn start_logging(log: NonBlocking, format: LogFormat) -> Result<()> {
             .init(),
     }
     Ok(())
-}
-
-/// Each plugin's process takes a few descriptors, and the usual soft limit is only 1024.
-fn raise_open_file_limit() {
-    // A limit of `None` is infinite.
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
-    if limit.current.is_none_or(|current| current >= wanted) {
-        return;
-    }
-    let raised = Rlimit {
-        current: Some(wanted),
-        maximum: limit.maximum,
-    };
-    if let Err(error) = setrlimit(Resource::Nofile, raised) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
 }

@@ -182,11 +182,18 @@ fn state<'a>(plugin: &'a PluginStatus, hook: &HookStatus) -> &'a str {
         "bypassed"
     } else if is_ready && plugin.kind == "published" {
         "published"
+    } else if is_idle(plugin) {
+        "idle"
     } else if is_ready && hook.breaker_open {
         "tripped"
     } else {
         &plugin.state
     }
+}
+
+/// Whether the broker has stopped the plugin's process until it has something to do.
+fn is_idle(plugin: &PluginStatus) -> bool {
+    plugin.state == "ready" && plugin.kind == "launched" && plugin.pid.is_none()
 }
 
 fn print_notes(status: &StatusResponse) -> io::Result<()> {
@@ -240,7 +247,7 @@ fn notes(status: &StatusResponse) -> Vec<String> {
 /// Returns whatever is unusual about a plugin. A healthy plugin has no such facts.
 fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
     let mut facts = Vec::new();
-    if !plugin.detail.is_empty() {
+    if !plugin.detail.is_empty() && !is_idle(plugin) {
         facts.push(printable(&plugin.detail));
     }
     if let Some(bypass) = &plugin.bypass {

@@ -93,8 +93,8 @@ fn a_dead_guard_blocks_its_own_tools_and_is_not_called_for_others() {
 
 #[test]
 fn a_guard_that_never_connects_blocks_and_keeps_the_broker_unready() {
-    let mut broker =
-        Broker::configured(&guarded("deadline: 200ms", "").replace("'${SCRIPTED}'", "sleep, 600"));
+    let config = guarded("deadline: 200ms", "").replace("'${SCRIPTED}'", "sleep, 600");
+    let mut broker = Broker::configured(&(config + "budgets: {pre_tool_call: 500ms}"));
     broker.spawn();
     assert_failure_block(&broker.call("work", json!({})), "not running");
     assert!(

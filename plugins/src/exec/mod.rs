@@ -69,7 +69,7 @@ fn whole_name_pattern<'de, D: Deserializer<'de>>(
 }
 
 pub(crate) fn plugin() -> Plugin {
-    let configs = Arc::new(ByProfile::new(parse::<Config>));
+    let configs = ByProfile::new(parse::<Config>);
     let observer_configs = Arc::clone(&configs);
     Plugin::new()
         .max_concurrent_calls(CONCURRENT_SCRIPTS)
@@ -86,7 +86,7 @@ async fn observe(configs: Arc<ByProfile<Config>>, event: Event) -> Result<()> {
 }
 
 async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer> {
-    let config = configs.get(event.settings())?;
+    let config = Arc::clone(&configs.get(event.settings())?.compiled);
     if !config.matches(&event) {
         return Ok(Answer::allow());
     }

@@ -3,9 +3,9 @@
 //! A builtin's `config` is checked when the file is read, so a wrong one never reaches a process.
 
 use hookwire_core::program::Program;
-use hookwire_redaction::Redactor;
 use serde_json::Value;
 
+use super::PluginReader;
 use crate::{
     builtin::Builtin,
     draft::PluginDraft,
@@ -42,7 +42,7 @@ pub(super) fn defaults(reader: &Reader, builtin: Option<&Builtin>, at: &Node) ->
 pub(super) fn program(
     builtin: &Builtin,
     at: &Node,
-    redactor: &Redactor,
+    plugins: &PluginReader,
     draft: &mut PluginDraft,
 ) -> Program {
     let mut subscriptions = draft.subscriptions.iter();
@@ -54,17 +54,22 @@ pub(super) fn program(
     }
 
     // The check comes first, so that it sees only values that have a line under this plugin.
-    check_config(builtin, draft);
+    check_config(builtin, plugins, draft);
     if builtin.name == REDACT {
-        append(&mut draft.config, "patterns", redactor.patterns());
-        append(&mut draft.config, "keys", redactor.keys());
+        append(&mut draft.config, "patterns", plugins.redactor.patterns());
+        append(&mut draft.config, "keys", plugins.redactor.keys());
     }
     Program::Builtin(builtin.name)
 }
 
-fn check_config(builtin: &Builtin, draft: &PluginDraft) {
+fn check_config(builtin: &Builtin, plugins: &PluginReader, draft: &PluginDraft) {
     let config = draft.placeholders.json(&draft.config.clone().into());
+    let text = format!("{}{config}", builtin.name);
+    if plugins.valid_configs.borrow().contains(&text) {
+        return;
+    }
     let Err(mistakes) = (builtin.check)(&config) else {
+        plugins.valid_configs.borrow_mut().insert(text);
         return;
     };
     for mistake in mistakes {

@@ -17,7 +17,7 @@ mod roles;
 mod settings;
 mod subscription;
 
-use std::{path::Path, sync::Arc};
+use std::{cell::RefCell, collections::HashSet, path::Path, sync::Arc};
 
 use hookwire_core::{
     plugin::Plugin,
@@ -45,6 +45,9 @@ pub(crate) struct PluginReader<'a> {
     pub(crate) host_home: &'a Path,
     pub(crate) catalogue: &'a Catalogue,
     pub(crate) redactor: &'a Arc<Redactor>,
+    /// Each `config` that a builtin has found valid, as JSON after the builtin's name. Rules that
+    /// many profiles have are thus compiled once.
+    pub(crate) valid_configs: RefCell<HashSet<String>>,
 }
 
 impl PluginReader<'_> {

@@ -60,7 +60,7 @@ pub(super) fn read(
     }
 
     match kind {
-        ProgramKind::Builtin => Some(bundled::program(builtin?, value, plugins.redactor, draft)),
+        ProgramKind::Builtin => Some(bundled::program(builtin?, value, plugins, draft)),
         ProgramKind::Command => command::read(value, draft).map(Program::Command),
         ProgramKind::Exec => read_exec(plugins, value, draft),
         ProgramKind::Hosted => plugins.host.read_plugin(value, draft).map(Program::Hosted),
@@ -151,7 +151,7 @@ fn read_exec(plugins: &PluginReader, value: &Node, draft: &mut PluginDraft) -> O
 
     let mut builtins = plugins.builtins.iter();
     match builtins.find(|builtin| builtin.name == bundled::EXEC) {
-        Some(exec) => Some(bundled::program(exec, value, plugins.redactor, draft)),
+        Some(exec) => Some(bundled::program(exec, value, plugins, draft)),
         None => draft.reader.mistake(
             value,
             "this build of hookwire cannot run shell hooks; use `command`",

@@ -13,7 +13,11 @@ mod restating;
 mod session;
 mod synthetic;
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use hookwire_proto::v1::{Event, OpenTurn, Source};
 
@@ -53,6 +57,11 @@ impl Tracker {
     /// Changes the limits, also for what is open already.
     pub fn set_limits(&mut self, limits: ClosingLimits) {
         self.limits = limits;
+    }
+
+    /// Returns the profiles that have an open session.
+    pub fn open_profiles(&self) -> HashSet<&str> {
+        self.sessions.keys().map(|key| &*key.profile).collect()
     }
 
     /// Takes the events that the tracker has made, in the order in which they are to be delivered.

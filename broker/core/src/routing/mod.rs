@@ -18,7 +18,7 @@ pub use config::{RoutingConfig, UnlistedPolicy};
 pub use key::SidecarKey;
 pub use profile::{Member, ProfileRoutes, Registrations};
 pub use route::{Redaction, Route, View};
-pub use table::Table;
+pub use table::{TOO_MANY_UNLISTED, Table};
 
 #[cfg(test)]
 mod tests;

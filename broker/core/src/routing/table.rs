@@ -15,6 +15,10 @@ use super::{
 };
 use crate::access::Scope;
 
+/// Why the call of an unlisted profile is blocked when the broker has no place for the profile.
+pub const TOO_MANY_UNLISTED: &str =
+    "too many unlisted profiles are in use. List this one, or raise `limits.unlisted_profiles`.";
+
 /// A compiled configuration. A table never changes.
 pub struct Table {
     config: Arc<RoutingConfig>,
@@ -97,11 +101,7 @@ impl Table {
         if routes.is_some() || !is_guarded {
             None
         } else if names::is_valid(&event.profile) {
-            Some(
-                "too many unlisted profiles are in use. \
-                 List this one, or raise `limits.unlisted_profiles`."
-                    .to_owned(),
-            )
+            Some(TOO_MANY_UNLISTED.to_owned())
         } else {
             Some(format!(
                 "the profile's name is invalid, so its guards cannot start; {}.",

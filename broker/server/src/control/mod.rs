@@ -1,10 +1,12 @@
 //! What the services share: the deployment that is in force, and the only way in which it changes.
 //!
-//! One change is made at a time. A change is either a reload, or the news that a plugin's code has
-//! registered other hooks. A change begins only when the handovers of the one before it are over.
+//! One change is made at a time. A change is a reload, an eviction, or the news that a plugin's
+//! code has registered other hooks. A change begins only when the handovers of the one before it
+//! are over.
 
 mod canaries;
 mod commit;
+mod eviction;
 mod gateways;
 mod reload;
 mod saved_plan;

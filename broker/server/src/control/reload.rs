@@ -21,7 +21,9 @@ use tokio::{
 };
 
 use super::{Control, canaries, commit::Aftermath, saved_plan::SavedForCommit};
-use crate::{deployment::Deployment, lifecycle::ManagedSidecar, plugin_service};
+use crate::{
+    deployment::Deployment, descriptors::Shortage, lifecycle::ManagedSidecar, plugin_service,
+};
 
 /// How long a gateway may take to confirm the new plan.
 const CONFIRMED_WITHIN: Duration = Duration::from_secs(5);
@@ -107,6 +109,10 @@ impl Control {
         let new = self.prepare(Arc::clone(&old), restart).await?;
         let started = new.sidecars.difference(&old.sidecars);
         let stopped = old.sidecars.difference(&new.sidecars);
+        if !started.is_empty() {
+            let overlap = "the new plugins cannot start beside the old ones";
+            self.lifecycle.descriptors.check_usage().context(overlap)?;
+        }
 
         let mut errors = until_ready(&started, new.config.limits.unresponsive).await;
         // Only now that they have connected is it known which hooks the new plugins register.
@@ -138,6 +144,7 @@ impl Control {
     async fn prepare(&self, old: Arc<Deployment>, restart: Vec<String>) -> Result<Deployment> {
         let config = Arc::new(self.load(old.config.limits.unresponsive).await?);
         check_change(&old.config, &config, &restart)?;
+        Shortage::check_config(&config, self.lifecycle.descriptors.limit())?;
         plugin_service::serve_loopback_if_needed(&self.lifecycle, &config)?;
         self.lifecycle.tokens.expect(&[&old.config, &config]);
         old.sidecars.check_env_files().await;

@@ -18,7 +18,7 @@ use hookwire_proto::{
 use prost::Message;
 use tokio::time::timeout_at;
 
-use super::{Options, Remark, Transcript, fail_all};
+use super::{Options, Remark, Transcript, fail_all, starting::until_started};
 use crate::{
     clock,
     deployment::{BoundRoute, Subscriber},
@@ -42,6 +42,10 @@ pub(super) async fn ask_all(
         return fail_all(hook, deciders, &failure);
     }
 
+    // Plugins that are asked one after another must not start one after another.
+    for decider in deciders {
+        decider.subscriber.sidecar.startup.note_call();
+    }
     let mut pipeline = Pipeline::new(
         hook,
         deciders.iter().map(|decider| decider.subscription()),
@@ -127,8 +131,11 @@ async fn ask(
     question: &Question,
 ) -> Result<Reply, Failure> {
     let Question {
-        asked_at, deadline, ..
-    } = *question;
+        powers,
+        asked_at,
+        deadline,
+        ..
+    } = until_started(subscriber, question).await?;
     if !subscriber.breaker().try_call(asked_at, deadline) {
         return Err(Cause::BreakerOpen.into());
     }
@@ -141,7 +148,6 @@ async fn ask(
             redacted.map_err(|_| Cause::Overloaded.with("it could not be redacted in time"))?
         }
     };
-    let powers = question.powers.clone();
     let sidecar = &subscriber.sidecar;
     let answer = sidecar.call(subscriber.slot, event, powers, deadline).await;
 

@@ -8,6 +8,7 @@ mod calls;
 mod explain;
 mod progress;
 mod shadow;
+mod starting;
 
 use std::time::Duration;
 
@@ -73,11 +74,10 @@ pub(crate) async fn decide(
 ) -> Decision {
     let profile = deployment.profile_for_event(&event.profile);
     let profile = profile.as_deref();
-    let routes = profile.map(|profile| profile.table.as_ref());
 
     let original_value = event.payload.get(&hook.field).cloned();
     let mut decision = Decision::allow();
-    if let Some(reason) = deployment.table.refusal(routes, event) {
+    if let Some(reason) = deployment.refusal(profile, event) {
         decision.refuse(&reason, hook.withholds());
     } else if let Some(profile) = profile {
         let pool = &deployment.sidecars.lifecycle.pool;

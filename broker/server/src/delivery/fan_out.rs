@@ -171,7 +171,7 @@ impl FanOut {
         self.prepared.clear();
         for before in old.profiles() {
             // An unlisted profile may have joined the old deployment after the new one was made.
-            let after = if before.table.is_listed {
+            let after = if before.table.is_listed || before.is_evicted() {
                 self.deployment.known_profile(before.name())
             } else {
                 self.deployment.profile_for_event(before.name())

@@ -139,6 +139,8 @@ impl Intake {
         }
         self.tracker.handle_tick(now);
         self.deliver_synthetic();
+        let deployment = self.fan_out.deployment();
+        deployment.note_open_sessions(|| self.tracker.open_profiles());
     }
 
     /// Ends the sources that have hung up. The ledger carries the others over to the next broker.

@@ -11,8 +11,11 @@
 mod bypass;
 mod profile;
 mod subscriber;
+mod unlisted;
+mod usage;
 
 use std::{
+    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -22,17 +25,14 @@ use std::{
 
 use futures::future::join_all;
 use hookwire_config::Config;
-use hookwire_core::{
-    access::Scope,
-    routing::{ProfileRoutes, Table},
-};
+use hookwire_core::{access::Scope, newcomers::Newcomers, routing::Table};
 use hookwire_proto::{
     catalogue::Hook,
     names,
     v1::{Event, PluginStatus, Problem, StatusResponse},
 };
 use indexmap::IndexMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::time::timeout;
 
 pub(crate) use self::{
@@ -51,6 +51,7 @@ pub(crate) struct Deployment {
     listed: IndexMap<String, Arc<BoundProfile>>,
     /// The unlisted profiles that have sent an event, in the order in which they first did.
     unlisted: RwLock<IndexMap<String, Arc<BoundProfile>>>,
+    newcomers: Arc<Mutex<Newcomers>>,
     pub(crate) journal: Arc<Journal>,
     /// How many events have had a profile that could not be served.
     unroutable_events: Arc<AtomicU64>,
@@ -80,12 +81,19 @@ impl Deployment {
         if !members.any(BoundMember::is_outdated) {
             return None;
         }
+        Some(self.refreshed())
+    }
+
+    /// Makes a deployment with the same configuration, and without the profiles that have been
+    /// evicted. This may block.
+    pub(crate) fn refreshed(&self) -> Self {
         // The set is copied before the names, so every sidecar in the copy has its profile among
         // them.
         let sidecars = self.sidecars.unchanged_successor();
         let seen = self.unlisted_names();
-        let config = Arc::clone(&self.config);
-        Some(Self::build(config, sidecars, &seen, Some(self)))
+        let served: HashSet<&str> = self.config.routing.served_profiles(&seen).collect();
+        sidecars.retain_profiles(|profile| served.contains(profile));
+        Self::build(Arc::clone(&self.config), sidecars, &seen, Some(self))
     }
 
     /// Makes a deployment through which the canaries can try this one, which is not in force yet.
@@ -123,8 +131,9 @@ impl Deployment {
             }
         }
 
-        let (journal, unroutable_events) = match previous {
+        let (newcomers, journal, unroutable_events) = match previous {
             Some(previous) => (
+                Arc::clone(&previous.newcomers),
                 Arc::clone(&previous.journal),
                 Arc::clone(&previous.unroutable_events),
             ),
@@ -136,6 +145,7 @@ impl Deployment {
             sidecars,
             listed,
             unlisted: RwLock::new(unlisted),
+            newcomers,
             journal,
             unroutable_events,
         }
@@ -162,9 +172,10 @@ impl Deployment {
     }
 
     /// Returns the profile that is to serve an event. An unlisted profile joins if it has not yet,
-    /// which starts its plugins. Returns `None` if the name is invalid, or if too many have joined.
+    /// which starts its plugins. Returns `None` if the name is invalid, or if there is no place for it.
     pub(crate) fn profile_for_event(&self, name: &str) -> Option<Arc<BoundProfile>> {
-        let profile = self.known_profile(name).or_else(|| self.add_unlisted(name));
+        let known = self.known_profile(name).filter(|known| !known.is_evicted());
+        let profile = known.or_else(|| self.add_unlisted(name));
         if profile.is_none() {
             let earlier = self.unroutable_events.fetch_add(1, Ordering::Relaxed);
             if earlier == 0 {
@@ -175,31 +186,6 @@ impl Deployment {
             }
         }
         profile
-    }
-
-    fn add_unlisted(&self, name: &str) -> Option<Arc<BoundProfile>> {
-        let mut unlisted = self.unlisted.write();
-        // Another thread may have added the profile since the caller looked.
-        if let Some(profile) = unlisted.get(name) {
-            return Some(Arc::clone(profile));
-        }
-        if !names::is_valid(name) || unlisted.len() >= self.config.routing.max_unlisted {
-            return None;
-        }
-
-        tracing::info!(
-            profile = name,
-            "first event of a profile that is not listed"
-        );
-        let registrations = |key: &_| self.sidecars.registration(key);
-        let routes = ProfileRoutes::compile(&self.config.routing, name, &registrations);
-        let profile = BoundProfile::new(Arc::new(routes), &self.sidecars, None);
-        unlisted.insert(name.to_owned(), Arc::clone(&profile));
-        Some(profile)
-    }
-
-    fn unlisted_names(&self) -> Vec<String> {
-        self.unlisted.read().keys().cloned().collect()
     }
 
     /// Whether any plugin that subscribes to this event has a durable queue.

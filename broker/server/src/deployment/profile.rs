@@ -15,7 +15,7 @@ use hookwire_core::{
 use hookwire_proto::v1::{Event, PluginStatus, ProfileStatus};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::{bypass::Bypasses, subscriber::Subscriber};
+use super::{bypass::Bypasses, subscriber::Subscriber, usage::Usage};
 use crate::{
     clock,
     counts::Counts,
@@ -45,6 +45,7 @@ struct ProfileState {
     /// When a host last sent an event, in Unix nanoseconds, or 0 if none has.
     last_event: AtomicI64,
     bypasses: Bypasses,
+    usage: Usage,
 }
 
 /// One plugin in one profile, with its sidecar.
@@ -89,6 +90,7 @@ impl BoundProfile {
                 shadow_permits: Arc::new(Semaphore::new(SHADOW_PERMITS)),
                 last_event: AtomicI64::new(0),
                 bypasses: Bypasses::default(),
+                usage: Usage::new(),
             }),
         };
         Arc::new(Self {
@@ -143,10 +145,43 @@ impl BoundProfile {
 
     /// Notes that a host is sending events. An operator's trial is no proof of that (promise P10).
     pub(crate) fn note_event(&self, event: &Event) {
+        if !self.table.is_listed {
+            self.state.usage.note_use();
+            // The event may open a session. The delivery thread's next tick says whether it has.
+            if self.table.is_tracked && !event.session_id.is_empty() {
+                self.state.usage.set_has_open_session(true);
+            }
+        }
         if !event.is_trial() {
             let now = clock::unix_now();
             self.state.last_event.store(now, Ordering::Relaxed);
         }
+    }
+
+    pub(super) fn usage(&self) -> &Usage {
+        &self.state.usage
+    }
+
+    /// Whether the profile has lost its place, and is to be left out of the next deployment.
+    pub(crate) fn is_evicted(&self) -> bool {
+        !self.table.is_listed && self.state.usage.is_evicted()
+    }
+
+    /// Whether the profile has a call under way, an undelivered event or a bypass.
+    pub(super) fn is_busy(&self) -> bool {
+        let is_busy = |member: &BoundMember| {
+            let sidecar = member.sidecar();
+            let stored = sidecar
+                .stored
+                .lock()
+                .get(&member.slot())
+                .map(|it| it.waiting);
+            stored > Some(0)
+                || sidecar.exchange().has_undelivered(member.slot())
+                || self.bypasses().of(&member.plugin().name).is_some()
+        };
+        self.state.call_permits.available_permits() < CALL_PERMITS
+            || self.members.iter().any(is_busy)
     }
 
     pub(crate) fn bypasses(&self) -> &Bypasses {
@@ -177,6 +212,17 @@ impl BoundProfile {
 
 impl BoundMember {
     fn new(member: &Member, profile: &str, binding: Binding, previous: Option<&Self>) -> Self {
+        // Another profile's eviction makes a new deployment, which must not reset these breakers.
+        if let Some(previous) = previous
+            && Arc::ptr_eq(&previous.member.plugin, &member.plugin)
+            && Arc::ptr_eq(previous.sidecar(), binding.sidecar())
+        {
+            return Self {
+                member: member.clone(),
+                binding,
+                subscribers: previous.subscribers.clone(),
+            };
+        }
         let mut subscribers = Vec::new();
         for subscription in &member.plugin.subscriptions {
             let counts = previous.and_then(|previous| previous.counts_like(subscription));

@@ -27,7 +27,8 @@ use tokio::{
 
 use crate::{
     control::Control,
-    net::{self, LimitedConnection},
+    descriptors::Purpose,
+    net::{self, Admission, Admitted, LimitedConnection},
 };
 
 /// Renders the page as HTML, from the broker's status and its last decisions, newest first.
@@ -51,6 +52,7 @@ pub(crate) async fn serve(
     render_page: RenderPage,
     listener: TcpListener,
 ) -> Result<()> {
+    let admission = Admission::new(&control.lifecycle.descriptors, Purpose::Other);
     let routes = Router::new()
         .route("/", get(|State(site)| respond(site, page)))
         .route("/metrics", get(|State(site)| respond(site, metrics)))
@@ -60,7 +62,7 @@ pub(crate) async fn serve(
             control,
             render_page,
         });
-    let connections = Connections(net::tcp_connections(listener).boxed());
+    let connections = Connections(net::tcp_connections(listener, admission).boxed());
     Ok(axum::serve(connections, routes).await?)
 }
 
@@ -126,10 +128,10 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
 }
 
 /// A stream of connections, as axum takes it.
-struct Connections(BoxStream<'static, LimitedConnection<TcpStream>>);
+struct Connections(BoxStream<'static, LimitedConnection<Admitted<TcpStream>>>);
 
 impl Listener for Connections {
-    type Io = LimitedConnection<TcpStream>;
+    type Io = LimitedConnection<Admitted<TcpStream>>;
     type Addr = ();
 
     async fn accept(&mut self) -> (Self::Io, ()) {

@@ -22,6 +22,7 @@ use super::{
     process::{Output, Process},
     task::SidecarTask,
 };
+use crate::sidecar::Phase;
 
 /// How a sidecar's process is started.
 pub(super) struct Launch {
@@ -154,4 +155,5 @@ fn report_hang(task: &SidecarTask, what: &str) {
     );
     tracing::warn!("the plugin {why}");
     task.sidecar().process.lock().last_end = why;
+    task.sidecar().startup.set_phase(Phase::Settled);
 }

@@ -21,9 +21,13 @@ use tokio_util::{
 };
 
 use super::{
-    Generation, Lifecycle, place::Place, polling::until, set::SidecarSet, spec::SidecarSpec,
+    Generation, Lifecycle, idle::IdlePolicy, place::Place, polling::until, set::SidecarSet,
+    spec::SidecarSpec,
 };
-use crate::{clock, sidecar::Sidecar};
+use crate::{
+    clock,
+    sidecar::{Phase, Sidecar},
+};
 
 /// How long a reload waits for a server that the broker has not dialled before.
 const DIALLED_WITHIN: Duration = Duration::from_secs(6);
@@ -35,6 +39,9 @@ pub(crate) struct ManagedSidecar {
     /// The lanes that must be connected for the sidecar to count as up.
     pub(super) lanes: Lanes,
     queue_limits: QueueLimits,
+    pub(super) is_plain_builtin: bool,
+    /// `None` if the process keeps running while it has nothing to do.
+    pub(super) idle_policy: Mutex<Option<IdlePolicy>>,
     /// The folder that holds each profile's data folder, if the broker launches the sidecar.
     data_root: Option<PathBuf>,
     /// The folders that did not exist before the sidecar needed them.
@@ -78,6 +85,9 @@ impl ManagedSidecar {
             SidecarSpec::Dialled(..) => {}
             SidecarSpec::Published => handle.process.lock().is_elsewhere = true,
         }
+        if spec != SidecarSpec::Published {
+            handle.startup.set_phase(Phase::Starting);
+        }
         if !spec.is_launched() {
             handle.update(|exchange| exchange.expect_replicas());
         }
@@ -88,6 +98,8 @@ impl ManagedSidecar {
             spec,
             lanes: plugin.lanes(),
             queue_limits,
+            is_plain_builtin: plugin.is_plain_builtin(),
+            idle_policy: Mutex::default(),
             data_root,
             created_folders: Mutex::default(),
             started_by: set.generation,
@@ -221,9 +233,16 @@ impl ManagedSidecar {
             // A plugin that dials in may not have been given its token yet.
             SidecarSpec::DialsIn(_) | SidecarSpec::Published => return Ok(()),
         };
+        // The process may have to wait for its turn to start, and that time does not count. The
+        // supervisor ends a process that takes too long from then on.
+        let startup = &self.handle.startup;
+        if self.spec.is_launched() {
+            startup.until_tried().await;
+        }
+        let is_up = || self.is_connected() || startup.is_on_standby();
         let has_exited =
             || self.spec.is_launched() && !self.handle.process.lock().last_end.is_empty();
-        let outcome = timeout(limit, until(|| self.is_connected() || has_exited())).await;
+        let outcome = timeout(limit, until(|| is_up() || has_exited())).await;
         if outcome.is_ok() && !has_exited() {
             return Ok(());
         }
@@ -248,10 +267,21 @@ impl ManagedSidecar {
         self.handle.exchange().connected_lanes().covers(self.lanes)
     }
 
+    /// Whether a start has come far enough. Calls do not need the observer's lane.
+    pub(super) fn has_started(&self) -> bool {
+        let connected = self.handle.exchange().connected_lanes();
+        if self.lanes.decisions {
+            connected.decisions
+        } else {
+            !connected.is_empty()
+        }
+    }
+
     /// Closes the exchange for good. What is undelivered stays there for a handover.
     pub(super) fn close(&self) {
         self.handle
             .update(|exchange| exchange.handle_close(clock::now()));
+        self.handle.startup.set_phase(Phase::Settled);
     }
 
     /// Returns `None` if `config` does not have this sidecar serve the profile.

@@ -18,6 +18,7 @@ mod blocking;
 mod dialler;
 mod folders;
 mod handover;
+mod idle;
 mod launch;
 mod managed;
 mod output;
@@ -28,6 +29,7 @@ mod reaper;
 mod remote;
 mod set;
 mod spec;
+mod starts;
 mod supervisor;
 mod task;
 mod tokens;
@@ -70,10 +72,15 @@ use self::{
     process::Launcher,
     reaper::{Reaper, TERMINATION_GRACE},
     spec::SidecarSpec,
+    starts::Starts,
     task::SidecarTask,
     tokens::Tokens,
 };
-use crate::{health::Health, pool::Pool};
+use crate::{
+    descriptors::{Descriptors, Need},
+    health::Health,
+    pool::Pool,
+};
 
 /// How many threads may hang on `env_from` files, and how many on folders and programs. Together
 /// they stay below the 512 threads of tokio's blocking pool.
@@ -102,6 +109,8 @@ pub(crate) struct Lifecycle {
     /// Notified when a plugin has said which hooks its code registers.
     pub(crate) registered: Notify,
     reaper: Reaper,
+    starts: Starts,
+    pub(crate) descriptors: Arc<Descriptors>,
     /// The runtime that serves the sockets, and so the decisions.
     network: runtime::Handle,
     /// The runtime for whatever may block or take long, such as starting a process.
@@ -165,6 +174,8 @@ impl Lifecycle {
             running: Mutex::default(),
             last_generation: AtomicU64::new(0),
             reaper: Reaper::start(&launcher)?,
+            starts: Starts::default(),
+            descriptors: Descriptors::new(launcher.open_file_limit.current),
             home,
             launcher,
             loopback: Mutex::default(),
@@ -309,7 +320,7 @@ impl Lifecycle {
     }
 
     /// Starts the task of a sidecar that `set` has made. All I/O is left to that task.
-    fn start(self: &Arc<Self>, set: &SidecarSet, sidecar: &Arc<ManagedSidecar>) {
+    fn start(self: &Arc<Self>, set: &SidecarSet, sidecar: &Arc<ManagedSidecar>, need: Need) {
         let mut registry = self.registry.lock();
         if set.generation < registry.generation {
             // An event that was still on its way through a replaced table has met a new profile.
@@ -337,7 +348,11 @@ impl Lifecycle {
             limits: set.config.limits,
             leases_expired: CancellationToken::new(),
         };
-        let supervised = self.health.supervise("supervisor", run_sidecar(task));
+        let reserved = self.descriptors.reserve(need);
+        let supervised = self.health.supervise("supervisor", async move {
+            run_sidecar(task).await;
+            drop(reserved);
+        });
         self.tasks.spawn_on(supervised.instrument(span), runtime);
     }
 }

@@ -17,6 +17,8 @@ use rustix::{
 };
 use tokio::{net::unix::pipe, process::Child};
 
+use crate::descriptors::OpenFileLimit;
+
 /// What a process prints.
 pub(super) type Output = pipe::Receiver;
 
@@ -26,6 +28,7 @@ pub(super) struct Launcher {
     pub(super) hookwire: PathBuf,
     /// The file that was at that path when the broker started.
     identity: Option<FileIdentity>,
+    pub(super) open_file_limit: OpenFileLimit,
 }
 
 #[derive(PartialEq)]
@@ -49,10 +52,12 @@ pub(super) struct Group(pub(super) Pid);
 pub(super) struct Input(io::PipeWriter);
 
 impl Launcher {
+    /// This raises the broker's limit on open files.
     pub(super) fn new(hookwire: PathBuf) -> Self {
         Self {
             identity: FileIdentity::of(&hookwire),
             hookwire,
+            open_file_limit: OpenFileLimit::raise(),
         }
     }
 
@@ -66,6 +71,11 @@ impl Launcher {
         }
         if let Some(folder) = wanted.get_current_dir() {
             command.current_dir(folder);
+        }
+        // Restoring the limit takes a real fork, which holds up the whole broker for a moment. Only
+        // other people's programs need it, and `exec` is the one builtin that runs any.
+        if wanted.get_program() != self.hookwire || wanted.get_args().any(|word| word == "exec") {
+            self.open_file_limit.restore_for(&mut command);
         }
         let (reader, writer) = io::pipe()?;
         let output = Output::from_owned_fd(reader.into())?;

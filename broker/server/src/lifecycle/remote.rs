@@ -3,23 +3,35 @@
 //! The broker cannot restart such a process. It only hangs up on one that has stopped answering, so
 //! that calls fail at once or go to another replica.
 
-use tokio::time::sleep;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
 
 use super::{polling::until, task::SidecarTask};
-use crate::clock;
+use crate::{clock, sidecar::Phase};
+
+/// How long calls wait for a plugin elsewhere to find a broker that has just started. The SDKs
+/// pause for less than this between two attempts.
+const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(1);
 
 /// Runs `connecting` until the sidecar has drained.
 pub(super) async fn run(task: &SidecarTask, connecting: impl Future<Output = ()>) {
     let hanging_up = until(|| task.has_no_connection());
     tokio::select! {
         () = connecting => {}
-        () = disconnect_silent_streams(task) => {}
+        () = watch_streams(task) => {}
         () = task.drain_when_due(hanging_up) => {}
     }
 }
 
-/// Hangs up on each stream that has stopped answering. This never returns.
-async fn disconnect_silent_streams(task: &SidecarTask) {
+/// Waits for the first connection, and then hangs up on each stream that has stopped answering.
+/// This never returns.
+async fn watch_streams(task: &SidecarTask) {
+    let has_started = until(|| task.managed.has_started());
+    // A plugin that has not connected by then is absent, which each call finds out for itself.
+    drop(timeout(FIRST_CONNECTION_WITHIN, has_started).await);
+    task.sidecar().startup.set_phase(Phase::Settled);
+
     let limit = task.limits.unresponsive;
     loop {
         sleep(task.check_interval()).await;

@@ -29,8 +29,9 @@ use super::{
     place::Place,
     spec::SidecarSpec,
 };
+use crate::descriptors::Need;
 
-/// The sidecars of one configuration, by the keys that its routing table uses. A set only grows.
+/// The sidecars of one configuration, by the keys that its routing table uses.
 ///
 /// A set is *staged* until it is activated. A staged set starts the sidecars that it lacks, but
 /// changes nothing at those that it shares with other sets.
@@ -106,6 +107,17 @@ impl SidecarSet {
         Self::staged(&self.lifecycle, &self.config, self.leases().collect())
     }
 
+    /// Takes the sidecars that serve only one profile out of this staged set, unless that profile
+    /// `is_served`.
+    pub(crate) fn retain_profiles(&self, is_served: impl Fn(&str) -> bool) {
+        let mut leases = self.leases.lock();
+        leases.retain(|key, _| key.profile().is_none_or(&is_served));
+    }
+
+    pub(crate) fn has(&self, key: &SidecarKey) -> bool {
+        self.leases.lock().contains_key(key)
+    }
+
     /// Returns a set through which this staged set's guards can be tried in `profiles`. The result
     /// is never to be activated.
     ///
@@ -170,8 +182,9 @@ impl SidecarSet {
     pub(crate) fn activate(&self) {
         self.is_active.store(true, Ordering::Relaxed);
         self.lifecycle.set_in_force(self.generation, &self.config);
-        for sidecar in self.all() {
+        for (position, sidecar) in self.all().iter().enumerate() {
             sidecar.put_in_force(&self.lifecycle, self.generation);
+            sidecar.apply_idle_policy(&self.config, position);
         }
         let places = self.places.lock().clone();
         for bound in places {
@@ -234,13 +247,15 @@ impl SidecarSet {
         if let Some(lease) = leases.get(&sidecar.key) {
             return Arc::clone(&lease.sidecar);
         }
-        leases.insert(sidecar.key.clone(), sidecar.lease());
+        let (position, _) = leases.insert_full(sidecar.key.clone(), sidecar.lease());
         drop(leases);
+        sidecar.apply_idle_policy(&self.config, position);
 
         if self.is_active.load(Ordering::Relaxed) {
             sidecar.put_in_force(&self.lifecycle, self.generation);
         }
-        self.lifecycle.start(self, &sidecar);
+        self.lifecycle
+            .start(self, &sidecar, Need::of(&self.config, plugin));
         sidecar
     }
 }

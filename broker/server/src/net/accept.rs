@@ -11,6 +11,7 @@ use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
 use tonic::transport::server::TcpIncoming;
 
 use super::{
+    admission::{Admission, Admitted},
     sockets::SocketListener,
     unauthenticated::{LimitedConnection, MAX_UNAUTHENTICATED, limit_unauthenticated},
 };
@@ -30,20 +31,22 @@ pub(crate) fn unix_connections(
 /// Accepts TCP connections, each of which must authenticate in time.
 pub(crate) fn tcp_connections(
     listener: TcpListener,
-) -> impl Stream<Item = LimitedConnection<TcpStream>> {
+    admission: Admission,
+) -> impl Stream<Item = LimitedConnection<Admitted<TcpStream>>> {
     // With Nagle's algorithm, small frames would wait 40 ms for one another.
     let attempts = TcpIncoming::from(listener).with_nodelay(Some(true));
-    limit_unauthenticated(without_failures(attempts))
+    limit_unauthenticated(admission.filter(without_failures(attempts)))
 }
 
 /// Accepts TLS connections. `certificate` is called for each, so that a reload can replace it. The
 /// handshakes run in the pool, as each takes far longer than a decision.
 pub(crate) fn tls_connections(
     listener: TcpListener,
+    admission: Admission,
     certificate: impl Fn() -> Option<Arc<ServerConfig>>,
     share: Share,
-) -> impl Stream<Item = TlsStream<LimitedConnection<TcpStream>>> {
-    let handshakes = tcp_connections(listener).map(move |connection| {
+) -> impl Stream<Item = TlsStream<LimitedConnection<Admitted<TcpStream>>>> {
+    let handshakes = tcp_connections(listener, admission).map(move |connection| {
         let certificate = certificate();
         let share = share.clone();
         async move {

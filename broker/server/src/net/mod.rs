@@ -2,6 +2,7 @@
 //! a service does.
 
 mod accept;
+mod admission;
 mod grpc;
 mod home_lock;
 mod inherited;
@@ -12,6 +13,7 @@ mod unauthenticated;
 pub use self::inherited::InheritedSockets;
 pub(crate) use self::{
     accept::{tcp_connections, tls_connections, unix_connections},
+    admission::{Admission, Admitted},
     grpc::{GrpcServer, bearer_token},
     home_lock::{HeldLock, HomeLock},
     sockets::SocketListener,

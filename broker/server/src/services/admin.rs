@@ -38,7 +38,8 @@ impl Admin {
             return Err(Status::permission_denied(OUT_OF_SCOPE));
         }
         let deployment = self.0.deployment();
-        deployment.known_profile(name).ok_or_else(|| {
+        let known = deployment.known_profile(name);
+        known.filter(|known| !known.is_evicted()).ok_or_else(|| {
             let listed = deployment.config.routing.profiles.keys();
             let visible = listed
                 .map(String::as_str)

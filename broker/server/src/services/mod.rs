@@ -28,8 +28,9 @@ use tower::ServiceBuilder;
 use self::{admin::Admin, caller::Authenticate, gateway::Gateway, pooled::Pooled};
 use crate::{
     control::Control,
+    descriptors::Purpose,
     framing::Served,
-    net::{self, GrpcServer, SocketListener},
+    net::{self, Admission, GrpcServer, SocketListener},
     plugin_service,
     pool::Owner,
 };
@@ -43,7 +44,13 @@ pub(crate) async fn serve_socket(
     listener: SocketListener,
 ) -> Result<()> {
     let server = server(service, &control, Authenticate::BySocket);
-    let connections = net::unix_connections(listener);
+    let purpose = match service {
+        Service::Admin => Purpose::LocalAdmin,
+        Service::Plugin => Purpose::Plugin,
+        Service::Gateway => Purpose::Other,
+    };
+    let admission = Admission::new(&control.lifecycle.descriptors, purpose);
+    let connections = admission.filter(net::unix_connections(listener));
     match service {
         // Plugins need their tokens even here, so a connection can be unauthenticated.
         Service::Plugin => server.serve(net::limit_unauthenticated(connections)).await,
@@ -60,6 +67,11 @@ pub(crate) async fn serve_tcp(
     let authenticate = Authenticate::ByToken(service, Arc::clone(&control));
     let server = server(service, &control, authenticate);
     let handshakes = control.lifecycle.pool.share(Owner::Handshakes);
+    let purpose = match service {
+        Service::Plugin => Purpose::Plugin,
+        Service::Gateway | Service::Admin => Purpose::Other,
+    };
+    let admission = Admission::new(&control.lifecycle.descriptors, purpose);
     let certificate = move || {
         let config = Arc::clone(&control.deployment().config);
         config.listen.endpoint(service).tls.clone()
@@ -67,10 +79,17 @@ pub(crate) async fn serve_tcp(
     // A reload can replace a certificate, but it cannot switch TLS on or off.
     if certificate().is_some() {
         server
-            .serve(net::tls_connections(listener, certificate, handshakes))
+            .serve(net::tls_connections(
+                listener,
+                admission,
+                certificate,
+                handshakes,
+            ))
             .await
     } else {
-        server.serve(net::tcp_connections(listener)).await
+        server
+            .serve(net::tcp_connections(listener, admission))
+            .await
     }
 }
 

@@ -8,6 +8,7 @@ mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod receipt;
+mod startup;
 mod status;
 mod stream;
 #[cfg(test)]
@@ -37,6 +38,7 @@ use tokio::{sync::oneshot, time::timeout_at};
 
 pub(crate) use self::{
     receipt::{Ack, Receipt, StoredRecord},
+    startup::{Phase, Startup},
     status::{ProcessStatus, StoreStatus},
     stream::{HELLO_WITHIN, Outbound, PluginFrames, read_hello},
 };
@@ -48,6 +50,7 @@ use crate::clock;
 pub(crate) struct Sidecar {
     driver: Mutex<Driver>,
     pub(crate) process: Mutex<ProcessStatus>,
+    pub(crate) startup: Startup,
     /// The hooks that the plugin's code has registered, as its last `Hello` gave them.
     pub(crate) registration: Mutex<Option<Registration>>,
     /// The state of each profile's durable queue, if the plugin has one.
@@ -99,6 +102,7 @@ impl Sidecar {
         Arc::new(Self {
             driver: Mutex::new(driver),
             process: Mutex::default(),
+            startup: Startup::default(),
             registration: Mutex::default(),
             stored: Mutex::default(),
             pending: Mutex::default(),
@@ -162,6 +166,9 @@ impl Sidecar {
         let mut driver = self.driver.lock();
         let result = change(&mut driver);
         driver.dispatch();
+        if driver.exchange.has_unsent() {
+            self.startup.note_work();
+        }
         result
     }
 }

@@ -7,6 +7,8 @@ use hookwire_proto::v1::PluginStatus;
 
 use super::Sidecar;
 
+const ON_STANDBY: &str = "was stopped while idle, and starts at its next event";
+
 /// The state of a sidecar's process.
 #[derive(Default)]
 pub(crate) struct ProcessStatus {
@@ -21,6 +23,8 @@ pub(crate) struct ProcessStatus {
     pub(crate) last_output: VecDeque<String>,
     /// The problems that the plugin reports, by profile. The empty name stands for every profile.
     pub(crate) problems: BTreeMap<String, String>,
+    /// The problems of a process that was stopped while idle. These hold until the next one starts.
+    pub(crate) idle_problems: BTreeMap<String, String>,
 }
 
 /// The state of one durable queue, as its store reports it.
@@ -61,11 +65,17 @@ impl Sidecar {
         let replicas = exchange.replica_count();
         let late_replies = exchange.late_replies();
         let is_connected = replicas > 0 && exchange.connected_lanes().covers(needed);
+        let is_on_standby = self.startup.is_on_standby();
         drop(exchange);
 
         let process = self.process.lock();
-        let own_problem = process.problems.get(profile).or(process.problems.get(""));
-        let (state, detail) = if is_connected || process.is_elsewhere {
+        let problems = if is_on_standby && process.problems.is_empty() {
+            &process.idle_problems
+        } else {
+            &process.problems
+        };
+        let own_problem = problems.get(profile).or(problems.get(""));
+        let (state, detail) = if is_connected || is_on_standby || process.is_elsewhere {
             match stored
                 .problem
                 .as_ref()
@@ -73,6 +83,7 @@ impl Sidecar {
                 .or(own_problem)
             {
                 Some(problem) => ("degraded", problem.as_str()),
+                None if is_on_standby => ("ready", ON_STANDBY),
                 None => ("ready", ""),
             }
         } else if process.pid.is_none() && !process.last_end.is_empty() {
@@ -81,7 +92,7 @@ impl Sidecar {
             ("starting", process.last_end.as_str())
         };
         // The output is shown to explain why a plugin is not connected.
-        let last_output = if is_connected {
+        let last_output = if is_connected || is_on_standby {
             Vec::new()
         } else {
             process.last_output.iter().cloned().collect()

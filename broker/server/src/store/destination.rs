@@ -46,7 +46,8 @@ impl Destination {
             Delivery::Memory(_) => Retention::default(),
         };
 
-        let profile = deployment.profile_for_event(&name.profile)?;
+        let known = deployment.known_profile(&name.profile);
+        let profile = known.or_else(|| deployment.profile_for_event(&name.profile))?;
         let member = profile.member(&name.plugin)?;
         let mut counts = HashMap::new();
         for subscriber in &member.subscribers {
@@ -83,9 +84,10 @@ impl Destination {
         self.sidecar.observe(self.slot, Item::Gap(gap), None);
     }
 
-    /// Whether the plugin has a stream open for observed events.
+    /// Whether the plugin has a stream open for observed events, or opens one when it is fed.
     pub(super) fn is_connected(&self) -> bool {
-        self.sidecar.exchange().connected_lanes().observer
+        let has_stream = self.sidecar.exchange().connected_lanes().observer;
+        has_stream || self.sidecar.startup.is_on_standby()
     }
 
     /// Sets what `hookwire status` says about the queue.
