@@ -62,8 +62,8 @@ impl<Sent> DecideStream<Sent> {
             call_id,
         };
 
-        // If the connection is gone, its task is about to call `close`, and that ends the wait below.
-        // Returning sooner would make the caller retry on this same dead stream.
+        // If the connection is gone, its task is about to call `close`, and that ends the wait
+        // below. Returning sooner would make the caller retry on this same dead stream.
         let request = v1::DecideStreamRequest {
             call_id,
             request: Some(request),

@@ -158,8 +158,8 @@ impl Link {
         self.state.borrow()
     }
 
-    /// Notes that a wait that began at `since` has run out, and marks the broker unresponsive if its
-    /// silence is long enough. Nothing is noted if the epoch has moved on from `epoch`.
+    /// Notes that a wait that began at `since` has run out, and marks the broker unresponsive if
+    /// its silence is long enough. Nothing is noted if the epoch has moved on from `epoch`.
     ///
     /// An answer can arrive just as its caller times out. Without the check, the mark would then be
     /// set after the very answer that should have cleared it.
@@ -195,8 +195,8 @@ impl Link {
         })
     }
 
-    /// Notes that the saved plan is in step with `plan`. The broker is told, so that it knows when a
-    /// reload has reached this gateway.
+    /// Notes that the saved plan is in step with `plan`. The broker is told, so that it knows when
+    /// a reload has reached this gateway.
     pub(super) fn confirm(&self, plan: Option<&Plan>) {
         let id = Some(plan.map(|plan| plan.id.clone()).unwrap_or_default());
         self.confirmed_plan_id

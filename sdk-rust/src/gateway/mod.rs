@@ -221,8 +221,8 @@ impl Gateway {
     /// Waits up to 50 ms for the broker to receive the events of `profile`. Do so after a closing
     /// event, as [`fire`](Self::fire) does: a host may exit at once, with no chance to flush.
     ///
-    /// This waits for no store, and not at all for a broker that is away, slow, or busy with another
-    /// profile's events. It then waits only until the events are noted on disk.
+    /// This waits for no store, and not at all for a broker that is away, slow, or busy with
+    /// another profile's events. It then waits only until the events are noted on disk.
     pub async fn linger_for(&self, profile: &str) {
         self.linger_on(Some(profile)).await;
     }

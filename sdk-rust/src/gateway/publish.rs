@@ -240,7 +240,8 @@ impl Publisher {
         let wakeup = Arc::new(Notify::new());
         *self.stream_wakeup.lock() = Arc::clone(&wakeup);
 
-        // The first batch has no entries, since the sessions and a large entry might not fit a frame.
+        // The first batch has no entries, since the sessions and a large entry might not fit a
+        // frame.
         let first_sequence = self.outbox.lock().first_unacknowledged();
         let first = PublishRequest {
             source: Some(self.source.clone()),

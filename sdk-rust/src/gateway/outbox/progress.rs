@@ -77,7 +77,8 @@ impl Outbox {
         let mut own_waiting = Size::default();
         for (name, queue) in &self.queues {
             if is_among(name, profile) {
-                // The last entry may go beyond the window, so one event alone needs only an opening.
+                // The last entry may go beyond the window, so one event alone needs only an
+                // opening.
                 let fits_window = queue.held().fits(self.limits.profile_window)
                     || (queue.waiting.entries <= 1 && self.limits.is_window_open(queue));
                 if queue.first_ticket().is_some() && !fits_window {
