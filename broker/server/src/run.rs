@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use hookwire_config::{Config, Loader, Service};
+use hookwire_core::program::Program;
 use hookwire_home::Home;
 use sd_notify::NotifyState;
 use tokio::{
@@ -37,8 +38,8 @@ use crate::{
     threads::{Threads, Waits},
 };
 
-/// How long gateways are left waiting on an inherited socket while the plugins start. Waiting is
-/// better than a failed guard, and this leaves room in the default budget for the call itself.
+/// How long gateways are left waiting on an inherited socket while hosted plugins say which hooks
+/// they have. This leaves room in the default budget for the call itself.
 const MAX_GATEWAY_WAIT: Duration = Duration::from_secs(3);
 
 /// How long after the drain limit the store and the ledger must have closed.
@@ -182,6 +183,13 @@ async fn stop(
     Ok(())
 }
 
+/// Whether the plan depends on any plugin's code. If not, each call can wait for its own guards.
+fn has_hosted_plugin(control: &Control) -> bool {
+    let deployment = control.deployment();
+    let mut plugins = deployment.config.routing.plugins();
+    plugins.any(|plugin| matches!(plugin.program, Program::Hosted(_)))
+}
+
 /// Tells the service manager, if there is one.
 fn notify(state: NotifyState) {
     if let Err(error) = sd_notify::notify(false, &[state]) {
@@ -266,7 +274,7 @@ impl Listeners {
             };
 
             let serving = services::serve_socket(service, Arc::clone(control), listeners.socket);
-            if is_gateway && listeners.is_inherited {
+            if is_gateway && listeners.is_inherited && has_hosted_plugin(control) {
                 let starting = control.deployment().until_started(MAX_GATEWAY_WAIT);
                 set.spawn(async {
                     starting.await;

@@ -72,4 +72,8 @@ fn invented_names_do_not_keep_a_real_profile_out() {
         broker.call("real", json!({}))["verdict"] == "allow"
     });
     until("the other has gone", || served(&broker) == ["real"]);
+
+    // The calls that were turned away never reached the observer, which is told so.
+    let lines = broker.observed("real", "audit", 2);
+    assert_eq!(lines[0]["gap"]["reason"], "queue_full");
 }

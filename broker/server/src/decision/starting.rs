@@ -35,3 +35,60 @@ pub(super) async fn until_started(
         ..question.clone()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use hookwire_proto::v1::{Outcome, Verdict};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::decision::rig::{NEVER, Rig, VETO, says};
+
+    /// Returns a rig whose guard is starting, and has a deadline of one second.
+    fn starting() -> Rig {
+        let mut rig = Rig::new("pre_tool_call");
+        let sidecar = rig.absent("guard", VETO, 1000, true);
+        sidecar.startup.set_phase(Phase::Starting);
+        rig
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_deadline_begins_with_the_start_and_ends_within_the_budget() {
+        for (starts_after, answers_after, verdict, ends_after) in [
+            (2000, 900, Verdict::Allow, 2900),
+            (2000, NEVER, Verdict::Block, 3000),
+            (4500, 900, Verdict::Block, 5000),
+        ] {
+            let rig = starting();
+            let sidecar = &rig.subscribers[0].sidecar;
+            let start = async {
+                sleep(Duration::from_millis(starts_after)).await;
+                rig.connect("guard", sidecar, move |_| {
+                    (answers_after, says(Outcome::Allow, ""))
+                });
+                sidecar.startup.set_phase(Phase::Settled);
+            };
+            let ((decision, took), ()) = tokio::join!(rig.decide("{}"), start);
+            assert_eq!((decision.verdict(), took), (verdict, ends_after));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn waiting_opens_no_breaker_and_a_failed_start_gives_no_more_time() {
+        let rig = starting();
+        for _ in 0..10 {
+            assert_eq!(rig.decide("{}").await.1, 5000);
+        }
+        assert!(!rig.subscribers[0].breaker().is_open());
+
+        let fail = async {
+            sleep(Duration::from_millis(300)).await;
+            let startup = &rig.subscribers[0].sidecar.startup;
+            startup.set_phase(Phase::Settled);
+        };
+        let ((decision, took), ()) = tokio::join!(rig.decide("{}"), fail);
+        assert_eq!((decision.verdict(), took), (Verdict::Block, 1000));
+    }
+}

@@ -5,13 +5,17 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use hashlink::LruCache;
 use hookwire_core::{
     families::Families,
     item::{Gap, GapReason, Item, ObservedEvent},
     plugin::QueueName,
 };
 use hookwire_home::ledger::Owed;
-use hookwire_proto::v1::{Event, Loss};
+use hookwire_proto::{
+    names,
+    v1::{Event, Loss},
+};
 
 use super::debts::Debts;
 use crate::{
@@ -22,6 +26,9 @@ use crate::{
     store::Arrivals,
 };
 
+/// How many of the profiles that have found no place are remembered.
+const MAX_TURNED_AWAY: usize = 32_768;
+
 pub(super) struct FanOut {
     deployment: Arc<Deployment>,
     ledger: Ledger,
@@ -30,6 +37,8 @@ pub(super) struct FanOut {
     families: Option<Families>,
     /// The profiles of this deployment whose observers are ready for events.
     prepared: HashSet<String>,
+    /// The unlisted profiles that have lost events for lack of a place, and are owed a gap.
+    turned_away: LruCache<String, ()>,
     /// The observers that have had a queue in memory. One that has become durable stays here, since
     /// its sidecar may still hold events that are not stored.
     noted: HashSet<QueueName>,
@@ -47,6 +56,7 @@ impl FanOut {
             ledger,
             families: is_partitioned.then(Families::default),
             prepared: HashSet::new(),
+            turned_away: LruCache::new(MAX_TURNED_AWAY),
             noted: HashSet::new(),
             arrivals: Arrivals::new(),
             has_own_arrivals: false,
@@ -71,7 +81,14 @@ impl FanOut {
 
     /// Returns the profile called `name`, with its observers ready for events.
     pub(super) fn profile(&mut self, name: &str) -> Option<Arc<BoundProfile>> {
-        let profile = self.deployment.profile_for_event(name)?;
+        let Some(profile) = self.deployment.profile_for_event(name) else {
+            if names::is_valid(name) {
+                self.turned_away.insert(name.to_owned(), ());
+                // An evicted profile may still count as prepared.
+                self.prepared.remove(name);
+            }
+            return None;
+        };
         self.prepare(&profile);
         Some(profile)
     }
@@ -221,6 +238,7 @@ impl FanOut {
             return;
         }
         self.prepared.insert(profile.name().to_owned());
+        let was_turned_away = self.turned_away.remove(profile.name()).is_some();
         for member in profile.observers() {
             let queue = queue_name(profile, member);
             if !member.plugin().is_durable() && self.noted.insert(queue.clone()) {
@@ -229,6 +247,10 @@ impl FanOut {
                     .note_owed(Holder::Sidecar, &queue, Some(unknown));
             }
             for gap in self.debts.take(&queue) {
+                self.push(profile, member, Item::Gap(gap), None);
+            }
+            if was_turned_away {
+                let gap = Gap::new(GapReason::QueueFull, None);
                 self.push(profile, member, Item::Gap(gap), None);
             }
         }
