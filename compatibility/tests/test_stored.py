@@ -106,9 +106,10 @@ def by_session(lines: list[Any]) -> dict[str, list[Any]]:
 
 
 def subjects_holding(nats: Nats, text: str) -> set[str]:
-    """The subjects of the messages that contain the text."""
+    """The subjects of the events that contain the text."""
     subjects = set()
-    for stream in nats.call("STREAM.LIST")["streams"]:
+    listed = nats.call("STREAM.LIST", {"subject": "hookwire.work.audit.*"})
+    for stream in listed["streams"] or []:
         name = stream["config"]["name"]
         first = max(stream["state"]["first_seq"], 1)
         for sequence in range(first, stream["state"]["last_seq"] + 1):
@@ -144,7 +145,7 @@ def test_streams_and_unpublished_events(release: Path, home: Home, nats: Nats) -
 def test_a_session_stays_in_its_partition(
     release: Path, home: Home, nats: Nats
 ) -> None:
-    """During an upgrade both builds publish to the same streams, and a session is in
+    """During an upgrade both builds publish on the same subjects, and a session is in
     order only within one.
     """
     expected = release / "stored" / "fleet" / "expected" / "audit.work.jsonl"
@@ -155,6 +156,11 @@ def test_a_session_stays_in_its_partition(
     assert released_subjects
 
     broker = home.serve()
+    moved = {"hookwire", "hookwire~cursors", "hookwire~work~audit~v2"}
+    until(
+        "the old streams are drained and gone",
+        lambda: set(nats.call("STREAM.NAMES")["streams"]) == moved,
+    )
     events = []
     for session in released_subjects:
         payload = {"session_id": session, "text": f"new in session {session}"}

@@ -6,11 +6,7 @@ use futures::{StreamExt, future::join_all};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{
-    nats_server::{NatsServer, free_port},
-    support::*,
-    tcp::certify,
-};
+use crate::{nats_server::NatsServer, support::*, tcp::certify};
 
 fn config(url: &str, keys: &str) -> String {
     format!(
@@ -21,6 +17,13 @@ fn config(url: &str, keys: &str) -> String {
 profiles: {{'*': {{plugins: [audit]}}, work: {{plugins: [guard, local]}}}}
 store: {{nats: {{url: '{url}', {keys}}}}}"
     )
+}
+
+/// Starts a broker that may never be ready, because it cannot use NATS.
+fn spawned(config: &str) -> Broker {
+    let mut broker = Broker::configured(config);
+    broker.spawn();
+    broker
 }
 
 fn audited(broker: &Broker, profile: &str) -> Vec<Value> {
@@ -40,15 +43,7 @@ fn says(broker: &Broker, words: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_and_keeps_each_sessions_order()
  {
-    let ports = [(); 3].map(|()| free_port());
-    let routes = ports
-        .map(|port| format!("nats://127.0.0.1:{port}"))
-        .join(", ");
-    let mut nodes = ports.map(|port| {
-        NatsServer::start(&format!(
-            "cluster {{name: c, listen: 127.0.0.1:{port}, routes: [{routes}]}}"
-        ))
-    });
+    let mut nodes = NatsServer::cluster();
     let urls = nodes
         .iter()
         .map(|node| node.url.as_str())
@@ -227,7 +222,8 @@ async fn while_nats_is_away_events_wait_and_nothing_else_does() {
 fn what_a_stopping_broker_could_not_publish_becomes_a_gap() {
     let mut server = NatsServer::start("");
     server.kill();
-    let mut broker = Broker::ready(&config(&server.url, "partitions: 2"));
+    let mut broker = spawned(&config(&server.url, "partitions: 2"));
+    says(&broker, "cannot connect");
     broker.call("work", json!({}));
     broker.end(Signal::TERM);
     server.restart();
@@ -247,7 +243,7 @@ fn a_broker_that_disagrees_on_the_partitions_says_so() {
     let first = Broker::ready(&config(&server.url, "partitions: 2"));
     first.logs(&["joined the fleet"]);
     says(
-        &Broker::ready(&config(&server.url, "partitions: 3")),
+        &spawned(&config(&server.url, "partitions: 3")),
         "with 2 partitions, and this broker has format 1 with 3",
     );
     first.configure(&config(&server.url, "partitions: 3"));
@@ -281,7 +277,7 @@ fn it_logs_in_over_mutual_tls() {
         let keys = format!(
             "partitions: 1, user: fleet, password: {password}, tls: {{ca: {ca}, cert: {cert}, key: {key}}}"
         );
-        Broker::ready(&config(
+        spawned(&config(
             &server.url.replace("127.0.0.1", "localhost"),
             &keys,
         ))

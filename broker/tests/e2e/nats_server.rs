@@ -12,6 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
+
 /// Finds a port that is free, and that this process has not been given before.
 ///
 /// The port lies below the system's range for outgoing connections, so that nothing takes it while
@@ -43,12 +45,29 @@ pub(crate) struct NatsServer {
 impl NatsServer {
     /// Starts a server, with `config` added to its configuration file.
     pub(crate) fn start(config: &str) -> Self {
+        Self::with_room("1TB", config)
+    }
+
+    /// Starts the three servers of a cluster.
+    pub(crate) fn cluster() -> [Self; 3] {
+        let ports = [(); 3].map(|()| free_port());
+        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+        let routes = routes.join(", ");
+        ports.map(|port| {
+            Self::start(&format!(
+                "cluster {{name: c, listen: 127.0.0.1:{port}, routes: [{routes}]}}"
+            ))
+        })
+    }
+
+    /// Starts a server whose streams may reserve `room` in all.
+    pub(crate) fn with_room(room: &str, config: &str) -> Self {
         let port = free_port();
         let folder = tempfile::tempdir().expect("there is room");
         let config = format!(
             "listen: 127.0.0.1:{port}\n\
              server_name: n{port}\n\
-             jetstream {{store_dir: data, max_file_store: 1TB}}\n\
+             jetstream {{store_dir: data, max_file_store: {room}}}\n\
              {config}"
         );
         fs::write(folder.path().join("nats.conf"), config).expect("there is room");
@@ -81,6 +100,12 @@ impl NatsServer {
             );
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    #[allow(dead_code, reason = "only the store's unit tests freeze a server")]
+    pub(crate) fn signal(&self, signal: Signal) {
+        let process = self.process.as_ref().expect("the server runs");
+        kill_process(Pid::from_child(process), signal).expect("the server is our child");
     }
 
     pub(crate) fn kill(&mut self) {

@@ -116,6 +116,13 @@ impl Observer {
         ids
     }
 
+    /// Reads one item, and never answers it. Returns whether there was one.
+    #[cfg(feature = "nats")]
+    pub(crate) fn ignore_one(&mut self) -> bool {
+        self.work(0);
+        self.unanswered.pop_front().is_some()
+    }
+
     fn read(&mut self, stream: StreamId) {
         while let NextFrame::Send(frame) = self
             .sidecar

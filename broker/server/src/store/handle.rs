@@ -40,6 +40,9 @@ use crate::{
 
 /// The embedded store's folder, in the home's data folder.
 const EMBEDDED_FOLDER: &str = "queues.d";
+/// The folder of the store on NATS, beside that of the embedded store.
+#[cfg(feature = "nats")]
+const NATS_FOLDER: &str = "nats.v1";
 /// The channel holds every append that there is room for, and as many other requests.
 const MAX_REQUESTS: usize = 2 * MAX_APPENDS;
 
@@ -207,7 +210,9 @@ impl Launcher {
                     );
                 }
                 let settings = *settings;
-                NatsStore { settings }.run(destinations, requests).await;
+                let folder = folder.with_file_name(NATS_FOLDER);
+                let store = NatsStore { settings, folder };
+                store.run(destinations, requests).await;
             }
         }
     }

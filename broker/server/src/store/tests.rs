@@ -27,7 +27,7 @@ use hookwire_core::{
 use tempfile::TempDir;
 
 use super::{
-    Append, Done, Request, Store,
+    Append, Done, QueueName, Request, Store,
     destination::Destinations,
     embedded::EmbeddedStore,
     testing::{destinations, events, queue_name},
@@ -58,7 +58,7 @@ impl Backend {
     }
 
     /// Starts the store, which may keep files in `folder`.
-    fn start(&self, folder: &Path, destinations: Destinations) -> StoreThread {
+    pub(super) fn start(&self, folder: &Path, destinations: Destinations) -> StoreThread {
         let folder = folder.to_owned();
         match self {
             Self::Embedded => {
@@ -73,20 +73,20 @@ impl Backend {
                     share: Some((0, 1)),
                     ..Default::default()
                 };
-                StoreThread::start(super::nats::NatsStore { settings }, destinations)
+                StoreThread::start(super::nats::NatsStore { settings, folder }, destinations)
             }
         }
     }
 }
 
 /// A store on a thread of its own.
-struct StoreThread {
+pub(super) struct StoreThread {
     requests: tokio::sync::mpsc::Sender<Request>,
     thread: thread::JoinHandle<()>,
 }
 
 impl StoreThread {
-    fn start(store: impl Store, destinations: Destinations) -> Self {
+    pub(super) fn start(store: impl Store, destinations: Destinations) -> Self {
         let (requests, receiver) = tokio::sync::mpsc::channel(1024);
         let thread = thread::spawn(move || {
             let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -100,7 +100,7 @@ impl StoreThread {
         assert!(self.requests.try_send(request).is_ok());
     }
 
-    fn close(self) {
+    pub(super) fn close(self) {
         drop(self.requests);
         self.thread.join().unwrap();
     }
@@ -114,7 +114,7 @@ pub(super) struct Rig {
     /// How many events have been stored, which is also the number of the next.
     sent: u64,
     pub(super) backend: Backend,
-    folder: TempDir,
+    pub(super) folder: TempDir,
 }
 
 const SLOT: Slot = 0;
@@ -135,30 +135,45 @@ impl Rig {
 
     /// Does to the store and the sidecar what an orderly restart of the broker does.
     pub(super) fn restart(&mut self) {
+        self.stop();
+        self.start(self.destinations());
+    }
+
+    pub(super) fn stop(&mut self) {
         if let Some(store) = self.store.take() {
             store.close();
         }
         self.observer.move_to_new_sidecar(QueueLimits::NONE);
-        self.store = Some(self.backend.start(self.folder.path(), self.destinations()));
     }
 
-    fn destinations(&self) -> Destinations {
+    pub(super) fn start(&mut self, destinations: Destinations) {
+        self.store = Some(self.backend.start(self.folder.path(), destinations));
+    }
+
+    pub(super) fn destinations(&self) -> Destinations {
         destinations(&self.observer, self.retention)
     }
 
-    fn request(&self, request: Request) {
+    pub(super) fn request(&self, request: Request) {
         self.store.as_ref().unwrap().send(request);
     }
 
+    /// Asks for an append, and returns what hears when it is done.
+    pub(super) fn start_append(&self, queue: QueueName, items: Vec<Item>) -> mpsc::Receiver<()> {
+        let (report, reported) = mpsc::sync_channel(1);
+        let done = Done::new(move || report.send(()).unwrap());
+        self.request(Request::Append(vec![Append { queue, items, done }]));
+        reported
+    }
+
     /// Makes an append, and waits until it is done.
+    pub(super) fn append(&self, queue: QueueName, items: Vec<Item>) {
+        let reported = self.start_append(queue, items);
+        reported.recv_timeout(PATIENCE).unwrap();
+    }
+
     fn store(&self, items: Vec<Item>) {
-        let (done, acknowledged) = mpsc::sync_channel(1);
-        self.request(Request::Append(vec![Append {
-            queue: queue_name(SLOT),
-            items,
-            done: Done::new(move || done.send(()).unwrap()),
-        }]));
-        acknowledged.recv_timeout(PATIENCE).unwrap();
+        self.append(queue_name(SLOT), items);
     }
 
     /// Stores the next `count` events.
@@ -177,7 +192,7 @@ impl Rig {
     }
 
     /// Switches the store, and waits until it has taken that in.
-    fn switch(&self, destinations: Destinations) {
+    pub(super) fn switch(&self, destinations: Destinations) {
         self.request(Request::Switch(destinations));
         self.store(Vec::new());
     }

@@ -2,39 +2,52 @@
 //!
 //! No task gets a client until this broker has *joined* the fleet: it has connected, and found that
 //! the fleet's terms are its own. A broker with another number of partitions would otherwise send
-//! a session's events to the wrong stream.
+//! a session's events to the wrong partition. The terms are checked again and again, which also
+//! shows whether JetStream works while no event flows.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, Result, ensure};
-use async_nats::{Client, Event, connection::State, jetstream};
+use anyhow::{Context as _, Result, bail};
+use async_nats::{
+    Event,
+    connection::State,
+    jetstream::{Context, context::ContextBuilder},
+};
 use futures::TryStreamExt;
 use hookwire_config::NatsSettings;
+use hookwire_core::id;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, SemaphorePermit, watch},
+    sync::{Notify, Semaphore, SemaphorePermit, futures::Notified, watch},
     time::sleep,
 };
 
-use super::{streams, without_sources};
+use super::{names, retry, streams, without_sources};
 use crate::store::QueueName;
 
-const RETRY_JOINING_AFTER: Duration = Duration::from_millis(500);
+/// How long JetStream may take to answer a request.
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How often a task that waits for a lost connection looks whether it is back.
 const POLL_CONNECTION_EVERY: Duration = Duration::from_millis(50);
-/// The client notices a dead server by its missing answers to pings.
-const PING_EVERY: Duration = Duration::from_secs(2);
-/// How soon a broker finds the queues that others have made for a profile that is not listed.
-const LIST_STREAMS_EVERY: Duration = Duration::from_secs(2);
-/// How many streams or consumers are set up at once. Each costs a cluster an election.
-const MAX_SETUPS: usize = 16;
+/// The client gives a frozen server up after three pings without an answer.
+const PING_EVERY: Duration = Duration::from_secs(1);
+/// How often the terms are checked. This is also how soon a consuming broker finds the queues that
+/// others have made for a profile that is not listed.
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// How many streams or consumers are set up at once, first come first served.
+const MAX_SETUPS: usize = 32;
 
 pub(super) struct Connection {
     pub(super) settings: NatsSettings,
-    /// Set once this broker has joined the fleet. From then on the client reconnects by itself.
-    client: watch::Sender<Option<Client>>,
-    /// Why the last attempt to join failed.
-    join_error: Mutex<Option<String>>,
+    /// Tells the cursors that this process saves from those that another broker saves.
+    pub(super) broker_id: String,
+    /// Where this broker notes the queues for which it has saved a cursor.
+    pub(super) folder: PathBuf,
+    /// Set while this broker is in the fleet. The client reconnects by itself.
+    joined: watch::Sender<Option<Context>>,
+    /// Why the last attempt to join, or the last check, has failed.
+    error: Mutex<Option<String>>,
+    reconnected: Arc<Notify>,
     /// The queues that have streams on NATS.
     discovered: watch::Sender<HashSet<QueueName>>,
     setups: Semaphore,
@@ -42,43 +55,43 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Nothing connects until [`Self::run`] does.
-    pub(super) fn new(settings: NatsSettings) -> Arc<Self> {
+    pub(super) fn new(settings: NatsSettings, folder: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             settings,
-            client: watch::Sender::default(),
-            join_error: Mutex::default(),
+            broker_id: id::random(),
+            folder,
+            joined: watch::Sender::default(),
+            error: Mutex::default(),
+            reconnected: Arc::default(),
             discovered: watch::Sender::default(),
             setups: Semaphore::new(MAX_SETUPS),
         })
     }
 
-    /// Joins the fleet. A broker that reads any partitions then keeps looking for new queues.
-    pub(super) async fn run(self: Arc<Self>) {
-        let client = self.join_with_retries().await;
-        tracing::info!(fleet = self.settings.name, "joined the fleet on NATS");
-        *self.join_error.lock() = None;
-        self.client.send_replace(Some(client));
-
-        if self.settings.share.is_none() {
-            return;
-        }
-        loop {
-            self.discover_queues().await;
-            sleep(LIST_STREAMS_EVERY).await;
-        }
+    pub(super) async fn run(self: Arc<Self>) -> Infallible {
+        let report = |error| self.note_error(&error);
+        let jetstream = retry::until_done(|| self.connect(), report).await;
+        retry::until_done(|| self.keep_checking(&jetstream), report).await
     }
 
-    /// Waits until this broker has joined the fleet and is connected, and returns the client.
-    pub(super) async fn client(&self) -> Client {
-        let mut joined = self.client.subscribe();
-        // The wait cannot fail, since `self` holds the sender.
-        drop(joined.wait_for(Option::is_some).await);
+    /// Waits until this broker has joined the fleet and is connected.
+    pub(super) async fn jetstream(&self) -> Context {
+        let mut joined = self.joined.subscribe();
         loop {
-            if let Some(client) = self.connected_client() {
-                return client;
+            // The wait cannot fail, since `self` holds the sender.
+            drop(joined.wait_for(Option::is_some).await);
+            if let Some(jetstream) = &*self.joined.borrow()
+                && is_connected(jetstream)
+            {
+                return jetstream.clone();
             }
             sleep(POLL_CONNECTION_EVERY).await;
         }
+    }
+
+    /// Completes when the client next connects. What was asked before then gets no answer.
+    pub(super) fn reconnected(&self) -> Notified<'_> {
+        self.reconnected.notified()
     }
 
     /// Waits for a turn to set up a stream or a consumer.
@@ -91,66 +104,83 @@ impl Connection {
         self.discovered.subscribe()
     }
 
+    pub(super) fn has_joined(&self) -> bool {
+        self.joined.borrow().is_some()
+    }
+
     /// Says why NATS cannot be used. While the first attempt to join is under way, this is `None`.
     pub(super) fn problem(&self) -> Option<String> {
-        if let Some(error) = &*self.join_error.lock() {
-            return Some(error.clone());
-        }
-        match &*self.client.borrow() {
-            Some(client) if !is_connected(client) => {
+        match &*self.joined.borrow() {
+            Some(jetstream) if !is_connected(jetstream) => {
                 Some("NATS is unreachable, so events wait".to_owned())
             }
-            _ => None,
-        }
-    }
-
-    fn connected_client(&self) -> Option<Client> {
-        match &*self.client.borrow() {
-            Some(client) if is_connected(client) => Some(client.clone()),
-            _ => None,
-        }
-    }
-
-    async fn join_with_retries(&self) -> Client {
-        loop {
-            match self.join().await {
-                Ok(client) => return client,
-                Err(error) => self.note_join_error(&error),
-            }
-            sleep(RETRY_JOINING_AFTER).await;
+            _ => self.error.lock().clone(),
         }
     }
 
     /// The log gets an error only if it differs from the one before.
-    fn note_join_error(&self, error: &anyhow::Error) {
+    fn note_error(&self, error: &anyhow::Error) {
         let message = format!("NATS cannot be used, so events wait: {error:#}");
-        let mut last = self.join_error.lock();
+        let mut last = self.error.lock();
         if last.as_ref() != Some(&message) {
             tracing::error!("{message}");
             *last = Some(message);
         }
     }
 
-    async fn join(&self) -> Result<Client> {
+    async fn connect(&self) -> Result<Context> {
+        let reconnected = Arc::clone(&self.reconnected);
+        let handle_event = move |event| {
+            if event == Event::Connected {
+                reconnected.notify_waiters();
+            }
+            log_client_event(&event);
+            async {}
+        };
         let options = self.settings.access.options()?;
         let client = options
             .name("hookwire")
             .ping_interval(PING_EVERY)
-            .event_callback(|event| async move { log_client_event(&event) })
+            .event_callback(handle_event)
             .connect(&self.settings.servers)
             .await
             .map_err(without_sources)
             .context("cannot connect")?;
-        self.check_terms(&client).await?;
-        Ok(client)
+        Ok(ContextBuilder::new().timeout(ANSWER_WITHIN).build(client))
+    }
+
+    async fn keep_checking(&self, jetstream: &Context) -> Result<Infallible> {
+        loop {
+            // One failure may come from an election that concerns no queue.
+            if let Err(error) = self.check(jetstream).await {
+                if !self.has_joined() {
+                    return Err(error);
+                }
+                sleep(CHECK_EVERY).await;
+                self.check(jetstream).await?;
+            }
+            *self.error.lock() = None;
+            sleep(CHECK_EVERY).await;
+        }
+    }
+
+    async fn check(&self, jetstream: &Context) -> Result<()> {
+        self.check_terms(jetstream).await?;
+        if !self.has_joined() {
+            tracing::info!(fleet = self.settings.name, "joined the fleet on NATS");
+            self.joined.send_replace(Some(jetstream.clone()));
+        }
+        if self.settings.share.is_some() {
+            self.discover_queues(jetstream).await?;
+        }
+        Ok(())
     }
 
     /// Compares this broker's terms with the fleet's. JetStream lets only one broker create the
     /// stream that holds them, so the first broker sets the terms even if several start at once.
-    async fn check_terms(&self, client: &Client) -> Result<()> {
-        let jetstream = jetstream::new(client.clone());
-        let config = streams::terms_config(&self.settings, client);
-        let stream = streams::get_or_create(&jetstream, config).await.context(
+    async fn check_terms(&self, jetstream: &Context) -> Result<()> {
+        let config = streams::terms_config(&self.settings, jetstream);
+        let stream = streams::find_or_create(jetstream, config).await.context(
             "JetStream does not answer; check that it is enabled, and that a consuming broker has \
              run",
         )?;
@@ -159,32 +189,31 @@ impl Connection {
         let ours = streams::terms(&self.settings);
         let description = stream.cached_info().config.description.as_deref();
         let theirs = description.unwrap_or("another use");
-        ensure!(
-            theirs == ours,
-            "the fleet `{fleet}` has {theirs}, and this broker has {ours}; \
-             make `store.nats.partitions` agree, or choose another `store.nats.name`"
-        );
+        if theirs != ours {
+            self.joined.send_replace(None);
+            bail!(
+                "the fleet `{fleet}` has {theirs}, and this broker has {ours}; \
+                 make `store.nats.partitions` agree, or choose another `store.nats.name`"
+            );
+        }
         Ok(())
     }
 
-    async fn discover_queues(&self) {
-        let jetstream = jetstream::new(self.client().await);
-        let names: Vec<String> = match jetstream.stream_names().try_collect().await {
-            Ok(names) => names,
-            Err(error) => {
-                tracing::debug!(%error, "cannot list the streams");
-                return;
-            }
-        };
-        let queues = names
+    async fn discover_queues(&self, jetstream: &Context) -> Result<()> {
+        let listed = jetstream.stream_names().try_collect().await;
+        let streams: Vec<String> = listed
+            .map_err(without_sources)
+            .context("JetStream does not list its streams")?;
+        let queues = streams
             .iter()
-            .filter_map(|name| streams::queue_of(&self.settings, name));
+            .filter_map(|stream| names::queue_of(&self.settings, stream));
         self.discovered.send_replace(queues.collect());
+        Ok(())
     }
 }
 
-fn is_connected(client: &Client) -> bool {
-    client.connection_state() == State::Connected
+fn is_connected(jetstream: &Context) -> bool {
+    jetstream.client().connection_state() == State::Connected
 }
 
 fn log_client_event(event: &Event) {

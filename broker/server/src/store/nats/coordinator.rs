@@ -1,68 +1,55 @@
 //! The main task of the store on NATS. It serves the requests, and owns every other task.
 //!
-//! The coordinator never waits for NATS while the broker runs. An arrival only goes into the
+//! The coordinator never waits for NATS while the broker runs. An append only goes into its queue's
 //! outbox, so an outage holds up neither the delivery thread nor any other observer (promise P8).
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::future::{join, join_all};
-use hookwire_config::NatsSettings;
-use hookwire_core::item::Item;
-use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, mpsc::Receiver, watch},
+    sync::mpsc::Receiver,
     task::JoinSet,
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Partition,
     connection::Connection,
-    message::Content,
-    outbox::{AckHold, Outbox},
-    publisher::Publisher,
-    queue::Queue,
-    reader::Readers,
+    publisher,
+    queue::{Queue, Task},
+    reader, saving, sizing,
 };
-use crate::{
-    sidecar::StoreStatus,
-    store::{Append, QueueName, Request, destination::Destinations},
-};
+use crate::store::{Append, QueueName, Request, destination::Destinations};
 
 /// How often `status` is brought up to date.
-const TICK: Duration = Duration::from_millis(50);
-/// How long a stopping broker waits for its last messages and acknowledgements to reach NATS.
-const FLUSH_WITHIN: Duration = Duration::from_millis(700);
-const POLL_OUTBOX_EVERY: Duration = Duration::from_millis(5);
+const REPORT_EVERY: Duration = Duration::from_millis(50);
+/// How long a stopping broker waits for its last messages and cursors to reach NATS.
+const FLUSH_WITHIN: Duration = Duration::from_millis(600);
+const POLL_OUTBOXES_EVERY: Duration = Duration::from_millis(5);
 
 pub(super) struct Coordinator {
     connection: Arc<Connection>,
     destinations: Destinations,
-    /// Each queue that has had a destination since the broker started.
+    /// Each queue that has had a destination or an append since the broker started.
     queues: HashMap<QueueName, ServedQueue>,
-    outbox: Arc<Mutex<Outbox>>,
-    is_feeding: watch::Sender<bool>,
-    /// The connection's task and the publishers, which all run until the store closes.
-    tasks: JoinSet<()>,
+    is_feeding: bool,
+    /// The tasks that run until the store closes.
+    tasks: JoinSet<Infallible>,
 }
 
-/// A queue, with the tasks that serve it in this broker.
 struct ServedQueue {
     queue: Arc<Queue>,
-    /// What wakes each publisher that has been started, by the index of its partition.
-    publishers: HashMap<u32, Arc<Notify>>,
-    /// `None` while the queue has no destination.
-    readers: Option<Readers>,
+    /// The task that feeds the observer, while there is one to feed.
+    reader: Option<AbortOnDropHandle<Infallible>>,
 }
 
 impl Coordinator {
-    pub(super) fn new(settings: NatsSettings, destinations: Destinations) -> Self {
+    pub(super) fn new(connection: Arc<Connection>, destinations: Destinations) -> Self {
         Self {
-            connection: Connection::new(settings),
+            connection,
             destinations,
             queues: HashMap::new(),
-            outbox: Arc::default(),
-            is_feeding: watch::Sender::new(true),
+            is_feeding: true,
             tasks: JoinSet::new(),
         }
     }
@@ -70,7 +57,7 @@ impl Coordinator {
     pub(super) async fn run(mut self, mut requests: Receiver<Request>) {
         self.tasks.spawn(Arc::clone(&self.connection).run());
         let mut discovered = self.connection.discovered_queues();
-        let mut ticks = interval(TICK);
+        let mut ticks = interval(REPORT_EVERY);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
 
         self.serve_all_queues();
@@ -90,14 +77,20 @@ impl Coordinator {
     fn handle_request(&mut self, request: Request) {
         match request {
             Request::Append(appends) => {
-                for append in appends {
-                    self.store(append);
+                for Append { queue, items, done } in appends {
+                    self.serve(&queue);
+                    self.served(&queue).queue.append(items, done);
                 }
             }
             Request::Switch(destinations) => self.switch(destinations),
-            Request::StopFeeding => {
-                self.is_feeding.send_replace(false);
-            }
+            Request::StopFeeding => self.stop_feeding(),
+        }
+    }
+
+    fn stop_feeding(&mut self) {
+        self.is_feeding = false;
+        for served in self.queues.values_mut() {
+            served.reader = None;
         }
     }
 
@@ -111,148 +104,122 @@ impl Coordinator {
         }
     }
 
-    /// Starts to read this broker's share of a queue, unless the queue is being read already or has
-    /// no destination.
+    /// Leads a queue to its destination, unless that has been done or the queue has none.
     fn serve(&mut self, name: &QueueName) {
-        if matches!(self.queues.get(name), Some(served) if served.readers.is_some()) {
+        if let Some(served) = self.queues.get(name)
+            && served.queue.destination.lock().is_some()
+        {
             return;
         }
         let Some(destination) = self.destinations.find(name) else {
             return;
         };
-
-        if let Some(served) = self.queues.get_mut(name) {
-            *served.queue.destination() = destination;
-            served.start_readers(name, &self.connection, &self.is_feeding);
-            return;
+        let is_feeding = self.is_feeding;
+        let served = self.served(name);
+        *served.queue.destination.lock() = Some(destination);
+        if is_feeding {
+            served.restart_reader();
         }
-        let mut served = ServedQueue {
-            queue: Arc::new(Queue::new(destination)),
-            publishers: HashMap::new(),
-            readers: None,
-        };
-        served.start_readers(name, &self.connection, &self.is_feeding);
-        self.queues.insert(name.clone(), served);
+    }
+
+    /// Returns a queue, and starts its tasks if it is new.
+    fn served(&mut self, name: &QueueName) -> &mut ServedQueue {
+        self.queues.entry(name.clone()).or_insert_with(|| {
+            let queue = Arc::new(Queue::new(name.clone(), Arc::clone(&self.connection)));
+            self.tasks.spawn(run_queue(Arc::clone(&queue)));
+            ServedQueue {
+                queue,
+                reader: None,
+            }
+        })
     }
 
     fn switch(&mut self, destinations: Destinations) {
-        // Stopping a queue's readers forgets what they have fed. New readers begin at the first
-        // message that JetStream has no acknowledgement for.
         for (name, served) in &mut self.queues {
+            let old = served.queue.destination.lock().take();
             let Some(new) = destinations.find(name) else {
-                served.readers = None;
+                served.reader = None;
                 continue;
             };
-            let keeps_fed = destinations.keeps_fed_records(name, &served.queue.destination(), &new);
-            *served.queue.destination() = new;
-            if !keeps_fed {
-                served.start_readers(name, &self.connection, &self.is_feeding);
+            let keeps_fed = old.is_some_and(|old| destinations.keeps_fed_records(name, &old, &new));
+            *served.queue.destination.lock() = Some(new);
+            if self.is_feeding && !keeps_fed {
+                served.restart_reader();
+            }
+            if served.reader.is_some() {
+                // The retention may have changed.
+                served.queue.check_size.notify_one();
             }
         }
         self.destinations = destinations;
         self.serve_all_queues();
-    }
-
-    fn store(&mut self, append: Append) {
-        // This hold keeps the append from being done before all of it is in the outbox.
-        let hold = AckHold::new(append.done);
-        let partitions = self.connection.settings.partitions;
-
-        let name = append.queue;
-        for item in append.items {
-            match item {
-                Item::Event(event) => {
-                    let index = (event.session % u64::from(partitions)) as u32;
-                    let partition = Partition {
-                        queue: name.clone(),
-                        index,
-                    };
-                    self.publish(partition, Content::Event(event.encoded), &hold);
-                }
-                // A gap belongs to no one session, so each partition gets it, under the same id.
-                Item::Gap(gap) => {
-                    let content = Content::of_gap(&gap);
-                    for index in 0..partitions {
-                        let queue = name.clone();
-                        self.publish(Partition { queue, index }, content.clone(), &hold);
-                    }
-                }
-            }
-        }
-        hold.release();
-    }
-
-    /// Puts a message in the outbox, and wakes or starts its partition's publisher.
-    fn publish(&mut self, partition: Partition, content: Content, hold: &AckHold) {
-        self.outbox.lock().push(&partition, content, hold.clone());
-
-        self.serve(&partition.queue);
-        let Some(served) = self.queues.get_mut(&partition.queue) else {
-            return;
-        };
-        let wake = served.publishers.entry(partition.index).or_insert_with(|| {
-            let wake = Arc::new(Notify::new());
-            let publisher = Publisher {
-                partition,
-                connection: Arc::clone(&self.connection),
-                queue: Arc::clone(&served.queue),
-                outbox: Arc::clone(&self.outbox),
-                wake: Arc::clone(&wake),
-            };
-            self.tasks.spawn(publisher.run());
-            wake
-        });
-        wake.notify_one();
+        self.report();
     }
 
     /// Sets what `hookwire status` says about each queue that has a destination.
     fn report(&self) {
-        let connection_problem = self.connection.problem();
-        for served in self.queues.values() {
-            let Some(readers) = &served.readers else {
-                continue;
-            };
-            let problem = connection_problem.clone();
-            served.queue.destination().report(StoreStatus {
-                waiting: readers.unread(),
-                dropped: readers.expired(),
-                problem: problem.or_else(|| served.queue.problem()),
-                damage: None,
-            });
-        }
-    }
-
-    /// Gives the last messages and acknowledgements a moment to reach NATS. An event whose
-    /// acknowledgement does not is delivered again. A message that does not becomes a gap at the
-    /// next start.
-    async fn close(self) {
-        let mut acknowledgements = Vec::new();
-        for served in self.queues.values() {
-            if let Some(readers) = &served.readers {
-                acknowledgements.push(readers.confirm_acknowledgements());
+        for ServedQueue { queue, .. } in self.queues.values() {
+            if let Some(status) = queue.status()
+                && let Some(destination) = &*queue.destination.lock()
+            {
+                destination.report(status);
             }
         }
-        let flush = join(self.until_published(), join_all(acknowledgements));
-        drop(timeout(FLUSH_WITHIN, flush).await);
     }
 
-    /// Waits until the outbox is empty, or until NATS is known to be out of reach.
+    /// Gives the last messages and cursors a moment to reach NATS. An event whose answer does not
+    /// is delivered again. An append that does not is never reported as done.
+    async fn close(mut self) {
+        self.stop_feeding();
+        let mut saves = Vec::new();
+        for ServedQueue { queue, .. } in self.queues.values() {
+            saves.push(saving::save_all(queue));
+        }
+        let flushed = timeout(FLUSH_WITHIN, join(self.until_published(), join_all(saves))).await;
+        let is_flushed = match flushed {
+            Ok(((), saves)) => saves.iter().all(Result::is_ok),
+            Err(_) => false,
+        };
+        if !is_flushed {
+            tracing::warn!("NATS has not confirmed the last writes, so some events may repeat");
+        }
+    }
+
     async fn until_published(&self) {
-        while !self.outbox.lock().is_empty() && self.connection.problem().is_none() {
-            sleep(POLL_OUTBOX_EVERY).await;
+        for ServedQueue { queue, .. } in self.queues.values() {
+            while !queue.outbox.lock().is_empty() {
+                sleep(POLL_OUTBOXES_EVERY).await;
+            }
         }
     }
 }
 
 impl ServedQueue {
-    /// Starts new readers, in place of any that are running.
-    fn start_readers(
-        &mut self,
-        name: &QueueName,
-        connection: &Arc<Connection>,
-        is_feeding: &watch::Sender<bool>,
-    ) {
-        let readers = Readers::start(name, &self.queue, connection, is_feeding.subscribe());
-        self.readers = Some(readers);
+    /// Starts a reader, in place of any that is running. Whatever the observer has not answered is
+    /// fed again.
+    fn restart_reader(&mut self) {
+        if self.queue.connection.settings.share.is_none() {
+            return;
+        }
+        self.queue.forget_readers();
+        for cursor in self.queue.cursors.lock().values_mut() {
+            *cursor = cursor.rewound();
+        }
+        let task = tokio::spawn(reader::run(Arc::clone(&self.queue)));
+        self.reader = Some(AbortOnDropHandle::new(task));
+    }
+}
+
+/// Runs the tasks that a queue needs with or without a destination.
+async fn run_queue(queue: Arc<Queue>) -> Infallible {
+    let queue = &*queue;
+    let is_consuming = queue.connection.settings.share.is_some();
+    tokio::select! {
+        never = queue.supervise(Task::Publish, || publisher::keep_publishing(queue)) => never,
+        never = queue.supervise(Task::Resize, || sizing::keep_sized(queue)) => never,
+        never = queue.supervise(Task::SaveCursors, || saving::keep_saving(queue)),
+            if is_consuming => never,
+        never = queue.supervise(Task::WatchShare, || saving::watch_share(queue)),
+            if is_consuming => never,
     }
 }

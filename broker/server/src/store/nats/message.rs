@@ -1,7 +1,8 @@
 //! The format of a message on NATS: the frame that a plugin would be sent, with an id.
 //!
 //! JetStream drops a message whose id it has just seen. An event's message id is derived from the
-//! event's own, so a repeat is dropped even if its source sent it through another broker.
+//! event's own and its source's. A repeat is so dropped even if it comes through another broker,
+//! and two sources that use the same ids lose nothing.
 
 use bytes::Bytes;
 use hookwire_core::{
@@ -36,13 +37,22 @@ impl Content {
         }
     }
 
-    /// The size that counts against the outbox's limit.
+    /// The size of the event, or 0 for a gap.
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Event(encoded) => encoded.len() as u64,
             Self::Gap { .. } => 0,
         }
     }
+}
+
+/// The fields of an encoded `Event` that tell it from every other.
+#[derive(prost::Message)]
+struct Identity {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(message, optional, tag = "10")]
+    source: Option<v1::Source>,
 }
 
 /// A message that is ready to be published.
@@ -59,7 +69,8 @@ pub(super) fn encode(content: Content, profile: &str, max_event_bytes: usize) ->
         Content::Gap { id, reason, count } => return gap_message(id, profile, reason, count),
     };
     // The event's own id may hold any character, and the message's id goes into a header.
-    let id = id::derived(&[Heading::of(&event).id]);
+    let identity = Identity::decode(event.clone()).unwrap_or_default();
+    let id = id::derived(&[identity.source.unwrap_or_default().id, identity.id]);
     let Some(event) = encoded::fit(&event, max_event_bytes) else {
         return gap_message(id, profile, GapReason::Oversize, Some(1));
     };

@@ -1,60 +1,65 @@
 //! The store on NATS JetStream, which the brokers of a fleet share.
 //!
-//! Each queue is split into *partitions* by session, and each partition has a JetStream stream of
-//! its own. A partition's messages are therefore numbered without holes, so what retention has
-//! taken can be counted. And no profile's backlog displaces or holds up another's (promise P8).
+//! Each queue has a stream of its own, so no profile's backlog displaces or holds up another's
+//! (promise P8). A queue is split by session into *partitions*, which are subjects of that stream.
+//! A broker publishes to every partition, and delivers those in its share (`store.nats.consume`).
 //!
-//! A broker publishes to every partition, and reads only those in its share (`store.nats.consume`).
+//! The streams are all that NATS replicates. A broker keeps its own place in each stream, and saves
+//! that as a message. No election and no restart of NATS can therefore make it repeat an event.
 //!
 //! ```text
-//! batch -> outbox -> publisher -> stream on NATS -> reader (in any broker) -> sidecar
+//! append -> outbox -> publisher -> stream on NATS -> reader (in any broker) -> sidecar
 //! ```
 //!
 //! | File | Job |
 //! |---|---|
-//! | `coordinator.rs` | serves the requests, and starts and stops the publishers and readers |
+//! | `coordinator.rs` | serves the requests, and starts and stops the other tasks |
+//! | `retry.rs` | starts a task again after it has failed |
 //! | `connection.rs` | connects to NATS, and joins the fleet |
-//! | `streams.rs` | the names and settings of the streams |
-//! | `message.rs` | the format of a message |
-//! | `outbox.rs` | what has yet to be published |
-//! | `publisher.rs` | publishes one partition |
-//! | `reader/` | reads one partition, and feeds the observer |
-//! | `queue.rs` | what the publishers and readers of one queue share |
+//! | `queue.rs` | what the tasks of one queue share, and what `status` says about it |
+//! | `names.rs`, `message.rs` | the names of streams and subjects; the format of a message |
+//! | `streams.rs` | finds and creates streams |
+//! | `limits.rs`, `sizing.rs` | work out a stream's limits; apply them |
+//! | `outbox.rs`, `publisher.rs` | hold what has yet to be published; publish it |
+//! | `reader/` | reads a queue, and feeds the observer |
+//! | `cursor/`, `saving.rs` | know what the observer has answered; keep that on NATS |
 
 mod connection;
 mod coordinator;
+mod cursor;
+mod limits;
 mod message;
+mod names;
 mod outbox;
 mod publisher;
 mod queue;
 mod reader;
+mod retry;
+mod saving;
+mod sizing;
 mod streams;
 
-use std::fmt::Display;
+use std::{fmt::Display, path::PathBuf};
 
 use hookwire_config::NatsSettings;
 use tokio::sync::mpsc::Receiver;
 
-use self::coordinator::Coordinator;
-use super::{QueueName, Request, Store, destination::Destinations};
+use self::{connection::Connection, coordinator::Coordinator};
+use super::{Request, Store, destination::Destinations};
 
 pub(super) struct NatsStore {
     pub(super) settings: NatsSettings,
+    /// Where the broker notes which queues it has read, so that it notices if NATS loses them all.
+    pub(super) folder: PathBuf,
 }
 
 impl Store for NatsStore {
     async fn run(self, destinations: Destinations, requests: Receiver<Request>) {
         // All tasks share this one thread, so none runs while another is between two awaits.
-        let coordinator = Coordinator::new(self.settings, destinations);
+        let connection = Connection::new(self.settings, self.folder);
+        let coordinator = Coordinator::new(connection, destinations);
         coordinator.run(requests).await;
     }
-}
-
-/// One partition of one queue.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Partition {
-    queue: QueueName,
-    index: u32,
 }
 
 /// Keeps only the message of one of the client's errors. That message already quotes the error's

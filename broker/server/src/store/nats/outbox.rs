@@ -1,59 +1,92 @@
-//! The messages that have yet to be published, in each partition's order. The delivery thread
-//! bounds them, since it hands the store only so much that is not done.
+//! The messages of one queue that have yet to be published. The outbox does no I/O.
+//!
+//! The outbox keeps each partition in order, and drops nothing. The delivery thread bounds what it
+//! has handed to the store and not heard back about, and so bounds the outbox.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
-use super::{Partition, message::Content};
+use hookwire_core::item::Item;
+
+use super::message::Content;
 use crate::store::Done;
-
-/// One hold on an append, which is done when every hold has been [released](Self::release).
-/// Dropping a hold never reports that.
-#[derive(Clone)]
-pub(super) struct AckHold(Arc<Done>);
-
-impl AckHold {
-    pub(super) fn new(done: Done) -> Self {
-        Self(Arc::new(done))
-    }
-
-    pub(super) fn release(self) {
-        if let Some(done) = Arc::into_inner(self.0) {
-            done.report();
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    partitions: HashMap<Partition, VecDeque<(Content, AckHold)>>,
+    /// The messages of each partition that has any.
+    partitions: BTreeMap<u32, VecDeque<Pending>>,
+}
+
+struct Pending {
+    content: Content,
+    /// The messages of one append share this, and the last of them to be stored reports it.
+    done: Arc<Done>,
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, partition: &Partition, content: Content, hold: AckHold) {
-        let waiting = self.partitions.entry(partition.clone()).or_default();
-        waiting.push_back((content, hold));
+    pub(super) fn push(&mut self, items: Vec<Item>, partitions: u32, done: Done) {
+        let done = Arc::new(done);
+        for item in items {
+            match item {
+                Item::Event(event) => {
+                    let partition = (event.session % u64::from(partitions)) as u32;
+                    self.push_message(partition, Content::Event(event.encoded), &done);
+                }
+                // A gap must come before the later events of every session, so each partition gets
+                // it. The copies have one id, so a stream of the whole queue keeps only the first.
+                Item::Gap(gap) => {
+                    let content = Content::of_gap(&gap);
+                    for partition in 0..partitions {
+                        self.push_message(partition, content.clone(), &done);
+                    }
+                }
+            }
+        }
+        release(done);
     }
 
-    /// Returns what to publish next in a partition. That stays the same until
-    /// [`Self::handle_published`] is called.
-    pub(super) fn next(&self, partition: &Partition) -> Option<Content> {
-        let (content, _) = self.partitions.get(partition)?.front()?;
-        Some(content.clone())
+    /// Returns the oldest message of each partition. That stays the same until
+    /// [`Self::handle_stored`] is called for the partition.
+    pub(super) fn oldest(&self) -> Vec<(u32, Content)> {
+        let mut oldest = Vec::new();
+        for (partition, messages) in &self.partitions {
+            if let Some(pending) = messages.front() {
+                oldest.push((*partition, pending.content.clone()));
+            }
+        }
+        oldest
     }
 
-    /// Notes that JetStream has stored the message that [`Self::next`] gave.
-    pub(super) fn handle_published(&mut self, partition: &Partition) {
-        if let Some(waiting) = self.partitions.get_mut(partition)
-            && let Some((_, hold)) = waiting.pop_front()
-        {
-            hold.release();
+    /// Notes that JetStream has stored a partition's oldest message.
+    pub(super) fn handle_stored(&mut self, partition: u32) {
+        let Some(messages) = self.partitions.get_mut(&partition) else {
+            return;
+        };
+        if let Some(stored) = messages.pop_front() {
+            release(stored.done);
+        }
+        if messages.is_empty() {
+            self.partitions.remove(&partition);
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.partitions.values().all(VecDeque::is_empty)
+        self.partitions.is_empty()
+    }
+
+    fn push_message(&mut self, partition: u32, content: Content, done: &Arc<Done>) {
+        let messages = self.partitions.entry(partition).or_default();
+        messages.push_back(Pending {
+            content,
+            done: Arc::clone(done),
+        });
+    }
+}
+
+fn release(done: Arc<Done>) {
+    if let Some(last) = Arc::into_inner(done) {
+        last.report();
     }
 }

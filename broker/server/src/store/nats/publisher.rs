@@ -1,115 +1,141 @@
-//! Publishes what the outbox holds for one partition.
+//! Publishes what the outbox holds for one queue.
 //!
-//! The publisher sends one message at a time, and waits until JetStream has stored it. A retry can
-//! therefore overtake nothing, and the partition stays in order.
+//! The publisher sends one message at a time to each partition, and waits until JetStream has
+//! stored it. A retry can therefore overtake nothing, and the partition stays in order.
 
-use std::{sync::Arc, time::Duration};
+use std::convert::Infallible;
 
-use anyhow::Result;
-use async_nats::{
-    Client,
-    jetstream::{
-        self,
-        context::{PublishError, PublishErrorKind},
-        message::PublishMessage,
-    },
+use anyhow::{Result, anyhow};
+use async_nats::jetstream::{
+    Context,
+    context::{PublishError, PublishErrorKind},
+    message::PublishMessage,
 };
-use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use futures::future::join_all;
 
 use super::{
-    Partition,
-    connection::Connection,
-    message::{self, Content, Message},
-    outbox::Outbox,
-    queue::{Access, Queue},
-    streams, without_sources,
+    message::{self, Content},
+    names::Scope,
+    queue::{Queue, Task},
+    sizing, streams,
 };
 
 /// The room in a message for its headers, and for the frame around its event.
 const HEADROOM: usize = 256;
-const RETRY_AFTER: Duration = Duration::from_millis(250);
 
-pub(super) struct Publisher {
-    pub(super) partition: Partition,
-    pub(super) connection: Arc<Connection>,
-    pub(super) queue: Arc<Queue>,
-    pub(super) outbox: Arc<Mutex<Outbox>>,
-    /// Notified when the outbox has something new for the partition.
-    pub(super) wake: Arc<Notify>,
+/// A message that JetStream has not confirmed.
+struct Failure {
+    partition: u32,
+    error: PublishError,
 }
 
-impl Publisher {
-    /// Publishes until the store closes.
-    pub(super) async fn run(self) {
-        let jetstream = jetstream::new(self.connection.client().await);
-        loop {
-            let next = self.outbox.lock().next(&self.partition);
-            let Some(content) = next else {
-                self.wake.notified().await;
-                continue;
-            };
-
-            match self.publish(&jetstream, content).await {
-                Ok(()) => {
-                    self.queue.note_success(&self.partition, Access::Write);
-                    self.outbox.lock().handle_published(&self.partition);
-                }
-                Err(error) => {
-                    self.queue
-                        .note_failure(&self.partition, Access::Write, &error);
-                    sleep(RETRY_AFTER).await;
-                }
-            }
+pub(super) async fn keep_publishing(queue: &Queue) -> Result<Infallible> {
+    let mut unchecked_bytes = 0;
+    let mut has_just_repaired = false;
+    loop {
+        let oldest = queue.outbox.lock().oldest();
+        if oldest.is_empty() {
+            queue.appended.notified().await;
+            continue;
         }
-    }
-
-    /// Publishes one message, and creates the partition's stream if that turns out to be missing.
-    async fn publish(&self, jetstream: &jetstream::Context, content: Content) -> Result<()> {
-        let client = self.connection.client().await;
-        let max_event_bytes = client.max_payload().saturating_sub(HEADROOM);
-        let message = message::encode(content, &self.partition.queue.profile, max_event_bytes);
-
-        match self.send(jetstream, &message).await {
-            Ok(()) => Ok(()),
-            Err(error) if may_lack_stream(&error) => {
-                // The permit also covers the second attempt, which waits for a new stream's leader.
-                let _permit = self.connection.setup_permit().await?;
-                self.ensure_stream(jetstream, &client).await?;
-                let sent = self.send(jetstream, &message).await;
-                sent.map_err(without_sources)
-            }
-            Err(error) => Err(without_sources(error)),
+        for (_, content) in &oldest {
+            unchecked_bytes += content.bytes();
         }
-    }
+        if unchecked_bytes >= sizing::CHECK_EVERY_BYTES {
+            unchecked_bytes = 0;
+            queue.check_size.notify_one();
+        }
 
-    async fn send(
-        &self,
-        jetstream: &jetstream::Context,
-        message: &Message,
-    ) -> Result<(), PublishError> {
-        let subject = streams::subject(&self.connection.settings, &self.partition);
-        let publish = PublishMessage::build()
-            .message_id(&message.id)
-            .payload(message.payload.clone());
-        let confirmation = jetstream.send_publish(subject, publish).await?;
-        confirmation.await?;
-        Ok(())
-    }
-
-    async fn ensure_stream(&self, jetstream: &jetstream::Context, client: &Client) -> Result<()> {
-        let settings = &self.connection.settings;
-        let retention = self.queue.retention();
-        let config = streams::partition_config(settings, client, &self.partition, retention);
-        streams::get_or_create(jetstream, config).await?;
-        Ok(())
+        let jetstream = queue.connection.jetstream().await;
+        let failures = publish_all(queue, &jetstream, oldest).await;
+        match failures.first() {
+            None => queue.note_success(Task::Publish),
+            Some(failure) if has_just_repaired => return Err(explain(&failure.error)),
+            Some(_) => repair(queue, &jetstream, &failures).await?,
+        }
+        has_just_repaired = !failures.is_empty();
     }
 }
 
-/// While anyone else subscribes to the subject, a missing stream shows only as a timeout.
-fn may_lack_stream(error: &PublishError) -> bool {
-    matches!(
-        error.kind(),
-        PublishErrorKind::StreamNotFound | PublishErrorKind::TimedOut
-    )
+/// Publishes messages of different partitions side by side.
+async fn publish_all(
+    queue: &Queue,
+    jetstream: &Context,
+    messages: Vec<(u32, Content)>,
+) -> Vec<Failure> {
+    let mut attempts = Vec::new();
+    for (partition, content) in messages {
+        attempts.push(async move {
+            let error = publish(queue, jetstream, partition, content).await.err()?;
+            Some(Failure { partition, error })
+        });
+    }
+    join_all(attempts).await.into_iter().flatten().collect()
+}
+
+async fn publish(
+    queue: &Queue,
+    jetstream: &Context,
+    partition: u32,
+    content: Content,
+) -> Result<(), PublishError> {
+    let max_event_bytes = jetstream.client().max_payload().saturating_sub(HEADROOM);
+    let message = message::encode(content, &queue.name.profile, max_event_bytes);
+    let subject = queue.names.events(Scope::Partition(partition));
+    let publish = PublishMessage::build()
+        .message_id(&message.id)
+        .payload(message.payload);
+
+    let confirmation = jetstream.send_publish(subject, publish).await?.await?;
+    // A repeat of a message that has no number yet proves nothing: the original may still fail.
+    if confirmation.sequence == 0 {
+        return Err(PublishErrorKind::TimedOut.into());
+    }
+    queue.outbox.lock().handle_stored(partition);
+    Ok(())
+}
+
+/// Removes the causes of failure that a broker can remove: a stream that is missing or too small.
+async fn repair(queue: &Queue, jetstream: &Context, failures: &[Failure]) -> Result<()> {
+    let Some(Failure { error, .. }) = failures.first() else {
+        return Ok(());
+    };
+    let repaired = match error.kind() {
+        PublishErrorKind::StreamNotFound => create_streams(queue, jetstream, failures).await,
+        // While anyone else subscribes to the subject, a missing stream shows only as a timeout.
+        PublishErrorKind::TimedOut => {
+            queue.note_failure(Task::Publish, &explain(error));
+            create_streams(queue, jetstream, failures).await
+        }
+        _ => sizing::resize(queue).await,
+    };
+    repaired.map_err(|cause| {
+        let failure = explain(error);
+        anyhow!("{failure}; this broker cannot set the stream up, so a consuming one must: {cause}")
+    })
+}
+
+async fn create_streams(queue: &Queue, jetstream: &Context, failures: &[Failure]) -> Result<()> {
+    // JetStream allows no stream for the whole queue beside one that takes a partition's events.
+    let subjects = queue.names.events(Scope::Queue);
+    let old_partitions = streams::partitions_on(jetstream, &subjects).await?;
+    if old_partitions.is_empty() {
+        return sizing::create(queue, jetstream, Scope::Queue).await;
+    }
+    for failure in failures {
+        sizing::create(queue, jetstream, Scope::Partition(failure.partition)).await?;
+    }
+    Ok(())
+}
+
+fn explain(error: &PublishError) -> anyhow::Error {
+    match error.kind() {
+        PublishErrorKind::StreamNotFound => anyhow!("its stream is missing or has no leader"),
+        PublishErrorKind::TimedOut => {
+            anyhow!(
+                "NATS does not confirm an event (check its servers and this user's permissions)"
+            )
+        }
+        _ => anyhow!("NATS refuses an event ({error})"),
+    }
 }

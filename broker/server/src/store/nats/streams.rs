@@ -1,99 +1,152 @@
-//! The names and settings of a fleet's streams, on which all its brokers must agree.
+//! Finds and creates a fleet's streams. Their settings are a stored format.
 //!
-//! Everything here is a stored format: brokers of different versions share the streams.
+//! No stream is ever purged. When a clustered server of version 2.9.17 or older restarts, it may
+//! repeat a partial purge as a whole one, and so remove events that have not been delivered.
 
-use std::time::Duration;
-
-use anyhow::{Result, anyhow};
-use async_nats::{
-    Client,
-    jetstream::{
-        Context, ErrorCode,
-        context::{CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind},
-        stream::{Config, Stream},
-    },
+use anyhow::{Result, anyhow, bail, ensure};
+use async_nats::jetstream::{
+    Context, ErrorCode,
+    context::{CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind},
+    message::StreamMessage,
+    response::Response,
+    stream::{ClusterInfo, Config, DiscardPolicy, RawMessageErrorKind, Stream},
 };
 use hookwire_config::NatsSettings;
-use hookwire_core::limits::Retention;
+use serde_json::{Value, json};
 
-use super::{Partition, without_sources};
-use crate::store::QueueName;
+use super::{
+    names::{self, Names, Scope},
+    without_sources,
+};
 
-/// The version of the names and of the messages.
-const FORMAT: u32 = 1;
-/// For this long, JetStream drops a message whose id it has seen.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(120);
-/// JetStream's value for a limit that is not set.
-const UNLIMITED: i64 = -1;
+/// The room for all saved cursors. One takes about 200 bytes, and at most about 20 KiB.
+const CURSORS_BYTES: i64 = 16 << 20;
 
-/// The profile comes before the plugin, so that one wildcard grants access to a whole profile.
-pub(super) fn subject(settings: &NatsSettings, partition: &Partition) -> String {
-    let QueueName { plugin, profile } = &partition.queue;
-    format!("{}.{profile}.{plugin}.{}", settings.name, partition.index)
-}
-
-/// A stream is named after its subject, except that a stream's name can have no dot.
-fn stream_name(settings: &NatsSettings, partition: &Partition) -> String {
-    subject(settings, partition).replace('.', "~")
-}
-
-/// Returns the queue that a stream belongs to, or `None` if it is no partition of this fleet.
-pub(super) fn queue_of(settings: &NatsSettings, stream_name: &str) -> Option<QueueName> {
-    let parts: Vec<&str> = stream_name.split('~').collect();
-    match parts[..] {
-        [fleet, profile, plugin, _index] if fleet == settings.name => Some(QueueName {
-            plugin: plugin.to_owned(),
-            profile: profile.to_owned(),
-        }),
-        _ => None,
-    }
-}
-
-/// Returns the *terms* of the fleet: what its brokers must have in common, as text.
+/// Returns the *terms* of the fleet: what its brokers must have in common, as text. The format
+/// here is that of the subjects and the messages, which streams of format 2 have not changed.
 pub(super) fn terms(settings: &NatsSettings) -> String {
-    format!("format {FORMAT} with {} partitions", settings.partitions)
+    format!("format 1 with {} partitions", settings.partitions)
 }
 
 /// Returns the settings of the empty stream whose description holds the fleet's terms.
-pub(super) fn terms_config(settings: &NatsSettings, client: &Client) -> Config {
+pub(super) fn terms_config(settings: &NatsSettings, jetstream: &Context) -> Config {
     Config {
         name: settings.name.clone(),
         description: Some(terms(settings)),
         max_bytes: 1 << 10,
-        num_replicas: copies(settings, client),
+        num_replicas: copies(settings, jetstream),
         ..Config::default()
     }
 }
 
-/// Returns the settings of a partition's stream, which has an equal part of its queue's limits.
-pub(super) fn partition_config(
-    settings: &NatsSettings,
-    client: &Client,
-    partition: &Partition,
-    retention: Retention,
-) -> Config {
-    // One event may be larger than its partition's part, and must still pass.
-    let min_bytes = 2 * client.server_info().max_payload as i64;
+/// Returns the settings of the stream that keeps the last saved value of each cursor.
+pub(super) fn cursors_config(settings: &NatsSettings, jetstream: &Context) -> Config {
     Config {
-        name: stream_name(settings, partition),
-        subjects: vec![subject(settings, partition)],
-        max_messages: part_of(retention.limits.events, settings.partitions),
-        max_bytes: part_of(retention.limits.bytes, settings.partitions).max(min_bytes),
-        max_age: retention.age,
-        // JetStream refuses a window that is longer than the age.
-        duplicate_window: DUPLICATE_WINDOW.min(retention.age),
-        num_replicas: copies(settings, client),
+        name: names::cursors_stream(settings),
+        subjects: vec![names::cursors_subjects(settings)],
+        max_messages_per_subject: 1,
+        max_bytes: CURSORS_BYTES,
+        // A refused cursor shows in `status`, while a discarded one would not.
+        discard: DiscardPolicy::New,
+        num_replicas: copies(settings, jetstream),
         ..Config::default()
     }
+}
+
+/// Returns the settings of a new stream of events, apart from its limits.
+pub(super) fn events_config(
+    settings: &NatsSettings,
+    jetstream: &Context,
+    names: &Names,
+    scope: Scope,
+) -> Config {
+    let description = match scope {
+        Scope::Queue => Some(format!("format 2, id {}", hookwire_core::id::random())),
+        Scope::Partition(_) => None,
+    };
+    Config {
+        name: names.stream(scope),
+        description,
+        subjects: vec![names.events(scope)],
+        num_replicas: copies(settings, jetstream),
+        ..Config::default()
+    }
+}
+
+/// Returns what tells a stream from an earlier one of its name. The time of creation would not do,
+/// because the servers of a cluster need not report the same one. Format 1 has no identity.
+pub(super) fn identity(stream: &Stream) -> &str {
+    let description = stream.cached_info().config.description.as_deref();
+    description.unwrap_or_default()
+}
+
+/// Returns a stream as its leader sees it now, or `None` if there is no such stream.
+pub(super) async fn find(jetstream: &Context, name: &str) -> Result<Option<Stream>> {
+    match jetstream.get_stream(name).await {
+        Ok(stream) => {
+            ensure_leader(stream.cached_info().cluster.as_ref())?;
+            Ok(Some(stream))
+        }
+        Err(error) if is_not_found(&error) => Ok(None),
+        Err(error) => Err(without_sources(error)),
+    }
+}
+
+/// During an election any server may answer for a stream or a consumer, with a state that is old.
+pub(super) fn ensure_leader(cluster: Option<&ClusterInfo>) -> Result<()> {
+    if let Some(cluster) = cluster {
+        ensure!(
+            cluster.leader.is_some() || cluster.replicas.is_empty(),
+            "NATS has no leader for it; check that most of the servers are running"
+        );
+    }
+    Ok(())
 }
 
 /// Returns the stream that `config` names, as it is. A missing stream is created from `config`.
-pub(super) async fn get_or_create(jetstream: &Context, config: Config) -> Result<Stream> {
-    match jetstream.get_stream(&config.name).await {
+pub(super) async fn find_or_create(jetstream: &Context, config: Config) -> Result<Stream> {
+    let name = config.name.clone();
+    if let Some(stream) = find(jetstream, &name).await? {
+        return Ok(stream);
+    }
+    match jetstream.create_stream(config).await {
         Ok(stream) => Ok(stream),
-        Err(error) if is_not_found(&error) => {
-            jetstream.create_stream(config).await.map_err(with_remedy)
+        // Another broker may have been quicker.
+        Err(error) => match find(jetstream, &name).await {
+            Ok(Some(stream)) => Ok(stream),
+            _ => Err(with_remedy(error)),
+        },
+    }
+}
+
+/// Returns the partitions whose streams of format 1 listen to a subject that matches `pattern`.
+pub(super) async fn partitions_on(jetstream: &Context, pattern: &str) -> Result<Vec<u32>> {
+    // A queue has fewer streams than fit in one page of the answer.
+    let request = json!({ "subject": pattern });
+    let response = jetstream.request("STREAM.NAMES", &request).await;
+    let page: Value = match response.map_err(without_sources)? {
+        Response::Ok(page) => page,
+        Response::Err { error } => bail!("{error}"),
+    };
+    let mut partitions = Vec::new();
+    for name in page["streams"].as_array().into_iter().flatten() {
+        if let Some(Scope::Partition(index)) = name.as_str().and_then(Scope::of_stream) {
+            partitions.push(index);
         }
+    }
+    Ok(partitions)
+}
+
+/// Returns the first message that matches `pattern`, and whose number is at least `number`.
+pub(super) async fn first_message(
+    stream: &Stream,
+    pattern: &str,
+    number: u64,
+) -> Result<Option<StreamMessage>> {
+    let request = stream.raw_message_builder().sequence(number);
+    match request.next_by_subject(pattern).send().await {
+        Ok(message) => Ok(Some(message)),
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
         Err(error) => Err(without_sources(error)),
     }
 }
@@ -105,37 +158,45 @@ fn is_not_found(error: &GetStreamError) -> bool {
     }
 }
 
-/// JetStream reserves a stream's `max_bytes` when it creates the stream, so it can be out of room
-/// while its disk is empty. The operator needs to be told which setting that is.
-fn with_remedy(error: CreateStreamError) -> anyhow::Error {
+fn error_code(error: &CreateStreamError) -> Option<ErrorCode> {
+    match error.kind() {
+        CreateStreamErrorKind::JetStream(refusal) => Some(refusal.error_code()),
+        _ => None,
+    }
+}
+
+/// Whether JetStream has refused to reserve a stream's `max_bytes`.
+pub(super) fn lacks_room(error: &CreateStreamError) -> bool {
+    matches!(
+        error_code(error),
+        Some(
+            ErrorCode::INSUFFICIENT_RESOURCES
+                | ErrorCode::STORAGE_RESOURCES_EXCEEDED
+                | ErrorCode::MEMORY_RESOURCES_EXCEEDED
+        )
+    )
+}
+
+/// JetStream reserves a stream's `max_bytes`, so it can be out of room while its disk is empty. The
+/// operator needs to be told which setting that is.
+pub(super) fn with_remedy(error: CreateStreamError) -> anyhow::Error {
     const REMEDY: &str = "lower `queue.bytes`, or give JetStream more room";
 
-    let CreateStreamErrorKind::JetStream(refusal) = error.kind() else {
-        return without_sources(error);
-    };
-    match refusal.error_code() {
-        ErrorCode::INSUFFICIENT_RESOURCES
-        | ErrorCode::STORAGE_RESOURCES_EXCEEDED
-        | ErrorCode::MEMORY_RESOURCES_EXCEEDED => anyhow!("{error}; {REMEDY}"),
+    if lacks_room(&error) {
+        anyhow!("{error}; {REMEDY}")
+    } else if error_code(&error) == Some(ErrorCode::CLUSTER_NO_PEERS) {
         // A cluster gives this one code both for servers that are full and for ones that are down.
-        ErrorCode::CLUSTER_NO_PEERS => anyhow!("{error}; if the servers are full, {REMEDY}"),
-        _ => without_sources(error),
+        anyhow!("{error}; if the servers are full, {REMEDY}")
+    } else {
+        without_sources(error)
     }
 }
 
 /// How many servers keep a copy of each stream.
-fn copies(settings: &NatsSettings, client: &Client) -> usize {
+fn copies(settings: &NatsSettings, jetstream: &Context) -> usize {
     match settings.replicas {
         Some(configured) => configured as usize,
-        None if client.server_info().cluster.is_some() => 3,
+        None if jetstream.client().server_info().cluster.is_some() => 3,
         None => 1,
     }
-}
-
-/// Returns one partition's part of a queue's limit.
-fn part_of(limit: u64, partitions: u32) -> i64 {
-    if i64::try_from(limit).is_err() {
-        return UNLIMITED;
-    }
-    limit.div_ceil(partitions.into()).cast_signed()
 }

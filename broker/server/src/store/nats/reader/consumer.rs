@@ -1,143 +1,165 @@
-//! A partition's consumer on JetStream, which is the only lasting record of the observer's place.
+//! A consumer on JetStream, through which a reader fetches the messages of one stream in order.
 //!
-//! A stream has one consumer of ours, except while that is being replaced. The new one is created
-//! before the old one is deleted, so the place is never lost.
+//! The consumer holds nothing of value: it lives in one server's memory, takes no acknowledgements,
+//! and is removed by that server once it is unused. Whenever anything is amiss, the reader simply
+//! makes another.
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use async_nats::jetstream::{
-    self,
-    consumer::{self, AckPolicy, DeliverPolicy, PullConsumer, pull},
-    context::ConsumerInfoErrorKind,
-    stream::{Config, Stream},
+use anyhow::{Context as _, Result, bail, ensure};
+use async_nats::{
+    StatusCode, Subscriber,
+    jetstream::{
+        self,
+        consumer::{AckPolicy, DeliverPolicy, pull},
+        stream::Stream,
+    },
 };
-use futures::TryStreamExt;
+use bytes::Bytes;
+use futures::StreamExt;
 use hookwire_core::id;
+use serde_json::json;
+use tokio::time::timeout;
 
-use crate::store::nats::without_sources;
+use crate::store::nats::{cursor::Stamp, names, without_sources};
 
-/// Our consumers' names begin with this. Any other consumer of a stream is left alone.
-const NAME_PREFIX: &str = "hookwire-";
-/// JetStream must never send a message again by itself, so it is told to wait for a year.
-const ACK_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+const MESSAGES_PER_PULL: u32 = 32;
+/// How long a pull waits for messages. After an empty pull the reader checks that the stream really
+/// has none, so the wait grows while the stream is idle.
+const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// A server of version 2.9 may let a pull expire without a word, so one that is this late is made
+/// again.
+const PULL_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// If the answer to that second pull is this late, the consumer is given up.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
+const REMOVE_UNUSED_AFTER: Duration = Duration::from_secs(10);
 
-/// Where an observer is to go on in a stream.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position {
-    /// The number of the first message that has not been acknowledged.
-    pub(super) next: u64,
-    /// Whether the observer is known to have had every message before that one.
-    pub(super) is_certain: bool,
+pub(super) struct Consumer {
+    jetstream: jetstream::Context,
+    pull_subject: String,
+    inbox: String,
+    messages: Subscriber,
+    /// How many messages have come.
+    received: u64,
+    /// How many more messages the current pull may bring.
+    expected: u32,
+    wait: Duration,
+    /// Whether the last pull has ended without an answer.
+    was_silent: bool,
 }
 
-impl Position {
-    /// Returns the furthest position among `consumers`, or the start if there are none.
-    pub(super) fn furthest(consumers: &[consumer::Info], first_kept: u64) -> Self {
-        let positions = consumers.iter().map(|info| Self::of(info, first_kept));
-        positions.max().unwrap_or(Self {
-            next: 1,
-            is_certain: true,
+/// A message of the stream.
+pub(super) struct Fetched {
+    pub(super) stamp: Stamp,
+    pub(super) partition: u32,
+    pub(super) payload: Bytes,
+    /// How many messages the stream has after this one.
+    pub(super) later: u64,
+}
+
+impl Consumer {
+    /// Creates a consumer that starts at message `start_sequence`.
+    pub(super) async fn create(
+        jetstream: &jetstream::Context,
+        stream: &Stream,
+        start_sequence: u64,
+    ) -> Result<Self> {
+        // The first release takes every consumer whose name starts with `hookwire-` for its own.
+        let name = format!("reader-{}", &id::random()[..12]);
+        let config = pull::Config {
+            name: Some(name.clone()),
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence },
+            ack_policy: AckPolicy::None,
+            inactive_threshold: REMOVE_UNUSED_AFTER,
+            num_replicas: 1,
+            memory_storage: true,
+            ..pull::Config::default()
+        };
+        let created = stream.create_consumer(config).await;
+        created.map_err(without_sources)?;
+
+        let client = jetstream.client();
+        let inbox = client.new_inbox();
+        let subscribed = client.subscribe(inbox.clone()).await;
+        let stream_name = &stream.cached_info().config.name;
+        Ok(Self {
+            jetstream: jetstream.clone(),
+            pull_subject: format!("$JS.API.CONSUMER.MSG.NEXT.{stream_name}.{name}"),
+            inbox,
+            messages: subscribed.map_err(without_sources)?,
+            received: 0,
+            expected: 0,
+            wait: SHORTEST_WAIT,
+            was_silent: false,
         })
     }
 
-    /// `first_kept` is the number of the oldest message that the stream still has.
-    fn of(consumer: &consumer::Info, first_kept: u64) -> Self {
-        let start = match consumer.config.deliver_policy {
-            DeliverPolicy::ByStartSequence { start_sequence } => start_sequence,
-            _ => 1,
-        };
-        let floor = &consumer.ack_floor;
-
-        if floor.consumer_sequence == 0 {
-            // Nothing has been acknowledged through this consumer.
-            Self {
-                next: start,
-                is_certain: true,
-            }
-        } else if floor.stream_sequence >= first_kept {
-            Self {
-                next: floor.stream_sequence + 1,
-                is_certain: true,
-            }
+    /// Returns the next message, or `None` if a pull has ended with fewer than it asked for.
+    pub(super) async fn next(&mut self) -> Result<Option<Fetched>> {
+        if self.expected == 0 {
+            self.pull().await?;
+        }
+        let lateness = if self.was_silent {
+            GIVE_UP_AFTER
         } else {
-            // JetStream moves the floor past whatever retention takes. A floor whose message is
-            // gone therefore does not show how far the observer had got.
-            Self {
-                next: first_kept.max(start),
-                is_certain: false,
+            PULL_AGAIN_AFTER
+        };
+        let Ok(Some(message)) = timeout(self.wait + lateness, self.messages.next()).await else {
+            ensure!(!self.was_silent, "its consumer does not answer");
+            self.was_silent = true;
+            self.expected = 0;
+            self.wait = SHORTEST_WAIT;
+            return Ok(None);
+        };
+        self.was_silent = false;
+        match message.status {
+            None | Some(StatusCode::OK) => self.accept(message).map(Some),
+            Some(StatusCode::TIMEOUT) => {
+                self.expected = 0;
+                self.wait = LONGEST_WAIT.min(self.wait * 2);
+                Ok(None)
+            }
+            Some(status) => {
+                let description = message.description.unwrap_or_default();
+                bail!("its consumer has failed with status {status} {description}")
             }
         }
     }
-}
 
-/// Gives a stream the limits in `wanted`. Its other settings stay as an operator may have set them.
-pub(super) async fn update_limits(
-    jetstream: &jetstream::Context,
-    stream: &Stream,
-    wanted: &Config,
-) -> Result<()> {
-    let current = &stream.cached_info().config;
-    let updated = Config {
-        max_messages: wanted.max_messages,
-        max_bytes: wanted.max_bytes,
-        max_age: wanted.max_age,
-        duplicate_window: wanted.duplicate_window,
-        ..current.clone()
-    };
-    if updated != *current {
-        let outcome = jetstream.update_stream(updated).await;
-        outcome.map_err(without_sources)?;
+    async fn pull(&mut self) -> Result<()> {
+        let request = json!({"batch": MESSAGES_PER_PULL, "expires": self.wait.as_nanos() as u64});
+        let client = self.jetstream.client();
+        let subject = self.pull_subject.clone();
+        let sent =
+            client.publish_with_reply(subject, self.inbox.clone(), request.to_string().into());
+        sent.await.map_err(without_sources)?;
+        self.expected = MESSAGES_PER_PULL;
+        Ok(())
     }
-    Ok(())
-}
 
-/// Returns the stream's consumers that a broker has made.
-pub(super) async fn list(stream: &Stream) -> Result<Vec<consumer::Info>> {
-    let listed = stream.consumers().try_collect().await;
-    let mut consumers: Vec<consumer::Info> = listed.map_err(without_sources)?;
-    consumers.retain(|consumer| consumer.name.starts_with(NAME_PREFIX));
-    Ok(consumers)
-}
-
-/// Creates a consumer that starts at message `start_sequence`, and then deletes the `earlier` ones.
-pub(super) async fn replace(
-    stream: &Stream,
-    earlier: &[consumer::Info],
-    start_sequence: u64,
-) -> Result<PullConsumer> {
-    let config = pull::Config {
-        durable_name: Some(format!("{NAME_PREFIX}{}", &id::random()[..8])),
-        deliver_policy: DeliverPolicy::ByStartSequence { start_sequence },
-        ack_policy: AckPolicy::All,
-        ack_wait: ACK_WAIT,
-        // An observer may hold one event while it answers many more, none of which can be
-        // acknowledged yet. So JetStream sets no limit, and the feed bounds what is unanswered.
-        max_ack_pending: -1,
-        ..pull::Config::default()
-    };
-    let created = stream.create_consumer(config).await;
-    let consumer = created.map_err(without_sources)?;
-
-    for old in earlier {
-        let deleted = stream.delete_consumer(&old.name).await;
-        deleted.map_err(without_sources)?;
-    }
-    Ok(consumer)
-}
-
-/// Explains why a pull has failed. The client's error for that has no type to tell the causes
-/// apart, so this asks JetStream whether the consumer is still there.
-pub(super) async fn explain_failed_pull(
-    consumer: &PullConsumer,
-    error: async_nats::Error,
-) -> anyhow::Error {
-    let lookup = consumer.get_info().await;
-    match lookup.map_err(|error| error.kind()) {
-        Err(ConsumerInfoErrorKind::NotFound) => anyhow!(
-            "its consumer was deleted; check that no other broker has the same share in `consume`"
-        ),
-        Err(ConsumerInfoErrorKind::StreamNotFound) => anyhow!("its stream was deleted"),
-        _ => without_sources(error),
+    fn accept(&mut self, message: async_nats::Message) -> Result<Fetched> {
+        let message = jetstream::Message {
+            message,
+            context: self.jetstream.clone(),
+        };
+        let info = message.info().map_err(without_sources)?;
+        self.expected -= 1;
+        self.received += 1;
+        // The consumer numbers what it sends, which shows a message that the network has lost.
+        ensure!(
+            info.consumer_sequence == self.received,
+            "a message was lost on its way, and is read again"
+        );
+        let unix_nanos = info.published.unix_timestamp_nanos().try_into();
+        Ok(Fetched {
+            stamp: Stamp {
+                number: info.stream_sequence,
+                unix_nanos: unix_nanos.context("a message has an impossible time")?,
+            },
+            partition: names::partition_of(&message.subject),
+            payload: message.payload.clone(),
+            later: info.pending,
+        })
     }
 }

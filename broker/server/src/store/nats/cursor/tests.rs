@@ -1,0 +1,108 @@
+//! Tests what a cursor feeds after restarts, after changes of the shares, and after losses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hookwire_core::item::GapReason;
+
+use super::{Progress, SavedCursor, Share, Stamp};
+
+const PARTITIONS: u32 = 6;
+
+fn resume(stream: &str, saved: &[SavedCursor]) -> Progress {
+    Progress::resume(stream, Share::ALL, PARTITIONS, saved)
+}
+
+/// Returns the progress of an observer that has answered the first five messages.
+fn five_answered() -> Progress {
+    let mut progress = Progress::new("s", Share::ALL);
+    progress.handle_read(Stamp {
+        number: 5,
+        unix_nanos: 50,
+    });
+    progress.skip_to(6);
+    progress
+}
+
+#[test]
+fn through_restarts_and_changes_of_the_shares_exactly_the_unanswered_messages_are_fed() {
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut partition_of = BTreeMap::new();
+        let mut answered = BTreeSet::new();
+        let mut saved = BTreeMap::<String, SavedCursor>::new();
+
+        for _ in 0..12 {
+            for _ in 0..rng.u8(..10) {
+                partition_of.insert(partition_of.len() as u64 + 1, rng.u32(..PARTITIONS));
+            }
+            let count = rng.u32(1..=3);
+            let index = rng.u32(..count);
+            let share = Share { index, count };
+            let all: Vec<_> = saved.values().cloned().collect();
+            let mut progress = Progress::resume("s", share, PARTITIONS, &all);
+
+            let mut fed = Vec::new();
+            for (&number, &partition) in partition_of.range(progress.next()..) {
+                if progress.needs(number, Some(partition)) {
+                    fed.push(progress.handle_fed(number + 1));
+                } else {
+                    progress.skip_to(number + 1);
+                }
+            }
+            let mut expected: Vec<u64> = partition_of.keys().copied().collect();
+            expected.retain(|number| share.covers(partition_of[number]));
+            expected.retain(|number| !answered.contains(number));
+            assert_eq!(fed, expected, "seed {seed}");
+
+            for number in fed.into_iter().filter(|_| rng.u8(..4) > 0) {
+                progress.handle_answer(number);
+                answered.insert(number);
+            }
+            saved.insert(share.token(), progress.to_saved(""));
+        }
+    }
+}
+
+#[test]
+fn a_gap_for_a_deleted_stream_is_owed_until_it_is_answered() {
+    let progress = resume("new", &[five_answered().to_saved("")]);
+    let mut progress = resume("new", &[progress.to_saved("")]);
+    assert_eq!(progress.next(), 1);
+    assert_eq!(progress.gap_to_feed(), Some(GapReason::StoreDamaged));
+
+    let number = progress.handle_owed_gap_fed();
+    assert_eq!(progress.gap_to_feed(), None);
+    progress.handle_answer(number);
+    assert_eq!(resume("new", &[progress.to_saved("")]).gap_to_feed(), None);
+}
+
+#[test]
+fn numbers_that_a_stream_gives_out_again_are_not_skipped_in_silence() {
+    let mut shortened = five_answered();
+    assert!(shortened.is_beyond(3) && !shortened.is_beyond(5));
+    shortened.handle_lost_end(3);
+    assert!(shortened.needs(4, Some(0)) && !shortened.needs(3, Some(0)));
+    assert_eq!(shortened.gap_to_feed(), Some(GapReason::StoreDamaged));
+
+    for (unix_nanos, gap) in [(50, None), (51, Some(GapReason::StoreDamaged))] {
+        let mut refilled = resume("s", &[five_answered().to_saved("")]);
+        let number = refilled.start();
+        refilled.handle_read(Stamp { number, unix_nanos });
+        assert_eq!(refilled.gap_to_feed(), gap);
+    }
+}
+
+#[test]
+fn an_expired_gap_leaves_out_what_was_answered_and_counts_once_if_it_is_fed_again() {
+    let mut progress = Progress::new("s", Share::ALL);
+    progress.handle_fed(2);
+    let second = progress.handle_fed(3);
+    progress.handle_answer(second);
+    progress.rewind();
+    assert_eq!(progress.count_expired(11), 9);
+    progress.handle_fed(11);
+
+    progress.rewind();
+    assert_eq!(progress.unsettled_before(13), 11);
+    assert_eq!(progress.count_expired(13), 2);
+}

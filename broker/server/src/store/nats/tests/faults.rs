@@ -1,0 +1,218 @@
+//! Tests that elections, restarts and losses on NATS repeat nothing, and lose nothing in silence.
+
+use std::collections::HashSet;
+
+use anyhow::ensure;
+use futures::TryStreamExt;
+use hookwire_core::limits::QueueLimits;
+use prost::Message;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::*;
+use crate::{
+    sidecar::test_observer::{Observer, Told, numbered},
+    store::{
+        Request,
+        destination::Destinations,
+        nats::cursor::SavedCursor,
+        testing::{destinations, events, queue_name},
+    },
+};
+
+fn damaged() -> Told {
+    Told::Gap("store_damaged".into(), None)
+}
+
+fn step_down(server: &NatsServer, stream: &str) {
+    on_nats(server, async |jetstream| {
+        let subject = format!("STREAM.LEADER.STEPDOWN.{stream}");
+        let answer: Value = jetstream.request(subject, &serde_json::json!({})).await?;
+        ensure!(answer["success"] == true, "{answer}");
+        Ok(())
+    });
+}
+
+#[test]
+fn elections_a_killed_server_and_a_restart_of_the_broker_repeat_nothing() {
+    let [first, mut second, _third] = NatsServer::cluster();
+    let mut rig = rig_on(first, 16);
+    let mut sent = 0;
+    let mut deliver_more = |rig: &mut Rig| {
+        rig.send(20);
+        sent += 20;
+        // Half of the new events are with the observer when the next fault comes.
+        assert_eq!(rig.work_until(sent - 10), events(0..sent - 10));
+    };
+
+    deliver_more(&mut rig);
+    step_down(server(&mut rig), STREAM);
+    step_down(server(&mut rig), "test~cursors");
+    deliver_more(&mut rig);
+    second.kill();
+    deliver_more(&mut rig);
+
+    // A stopping broker does not wait for an election, so the answers must have been saved.
+    until_saved(&mut rig, 50);
+    rig.restart();
+    assert_eq!(rig.work_until(60), events(0..60));
+}
+
+/// Waits until NATS has a cursor for which the first `count` messages are settled.
+fn until_saved(rig: &mut Rig, count: u64) {
+    on_nats(server(rig), async |jetstream| {
+        let cursors = jetstream.get_stream("test~cursors").await?;
+        let subject = "test.~cursors.alpha.audit.v2.0of1";
+        let message = cursors.get_last_raw_message_by_subject(subject).await?;
+        let saved = SavedCursor::decode(message.payload)?;
+        ensure!(saved.settled == [1, count], "{saved:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_restart_of_nats_and_a_lost_consumer_repeat_nothing() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    rig.send(20);
+    rig.work_until(10);
+    server(&mut rig).restart();
+    rig.send(20);
+    rig.work_until(30);
+    until_saved(&mut rig, 30);
+
+    rig.request(Request::StopFeeding);
+    on_nats(server(&mut rig), async |jetstream| {
+        let stream = jetstream.get_stream(STREAM).await?;
+        for name in stream.consumer_names().try_collect::<Vec<_>>().await? {
+            stream.delete_consumer(&name).await?;
+        }
+        Ok(())
+    });
+    rig.restart();
+    assert_eq!(rig.work_until(40), events(0..40));
+}
+
+#[test]
+fn a_restart_repeats_only_the_event_that_was_not_answered() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    rig.send(20);
+    rig.observer.connect(50);
+    until("the first event has come", || rig.observer.ignore_one());
+    until("the others are answered", || {
+        rig.observer.work(20);
+        rig.observer.told[0].len() == 19
+    });
+
+    rig.restart();
+    rig.send(1);
+    assert_eq!(rig.work_until(21)[19..], [Told::Event(0), Told::Event(20)]);
+}
+
+#[test]
+fn streams_that_are_deleted_while_the_broker_is_stopped_give_a_gap() {
+    for deleted in [&[STREAM][..], &[STREAM, "test~cursors", "test"]] {
+        let mut rig = Rig::new(Backend::nats(1), Retention::default());
+        rig.send(2);
+        rig.work_until(1);
+        until_saved(&mut rig, 1);
+        until("the home has its marker", || {
+            rig.folder.path().join(STREAM).exists()
+        });
+        rig.stop();
+        for name in deleted {
+            on_nats(server(&mut rig), async |jetstream| {
+                Ok(jetstream.delete_stream(name).await?)
+            });
+        }
+
+        rig.restart();
+        rig.send(1);
+        assert_eq!(
+            rig.work_until(2),
+            [Told::Event(0), damaged(), Told::Event(2)]
+        );
+    }
+}
+
+#[test]
+fn a_stream_that_is_deleted_under_a_running_broker_gives_a_gap_and_is_made_again() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    rig.send(1);
+    rig.work_until(1);
+    on_nats(server(&mut rig), async |jetstream| {
+        Ok(jetstream.delete_stream(STREAM).await?)
+    });
+    rig.send(1);
+    assert_eq!(
+        rig.work_until(2),
+        [Told::Event(0), damaged(), Told::Event(1)]
+    );
+    until_well(&rig);
+}
+
+#[test]
+fn a_frozen_server_shows_in_status_until_it_thaws() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    until_well(&rig);
+    server(&mut rig).signal(Signal::STOP);
+    let stored = rig.start_append(queue_name(0), vec![numbered(0, 0, false)]);
+    until_problem(&rig, "NATS");
+    assert!(stored.try_recv().is_err());
+
+    server(&mut rig).signal(Signal::CONT);
+    assert_eq!(rig.work_until(1), events(0..1));
+    until_well(&rig);
+}
+
+#[test]
+fn an_event_for_a_queue_with_no_destination_is_stored() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    rig.stop();
+    rig.start(Destinations {
+        known: Vec::new(),
+        handed_over: HashSet::new(),
+        find: Box::new(|_| None),
+    });
+    rig.send(1);
+    rig.switch(rig.destinations());
+    assert_eq!(rig.work_until(1), events(0..1));
+}
+
+#[test]
+fn feeding_a_queue_again_keeps_the_count_of_expired_events() {
+    let retention = Retention {
+        limits: QueueLimits {
+            events: 4,
+            bytes: 1 << 20,
+        },
+        ..Retention::default()
+    };
+    let mut rig = Rig::new(Backend::nats(1), retention);
+    rig.request(Request::StopFeeding);
+    rig.send(10);
+    rig.restart();
+    rig.work_until(6);
+
+    rig.observer.move_to_new_sidecar(QueueLimits::NONE);
+    rig.switch(rig.destinations());
+    rig.work_until(10);
+    until("the count is reported", || {
+        status(&rig).is_some_and(|status| status.dropped == 6)
+    });
+}
+
+#[test]
+fn a_second_broker_with_the_same_share_shows_in_status() {
+    let rig = Rig::new(Backend::nats(1), Retention::default());
+    until_well(&rig);
+    let folder = tempfile::tempdir().unwrap();
+    let other_observer = Observer::new(QueueLimits::NONE);
+    let destinations = destinations(&other_observer, Retention::default());
+    let other = rig.backend.start(folder.path(), destinations);
+
+    until("status names the cause", || {
+        let damage = status(&rig).and_then(|status| status.damage);
+        damage.is_some_and(|damage| damage.contains("the same share"))
+    });
+    other.close();
+}
