@@ -44,11 +44,11 @@ impl Item {
         }
     }
 
-    /// The item's session. A gap does not name one.
-    pub(super) fn session_id(&self) -> Option<&str> {
+    /// The item's session. The broker counts gaps with the events that have no session.
+    pub(super) fn session_id(&self) -> &str {
         match self {
-            Self::Event(event) => Some(&event.session_id),
-            Self::Gap(_) => None,
+            Self::Event(event) => &event.session_id,
+            Self::Gap(_) => "",
         }
     }
 

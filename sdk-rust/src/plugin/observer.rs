@@ -37,7 +37,7 @@ struct Ticket {
     /// The broker numbers its deliveries in the order in which it sends them.
     delivery_id: u64,
     key: Arc<ItemKey>,
-    session_id: Option<String>,
+    session_id: String,
     /// A copy of the item, if the broker cannot send it again.
     copy: Option<Item>,
 }
@@ -82,7 +82,7 @@ impl<'a> Observer<'a> {
         let ticket = Ticket {
             delivery_id,
             key: Arc::clone(&key),
-            session_id: item.session_id().map(str::to_owned),
+            session_id: item.session_id().to_owned(),
             copy: None,
         };
         let waiting = Waiting {
@@ -137,7 +137,7 @@ impl<'a> Observer<'a> {
             ticket.copy = Some(item.clone());
         }
 
-        let standing = if self.order.admit(&ticket.key, ticket.session_id.as_deref()) {
+        let standing = if self.order.admit(&ticket.key, &ticket.session_id) {
             self.repeats.standing(&ticket.key)
         } else {
             Some(Standing::Settled(deferral()))
@@ -191,8 +191,7 @@ impl<'a> Observer<'a> {
                 self.put_back(ticket, item, &retry);
                 return None;
             }
-            self.order
-                .handle_retry(&ticket.key, ticket.session_id.as_deref());
+            self.order.handle_retry(&ticket.key, &ticket.session_id);
             self.defer_held_behind(&ticket);
         }
         Some(settlement.into_reply(ticket.delivery_id))
@@ -205,8 +204,7 @@ impl<'a> Observer<'a> {
             other.key.profile == retried.key.profile && other.session_id == retried.session_id
         };
         for later in self.held.take_from(retried.delivery_id, is_of_session) {
-            self.order
-                .handle_retry(&later.key, later.session_id.as_deref());
+            self.order.handle_retry(&later.key, &later.session_id);
             self.deferred
                 .push_back(deferral().into_reply(later.delivery_id));
         }

@@ -191,24 +191,15 @@ async fn a_session_goes_on_if_its_retried_event_never_comes_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retried_gap_stays_ahead_of_the_events_that_were_on_their_way() {
+async fn a_retried_gap_holds_up_only_the_events_that_have_no_session() {
     let subject = Subject::refusing(&["g"]);
-    let mut broker = subject.connect();
-    for wanted in [Again, Allow, Allow] {
-        broker.send_gap();
-        assert_eq!(broker.play("h", &["a"]).await, [wanted; 2]);
-    }
-    assert_eq!(subject.seen(), "g g a");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_gap_that_stays_refused_defers_an_event_only_once() {
-    let subject = Subject::refusing(&["g", "g"]);
     let mut broker = subject.connect();
     for wanted in [Again, Allow] {
         broker.send_gap();
-        assert_eq!(broker.play("h", &["a"]).await, [Again, wanted]);
+        broker.deliver(event("h", "work", "", "a"));
+        assert_eq!(broker.play("h", &["b"]).await, [wanted, wanted, Allow]);
     }
+    assert_eq!(subject.seen(), "g b g a");
 }
 
 #[tokio::test(start_paused = true)]
