@@ -172,7 +172,7 @@ impl Deployment {
     }
 
     /// Returns the profile that is to serve an event. An unlisted profile joins if it has not yet,
-    /// which starts its plugins. Returns `None` if the name is invalid, or if there is no place for it.
+    /// which starts its plugins. Returns `None` if the name is invalid, or finds no place.
     pub(crate) fn profile_for_event(&self, name: &str) -> Option<Arc<BoundProfile>> {
         let known = self.known_profile(name).filter(|known| !known.is_evicted());
         let profile = known.or_else(|| self.add_unlisted(name));
