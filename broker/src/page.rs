@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use hookwire_core::text::printable;
 use hookwire_proto::v1::{Event, PluginStatus, ProfileStatus, StatusResponse};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -48,6 +49,12 @@ fn summary(status: &StatusResponse) -> Markup {
             }
         }
         .faint { "Version " (status.version) ". Gateways connected: " (status.gateways) "." }
+        @if !status.ready {
+            p.failing {
+                "Not ready because " (wording::why_not_ready(status))
+                ". Run hookwire status for the details."
+            }
+        }
         @if !status.reload_error.is_empty() {
             p.failing { "The last reload failed. Run hookwire status to see why." }
         }
@@ -102,6 +109,7 @@ fn plugin_cell(plugin: &PluginStatus) -> Markup {
     ]);
     let trouble = wording::counts(&[
         (total(plugin, |hook| hook.failures), "failed"),
+        (plugin.retrying, "to be retried"),
         (plugin.dropped, "dropped"),
     ]);
     let state = if plugin.bypass.is_some() {
@@ -145,7 +153,7 @@ fn decision_row(event: &Event) -> Markup {
             td { (wording::age(event.time_unix_nano)) " ago" }
             td { (event.profile) }
             td { (event.hook) }
-            td { (event.tool) }
+            td { (printable(&event.tool)) }
             td {
                 @if decision.shadow {
                     span.faint { "would " (verdict) }

@@ -4,9 +4,10 @@ use std::time::SystemTime;
 
 use hookwire_proto::{
     unix_nanos,
-    v1::{Decision, HookStatus, PluginStatus, ProfileStatus, Step},
+    v1::{Decision, HookStatus, PluginStatus, ProfileStatus, StatusResponse, Step},
 };
 
+const MAX_REASONS: usize = 3;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// Says how long ago a time was, in the largest whole unit.
@@ -50,6 +51,44 @@ pub(crate) fn counts(counts: &[(u64, &str)]) -> Vec<String> {
         }
     }
     phrases
+}
+
+/// Writes a count before a noun in the number that suits it, or nothing if the count is zero.
+pub(crate) fn counted(count: u64, one: &str, many: &str) -> Option<String> {
+    match count {
+        0 => None,
+        1 => Some(format!("1 {one}")),
+        _ => Some(format!("{count} {many}")),
+    }
+}
+
+/// Says in one sentence why the broker is not ready. The sentence has only names, and no details.
+pub(crate) fn why_not_ready(status: &StatusResponse) -> String {
+    let mut reasons = Vec::new();
+    for problem in &status.problems {
+        reasons.push(format!("the broker's `{}` has a problem", problem.part));
+    }
+    for profile in &status.profiles {
+        for plugin in &profile.plugins {
+            let is_down = plugin.state == "down" && plugin.kind == "launched";
+            if is_down || plugin.state == "starting" {
+                reasons.push(format!(
+                    "{}/{} is {}",
+                    profile.name, plugin.name, plugin.state
+                ));
+            }
+        }
+    }
+
+    if reasons.is_empty() {
+        return "the broker is stopping".to_owned();
+    }
+    if reasons.len() > MAX_REASONS {
+        let others = reasons.len() - MAX_REASONS;
+        reasons.truncate(MAX_REASONS);
+        reasons.push(format!("and {others} more"));
+    }
+    reasons.join(", ")
 }
 
 /// Adds up one figure over all the hooks of a plugin.

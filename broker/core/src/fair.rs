@@ -1,14 +1,15 @@
-//! A queue that several profiles share. The queue serves the profiles in turn, so that a busy
-//! profile starves no other (promise P8), and it keeps each profile's own items in order.
+//! The order in which a sidecar's profiles are served. The profiles take turns, so that a busy one
+//! starves no other (promise P8), and each profile's own items stay in order.
+//!
+//! Finding the next item never means looking through a backlog, or through all the profiles.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 /// The index of a profile among the profiles that one sidecar serves.
 pub type Slot = usize;
 
-/// How many items [`FairQueue::pop`] looks at before it gives up. The bound keeps a long backlog
-/// for one replica from making every poll of the other replicas slow.
-const LOOKAHEAD: usize = 1024;
+/// How many paused slots each call of [`Rotation::next`] tries again.
+const PAUSED_SLOTS_PER_TURN: usize = 4;
 
 /// An item's place in a queue. Positions sort by profile first, and then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,47 +27,85 @@ impl Position {
     }
 }
 
-pub(crate) struct FairQueue<T> {
-    pub(crate) items: BTreeMap<Position, T>,
-    /// The slot whose turn it is.
+/// The positions of the items that could be sent to one replica on one lane.
+#[derive(Default)]
+pub(crate) struct Rotation {
+    positions: BTreeSet<Position>,
+    /// The slots that get a turn. A slot that has no position is removed when its turn comes.
+    active: RoundRobin,
+    /// The slots that had no room at their last turn.
+    paused: RoundRobin,
+}
+
+impl Rotation {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    pub(crate) fn has_any_in(&self, slot: Slot) -> bool {
+        self.positions
+            .range(Position::all_in(slot))
+            .next()
+            .is_some()
+    }
+
+    pub(crate) fn insert(&mut self, position: Position) {
+        self.positions.insert(position);
+        self.paused.slots.remove(&position.slot);
+        self.active.slots.insert(position.slot);
+    }
+
+    pub(crate) fn remove(&mut self, position: Position) {
+        self.positions.remove(&position);
+    }
+
+    /// Gives a slot its turns again, because it may have room now.
+    pub(crate) fn resume(&mut self, slot: Slot) {
+        if self.paused.slots.remove(&slot) {
+            self.active.slots.insert(slot);
+        }
+    }
+
+    /// Returns the oldest position of the next slot that `has_room`. A slot without room is paused,
+    /// so the caller must [resume](Self::resume) a slot when one of its own deliveries ends.
+    pub(crate) fn next(&mut self, has_room: impl Fn(Slot) -> bool) -> Option<Position> {
+        // Room also comes from the deliveries of other slots, for which nobody resumes this one.
+        for _ in 0..PAUSED_SLOTS_PER_TURN {
+            let Some(slot) = self.paused.next() else {
+                break;
+            };
+            self.resume(slot);
+        }
+        loop {
+            let slot = self.active.next()?;
+            match self.positions.range(Position::all_in(slot)).next() {
+                Some(&position) if has_room(slot) => return Some(position),
+                Some(_) => {
+                    self.paused.slots.insert(slot);
+                }
+                None => {}
+            }
+            self.active.slots.remove(&slot);
+        }
+    }
+
+    /// Has `slot` come first at the next turn, because its last turn sent nothing.
+    pub(crate) fn repeat_turn(&mut self, slot: Slot) {
+        self.active.next_slot = slot;
+    }
+}
+
+#[derive(Default)]
+struct RoundRobin {
+    slots: BTreeSet<Slot>,
     next_slot: Slot,
 }
 
-impl<T> Default for FairQueue<T> {
-    fn default() -> Self {
-        Self {
-            items: BTreeMap::new(),
-            next_slot: 0,
-        }
-    }
-}
-
-impl<T> FairQueue<T> {
-    /// Takes the oldest item that `is_wanted`, from the first slot in turn that has one. A slot that
-    /// is not open is passed over whole, so its backlog holds up no other slot.
-    pub(crate) fn pop(
-        &mut self,
-        is_open: impl Fn(Slot) -> bool,
-        mut is_wanted: impl FnMut(Slot, &T) -> bool,
-    ) -> Option<(Position, T)> {
-        let later = self.slots_from(self.next_slot);
-        let earlier = self.slots_from(0).take_while(|&slot| slot < self.next_slot);
-        let (&position, _) = later
-            .chain(earlier)
-            .filter(|&slot| is_open(slot))
-            .flat_map(|slot| self.items.range(Position::all_in(slot)))
-            .take(LOOKAHEAD)
-            .find(|(position, item)| is_wanted(position.slot, item))?;
-        self.next_slot = position.slot + 1;
-        self.items.remove_entry(&position)
-    }
-
-    /// Returns the slots that have items, in ascending order from `slot`.
-    fn slots_from(&self, mut slot: Slot) -> impl Iterator<Item = Slot> {
-        std::iter::from_fn(move || {
-            let (first, _) = self.items.range(Position { slot, number: 0 }..).next()?;
-            slot = first.slot + 1;
-            Some(first.slot)
-        })
+impl RoundRobin {
+    fn next(&mut self) -> Option<Slot> {
+        let first = self.slots.first()?;
+        let &slot = self.slots.range(self.next_slot..).next().unwrap_or(first);
+        self.next_slot = slot + 1;
+        Some(slot)
     }
 }

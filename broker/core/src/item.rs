@@ -1,5 +1,7 @@
 //! What an observer is sent: events, and gaps in place of the events that are missing (promise P7).
 
+use std::time::Instant;
+
 use bytes::Bytes;
 
 /// One element of an observer's queue.
@@ -20,6 +22,14 @@ impl Item {
         }
     }
 
+    /// When the item's store would make a gap of it. A gap never expires.
+    pub(crate) fn expires_at(&self) -> Option<Instant> {
+        match self {
+            Self::Event(event) => event.expires_at,
+            Self::Gap(_) => None,
+        }
+    }
+
     /// How many events the item stands for, if that is known.
     pub fn events(&self) -> Option<u64> {
         match self {
@@ -36,11 +46,23 @@ pub struct ObservedEvent {
     pub encoded: Bytes,
     /// Whether the event closes a turn or a session. A full queue drops such events last.
     pub is_closing: bool,
-    /// A hash that is the same for the events that must stay together: with one replica, or in one
-    /// partition of a store.
+    /// A hash that is the same for the events that must stay in one partition of a store.
     pub session: u64,
-    /// How many connections have ended while this event was alone in flight.
-    pub(crate) strikes: u8,
+    /// When the event reaches its durable queue's `age`. This is set for every event that comes
+    /// from a store, and for no other.
+    pub expires_at: Option<Instant>,
+    pub(crate) suspicion: Suspicion,
+}
+
+/// What speaks for an event's being the cause of its observer's crashes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Suspicion {
+    /// How many streams the plugin has ended while the event was in flight.
+    pub(crate) disconnects: u32,
+    /// How many of its crashes came while only the event, or only its control, was in flight.
+    pub(crate) crashes: u32,
+    /// The weight of the crashes that came after the plugin had answered another event.
+    pub(crate) evidence: u32,
 }
 
 impl ObservedEvent {
@@ -50,7 +72,8 @@ impl ObservedEvent {
             encoded,
             is_closing,
             session: 0,
-            strikes: 0,
+            expires_at: None,
+            suspicion: Suspicion::default(),
         }
     }
 }
@@ -115,7 +138,7 @@ pub enum GapReason {
     StoreDamaged,
     /// The event was too large for the observer, even without its payload.
     Oversize,
-    /// The event ended the observer's connection again and again.
+    /// The observer crashed on the event again and again, though it took others.
     Poison,
 }
 

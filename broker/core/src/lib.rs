@@ -43,6 +43,7 @@ pub mod pipeline;
 pub mod sources;
 
 // Parts of the exchange.
+mod affinity;
 mod fair;
 mod queue;
 

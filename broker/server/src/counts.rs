@@ -107,6 +107,11 @@ impl Counts {
         increment(&mut status.failures_by_cause, Cause::Error.code());
     }
 
+    /// Counts one request of the observer to be sent an event again later.
+    pub(crate) fn count_retry(&self) {
+        self.0.lock().status.retries += 1;
+    }
+
     pub(crate) fn latency(&self) -> Latency {
         self.0.lock().latency.clone()
     }

@@ -19,7 +19,7 @@ use hookwire_home::{Home, check_socket_paths};
 use hookwire_hosts::{Description, MAX_CONCURRENT_LOADS};
 
 use super::{
-    output::say,
+    output::{say, say_aside},
     table::{self, Row, row},
 };
 use crate::{config, wording};
@@ -46,11 +46,11 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let config = config::loader().load(&path)?;
     check_socket_paths(home)?;
     for warning in &config.warnings {
-        eprintln!("warning: {warning}");
+        say_aside!("warning: {warning}");
     }
     // This is no mistake, since the broker may be started under another limit than this command.
     if let Some(shortage) = hookwire_server::descriptor_shortage(&config) {
-        eprintln!("warning: {shortage}");
+        say_aside!("warning: {shortage}");
     }
 
     let mut report = Report {
@@ -191,7 +191,7 @@ fn warn_of_unmatched_hooks(
     let catalogue = &config.routing.catalogue;
     for hook in &description.hooks {
         if plugin.subscription(hook, catalogue).is_none() {
-            eprintln!(
+            say_aside!(
                 "warning: {sidecar} registers `{}`, but is not subscribed to it, so that callback \
                  never runs",
                 printable(hook)
@@ -202,7 +202,7 @@ fn warn_of_unmatched_hooks(
     for subscription in &plugin.subscriptions {
         let hook = &subscription.hook;
         if subscription.roles.has_powers() && !description.hooks.contains(hook) {
-            eprintln!(
+            say_aside!(
                 "warning: {sidecar} does not register `{hook}`, so each call of it will fail; \
                  remove it from `hooks`"
             );
@@ -220,7 +220,7 @@ fn warn_of_missing_variables(sidecar: &str, plugin: &Plugin, description: &Descr
     } else {
         format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}")
     };
-    eprintln!("warning: {sidecar} asks for {keys}, which it lacks; {remedy}");
+    say_aside!("warning: {sidecar} asks for {keys}, which it lacks; {remedy}");
 }
 
 /// Lists names that came from a plugin, and so may hold control characters.

@@ -16,7 +16,11 @@ use hookwire_proto::v1::{Decision, Event, PluginStatus};
 use hookwire_sdk::{Gateway, event_file};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{client, output::say, recording};
+use super::{
+    client,
+    output::{say, say_aside},
+    recording,
+};
 
 const CONFIG: &str = include_str!("demo.yaml");
 const RECORDING: &[u8] = include_bytes!("../../recordings/gateway.jsonl.gz");
@@ -47,7 +51,7 @@ pub(super) async fn run() -> Result<()> {
         interrupted = tokio::signal::ctrl_c() => interrupted.map_err(anyhow::Error::from),
     };
     if let Err(error) = stop(&mut broker) {
-        eprintln!("cannot stop the demo's broker: {error}");
+        say_aside!("cannot stop the demo's broker: {error}");
     }
     outcome
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::{
     client,
     host_context::{self, HostCommand},
-    output::{print_findings, say},
+    output::{print_findings, print_json, say},
     table::{self, row},
 };
 use crate::{config, hosts, wording};
@@ -69,7 +69,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let problems = report.findings.problems.len();
     report.ok = problems == 0;
     if args.json {
-        say!("{}", serde_json::to_string(&report)?)?;
+        print_json(&report)?;
     } else {
         print(&report, host.names().product)?;
     }
@@ -119,6 +119,14 @@ async fn examine_broker_and_config(home: &Home, findings: &mut Findings) -> Opti
 }
 
 fn examine_status(status: &StatusResponse, findings: &mut Findings) {
+    for problem in &status.problems {
+        let what = format!("its `{}` has a problem: {}", problem.part, problem.detail);
+        findings.problem(
+            "broker",
+            what.trim_end_matches(": "),
+            "read the broker's log",
+        );
+    }
     for profile in &status.profiles {
         if !profile.listed {
             findings.warn(
@@ -132,6 +140,18 @@ fn examine_status(status: &StatusResponse, findings: &mut Findings) {
         }
     }
 
+    if !status.ready && findings.problems.is_empty() {
+        let what = format!("it is not ready: {}", wording::why_not_ready(status));
+        findings.problem("broker", what, "read `hookwire status`");
+    }
+    if status.unknown_hook_events > 0 {
+        let what = "it has had events of hooks that it does not know, which reached no plugin";
+        findings.warn(
+            "broker",
+            what,
+            "read the broker's log, and upgrade hookwire",
+        );
+    }
     if !status.reload_error.is_empty() {
         let what = format!("its last reload failed: {}", status.reload_error);
         findings.warn("broker", what, "fix that, and reload");
@@ -150,6 +170,13 @@ fn examine_plugin(profile: &str, plugin: &PluginStatus, findings: &mut Findings)
         findings.problem(profile, what, read_status);
     }
 
+    for warning in &plugin.warnings {
+        // A warning has the form "cause; remedy".
+        let (what, fix) = warning
+            .rsplit_once("; ")
+            .unwrap_or((warning, "read its manual"));
+        findings.warn(profile, format!("plugin `{name}`: {what}"), fix);
+    }
     if let Some(bypass) = &plugin.bypass {
         let what = format!("plugin `{name}` is bypassed: {}", bypass.reason);
         let fix = format!("run `hookwire bypass {name} --profile {profile} --end`");
@@ -244,6 +271,21 @@ mod tests {
         let mut findings = Findings::default();
         add_unreported_problems(&profiles, proof, &mut findings);
         findings.problems.len()
+    }
+
+    #[test]
+    fn a_broker_that_is_not_ready_never_gets_a_clean_report() {
+        let mut status = StatusResponse::default();
+        let mut findings = Findings::default();
+        examine_status(&status, &mut findings);
+        assert!(findings.problems[0].what.contains("stopping"));
+
+        status.problems.push(hookwire_proto::v1::Problem {
+            part: "ledger".to_owned(),
+            detail: "the disk is full".to_owned(),
+        });
+        examine_status(&status, &mut findings);
+        assert!(findings.problems[1].what.contains("the disk is full"));
     }
 
     #[test]

@@ -22,7 +22,7 @@ use serde_json::value::RawValue;
 
 use super::{
     client::DecisionClient,
-    output::say,
+    output::{print_json, say},
     table::{self, row},
 };
 use crate::wording;
@@ -102,7 +102,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         summary.explanation = Some(&decided.explanation);
     }
     if args.json {
-        say!("{}", serde_json::to_string(&summary)?)?;
+        print_json(&summary)?;
         return Ok(());
     }
     print_decision(&decided.decision, &summary)?;

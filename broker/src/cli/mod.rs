@@ -126,7 +126,7 @@ pub fn main() -> ExitCode {
         Err(error) => {
             // A reader that closes the pipe, such as `head`, has seen enough and wants no message.
             if !is_broken_pipe(&error) {
-                eprintln!("error: {error:#}");
+                output::say_aside!("error: {error:#}");
             }
             ExitCode::FAILURE
         }

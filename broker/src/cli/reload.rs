@@ -8,7 +8,10 @@ use hookwire_core::text::printable;
 use hookwire_home::Home;
 use hookwire_proto::v1::{ReloadRequest, Source};
 
-use super::{client, output::say};
+use super::{
+    client,
+    output::{say, say_aside},
+};
 use crate::wording;
 
 const AFTER_HELP: &str = "\
@@ -38,7 +41,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         Err(status) => return Err(client::explain(&status)),
     };
     for warning in &reloaded.warnings {
-        eprintln!("warning: {warning}");
+        say_aside!("warning: {warning}");
     }
     ensure!(
         reloaded.errors.is_empty(),

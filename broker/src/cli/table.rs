@@ -2,7 +2,9 @@
 //!
 //! Rows may differ in length. A row of one cell works as a heading that spans the whole table.
 
-use std::io::{self, Write};
+use std::io;
+
+use super::output::say;
 
 /// The cells of one line.
 pub(super) type Row = Vec<String>;
@@ -10,9 +12,9 @@ pub(super) type Row = Vec<String>;
 /// What stands between two columns.
 const SEPARATOR: &str = "  ";
 
-/// Makes a [`Row`] of any values that can be displayed.
+/// Makes a [`Row`] of any values that can be displayed. Each cell is one line of plain text.
 macro_rules! row {
-    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+    ($($cell:expr),* $(,)?) => { vec![$(hookwire_core::text::printable(&$cell.to_string())),*] };
 }
 pub(super) use row;
 
@@ -26,13 +28,12 @@ pub(super) fn print(rows: &[Row]) -> io::Result<()> {
         }
     }
 
-    let mut out = io::stdout().lock();
     for row in rows {
         let mut line = String::new();
         for (cell, &width) in row.iter().zip(&widths) {
             line += &format!("{cell:width$}{SEPARATOR}");
         }
-        writeln!(out, "{}", line.trim_end())?;
+        say!("{}", line.trim_end())?;
     }
     Ok(())
 }

@@ -17,7 +17,10 @@ use hookwire_proto::{
 use hookwire_sdk::event_file;
 use jiff::Timestamp;
 
-use super::{client, output::say};
+use super::{
+    client,
+    output::{say, say_aside},
+};
 use crate::wording;
 
 const AFTER_HELP: &str = "\
@@ -65,7 +68,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     };
     let mut admin = client::admin(home).await?;
     let mut responses = client::answer(client::ANSWER_TIMEOUT, admin.tail(request)).await?;
-    eprintln!("Following. Only events that some plugin wants reach the broker.");
+    say_aside!("Following. Only events that some plugin wants reach the broker.");
 
     loop {
         let response = match responses.message().await {
@@ -76,7 +79,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         match response.event {
             Some(event) if args.json => write!(io::stdout(), "{}", event_file::event_line(&event))?,
             Some(event) => say!("{}", printable(&describe(&event)))?,
-            None => eprintln!(
+            None => say_aside!(
                 "{} events were skipped, because this output was read too slowly",
                 response.missed
             ),
@@ -109,7 +112,7 @@ fn warn_unless_known(kind: &str, wanted: &[String], known: &[&str]) {
     for name in wanted {
         if !known.contains(&name.as_str()) {
             let warning = names::unknown(kind, name, known.iter().copied());
-            eprintln!("warning: {warning}");
+            say_aside!("warning: {warning}");
         }
     }
 }

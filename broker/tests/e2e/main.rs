@@ -33,6 +33,7 @@ mod profiles;
 mod protocol;
 mod reload;
 mod remote;
+mod retries;
 mod saved_plan;
 mod seeing;
 mod support;

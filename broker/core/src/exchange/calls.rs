@@ -3,7 +3,7 @@
 //! A call is sent at most once. It ends with one [`Output::Answer`], or by being withdrawn. The
 //! exchange keeps no timer, so the caller must withdraw a call whose deadline has passed.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, mem, time::Instant};
 
 use bytes::Bytes;
 use hookwire_proto::{
@@ -15,12 +15,13 @@ use hookwire_proto::{
 
 use super::{
     Exchange,
+    connections::Ending,
     output::{CallId, Output},
-    stream::InFlight,
+    stream::{InFlight, SentCall},
 };
 use crate::{
-    fair::{Position, Slot},
-    lanes::Lanes,
+    affinity::{Affinity, Owner, SessionIds},
+    fair::{Position, Rotation, Slot},
 };
 
 /// A replica that leaves this many calls in a row unanswered is disconnected, provided that another
@@ -28,14 +29,70 @@ use crate::{
 const MAX_UNANSWERED_CALLS: u64 = 3;
 
 /// A call that has yet to be sent.
-pub(super) struct WaitingCall {
+struct WaitingCall {
     event: Bytes,
-    session: u64,
+    /// The session that decides the call's replica. This is `None` if any replica will do.
+    root: Option<u64>,
+    owner: Owner,
     powers: Call,
+    queued_at: Instant,
     deadline: Instant,
 }
 
+/// The calls that have yet to be sent, indexed by the replica that each waits for.
+#[derive(Default)]
+pub(super) struct WaitingCalls {
+    calls: BTreeMap<Position, WaitingCall>,
+    by_owner: BTreeMap<Owner, Rotation>,
+}
+
+impl WaitingCalls {
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub(super) fn has_any_for(&self, owner: Owner) -> bool {
+        let rotation = self.by_owner.get(&owner);
+        rotation.is_some_and(|rotation| !rotation.is_empty())
+    }
+
+    /// Gives a profile its turns again, because it may have room now.
+    pub(super) fn resume(&mut self, slot: Slot) {
+        for rotation in self.by_owner.values_mut() {
+            rotation.resume(slot);
+        }
+    }
+
+    /// Divides the calls among the replicas again, after replicas have come or gone.
+    pub(super) fn reassign(&mut self, affinity: &Affinity) {
+        for (position, call) in mem::take(self).calls {
+            self.insert(position, call, affinity);
+        }
+    }
+
+    fn insert(&mut self, position: Position, mut call: WaitingCall, affinity: &Affinity) {
+        // A call without a session counts as a session of its own, which spreads such calls evenly.
+        call.owner = affinity.decider_of(position.slot, call.root.unwrap_or(position.number));
+        self.by_owner
+            .entry(call.owner)
+            .or_default()
+            .insert(position);
+        self.calls.insert(position, call);
+    }
+
+    fn remove(&mut self, position: Position) -> Option<WaitingCall> {
+        let call = self.calls.remove(&position)?;
+        self.by_owner.get_mut(&call.owner)?.remove(position);
+        Some(call)
+    }
+}
+
 impl<R> Exchange<R> {
+    /// Has a stream that carries both lanes keep a part of its window for calls.
+    pub fn expect_calls(&mut self) {
+        self.expects_calls = true;
+    }
+
     /// Queues a call about an encoded event. `powers` says what the plugin may answer.
     pub fn handle_call(
         &mut self,
@@ -43,7 +100,9 @@ impl<R> Exchange<R> {
         event: Bytes,
         powers: Call,
         deadline: Instant,
+        now: Instant,
     ) -> CallId {
+        self.expect_calls();
         let number = self.new_id();
         let id = CallId(Position { slot, number });
         let is_absent_too_long = self.absent_until.is_some_and(|until| until >= deadline);
@@ -52,16 +111,20 @@ impl<R> Exchange<R> {
             return id;
         }
 
-        // A call without a session counts as a session of its own, which spreads such calls evenly.
-        let session = self.affinity.session_of(&event).unwrap_or(number);
+        let affinity = &self.queue.affinity;
+        let ids = affinity.is_enabled().then(|| SessionIds::of(&event));
         let call = WaitingCall {
             event,
-            session,
+            root: ids
+                .filter(|&ids| ids != SessionIds::NONE)
+                .map(|ids| ids.root),
+            owner: Owner::Unassigned,
             powers,
+            queued_at: now,
             deadline,
         };
-        self.calls.items.insert(id.0, call);
-        self.wake(|stream| stream.lanes.decisions);
+        self.calls.insert(id.0, call, affinity);
+        self.wake_for_work();
         id
     }
 
@@ -72,8 +135,8 @@ impl<R> Exchange<R> {
 
     /// Withdraws a call whose deadline has passed, and returns why the call had no answer.
     pub fn handle_deadline(&mut self, id: CallId, now: Instant) -> Cause {
-        let replicas = self.replicas(Lanes::DECISIONS).len();
-        let Some((index, sent_at)) = self.withdraw(id) else {
+        let replicas = self.queue.affinity.deciders.len();
+        let Some((index, call)) = self.withdraw(id) else {
             // The call never left the broker.
             return match replicas {
                 0 => Cause::Unavailable,
@@ -82,30 +145,38 @@ impl<R> Exchange<R> {
         };
 
         let stream = &mut self.streams[index];
-        stream.note_timeout(sent_at);
-        let unanswered = stream.silence.map_or(0, |silence| silence.calls);
+        stream
+            .liveness
+            .note_timeout(id.0.slot, call.sent_at, call.was_delayed);
+        let silence = stream.liveness.silence(now);
+        let unanswered = silence.map_or(0, |silence| silence.calls);
         if replicas > 1 && unanswered >= MAX_UNANSWERED_CALLS {
             tracing::warn!(
                 plugin = self.plugin,
                 "disconnected a replica that had stopped answering"
             );
             let silent = stream.replica;
-            self.close_streams(now, |stream| stream.replica == silent);
+            self.close_streams(now, Ending::ByBroker, |stream| stream.replica == silent);
+        }
+        // Other calls have used up this one's time, so it must not count against a breaker.
+        if call.was_delayed {
+            return Cause::Overloaded;
         }
         Cause::Timeout
     }
 
     /// Forgets a call. If the call was in flight, this frees its place in the window, tells the
-    /// plugin, and returns the index of the stream and the time at which the call was sent.
-    fn withdraw(&mut self, id: CallId) -> Option<(usize, Instant)> {
-        self.calls.items.remove(&id.0);
+    /// plugin, and returns the call with the index of its stream.
+    fn withdraw(&mut self, id: CallId) -> Option<(usize, SentCall)> {
+        self.calls.remove(id.0);
         let delivery_id = id.0.number;
         for (index, stream) in self.streams.iter_mut().enumerate() {
-            if let Some(InFlight::Call { sent_at, .. }) = stream.take_in_flight(delivery_id) {
+            if let Some(InFlight::Call(call)) = stream.take_in_flight(delivery_id) {
                 let notice = Frame::Cancel(Cancel { delivery_id });
                 stream.notices.push_back(notice);
                 stream.wake(&mut self.outputs);
-                return Some((index, sent_at));
+                self.calls.resume(id.0.slot);
+                return Some((index, call));
             }
         }
         None
@@ -113,15 +184,16 @@ impl<R> Exchange<R> {
 
     /// Fails each waiting call whose deadline `is_hopeless`, because no plugin will be there.
     pub(super) fn fail_waiting_calls(&mut self, is_hopeless: impl Fn(Instant) -> bool) {
-        self.calls.items.retain(|&position, call| {
-            if !is_hopeless(call.deadline) {
-                return true;
+        let mut hopeless = Vec::new();
+        for (&position, call) in &self.calls.calls {
+            if is_hopeless(call.deadline) {
+                hopeless.push(position);
             }
-            let failure = Cause::Unavailable.into();
-            self.outputs
-                .push_back(Output::Answer(CallId(position), Err(failure)));
-            false
-        });
+        }
+        for position in hopeless {
+            self.calls.remove(position);
+            self.answer(CallId(position), Err(Cause::Unavailable.into()));
+        }
     }
 
     pub(super) fn answer(&mut self, id: CallId, answer: Result<Reply, Failure>) {
@@ -136,16 +208,16 @@ impl<R> Exchange<R> {
         }
         let replica = stream.replica;
         let max_bytes = stream.max_event_bytes;
-        let owners = self.session_owners(Lanes::DECISIONS);
+        let owner = self.queue.affinity.owner_for(replica);
+        let demand = self.demand();
 
         loop {
-            let (position, call) = self.calls.pop(
-                |slot| self.profiles.is_served(slot),
-                |slot, call| {
-                    self.affinity
-                        .belongs_to(replica, slot, call.session, &owners)
-                },
-            )?;
+            let window = &self.streams[index].window;
+            let rotation = self.calls.by_owner.get_mut(&owner)?;
+            let position = rotation.next(|slot| {
+                self.profiles.is_served(slot) && window.has_room_for_call(slot, demand)
+            })?;
+            let call = self.calls.remove(position)?;
             let id = CallId(position);
             if call.deadline <= now {
                 self.answer(id, Err(Cause::Overloaded.into()));
@@ -159,8 +231,15 @@ impl<R> Exchange<R> {
                 continue;
             }
 
-            let sent = InFlight::Call { id, sent_at: now };
-            self.streams[index].put_in_flight(position.number, sent);
+            if let Some(root) = call.root {
+                self.queue.affinity.remember(position.slot, root, replica);
+            }
+            let sent = SentCall {
+                id,
+                sent_at: now,
+                was_delayed: demand.profiles > 1 && now - call.queued_at > call.deadline - now,
+            };
+            self.streams[index].put_in_flight(position.number, InFlight::Call(sent));
             return Some(Frame::Delivery(Delivery {
                 id: position.number,
                 event: call.event,

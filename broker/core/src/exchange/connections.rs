@@ -9,20 +9,36 @@ use hookwire_proto::{Cause, v1::Hello};
 
 use super::{
     Exchange,
-    affinity::ReplicaId,
     output::StreamId,
+    poison::Crash,
     stream::{InFlight, Stream},
 };
-use crate::lanes::Lanes;
+use crate::{affinity::ReplicaId, lanes::Lanes};
 
 /// How many replicas one sidecar may have.
 pub const MAX_REPLICAS: usize = 64;
+
+/// Who has ended a stream. Only an end that the plugin has caused can count against an event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    ByBroker,
+    ByPlugin,
+}
 
 impl<R> Exchange<R> {
     /// Has the exchange remember each session's replica from the start, so that a second replica
     /// takes no session from the first.
     pub fn expect_replicas(&mut self) {
-        self.affinity.enable();
+        self.queue.affinity.enable();
+        self.reassign();
+    }
+
+    /// Whether calls share a stream with observed items, which can hold them up. `observes` says
+    /// whether the profile in question has such items itself.
+    pub fn mixes_lanes(&self, observes: bool) -> bool {
+        self.streams.iter().any(|stream| {
+            stream.lanes == Lanes::BOTH && (observes || stream.window.total().observed > 0)
+        })
     }
 
     /// Returns the lanes on which the plugin is connected and has finished starting.
@@ -62,7 +78,7 @@ impl<R> Exchange<R> {
     /// is not enough, because the remedy is a restart, which loses a guard's state.
     pub fn silent_stream(&self, now: Instant, limit: Duration) -> Option<StreamId> {
         for stream in &self.streams {
-            if let Some(silence) = stream.silence
+            if let Some(silence) = stream.liveness.silence(now)
                 && silence.calls > 1
                 && now - silence.since >= limit
             {
@@ -76,13 +92,13 @@ impl<R> Exchange<R> {
     pub fn handle_hello(&mut self, hello: &Hello, now: Instant) -> StreamId {
         let id = StreamId(self.new_id());
         let mut stream = Stream::new(id, hello);
-        self.close_streams(now, |old| {
+        self.close_streams(now, Ending::ByBroker, |old| {
             old.replica == stream.replica && old.lanes.overlaps(stream.lanes)
         });
 
         let mut others = self.streams.iter();
         if others.any(|other| other.lanes.overlaps(stream.lanes)) {
-            self.expect_replicas();
+            self.queue.affinity.enable();
         }
         if stream.lanes.decisions {
             self.connected_at = Some(now);
@@ -91,6 +107,7 @@ impl<R> Exchange<R> {
             stream.drain(&mut self.outputs);
         }
         self.streams.push(stream);
+        self.reassign();
         id
     }
 
@@ -107,13 +124,27 @@ impl<R> Exchange<R> {
 
     /// Closes a stream, unless it is closed already.
     pub fn handle_disconnect(&mut self, stream_id: StreamId, now: Instant) {
-        self.close_streams(now, |stream| stream.id == stream_id);
+        self.close_streams(now, Ending::ByPlugin, |stream| stream.id == stream_id);
+    }
+
+    /// Closes a stream that has stopped answering calls. An event in flight may have hung the
+    /// plugin, but that is far from certain.
+    pub fn handle_hang_up(&mut self, stream_id: StreamId, now: Instant) {
+        self.handle_disconnect(stream_id, now);
+        self.doubt_last_crash();
+    }
+
+    /// The plugin's process has been killed, by an operator or by the broker, so its end says
+    /// little about the event that it had.
+    pub fn handle_kill(&mut self, now: Instant) {
+        self.close_streams(now, Ending::ByPlugin, |_| true);
+        self.doubt_last_crash();
     }
 
     /// The plugin's process has ended, and the next one starts at `restart_at`. The calls that
     /// cannot wait so long fail at once.
     pub fn handle_exit(&mut self, restart_at: Instant) {
-        self.close_streams(restart_at, |_| true);
+        self.close_streams(restart_at, Ending::ByPlugin, |_| true);
         self.absent_until = Some(restart_at);
         self.fail_waiting_calls(|deadline| deadline <= restart_at);
     }
@@ -124,6 +155,7 @@ impl<R> Exchange<R> {
         for stream in &mut self.streams {
             stream.drain(&mut self.outputs);
         }
+        self.reassign();
     }
 
     /// Drains only the replica called `instance`, whose sessions go to the other replicas.
@@ -134,19 +166,19 @@ impl<R> Exchange<R> {
                 stream.drain(&mut self.outputs);
             }
         }
-        self.wake(|_| true);
+        self.reassign();
     }
 
     /// Ends the conversation for good. Every call fails, and every observed item stays in the queue
     /// for [`Self::take_undelivered`].
     pub fn handle_close(&mut self, now: Instant) {
         self.is_draining = true;
-        self.close_streams(now, |_| true);
+        self.close_streams(now, Ending::ByBroker, |_| true);
         self.fail_waiting_calls(|_| true);
     }
 
     /// Returns the replicas that take new work on any of `lanes`.
-    pub(super) fn replicas(&self, lanes: Lanes) -> Vec<ReplicaId> {
+    fn replicas(&self, lanes: Lanes) -> Vec<ReplicaId> {
         let mut replicas = Vec::new();
         for stream in &self.streams {
             if stream.lanes.overlaps(lanes) && !stream.is_draining {
@@ -158,51 +190,74 @@ impl<R> Exchange<R> {
         replicas
     }
 
-    /// Returns the replicas among which the sessions on `lane` are divided. With one replica there
-    /// is nothing to divide, and the empty list saves an allocation for each frame.
-    pub(super) fn session_owners(&self, lane: Lanes) -> Vec<ReplicaId> {
-        if self.affinity.is_enabled() {
-            self.replicas(lane)
-        } else {
-            Vec::new()
-        }
-    }
-
-    pub(super) fn close_streams(&mut self, now: Instant, is_closed: impl Fn(&Stream<R>) -> bool) {
-        let deciders_before = self.replicas(Lanes::DECISIONS).len();
-        let closed: Vec<_> = self
-            .streams
-            .extract_if(.., |stream| is_closed(stream))
-            .collect();
-        for stream in closed {
-            self.recover_in_flight(stream);
-        }
-
-        // The calls that one replica has lost must not open the breaker on the remaining ones.
-        let deciders = self.replicas(Lanes::DECISIONS).len();
-        if 0 < deciders && deciders < deciders_before {
-            self.connected_at = Some(now);
+    /// Divides what waits among the replicas that take new work now.
+    fn reassign(&mut self) {
+        self.queue.affinity.deciders = self.replicas(Lanes::DECISIONS);
+        self.queue.affinity.observers = self.replicas(Lanes::OBSERVER);
+        if self.queue.affinity.is_enabled() {
+            self.calls.reassign(&self.queue.affinity);
+            self.queue.reassign();
         }
         self.wake(|_| true);
     }
 
-    /// Fails the calls of a closed stream, and puts its observed items back in the queue.
-    fn recover_in_flight(&mut self, mut stream: Stream<R>) {
-        stream.wake(&mut self.outputs);
-        let in_flight = stream.into_in_flight();
-        let was_alone = in_flight.len() == 1;
-        let mut requeued = 0;
-        // Newest first, so that each entry goes in at the front of the queue, which is cheap.
-        for sent in in_flight.into_iter().rev() {
-            match sent {
-                InFlight::Call { id, .. } => self.answer(id, Err(Cause::Disconnected.into())),
-                InFlight::Observed { position, entry } => {
-                    if self.requeue(position, entry, was_alone) {
-                        requeued += 1;
-                    }
-                }
+    pub(super) fn close_streams(
+        &mut self,
+        now: Instant,
+        ending: Ending,
+        is_closed: impl Fn(&Stream<R>) -> bool,
+    ) {
+        let deciders_before = self.queue.affinity.deciders.len();
+        let closed: Vec<_> = self
+            .streams
+            .extract_if(.., |stream| is_closed(stream))
+            .collect();
+        if closed.is_empty() {
+            return;
+        }
+        for stream in closed {
+            // A plugin that has been told to drain may go at any moment.
+            let is_crash = ending == Ending::ByPlugin && !stream.is_draining;
+            let crash = self.recover_in_flight(stream);
+            if is_crash {
+                self.weigh_crash(&crash, now);
             }
         }
-        self.poison_search.handle_disconnect(requeued);
+        self.reassign();
+
+        // The calls that one replica has lost must not open the breaker on the remaining ones.
+        let deciders = self.queue.affinity.deciders.len();
+        if 0 < deciders && deciders < deciders_before {
+            self.connected_at = Some(now);
+        }
+    }
+
+    /// Fails the calls of a closed stream, and puts its observed items back in the queue.
+    fn recover_in_flight(&mut self, mut stream: Stream<R>) -> Crash {
+        stream.wake(&mut self.outputs);
+        let mut crash = Crash {
+            observed: Vec::new(),
+            control_for: None,
+            had_calls: false,
+            had_taken_event: stream.has_taken_event,
+        };
+        // Newest first, so that each entry goes in at the front of its session, which is cheap.
+        for in_flight in stream.into_in_flight().into_iter().rev() {
+            let slot = in_flight.slot();
+            match in_flight {
+                InFlight::Call(call) => {
+                    crash.had_calls = true;
+                    self.answer(call.id, Err(Cause::Disconnected.into()));
+                }
+                InFlight::Observed(sent) => {
+                    crash.observed.push(sent.position);
+                    self.queue.put_back(sent);
+                }
+                InFlight::Control(suspect) => crash.control_for = Some(suspect),
+            }
+            self.calls.resume(slot);
+            self.queue.resume(slot);
+        }
+        crash
     }
 }

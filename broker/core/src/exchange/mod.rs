@@ -9,6 +9,7 @@
 //! - Feed in what happens with the `handle_*` methods.
 //! - Call [`Exchange::poll_frame`] when a stream can be written to. Frames are pulled and never
 //!   pushed, so a frozen plugin's backlog stays here, where it is bounded and can expire.
+//! - If that says to wait, call it again at [`Exchange::next_timeout`] at the latest.
 //! - After any of those, call [`Exchange::poll_output`] until it gives `None`.
 //!
 //! # Where things are
@@ -16,27 +17,34 @@
 //! | File | Job |
 //! |---|---|
 //! | `calls.rs` | calls, whose answers a host waits for |
-//! | `observing.rs` | observed events and gaps, their acknowledgement, and their handover |
+//! | `observing.rs` | observed events and gaps, and the observer's answers to them |
+//! | `handover.rs` | passing undelivered items on to another sidecar |
 //! | `connections.rs` | streams that open, drain and close |
-//! | `stream.rs` | one stream, and its window |
+//! | `stream.rs` | one stream, and what it has in flight |
+//! | `window.rs` | how profiles and lanes share a stream's window |
+//! | `silence.rs` | whether a stream has stopped answering calls |
 //! | `profiles.rs` | the profiles that the sidecar serves, and their settings |
-//! | `affinity.rs` | which replica has which session |
 //! | `poison.rs` | finding the event that crashes an observer |
 
-mod affinity;
 mod calls;
 mod connections;
+mod handover;
 mod observing;
 mod output;
 mod poison;
 mod profiles;
+mod silence;
 mod stream;
+mod window;
 
-use std::{collections::VecDeque, time::Instant};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Instant,
+};
 
 use hookwire_proto::{
     encoded::Frame,
-    v1::{ProfileSettings, Reply, Welcome},
+    v1::{Outcome, ProfileSettings, Reply, Welcome},
     wire,
 };
 
@@ -49,13 +57,13 @@ pub use self::{
 pub use crate::{fair::Slot, queue::Entry};
 
 use self::{
-    affinity::Affinity,
-    calls::WaitingCall,
+    calls::WaitingCalls,
     poison::PoisonSearch,
     profiles::Profiles,
-    stream::{InFlight, Stream},
+    stream::{InFlight, Isolation, Stream},
+    window::Demand,
 };
-use crate::{fair::FairQueue, limits::QueueLimits, queue::Queue};
+use crate::{item::Item, limits::QueueLimits, queue::Queue};
 
 /// The state of the conversation with one sidecar.
 ///
@@ -66,12 +74,16 @@ pub struct Exchange<R> {
     profiles: Profiles,
     /// The open streams. A replica has at most one for each lane.
     streams: Vec<Stream<R>>,
-    affinity: Affinity,
     /// The calls that have yet to be sent. The server limits how many each profile may have.
-    calls: FairQueue<WaitingCall>,
+    calls: WaitingCalls,
+    /// Whether the plugin has been given a role in any decision.
+    expects_calls: bool,
     /// The observed items that have yet to be sent.
     queue: Queue<R>,
     poison_search: PoisonSearch,
+    /// How many handovers from older sidecars are still to come, for each profile that awaits any.
+    /// None of the profile's items is sent until they all have, so that its events stay in order.
+    awaited_handovers: BTreeMap<Slot, usize>,
     /// The time before which no process can connect.
     absent_until: Option<Instant>,
     is_draining: bool,
@@ -89,10 +101,11 @@ impl<R> Exchange<R> {
             plugin,
             profiles: Profiles::default(),
             streams: Vec::new(),
-            affinity: Affinity::default(),
-            calls: FairQueue::default(),
+            calls: WaitingCalls::default(),
+            expects_calls: false,
             queue: Queue::new(limits),
             poison_search: PoisonSearch::default(),
+            awaited_handovers: BTreeMap::new(),
             absent_until: None,
             is_draining: false,
             connected_at: None,
@@ -115,7 +128,11 @@ impl<R> Exchange<R> {
     /// Returns a profile's slot without serving the profile. The plugin hears nothing of a profile
     /// that is not served, and that profile's calls and observed items wait (promise P5).
     pub fn reserve_slot(&mut self, name: &str) -> Slot {
-        self.profiles.slot_of(name)
+        let slot = self.profiles.slot_of(name);
+        if !self.profiles.is_served(slot) {
+            self.queue.set_served(slot, false);
+        }
+        slot
     }
 
     /// Changes the queue's limits. A queue that is over them shrinks with the next observed item.
@@ -124,10 +141,13 @@ impl<R> Exchange<R> {
     }
 
     /// Changes a profile's settings or, with `None`, stops serving the profile. Each stream is then
-    /// sent a new `Welcome`.
+    /// sent a new `Welcome`. The items of a profile that is not served stay in the queue, until it
+    /// is served again or they are handed over.
     pub fn set_settings(&mut self, slot: Slot, settings: Option<ProfileSettings>) {
         let has_changed = self.profiles.set_settings(slot, settings);
         if has_changed {
+            self.queue.set_served(slot, self.profiles.is_served(slot));
+            self.calls.resume(slot);
             self.wake(|_| true);
         }
     }
@@ -137,9 +157,20 @@ impl<R> Exchange<R> {
         self.profiles.served()
     }
 
-    /// Whether any call or observed item has yet to be sent.
+    /// Whether the sidecar serves the profile called `name`.
+    pub fn serves(&self, name: &str) -> bool {
+        self.profiles.serves(name)
+    }
+
+    /// Whether any call or observed item waits only for its turn. A session that waits for a retry
+    /// does not count, so that no drain waits for it.
     pub fn has_unsent(&self) -> bool {
-        !self.calls.items.is_empty() || !self.queue.is_empty()
+        !self.calls.is_empty() || self.queue.has_ready()
+    }
+
+    /// Whether any item waits for the time of its retry.
+    pub fn has_retries(&self) -> bool {
+        self.queue.next_retry_at().is_some()
     }
 
     /// Whether anything has been sent and not answered.
@@ -154,58 +185,81 @@ impl<R> Exchange<R> {
 
     /// Takes a plugin's reply. A reply counts only on the stream that its delivery went out on, so
     /// no replica can answer for another.
-    pub fn handle_reply(&mut self, stream_id: StreamId, reply: Reply, now: Instant) {
-        let has_unsent = self.has_unsent();
-        let Some(stream) = self
-            .streams
-            .iter_mut()
-            .find(|stream| stream.id == stream_id)
-        else {
+    pub fn handle_reply(&mut self, stream_id: StreamId, reply: Reply, now: Instant)
+    where
+        R: Clone,
+    {
+        let Some(index) = self.index_of(stream_id) else {
             return;
         };
-        let answered = stream.take_in_flight(reply.delivery_id);
-        // The reply has made room in the window, or it may be the last that a drain waits for.
-        if has_unsent || stream.is_draining {
+        let stream = &mut self.streams[index];
+        let Some(answered) = stream.take_in_flight(reply.delivery_id) else {
+            stream.liveness.note_reply(now);
+            self.late_replies += 1;
+            return;
+        };
+        // This may be the last reply that a drain waits for.
+        if stream.is_draining {
             stream.wake(&mut self.outputs);
         }
 
+        let slot = answered.slot();
         match answered {
-            Some(InFlight::Observed { entry, .. }) => self.acknowledge(entry, &reply),
-            Some(InFlight::Call { id, .. }) => {
-                stream.note_answer(now);
-                self.answer(id, Ok(reply));
+            InFlight::Call(call) => {
+                stream.liveness.note_answer(slot, now);
+                self.calls.resume(slot);
+                self.answer(call.id, Ok(reply));
             }
-            // The call was withdrawn, but even a late reply shows that the plugin is alive.
-            None => {
-                stream.note_answer(now);
-                self.late_replies += 1;
+            InFlight::Observed(sent) => {
+                stream.has_taken_event |= matches!(sent.entry.item, Item::Event(_));
+                self.queue.resume(slot);
+                if reply.outcome() == Outcome::Retry {
+                    self.retry(sent, reply, now);
+                } else {
+                    self.acknowledge(sent, &reply);
+                }
+            }
+            InFlight::Control(suspect) => {
+                stream.has_taken_event = true;
+                self.queue.resume(slot);
+                self.note_control_taken(suspect);
             }
         }
+        self.wake_for_work();
     }
 
-    /// Lets time pass. Call this about twice a second.
-    pub fn handle_tick(&mut self, now: Instant) {
-        let has_given_up = self.poison_search.handle_tick(now);
-        if has_given_up {
-            self.wake(|stream| stream.lanes.observer);
+    /// When a stream that was told to wait is to be polled again, even if nothing wakes it. A
+    /// stream is woken if this time comes nearer.
+    pub fn next_timeout(&self, stream_id: StreamId) -> Option<Instant> {
+        let stream = &self.streams[self.index_of(stream_id)?];
+        if !stream.lanes.observer {
+            return None;
         }
+        let patience = match stream.isolation {
+            Isolation::Until(until) => Some(until),
+            Isolation::Off | Isolation::GivenUp => None,
+        };
+        let respite = self.poison_search.respite_until;
+        let timeouts = [self.queue.next_retry_at(), patience, respite];
+        timeouts.into_iter().flatten().min()
     }
 
     /// Takes the next frame that is to be written to a stream.
     pub fn poll_frame(&mut self, stream_id: StreamId, now: Instant) -> NextFrame {
-        let Some(index) = self
-            .streams
-            .iter()
-            .position(|stream| stream.id == stream_id)
-        else {
+        let Some(index) = self.index_of(stream_id) else {
             return NextFrame::End;
         };
-        if let Some(frame) = self.next_frame(index, now) {
-            // A poll looks only so far into the queue. With this frame gone, another replica may
-            // now reach an item of its own.
-            if self.affinity.is_enabled() {
-                self.wake(|other| other.id != stream_id);
-            }
+        self.streams[index].is_waiting = false;
+        if self.streams[index].lanes.observer {
+            self.handle_timeouts(index, now);
+        }
+        let detached_before = self.queue.detached_gaps();
+        let frame = self.next_frame(index, now);
+        // A gap that has left its session may now wait for another replica.
+        if self.queue.detached_gaps() != detached_before {
+            self.wake_for_work();
+        }
+        if let Some(frame) = frame {
             return NextFrame::Send(frame);
         }
 
@@ -220,6 +274,21 @@ impl<R> Exchange<R> {
     /// Takes the next thing that the caller must act on.
     pub fn poll_output(&mut self) -> Option<Output<R>> {
         self.outputs.pop_front()
+    }
+
+    /// Acts on what has fallen due for the stream at `index`.
+    fn handle_timeouts(&mut self, index: usize, now: Instant) {
+        let stream = &mut self.streams[index];
+        if matches!(stream.isolation, Isolation::Until(until) if until <= now) {
+            stream.isolation = Isolation::GivenUp;
+        }
+        let respite = &mut self.poison_search.respite_until;
+        let has_ended_respite = respite.take_if(|until| *until <= now).is_some();
+        let is_retry_due = self.queue.next_retry_at().is_some_and(|due| due <= now);
+        if has_ended_respite || is_retry_due {
+            self.queue.release_retries(now);
+            self.wake_for_work();
+        }
     }
 
     /// Picks a stream's next frame: settings first, then notices, then calls, then observed items.
@@ -247,13 +316,45 @@ impl<R> Exchange<R> {
             plugin: self.plugin.clone(),
             profiles: profiles.collect(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            features: vec![wire::GAP_REPLIES.to_owned(), wire::HEALTH.to_owned()],
+            features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY]
+                .map(str::to_owned)
+                .into(),
         })
     }
 
     fn new_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    fn index_of(&self, stream_id: StreamId) -> Option<usize> {
+        self.streams
+            .iter()
+            .position(|stream| stream.id == stream_id)
+    }
+
+    fn demand(&self) -> Demand {
+        Demand {
+            profiles: self.profiles.served_count(),
+            has_calls: self.expects_calls,
+        }
+    }
+
+    /// Has each waiting stream polled again that has both work and room. This follows every change
+    /// that can give a stream either, so that no item needs a later one to prompt it.
+    fn wake_for_work(&mut self) {
+        let demand = self.demand();
+        for stream in &mut self.streams {
+            if !stream.is_waiting {
+                continue;
+            }
+            let owner = self.queue.affinity.owner_for(stream.replica);
+            if (stream.can_take_call() && self.calls.has_any_for(owner))
+                || (stream.can_take_observed(demand) && self.queue.has_ready_for(owner))
+            {
+                stream.wake(&mut self.outputs);
+            }
+        }
     }
 
     /// Has each waiting stream that `is_concerned` polled again.

@@ -20,6 +20,8 @@ pub enum Output<R> {
     /// An observed item will not be sent again, so its sender may forget it. An item leaves an
     /// exchange only this way, or through a handover.
     Settled(R, Settlement),
+    /// The observer has asked for an item to be sent again later. This is a copy of the receipt.
+    Retried(R),
     /// A stream that was told to [wait](NextFrame::Wait) is to be polled again.
     Wake(StreamId),
 }
@@ -31,7 +33,8 @@ pub enum Settlement {
     Acknowledged,
     /// The observer has answered the item with an error.
     Rejected,
-    /// A gap has taken the event's place.
+    /// A gap has taken the place of an event that no store has. The receipt of a stored event is
+    /// settled only when its gap is.
     BecameGap,
 }
 
@@ -40,7 +43,7 @@ pub enum Settlement {
 pub enum NextFrame {
     /// Write this frame, and poll again.
     Send(Frame),
-    /// Poll again after an [`Output::Wake`] for the stream.
+    /// Poll again after an [`Output::Wake`] for the stream, or at the exchange's next timeout.
     Wait,
     /// Close the stream.
     End,

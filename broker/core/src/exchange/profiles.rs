@@ -3,8 +3,6 @@
 //! A profile keeps its slot for the life of the sidecar, even while it is not served. A slot in a
 //! queue or in an older routing table therefore never comes to mean another profile (promise P5).
 
-use std::collections::BTreeMap;
-
 use hookwire_proto::v1::ProfileSettings;
 use indexmap::IndexMap;
 
@@ -24,9 +22,8 @@ pub struct ServedProfile<'a> {
 pub(super) struct Profiles {
     /// The index of an entry is its slot. A profile that is not served has no settings.
     settings: IndexMap<String, Option<ProfileSettings>>,
+    served_count: usize,
     version: u64,
-    /// How many handovers from other sidecars are still to come, for each slot that awaits any.
-    awaited_handovers: BTreeMap<Slot, usize>,
 }
 
 impl Profiles {
@@ -50,24 +47,12 @@ impl Profiles {
         self.settings[slot].is_some()
     }
 
-    /// Whether the profile's observed items may be sent. Items that a handover brings are older
-    /// than those that are here, and so must go first.
-    pub(super) fn is_observed(&self, slot: Slot) -> bool {
-        self.is_served(slot) && !self.awaited_handovers.contains_key(&slot)
+    pub(super) fn serves(&self, name: &str) -> bool {
+        self.settings.get(name).is_some_and(Option::is_some)
     }
 
-    pub(super) fn awaits_handover(&self) -> bool {
-        !self.awaited_handovers.is_empty()
-    }
-
-    pub(super) fn expect_handover(&mut self, slot: Slot) {
-        *self.awaited_handovers.entry(slot).or_default() += 1;
-    }
-
-    pub(super) fn handle_handover(&mut self, slot: Slot) {
-        if let Some(awaited @ 2..) = self.awaited_handovers.remove(&slot) {
-            self.awaited_handovers.insert(slot, awaited - 1);
-        }
+    pub(super) fn served_count(&self) -> usize {
+        self.served_count
     }
 
     /// Returns whether the settings differ from the earlier ones.
@@ -75,6 +60,8 @@ impl Profiles {
         if self.settings[slot] == settings {
             return false;
         }
+        self.served_count -= usize::from(self.is_served(slot));
+        self.served_count += usize::from(settings.is_some());
         self.settings[slot] = settings;
         self.version += 1;
         true

@@ -1,7 +1,6 @@
 //! One stream to a replica: what it carries, and what it has in flight.
 //!
-//! A stream's *window* is the number of deliveries that the plugin accepts unanswered. What is in
-//! flight never exceeds the window.
+//! What is in flight never exceeds the stream's window.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -10,52 +9,69 @@ use std::{
 
 use hookwire_proto::{
     encoded::Frame,
-    v1::{Cancel, Drain, Hello},
+    v1::{Drain, Hello},
     wire,
 };
 
 use super::{
-    affinity::ReplicaId,
     output::{CallId, Output, StreamId},
+    silence::Liveness,
+    window::{Demand, Load, Window},
 };
 use crate::{
+    affinity::ReplicaId,
     fair::{Position, Slot},
     lanes::Lanes,
-    queue::Entry,
+    queue::Sent,
 };
-
-const MAX_WINDOW: u32 = 4096;
-const MAX_OBSERVED_BYTES_IN_FLIGHT: usize = 8 << 20;
 
 /// A delivery that has been sent and not answered.
 pub(super) enum InFlight<R> {
-    Call {
-        id: CallId,
-        sent_at: Instant,
-    },
-    Observed {
-        /// Where the entry goes back into the queue if the stream ends.
-        position: Position,
-        entry: Entry<R>,
-    },
+    Call(SentCall),
+    Observed(Sent<R>),
+    /// A copy of another event, which is sent ahead of the suspect at this position.
+    Control(Position),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct SentCall {
+    pub(super) id: CallId,
+    pub(super) sent_at: Instant,
+    /// Whether the call has spent most of its time waiting for a shared plugin's window.
+    pub(super) was_delayed: bool,
 }
 
 impl<R> InFlight<R> {
-    fn observed_bytes(&self) -> usize {
+    pub(super) fn slot(&self) -> Slot {
         match self {
-            // Calls are bounded where they enter the broker. If they were counted here too, one
-            // large call would hold up every small one.
-            Self::Call { .. } => 0,
-            Self::Observed { entry, .. } => entry.item.bytes(),
+            Self::Call(call) => call.id.0.slot,
+            Self::Observed(sent) => sent.position.slot,
+            Self::Control(suspect) => suspect.slot,
         }
+    }
+
+    fn load(&self) -> Load {
+        let mut load = Load::default();
+        match self {
+            Self::Call(_) => load.calls = 1,
+            Self::Control(_) => load.observed = 1,
+            Self::Observed(sent) => {
+                load.observed = 1;
+                load.bytes = sent.entry.item.bytes();
+            }
+        }
+        load
     }
 }
 
-/// A run of calls that have timed out, with no answer to any call since the first was sent.
-#[derive(Clone, Copy)]
-pub(super) struct Silence {
-    pub(super) calls: u64,
-    pub(super) since: Instant,
+/// Whether a stream holds observed items back, so that a suspect is alone in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Isolation {
+    Off,
+    /// Nothing is sent until all observed items are answered, or until this time.
+    Until(Instant),
+    /// The observer is taken to answer in batches, and to be waiting for more events.
+    GivenUp,
 }
 
 pub(super) struct Stream<R> {
@@ -73,14 +89,15 @@ pub(super) struct Stream<R> {
     pub(super) is_draining: bool,
     /// Whether the stream's last poll gave nothing, so that the driver is waiting to be woken.
     pub(super) is_waiting: bool,
-    pub(super) silence: Option<Silence>,
-    last_answer_at: Option<Instant>,
+    /// Whether the plugin has answered any event on this stream.
+    pub(super) has_taken_event: bool,
+    pub(super) isolation: Isolation,
+    pub(super) liveness: Liveness,
     /// `Cancel` and `Drain` frames. They go out before any new delivery, so the window bounds them.
     pub(super) notices: VecDeque<Frame>,
+    pub(super) window: Window,
     /// What is in flight, by the id of its delivery.
     in_flight: BTreeMap<u64, InFlight<R>>,
-    observed_bytes_in_flight: usize,
-    window: usize,
 }
 
 impl<R> Stream<R> {
@@ -96,91 +113,63 @@ impl<R> Stream<R> {
             is_starting: has_feature(wire::HEALTH),
             is_draining: false,
             is_waiting: false,
-            silence: None,
-            last_answer_at: None,
+            has_taken_event: false,
+            isolation: Isolation::Off,
+            liveness: Liveness::default(),
             notices: VecDeque::new(),
+            window: Window::new(hello.max_in_flight),
             in_flight: BTreeMap::new(),
-            observed_bytes_in_flight: 0,
-            window: hello.max_in_flight.clamp(1, MAX_WINDOW) as usize,
+        }
+    }
+
+    /// Returns the part of a sidecar's `demand` that falls on this stream.
+    pub(super) fn share_of(&self, demand: Demand) -> Demand {
+        Demand {
+            has_calls: demand.has_calls && self.lanes.decisions,
+            ..demand
         }
     }
 
     pub(super) fn can_take_call(&self) -> bool {
-        self.lanes.decisions && self.in_flight.len() < self.window
+        self.lanes.decisions && self.window.is_open_to_calls()
     }
 
-    /// The size of the next event plays no part. An observer that acknowledges in batches may need
-    /// that very event before it lets go of the others.
-    pub(super) fn can_take_observed(&self) -> bool {
+    pub(super) fn can_take_observed(&self, demand: Demand) -> bool {
         self.lanes.observer
-            && self.in_flight.len() < self.window
-            && self.observed_bytes_in_flight < MAX_OBSERVED_BYTES_IN_FLIGHT
+            && !matches!(self.isolation, Isolation::Until(_))
+            && self.window.is_open_to_observed(self.share_of(demand))
     }
 
     pub(super) fn has_in_flight(&self) -> bool {
         !self.in_flight.is_empty()
     }
 
-    pub(super) fn in_flight(&self) -> impl Iterator<Item = &InFlight<R>> {
-        self.in_flight.values()
+    /// Returns one profile's observed items in flight, each with the id of its delivery.
+    pub(super) fn observed_in_flight(&self, slot: Slot) -> impl Iterator<Item = (u64, &Sent<R>)> {
+        let all = self.in_flight.iter();
+        all.filter_map(move |(&delivery_id, sent)| match sent {
+            InFlight::Observed(sent) if sent.position.slot == slot => Some((delivery_id, sent)),
+            _ => None,
+        })
     }
 
     pub(super) fn put_in_flight(&mut self, delivery_id: u64, sent: InFlight<R>) {
-        self.observed_bytes_in_flight += sent.observed_bytes();
+        self.window.add(sent.slot(), sent.load());
         self.in_flight.insert(delivery_id, sent);
     }
 
     pub(super) fn take_in_flight(&mut self, delivery_id: u64) -> Option<InFlight<R>> {
         let sent = self.in_flight.remove(&delivery_id)?;
-        self.observed_bytes_in_flight -= sent.observed_bytes();
+        self.window.remove(sent.slot(), sent.load());
+        if self.window.total().observed == 0 && self.isolation != Isolation::GivenUp {
+            self.isolation = Isolation::Off;
+        }
         Some(sent)
-    }
-
-    /// Takes one profile's observed items out of the window, and tells the plugin.
-    pub(super) fn cancel_observed(
-        &mut self,
-        slot: Slot,
-        outputs: &mut VecDeque<Output<R>>,
-    ) -> Vec<(Position, Entry<R>)> {
-        let mut delivery_ids = Vec::new();
-        for (&delivery_id, sent) in &self.in_flight {
-            if matches!(sent, InFlight::Observed { position, .. } if position.slot == slot) {
-                delivery_ids.push(delivery_id);
-            }
-        }
-        let mut cancelled = Vec::new();
-        for delivery_id in delivery_ids {
-            if let Some(InFlight::Observed { position, entry }) = self.take_in_flight(delivery_id) {
-                cancelled.push((position, entry));
-                self.notices
-                    .push_back(Frame::Cancel(Cancel { delivery_id }));
-                self.wake(outputs);
-            }
-        }
-        cancelled
     }
 
     /// Returns all that is in flight, in the order of the deliveries' ids.
     pub(super) fn into_in_flight(self) -> Vec<InFlight<R>> {
         self.in_flight.into_values().collect()
-    }
-
-    /// The plugin has answered a call.
-    pub(super) fn note_answer(&mut self, now: Instant) {
-        self.silence = None;
-        self.last_answer_at = Some(now);
-    }
-
-    /// The call that was sent at `sent_at` has timed out.
-    pub(super) fn note_timeout(&mut self, sent_at: Instant) {
-        // If the plugin has answered another call since, only this one call was at fault.
-        if self.last_answer_at <= Some(sent_at) {
-            let silence = self.silence.get_or_insert(Silence {
-                calls: 0,
-                since: sent_at,
-            });
-            silence.calls += 1;
-        }
     }
 
     pub(super) fn drain(&mut self, outputs: &mut VecDeque<Output<R>>) {

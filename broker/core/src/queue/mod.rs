@@ -1,19 +1,48 @@
 //! The items that wait for one observer.
 //!
 //! The queue is bounded, it is shared fairly among the observer's profiles (promise P8), and it
-//! puts a gap in place of every event that it drops (promise P7). An item that is in flight is not
-//! in the queue, and does not count against the limits.
+//! puts a gap in place of every event that it drops (promise P7). An item that is in flight does
+//! not count against the limits.
+//!
+//! Each item belongs to a session, and only the oldest item of a session can be sent. Those items
+//! are indexed by replica. So a profile's items go out in order, and yet a session that waits for a
+//! retry or for a stalled replica holds up no other.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `session.rs` | one session's items, and whether the oldest may be sent |
+//! | `index.rs` | the totals and indexes over all sessions |
+//! | `retry.rs` | items that the observer wants again later |
+//! | `gaps.rs` | making and joining gaps |
+//! | `overflow.rs` | which event a full queue drops |
 
-use std::{collections::VecDeque, ops::Bound};
+mod gaps;
+mod index;
+mod overflow;
+mod retry;
+mod session;
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
+
+use self::{
+    overflow::{Measure, Victims},
+    session::{Session, Size, Summary},
+};
 use crate::{
-    fair::{FairQueue, Position, Slot},
-    item::{Gap, GapReason, Item, ObservedEvent},
+    affinity::{Affinity, Owner, ReplicaId, SessionIds},
+    fair::{Position, Rotation, Slot},
+    item::{GapReason, Item},
     limits::QueueLimits,
 };
 
 /// The number of the first item. The lower numbers are for [`Queue::prepend`].
-const FIRST_NUMBER: u64 = 1 << 40;
+const FIRST_NUMBER: u64 = 1 << 60;
+
+/// A profile, and the hash of one of its sessions.
+type SessionKey = (Slot, u64);
 
 /// An item, with the receipt that its sender gets back once the item is settled.
 #[derive(Debug)]
@@ -24,66 +53,72 @@ pub struct Entry<R> {
     pub receipt: Option<R>,
 }
 
-impl<R> Entry<R> {
-    /// Returns the gap, if it may still be joined to another. A gap that has been sent must stay as
-    /// it is, and so must one that stands for a stored record.
-    fn as_open_gap(&self) -> Option<&Gap> {
-        match &self.item {
-            Item::Gap(gap) if gap.id.is_none() && self.receipt.is_none() => Some(gap),
-            _ => None,
-        }
-    }
+struct Waiting<R> {
+    entry: Entry<R>,
+    ids: SessionIds,
+}
+
+/// An entry that is in flight. It must come back through [`Queue::finish`], [`Queue::put_back`] or
+/// [`Queue::retry`].
+pub(crate) struct Sent<R> {
+    pub(crate) position: Position,
+    pub(crate) entry: Entry<R>,
+    ids: SessionIds,
 }
 
 /// One profile's part of the queue.
 #[derive(Default)]
 pub(crate) struct Share {
-    /// The numbers of the waiting events that close nothing, in ascending order.
-    ordinary: VecDeque<u64>,
-    /// The numbers of the waiting events that close a turn or a session, in ascending order.
-    closing: VecDeque<u64>,
-    bytes: u64,
+    /// How many events are waiting.
+    pub(crate) events: u64,
+    /// How many sessions have an item that the observer wants again.
+    pub(crate) retrying: u64,
+    /// What the observer said when it last asked for a retry.
+    pub(crate) retry_message: String,
     /// How many events have become gaps.
     pub(crate) dropped: u64,
     /// How many gaps of unknown size there have been.
     pub(crate) uncounted_gaps: u64,
-}
-
-impl Share {
-    /// How many events are waiting.
-    pub(crate) fn events(&self) -> u64 {
-        (self.ordinary.len() + self.closing.len()) as u64
-    }
-
-    fn numbers_like(&mut self, event: &ObservedEvent) -> &mut VecDeque<u64> {
-        if event.is_closing {
-            &mut self.closing
-        } else {
-            &mut self.ordinary
-        }
-    }
+    is_unserved: bool,
 }
 
 pub(crate) struct Queue<R> {
+    /// Call [`Self::reassign`] after a change to the replicas.
+    pub(crate) affinity: Affinity,
     limits: QueueLimits,
-    waiting: FairQueue<Entry<R>>,
-    /// Each profile's share, by slot. [`Self::insert`] and [`Self::discount`] keep the shares and
-    /// the two totals below in step with `waiting`.
-    shares: Vec<Share>,
-    events: u64,
-    bytes: u64,
+    waiting: BTreeMap<Position, Waiting<R>>,
+    /// The sessions that have an item, either waiting or in flight.
+    sessions: BTreeMap<SessionKey, Box<Session>>,
+    first_number: u64,
     last_number: u64,
+    detached_gaps: u64,
+
+    /// The size of the waiting events.
+    size: Size,
+    /// Each profile's share, by slot.
+    shares: Vec<Share>,
+    /// The oldest item of each session that may be sent.
+    ready: BTreeMap<Owner, Rotation>,
+    /// When each session's retry is due.
+    timers: BTreeSet<(Instant, SessionKey)>,
+    victims: Option<Victims>,
 }
 
 impl<R> Queue<R> {
     pub(crate) fn new(limits: QueueLimits) -> Self {
         Self {
+            affinity: Affinity::default(),
             limits,
-            waiting: FairQueue::default(),
-            shares: Vec::new(),
-            events: 0,
-            bytes: 0,
+            waiting: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            first_number: FIRST_NUMBER,
             last_number: FIRST_NUMBER,
+            detached_gaps: 0,
+            size: Size::default(),
+            shares: Vec::new(),
+            ready: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            victims: None,
         }
     }
 
@@ -91,8 +126,28 @@ impl<R> Queue<R> {
         self.limits = limits;
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.waiting.items.is_empty()
+    /// Whether any item waits only for its turn.
+    pub(crate) fn has_ready(&self) -> bool {
+        self.ready.values().any(|rotation| !rotation.is_empty())
+    }
+
+    /// Whether any item waits only for its turn at `owner`.
+    pub(crate) fn has_ready_for(&self, owner: Owner) -> bool {
+        let rotation = self.ready.get(&owner);
+        rotation.is_some_and(|rotation| !rotation.is_empty())
+    }
+
+    /// Whether any of one profile's items waits only for its turn.
+    pub(crate) fn has_ready_in(&self, slot: Slot) -> bool {
+        self.ready
+            .values()
+            .any(|rotation| rotation.has_any_in(slot))
+    }
+
+    /// How many gaps [`Self::next`] has moved out of their sessions, and so perhaps to another
+    /// replica.
+    pub(crate) fn detached_gaps(&self) -> u64 {
+        self.detached_gaps
     }
 
     /// Returns `None` for a profile that has never had anything to count.
@@ -100,170 +155,180 @@ impl<R> Queue<R> {
         self.shares.get(slot)
     }
 
-    /// Returns one profile's waiting items, oldest first.
-    pub(crate) fn items(&self, slot: Slot) -> impl Iterator<Item = &Item> {
-        let entries = self.waiting.items.range(Position::all_in(slot));
-        entries.map(|(_, entry)| &entry.item)
-    }
-
-    /// Adds an entry, and then drops events until the queue is within its limits. Returns the
-    /// receipts of the events that were dropped.
-    #[must_use = "each receipt must go back to its sender"]
-    pub(crate) fn push(&mut self, slot: Slot, entry: Entry<R>) -> Vec<R> {
-        self.last_number += 1;
-        let position = Position {
-            slot,
-            number: self.last_number,
-        };
-        if entry.item.events().is_none() {
-            self.share_mut(slot).uncounted_gaps += 1;
-        }
-        match entry.as_open_gap() {
-            Some(gap) => self.insert_gap(position, Gap::new(gap.reason, gap.count)),
-            None => self.insert(position, entry),
-        }
-
-        let mut receipts = Vec::new();
-        while let Some(victim) = self.next_to_drop() {
-            if let Some(dropped) = self.remove(victim) {
-                receipts.extend(dropped.receipt);
-            }
-            self.insert_gap(victim, Gap::new(GapReason::QueueFull, Some(1)));
-        }
-        receipts
-    }
-
-    /// Picks the event to drop, if the queue is over a limit: the newest of the profile that holds
-    /// the most. Closing events go last, since an observer needs them to finish what it has opened.
-    fn next_to_drop(&self) -> Option<Position> {
-        let shares = self.shares.iter().enumerate();
-        let (slot, share) = if self.events > self.limits.events {
-            shares.max_by_key(|(_, share)| share.events())?
-        } else if self.bytes > self.limits.bytes && self.events > 1 {
-            // An event that is alone may be larger than the whole queue, and still pass.
-            shares.max_by_key(|(_, share)| share.bytes)?
-        } else {
-            return None;
-        };
-        let &number = share.ordinary.back().or(share.closing.back())?;
-        Some(Position { slot, number })
-    }
-
-    /// Takes the next entry whose slot and session are wanted. A gap has the session 0.
-    pub(crate) fn pop(
-        &mut self,
-        is_open: impl Fn(Slot) -> bool,
-        mut is_wanted: impl FnMut(Slot, u64) -> bool,
-    ) -> Option<(Position, Entry<R>)> {
-        let (position, entry) = self.waiting.pop(is_open, |slot, entry| match &entry.item {
-            Item::Event(event) => is_wanted(slot, event.session),
-            Item::Gap(_) => is_wanted(slot, 0),
-        })?;
-        self.discount(position, &entry.item);
-        Some((position, entry))
-    }
-
-    /// Takes all of one profile's entries, oldest first.
-    pub(crate) fn take_all(&mut self, slot: Slot) -> Vec<Entry<R>> {
-        let mut entries = Vec::new();
-        while let Some((&position, _)) = self.waiting.items.range(Position::all_in(slot)).next() {
-            entries.extend(self.remove(position));
-        }
-        entries
-    }
-
-    /// Puts entries ahead of all that the profile has had. The next [`Self::push`] brings the queue
-    /// back within its limits.
-    pub(crate) fn prepend(&mut self, slot: Slot, entries: Vec<Entry<R>>) {
-        for (number, entry) in (0..).zip(entries) {
-            self.insert(Position { slot, number }, entry);
-        }
-    }
-
-    /// Puts an entry at `position`. This is also how an unacknowledged entry returns to its place.
-    pub(crate) fn insert(&mut self, position: Position, entry: Entry<R>) {
-        if let Item::Event(event) = &entry.item {
-            let bytes = event.encoded.len() as u64;
-            let share = self.share_mut(position.slot);
-            let numbers = share.numbers_like(event);
-            let index = numbers.partition_point(|&number| number < position.number);
-            numbers.insert(index, position.number);
-            share.bytes += bytes;
-            self.bytes += bytes;
-            self.events += 1;
-        }
-        self.waiting.items.insert(position, entry);
-    }
-
-    /// Puts a gap at `position`, and joins to it the like gaps that no event separates from it.
-    /// Gaps count against no limit, so it is this joining that bounds their number.
-    pub(crate) fn insert_gap(&mut self, position: Position, mut gap: Gap) {
-        let share = self.share_mut(position.slot);
-        share.dropped = share.dropped.saturating_add(gap.count.unwrap_or(0));
-
-        let items = &self.waiting.items;
-        let earlier = items.range(..position).rev();
-        let later = items.range((Bound::Excluded(position), Bound::Unbounded));
-        let neighbours = [
-            nearest_like(&gap, position.slot, earlier),
-            nearest_like(&gap, position.slot, later),
-        ];
-        for neighbour in neighbours.into_iter().flatten() {
-            if let Some(joined) = self.remove(neighbour) {
-                gap.absorb(joined.item.events());
-            }
-        }
-
-        let entry = Entry {
-            item: Item::Gap(gap),
-            receipt: None,
-        };
-        self.insert(position, entry);
-    }
-
-    fn remove(&mut self, position: Position) -> Option<Entry<R>> {
-        let entry = self.waiting.items.remove(&position)?;
-        self.discount(position, &entry.item);
-        Some(entry)
-    }
-
-    /// Takes an item that has left `waiting` out of the counts.
-    fn discount(&mut self, position: Position, item: &Item) {
-        let Item::Event(event) = item else { return };
-        let bytes = event.encoded.len() as u64;
-        let share = self.share_mut(position.slot);
-        let numbers = share.numbers_like(event);
-        let index = numbers.partition_point(|&number| number < position.number);
-        numbers.remove(index);
-        share.bytes -= bytes;
-        self.bytes -= bytes;
-        self.events -= 1;
-    }
-
-    fn share_mut(&mut self, slot: Slot) -> &mut Share {
+    pub(crate) fn share_mut(&mut self, slot: Slot) -> &mut Share {
         if self.shares.len() <= slot {
             self.shares.resize_with(slot + 1, Share::default);
         }
         &mut self.shares[slot]
     }
-}
 
-/// Looks through `neighbours` for a gap that `gap` can be joined to, as far as the first event or
-/// the end of the slot.
-fn nearest_like<'a, R: 'a>(
-    gap: &Gap,
-    slot: Slot,
-    neighbours: impl Iterator<Item = (&'a Position, &'a Entry<R>)>,
-) -> Option<Position> {
-    for (&position, entry) in neighbours {
-        if position.slot != slot || matches!(entry.item, Item::Event(_)) {
-            return None;
+    /// Returns one profile's waiting items, oldest first.
+    pub(crate) fn items(&self, slot: Slot) -> impl Iterator<Item = &Item> {
+        let entries = self.waiting.range(Position::all_in(slot));
+        entries.map(|(_, waiting)| &waiting.entry.item)
+    }
+
+    /// Returns a waiting item. The caller must not change the item's kind or size.
+    pub(crate) fn item_mut(&mut self, position: Position) -> Option<&mut Item> {
+        Some(&mut self.waiting.get_mut(&position)?.entry.item)
+    }
+
+    /// Adds an entry, and then drops events until the queue is within its limits. Returns the
+    /// receipts that no gap has inherited.
+    #[must_use = "each receipt must go back to its sender"]
+    pub(crate) fn push(&mut self, slot: Slot, entry: Entry<R>) -> Vec<R> {
+        self.last_number += 1;
+        let number = self.last_number;
+        let share = self.share_mut(slot);
+        if entry.item.events().is_none() {
+            share.uncounted_gaps += 1;
         }
-        if entry.as_open_gap().is_some_and(|other| other.is_like(gap)) {
-            return Some(position);
+        if let Some(gap) = entry.as_open_gap() {
+            share.dropped = share.dropped.saturating_add(gap.count.unwrap_or(0));
+        }
+        self.insert_joined(Position { slot, number }, ids_of(&entry.item), entry);
+
+        let mut receipts = Vec::new();
+        while let Some(victim) = self.next_to_drop() {
+            receipts.extend(self.replace_with_gap(victim, GapReason::QueueFull));
+        }
+        receipts
+    }
+
+    /// Puts entries ahead of all that the profile has had. The next [`Self::push`] brings the queue
+    /// back within its limits.
+    pub(crate) fn prepend(&mut self, slot: Slot, entries: Vec<Entry<R>>) {
+        self.first_number -= entries.len() as u64;
+        for (number, entry) in (self.first_number..).zip(entries) {
+            self.insert(Position { slot, number }, ids_of(&entry.item), entry);
         }
     }
-    None
+
+    /// Takes all of one profile's waiting entries, oldest first.
+    pub(crate) fn take_all(&mut self, slot: Slot) -> Vec<Entry<R>> {
+        let mut entries = Vec::new();
+        while let Some((&position, _)) = self.waiting.range(Position::all_in(slot)).next() {
+            entries.extend(self.remove(position).map(|waiting| waiting.entry));
+        }
+        entries
+    }
+
+    /// Returns the position of the next item for `replica`, from a profile that `has_room`.
+    pub(crate) fn next(
+        &mut self,
+        replica: ReplicaId,
+        has_room: impl Fn(Slot) -> bool,
+    ) -> Option<Position> {
+        let owner = self.affinity.owner_for(replica);
+        loop {
+            let position = self.ready.get_mut(&owner)?.next(&has_room)?;
+            if !self.detach_gap(position) {
+                return Some(position);
+            }
+            self.detached_gaps += 1;
+            self.repeat_turn(replica, position.slot);
+        }
+    }
+
+    /// Has a profile come first at the replica's next turn, because its last turn sent nothing.
+    pub(crate) fn repeat_turn(&mut self, replica: ReplicaId, slot: Slot) {
+        self.rotation(self.affinity.owner_for(replica))
+            .repeat_turn(slot);
+    }
+
+    /// Gives a profile its turns again, because it may have room now.
+    pub(crate) fn resume(&mut self, slot: Slot) {
+        for rotation in self.ready.values_mut() {
+            rotation.resume(slot);
+        }
+    }
+
+    /// Takes the entry at `position`, which is being sent to `replica`.
+    pub(crate) fn send(&mut self, position: Position, replica: ReplicaId) -> Option<Sent<R>> {
+        let Waiting { entry, ids } = self.waiting.remove(&position)?;
+        let root = self.edit(position.slot, ids, |session| {
+            session.remove_waiting(position.number, &entry.item);
+            session.add_in_flight(position.number, replica);
+            session.root
+        });
+        self.affinity.remember(position.slot, root, replica);
+        Some(Sent {
+            position,
+            entry,
+            ids,
+        })
+    }
+
+    /// Forgets an entry that the observer has taken.
+    pub(crate) fn finish(&mut self, sent: Sent<R>) -> Entry<R> {
+        let Position { slot, number } = sent.position;
+        self.edit(slot, sent.ids, |session| {
+            session.remove_in_flight(number);
+            session.end_retry_of(number);
+        });
+        sent.entry
+    }
+
+    /// Returns an unacknowledged entry to its place.
+    pub(crate) fn put_back(&mut self, sent: Sent<R>) {
+        let Sent {
+            position,
+            entry,
+            ids,
+        } = sent;
+        self.edit(position.slot, ids, |session| {
+            session.remove_in_flight(position.number);
+            session.add_waiting(position.number, &entry.item);
+        });
+        self.waiting.insert(position, Waiting { entry, ids });
+    }
+
+    /// Picks the event to drop, if the queue is over a limit.
+    fn next_to_drop(&mut self) -> Option<Position> {
+        let measure = if self.size.events > self.limits.events {
+            Measure::Events
+        } else if self.size.bytes > self.limits.bytes && self.size.events > 1 {
+            // An event that is alone may be larger than the whole queue, and still pass.
+            Measure::Bytes
+        } else {
+            return None;
+        };
+        let victims = self.victims.get_or_insert_with(|| {
+            let mut victims = Victims::default();
+            for (&(slot, _), session) in &self.sessions {
+                victims.replace(slot, &Summary::default(), &session.indexed);
+            }
+            victims
+        });
+        victims.pick(measure)
+    }
+
+    fn insert(&mut self, position: Position, ids: SessionIds, entry: Entry<R>) {
+        self.edit(position.slot, ids, |session| {
+            session.add_waiting(position.number, &entry.item);
+        });
+        self.waiting.insert(position, Waiting { entry, ids });
+    }
+
+    fn remove(&mut self, position: Position) -> Option<Waiting<R>> {
+        let waiting = self.waiting.remove(&position)?;
+        self.edit(position.slot, waiting.ids, |session| {
+            session.remove_waiting(position.number, &waiting.entry.item);
+            session.end_retry_of(position.number);
+        });
+        Some(waiting)
+    }
+
+    fn rotation(&mut self, owner: Owner) -> &mut Rotation {
+        self.ready.entry(owner).or_default()
+    }
+}
+
+fn ids_of(item: &Item) -> SessionIds {
+    match item {
+        Item::Event(event) => SessionIds::of(&event.encoded),
+        Item::Gap(_) => SessionIds::NONE,
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
 use super::*;
+use crate::item::{Gap, ObservedEvent};
 
 /// Returns a queue that has been given these events. A name in capitals is a closing event.
 fn filled(max_events: u64, max_bytes: u64, events: &[(Slot, &str)]) -> Queue<()> {
@@ -22,8 +23,10 @@ fn push(queue: &mut Queue<()>, slot: Slot, item: Item) {
 /// Empties the queue into words. A gap is shown as `[SLOT:COUNT]`.
 fn drain(queue: &mut Queue<()>) -> String {
     let mut words = Vec::new();
-    while let Some((position, entry)) = queue.pop(|_| true, |_, _| true) {
-        words.push(match entry.item {
+    let replica = ReplicaId::of("");
+    while let Some(position) = queue.next(replica, |_| true) {
+        let sent = queue.send(position, replica).unwrap();
+        words.push(match queue.finish(sent).item {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{}:{}]", position.slot, gap.count.unwrap()),
         });

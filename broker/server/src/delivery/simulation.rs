@@ -151,6 +151,6 @@ fn what_an_observer_got_and_its_gaps_account_for_all_that_was_sent_in_order() {
     }
     assert_eq!(
         Vec::from_iter(reasons),
-        ["broker_restart", "poison", "queue_full", "source_overflow"]
+        ["broker_restart", "queue_full", "source_overflow"]
     );
 }

@@ -31,7 +31,22 @@ const BUILD_INFO: Metric = Metric("build_info", GAUGE, "The broker's version.");
 const READY: Metric = Metric(
     "ready",
     GAUGE,
-    "Whether every launched plugin is connected.",
+    "Whether every launched plugin is connected, and the broker has no problem of its own.",
+);
+const PROBLEMS: Metric = Metric(
+    "problems",
+    GAUGE,
+    "Parts of the broker that have a problem.",
+);
+const PROBLEM: Metric = Metric(
+    "problem",
+    GAUGE,
+    "1 for each part of the broker that has a problem.",
+);
+const UNKNOWN_HOOKS: Metric = Metric(
+    "unknown_hook_events_total",
+    COUNTER,
+    "Events of hooks that the broker does not know, which reach no plugin.",
 );
 const GATEWAYS: Metric = Metric("gateways", GAUGE, "Gateways that follow the plan.");
 const LAST_RELOAD: Metric = Metric(
@@ -58,7 +73,7 @@ const UP: Metric = Metric("plugin_up", GAUGE, "Whether the plugin is connected."
 const DEGRADED: Metric = Metric(
     "plugin_degraded",
     GAUGE,
-    "Whether the plugin or its durable queue reports a problem.",
+    "Whether the plugin or its durable queue reports a problem, or the plugin asks for retries.",
 );
 const REPLICAS: Metric = Metric("plugin_replicas", GAUGE, "The plugin's connected replicas.");
 const RESTARTS: Metric = Metric(
@@ -75,6 +90,21 @@ const QUEUED: Metric = Metric(
     "queued_events",
     GAUGE,
     "Observed events that the plugin has yet to acknowledge.",
+);
+const RETRYING: Metric = Metric(
+    "retrying_events",
+    GAUGE,
+    "Observed events that the plugin wants again later. Each holds up the rest of its session.",
+);
+const RETRIES: Metric = Metric(
+    "retries_total",
+    COUNTER,
+    "Requests of the plugin to be sent an observed event again later.",
+);
+const WARNINGS: Metric = Metric(
+    "plugin_warnings",
+    GAUGE,
+    "The plugin's warnings in `hookwire status`.",
 );
 const DROPPED: Metric = Metric(
     "dropped_events_total",
@@ -168,6 +198,11 @@ impl Scrape {
         let none = Labels::default();
         self.add(BUILD_INFO, &none.with("version", &status.version), 1_u64);
         self.add(READY, &none, status.ready);
+        self.add(PROBLEMS, &none, status.problems.len() as u64);
+        for problem in &status.problems {
+            self.add(PROBLEM, &none.with("part", &problem.part), 1_u64);
+        }
+        self.add(UNKNOWN_HOOKS, &none, status.unknown_hook_events);
         self.add(GATEWAYS, &none, status.gateways);
         self.add(LAST_RELOAD, &none, status.reload_error.is_empty());
         self.add(UNROUTABLE, &none, status.unroutable_events);
@@ -189,6 +224,8 @@ impl Scrape {
         self.add(RESTARTS, labels, plugin.restarts);
         self.add(BYPASSED, labels, plugin.bypass.is_some());
         self.add(QUEUED, labels, plugin.queued);
+        self.add(RETRYING, labels, plugin.retrying);
+        self.add(WARNINGS, labels, plugin.warnings.len() as u64);
         self.add(DROPPED, labels, plugin.dropped);
         self.add(UNCOUNTED_GAPS, labels, plugin.uncounted_gaps);
         for hook in &plugin.hooks {
@@ -209,6 +246,7 @@ impl Scrape {
         // A tracker is also sent events, namely the closes that the broker makes.
         if has_role("observe") || hook.observed > 0 {
             self.add(OBSERVED, labels, hook.observed);
+            self.add(RETRIES, labels, hook.retries);
         }
         self.add_time(LAST_DELIVERY, labels, hook.last_delivery_unix_nano);
 

@@ -56,7 +56,7 @@ impl Binding {
 
     async fn hand_over(self, successor: Self) {
         let limit = self.lifecycle.timeouts().drain + HANDOVER_GRACE;
-        let is_delivered = || !self.sidecar().exchange().has_undelivered(self.slot);
+        let is_delivered = || !self.sidecar().exchange().is_delivering(self.slot);
         tokio::select! {
             biased;
             _ = timeout(limit, until(is_delivered)) => {}
@@ -85,7 +85,7 @@ impl LeftPlace {
         in_force: Generation,
     ) -> bool {
         let place = &self.place;
-        let is_done = || !place.has_undelivered() || !place.is_left_by(in_force);
+        let is_done = || !place.is_delivering() || !place.is_left_by(in_force);
         drop(timeout(config.limits.drain, until(is_done)).await);
         lifecycle.until_handed_over().await;
 

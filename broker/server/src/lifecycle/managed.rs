@@ -174,6 +174,9 @@ impl ManagedSidecar {
         plugin: &Plugin,
         generation: Generation,
     ) {
+        if plugin.lanes().decisions {
+            self.handle.update(|exchange| exchange.expect_calls());
+        }
         place.serve(self.settings(config, plugin, &place.profile), generation);
         if place.awaits_folder() {
             self.profile_joined.notify_one();

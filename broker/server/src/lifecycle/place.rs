@@ -104,6 +104,10 @@ impl Place {
         self.sidecar.exchange().has_undelivered(self.slot)
     }
 
+    pub(super) fn is_delivering(&self) -> bool {
+        self.sidecar.exchange().is_delivering(self.slot)
+    }
+
     /// Returns the data folder, if the place is served.
     pub(super) fn folder_in_use(&self) -> Option<&PathBuf> {
         let is_served = self.state.lock().settings.is_some();

@@ -37,10 +37,9 @@ async fn watch_streams(task: &SidecarTask) {
         sleep(task.check_interval()).await;
         let now = clock::now();
         task.sidecar().update(|exchange| {
-            exchange.handle_tick(now);
             if let Some(stream) = exchange.silent_stream(now, limit) {
                 tracing::warn!("hung up on the plugin, which answered no call for {limit:?}");
-                exchange.handle_disconnect(stream, now);
+                exchange.handle_hang_up(stream, now);
             }
         });
     }

@@ -7,6 +7,8 @@
 use std::{
     future::pending,
     io,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -165,8 +167,12 @@ async fn run_process(task: &SidecarTask, launch: &Launch) -> io::Result<End> {
         sidecar.startup.set_phase(Phase::Settled);
         until_idle(task, clock::now() - started_at).await;
     };
+    let mut has_crashed = false;
     let end = tokio::select! {
-        status = process.wait() => status.map(|status| exited(&format!("ended with {status}"))),
+        status = process.wait() => status.map(|status| {
+            has_crashed = !was_killed(status);
+            exited(&format!("ended with {status}"))
+        }),
         symptom = until_unresponsive(task) => {
             terminate(process).await;
             Ok(exited(&symptom))
@@ -200,7 +206,18 @@ async fn run_process(task: &SidecarTask, launch: &Launch) -> io::Result<End> {
     if let Ok(Ok(Some(Err(error)))) = timeout(FINAL_READ_WITHIN, final_read).await {
         tracing::warn!(%error, "could not read all of the plugin's output");
     }
+    if !has_crashed {
+        sidecar.update(|exchange| exchange.handle_kill(clock::now()));
+    }
     end
+}
+
+/// Whether a process was ended by one of the signals that operators send.
+fn was_killed(status: ExitStatus) -> bool {
+    let signals = [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM];
+    // A shell between the broker and the plugin reports a signal as 128 plus its number.
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    signals.iter().any(|sent| signal == Some(sent.as_raw()))
 }
 
 /// Waits until the process counts as hung, and returns the symptom.
@@ -212,8 +229,6 @@ async fn until_unresponsive(task: &SidecarTask) -> String {
     loop {
         sleep(task.check_interval()).await;
         let now = clock::now();
-        sidecar.update(|exchange| exchange.handle_tick(now));
-
         if task.managed.is_connected() {
             last_connected_at = Some(now);
         }

@@ -81,6 +81,7 @@ impl Driver {
                     }
                 }
                 Output::Settled(receipt, settlement) => receipt.settle(settlement),
+                Output::Retried(receipt) => receipt.count_retry(),
                 Output::Wake(stream) => {
                     for (_, waker) in self.wakers.extract_if(.., |(id, _)| *id == stream) {
                         waker.wake();
@@ -135,7 +136,10 @@ impl Sidecar {
     ) -> Result<Reply, Failure> {
         let (caller, answer) = oneshot::channel();
         let id = self.drive(|driver| {
-            let id = driver.exchange.handle_call(slot, event, powers, deadline);
+            let now = clock::now();
+            let id = driver
+                .exchange
+                .handle_call(slot, event, powers, deadline, now);
             driver.callers.insert(id, caller);
             id
         });

@@ -1,9 +1,9 @@
 //! What follows when an observed item is settled.
 //!
 //! A store removes a record only when it is told to through [`Ack::ack`]. That happens once the
-//! observer has answered the record, or a gap has taken its place. For a plugin that never answers
-//! gaps, a stored gap is acknowledged when it is sent. Dropping a receipt does nothing, so a record
-//! whose sidecar goes away stays in its store.
+//! observer has answered the record, or the gap that has taken its place. For a plugin that never
+//! answers gaps, a gap is acknowledged when it is sent. Dropping a receipt does nothing, so a
+//! record whose sidecar goes away stays in its store.
 
 use std::sync::Arc;
 
@@ -19,12 +19,14 @@ pub(crate) trait Ack: Send + Sync {
 }
 
 /// A record in a store that is waiting to be acknowledged.
+#[derive(Clone)]
 pub(crate) struct StoredRecord {
     pub(crate) number: u64,
     pub(crate) queue: Arc<dyn Ack>,
 }
 
 /// What travels with an observed item until the item is settled.
+#[derive(Clone)]
 pub(crate) struct Receipt {
     /// The counts of the subscription by which an event came.
     pub(crate) counts: Option<Arc<Counts>>,
@@ -33,6 +35,12 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
+    pub(super) fn count_retry(&self) {
+        if let Some(counts) = &self.counts {
+            counts.count_retry();
+        }
+    }
+
     pub(super) fn settle(self, settlement: Settlement) {
         if let Some(counts) = self.counts {
             match settlement {

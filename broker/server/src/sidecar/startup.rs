@@ -104,7 +104,8 @@ impl Sidecar {
     /// it did. Whatever comes later waits in the exchange for the next process.
     pub(crate) fn try_become_idle(&self) -> bool {
         self.update(|exchange| {
-            if exchange.has_unsent() || exchange.has_in_flight() {
+            // Only a stream keeps the time for a retry.
+            if exchange.has_unsent() || exchange.has_in_flight() || exchange.has_retries() {
                 return false;
             }
             let is_idle = self.startup.0.send_if_modified(|state| {

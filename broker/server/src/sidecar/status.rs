@@ -2,12 +2,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hookwire_core::{exchange::Slot, lanes::Lanes};
+use hookwire_core::{
+    exchange::{QueueStatus, Slot},
+    lanes::Lanes,
+};
 use hookwire_proto::v1::PluginStatus;
 
 use super::Sidecar;
 
 const ON_STANDBY: &str = "was stopped while idle, and starts at its next event";
+const MIXED_LANES: &str = "it decides and observes on one stream, so its observed events can \
+    hold up its decisions; have it open one connection for each lane, or make it two plugins";
 
 /// The state of a sidecar's process.
 #[derive(Default)]
@@ -66,7 +71,12 @@ impl Sidecar {
         let late_replies = exchange.late_replies();
         let is_connected = replicas > 0 && exchange.connected_lanes().covers(needed);
         let is_on_standby = self.startup.is_on_standby();
+        let mut warnings = Vec::new();
+        if needed.decisions && exchange.mixes_lanes(needed.observer) {
+            warnings.push(MIXED_LANES.to_owned());
+        }
         drop(exchange);
+        let retries = describe_retries(&queue);
 
         let process = self.process.lock();
         let problems = if is_on_standby && process.problems.is_empty() {
@@ -81,6 +91,7 @@ impl Sidecar {
                 .as_ref()
                 .or(stored.damage.as_ref())
                 .or(own_problem)
+                .or(retries.as_ref())
             {
                 Some(problem) => ("degraded", problem.as_str()),
                 None if is_on_standby => ("ready", ON_STANDBY),
@@ -109,7 +120,21 @@ impl Sidecar {
             late_replies,
             replicas: replicas as u32,
             uncounted_gaps: queue.uncounted_gaps,
+            retrying: queue.retrying,
+            warnings,
             ..PluginStatus::default()
         }
     }
+}
+
+/// Says why the observer is refusing events, if it is.
+fn describe_retries(queue: &QueueStatus) -> Option<String> {
+    if queue.retrying == 0 {
+        return None;
+    }
+    let mut text = "has asked for a retry".to_owned();
+    if !queue.retry_message.is_empty() {
+        text += &format!(": {}", queue.retry_message);
+    }
+    Some(text)
 }

@@ -4,7 +4,7 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{Stream, TryStreamExt};
@@ -14,7 +14,7 @@ use hookwire_proto::{
     v1::{Health, Hello, PluginFrame, plugin_frame},
     wire,
 };
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep_until, timeout};
 use tonic::Status;
 
 use super::Sidecar;
@@ -58,7 +58,11 @@ impl Sidecar {
             sidecar: Arc::clone(self),
             id,
         };
-        (Inbound(half()), Outbound(half()))
+        let outbound = Outbound {
+            half: half(),
+            timer: None,
+        };
+        (Inbound(half()), outbound)
     }
 }
 
@@ -107,10 +111,7 @@ impl Inbound {
             sidecar.update(|exchange| exchange.handle_health(*id));
         }
         // Keeping problems only for served profiles bounds their number.
-        let is_served = sidecar
-            .exchange()
-            .profiles()
-            .any(|profile| profile.name == health.profile);
+        let is_served = sidecar.exchange().serves(&health.profile);
 
         let problems = &mut sidecar.process.lock().problems;
         if health.problem.is_empty() {
@@ -123,13 +124,33 @@ impl Inbound {
 
 /// Gives the frames for the plugin. HTTP/2 polls this only when it can write, so nothing leaves the
 /// exchange just to wait in another buffer.
-pub(crate) struct Outbound(Half);
+pub(crate) struct Outbound {
+    half: Half,
+    /// Wakes the stream at the exchange's next timeout. Most streams never need one.
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Outbound {
+    /// Has the task polled again at `timeout`.
+    fn wake_at(&mut self, timeout: Instant, context: &mut Context<'_>) {
+        let timeout = timeout.into();
+        let timer = self
+            .timer
+            .get_or_insert_with(|| Box::pin(sleep_until(timeout)));
+        if timer.deadline() != timeout {
+            timer.as_mut().reset(timeout);
+        }
+        if timer.as_mut().poll(context).is_ready() {
+            context.waker().wake_by_ref();
+        }
+    }
+}
 
 impl Stream for Outbound {
     type Item = Frame;
 
-    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
-        let Half { sidecar, id } = &self.0;
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
+        let Half { sidecar, id } = &self.half;
         let mut driver = sidecar.driver.lock();
         let next = driver.exchange.poll_frame(*id, clock::now());
         driver.dispatch();
@@ -140,6 +161,11 @@ impl Stream for Outbound {
                 // The lock is still held, so no wake-up can come before the waker is in place.
                 driver.wakers.retain(|(waiting, _)| waiting != id);
                 driver.wakers.push((*id, context.waker().clone()));
+                let timeout = driver.exchange.next_timeout(*id);
+                drop(driver);
+                if let Some(timeout) = timeout {
+                    self.wake_at(timeout, context);
+                }
                 Poll::Pending
             }
         }

@@ -49,6 +49,8 @@ pub(crate) struct Observer {
     /// What the observer has acknowledged, by slot.
     pub(crate) told: [Vec<Told>; 2],
     gap_ids: HashSet<String>,
+    /// The event that was acknowledged last, which the search for poison may send again.
+    last_event: Option<(String, String)>,
 }
 
 impl Observer {
@@ -59,6 +61,7 @@ impl Observer {
             unanswered: VecDeque::new(),
             told: Default::default(),
             gap_ids: HashSet::new(),
+            last_event: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl Observer {
     pub(crate) fn move_to_new_sidecar(&mut self, limits: QueueLimits) {
         self.sidecar = new_sidecar(limits);
         self.stream = None;
+        self.last_event = None;
         self.unanswered.clear();
     }
 
@@ -135,10 +139,14 @@ impl Observer {
     }
 
     fn acknowledge(&mut self, stream: StreamId, frame: Frame) {
+        let mut is_repeat = false;
         let (delivery_id, profile, told) = match frame {
             Frame::Delivery(delivery) => {
                 let event = Event::decode(delivery.event).unwrap();
                 let told = Told::Event(event.id.parse().unwrap());
+                let this = Some((event.profile.clone(), event.id));
+                is_repeat = this == self.last_event;
+                self.last_event = this;
                 (delivery.id, event.profile, told)
             }
             Frame::Gap(gap) => {
@@ -150,7 +158,9 @@ impl Observer {
             other => unreachable!("{other:?} needs no answer"),
         };
         let slot = PROFILES.iter().position(|name| *name == profile).unwrap();
-        self.told[slot].push(told);
+        if !is_repeat {
+            self.told[slot].push(told);
+        }
 
         let reply = Reply {
             delivery_id,

@@ -5,6 +5,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use hookwire_core::{
@@ -18,10 +19,14 @@ use hookwire_proto::encoded::Heading;
 
 use super::QueueName;
 use crate::{
+    clock,
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
     sidecar::{Receipt, Sidecar, StoreStatus, StoredRecord},
 };
+
+/// A longer `queue.age` could overflow the clock, and makes no difference.
+const LONGEST_AGE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 /// The observer of one queue. A destination holds no lease, so it may outlive its deployment.
 pub(super) struct Destination {
@@ -63,9 +68,14 @@ impl Destination {
     }
 
     /// Queues a stored item for the observer. `record` is acknowledged once the item is settled.
-    pub(super) fn feed(&self, mut item: Item, record: StoredRecord) {
+    /// `waited` is how long the item has been in the store, which counts towards `queue.age`.
+    pub(super) fn feed(&self, mut item: Item, record: StoredRecord, waited: Duration) {
         let counts = match &mut item {
-            Item::Event(event) => self.counts_for(&Heading::of(&event.encoded).hook),
+            Item::Event(event) => {
+                let age = self.retention.age.min(LONGEST_AGE);
+                event.expires_at = Some(clock::now() + age.saturating_sub(waited));
+                self.counts_for(&Heading::of(&event.encoded).hook)
+            }
             Item::Gap(gap) => {
                 // The gap stands for one record, so it must not grow. An id fixes its count.
                 gap.id.get_or_insert_with(id::random);

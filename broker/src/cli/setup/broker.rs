@@ -16,7 +16,10 @@ use hookwire_hosts::{Names, runs_config};
 use hookwire_proto::v1::StatusResponse;
 
 use super::service::Service;
-use crate::cli::{client, output::say};
+use crate::{
+    cli::{client, output::say},
+    wording,
+};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -56,8 +59,8 @@ pub(super) async fn ensure_ready(
     check_plugins(&status, product)
 }
 
-/// Fails if a plugin keeps the broker from being ready. The broker does not wait for a plugin that
-/// runs elsewhere, so such a plugin gets only a warning.
+/// Fails if the broker is not ready. The broker does not wait for a plugin that runs elsewhere,
+/// so such a plugin gets only a warning.
 fn check_plugins(status: &StatusResponse, product: &str) -> Result<()> {
     for profile in &status.profiles {
         for plugin in &profile.plugins {
@@ -75,6 +78,11 @@ fn check_plugins(status: &StatusResponse, product: &str) -> Result<()> {
             say!("warning: {what}")?;
         }
     }
+    ensure!(
+        status.ready,
+        "{product} was not changed, as {}; read `hookwire status`, and run `hookwire setup` again",
+        wording::why_not_ready(status)
+    );
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 //! Records are fed only while the observer is connected. Until then they stay on the disk alone,
 //! where they can expire.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use hookwire_core::item::{Gap, GapReason, Item, ObservedEvent};
 
@@ -88,7 +88,7 @@ impl Backlog {
             } else {
                 allowance.remove_record(record.bytes);
                 can_feed = allowance.records > 0 && allowance.bytes > 0;
-                self.feed(record);
+                self.feed(record, now);
             }
             self.cursor = number;
             // A gap must not grow once it has been fed: the observer has the old count.
@@ -176,7 +176,7 @@ impl Backlog {
         }
     }
 
-    fn feed(&mut self, record: Record) {
+    fn feed(&mut self, record: Record, now: UnixSeconds) {
         let Some(destination) = &self.destination else {
             return;
         };
@@ -195,7 +195,8 @@ impl Backlog {
             number: record.number,
             queue: self.pass.clone(),
         };
-        destination.feed(item, stored);
+        let seconds = now.saturating_sub(record.stored_at).max(0);
+        destination.feed(item, stored, Duration::from_secs(seconds.cast_unsigned()));
     }
 
     fn is_expired(&self, stored_at: UnixSeconds, now: UnixSeconds) -> bool {

@@ -4,7 +4,10 @@
 //! is another share's, or it is a copy of a gap that has been fed, or a gap is fed in its place.
 //! The feed also bounds how much of the queue is with the sidecar.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::Result;
 use hashlink::LruCache;
@@ -17,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::consumer::Fetched;
 use crate::{
+    clock,
     sidecar::StoredRecord,
     store::{
         QueueName,
@@ -77,7 +81,9 @@ impl Feed {
             return Ok(());
         }
         let number = cursor.progress().handle_fed(number + 1);
-        self.send(item, cursor.record(number, room));
+        let nanos = clock::unix_now().saturating_sub(fetched.stamp.unix_nanos);
+        let waited = Duration::from_nanos(nanos.max(0).cast_unsigned());
+        self.send(item, cursor.record(number, room), waited);
         Ok(())
     }
 
@@ -118,7 +124,7 @@ impl Feed {
             count,
             id: Some(id),
         };
-        self.send(Item::Gap(gap), cursor.record(number, room));
+        self.send(Item::Gap(gap), cursor.record(number, room), Duration::ZERO);
         Ok(())
     }
 
@@ -130,7 +136,7 @@ impl Feed {
         let room = self.reserve_room(0).await?;
         let number = cursor.progress().handle_owed_gap_fed();
         let gap = Gap::new(reason, None);
-        self.send(Item::Gap(gap), cursor.record(number, room));
+        self.send(Item::Gap(gap), cursor.record(number, room), Duration::ZERO);
         Ok(())
     }
 
@@ -141,10 +147,10 @@ impl Feed {
         Ok(room.await?)
     }
 
-    fn send(&self, item: Item, record: StoredRecord) {
+    fn send(&self, item: Item, record: StoredRecord, waited: Duration) {
         // Without a destination the record stays unanswered, and the next reader feeds it.
         if let Some(destination) = &*self.queue.destination.lock() {
-            destination.feed(item, record);
+            destination.feed(item, record, waited);
         }
     }
 }

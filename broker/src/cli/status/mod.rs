@@ -3,10 +3,11 @@
 //! The table fits in 100 columns. Whatever does not fit in a cell, such as the reason why a plugin
 //! is down, follows the table as a note.
 
+mod notes;
+
 use std::{io, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use hookwire_core::text::printable;
 use hookwire_home::Home;
 use hookwire_proto::{
     names,
@@ -15,10 +16,10 @@ use hookwire_proto::{
 
 use super::{
     client,
-    output::say,
+    output::{print_json, say},
     table::{self, Row, row},
 };
-use crate::wording::{self, total};
+use crate::wording;
 
 const WIDTH: usize = 100;
 /// A plugin that observes more hooks than this gets one row for all of them.
@@ -56,6 +57,8 @@ enum ObservedHooks {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let mut status = client::status_when_ready(home, args.wait.unwrap_or_default()).await?;
+    // The reason may lie in a profile that is not shown.
+    let why_not_ready = wording::why_not_ready(&status);
     let mut observed_hooks = ObservedHooks::Folded;
     if let Some(name) = &args.profile {
         keep_only_profile(&mut status, name)?;
@@ -63,19 +66,27 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     }
 
     if args.json {
-        say!("{}", serde_json::to_string(&status)?)?;
+        print_json(&status)?;
     } else {
-        print_heading(&status)?;
+        print_heading(&status, &why_not_ready)?;
         print_table(&status, observed_hooks)?;
-        print_notes(&status)?;
+        notes::print_notes(&status)?;
     }
 
-    if let Some(limit) = args.wait {
-        ensure!(
-            status.ready,
-            "not every plugin was ready within {limit:?}; the broker's log has their output"
+    let Some(limit) = args.wait else {
+        return Ok(());
+    };
+    if let Some(problem) = status.problems.first() {
+        let text = format!("its `{}` has a problem: {}", problem.part, problem.detail);
+        bail!(
+            "the broker was not ready within {limit:?}, because {}",
+            text.trim_end_matches(": ")
         );
     }
+    ensure!(
+        status.ready,
+        "not every plugin was ready within {limit:?}: {why_not_ready}; the broker's log has more"
+    );
     Ok(())
 }
 
@@ -88,7 +99,7 @@ fn keep_only_profile(status: &mut StatusResponse, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn print_heading(status: &StatusResponse) -> io::Result<()> {
+fn print_heading(status: &StatusResponse, why_not_ready: &str) -> io::Result<()> {
     let readiness = if status.ready { "ready" } else { "not ready" };
     say!(
         "hookwire {} (pid {}) is {readiness}. Gateways connected: {}.",
@@ -96,6 +107,9 @@ fn print_heading(status: &StatusResponse) -> io::Result<()> {
         status.pid,
         status.gateways
     )?;
+    if !status.ready {
+        notes::print_wrapped(&format!("Not ready because {why_not_ready}."))?;
+    }
     for (service, address) in &status.listeners {
         say!("Listening for {service} on {address}.")?;
     }
@@ -194,102 +208,4 @@ fn state<'a>(plugin: &'a PluginStatus, hook: &HookStatus) -> &'a str {
 /// Whether the broker has stopped the plugin's process until it has something to do.
 fn is_idle(plugin: &PluginStatus) -> bool {
     plugin.state == "ready" && plugin.kind == "launched" && plugin.pid.is_none()
-}
-
-fn print_notes(status: &StatusResponse) -> io::Result<()> {
-    let notes = notes(status);
-    if notes.is_empty() {
-        return Ok(());
-    }
-    let wrapping = textwrap::Options::new(WIDTH)
-        .subsequent_indent("    ")
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    say!()?;
-    for note in &notes {
-        for line in note.lines() {
-            say!("{}", textwrap::fill(line, &wrapping))?;
-        }
-    }
-    Ok(())
-}
-
-fn notes(status: &StatusResponse) -> Vec<String> {
-    let mut notes = Vec::new();
-    for profile in &status.profiles {
-        for plugin in &profile.plugins {
-            let mut note = plugin_facts(plugin).join("; ");
-            for line in &plugin.last_output {
-                note += &format!("\n  | {line}");
-            }
-            if !note.is_empty() {
-                notes.push(format!("{}/{}: {note}", profile.name, plugin.name));
-            }
-        }
-    }
-
-    if !status.reload_error.is_empty() {
-        let error = printable(&status.reload_error);
-        notes.push(format!("The last reload failed: {error}"));
-    }
-    notes.extend(wording::counts(&[
-        (
-            status.unroutable_events,
-            "events had a profile that was missing, invalid or one too many",
-        ),
-        (
-            status.dropped_log_lines,
-            "lines are missing from the log, which was read too slowly",
-        ),
-    ]));
-    notes
-}
-
-/// Returns whatever is unusual about a plugin. A healthy plugin has no such facts.
-fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
-    let mut facts = Vec::new();
-    if !plugin.detail.is_empty() && !is_idle(plugin) {
-        facts.push(printable(&plugin.detail));
-    }
-    if let Some(bypass) = &plugin.bypass {
-        let left = humantime::format_duration(Duration::from_secs(bypass.seconds_left.into()));
-        let reason = printable(&bypass.reason);
-        facts.push(format!("bypassed for {left} more: {reason}"));
-    }
-
-    let failed_open = total(plugin, |hook| hook.failed_open_by_cause.values().sum());
-    let shadow_blocks = total(plugin, |hook| if hook.shadow { hook.blocks } else { 0 });
-    facts.extend(wording::counts(&[
-        (failed_open, "failed open"),
-        (shadow_blocks, "would have been blocked"),
-        (plugin.dropped, "dropped"),
-        (plugin.uncounted_gaps, "gaps of unknown size"),
-        (plugin.restarts, "restarts"),
-        (plugin.late_replies, "late replies"),
-    ]));
-    if plugin.replicas > 1 {
-        facts.push(format!("{} replicas", plugin.replicas));
-    }
-
-    for hook in &plugin.hooks {
-        if hook.failures > 0 {
-            facts.push(describe_failures(hook));
-        }
-    }
-    if !plugin.ignored.is_empty() {
-        let ignored = printable(&plugin.ignored.join(", "));
-        facts.push(format!("ignored: {ignored}"));
-    }
-    facts
-}
-
-fn describe_failures(hook: &HookStatus) -> String {
-    let mut counts = Vec::new();
-    for (cause, &count) in &hook.failures_by_cause {
-        counts.push((count, cause.as_str()));
-    }
-    let mut causes = wording::counts(&counts).join(", ");
-    if hook.breaker_open {
-        causes += ", breaker open";
-    }
-    format!("{} failed ({causes})", hook.hook)
 }

@@ -1,3 +1,9 @@
+mod poison;
+mod replicas;
+mod retries;
+mod sharing;
+mod simulation;
+
 use std::{collections::HashMap, time::Duration};
 
 use bytes::Bytes;
@@ -24,6 +30,7 @@ struct Rig {
     unanswered: VecDeque<u64>,
     answers: HashMap<CallId, Result<Reply, Failure>>,
     settled: Vec<(String, Settlement)>,
+    retried: Vec<String>,
     woken: Vec<StreamId>,
 }
 
@@ -35,6 +42,16 @@ fn encoded(name: &str, bytes: usize) -> Bytes {
     };
     event.payload.insert("big".into(), vec![b'1'; bytes].into());
     event.payload.insert("small".into(), "1".into());
+    event.encode_to_vec().into()
+}
+
+/// Returns an event whose id is `name`, and whose session is the name's first letter.
+fn in_session(name: &str) -> Bytes {
+    let event = Event {
+        id: name.to_owned(),
+        session_id: name[..1].to_owned(),
+        ..Event::default()
+    };
     event.encode_to_vec().into()
 }
 
@@ -63,6 +80,7 @@ impl Rig {
             unanswered: VecDeque::new(),
             answers: HashMap::new(),
             settled: Vec::new(),
+            retried: Vec::new(),
             woken: Vec::new(),
         };
         rig.connect(hello);
@@ -73,6 +91,54 @@ impl Rig {
         self.stream = self.exchange.handle_hello(hello, self.now);
         self.unanswered.clear();
         assert!(matches!(self.poll(), NextFrame::Send(Frame::Welcome(_))));
+    }
+
+    /// The plugin ends its stream, and opens another.
+    fn crash(&mut self) {
+        self.exchange.handle_disconnect(self.stream, self.now);
+        self.connect(&window(9));
+    }
+
+    /// Has the sidecar serve only its first profile, which then has the whole window.
+    fn unshared(mut self) -> Self {
+        self.exchange.set_settings(1, None);
+        assert_eq!(self.sent(), "welcome");
+        self
+    }
+
+    /// Queues an event of a profile. The first letter of the event's name is its session.
+    fn observe_in(&mut self, slot: Slot, name: &str) {
+        self.observe_expiring(slot, name, None);
+    }
+
+    fn observe_expiring(&mut self, slot: Slot, name: &str, expires_at: Option<Instant>) {
+        let mut event = ObservedEvent::new(in_session(name), false);
+        event.expires_at = expires_at;
+        let entry = Entry {
+            item: Item::Event(event),
+            receipt: Some(name.to_owned()),
+        };
+        self.exchange.handle_observed(slot, entry);
+    }
+
+    /// Asks for a retry of the oldest delivery, and returns what that lets through.
+    fn refuse(&mut self, after: Duration) -> String {
+        let reply = Reply {
+            delivery_id: self.unanswered.pop_front().unwrap(),
+            outcome: Outcome::Retry.into(),
+            retry_after_ms: after.as_millis() as u32,
+            message: "not now".into(),
+            ..Reply::default()
+        };
+        self.exchange.handle_reply(self.stream, reply, self.now);
+        self.sent()
+    }
+
+    /// Moves the clock to the stream's next timeout, and returns how far that was.
+    fn wait(&mut self) -> Duration {
+        let waited = self.exchange.next_timeout(self.stream).unwrap() - self.now;
+        self.now += waited;
+        waited
     }
 
     fn poll(&mut self) -> NextFrame {
@@ -95,8 +161,13 @@ impl Rig {
 
     fn call(&mut self, slot: Slot, name: &str, bytes: usize) -> CallId {
         let deadline = self.now + SECOND;
-        self.exchange
-            .handle_call(slot, encoded(name, bytes), Call::default(), deadline)
+        self.exchange.handle_call(
+            slot,
+            encoded(name, bytes),
+            Call::default(),
+            deadline,
+            self.now,
+        )
     }
 
     /// Takes all the frames that can be sent now, and returns them as words.
@@ -137,6 +208,7 @@ impl Rig {
             match output {
                 Output::Answer(id, answer) => assert!(self.answers.insert(id, answer).is_none()),
                 Output::Settled(name, settlement) => self.settled.push((name, settlement)),
+                Output::Retried(name) => self.retried.push(name),
                 Output::Wake(stream) => self.woken.push(stream),
             }
         }
@@ -178,7 +250,8 @@ fn what_is_in_flight_is_bounded_in_bytes() {
     let mut rig = Rig::new(&Hello {
         max_frame_bytes: 32 << 20,
         ..window(100)
-    });
+    })
+    .unshared();
     for (name, mebibytes) in [("a", 3), ("b", 3), ("c", 9), ("d", 0)] {
         rig.observe(name, mebibytes << 20);
     }
@@ -213,7 +286,7 @@ fn a_deadline_frees_the_place_tells_the_plugin_and_ignores_the_late_reply() {
 
 #[test]
 fn an_oversize_event_is_trimmed_and_an_oversize_call_fails_alone() {
-    let mut rig = Rig::new(&window(9));
+    let mut rig = Rig::new(&window(9)).unshared();
     rig.observe("seen", 5 << 20);
     rig.observe(&"x".repeat(5 << 20), 0);
     let large = rig.call(0, "large", 5 << 20);
@@ -221,50 +294,6 @@ fn an_oversize_event_is_trimmed_and_an_oversize_call_fails_alone() {
     assert_eq!(rig.sent(), "small seen-big [oversize]");
     assert_eq!(rig.answer(large), Some(Err(Cause::Oversize)));
     assert!(rig.settled().ends_with("x:BecameGap"));
-}
-
-#[test]
-fn a_poisonous_event_is_singled_out_and_its_neighbours_arrive() {
-    let mut rig = Rig::new(&window(9));
-    rig.observe_all(&["a", "poison", "b", "c"]);
-    assert_eq!(rig.sent(), "a poison b c");
-    rig.connect(&window(9));
-    assert_eq!([rig.sent(), rig.reply()], ["a", "poison"]);
-    for wanted in ["poison", "poison", "[poison]"] {
-        rig.connect(&window(9));
-        assert_eq!(rig.sent(), wanted);
-    }
-    assert_eq!([rig.reply(), rig.reply()], ["b", "c"]);
-
-    let status = rig.exchange.queue_status(0);
-    assert_eq!((status.unacknowledged, status.dropped), (1, 1));
-    let settled = "a:Acknowledged poison:BecameGap b:Acknowledged";
-    assert_eq!(rig.settled(), settled);
-}
-
-#[test]
-fn an_observer_that_holds_its_acknowledgements_is_not_starved_after_a_reconnect() {
-    let mut rig = Rig::new(&window(9));
-    rig.observe_all(&["a", "b", "c"]);
-    rig.sent();
-    rig.connect(&window(9));
-    assert_eq!(rig.sent(), "a");
-    rig.exchange.handle_tick(rig.now + SECOND);
-    assert_eq!(rig.sent(), "b c");
-}
-
-#[test]
-fn an_event_that_takes_a_while_to_crash_its_observer_is_singled_out_too() {
-    let mut rig = Rig::new(&window(9));
-    rig.observe_all(&["poison", "a"]);
-    for _ in 0..6 {
-        rig.sent();
-        rig.now += 10 * SECOND;
-        rig.exchange.handle_tick(rig.now);
-        rig.sent();
-        rig.connect(&window(9));
-    }
-    assert_eq!([rig.sent(), rig.reply()], ["[poison]", "a"]);
 }
 
 #[test]

@@ -1,0 +1,131 @@
+//! How a stream's window is divided.
+//!
+//! A stream's *window* is the number of deliveries that the plugin accepts unanswered. A delivery
+//! cannot be taken back, so fairness needs room that is kept free in advance (promise P8):
+//!
+//! - Of a shared plugin's window, a profile may take one more place only while it holds fewer than
+//!   are free. The last few places are only for profiles that hold none.
+//! - The bytes of observed events are shared by the same rule.
+//! - If calls and observed events share a stream, a quarter of the window is only for calls.
+
+use crate::fair::Slot;
+
+const MAX_WINDOW: u32 = 4096;
+/// No observed event is sent while this many bytes of them are in flight.
+const OBSERVED_BYTES: usize = 8 << 20;
+/// A shared plugin's profile may have this much in flight even when the others have taken all of
+/// [`OBSERVED_BYTES`], which one large event can do.
+const ASSURED_BYTES: usize = 256 << 10;
+/// The limit on all bytes in flight, which holds for the assured bytes too.
+const MAX_SHARED_BYTES: usize = 128 << 20;
+
+/// What is in flight.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    pub(super) calls: usize,
+    pub(super) observed: usize,
+    /// The size of the observed events. Calls are bounded where they enter the broker. If they were
+    /// counted here too, one large call would hold up every small one.
+    pub(super) bytes: usize,
+}
+
+/// Who competes for a window.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    /// How many profiles the sidecar serves.
+    pub(super) profiles: usize,
+    /// Whether the stream may be needed for calls.
+    pub(super) has_calls: bool,
+}
+
+pub(super) struct Window {
+    size: usize,
+    total: Load,
+    by_slot: Vec<Load>,
+}
+
+impl Window {
+    pub(super) fn new(max_in_flight: u32) -> Self {
+        Self {
+            size: max_in_flight.clamp(1, MAX_WINDOW) as usize,
+            total: Load::default(),
+            by_slot: Vec::new(),
+        }
+    }
+
+    pub(super) fn total(&self) -> Load {
+        self.total
+    }
+
+    pub(super) fn load_of(&self, slot: Slot) -> Load {
+        self.by_slot.get(slot).copied().unwrap_or_default()
+    }
+
+    pub(super) fn add(&mut self, slot: Slot, added: Load) {
+        if self.by_slot.len() <= slot {
+            self.by_slot.resize(slot + 1, Load::default());
+        }
+        for load in [&mut self.total, &mut self.by_slot[slot]] {
+            load.calls += added.calls;
+            load.observed += added.observed;
+            load.bytes += added.bytes;
+        }
+    }
+
+    pub(super) fn remove(&mut self, slot: Slot, removed: Load) {
+        for load in [&mut self.total, &mut self.by_slot[slot]] {
+            load.calls -= removed.calls;
+            load.observed -= removed.observed;
+            load.bytes -= removed.bytes;
+        }
+    }
+
+    /// Whether a call of any profile could be sent.
+    pub(super) fn is_open_to_calls(&self) -> bool {
+        self.free() > 0
+    }
+
+    /// Whether an observed item of any profile could be sent. The size of the next event plays no
+    /// part: an observer that answers in batches may need that event before it lets go of others.
+    pub(super) fn is_open_to_observed(&self, demand: Demand) -> bool {
+        let max_bytes = if demand.profiles > 1 {
+            MAX_SHARED_BYTES
+        } else {
+            OBSERVED_BYTES
+        };
+        self.free_for_observed(demand) > 0 && self.total.bytes < max_bytes
+    }
+
+    /// Whether a window that is open to calls has room for one of this profile.
+    pub(super) fn has_room_for_call(&self, slot: Slot, demand: Demand) -> bool {
+        demand.profiles <= 1 || self.is_fair(self.load_of(slot).calls, self.free(), demand)
+    }
+
+    /// Whether a window that is open to observed items has room for one of this profile.
+    pub(super) fn has_room_for_observed(&self, slot: Slot, demand: Demand) -> bool {
+        if demand.profiles <= 1 {
+            return true;
+        }
+        let own = self.load_of(slot);
+        let free_bytes = OBSERVED_BYTES.saturating_sub(self.total.bytes);
+        own.bytes < free_bytes.max(ASSURED_BYTES)
+            && self.is_fair(own.observed, self.free_for_observed(demand), demand)
+    }
+
+    fn is_fair(&self, held: usize, free: usize, demand: Demand) -> bool {
+        let kept_for_others = (demand.profiles - 1).min(self.size / 4);
+        held == 0 || held + kept_for_others < free
+    }
+
+    fn free(&self) -> usize {
+        self.size - self.total.calls - self.total.observed
+    }
+
+    fn free_for_observed(&self, demand: Demand) -> usize {
+        if !demand.has_calls || self.size == 1 {
+            return self.free();
+        }
+        let limit = self.size - (self.size / 4).max(1);
+        self.free().min(limit.saturating_sub(self.total.observed))
+    }
+}
