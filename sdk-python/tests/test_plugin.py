@@ -126,6 +126,62 @@ def test_observers_run_in_order_report_problems_and_exit_cleanly_beside_a_hung_t
     assert notes(broker) == ["on_session_start", "on_session_reset", "atexit"]
 
 
+RETRYING = """
+import json, hookwire
+plugin = hookwire.Plugin()
+refused = set()
+
+def refuses(event):
+    is_first = event.id not in refused
+    refused.add(event.id)
+    return is_first
+
+def note(event):
+    with open(event.data_dir / "events.jsonl", "a") as notes:
+        print(json.dumps({"hook": event.hook}), file=notes)
+
+@plugin.observe("on_session_start")
+def raises(event):
+    if refuses(event):
+        raise hookwire.Retry("Busy.", after=0.3)
+    note(event)
+
+@plugin.observe("post_tool_call")
+async def raises_later(event):
+    if refuses(event):
+        raise hookwire.Retry
+    note(event)
+
+@plugin.observe("on_session_reset")
+def returns(event):
+    return hookwire.Retry(after=-1) if refuses(event) else note(event)
+
+@plugin.decide("pre_tool_call")
+def guard(event):
+    raise hookwire.Retry("Busy.")
+
+plugin.run()
+"""
+
+
+def test_a_retry_brings_an_observed_event_again_and_fails_a_call(tmp_path):
+    (tmp_path / "plugin.py").write_text(RETRYING)
+    observed = ["on_session_start", "post_tool_call", "on_session_reset"]
+    plugin = {
+        "command": [sys.executable, str(tmp_path / "plugin.py")],
+        "hooks": {
+            "pre_tool_call": {"role": "veto", "deadline": "20s"},
+            **dict.fromkeys(observed, "observe"),
+        },
+    }
+    with Broker({"p": plugin}, {"work": ["p"]}) as broker:
+        for hook in observed:
+            broker.emit(hook, "work", session_id="s")
+        until(lambda: notes(broker) == observed)
+        decision = does(broker, "")
+        assert (decision["verdict"], decision["cause"]) == ("block", "failure")
+
+
 def test_a_second_handler_for_a_hook_is_refused():
     plugin = hookwire.Plugin()
     plugin.decide("pre_tool_call")(print)

@@ -35,6 +35,7 @@ mod reload;
 mod remote;
 mod retries;
 mod saved_plan;
+mod sdk_retries;
 mod seeing;
 mod support;
 mod systemd;
