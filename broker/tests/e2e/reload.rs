@@ -288,3 +288,35 @@ fn a_diff_shows_what_would_change_and_tells_no_observer() {
     );
     assert_eq!(broker.plugin("work", "rules")["hooks"][0]["calls"], 3);
 }
+
+#[test]
+fn a_shared_builtin_takes_one_profiles_settings_only_at_the_commit_and_keeps_its_process() {
+    let config = |forbidden: &str, rest: &str| {
+        format!(
+            "plugins:
+  rules: {{builtin: policy, shared: true, hooks: {{pre_tool_call: {{role: veto, deadline: 50s}}}},
+    config: {{rules: [{{when: 'args.command == \"dd\"', block: No.}}]}}}}
+  extra: {{builtin: jsonl, transport: tcp}}
+canaries: [{{hook: pre_tool_call, profile: work, payload: {{args: {{command: rm}}}}, expect: block}}]
+profiles:
+  home: {{plugins: [rules]}}
+  work: {{plugins: [rules: {{config: {{rules: [{{when: 'args.command == \"{forbidden}\"', block: No.}}]}}}}]}}
+  {rest}"
+        )
+    };
+    let broker = Broker::ready(&config("ls", ""));
+    let pid = broker.plugin_pid("home", "rules");
+    let verdict = |command| broker.call("work", json!({"command": command}))["verdict"].clone();
+    let added = "added: {plugins: [rules, extra]}";
+
+    broker.configure(&config("cp", added));
+    assert!(broker.fails(&["reload"]).contains("expected block, got allow"));
+    assert_eq!([verdict("ls"), verdict("cp")], ["block", "allow"]);
+    assert!(!broker.path("data/rules/added").exists() && !broker.path("data/extra").exists());
+
+    broker.reload(&config("rm", added));
+    assert_eq!([verdict("ls"), verdict("rm")], ["allow", "block"]);
+    assert_eq!(broker.plugin_pid("home", "rules"), pid);
+    assert_eq!(broker.call("added", json!({"command": "dd"}))["verdict"], "block");
+    assert!(broker.path("data/rules/added").is_dir());
+}

@@ -223,3 +223,20 @@ fn a_wrapper_goes_around_the_process() {
             .contains(r#""JAIL":"work""#)
     );
 }
+
+#[test]
+fn a_valid_token_that_has_no_sidecar_is_not_called_wrong() {
+    // The guard has no sidecar before the first profile joins, nor once it has drained.
+    let slow = "  slow: {command: [sh, -c, 'trap \"\" TERM; sleep 600'], hooks: {pre_verify: observe}}\n";
+    let config = DIALS_IN.replace("profiles: {work:", &format!("{slow}profiles: {{'*':"));
+    let mut broker = Broker::ready(&config.replace("[guard]", "[guard, slow]"));
+    let mut guard = plugin(&broker, "it");
+    guard.env("HOOKWIRE_ADDRESS", broker.home.target("plugin"));
+    let mut guard = Running(guard.spawn().unwrap());
+    for _ in 0..2 {
+        assert_eq!(broker.call("work", json!({}))["verdict"], "allow");
+        broker.end(Signal::TERM);
+        broker.start();
+    }
+    assert!(guard.0.try_wait().unwrap().is_none());
+}

@@ -126,3 +126,38 @@ async fn a_sidecar_that_a_replaced_set_starts_late_is_not_left_running() {
     drop(old);
     assert!(ends(&late).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_never_given_up_delays_a_stop_only_for_the_longest_budget() {
+    let folder = TempDir::new().unwrap();
+    let (lifecycle, old) = first_set(&folder);
+    let replaced = bind(&old);
+    let new = successor(&old, NEW_TOKEN);
+    new.activate();
+    lifecycle.reconcile(&new);
+
+    tokio::time::sleep(lifecycle.timeouts().lease).await;
+    assert!(ends(&replaced).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_leads_to_its_sidecar_before_the_sidecars_task_has_run() {
+    let folder = TempDir::new().unwrap();
+    let (lifecycle, set) = first_set(&folder);
+    bind(&set);
+    let token = hookwire_core::access::TokenDigest::of(OLD_TOKEN);
+    assert!(lifecycle.tokens.holder(token).is_some());
+
+    lifecycle.stop_all(Instant::now()).await.unwrap();
+    assert!(lifecycle.tokens.holder(token).is_none() && lifecycle.tokens.is_expected(token));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_does_not_wait_for_a_task_that_never_ends() {
+    let folder = TempDir::new().unwrap();
+    let (lifecycle, _set) = first_set(&folder);
+    lifecycle.tasks.spawn(pending::<()>());
+    let deadline = Instant::now() + Duration::from_secs(3);
+    lifecycle.stop_all(deadline).await.unwrap();
+    assert!(deadline.elapsed() <= Duration::from_millis(600));
+}
