@@ -39,7 +39,13 @@ pub(crate) enum Waits {
 pub(crate) struct Threads {
     pub(crate) health: Health,
     watched: Arc<Mutex<Vec<Watched>>>,
+    #[cfg(test)]
+    stand_ins: Option<Arc<StandIns>>,
 }
+
+/// Gives the runtime that stands in for the thread with some name.
+#[cfg(test)]
+type StandIns = dyn Fn(&str) -> runtime::Handle + Send + Sync;
 
 struct Watched {
     name: &'static str,
@@ -50,6 +56,10 @@ struct Watched {
 impl Threads {
     /// Starts a thread that the watchdog looks after, and returns the handle of its runtime.
     pub(crate) fn start(&self, name: &'static str, waits: Waits) -> io::Result<runtime::Handle> {
+        #[cfg(test)]
+        if let Some(stand_ins) = &self.stand_ins {
+            return Ok(stand_ins(name));
+        }
         let runtime = start_thread(name)?;
         self.watch(name, waits, &runtime);
         Ok(runtime)
@@ -63,6 +73,17 @@ impl Threads {
                 .supervise("watchdog", self.clone().run_watchdog()),
         );
         Ok(runtime)
+    }
+
+    /// Returns threads that are never started, because `runtime_of` gives a runtime for each.
+    #[cfg(test)]
+    pub(crate) fn stand_ins(
+        runtime_of: impl Fn(&str) -> runtime::Handle + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            stand_ins: Some(Arc::new(runtime_of)),
+            ..Self::default()
+        }
     }
 
     /// Has the watchdog look after the thread that runs `runtime`.

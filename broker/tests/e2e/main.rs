@@ -41,3 +41,4 @@ mod support;
 mod systemd;
 mod tcp;
 mod unclear;
+mod upkeep;

@@ -310,13 +310,20 @@ profiles:
     let added = "added: {plugins: [rules, extra]}";
 
     broker.configure(&config("cp", added));
-    assert!(broker.fails(&["reload"]).contains("expected block, got allow"));
+    assert!(
+        broker
+            .fails(&["reload"])
+            .contains("expected block, got allow")
+    );
     assert_eq!([verdict("ls"), verdict("cp")], ["block", "allow"]);
     assert!(!broker.path("data/rules/added").exists() && !broker.path("data/extra").exists());
 
     broker.reload(&config("rm", added));
     assert_eq!([verdict("ls"), verdict("rm")], ["allow", "block"]);
     assert_eq!(broker.plugin_pid("home", "rules"), pid);
-    assert_eq!(broker.call("added", json!({"command": "dd"}))["verdict"], "block");
+    assert_eq!(
+        broker.call("added", json!({"command": "dd"}))["verdict"],
+        "block"
+    );
     assert!(broker.path("data/rules/added").is_dir());
 }

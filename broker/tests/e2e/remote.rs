@@ -227,7 +227,8 @@ fn a_wrapper_goes_around_the_process() {
 #[test]
 fn a_valid_token_that_has_no_sidecar_is_not_called_wrong() {
     // The guard has no sidecar before the first profile joins, nor once it has drained.
-    let slow = "  slow: {command: [sh, -c, 'trap \"\" TERM; sleep 600'], hooks: {pre_verify: observe}}\n";
+    let slow =
+        "  slow: {command: [sh, -c, 'trap \"\" TERM; sleep 600'], hooks: {pre_verify: observe}}\n";
     let config = DIALS_IN.replace("profiles: {work:", &format!("{slow}profiles: {{'*':"));
     let mut broker = Broker::ready(&config.replace("[guard]", "[guard, slow]"));
     let mut guard = plugin(&broker, "it");

@@ -15,7 +15,9 @@ fn make_pipe(path: &Path) {
 
 /// Returns the id of the broker's reaper, if it has one that is not a zombie.
 fn reaper_of(broker: u32) -> Option<u32> {
-    let listing = Command::new("ps").args(["-A", "-o", "pid=,ppid=,args="]).output();
+    let listing = Command::new("ps")
+        .args(["-A", "-o", "pid=,ppid=,args="])
+        .output();
     for line in String::from_utf8_lossy(&listing.unwrap().stdout).lines() {
         let words: Vec<&str> = line.split_whitespace().collect();
         if words[1] == broker.to_string() && words.last() == Some(&"reaper") {
@@ -74,7 +76,9 @@ limits: {unresponsive: 10m}",
 fn a_deleted_data_folder_is_made_again() {
     let broker = Broker::ready(&guarded("", ""));
     fs::remove_dir_all(broker.path("data/guard")).unwrap();
-    until("the folder is back", || broker.path("data/guard/work").is_dir());
+    until("the folder is back", || {
+        broker.path("data/guard/work").is_dir()
+    });
     assert_eq!(broker.call("work", json!({}))["verdict"], "allow");
 }
 

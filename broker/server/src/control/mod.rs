@@ -151,3 +151,6 @@ impl Control {
         status
     }
 }
+
+#[cfg(test)]
+mod tests;

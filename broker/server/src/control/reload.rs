@@ -23,6 +23,7 @@ use tokio::{
 use super::{Control, canaries, commit::Aftermath, saved_plan::SavedForCommit};
 use crate::{
     deployment::Deployment, descriptors::Shortage, lifecycle::ManagedSidecar, plugin_service,
+    pool::Owner,
 };
 
 /// How long a gateway may take to confirm the new plan.
@@ -39,12 +40,15 @@ impl Control {
     /// leaves.
     pub(crate) fn reload(self: &Arc<Self>, restart: Vec<String>) -> JoinHandle<ReloadResponse> {
         let this = Arc::clone(self);
-        tokio::spawn(async move {
+        let reloading = async move {
             let _changing = this.changing.lock().await;
             let response = this.try_reload(restart).await.unwrap_or_else(failure);
             this.report(&response);
             response
-        })
+        };
+        // Much of the work grows with the number of profiles, and must not hold up a decision.
+        let share = self.lifecycle.pool.share(Owner::Reloads);
+        tokio::spawn(async move { share.drive(reloading).await })
     }
 
     async fn try_reload(self: &Arc<Self>, restart: Vec<String>) -> Result<ReloadResponse> {

@@ -19,7 +19,7 @@ use super::{
     Lifecycle,
     blocking::HUNG_AFTER,
     folders,
-    process::{Output, Process},
+    process::{Output, Process, Signal},
     task::SidecarTask,
 };
 use crate::sidecar::Phase;
@@ -46,6 +46,7 @@ impl Drop for Launched {
     /// Kills what is left of the group: the children of a process that has ended, or a process
     /// whose start has hung until nobody was waiting for it any more.
     fn drop(&mut self) {
+        self.process.group().signal(Signal::KILL);
         self.process.kill();
         self.lifecycle.reaper.forget(self.process.group());
     }

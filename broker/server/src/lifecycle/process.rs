@@ -1,7 +1,7 @@
 //! Starts, signals and awaits processes. No other file of the running broker does.
 //!
-//! Each process leads a group of its own, and every signal goes to the whole group. That also keeps
-//! a Ctrl-C that is meant for the broker from reaching the process.
+//! Each process leads a group of its own, so that a signal can reach its descendants. That also
+//! keeps a Ctrl-C that is meant for the broker from reaching the process.
 
 use std::{
     fs, io,
@@ -140,9 +140,9 @@ impl Process {
         self.child.wait().await
     }
 
-    /// Kills the group, and also the process itself in case it has left the group.
+    /// Kills the process itself. Unlike a signal to the group, this is safe long after the process
+    /// has ended.
     pub(super) fn kill(&mut self) {
-        self.group.signal(Signal::KILL);
         // This fails only for a process that has ended.
         drop(self.child.start_kill());
     }

@@ -32,7 +32,7 @@ use super::{
 /// started in groups of their own.
 pub(super) const TERMINATION_GRACE: Duration = Duration::from_millis(500);
 const PING_EVERY: Duration = Duration::from_secs(1);
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 /// How long a stopping broker waits for the reaper, which has nothing left to do by then.
 const EXIT_WITHIN: Duration = Duration::from_millis(40);
 const PART: &str = "reaper";
@@ -82,7 +82,7 @@ impl Reaper {
         watched.send(&format!("-{}", group.id()));
     }
 
-    /// Kills the groups that are left, and lets the reaper end.
+    /// Kills the groups that are left, and then the reaper.
     pub(super) async fn stop(&self) {
         let left = self.watched.lock().groups.clone();
         for group in left {
@@ -143,7 +143,7 @@ pub(super) async fn supervise(lifecycle: &Arc<Lifecycle>) {
     let mut running = reaper.running.lock().await;
     loop {
         let failure = reaper.until_failed(&mut running).await;
-        tracing::warn!("the reaper {failure}; replacing it");
+        tracing::warn!("the reaper {failure}");
         // The old reaper must be dead before its pipe closes, or it would end every plugin.
         running.process.kill();
 
@@ -155,6 +155,7 @@ pub(super) async fn supervise(lifecycle: &Arc<Lifecycle>) {
             lifecycle.health.report(PART, Some(problem));
             sleep(PING_EVERY).await;
         }
+        tracing::info!("the reaper has been replaced");
         lifecycle.health.report(PART, None);
     }
 }

@@ -251,6 +251,7 @@ async fn until_unresponsive(task: &SidecarTask) -> String {
 async fn terminate(process: &mut Process) {
     process.group().signal(Signal::TERM);
     if timeout(TERMINATION_GRACE, process.wait()).await.is_err() {
+        process.group().signal(Signal::KILL);
         process.kill();
         drop(timeout(TERMINATION_GRACE, process.wait()).await);
     }

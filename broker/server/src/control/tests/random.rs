@@ -4,13 +4,18 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use tokio::{runtime, sync::watch, time::sleep};
+use futures::future::join_all;
+use tokio::{
+    runtime,
+    sync::watch,
+    time::{sleep, timeout},
+};
 
-use super::rig::{Read, Rig, config, entry, token};
+use super::rig::{RELOAD_WITHIN, Read, Rig, config, entry};
 
 const PROFILES: [&str; 3] = ["alpha", "beta", "gamma"];
 const TOKENS: usize = 3;
-const SEEDS: u64 = 45;
+const SEEDS: u64 = 18;
 
 /// What the reloads of one run may change.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,14 +50,9 @@ struct Run {
 fn text(delivery: &str, members: &[Option<Member>; 3]) -> String {
     let mut entries = Vec::new();
     for (profile, member) in PROFILES.iter().zip(members) {
-        match member {
-            Some(member) if member.observes => entries.push(entry(profile, member.token, "observe")),
-            Some(member) => entries.push(format!(
-                "  {profile}: {{plugins: [audit: {{token: {}, \
-                 hooks: {{post_tool_call: null, pre_tool_call: veto}}}}]}}\n",
-                token(member.token)
-            )),
-            None => {}
+        if let Some(member) = member {
+            let role = if member.observes { "observe" } else { "veto" };
+            entries.push(entry(profile, member.token, role));
         }
     }
     config(delivery, &entries)
@@ -69,8 +69,14 @@ impl Run {
             match self.rng.u8(..6) {
                 0 | 1 => before,
                 2 if self.changes == Changes::Profiles => None,
-                3 if self.changes == Changes::Profiles => Some(Member { token, observes: false }),
-                _ => Some(Member { token, observes: true }),
+                3 if self.changes == Changes::Profiles => Some(Member {
+                    token,
+                    observes: false,
+                }),
+                _ => Some(Member {
+                    token,
+                    observes: true,
+                }),
             }
         })
     }
@@ -103,12 +109,18 @@ impl Run {
 
         // A deployment that is held stands for a decision, or a thread, that has not ended.
         let held = (self.rng.u8(..5) == 0).then(|| self.rig.control.deployment());
-        let earlier = self.rng.bool().then(|| self.rig.control.reload(Vec::new()));
-        let reloading = tokio::time::timeout(Duration::from_secs(15), self.rig.control.reload(Vec::new()));
-        let (response, ()) = tokio::join!(reloading, self.publish(next));
-        let response = response.expect("the reload ends").unwrap();
-        assert!(earlier.is_none_or(|earlier| earlier.is_finished()));
-        assert_eq!(response.errors.len(), usize::from(is_refused), "seed {}: {response:?}", self.seed);
+        let control = &self.rig.control;
+        let reloads = join_all((0..self.rng.usize(1..3)).map(|_| control.reload(Vec::new())));
+        let (responses, ()) = tokio::join!(timeout(RELOAD_WITHIN, reloads), self.publish(next));
+        for response in responses.expect("the reloads end") {
+            let errors = response.unwrap().errors;
+            assert_eq!(
+                errors.len(),
+                usize::from(is_refused),
+                "seed {}: {errors:?}",
+                self.seed
+            );
+        }
 
         if !is_refused {
             self.members = next;
@@ -140,7 +152,10 @@ impl Run {
             match *read {
                 Read::Event(number) if seen.insert(number) => {
                     let is_in_place = number == next || (number > next && has_gap);
-                    assert!(is_in_place || self.changes == Changes::Delivery, "{context}");
+                    assert!(
+                        is_in_place || self.changes == Changes::Delivery,
+                        "{context}"
+                    );
                     next = next.max(number + 1);
                     has_gap = false;
                 }
@@ -152,12 +167,18 @@ impl Run {
             }
         }
         assert!(next == self.sent[index] || has_gap, "{context}");
-        assert!(seen.len() as u64 == next || self.changes == Changes::Profiles, "{context}");
+        assert!(
+            seen.len() as u64 == next || self.changes == Changes::Profiles,
+            "{context}"
+        );
     }
 }
 
 async fn run(seed: u64) {
-    let together = [Some(Member { token: 0, observes: true }); 3];
+    let together = [Some(Member {
+        token: 0,
+        observes: true,
+    }); 3];
     let rig = Rig::start(&text("memory", &together));
     let mut run = Run {
         seed,

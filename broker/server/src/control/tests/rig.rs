@@ -21,15 +21,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{
-    control::Control,
-    deployment::Deployment,
-    lifecycle::Lifecycle,
-    threads::Threads,
-};
+use crate::{control::Control, deployment::Deployment, lifecycle::Lifecycle, threads::Threads};
 
 /// A reload that takes longer than this counts as hung. The default `limits.drain` is 3 s.
-const RELOAD_WITHIN: Duration = Duration::from_secs(15);
+pub(super) const RELOAD_WITHIN: Duration = Duration::from_secs(15);
 
 /// Something that a plugin has read.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +57,9 @@ pub(super) fn token(number: usize) -> String {
 /// Returns a profile's entry for `audit`, with this token and this role on `pre_tool_call`.
 pub(super) fn entry(profile: &str, number: usize, role: &str) -> String {
     let token = token(number);
-    format!("  {profile}: {{plugins: [audit: {{token: {token}, hooks: {{pre_tool_call: {role}}}}}]}}\n")
+    format!(
+        "  {profile}: {{plugins: [audit: {{token: {token}, hooks: {{pre_tool_call: {role}}}}}]}}\n"
+    )
 }
 
 /// Returns a configuration with these entries under `profiles`.
@@ -70,7 +67,7 @@ pub(super) fn config(delivery: &str, entries: &[String]) -> String {
     format!(
         "version: 1
 plugins:
-  audit: {{token: {}, delivery: {delivery}, hooks: {{post_tool_call: observe}}}}
+  audit: {{token: {}, delivery: {delivery}, hooks: {{pre_tool_call: observe}}}}
 profiles:
   idle: {{plugins: []}}
 {}",
@@ -92,7 +89,12 @@ impl Rig {
         let config = Arc::new(Loader::bare().load(&home.config_file()).unwrap());
         // `true` stands in for the reaper, which has nothing to do here.
         let here = runtime::Handle::current();
-        let lifecycle = Lifecycle::new(home.clone(), "/usr/bin/true".into(), here.clone());
+        let lifecycle = Lifecycle::new(
+            home.clone(),
+            "/usr/bin/true".into(),
+            here.clone(),
+            Default::default(),
+        );
         let threads = Threads::stand_ins(move |name| match name {
             "delivery" => delivery.clone(),
             _ => here.clone(),
@@ -126,7 +128,7 @@ impl Rig {
     pub(super) async fn publish(&self, profile: &str, number: u64) {
         let event = Event {
             id: number.to_string(),
-            ..Event::new("post_tool_call", profile)
+            ..Event::new("pre_tool_call", profile)
         };
         let accepted = self.control.dispatcher.publish_now(event, true);
         accepted.unwrap().await.unwrap();
@@ -212,7 +214,11 @@ impl Plugin {
     fn read(&self, frame: Frame) -> Option<u64> {
         let note = |profile: String, read| {
             let token = self.number;
-            self.heard.lock().push(Heard { token, profile, read });
+            self.heard.lock().push(Heard {
+                token,
+                profile,
+                read,
+            });
         };
         match frame {
             Frame::Welcome(welcome) => {
