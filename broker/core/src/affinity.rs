@@ -7,12 +7,19 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use hashlink::LruCache;
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{DecodeContext, decode_key},
+};
 
 use crate::fair::Slot;
 
 /// How many sessions are remembered. A forgotten one moves only if replicas have come or gone.
 const REMEMBERED_SESSIONS: usize = 50_000;
+/// Only this much of a session's id is hashed. Ids that differ only later count as one session.
+const MAX_HASHED_BYTES: usize = 1024;
+/// The number of the last field of [`EncodedIds`].
+const LAST_ID_FIELD: u32 = 7;
 
 /// Identifies a replica. The streams of one process have the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,14 +58,35 @@ struct EncodedIds {
     parent_session_id: Bytes,
 }
 
+impl EncodedIds {
+    /// The broker encodes an event's fields in order, so this can stop before the payload. The
+    /// exchange is locked meanwhile, and must not be for a time that grows with the event.
+    fn read(mut event: Bytes) -> Option<Self> {
+        let mut ids = Self::default();
+        while !event.is_empty() {
+            let (number, wire_type) = decode_key(&mut event).ok()?;
+            if number > LAST_ID_FIELD {
+                break;
+            }
+            let context = DecodeContext::default();
+            ids.merge_field(number, wire_type, &mut event, context)
+                .ok()?;
+        }
+        Some(ids)
+    }
+}
+
 impl SessionIds {
     /// The ids of a gap, and of an event that has no session.
     pub(crate) const NONE: Self = Self { own: 0, root: 0 };
 
     /// Reads the ids of an encoded event. Bytes that are not an event have no session.
     pub(crate) fn of(event: &Bytes) -> Self {
-        let ids = EncodedIds::decode(event.clone()).unwrap_or_default();
-        let hash_of = |id: &Bytes| (!id.is_empty()).then(|| hash(id));
+        let ids = EncodedIds::read(event.clone()).unwrap_or_default();
+        let hash_of = |id: &Bytes| {
+            let start = &id[..id.len().min(MAX_HASHED_BYTES)];
+            (!id.is_empty()).then(|| hash(start))
+        };
         let own = hash_of(&ids.session_id).unwrap_or(Self::NONE.own);
         let root = hash_of(&ids.parent_session_id).unwrap_or(own);
         Self { own, root }

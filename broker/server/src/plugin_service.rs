@@ -151,6 +151,7 @@ async fn open_stream(
     if hello.registration.is_some() {
         lifecycle.registered.notify_one();
     }
+    let outbound = outbound.trimmed(&lifecycle.pool);
 
     // Reading has a task of its own, so that replies are read even while nothing can be written.
     let reading = AbortOnDropHandle::new(tokio::spawn(async move {

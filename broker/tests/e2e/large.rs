@@ -9,16 +9,19 @@ use std::fs;
 use futures::{StreamExt, stream};
 use hookwire_proto::{
     v1::{
-        DecideRequest, DecideStreamRequest, Decision, Entry, Event, PublishRequest, Source,
-        StatusRequest, WatchPlanRequest, admin_service_client::AdminServiceClient,
-        decide_response::Answer, entry, gateway_service_client::GatewayServiceClient,
+        DecideRequest, DecideStreamRequest, Decision, Entry, Event, Hello, PublishRequest, Source,
+        StatusRequest, WatchPlanRequest, admin_service_client::AdminServiceClient, broker_frame,
+        decide_response::Answer, entry, gateway_service_client::GatewayServiceClient, plugin_frame,
     },
     wire::MAX_FRAME_BYTES,
 };
 use hookwire_sdk::channel::Channel;
 use serde_json::json;
 
-use crate::support::*;
+use crate::{
+    protocol::{allow, attach, puppet, token},
+    support::*,
+};
 
 /// Returns the clock ticks of processor time in a `stat` file.
 fn ticks(path: &str) -> u64 {
@@ -233,6 +236,47 @@ async fn a_large_call_to_a_shadow_spares_the_supervisors() {
         let response = client(&broker).await.decide(explained.clone()).await;
         let line = response.unwrap().into_inner().explanation.remove(0);
         assert_eq!((line.shadow, line.outcome.as_str()), (true, "allow"));
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_event_is_trimmed_for_its_observer_elsewhere_or_becomes_a_gap() {
+    let broker = puppet(
+        "plugins: {audit: {command: ['${SCRIPTED}'], hooks: {post_tool_call: observe}}}
+profiles: {work: {plugins: [audit]}}\n",
+    );
+    let (replies, mut frames) = attach(&broker, &token(&broker)).await.unwrap();
+    let hello = Hello {
+        max_frame_bytes: 1 << 20,
+        ..Hello::default()
+    };
+    let hello = plugin_frame::Frame::Hello(hello);
+    replies.send(hello).await.unwrap();
+    let mut next_frame = async || frames.message().await.unwrap().unwrap().frame.unwrap();
+    let _welcome = next_frame().await;
+
+    let untrimmable = Event {
+        turn_id: "t".repeat(2 << 20),
+        ..Event::new("post_tool_call", "work")
+    };
+    publish(&broker, untrimmable).await;
+    let gap = next_frame().await;
+    assert!(matches!(gap, broker_frame::Frame::Gap(gap) if gap.reason == "oversize"));
+
+    let mut event = many_fields("post_tool_call");
+    let result = json!("r".repeat(1 << 20)).to_string();
+    event.payload.insert("result".into(), result.into());
+    runs_elsewhere(&broker, "trimming", async || {
+        publish(&broker, event.clone()).await;
+        // Each of these sources ends without a goodbye, which gives a gap sooner or later.
+        let delivery = loop {
+            if let broker_frame::Frame::Delivery(delivery) = next_frame().await {
+                break delivery;
+            }
+        };
+        assert_eq!(delivery.event.unwrap().omitted_fields, ["result"]);
+        replies.send(allow(delivery.id)).await.unwrap();
     })
     .await;
 }

@@ -22,7 +22,7 @@ use tonic_reflection::pb::v1::{
 use crate::support::*;
 
 /// A guard whose process only hands its token to the test, which then speaks for it.
-fn puppet(config: &str) -> Broker {
+pub(crate) fn puppet(config: &str) -> Broker {
     let script = r#"sh, -c, 'echo $HOOKWIRE_TOKEN > new; mv new token; exec sleep 600'"#;
     let mut broker = Broker::configured(
         &(config.replace("'${SCRIPTED}'", script) + "limits: {unresponsive: 10m}"),
@@ -32,7 +32,7 @@ fn puppet(config: &str) -> Broker {
 }
 
 /// Waits for the guard's process to write its token, and returns the token.
-fn token(broker: &Broker) -> String {
+pub(crate) fn token(broker: &Broker) -> String {
     until("the token is written", || broker.path("token").exists());
     fs::read_to_string(broker.path("token"))
         .unwrap()
@@ -44,7 +44,7 @@ async fn dial(broker: &Broker, service: &str) -> hookwire_sdk::channel::Channel 
     broker.home.connection(service).dial().await.unwrap()
 }
 
-async fn attach(
+pub(crate) async fn attach(
     broker: &Broker,
     token: &str,
 ) -> Result<
@@ -70,7 +70,7 @@ async fn attach(
     ))
 }
 
-fn allow(delivery_id: u64) -> plugin_frame::Frame {
+pub(crate) fn allow(delivery_id: u64) -> plugin_frame::Frame {
     plugin_frame::Frame::Reply(v1::Reply {
         delivery_id,
         outcome: v1::Outcome::Allow.into(),

@@ -245,6 +245,9 @@ impl<R> Exchange<R> {
     }
 
     /// Takes the next frame that is to be written to a stream.
+    ///
+    /// An observed event may be larger than the stream's frames. Trimming takes long, so the caller
+    /// does that, and calls [`Self::handle_oversize`] if it is not enough.
     pub fn poll_frame(&mut self, stream_id: StreamId, now: Instant) -> NextFrame {
         let Some(index) = self.index_of(stream_id) else {
             return NextFrame::End;

@@ -7,14 +7,14 @@
 use std::time::{Duration, Instant};
 
 use hookwire_proto::{
-    encoded::{self, Delivery, Frame},
+    encoded::{Delivery, Frame},
     v1::{self, Outcome, Reply},
     wire,
 };
 
 use super::{
     Exchange,
-    output::{Output, Settlement},
+    output::{Output, Settlement, StreamId},
     poison::Trial,
     stream::{InFlight, Isolation},
 };
@@ -58,6 +58,20 @@ impl<R> Exchange<R> {
             self.settle(Some(receipt), Settlement::BecameGap);
         }
         self.wake_for_work();
+    }
+
+    /// Takes back a delivery whose event cannot be trimmed to fit its stream, and which the driver
+    /// has therefore not written. A gap takes the event's place.
+    pub fn handle_oversize(&mut self, stream_id: StreamId, delivery_id: u64) {
+        if let Some(index) = self.index_of(stream_id)
+            && let Some(InFlight::Observed(sent)) = self.streams[index].take_in_flight(delivery_id)
+        {
+            let position = sent.position;
+            self.queue.put_back(sent);
+            self.replace_with_gap(position, GapReason::Oversize);
+            self.queue.resume(position.slot);
+            self.wake_for_work();
+        }
     }
 
     /// Returns the state of one profile's part of the queue.
@@ -183,21 +197,16 @@ impl<R> Exchange<R> {
         }
     }
 
-    /// Puts the item at `position` in flight, unless it is an event that cannot be trimmed to fit.
+    /// Puts the item at `position` in flight.
     fn send(&mut self, index: usize, position: Position) -> Turn {
         let delivery_id = self.new_id();
         let stream = &mut self.streams[index];
         let frame = match self.queue.item_mut(position) {
-            Some(Item::Event(event)) => {
-                let Some(event) = encoded::fit(&event.encoded, stream.max_event_bytes) else {
-                    return self.replace_with_gap(position, GapReason::Oversize);
-                };
-                Frame::Delivery(Delivery {
-                    id: delivery_id,
-                    event,
-                    call: None,
-                })
-            }
+            Some(Item::Event(event)) => Frame::Delivery(Delivery {
+                id: delivery_id,
+                event: event.encoded.clone(),
+                call: None,
+            }),
             Some(Item::Gap(gap)) => Frame::Gap(v1::Gap {
                 delivery_id,
                 id: gap.id.get_or_insert_with(id::random).clone(),

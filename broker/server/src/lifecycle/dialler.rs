@@ -206,7 +206,10 @@ impl DialledLane {
         // The request's body is needed now, but the frames for it exist only after the plugin's
         // `Hello`. So the body first waits for the outbound half to be handed to it.
         let (attach, attached) = oneshot::channel::<Outbound>();
-        let body = stream::once(attached).flat_map(stream::iter).flatten();
+        let pool = self.pool.clone();
+        let body = stream::once(attached)
+            .flat_map(stream::iter)
+            .flat_map(move |outbound| outbound.trimmed(&pool));
         let mut request = Request::new(body);
         let lane_name = match self.lane {
             Lane::Observer => "observer",

@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use hookwire_core::exchange::{NextFrame, StreamId};
 use hookwire_proto::{
-    encoded::Frame,
+    encoded::{self, Delivery, Frame},
     v1::{Health, Hello, PluginFrame, plugin_frame},
     wire,
 };
@@ -60,6 +60,7 @@ impl Sidecar {
         };
         let outbound = Outbound {
             half: half(),
+            max_event_bytes: wire::content_limit(hello.max_frame_bytes),
             timer: None,
         };
         (Inbound(half()), outbound)
@@ -126,11 +127,40 @@ impl Inbound {
 /// exchange just to wait in another buffer.
 pub(crate) struct Outbound {
     half: Half,
+    max_event_bytes: usize,
     /// Wakes the stream at the exchange's next timeout. Most streams never need one.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Outbound {
+    /// Returns the frames, with each observed event trimmed to what the plugin accepts. The
+    /// trimming is done in the pool.
+    pub(crate) fn trimmed(self, pool: &Pool) -> impl Stream<Item = Frame> + use<> {
+        let share = self.half.sidecar.share(pool);
+        stream::unfold((self, share), |(mut outbound, share)| async move {
+            let frame = outbound.next_that_fits(&share).await?;
+            Some((frame, (outbound, share)))
+        })
+    }
+
+    async fn next_that_fits(&mut self, share: &Share) -> Option<Frame> {
+        let max_bytes = self.max_event_bytes;
+        loop {
+            let Delivery { id, event, call } = match self.next().await? {
+                Frame::Delivery(delivery) if delivery.event.len() > max_bytes => delivery,
+                fitting => return Some(fitting),
+            };
+            if let Some(event) = share.run(move || encoded::fit(&event, max_bytes)).await {
+                return Some(Frame::Delivery(Delivery { id, event, call }));
+            }
+            let Half {
+                sidecar,
+                id: stream,
+            } = &self.half;
+            sidecar.update(|exchange| exchange.handle_oversize(*stream, id));
+        }
+    }
+
     /// Has the task polled again at `timeout`.
     fn wake_at(&mut self, timeout: Instant, context: &mut Context<'_>) {
         let timeout = timeout.into();

@@ -9,6 +9,7 @@ use std::{collections::HashMap, time::Duration};
 use bytes::Bytes;
 use hookwire_proto::{
     Cause, Failure,
+    encoded::fit,
     v1::{Call, Event, Hello, Lane, Outcome},
 };
 use prost::Message;
@@ -176,8 +177,14 @@ impl Rig {
         while let NextFrame::Send(frame) = self.poll() {
             words.push(match frame {
                 Frame::Delivery(delivery) => {
+                    let index = self.exchange.index_of(self.stream).unwrap();
+                    let max_bytes = self.exchange.streams[index].max_event_bytes;
+                    let Some(event) = fit(&delivery.event, max_bytes) else {
+                        self.exchange.handle_oversize(self.stream, delivery.id);
+                        continue;
+                    };
                     self.unanswered.push_back(delivery.id);
-                    let event = Event::decode(delivery.event).unwrap();
+                    let event = Event::decode(event).unwrap();
                     [vec![event.id], event.omitted_fields].concat().join("-")
                 }
                 Frame::Gap(gap) => {
