@@ -7,9 +7,9 @@
 //! 3. *Fed*: with the observer's sidecar (`feeding.rs`).
 //! 4. *Removable*: acknowledged, and waiting for a commit to remove it.
 //!
-//! An event whose commit fails becomes a gap. A gap needs no commit to go through these states. It
-//! stays *unwritten* until a commit succeeds or the observer has acknowledged it, and meanwhile is
-//! read from memory. So the observer hears of a loss even while the disk fails.
+//! An event whose commit fails becomes a gap. A gap needs no commit to go through these states, but
+//! stays *unwritten* until a commit succeeds or the observer has acknowledged it. Meanwhile the gap
+//! is read from memory, so the observer hears of a loss even while the disk fails.
 
 mod feeding;
 mod staging;
@@ -41,7 +41,7 @@ use crate::{
 
 pub(super) struct Backlog {
     pub(super) name: QueueName,
-    /// `None` if the plugin is no longer configured. Its records then stay until they expire.
+    /// `None` if the plugin is no longer configured. The records then stay until they expire.
     destination: Option<Destination>,
     pass: Arc<Pass>,
     /// How many events have become gaps here.
@@ -73,7 +73,7 @@ pub(super) struct Backlog {
     /// The sum of `fed`.
     fed_size: Size,
     removable: BTreeSet<u64>,
-    /// The gap for all that has expired since a record was last fed. It replaces the last of them.
+    /// The gap for all that has expired since the last feed, in the last expired record's place.
     expiry: Option<NumberedGap>,
 }
 

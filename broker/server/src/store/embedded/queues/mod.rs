@@ -216,7 +216,7 @@ impl Queues {
         queue.fed_memory = sharing::memory_of(backlog.fed());
         self.fed_memory += queue.fed_memory;
 
-        // The files of a disk that has closed itself may have no name, and then end with the broker.
+        // A closed disk's files may have been deleted, and would then end with the broker.
         let gap = if !self.disk.is_open() && backlog.depends_on_disk() {
             Some(Gap::new(GapReason::StoreDamaged, None))
         } else {

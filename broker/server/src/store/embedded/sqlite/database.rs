@@ -179,6 +179,7 @@ impl Database {
     pub(super) fn tidy(&mut self) -> Result<bool> {
         let available = self.files.database.space()?.available;
         let kept_pages = MAX_FREE_PAGES.min(available / 16 / PAGE_BYTES);
+        let pages_before = self.pages;
         let has_spare_pages = self.free_pages()? > kept_pages;
         if has_spare_pages {
             // Moving a page also changes those that point to it, and all must fit into the log.
@@ -199,7 +200,7 @@ impl Database {
             self.checkpoint()?;
         }
         self.reserve();
-        Ok(has_spare_pages)
+        Ok(self.pages < pages_before)
     }
 
     /// Takes whatever is missing of the reserved room, as far as the disk has it.

@@ -190,6 +190,34 @@ fn an_unreadable_database_gives_a_gap_and_a_status_and_is_set_aside() {
 }
 
 #[test]
+fn the_first_releases_databases_open_whole_and_a_salvage_keeps_all_their_records() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../compatibility/fa422c1/stored");
+    for scenario in ["stopped", "killed"] {
+        let folder = TempDir::new().unwrap();
+        for file in fs::read_dir(stored.join(scenario).join("data/queues.d")).unwrap() {
+            let file = file.unwrap();
+            fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+        }
+        let read_all = |is_salvage: bool| {
+            let mut disk = Sqlite::new(folder.path().into());
+            let contents = disk.open(&Expected::default()).unwrap();
+            assert_eq!(contents.damage.is_some(), is_salvage);
+            let mut records = Vec::new();
+            for (name, _) in &contents.last_numbers {
+                records.extend(disk.read(name, 0, ALL).unwrap());
+            }
+            records
+        };
+
+        let records = read_all(false);
+        assert!(!records.is_empty() && records.iter().all(|record| record.content.is_some()));
+        let path = folder.path().join("queues.sqlite");
+        fs::rename(&path, path.with_file_name("salvage.sqlite")).unwrap();
+        assert_eq!(read_all(true), records);
+    }
+}
+
+#[test]
 fn a_store_of_a_later_format_is_left_alone() {
     fn set_format(folder: &Path, format: u32) {
         let database = open_database(folder);
