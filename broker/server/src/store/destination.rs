@@ -8,13 +8,7 @@ use std::{
     time::Duration,
 };
 
-use hookwire_core::{
-    exchange::Slot,
-    id,
-    item::{Gap, Item},
-    limits::Retention,
-    plugin::Delivery,
-};
+use hookwire_core::{exchange::Slot, id, item::Item, limits::Retention, plugin::Delivery};
 use hookwire_proto::encoded::Heading;
 
 use super::QueueName;
@@ -87,11 +81,6 @@ impl Destination {
             record: Some(record),
         };
         self.sidecar.observe(self.slot, item, Some(receipt));
-    }
-
-    /// Queues a gap that has no record in the store, and so needs no acknowledgement.
-    pub(super) fn feed_unstored_gap(&self, gap: Gap) {
-        self.sidecar.observe(self.slot, Item::Gap(gap), None);
     }
 
     /// Whether the plugin has a stream open for observed events, or opens one when it is fed.
