@@ -46,7 +46,7 @@ impl Drop for Launched {
     /// Kills what is left of the group: the children of a process that has ended, or a process
     /// whose start has hung until nobody was waiting for it any more.
     fn drop(&mut self) {
-        self.process.group().signal(Signal::KILL);
+        self.process.group().signal(Signal::SIGKILL);
         self.process.kill();
         self.lifecycle.reaper.forget(self.process.group());
     }

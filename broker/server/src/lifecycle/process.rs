@@ -10,11 +10,9 @@ use std::{
     process::{Command, ExitStatus, Stdio},
 };
 
-pub(super) use rustix::process::Signal;
-use rustix::{
-    io::Errno,
-    process::{Pid, kill_process_group},
-};
+pub(super) use nix::sys::signal::Signal;
+use nix::{errno::Errno, sys::signal::killpg};
+use rustix::process::Pid;
 use tokio::{net::unix::pipe, process::Child};
 
 use crate::descriptors::OpenFileLimit;
@@ -155,9 +153,11 @@ impl Group {
 
     /// Signals the group, and wakes it if it is stopped.
     pub(super) fn signal(self, signal: Signal) {
-        for signal in [signal, Signal::CONT] {
-            match kill_process_group(self.0, signal) {
-                Ok(()) | Err(Errno::SRCH) => {}
+        // Unlike rustix, nix goes through the C library, where the simulation sees the signal.
+        let group = nix::unistd::Pid::from_raw(self.0.as_raw_pid());
+        for signal in [signal, Signal::SIGCONT] {
+            match killpg(group, signal) {
+                Ok(()) | Err(Errno::ESRCH) => {}
                 Err(error) => {
                     let group = self.id();
                     tracing::warn!(%error, group, "cannot signal a plugin's processes");

@@ -86,7 +86,7 @@ impl Reaper {
     pub(super) async fn stop(&self) {
         let left = self.watched.lock().groups.clone();
         for group in left {
-            group.signal(Signal::KILL);
+            group.signal(Signal::SIGKILL);
             self.forget(group);
         }
         self.watched.lock().pipe = None;
@@ -191,7 +191,7 @@ pub fn run_reaper() {
     }
 
     for &group in &groups {
-        Group(group).signal(Signal::TERM);
+        Group(group).signal(Signal::SIGTERM);
     }
     let terminated_at = Instant::now();
     while !groups.is_empty() && terminated_at.elapsed() < TERMINATION_GRACE {
@@ -199,6 +199,6 @@ pub fn run_reaper() {
         groups.retain(|&group| test_kill_process_group(group).is_ok());
     }
     for &group in &groups {
-        Group(group).signal(Signal::KILL);
+        Group(group).signal(Signal::SIGKILL);
     }
 }

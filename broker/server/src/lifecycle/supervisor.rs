@@ -214,7 +214,7 @@ async fn run_process(task: &SidecarTask, launch: &Launch) -> io::Result<End> {
 
 /// Whether a process was ended by one of the signals that operators send.
 fn was_killed(status: ExitStatus) -> bool {
-    let signals = [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM];
+    let signals = [Signal::HUP, Signal::INT, Signal::SIGKILL, Signal::TERM];
     // A shell between the broker and the plugin reports a signal as 128 plus its number.
     let signal = status.signal().or(status.code().map(|code| code - 128));
     signals.iter().any(|sent| signal == Some(sent.as_raw()))
@@ -249,9 +249,9 @@ async fn until_unresponsive(task: &SidecarTask) -> String {
 
 /// Ends a process. One that is stuck in the kernel outlasts even SIGKILL, and is not waited for.
 async fn terminate(process: &mut Process) {
-    process.group().signal(Signal::TERM);
+    process.group().signal(Signal::SIGTERM);
     if timeout(TERMINATION_GRACE, process.wait()).await.is_err() {
-        process.group().signal(Signal::KILL);
+        process.group().signal(Signal::SIGKILL);
         process.kill();
         drop(timeout(TERMINATION_GRACE, process.wait()).await);
     }
