@@ -6,10 +6,11 @@
 
 use std::{
     env, fs,
+ io::{self, Read},
     num::NonZero,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{self, Command, Stdio},
     thread,
     time::Instant,
 };
@@ -19,7 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::{checker, history, os, scenario};
 
 /// How long one seed may take in real time.
-const REAL_TIME_LIMIT: &str = "300s";
+const REAL_TIME_LIMIT: &str = "120s";
 /// One seed in this many is run twice, to show that runs replay exactly.
 const REPLAYED_ONE_IN: u64 = 50;
 const MAX_FAILURES_PER_WORKER: usize = 20;
@@ -81,11 +82,14 @@ fn run_workers(args: &Args, jobs: usize) -> Result<()> {
             .arg(env::current_exe()?)
             .args(env::args_os().skip(1))
             .args(["--worker", &index.to_string()])
+            .stdin(Stdio::piped())
             .spawn();
         workers.push(worker.context("cannot run `unshare`; install util-linux")?);
     }
     let mut has_passed = true;
     for mut worker in workers {
+        // `wait` would close the pipe, which ends the worker.
+        let _pipe = worker.stdin.take();
         has_passed &= worker.wait()?.success();
     }
     ensure!(has_passed, "The simulation has failed.");
@@ -100,6 +104,11 @@ fn run_workers(args: &Args, jobs: usize) -> Result<()> {
 }
 
 fn run_worker(args: &Args, index: usize, jobs: usize) -> Result<()> {
+    // The first process of a namespace ignores Ctrl-C, but its input ends with the command.
+    thread::spawn(|| {
+        drop(io::stdin().read(&mut [0]));
+        process::exit(1)
+    });
     os::pin_to_processor(index);
     mount_tmpfs(&root())?;
     fs::create_dir(home())?;
@@ -130,7 +139,7 @@ fn run_worker(args: &Args, index: usize, jobs: usize) -> Result<()> {
 fn check_seed(seed: u64) -> Result<()> {
     let run = || -> Result<String> {
         let output = seed_command(seed)?.stdin(Stdio::null()).output()?;
-        os::reap_orphans();
+        os::end_orphans();
         let errors = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{}", errors.trim_end());
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())

@@ -117,11 +117,9 @@ unsafe extern "C" fn recv(socket: c_int, buffer: *mut c_void, room: usize, flags
     let arguments = [socket.into(), buffer as _, room as _, flags.into()];
     loop {
         let received = unsafe { real::call(libc::SYS_recvfrom, arguments) };
-        if !is_cut(socket) {
+        // The end of a connection gets through, since epoll has shown it already.
+        if received <= 0 || !is_cut(socket) {
             return received as isize;
-        }
-        if received <= 0 {
-            return real::fail(libc::EAGAIN) as isize;
         }
     }
 }

@@ -137,10 +137,14 @@ pub(super) fn wait_for_end(pid: c_int) {
     }
 }
 
-/// Reaps the processes of a run that has ended. The first process of a namespace inherits those.
-pub(crate) fn reap_orphans() {
-    // SAFETY: no status is asked for.
-    while unsafe { libc::waitpid(-1, ptr::null_mut(), libc::WNOHANG) } > 0 {}
+/// Ends and reaps whatever a run has left. Only the first process of a namespace may call this.
+pub(crate) fn end_orphans() {
+    assert_eq!(pid(), 1, "anywhere else, the signal would reach other programs");
+    // SAFETY: the calls take plain integers, and no status is asked for.
+    unsafe {
+        call(libc::SYS_kill, [-1, libc::SIGKILL.into()]);
+        while libc::waitpid(-1, ptr::null_mut(), 0) > 0 {}
+    }
 }
 
 /// Keeps this process and its descendants on one processor, where handing over the turn is fast.

@@ -3,7 +3,7 @@
 use std::{env, process, time::Duration};
 
 use anyhow::Result;
-use hookwire_sdk::{Answer, Event, Gap, Plugin};
+use hookwire_sdk::{Answer, Event, Gap, Plugin, Retry};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -85,7 +85,7 @@ async fn observe(name: &str, event: Event) -> hookwire_sdk::Result<()> {
     let mut rng = rng();
     if settings.asks_for_retries && event.profile == NOISY && rng.u8(..25) == 0 {
         let delay = Duration::from_millis(rng.u64(..500));
-        let _ = delay; // RETRY
+        return Err(Retry::new("not now").after(delay).into());
     }
     record(Fact::Observed {
         plugin: name.to_owned(),
