@@ -70,7 +70,10 @@ fn run_workers(args: &Args, jobs: usize) -> Result<()> {
     let mut workers = Vec::new();
     for index in 0..jobs {
         // The namespace of process ids ends whatever a failed run has left behind.
-        let worker = Command::new("unshare")
+        // A broker that could raise its limit on descriptors would restore that for each plugin,
+        // which makes it start them by `fork`. Only `posix_spawnp` is simulated.
+        let worker = Command::new("prlimit")
+            .args(["--nofile=1024:1024", "unshare"])
             .args([
                 "--map-root-user",
                 "--mount",
@@ -84,7 +87,7 @@ fn run_workers(args: &Args, jobs: usize) -> Result<()> {
             .args(["--worker", &index.to_string()])
             .stdin(Stdio::piped())
             .spawn();
-        workers.push(worker.context("cannot run `unshare`; install util-linux")?);
+        workers.push(worker.context("cannot run `prlimit`; install util-linux")?);
     }
     let mut has_passed = true;
     for mut worker in workers {
