@@ -6,7 +6,7 @@
 
 use std::{
     env, fs,
- io::{self, Read},
+    io::{self, Read},
     num::NonZero,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},

@@ -46,6 +46,8 @@ pub struct ObservedEvent {
     pub encoded: Bytes,
     /// Whether the event closes a turn or a session. A full queue drops such events last.
     pub is_closing: bool,
+    /// Whether the broker has made the event. It may make very many at once, when a source ends.
+    pub is_synthetic: bool,
     /// A hash that is the same for the events that must stay in one partition of a store.
     pub session: u64,
     /// When the event reaches its durable queue's `age`. This is set for every event that comes
@@ -71,6 +73,7 @@ impl ObservedEvent {
         Self {
             encoded,
             is_closing,
+            is_synthetic: false,
             session: 0,
             expires_at: None,
             suspicion: Suspicion::default(),

@@ -107,7 +107,7 @@ async fn run(options: Options, threads: Threads, requests: Requests) -> Result<(
         listeners.tcp_addresses.clone(),
         options.dropped_log_lines,
     )?;
-    control.check_saved_plan().await;
+    control.save_first_plan().await;
     let mut tasks = listeners.serve(&control, options.render_page);
     tasks.others.spawn(Arc::clone(&control).keep_plan_saved());
     let following = Arc::clone(&control).follow_registrations();

@@ -30,7 +30,8 @@ spec:
           ports:
             - {name: http, containerPort: 9464}
           startupProbe:
-            httpGet: {path: /readyz, port: http}
+            # Hermes and its guards can start while a store is away.
+            httpGet: {path: "/readyz?exclude=store", port: http}
             periodSeconds: 1
             failureThreshold: 60
           # No readiness probe: it would make the whole pod unready for one observer that is down.

@@ -38,7 +38,7 @@ struct Frame {
 /// Sets a note, or clears it.
 #[derive(Clone, PartialEq, Message)]
 struct Change {
-    #[prost(oneof = "Note", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Note", tags = "1, 2, 3, 4, 5, 6, 7")]
     note: Option<Note>,
 }
 

@@ -31,7 +31,7 @@ use std::{
 };
 
 use self::file::LedgerFile;
-pub use self::notes::{LiveSource, Note, OpenSessionOf, Owed, Running, Unsent};
+pub use self::notes::{LiveSource, Note, OpenSessionOf, Owed, Running, StoredQueue, Unsent};
 use crate::paths::Home;
 
 const BROKER_FILE: &str = "broker";

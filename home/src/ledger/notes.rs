@@ -25,15 +25,18 @@ pub enum Note {
     /// The notes are incomplete, so any observer may have missed events.
     #[prost(message, tag = "6")]
     Anything(()),
+    /// A queue may have records in the store, which must be delivered before any newer event.
+    #[prost(message, tag = "7")]
+    Stored(StoredQueue),
 }
 
 /// The gap that one observer is owed in one profile.
 #[derive(Clone, PartialEq, Message)]
 pub struct Owed {
-    /// The observer's name.
+    /// The observer's name. If it is empty, each of the profile's observers is owed the gap.
     #[prost(string, tag = "1")]
     pub plugin: String,
-    /// The profile's name.
+    /// The profile's name. If it is empty, the gap is owed in every profile.
     #[prost(string, tag = "2")]
     pub profile: String,
     /// The gap's reason code.
@@ -42,6 +45,17 @@ pub struct Owed {
     /// How many events are missing, if that is known.
     #[prost(uint64, optional, tag = "4")]
     pub count: Option<u64>,
+}
+
+/// The queue of one observer in one profile.
+#[derive(Clone, PartialEq, Message)]
+pub struct StoredQueue {
+    /// The observer's name.
+    #[prost(string, tag = "1")]
+    pub plugin: String,
+    /// The profile's name.
+    #[prost(string, tag = "2")]
+    pub profile: String,
 }
 
 /// A source that has not said goodbye.

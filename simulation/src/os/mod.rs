@@ -31,7 +31,7 @@ use self::scheduler::with_kernel;
 pub(crate) use self::{
     kernel::Stall,
     processes::signal,
-    real::{HISTORY_FD, append_to_history, pin_to_processor, end_orphans, resize_tmpfs},
+    real::{HISTORY_FD, append_to_history, end_orphans, pin_to_processor, resize_tmpfs},
     scheduler::{boot, join, shut_down},
 };
 

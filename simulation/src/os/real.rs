@@ -139,7 +139,11 @@ pub(super) fn wait_for_end(pid: c_int) {
 
 /// Ends and reaps whatever a run has left. Only the first process of a namespace may call this.
 pub(crate) fn end_orphans() {
-    assert_eq!(pid(), 1, "anywhere else, the signal would reach other programs");
+    assert_eq!(
+        pid(),
+        1,
+        "anywhere else, the signal would reach other programs"
+    );
     // SAFETY: the calls take plain integers, and no status is asked for.
     unsafe {
         call(libc::SYS_kill, [-1, libc::SIGKILL.into()]);

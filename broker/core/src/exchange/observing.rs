@@ -90,14 +90,31 @@ impl<R> Exchange<R> {
         status
     }
 
-    /// How many events the profile would miss if the broker stopped now, if that is known.
+    /// How many of a profile's events are waiting or in flight, if that is known.
     pub fn undelivered_events(&self, slot: Slot) -> Option<u64> {
+        self.count_events(slot, |_| true)
+    }
+
+    /// How many events the profile would miss if the broker stopped now, if that is known. An item
+    /// whose receipt `is_stored` would come again.
+    pub fn unstored_events(&self, slot: Slot, is_stored: impl Fn(&R) -> bool) -> Option<u64> {
+        if self.awaited_handovers.contains_key(&slot) {
+            return None;
+        }
+        self.count_events(slot, |entry| {
+            !entry.receipt.as_ref().is_some_and(&is_stored)
+        })
+    }
+
+    fn count_events(&self, slot: Slot, counts: impl Fn(&Entry<R>) -> bool) -> Option<u64> {
         let streams = self.streams.iter();
         let in_flight = streams.flat_map(|stream| stream.observed_in_flight(slot));
-        let in_flight = in_flight.map(|(_, sent)| &sent.entry.item);
+        let in_flight = in_flight.map(|(_, sent)| &sent.entry);
         let mut events = 0_u64;
-        for item in self.queue.items(slot).chain(in_flight) {
-            events = events.saturating_add(item.events()?);
+        for entry in self.queue.entries(slot).chain(in_flight) {
+            if counts(entry) {
+                events = events.saturating_add(entry.item.events()?);
+            }
         }
         Some(events)
     }

@@ -41,6 +41,11 @@ use crate::{
 /// The number of the first item. The lower numbers are for [`Queue::prepend`].
 const FIRST_NUMBER: u64 = 1 << 60;
 
+/// How far synthetic closes may exceed the limits, as multiples of those. With the defaults, this is
+/// room for the three closes of each session that the broker follows.
+const RESERVE_EVENTS_FACTOR: u64 = 4;
+const RESERVE_BYTES_FACTOR: u64 = 1;
+
 /// A profile, and the hash of one of its sessions.
 type SessionKey = (Slot, u64);
 
@@ -95,6 +100,8 @@ pub(crate) struct Queue<R> {
 
     /// The size of the waiting events.
     size: Size,
+    /// What synthetic closes have added to the limits.
+    reserve: Size,
     /// Each profile's share, by slot.
     shares: Vec<Share>,
     /// The oldest item of each session that may be sent.
@@ -115,6 +122,7 @@ impl<R> Queue<R> {
             last_number: FIRST_NUMBER,
             detached_gaps: 0,
             size: Size::default(),
+            reserve: Size::default(),
             shares: Vec::new(),
             ready: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -164,8 +172,12 @@ impl<R> Queue<R> {
 
     /// Returns one profile's waiting items, oldest first.
     pub(crate) fn items(&self, slot: Slot) -> impl Iterator<Item = &Item> {
+        self.entries(slot).map(|entry| &entry.item)
+    }
+
+    pub(crate) fn entries(&self, slot: Slot) -> impl Iterator<Item = &Entry<R>> {
         let entries = self.waiting.range(Position::all_in(slot));
-        entries.map(|(_, waiting)| &waiting.entry.item)
+        entries.map(|(_, waiting)| &waiting.entry)
     }
 
     /// Returns a waiting item. The caller must not change the item's kind or size.
@@ -186,6 +198,7 @@ impl<R> Queue<R> {
         if let Some(gap) = entry.as_open_gap() {
             share.dropped = share.dropped.saturating_add(gap.count.unwrap_or(0));
         }
+        self.update_reserve(&entry.item);
         self.insert_joined(Position { slot, number }, ids_of(&entry.item), entry);
 
         let mut receipts = Vec::new();
@@ -283,11 +296,27 @@ impl<R> Queue<R> {
         self.waiting.insert(position, Waiting { entry, ids });
     }
 
+    /// Makes room for a synthetic close, since a source that ends must not overflow the queue of a
+    /// healthy observer (promise P6). The room goes again as the queue empties.
+    fn update_reserve(&mut self, arriving: &Item) {
+        let (reserve, limits) = (&mut self.reserve, self.limits);
+        reserve.events = reserve.events.min(self.size.events);
+        reserve.bytes = reserve.bytes.min(self.size.bytes);
+        if matches!(arriving, Item::Event(event) if event.is_synthetic) {
+            let max_events = limits.events.saturating_mul(RESERVE_EVENTS_FACTOR);
+            let max_bytes = limits.bytes.saturating_mul(RESERVE_BYTES_FACTOR);
+            reserve.events = max_events.min(reserve.events + 1);
+            reserve.bytes = max_bytes.min(reserve.bytes + arriving.bytes() as u64);
+        }
+    }
+
     /// Picks the event to drop, if the queue is over a limit.
     fn next_to_drop(&mut self) -> Option<Position> {
-        let measure = if self.size.events > self.limits.events {
+        let events = self.size.events.saturating_sub(self.reserve.events);
+        let bytes = self.size.bytes.saturating_sub(self.reserve.bytes);
+        let measure = if events > self.limits.events {
             Measure::Events
-        } else if self.size.bytes > self.limits.bytes && self.size.events > 1 {
+        } else if bytes > self.limits.bytes && self.size.events > 1 {
             // An event that is alone may be larger than the whole queue, and still pass.
             Measure::Bytes
         } else {

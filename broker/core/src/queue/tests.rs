@@ -42,6 +42,26 @@ fn a_gap_takes_the_place_of_what_is_dropped_and_closing_events_go_last() {
 }
 
 #[test]
+fn synthetic_closes_have_room_of_their_own_which_is_bounded_and_goes_when_they_do() {
+    let mut queue = filled(2, 99, &[(0, "a"), (0, "b")]);
+    for _ in 0..11 {
+        let mut close = ObservedEvent::new("X".into(), true);
+        close.is_synthetic = true;
+        push(&mut queue, 0, Item::Event(close));
+    }
+    assert_eq!(drain(&mut queue), "[0:2] X X X X X X X X X X [0:1]");
+
+    for _ in 0..3 {
+        push(
+            &mut queue,
+            0,
+            Item::Event(ObservedEvent::new("c".into(), false)),
+        );
+    }
+    assert_eq!(drain(&mut queue), "c c [0:1]");
+}
+
+#[test]
 fn bytes_are_bounded_too_but_one_large_event_passes() {
     let events = [(0, "aaa"), (0, "bbb"), (0, "cc")];
     assert_eq!(drain(&mut filled(99, 5, &events)), "aaa [0:1] cc");

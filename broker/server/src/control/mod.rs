@@ -134,8 +134,16 @@ impl Control {
     /// Returns the broker's state. With many profiles this takes long enough to hold up a decision,
     /// so call it on another thread.
     pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
+        self.status_without(scope, &[])
+    }
+
+    /// The same, as if the parts with these names had no problem.
+    pub(crate) fn status_without(&self, scope: &Scope, parts: &[&str]) -> StatusResponse {
         let mut status = self.deployment().status(scope);
         status.problems.extend(self.lifecycle.health.problems());
+        status
+            .problems
+            .retain(|problem| !parts.contains(&problem.part.as_str()));
         status.ready &= status.problems.is_empty() && !self.stopping.is_cancelled();
         status.listeners.clone_from(&self.tcp_addresses);
         status.gateways = self.gateways.count();

@@ -22,6 +22,7 @@ const PART: &str = "saved plan";
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// A disk that takes longer than this over a plan counts as stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
+const FIRST_SAVE_WITHIN: Duration = Duration::from_millis(500);
 
 pub(super) struct PlanFile {
     /// Whoever holds this lock may write the file.
@@ -76,9 +77,22 @@ impl Control {
         )
     }
 
+    /// Saves the plan that the broker starts with. A stalled disk keeps the broker from being ready,
+    /// but not for long from deciding.
+    pub(crate) async fn save_first_plan(&self) {
+        if timeout(FIRST_SAVE_WITHIN, self.check_saved_plan())
+            .await
+            .is_err()
+        {
+            let problem = "has yet to be written, because the disk is slow".to_owned();
+            self.lifecycle.health.report(PART, Some(problem));
+            self.plan_file.save_soon();
+        }
+    }
+
     /// Saves the plan in force unless the file has it, and reports the outcome as the broker's
     /// health.
-    pub(crate) async fn check_saved_plan(&self) {
+    async fn check_saved_plan(&self) {
         let saving = async {
             let home = Arc::clone(&self.plan_file.home).lock_owned().await;
             let plan = self.deployment().table.shared_plan();

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use hashlink::LruCache;
 use hookwire_core::{
     id,
     item::{Gap, GapReason},
@@ -14,10 +15,17 @@ use hookwire_home::ledger::{Note, Owed};
 
 use crate::ledger::Ledger;
 
+/// How many of the profiles that have found no place are remembered.
+const MAX_TURNED_AWAY: usize = 32_768;
+
 pub(super) struct Debts {
     ledger: Ledger,
     /// Each gap, with the key of its note.
     by_queue: HashMap<QueueName, Vec<(String, Gap)>>,
+    /// The unlisted profiles that have lost events for lack of a place, with the keys of their notes.
+    turned_away: LruCache<String, String>,
+    /// The reason of a gap that is owed in every profile, since some notes could not be read.
+    pub(super) owed_to_all: Option<GapReason>,
     /// The keys of the gaps that have been taken.
     paid: Vec<String>,
 }
@@ -27,6 +35,8 @@ impl Debts {
         Self {
             ledger,
             by_queue: HashMap::new(),
+            turned_away: LruCache::new(MAX_TURNED_AWAY),
+            owed_to_all: None,
             paid: Vec::new(),
         }
     }
@@ -44,15 +54,43 @@ impl Debts {
 
     /// Notes and keeps a new gap of unknown size.
     pub(super) fn add(&mut self, queue: QueueName, reason: GapReason) {
+        let key = self.note(&queue.plugin, &queue.profile, reason);
+        self.keep(queue, key, Gap::new(reason, None));
+    }
+
+    /// Notes that each observer of a profile is owed a gap, once the profile has a place.
+    pub(super) fn turn_away(&mut self, profile: &str) {
+        if self.turned_away.get(profile).is_some() {
+            return;
+        }
+        if self.turned_away.len() == MAX_TURNED_AWAY {
+            self.paid
+                .extend(self.turned_away.remove_lru().map(|(_, key)| key));
+        }
+        let key = self.note("", profile, GapReason::QueueFull);
+        self.turned_away.insert(profile.to_owned(), key);
+    }
+
+    /// Returns whether the profile has been turned away, in which case the caller is to queue a gap
+    /// for each of its observers.
+    pub(super) fn take_turned_away(&mut self, profile: &str) -> bool {
+        let key = self.turned_away.remove(profile);
+        let was_turned_away = key.is_some();
+        self.paid.extend(key);
+        was_turned_away
+    }
+
+    /// Notes a gap of unknown size in the ledger, and returns the note's key.
+    fn note(&self, plugin: &str, profile: &str, reason: GapReason) -> String {
         let key = format!("debt/{}", id::random());
         let owed = Owed {
-            plugin: queue.plugin.clone(),
-            profile: queue.profile.clone(),
+            plugin: plugin.to_owned(),
+            profile: profile.to_owned(),
             reason: reason.name().to_owned(),
             count: None,
         };
         self.ledger.set(key.clone(), Note::Owed(owed));
-        self.keep(queue, key, Gap::new(reason, None));
+        key
     }
 
     /// Takes the gaps that one observer is owed, which the caller is to queue.

@@ -5,19 +5,18 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use hashlink::LruCache;
 use hookwire_core::{
     families::Families,
     item::{Gap, GapReason, Item, ObservedEvent},
     plugin::QueueName,
 };
-use hookwire_home::ledger::Owed;
+use hookwire_home::ledger::{Owed, StoredQueue};
 use hookwire_proto::{
     names,
     v1::{Event, Loss},
 };
 
-use super::debts::Debts;
+use super::{debts::Debts, stored_queues::StoredQueues};
 use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
@@ -25,9 +24,6 @@ use crate::{
     sidecar::Receipt,
     store::Arrivals,
 };
-
-/// How many of the profiles that have found no place are remembered.
-const MAX_TURNED_AWAY: usize = 32_768;
 
 pub(super) struct FanOut {
     deployment: Arc<Deployment>,
@@ -37,8 +33,7 @@ pub(super) struct FanOut {
     families: Option<Families>,
     /// The profiles of this deployment whose observers are ready for events.
     prepared: HashSet<String>,
-    /// The unlisted profiles that have lost events for lack of a place, and are owed a gap.
-    turned_away: LruCache<String, ()>,
+    stored: StoredQueues,
     /// The observers that have had a queue in memory. One that has become durable stays here, since
     /// its sidecar may still hold events that are not stored.
     noted: HashSet<QueueName>,
@@ -53,10 +48,10 @@ impl FanOut {
         let mut fan_out = Self {
             deployment,
             debts: Debts::new(ledger.clone()),
+            stored: StoredQueues::new(ledger.clone()),
             ledger,
             families: is_partitioned.then(Families::default),
             prepared: HashSet::new(),
-            turned_away: LruCache::new(MAX_TURNED_AWAY),
             noted: HashSet::new(),
             arrivals: Arrivals::new(),
             has_own_arrivals: false,
@@ -83,7 +78,7 @@ impl FanOut {
     pub(super) fn profile(&mut self, name: &str) -> Option<Arc<BoundProfile>> {
         let Some(profile) = self.deployment.profile_for_event(name) else {
             if names::is_valid(name) {
-                self.turned_away.insert(name.to_owned(), ());
+                self.debts.turn_away(name);
                 // An evicted profile may still count as prepared.
                 self.prepared.remove(name);
             }
@@ -120,6 +115,7 @@ impl FanOut {
             };
             let mut observed = ObservedEvent::new(encoded, event.is_closing());
             observed.session = family;
+            observed.is_synthetic = is_made_by_broker;
 
             let counts = &bound.subscriber.counts;
             counts.count_queued();
@@ -160,22 +156,48 @@ impl FanOut {
     /// Queues the gap that the ledger has under `key`, or keeps it until its observer is there.
     pub(super) fn handle_owed(&mut self, key: String, owed: Owed) {
         let reason = GapReason::named(&owed.reason);
-        if owed.plugin.is_empty() {
+        let Owed {
+            plugin,
+            profile,
+            count,
+            ..
+        } = owed;
+        if profile.is_empty() {
             for profile in self.deployment.profiles() {
                 self.deliver_unknown_loss(profile.name(), reason);
             }
+            self.debts.owed_to_all = Some(reason);
             return self.debts.clear_soon(key);
         }
-        let profile = self.deployment.known_profile(&owed.profile);
-        let queue = QueueName {
-            plugin: owed.plugin,
-            profile: owed.profile,
-        };
-        self.debts.keep(queue, key, Gap::new(reason, owed.count));
-        if let Some(profile) = profile {
-            self.prepared.remove(profile.name());
-            self.prepare(&profile);
+        if plugin.is_empty() {
+            self.debts.turn_away(&profile);
+            self.debts.clear_soon(key);
+        } else {
+            let queue = QueueName {
+                plugin,
+                profile: profile.clone(),
+            };
+            self.debts.keep(queue, key, Gap::new(reason, count));
         }
+        self.prepare_again(&profile);
+    }
+
+    /// Takes over the previous broker's note that a queue may have records in the store.
+    pub(super) fn handle_stored(&mut self, StoredQueue { plugin, profile }: StoredQueue) {
+        let queue = QueueName { plugin, profile };
+        self.stored.insert(&queue);
+        self.prepare_again(&queue.profile);
+    }
+
+    /// Call this about once a second.
+    pub(super) fn handle_tick(&mut self) {
+        self.stored.handle_tick(|queue| {
+            let profile = self.deployment.known_profile(&queue.profile);
+            let member = profile
+                .as_ref()
+                .and_then(|profile| profile.member(&queue.plugin));
+            member.is_some_and(has_empty_store)
+        });
     }
 
     /// Goes on with another deployment. An observer that has a new sidecar there gets what its old
@@ -214,7 +236,7 @@ impl FanOut {
                 if !self.noted.contains(&queue) {
                     continue;
                 }
-                let events = undelivered_events(member);
+                let events = unstored_events(member);
                 let mut gap = None;
                 if events != Some(0) {
                     let QueueName { plugin, profile } = &queue;
@@ -232,39 +254,64 @@ impl FanOut {
         }
     }
 
-    /// Notes a profile's queues in memory in the ledger, and gives its observers what they are owed.
+    /// Prepares a profile for what has just been learnt about it, if the deployment has it.
+    fn prepare_again(&mut self, name: &str) {
+        if let Some(profile) = self.deployment.known_profile(name) {
+            self.prepared.remove(name);
+            self.prepare(&profile);
+        }
+    }
+
+    /// Notes a profile's queues in the ledger, and gives its observers what they are owed.
     fn prepare(&mut self, profile: &BoundProfile) {
         if self.prepared.contains(profile.name()) {
             return;
         }
         self.prepared.insert(profile.name().to_owned());
-        let was_turned_away = self.turned_away.remove(profile.name()).is_some();
+        let was_turned_away = self.debts.take_turned_away(profile.name());
         for member in profile.observers() {
             let queue = queue_name(profile, member);
-            if !member.plugin().is_durable() && self.noted.insert(queue.clone()) {
-                let unknown = Gap::new(GapReason::BrokerRestart, None);
-                self.ledger
-                    .note_owed(Holder::Sidecar, &queue, Some(unknown));
-            }
-            for gap in self.debts.take(&queue) {
-                self.push(profile, member, Item::Gap(gap), None);
-            }
+            let is_new = self.note_queue(&queue, member);
+            let mut gaps = self.debts.take(&queue);
             if was_turned_away {
-                let gap = Gap::new(GapReason::QueueFull, None);
+                gaps.push(Gap::new(GapReason::QueueFull, None));
+            }
+            if is_new && let Some(reason) = self.debts.owed_to_all {
+                gaps.push(Gap::new(reason, None));
+            }
+            for gap in gaps {
                 self.push(profile, member, Item::Gap(gap), None);
             }
         }
     }
 
+    /// Notes where the observer's events wait, and returns whether the ledger lacked that.
+    fn note_queue(&mut self, queue: &QueueName, member: &BoundMember) -> bool {
+        if member.plugin().is_durable() {
+            return self.stored.insert(queue);
+        }
+        self.stored.drain(queue);
+        let is_new = self.noted.insert(queue.clone());
+        if is_new {
+            let unknown = Gap::new(GapReason::BrokerRestart, None);
+            self.ledger.note_owed(Holder::Sidecar, queue, Some(unknown));
+        }
+        is_new
+    }
+
     /// Settles the ledger for an observer that the new deployment lacks.
     fn note_removed(&mut self, profile: &BoundProfile, member: &BoundMember) {
         let queue = queue_name(profile, member);
+        // An evicted profile has nothing queued, and its name may never come again.
+        if profile.is_evicted() {
+            self.stored.remove(&queue);
+        }
         if !self.noted.remove(&queue) {
             return;
         }
         // The observer may yet take its events as it drains. If it is ever listed again, it is told
         // that it may not have.
-        if undelivered_events(member) != Some(0) {
+        if unstored_events(member) != Some(0) {
             self.debts.add(queue.clone(), GapReason::BrokerRestart);
         }
         self.ledger.note_owed(Holder::Sidecar, &queue, None);
@@ -277,11 +324,11 @@ impl FanOut {
         item: Item,
         counts: Option<&Arc<Counts>>,
     ) {
-        if member.plugin().is_durable() {
+        let name = || queue_name(profile, member);
+        if member.plugin().is_durable() || self.stored.takes_next_item(name) {
             // The store makes the receipt, when it feeds the item to the sidecar.
             self.has_own_arrivals |= matches!(item, Item::Gap(_));
-            let items = self.arrivals.entry(queue_name(profile, member));
-            items.or_default().push(item);
+            self.arrivals.entry(name()).or_default().push(item);
             return;
         }
         let receipt = counts.map(|counts| Receipt {
@@ -299,7 +346,15 @@ fn queue_name(profile: &BoundProfile, member: &BoundMember) -> QueueName {
     }
 }
 
-fn undelivered_events(member: &BoundMember) -> Option<u64> {
+fn unstored_events(member: &BoundMember) -> Option<u64> {
     let exchange = member.sidecar().exchange();
-    exchange.undelivered_events(member.slot())
+    exchange.unstored_events(member.slot(), |receipt| receipt.record.is_some())
+}
+
+/// Whether the store says that it has nothing for the observer, who has answered all that was fed.
+fn has_empty_store(member: &BoundMember) -> bool {
+    let (sidecar, slot) = (member.sidecar(), member.slot());
+    let status = sidecar.store_status(slot);
+    status.is_some_and(|status| status.waiting == 0 && status.problem.is_none())
+        && sidecar.exchange().undelivered_events(slot) == Some(0)
 }

@@ -113,6 +113,7 @@ impl Intake {
     pub(super) fn handle_inherited(&mut self, Inherited { key, note }: Inherited) {
         match note {
             Note::Owed(owed) => return self.fan_out.handle_owed(key, owed),
+            Note::Stored(stored) => self.fan_out.handle_stored(stored),
             Note::Source(live) => {
                 for profile in &live.profiles {
                     self.notes.note_profile(&live.source_id, profile);
@@ -138,6 +139,7 @@ impl Intake {
             self.end_source(lost, CloseReason::SourceLost);
         }
         self.tracker.handle_tick(now);
+        self.fan_out.handle_tick();
         self.deliver_synthetic();
         let deployment = self.fan_out.deployment();
         deployment.note_open_sessions(|| self.tracker.open_profiles());

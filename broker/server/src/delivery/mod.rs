@@ -11,12 +11,14 @@
 //! | `source_notes.rs` | keeps those in the ledger |
 //! | `fan_out.rs` | puts an event or a gap in each observer's queue |
 //! | `debts.rs` | the gaps that the ledger says observers are owed |
+//! | `stored_queues.rs` | which queues may have records in the store |
 
 mod debts;
 mod fan_out;
 mod intake;
 mod job;
 mod source_notes;
+mod stored_queues;
 mod unary_room;
 mod worker;
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{StatusCode, Uri, header},
     response::{IntoResponse, Response},
     routing::get,
     serve::Listener,
@@ -56,7 +56,10 @@ pub(crate) async fn serve(
     let routes = Router::new()
         .route("/", get(|State(site)| respond(site, page)))
         .route("/metrics", get(|State(site)| respond(site, metrics)))
-        .route("/readyz", get(|State(site)| respond(site, readiness)))
+        .route(
+            "/readyz",
+            get(|State(site), uri| respond(site, move |site| readiness(site, &uri))),
+        )
         .route("/healthz", get(liveness))
         .with_state(Site {
             control,
@@ -83,8 +86,13 @@ fn metrics(site: &Site) -> Response {
     }
 }
 
-fn readiness(site: &Site) -> Response {
-    if site.control.status(&Scope::All).ready {
+/// As in Kubernetes's own probes, `?exclude=PART` leaves one part's problems out.
+fn readiness(site: &Site, uri: &Uri) -> Response {
+    let pairs = uri.query().unwrap_or_default().split('&');
+    let excluded: Vec<_> = pairs
+        .filter_map(|pair| pair.strip_prefix("exclude="))
+        .collect();
+    if site.control.status_without(&Scope::All, &excluded).ready {
         response(StatusCode::OK, "text/plain", "ready\n".to_owned())
     } else {
         let text = "not ready; see `hookwire status`\n".to_owned();
@@ -102,7 +110,7 @@ async fn liveness(State(site): State<Site>) -> Response {
     }
 }
 
-async fn respond(site: Site, render: fn(&Site) -> Response) -> Response {
+async fn respond(site: Site, render: impl FnOnce(&Site) -> Response + Send + 'static) -> Response {
     let permit = RENDERING.acquire().await;
     // The permit goes with the work, which goes on even if the client leaves.
     let rendering = spawn_blocking(move || {

@@ -214,10 +214,15 @@ async fn run_process(task: &SidecarTask, launch: &Launch) -> io::Result<End> {
 
 /// Whether a process was ended by one of the signals that operators send.
 fn was_killed(status: ExitStatus) -> bool {
-    let signals = [Signal::HUP, Signal::INT, Signal::SIGKILL, Signal::TERM];
+    let signals = [
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGKILL,
+        Signal::SIGTERM,
+    ];
     // A shell between the broker and the plugin reports a signal as 128 plus its number.
     let signal = status.signal().or(status.code().map(|code| code - 128));
-    signals.iter().any(|sent| signal == Some(sent.as_raw()))
+    signals.iter().any(|&sent| signal == Some(sent as i32))
 }
 
 /// Waits until the process counts as hung, and returns the symptom.

@@ -118,9 +118,15 @@ impl StoreHandle {
                 tickets.push(ticket);
             }
         }
-        if !appends.is_empty() {
-            self.send(Request::Append(appends));
+        if appends.is_empty() {
+            return tickets;
         }
+        // A queue that is draining needs the store even if no plugin is durable. The launcher
+        // takes the request that wakes it, so that one must be empty.
+        if !self.is_needed.swap(true, Ordering::Relaxed) {
+            self.send(Request::Append(Vec::new()));
+        }
+        self.send(Request::Append(appends));
         tickets
     }
 
