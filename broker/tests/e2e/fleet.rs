@@ -232,9 +232,12 @@ fn what_a_stopping_broker_could_not_publish_becomes_a_gap() {
         column(&broker.observed("work", "audit", 1), "/gap/reason"),
         ["broker_restart"]
     );
-    until("nothing is owed", || {
-        !broker.path("data/unpublished.v1/audit.work").exists()
-    });
+    // The gap has been stored, so another restart brings no other.
+    broker.end(Signal::TERM);
+    broker.start();
+    broker.emit("on_stream_start", "work", json!({}));
+    let lines = broker.observed("work", "audit", 2);
+    assert_eq!(lines[1]["hook"], "on_stream_start");
 }
 
 #[test]
