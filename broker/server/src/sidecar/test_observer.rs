@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use hookwire_core::{
     exchange::{NextFrame, Slot, StreamId},
     item::{Item, ObservedEvent},
@@ -50,7 +51,8 @@ pub(crate) struct Observer {
     pub(crate) told: [Vec<Told>; 2],
     gap_ids: HashSet<String>,
     /// The event that was acknowledged last, which the search for poison may send again.
-    last_event: Option<(String, String)>,
+    last_event: Option<Bytes>,
+    has_crashed: bool,
 }
 
 impl Observer {
@@ -62,6 +64,7 @@ impl Observer {
             told: Default::default(),
             gap_ids: HashSet::new(),
             last_event: None,
+            has_crashed: false,
         }
     }
 
@@ -88,6 +91,7 @@ impl Observer {
 
     pub(crate) fn disconnect(&mut self) {
         if let Some(stream) = self.stream.take() {
+            self.has_crashed = true;
             self.sidecar
                 .update(|exchange| exchange.handle_disconnect(stream, clock::now()));
         }
@@ -142,10 +146,10 @@ impl Observer {
         let mut is_repeat = false;
         let (delivery_id, profile, told) = match frame {
             Frame::Delivery(delivery) => {
+                let this = Some(delivery.event.clone());
                 let event = Event::decode(delivery.event).unwrap();
                 let told = Told::Event(event.id.parse().unwrap());
-                let this = Some((event.profile.clone(), event.id));
-                is_repeat = this == self.last_event;
+                is_repeat = self.has_crashed && this == self.last_event;
                 self.last_event = this;
                 (delivery.id, event.profile, told)
             }
