@@ -100,6 +100,11 @@ const (
 	Outcome_OUTCOME_BLOCK Outcome = 3
 	// The plugin could not decide. An observed event is counted as failed, and is not sent again.
 	Outcome_OUTCOME_ERROR Outcome = 4
+	// Not now. An observed event or a gap stays at the head of its session, and is sent again later. On a call this is a
+	// failure. Send it only if Welcome names the feature "retry": an older broker takes it for an acknowledgement.
+	// To keep the session in order, give the same answer to its later deliveries, without handling them, until one comes
+	// that you have answered so before. Gaps count with the profile's events that have no session_id.
+	Outcome_OUTCOME_RETRY Outcome = 5
 )
 
 // Enum value maps for Outcome.
@@ -110,6 +115,7 @@ var (
 		2: "OUTCOME_ASK",
 		3: "OUTCOME_BLOCK",
 		4: "OUTCOME_ERROR",
+		5: "OUTCOME_RETRY",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED": 0,
@@ -117,6 +123,7 @@ var (
 		"OUTCOME_ASK":         2,
 		"OUTCOME_BLOCK":       3,
 		"OUTCOME_ERROR":       4,
+		"OUTCOME_RETRY":       5,
 	}
 )
 
@@ -383,7 +390,8 @@ type Hello struct {
 	// Names this process. Streams with the same instance are one replica.
 	Instance string `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
 	// How many deliveries may be unanswered on this stream at once: 1 if unset, and at most 4096. No observed event is
-	// sent while 8 MiB of them are. Waiting calls are sent before observed events.
+	// sent while 8 MiB of them are, except a little for each profile of a shared plugin. One of several profiles gets at
+	// most half of either limit. Waiting calls are sent before observed events.
 	MaxInFlight uint32 `protobuf:"varint,2,opt,name=max_in_flight,json=maxInFlight,proto3" json:"max_in_flight,omitempty"`
 	// The largest frame that this plugin can receive: 4 MiB if unset, and at least 64 KiB.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
@@ -534,7 +542,7 @@ type Welcome struct {
 	Profiles map[string]*ProfileSettings `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The largest frame that the broker accepts. A larger one ends the stream, so check before you send.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
-	// What the broker can do: "gap-replies", "health".
+	// What the broker can do: "gap-replies", "health", "retry".
 	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -661,7 +669,7 @@ type Delivery struct {
 	Event *Event `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
 	// Present if the host is waiting for the reply. If absent the event is only observed: the reply acknowledges it, may
 	// come as late as you need, and has no other effect. Observed events of one profile come in order, and are sent again
-	// if the stream ends before their reply. One that was alone in flight at three disconnects becomes a gap.
+	// if the stream ends before their reply. One that keeps crashing a plugin that takes others becomes a gap.
 	Call          *Call `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -819,7 +827,9 @@ type Reply struct {
 	// Absent means unchanged. The empty string is a value, written as two quotation marks.
 	Value []byte `protobuf:"bytes,4,opt,name=value,proto3,oneof" json:"value,omitempty"`
 	// Plain text to add to the model's context.
-	Context       *string `protobuf:"bytes,5,opt,name=context,proto3,oneof" json:"context,omitempty"`
+	Context *string `protobuf:"bytes,5,opt,name=context,proto3,oneof" json:"context,omitempty"`
+	// With RETRY: the least time to wait before the event is sent again. If unset, the broker chooses.
+	RetryAfterMs  uint32 `protobuf:"varint,6,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -887,6 +897,13 @@ func (x *Reply) GetContext() string {
 		return *x.Context
 	}
 	return ""
+}
+
+func (x *Reply) GetRetryAfterMs() uint32 {
+	if x != nil {
+		return x.RetryAfterMs
+	}
+	return 0
 }
 
 // Stands where observed events are missing.
@@ -1158,14 +1175,15 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x0fmay_add_context\x18\x04 \x01(\bR\rmayAddContext\x12\x14\n" +
 	"\x05field\x18\x05 \x01(\tR\x05field\x12 \n" +
 	"\ftime_left_ms\x18\x06 \x01(\rR\n" +
-	"timeLeftMs\"\xc2\x01\n" +
+	"timeLeftMs\"\xe8\x01\n" +
 	"\x05Reply\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12.\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x14.hookwire.v1.OutcomeR\aoutcome\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x19\n" +
 	"\x05value\x18\x04 \x01(\fH\x00R\x05value\x88\x01\x01\x12\x1d\n" +
-	"\acontext\x18\x05 \x01(\tH\x01R\acontext\x88\x01\x01B\b\n" +
+	"\acontext\x18\x05 \x01(\tH\x01R\acontext\x88\x01\x01\x12$\n" +
+	"\x0eretry_after_ms\x18\x06 \x01(\rR\fretryAfterMsB\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
 	"\b_context\"\x8d\x01\n" +
@@ -1187,13 +1205,14 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x04Lane\x12\x14\n" +
 	"\x10LANE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eLANE_DECISIONS\x10\x01\x12\x11\n" +
-	"\rLANE_OBSERVER\x10\x02*l\n" +
+	"\rLANE_OBSERVER\x10\x02*\x7f\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rOUTCOME_ALLOW\x10\x01\x12\x0f\n" +
 	"\vOUTCOME_ASK\x10\x02\x12\x11\n" +
 	"\rOUTCOME_BLOCK\x10\x03\x12\x11\n" +
-	"\rOUTCOME_ERROR\x10\x042Q\n" +
+	"\rOUTCOME_ERROR\x10\x04\x12\x11\n" +
+	"\rOUTCOME_RETRY\x10\x052Q\n" +
 	"\rPluginService\x12@\n" +
 	"\x06Attach\x12\x18.hookwire.v1.PluginFrame\x1a\x18.hookwire.v1.BrokerFrame(\x010\x012Q\n" +
 	"\x0eSidecarService\x12?\n" +
