@@ -19,6 +19,8 @@ use hookwire_sdk::{
 
 use crate::process::{Process, until};
 
+const LOG_FILE: &str = "broker.log";
+
 /// A running broker. Dropping this value stops it.
 pub(crate) struct Broker {
     pub(crate) home: Home,
@@ -28,27 +30,36 @@ pub(crate) struct Broker {
 impl Broker {
     /// Starts a broker whose home is `folder`, and waits until it is ready.
     pub(crate) async fn start(folder: &Path, config: &str) -> Result<Self> {
+        let mut broker = Self::launch(folder, config)?;
+        broker.until_ready().await?;
+        Ok(broker)
+    }
+
+    /// Starts a broker, and does not wait for it.
+    pub(crate) fn launch(folder: &Path, config: &str) -> Result<Self> {
         let home = Home::at(folder)?;
         configure(&home, config)?;
 
-        let log_path = folder.join("broker.log");
-        let log = File::options().append(true).create(true).open(&log_path)?;
+        let log_path = folder.join(LOG_FILE);
+        let log = File::options().append(true).create(true).open(log_path)?;
         let process = Process::start(command(&home)?.arg("serve").stderr(log))?;
-        let mut broker = Self { home, process };
+        Ok(Self { home, process })
+    }
 
-        let has_started = until("the broker is ready", async || {
-            if broker.process.has_ended() {
+    pub(crate) async fn until_ready(&mut self) -> Result<()> {
+        let is_running = until("the broker is ready", async || {
+            if self.process.has_ended() {
                 return Some(false);
             }
-            let status = broker.status().await.ok()?;
+            let status = self.status().await.ok()?;
             status.ready.then_some(true)
         });
         ensure!(
-            has_started.await?,
-            "the broker did not start:\n{}",
-            fs::read_to_string(log_path)?
+            is_running.await?,
+            "the broker has ended:\n{}",
+            fs::read_to_string(self.home.path().join(LOG_FILE))?
         );
-        Ok(broker)
+        Ok(())
     }
 
     pub(crate) fn pid(&self) -> u32 {

@@ -24,6 +24,12 @@ enum Role {
     /// Run a broker through faults under traffic, and check its promises
     Soak(soak::Args),
     #[command(hide = true)]
+    SoakIn {
+        folder: PathBuf,
+        #[command(flatten)]
+        args: soak::Args,
+    },
+    #[command(hide = true)]
     Guard,
     #[command(hide = true)]
     Counter { notify: PathBuf, every: u64 },
@@ -47,7 +53,7 @@ enum Role {
     #[command(hide = true)]
     Source(soak::source::Args),
     #[command(hide = true)]
-    Recorder,
+    Recorder { observer: String },
 }
 
 fn main() -> Result<ExitCode> {
@@ -56,7 +62,8 @@ fn main() -> Result<ExitCode> {
 
     match Role::parse() {
         Role::Measure(args) => runtime()?.block_on(measure::run(args))?,
-        Role::Soak(args) => runtime()?.block_on(soak::run(args))?,
+        Role::Soak(args) => soak::run(&args)?,
+        Role::SoakIn { folder, args } => runtime()?.block_on(soak::run_in(&folder, &args))?,
         Role::Guard => return Ok(roles::guard().run()),
         Role::Counter { notify, every } => return Ok(roles::counter(notify, every).run()),
         Role::Load { notify } => runtime()?.block_on(roles::load(&notify))?,
@@ -79,7 +86,7 @@ fn main() -> Result<ExitCode> {
             runtime.block_on(runtime.spawn(client))??;
         }
         Role::Source(args) => runtime()?.block_on(soak::source::run(args))?,
-        Role::Recorder => return Ok(soak::recorder::plugin().run()),
+        Role::Recorder { observer } => return Ok(soak::recorder::plugin(&observer).run()),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -18,7 +18,7 @@ fn run(args: &[&str]) -> String {
 
 #[test]
 fn a_short_soak_breaks_no_promise_and_its_checker_finds_planted_faults() {
-    let printed = run(&["soak", "--events", "60000", "--seed", "7"]);
+    let printed = run(&["soak", "--quick", "--events", "60000", "--seed", "7"]);
     assert!(
         printed.contains("No promise was broken") && printed.contains("each planted fault"),
         "{printed}"

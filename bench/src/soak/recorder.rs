@@ -6,8 +6,15 @@ use std::{env, fs::File, future::ready, io::Write, path::PathBuf};
 use hookwire_sdk::{Event, Plugin, Profile, Result};
 use serde::{Deserialize, Serialize};
 
-/// The file in each profile's data folder, with one [`Record`] on each line.
-pub(super) const FILE: &str = "records.jsonl";
+/// The folder of the records, in the soak's own. A plugin's data folder would be on the faulty
+/// disk.
+pub(super) const FOLDER: &str = "records";
+
+/// The file that has one [`Record`] on each line. The path is relative to the soak's folder, which
+/// is a plugin's working directory.
+pub(super) fn file(observer: &str, profile: &str) -> PathBuf {
+    format!("{FOLDER}/{observer}.{profile}.jsonl").into()
+}
 
 /// What identifies an event that a source has sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,6 +46,7 @@ pub(super) enum Record {
     },
     Gap {
         id: String,
+        reason: String,
         count: Option<u64>,
     },
 }
@@ -51,48 +59,45 @@ impl Record {
         }
     }
 
-    pub(super) fn is_gap(&self) -> bool {
-        matches!(self, Self::Gap { .. })
+    pub(super) fn gap_reason(&self) -> Option<&str> {
+        match self {
+            Self::Event { .. } => None,
+            Self::Gap { reason, .. } => Some(reason),
+        }
     }
 }
 
-pub(crate) fn plugin() -> Plugin {
+pub(crate) fn plugin(observer: &str) -> Plugin {
+    let (for_events, for_gaps) = (observer.to_owned(), observer.to_owned());
     Plugin::new()
-        .observe("*", |event| ready(record_event(&event)))
-        .on_gap(|gap| {
+        .observe("*", move |event| ready(record_event(&for_events, &event)))
+        .on_gap(move |gap| {
             let record = Record::Gap {
                 id: gap.id.clone(),
+                reason: gap.reason.clone(),
                 count: gap.count,
             };
-            ready(append(gap.settings(), &record))
+            ready(append(&for_gaps, gap.settings(), &record))
         })
 }
 
-fn record_event(event: &Event) -> Result<()> {
+fn record_event(observer: &str, event: &Event) -> Result<()> {
     let record = Record::Event {
         mark: event.field::<&str>("mark")?.and_then(Mark::parse),
         hook: event.hook.clone(),
         turn: event.turn_id.clone(),
     };
-    append(event.settings(), &record)
+    append(observer, event.settings(), &record)
 }
 
-fn append(profile: &Profile, record: &Record) -> Result<()> {
-    let path = data_folder(profile).join(FILE);
+fn append(observer: &str, profile: &Profile, record: &Record) -> Result<()> {
+    // A process that was launched for one profile files everything under that profile, whatever an
+    // event claims. That is how the checker sees an event that went to the wrong process.
+    let own_profile = env::var("HOOKWIRE_PROFILE");
+    let path = file(observer, own_profile.as_deref().unwrap_or(profile.name()));
     let mut file = File::options().append(true).create(true).open(path)?;
     // The line feed comes first, so that a line which a kill has cut short spoils no other line.
     let line = format!("\n{}", serde_json::to_string(record)?);
     file.write_all(line.as_bytes())?;
     Ok(())
-}
-
-/// A process that was launched for one profile files everything under that profile, whatever an
-/// event claims. That is how the checker sees an event that went to the wrong process.
-fn data_folder(profile: &Profile) -> PathBuf {
-    if env::var_os("HOOKWIRE_PROFILE").is_some()
-        && let Some(own_folder) = env::var_os("HOOKWIRE_DATA_DIR")
-    {
-        return own_folder.into();
-    }
-    profile.data_dir().to_owned()
 }
