@@ -72,6 +72,10 @@ impl Control {
 
     /// Has the lifecycle stop each sidecar, and withdraw each profile, that the deployment in force
     /// lacks. `switched` completes once the delivery thread has arranged the handovers.
+    #[expect(
+        clippy::async_yields_async,
+        reason = "the caller may wait for the task that this starts"
+    )]
     pub(super) async fn reconcile(
         &self,
         switched: impl Future<Output = ()> + Send + 'static,

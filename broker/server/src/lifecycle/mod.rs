@@ -224,6 +224,10 @@ impl Lifecycle {
     /// Takes each profile that `in_force` has not bound away from the sidecars that stay. Await the
     /// result only once the handovers are arranged. The events are then settled within the time of
     /// a handover, and the task that is returned ends when the last old decision has.
+    #[expect(
+        clippy::async_yields_async,
+        reason = "the caller may wait for the task that this starts"
+    )]
     pub(crate) fn release_places(
         self: &Arc<Self>,
         in_force: &SidecarSet,

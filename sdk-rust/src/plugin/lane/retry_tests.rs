@@ -3,7 +3,7 @@
 
 use std::{future::pending, time::Duration};
 
-use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::channel::mpsc::{Sender, channel};
 use hookwire_proto::v1::{
     Outcome::{self, Allow, Error, Retry as Again},
     PluginFrame, plugin_frame,
@@ -76,7 +76,7 @@ impl Subject {
     }
 
     fn connect_as(&self, plugin: Plugin, features: &[&str]) -> Broker {
-        let (frames, mut inbound) = unbounded();
+        let (frames, mut inbound) = channel(64);
         let (outbound, replies) = mpsc::channel(64);
         let repeats = self.repeats.clone();
         tokio::spawn(async move {
@@ -99,7 +99,7 @@ impl Subject {
 
 /// The broker's end of one stream, which ends when this value is dropped.
 struct Broker {
-    frames: UnboundedSender<Result<BrokerFrame, Status>>,
+    frames: Sender<Result<BrokerFrame, Status>>,
     replies: mpsc::Receiver<PluginFrame>,
     last_id: u64,
 }
@@ -115,7 +115,7 @@ fn event(hook: &str, profile: &str, session: &str, id: &str) -> v1::Event {
 impl Broker {
     fn send(&self, frame: broker_frame::Frame) {
         let frame = BrokerFrame { frame: Some(frame) };
-        self.frames.unbounded_send(Ok(frame)).unwrap();
+        self.frames.clone().try_send(Ok(frame)).unwrap();
     }
 
     fn send_gap(&self) {
