@@ -144,13 +144,22 @@ impl<'a> Pipeline<'a> {
             let subscription = self.deciders[decider].subscription;
             let may_transform = subscription.roles.transform
                 && (is_sequential_stage || !self.hook.replaces_value());
+            let deadline = latest.min(now + subscription.deadline);
+            // A transform that is starting must leave the later ones their time too.
+            let mut for_later_transforms = Duration::ZERO;
+            for later in &self.deciders[decider + 1..] {
+                if is_sequential_stage && later.is_sequential && !later.subscription.roles.veto {
+                    for_later_transforms += later.subscription.deadline;
+                }
+            }
+            let spare = (latest - deadline).saturating_sub(for_later_transforms);
             self.unanswered += 1;
             return Some(Question {
                 decider,
                 powers: self.hook.powers(subscription.roles.veto, may_transform),
                 asked_at: now,
-                deadline: latest.min(now + subscription.deadline),
-                latest,
+                deadline,
+                latest: deadline + spare,
             });
         }
         None

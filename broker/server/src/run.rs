@@ -178,7 +178,7 @@ async fn stop(
     control
         .dispatcher
         .finish(started_at + limit + FINISH_WITHIN)
-        .await;
+        .await?;
     tracing::info!("stopped");
     Ok(())
 }

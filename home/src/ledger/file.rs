@@ -62,6 +62,8 @@ pub(super) struct LedgerFile {
     room: u64,
     /// `None` if the log may lack some of the notes, so that the next write must start it over.
     end: Option<End>,
+    /// Whether the last write has recorded every note but those of open sessions.
+    pub(super) has_losses: bool,
 }
 
 impl LedgerFile {
@@ -72,6 +74,7 @@ impl LedgerFile {
             min_room,
             room: 0,
             end: None,
+            has_losses: false,
         }
     }
 
@@ -115,6 +118,7 @@ impl LedgerFile {
             encode(wanted.map(|(key, note)| (key.clone(), Some(note.clone()))))
         };
         let all = snapshot(|_| true);
+        self.has_losses = true;
         // Half of the room is kept for changes, so that starting over is rare.
         let reserved = self.reserve((2 * all.len() as u64).next_power_of_two());
         let error = match self.put(START, &all) {
@@ -128,6 +132,7 @@ impl LedgerFile {
         // Open sessions take the most room. Without them, the losses can still be told exactly.
         let losses = snapshot(|note| !matches!(note, Note::Session(_)));
         if self.put(START, &losses).is_err() {
+            self.has_losses = false;
             // An empty file needs no room, and stands for any loss.
             self.file.set_len(0)?;
             self.room = 0;

@@ -108,6 +108,12 @@ impl Ledger {
             .map_err(|error| in_path(file.path(), error))
     }
 
+    /// Whether the last [`write`](Self::write) has recorded every possible loss. That may be so
+    /// after an error, if only open sessions found no room.
+    pub fn has_written_losses(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| file.has_losses)
+    }
+
     /// Returns a function that makes what has been written survive a power cut. The function can run
     /// on another thread, so that a stalled sync holds up no write.
     pub fn syncer(&self) -> impl FnOnce() -> io::Result<()> + use<> {
@@ -137,6 +143,8 @@ impl Ledger {
             let path = self.folder.join(BROKER_FILE);
             let mut options = File::options();
             let file = options.write(true).create(true).mode(0o600).open(&path)?;
+            // A broker whose home another has taken must not write into that one's log.
+            file.try_lock()?;
             return Ok(LedgerFile::new(file, path, BROKER_ROOM));
         }
         for path in gateway_files(&self.folder)? {
@@ -200,7 +208,8 @@ fn collect_file(
     }
 
     let mut file = LedgerFile::new(file, path.to_owned(), GATEWAY_ROOM);
-    let is_spare = is_spare_wanted && (was_spare || file.clear().is_ok());
+    // The notes are cleared even in a file that is to go, in case it cannot be removed.
+    let is_spare = (was_spare || file.clear().is_ok()) && is_spare_wanted;
     if !is_spare {
         fs::remove_file(path)?;
     }

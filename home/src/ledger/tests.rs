@@ -115,6 +115,21 @@ fn a_gateway_takes_a_spare_file_and_its_notes_need_no_more_room() {
 }
 
 #[test]
+fn a_second_broker_writes_nothing_until_the_first_has_ended() {
+    let (_folder, home) = home();
+    let mut first = Ledger::for_broker(&home);
+    first.write(set("key", owed(1))).unwrap();
+    let mut second = Ledger::for_broker(&home);
+    assert!(second.write(set("key", owed(2))).is_err());
+    assert!(!second.has_written_losses());
+    assert_eq!(Ledger::for_broker(&home).notes["key"], owed(1));
+
+    drop(first);
+    second.write(Changes::new()).unwrap();
+    assert_eq!(Ledger::for_broker(&home).notes["key"], owed(2));
+}
+
+#[test]
 fn a_deleted_file_is_made_anew_with_all_its_notes() {
     let (_folder, home) = home();
     let mut ledger = Ledger::for_broker(&home);

@@ -44,7 +44,7 @@ mod tests {
     use tokio::time::sleep;
 
     use super::*;
-    use crate::decision::rig::{NEVER, Rig, VETO, says};
+    use crate::decision::rig::{NEVER, Rig, TRANSFORM, VETO, says};
 
     /// Returns a rig whose guard is starting, and has a deadline of one second.
     fn starting() -> Rig {
@@ -73,6 +73,17 @@ mod tests {
             let ((decision, took), ()) = tokio::join!(rig.decide("{}"), start);
             assert_eq!((decision.verdict(), took), (verdict, ends_after));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_transform_that_never_starts_leaves_the_next_one_its_time() {
+        let mut rig = Rig::new("pre_tool_call");
+        let first = rig.absent("first", TRANSFORM, 200, false);
+        first.startup.set_phase(Phase::Starting);
+        let second = rig.absent("second", TRANSFORM, 1000, true);
+        rig.connect("second", &second, |_| (900, says(Outcome::Allow, "")));
+        let (decision, took) = rig.decide("{}").await;
+        assert_eq!((decision.verdict(), took), (Verdict::Allow, 4900));
     }
 
     #[tokio::test(start_paused = true)]

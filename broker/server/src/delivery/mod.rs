@@ -24,6 +24,7 @@ mod worker;
 
 use std::{io, sync::Arc, time::Duration};
 
+use anyhow::bail;
 use hookwire_home::Home;
 use hookwire_proto::v1::Event;
 use prost::Message;
@@ -123,14 +124,13 @@ impl Dispatcher {
     }
 
     /// Closes the store, and notes what the observers have missed. Call this when no observer runs.
-    pub(crate) async fn finish(&self, deadline: Instant) {
+    pub(crate) async fn finish(&self, deadline: Instant) -> anyhow::Result<()> {
         if let Some(finished) = self.send(Work::Finish(deadline - LEDGER_TIME))
-            && timeout_at(deadline, finished).await.is_err()
+            && let Ok(Ok(_)) = timeout_at(deadline, finished).await
         {
-            tracing::warn!(
-                "stopped waiting for the disk; the next start will treat this as a crash"
-            );
+            return Ok(());
         }
+        bail!("could not write the ledger in time, so the next start will treat this as a crash")
     }
 
     fn send(&self, work: Work) -> Option<Accepted> {

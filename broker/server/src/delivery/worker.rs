@@ -106,8 +106,8 @@ impl Worker {
                 drop(room);
             }
             Work::Switch(deployment) => {
-                self.store.switch(&deployment);
-                self.intake.switch(deployment);
+                let hand_over = || self.intake.switch(Arc::clone(&deployment));
+                self.store.switch(&deployment, hand_over);
             }
             Work::Drain => {
                 self.sweep();

@@ -23,7 +23,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::threads::{Threads, Waits};
+use crate::{
+    health::Health,
+    threads::{Threads, Waits},
+};
+
+/// The name under which [`Health`] lists a problem with the file.
+const PART: &str = "ledger";
 
 /// After this long, an acknowledgement stops waiting for a ledger that is stalled. The broker is
 /// then not ready, but the observers that need no disk go on getting their events (promise P8).
@@ -54,6 +60,7 @@ pub(crate) struct Ledger(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
+    health: Health,
     /// Wakes the writer.
     changed: Notify,
     progress: watch::Sender<Progress>,
@@ -84,8 +91,11 @@ struct Progress {
 impl Ledger {
     /// Starts the ledger's thread. Only the holder of the home's lock may call this.
     pub(crate) fn start(home: &Home, threads: &Threads) -> io::Result<Self> {
-        let ledger = Self::default();
         let health = &threads.health;
+        let ledger = Self(Arc::new(Shared {
+            health: health.clone(),
+            ..Shared::default()
+        }));
         let writing = writer::run(ledger.clone(), home.clone(), health.clone());
         let thread = threads.start("ledger", Waits::ForDisk)?;
         thread.spawn(health.supervise("ledger task", writing));
@@ -144,8 +154,11 @@ impl Ledger {
         };
         if let Some(since) = waiting_since {
             let ended = self.until(|progress| progress.written >= version || progress.is_failing);
-            // The watchdog reports a stalled thread.
-            drop(timeout_at(since + PATIENCE, ended).await);
+            if timeout_at(since + PATIENCE, ended).await.is_err() {
+                // The writer takes this back when it has caught up.
+                let problem = "is not being written; check the disk that has HOOKWIRE_HOME";
+                self.0.health.report(PART, Some(problem.to_owned()));
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Inherited, Ledger};
+use super::{Inherited, Ledger, PART};
 use crate::health::Health;
 
 /// How often the writer collects notes, syncs its file, and tries again after a failure.
@@ -141,14 +141,15 @@ impl Writer {
         let mut state = shared.state.lock();
         state.waiting_since = (state.version > version).then(Instant::now);
         drop(state);
-        let was_awaited = outcome.is_ok() && version > shared.progress.borrow().written;
+        let has_losses = self.file.has_written_losses();
+        let was_awaited = has_losses && version > shared.progress.borrow().written;
         shared.progress.send_modify(|progress| {
-            progress.is_failing = outcome.is_err();
-            if outcome.is_ok() {
+            progress.is_failing = !has_losses;
+            if has_losses {
                 progress.written = version;
             }
         });
-        self.health.report("ledger", outcome.err().map(describe));
+        self.health.report(PART, outcome.err().map(describe));
         was_awaited
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::{polling::until, task::SidecarTask};
+use super::{polling::until, spec::SidecarSpec, task::SidecarTask};
 use crate::{clock, sidecar::Phase};
 
 /// How long calls wait for a plugin elsewhere to find a broker that has just started. The SDKs
@@ -27,6 +27,10 @@ pub(super) async fn run(task: &SidecarTask, connecting: impl Future<Output = ()>
 /// Waits for the first connection, and then hangs up on each stream that has stopped answering.
 /// This never returns.
 async fn watch_streams(task: &SidecarTask) {
+    // A token works only once its sidecar is in force, so no plugin can dial in before that.
+    if matches!(task.managed.spec, SidecarSpec::DialsIn(_)) {
+        until(|| task.managed.has_been_in_force()).await;
+    }
     let has_started = until(|| task.managed.has_started());
     // A plugin that has not connected by then is absent, which each call finds out for itself.
     drop(timeout(FIRST_CONNECTION_WITHIN, has_started).await);

@@ -90,16 +90,18 @@ impl StoreHandle {
         })
     }
 
-    /// Has the queues lead to the observers of `deployment`.
-    ///
-    /// Call this before arranging the sidecars' handovers. A profile can join either deployment at
-    /// any moment, and in this order the store never counts on a handover that is not made.
-    pub(crate) fn switch(&mut self, deployment: &Arc<Deployment>) {
+    /// Has the queues lead to the observers of `deployment`, whose handovers `hand_over` arranges.
+    pub(crate) fn switch(&mut self, deployment: &Arc<Deployment>, hand_over: impl FnOnce()) {
         let previous = self.deployment.upgrade();
         self.deployment = Arc::downgrade(deployment);
+        // A profile can join either deployment at any moment. With the destinations made first, the
+        // store never counts on a handover that is not made.
+        let destinations = Destinations::of(deployment, previous.as_deref());
+        // The store hears last, or it could feed a new sidecar that is not yet holding records back
+        // for the older ones of its predecessor.
+        hand_over();
         self.is_needed
             .fetch_or(has_durable_plugin(deployment), Ordering::Relaxed);
-        let destinations = Destinations::of(deployment, previous.as_deref());
         self.send(Request::Switch(destinations));
     }
 
