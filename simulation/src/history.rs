@@ -1,6 +1,6 @@
 //! The facts of one run, which all its processes record in one order.
 
-use std::{fmt, fs, io, panic, time::Duration};
+use std::{fmt, fs, io, panic, process, time::Duration};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -161,7 +161,11 @@ pub(crate) fn record(fact: Fact) {
 
 /// Has this process's log and its panics go into the history.
 pub(crate) fn record_log_and_panics() {
-    panic::set_hook(Box::new(|panic| record(Fact::Breach(panic.to_string()))));
+    panic::set_hook(Box::new(|panic| {
+        record(Fact::Breach(panic.to_string()));
+        // A process that ended by unwinding would keep the turn.
+        process::exit(1)
+    }));
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new("info,hookwire::record=off"))
         .with_writer(|| Log)

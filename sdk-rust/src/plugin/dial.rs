@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
 use super::{
-    Plugin, ServeError, event::Problems, lane::Lane, outbound::Outbound, repeats::Repeats,
-    runtime::on_observer_thread,
+    Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
+    repeats::Repeats, runtime::on_observer_thread,
 };
 
 /// A launched plugin's token dies with its broker, so there is no use in waiting long for another
@@ -114,7 +114,7 @@ impl Dialer {
                         Err(status) if is_refusal(&status) => return Err(status),
                         // The broker has no room for this stream, so the pauses keep growing.
                         Err(status) if status.code() == Code::ResourceExhausted => {
-                            eprintln!("{}", status.message());
+                            log!("{}", status.message());
                         }
                         _ => failures = 0,
                     }
@@ -127,7 +127,7 @@ impl Dialer {
                     }
                     // An outage is logged once, not at every attempt.
                     if failures == 1 {
-                        eprintln!("waiting for the broker: {}", root_cause(&status));
+                        log!("waiting for the broker: {}", root_cause(&status));
                     }
                 }
             }

@@ -20,6 +20,7 @@ use super::{
     Answer, Event, Gap, Plugin, Profile,
     event::Problems,
     item::Item,
+    log::log,
     observer::Observer,
     outbound::{Outbound, stream_ended},
     repeats::Repeats,
@@ -231,7 +232,7 @@ impl<'a> Lane<'a> {
                 Some(Answer::reply(answer, delivery_id, self.max_reply_bytes))
             }
             Finished::Drained(Err(error)) => {
-                eprintln!("failed to drain: {error}");
+                log!("failed to drain: {error}");
                 None
             }
             Finished::Drained(Ok(())) | Finished::Cancelled => None,

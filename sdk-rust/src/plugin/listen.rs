@@ -26,8 +26,8 @@ use tonic::{
 };
 
 use super::{
-    Plugin, ServeError, event::Problems, lane::Lane, outbound::Outbound, repeats::Repeats,
-    runtime::on_observer_thread,
+    Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
+    repeats::Repeats, runtime::on_observer_thread,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ impl Plugin {
         let listener = TcpListener::bind(address)
             .await
             .map_err(|error| io::Error::other(format!("HOOKWIRE_LISTEN={address}: {error}")))?;
-        eprintln!("listening on {}", listener.local_addr()?);
+        log!("listening on {}", listener.local_addr()?);
 
         let token = token_in("HOOKWIRE")?;
         self.listen(listener, &token, Tls::from_env()?, stop).await

@@ -16,6 +16,7 @@ mod hold;
 mod item;
 mod lane;
 mod listen;
+mod log;
 mod observer;
 mod outbound;
 mod repeats;
@@ -195,9 +196,10 @@ impl Plugin {
             Some(count) => count.to_string(),
             None => "an unknown number of".to_owned(),
         };
-        eprintln!(
+        log::log!(
             "missed {count} events of profile {}: {}",
-            gap.profile, gap.reason
+            gap.profile,
+            gap.reason
         );
         Ok(())
     }

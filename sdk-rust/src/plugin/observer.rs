@@ -23,6 +23,7 @@ use super::{
     held::Held,
     hold::Handled,
     item::{Item, ItemKey},
+    log::log,
     repeats::{Repeats, Standing},
     retry_order::RetryOrder,
     settlement::Settlement,
@@ -214,7 +215,7 @@ impl<'a> Observer<'a> {
         let key = Arc::clone(&ticket.key);
         let pause = retry.delay().unwrap_or_default();
         let pause = pause.clamp(MIN_OWN_PAUSE, MAX_OWN_PAUSE);
-        eprintln!("trying event {} again in {pause:?}: {retry}", key.id);
+        log!("trying event {} again in {pause:?}: {retry}", key.id);
 
         let delivery_id = ticket.delivery_id;
         let is_later = |other: &Waiting| other.ticket.delivery_id > delivery_id;

@@ -13,7 +13,7 @@ use futures::{
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::{hold::Acknowledgement, item::ItemKey, settlement::Settlement};
+use super::{hold::Acknowledgement, item::ItemKey, log::log, settlement::Settlement};
 
 /// How many settled items are remembered. The broker can repeat only what is unacknowledged, which
 /// is far less.
@@ -64,7 +64,7 @@ impl Repeats {
     pub(super) fn settle(&self, key: &Arc<ItemKey>, settlement: &Settlement) {
         // The broker only counts a failure, so the log is the one place where its cause can show.
         if let Settlement::Failed(why) = settlement {
-            eprintln!("failed to observe event {}: {why}", key.id);
+            log!("failed to observe event {}: {why}", key.id);
         }
         let mut memory = self.0.lock();
         memory.held.remove(key);

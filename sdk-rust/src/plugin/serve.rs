@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     Plugin, ServeError,
     dial::{StartedBy, dial},
+    log::log,
     runtime::block_on,
 };
 use crate::allocator::tune_allocator;
@@ -24,7 +25,7 @@ impl Plugin {
         match block_on(self.serve_until_signalled()) {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {
-                eprintln!("{error}");
+                log!("{error}");
                 ExitCode::FAILURE
             }
         }
