@@ -102,11 +102,12 @@ fn readiness(site: &Site, uri: &Uri) -> Response {
 
 /// The thread that serves decisions answers this, which shows that thread to be running.
 async fn liveness(State(site): State<Site>) -> Response {
+    let content_type = "text/plain; charset=utf-8";
     if site.control.lifecycle.health.is_live() {
-        response(StatusCode::OK, "text/plain", "ok\n".to_owned())
+        response(StatusCode::OK, content_type, "ok\n".to_owned())
     } else {
         let text = "a part of the broker has failed; see `hookwire status`\n".to_owned();
-        response(StatusCode::SERVICE_UNAVAILABLE, "text/plain", text)
+        response(StatusCode::SERVICE_UNAVAILABLE, content_type, text)
     }
 }
 
