@@ -162,12 +162,14 @@ impl Sources {
     /// Ends and returns the sources that have fallen silent. Call this about once a second.
     pub fn handle_tick(&mut self, now: Instant) -> Vec<SourceState> {
         // A long pause between ticks means that the broker itself was stopped. The sources'
-        // heartbeats are then still waiting to be read, so their silence proves nothing.
+        // heartbeats are then still waiting to be read, so their silence proves nothing. Nor does
+        // the end of a stream, which the broker itself may have closed for an overdue ping.
         if let Some(last_tick) = self.last_tick.replace(now)
             && now - last_tick > MAX_SILENCE / 3
         {
             for state in self.live.values_mut() {
                 state.heard_at = now;
+                state.hang_up = HangUp::default();
             }
         }
         self.end_all(|state| now - state.heard_at >= MAX_SILENCE)
@@ -193,6 +195,22 @@ impl Sources {
 mod tests {
     use super::*;
     use crate::testing::start_time;
+
+    #[test]
+    fn a_stop_ends_a_source_that_has_hung_up_unless_the_broker_was_just_suspended() {
+        let start = start_time();
+        let source = Source::default();
+        for (pause, ended) in [(1, 1), (9, 0)] {
+            let mut sources = Sources::default();
+            let hang_up = HangUp::default();
+            sources.handle_batch(&source, 1, 1, start);
+            sources.note_stream(&source, hang_up.clone());
+            sources.handle_tick(start);
+            hang_up.set();
+            sources.handle_tick(start + Duration::from_secs(pause));
+            assert_eq!(sources.handle_stop().len(), ended);
+        }
+    }
 
     #[test]
     fn ten_seconds_of_silence_end_a_source_unless_the_silence_was_ours() {
