@@ -164,9 +164,9 @@ impl Sources {
         // A long pause between ticks means that the broker itself was stopped. The sources'
         // heartbeats are then still waiting to be read, so their silence proves nothing. Nor does
         // the end of a stream, which the broker itself may have closed for an overdue ping.
-        if let Some(last_tick) = self.last_tick.replace(now)
-            && now - last_tick > MAX_SILENCE / 3
-        {
+        // The first tick may come after such a pause too.
+        let last_tick = self.last_tick.replace(now);
+        if last_tick.is_none_or(|last_tick| now - last_tick > MAX_SILENCE / 3) {
             for state in self.live.values_mut() {
                 state.heard_at = now;
                 state.hang_up = HangUp::default();
@@ -218,7 +218,12 @@ mod tests {
         let source = Source::default();
         let steady_ticks: Vec<u64> = (0..30).collect();
         let interrupted_ticks: Vec<u64> = (0..2).chain(60..90).collect();
-        for (ticks, wanted) in [(steady_ticks, 10), (interrupted_ticks, 70)] {
+        let late_ticks: Vec<u64> = (60..90).collect();
+        for (ticks, wanted) in [
+            (steady_ticks, 10),
+            (interrupted_ticks, 70),
+            (late_ticks, 70),
+        ] {
             let mut sources = Sources::default();
             sources.handle_batch(&source, 1, 3, start);
             let ended_at = ticks.into_iter().find(|&second| {

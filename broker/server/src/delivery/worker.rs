@@ -64,6 +64,8 @@ impl Worker {
         if let Ok(notes) = timeout(LEDGER_READ_WITHIN, self.ledger.next_inherited()).await {
             self.handle_inherited(notes);
         }
+        // The sources' first tick comes before any of them is heard.
+        self.intake.handle_tick();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
