@@ -203,9 +203,9 @@ mod tests {
         for (pause, ended) in [(1, 1), (9, 0)] {
             let mut sources = Sources::default();
             let hang_up = HangUp::default();
+            sources.handle_tick(start);
             sources.handle_batch(&source, 1, 1, start);
             sources.note_stream(&source, hang_up.clone());
-            sources.handle_tick(start);
             hang_up.set();
             sources.handle_tick(start + Duration::from_secs(pause));
             assert_eq!(sources.handle_stop().len(), ended);
