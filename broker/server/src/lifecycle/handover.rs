@@ -56,10 +56,22 @@ impl Binding {
 
     async fn hand_over(self, successor: Self) {
         let limit = self.lifecycle.timeouts().drain + HANDOVER_GRACE;
-        let is_delivered = || !self.sidecar().exchange().is_delivering(self.slot);
+        // Taking an event back while it is in flight would have the successor repeat it.
+        let hand_over_if_idle = || {
+            self.sidecar().hand_over_if(
+                self.slot,
+                successor.sidecar(),
+                successor.slot,
+                |exchange| !exchange.is_delivering(self.slot),
+            )
+        };
         tokio::select! {
             biased;
-            _ = timeout(limit, until(is_delivered)) => {}
+            outcome = timeout(limit, until(hand_over_if_idle)) => {
+                if outcome.is_ok() {
+                    return;
+                }
+            }
             () = self.managed.until_ended() => {}
             () = self.lifecycle.out_of_time.cancelled() => {}
         }

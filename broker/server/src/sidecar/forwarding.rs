@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
-use hookwire_core::exchange::{Entry, Slot};
+use hookwire_core::exchange::{Entry, Exchange, Slot};
 
 use super::{Receipt, Sidecar};
 
@@ -25,15 +25,34 @@ impl Sidecar {
     /// Gives `successor` what the observer has not acknowledged for one profile, and all that comes
     /// for that profile later.
     pub(crate) fn hand_over(&self, slot: Slot, successor: &Arc<Self>, successor_slot: Slot) {
+        self.hand_over_if(slot, successor, successor_slot, |_| true);
+    }
+
+    /// The same, but only if the exchange `is_ready` for it, and returns whether it was. The check
+    /// and the handover are one step, since a store may feed this sidecar at any moment.
+    pub(crate) fn hand_over_if(
+        &self,
+        slot: Slot,
+        successor: &Arc<Self>,
+        successor_slot: Slot,
+        is_ready: impl FnOnce(&Exchange<Receipt>) -> bool,
+    ) -> bool {
         let next = Successor {
             sidecar: Arc::downgrade(successor),
             slot: successor_slot,
         };
         let entries = self.drive(|driver| {
+            if !is_ready(&driver.exchange) {
+                return None;
+            }
             driver.successors.insert(slot, next);
-            driver.exchange.take_undelivered(slot)
+            Some(driver.exchange.take_undelivered(slot))
         });
+        let Some(entries) = entries else {
+            return false;
+        };
         successor.update(|exchange| exchange.handle_handover(successor_slot, entries));
+        true
     }
 
     pub(super) fn queue_or_forward(&self, slot: Slot, entry: Entry<Receipt>) {
