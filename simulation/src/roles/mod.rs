@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use hookwire_config::Loader;
 use hookwire_sdk::Home;
 use hookwire_server::{InheritedSockets, Options};
+use tracing_appender::non_blocking::NonBlockingBuilder;
 
 use crate::history::{self, Fact};
 
@@ -59,7 +60,9 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
 fn run_broker() -> Result<()> {
     let home = Home::from_env()?;
     let loader = Loader::bare();
-    let (log, _flush_on_exit) = tracing_appender::non_blocking(io::sink());
+    // Only the counter of this log is needed.
+    let log = NonBlockingBuilder::default().buffered_lines_limit(1);
+    let (log, _flush_on_exit) = log.finish(io::sink());
     hookwire_server::serve(Options {
         config: loader.load(&home.config_file())?,
         loader,

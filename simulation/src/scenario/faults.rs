@@ -14,8 +14,8 @@ use crate::{
     roles::{CALM, STEADY},
 };
 
-/// The room on a disk that is not full.
-pub(super) const PLENTY_OF_ROOM: u64 = 1 << 30;
+/// The room on a disk that is not full. The store's reserves grow with this, and take time to fill.
+pub(super) const PLENTY_OF_ROOM: u64 = 32 << 20;
 /// A reload that takes longer has hung. Several may wait for each other, and for a stalled disk.
 const RELOADS_WITHIN: Duration = Duration::from_secs(90);
 
