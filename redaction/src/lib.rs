@@ -8,7 +8,7 @@ mod escapes;
 mod json_text;
 mod patterns;
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, collections::HashMap, ops::Range};
 
 use hookwire_proto::json;
 use regex::bytes::Regex;
@@ -124,20 +124,26 @@ impl Redactor {
     /// cannot overflow the stack.
     fn json_edits(&self, text: &str, embedding: usize) -> Vec<Edit> {
         let mut edits = Vec::new();
+        let mut masked_keys = MaskedKeys::default();
         let mut position = 0;
         while let Some(offset) = text[position..].find('"') {
             let start = position + offset;
             position = start + json::string_length(&text.as_bytes()[start..]);
             let content = unquote(&text[start..position]);
-            if let Some(masked) = self.string(&content, embedding) {
+            // A string that a colon follows is a key.
+            let after_colon = text[position..].trim_start().strip_prefix(':');
+            if let Some(mut masked) = self.string(&content, embedding) {
+                if after_colon.is_some() {
+                    masked = masked_keys.distinguish(&content, masked);
+                }
                 edits.push(Edit {
                     range: start..position,
                     replacement: quote(masked).into(),
                 });
             }
 
-            // A string that a colon follows is a key. A secret key's whole value is masked.
-            let Some(after_colon) = text[position..].trim_start().strip_prefix(':') else {
+            // A secret key's whole value is masked.
+            let Some(after_colon) = after_colon else {
                 continue;
             };
             let value = after_colon.trim_start();
@@ -189,6 +195,23 @@ impl Redactor {
             edit.range = visible.original_range(&edit.range);
         }
         splice(text, edits)
+    }
+}
+
+/// The keys of one text that have been masked, each with its number, by their masked form.
+#[derive(Default)]
+struct MaskedKeys(HashMap<String, HashMap<String, usize>>);
+
+impl MaskedKeys {
+    /// Numbers the keys that would otherwise look the same, since an object with a duplicate key is
+    /// refused by the broker, and loses a value in other readers.
+    fn distinguish(&mut self, key: &str, masked: String) -> String {
+        let numbers = self.0.entry(masked.clone()).or_default();
+        let next = numbers.len() + 1;
+        match *numbers.entry(key.to_owned()).or_insert(next) {
+            1 => masked,
+            number => format!("{masked} ({number})"),
+        }
     }
 }
 

@@ -305,3 +305,14 @@ fn colours_stay_around_a_mask_and_coloured_json_is_masked_by_its_keys() {
         assert!(!masked.contains("hunter2"), "{masked}");
     }
 }
+
+#[test]
+fn keys_that_are_masked_alike_stay_apart() {
+    let mut redactor = Redactor::default();
+    redactor.add_pattern(r"TICKET-\d+").unwrap();
+    let text = br#"[{"TICKET-1": 1, "TICKET-2": "TICKET-3"}, {"TICKET-2": 2}]"#;
+    assert_eq!(
+        redactor.field("result", text).unwrap(),
+        r#"[{"[REDACTED]": 1, "[REDACTED] (2)": "[REDACTED]"}, {"[REDACTED] (2)": 2}]"#
+    );
+}
