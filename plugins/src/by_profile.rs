@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use hookwire_sdk::{Profile, Result};
+use hookwire_sdk::{Plugin, Profile, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{sync::Semaphore, task::spawn_blocking};
@@ -45,14 +45,21 @@ impl<T> ByProfile<T> {
         })
     }
 
-    /// Returns a handler for `on_profile`, with which the plugin has compiled each profile's
-    /// `config` by the time that it says it is ready.
-    pub(crate) fn preparer(self: &Arc<Self>) -> impl Fn(&Arc<Profile>) + use<T> {
-        let this = Arc::clone(self);
-        move |profile| {
-            let problem = this.get(profile).err().map(|error| error.to_string());
-            profile.report_problem(problem.as_deref());
-        }
+    /// Returns a plugin without handlers for events, which keeps these entries up to date. It has
+    /// compiled each profile's `config` by the time that it says it is ready.
+    pub(crate) fn plugin(self: &Arc<Self>) -> Plugin
+    where
+        T: Send + Sync + 'static,
+    {
+        let (for_new, for_removed) = (Arc::clone(self), Arc::clone(self));
+        Plugin::new()
+            .on_profile(move |profile| {
+                let problem = for_new.get(profile).err().map(|error| error.to_string());
+                profile.report_problem(problem.as_deref());
+            })
+            .on_profile_removed(move |profile| {
+                for_removed.entries.lock().remove(profile.name());
+            })
     }
 
     /// Whether this process serves more than one profile.

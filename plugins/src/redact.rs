@@ -50,13 +50,11 @@ fn compile(config: &Value) -> Result<Redactor, Vec<ConfigMistake>> {
 
 pub(crate) fn plugin() -> Plugin {
     let redactors = ByProfile::new(compile);
-    Plugin::new()
-        .on_profile(redactors.preparer())
-        .decide("*", move |event| {
-            let redactor = redactors.get(event.settings());
-            // Calls share one thread, and one long result must not hold up the others.
-            async move { redactor?.run(move |redactor| mask(&event, redactor)).await }
-        })
+    redactors.plugin().decide("*", move |event| {
+        let redactor = redactors.get(event.settings());
+        // Calls share one thread, and one long result must not hold up the others.
+        async move { redactor?.run(move |redactor| mask(&event, redactor)).await }
+    })
 }
 
 /// Masks the field that the call may transform.

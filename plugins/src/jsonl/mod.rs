@@ -42,8 +42,10 @@ impl Default for Config {
 pub(crate) fn plugin() -> Plugin {
     let for_events = Writers::default();
     let for_gaps = for_events.clone();
+    let for_removals = for_events.clone();
     Plugin::new()
         .observe_profiles_concurrently()
+        .on_profile_removed(move |profile| drop(for_removals.0.lock().remove(profile.name())))
         .observe("*", move |event| {
             let line = event_file::event_line(&event);
             for_events

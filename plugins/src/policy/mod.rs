@@ -44,20 +44,18 @@ pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
 
 pub(crate) fn plugin() -> Plugin {
     let policies = ByProfile::new(Policy::compile);
-    Plugin::new()
-        .on_profile(policies.preparer())
-        .decide("*", move |event| {
-            let policy = policies.get(event.settings());
-            let is_shared = policies.is_shared();
-            async move {
-                // Another thread takes longer to reach than most rules take, so a call goes there
-                // only if it could hold up another profile.
-                if is_shared {
-                    return policy?.run(move |policy| policy.judge(&event)).await?;
-                }
-                policy?.compiled.judge(&event)
+    policies.plugin().decide("*", move |event| {
+        let policy = policies.get(event.settings());
+        let is_shared = policies.is_shared();
+        async move {
+            // Another thread takes longer to reach than most rules take, so a call goes there
+            // only if it could hold up another profile.
+            if is_shared {
+                return policy?.run(move |policy| policy.judge(&event)).await?;
             }
-        })
+            policy?.compiled.judge(&event)
+        }
+    })
 }
 
 impl Policy {

@@ -54,12 +54,14 @@ pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
 pub(crate) fn plugin() -> Plugin {
     let tracers = Tracers::default();
     let for_profiles = tracers.clone();
+    let for_removals = tracers.clone();
     let for_events = tracers.clone();
     let for_gaps = tracers.clone();
     Plugin::new()
         .observe_profiles_concurrently()
         // Only a welcome changes the settings, since an event may have waited from before it.
         .on_profile(move |profile| for_profiles.get_or_start(profile).lock().configure(profile))
+        .on_profile_removed(move |profile| for_removals.remove(profile))
         .observe("*", move |event| for_events.clone().handle_event(event))
         .on_gap(move |gap| for_gaps.clone().handle_gap(gap))
         .on_drain(move || tracers.clone().flush())
@@ -166,6 +168,12 @@ impl Tracers {
             .entry(profile.name().to_owned())
             .or_insert_with(|| Arc::new(Mutex::new(Tracer::start(profile))));
         Arc::clone(tracer)
+    }
+
+    fn remove(&self, profile: &Profile) {
+        if let Some(tracer) = self.0.lock().remove(profile.name()) {
+            tracer.lock().replace_exporters(Vec::new());
+        }
     }
 
     async fn handle_event(self, event: Event) -> Result<()> {

@@ -1,21 +1,24 @@
 //! The observed items that wait for their handler. Items stand in named lines, and of each line at
 //! most one is taken at a time, in order.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 /// Items in lines. The number of items is bounded by the `max_in_flight` in the stream's `Hello`.
 pub(super) struct Backlog<T> {
-    /// The first item of each line whose previous item has finished.
-    ready: VecDeque<T>,
-    /// For each line that has an item ready or taken, the items behind that one.
-    lines: HashMap<String, VecDeque<T>>,
+    /// The waiting items of each line that has any, or has had one taken that has not finished.
+    lines: HashMap<Arc<str>, VecDeque<T>>,
+    /// The lines whose previous item has finished, in the order of their turns.
+    ready: VecDeque<Arc<str>>,
 }
 
 impl<T> Backlog<T> {
     pub(super) fn new() -> Self {
         Self {
-            ready: VecDeque::new(),
             lines: HashMap::new(),
+            ready: VecDeque::new(),
         }
     }
 
@@ -43,22 +46,37 @@ impl<T> Backlog<T> {
     }
 
     fn open_line(&mut self, line: &str, item: T) {
-        self.lines.insert(line.to_owned(), VecDeque::new());
-        self.ready.push_back(item);
+        let line = Arc::from(line);
+        self.lines.insert(Arc::clone(&line), VecDeque::from([item]));
+        self.ready.push_back(line);
+    }
+
+    /// Removes the waiting item that `is_wanted`, if there is one.
+    pub(super) fn remove(&mut self, is_wanted: impl Fn(&T) -> bool) {
+        for waiting in self.lines.values_mut() {
+            if let Some(index) = waiting.iter().position(&is_wanted) {
+                waiting.remove(index);
+                return;
+            }
+        }
     }
 
     /// Takes an item. Its line stands still until [`Self::finish`].
     pub(super) fn take(&mut self) -> Option<T> {
-        self.ready.pop_front()
+        loop {
+            let line = self.ready.pop_front()?;
+            match self.lines.get_mut(&line).and_then(VecDeque::pop_front) {
+                Some(item) => return Some(item),
+                None => self.lines.remove(&line),
+            };
+        }
     }
 
     /// Lets a line move on, after the item that was taken from it.
     pub(super) fn finish(&mut self, line: &str) {
-        match self.lines.get_mut(line).and_then(VecDeque::pop_front) {
-            Some(next) => self.ready.push_back(next),
-            None => {
-                self.lines.remove(line);
-            }
+        match self.lines.get_key_value(line) {
+            Some((line, waiting)) if !waiting.is_empty() => self.ready.push_back(Arc::clone(line)),
+            _ => drop(self.lines.remove(line)),
         }
     }
 }

@@ -155,9 +155,10 @@ impl<'a> Lane<'a> {
                 self.observer
                     .push(wire.delivery_id, Item::Gap(Gap { wire, settings }));
             }
-            Some(broker_frame::Frame::Cancel(cancel)) => {
-                if let Some(call) = self.calls.remove(&cancel.delivery_id) {
-                    call.abort();
+            Some(broker_frame::Frame::Cancel(v1::Cancel { delivery_id })) => {
+                match self.calls.remove(&delivery_id) {
+                    Some(call) => call.abort(),
+                    None => self.observer.cancel(delivery_id),
                 }
             }
             Some(broker_frame::Frame::Drain(_)) => self.drain = Drain::Asked,
@@ -170,6 +171,10 @@ impl<'a> Lane<'a> {
         self.is_welcomed = true;
         self.observer.broker_can_retry = welcome.features.iter().any(|name| name == wire::RETRY);
         self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
+        let is_removed = |name: &String, _: &mut _| !welcome.profiles.contains_key(name);
+        for (_, profile) in self.profiles.extract_if(is_removed) {
+            self.plugin.handle_profile_removed(&profile);
+        }
         for (name, settings) in welcome.profiles {
             // An unchanged profile keeps its `Arc`, by which plugins cache what they derive from
             // it.

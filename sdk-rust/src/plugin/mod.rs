@@ -57,6 +57,7 @@ pub struct Plugin {
     observers: HashMap<String, Handler<Event, ()>>,
     on_gap: Option<Handler<Gap, ()>>,
     on_profile: Option<ProfileHandler>,
+    on_profile_removed: Option<ProfileHandler>,
     on_drain: Option<Handler<(), ()>>,
     max_concurrent_calls: Option<u32>,
     observes_profiles_concurrently: bool,
@@ -118,6 +119,16 @@ impl Plugin {
         self
     }
 
+    /// Sets a handler that gets each profile that the broker has taken away from this process, so
+    /// that what the plugin keeps for the profile can be freed. Each lane calls the handler.
+    pub fn on_profile_removed(
+        mut self,
+        handler: impl Fn(&Arc<Profile>) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_profile_removed = Some(Arc::new(handler));
+        self
+    }
+
     /// Sets a handler that runs after the last observed event, when the broker is stopping. An
     /// event that is still [held](Event::hold) when the handler returns stays unacknowledged.
     pub fn on_drain<F>(mut self, handler: impl Fn() -> F + Send + Sync + 'static) -> Self
@@ -152,6 +163,12 @@ impl Plugin {
 
     fn handle_profile(&self, profile: &Arc<Profile>) {
         if let Some(handler) = &self.on_profile {
+            handler(profile);
+        }
+    }
+
+    fn handle_profile_removed(&self, profile: &Arc<Profile>) {
+        if let Some(handler) = &self.on_profile_removed {
             handler(profile);
         }
     }

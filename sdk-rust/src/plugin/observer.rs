@@ -94,6 +94,12 @@ impl<'a> Observer<'a> {
         self.backlog.push(self.line_of(&key), waiting);
     }
 
+    /// Forgets an item that the broker has given to another sidecar, unless its handler has begun.
+    pub(super) fn cancel(&mut self, delivery_id: u64) {
+        self.backlog
+            .remove(|waiting| waiting.ticket.delivery_id == delivery_id);
+    }
+
     /// Whether every handler has returned. Events may still be held.
     pub(super) fn is_idle(&self) -> bool {
         self.backlog.is_idle()

@@ -153,3 +153,38 @@ async fn a_reply_over_the_brokers_limit_becomes_an_error() {
         [(1, Outcome::Error)]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_observed_event_that_is_cancelled_before_its_turn_is_not_handled() {
+    let plugin = Plugin::new().observe("*", |_| async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok(())
+    });
+    let mut frames = Vec::new();
+    for id in 1..=4 {
+        frames.push(delivery(id, "h", &id.to_string(), None));
+    }
+    for delivery_id in [2, 4] {
+        frames.push(broker_frame::Frame::Cancel(v1::Cancel { delivery_id }));
+    }
+    let replies = play(&plugin, &Repeats::default(), frames).await;
+    assert_eq!(replies, [(1, Outcome::Allow), (3, Outcome::Allow)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_plugin_hears_of_each_profile_that_a_welcome_leaves_out() {
+    let removed = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&removed);
+    let plugin =
+        Plugin::new().on_profile_removed(move |profile| log.lock().push(profile.name().to_owned()));
+    let (problems, repeats) = Default::default();
+    let mut lane = Lane::new(&plugin, &problems, &repeats, v1::Lane::Unspecified);
+    for names in [["stays", "goes"], ["stays", "comes"]] {
+        let profiles = names.map(|name| (name.to_owned(), v1::ProfileSettings::default()));
+        lane.handle_welcome(v1::Welcome {
+            profiles: profiles.into(),
+            ..v1::Welcome::default()
+        });
+    }
+    assert_eq!(*removed.lock(), ["goes"]);
+}
