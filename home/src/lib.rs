@@ -6,9 +6,11 @@
 //! gateway is away.
 
 pub mod channel;
+mod file_id;
 pub mod ledger;
 pub mod loss_note;
 mod paths;
 pub mod saved_plan;
 
+pub use file_id::FileId;
 pub use paths::{Home, check_socket_paths};

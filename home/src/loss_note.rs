@@ -5,14 +5,14 @@ use std::io;
 use hookwire_proto::v1::Loss;
 
 use crate::{
-    ledger::{self, Note},
+    ledger::{Collector, Note},
     paths::Home,
 };
 
 /// Removes the note of each source that has ended, and passes its losses to `report`. A damaged
 /// note is reported as `None`. A running broker collects these notes itself.
 pub fn collect(home: &Home, mut report: impl FnMut(Option<Vec<Loss>>)) -> io::Result<()> {
-    ledger::collect_unsent(home, |notes| {
+    Collector::new(home).collect_unsent(|notes| {
         for note in notes {
             match note {
                 Note::Unsent(unsent) if unsent.losses.is_empty() => {}

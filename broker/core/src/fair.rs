@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-/// The index of a profile among the profiles that one sidecar serves.
+/// The number of a profile among the profiles that one sidecar serves.
 pub type Slot = usize;
 
 /// How many paused slots each call of [`Rotation::next`] tries again.

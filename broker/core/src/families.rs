@@ -11,17 +11,25 @@ use crate::id;
 
 /// How many ids are remembered. A session that is forgotten goes by its parent's id, or its own.
 const REMEMBERED_IDS: usize = 100_000;
+/// How many of the sessions that have joined another's family are remembered through a restart.
+const REMEMBERED_MEMBERS: usize = 4096;
 
 /// Remembers the family of each recent session and turn.
 pub struct Families {
     /// The family, by the hash of a session's or a turn's id.
     by_id: LruCache<u64, u64>,
+    /// The recent sessions that have not begun their families.
+    members: LruCache<u64, ()>,
+    /// Each change to `members`: a session with its family, or with `None` if it is forgotten.
+    changes: Vec<(u64, Option<u64>)>,
 }
 
 impl Default for Families {
     fn default() -> Self {
         Self {
             by_id: LruCache::new(REMEMBERED_IDS),
+            members: LruCache::new(REMEMBERED_MEMBERS),
+            changes: Vec::new(),
         }
     }
 }
@@ -42,10 +50,34 @@ impl Families {
         let mut known_ids = [session, parent, turn].into_iter().flatten();
         let remembered = known_ids.find_map(|id| self.by_id.get(&id).copied());
         let family = remembered.or(parent).or(session).unwrap_or(0);
-        for id in [session, turn, child].into_iter().flatten() {
-            self.by_id.insert(id, family);
+        for session in [session, child].into_iter().flatten() {
+            self.insert(session, family);
+        }
+        if let Some(turn) = turn {
+            self.by_id.insert(turn, family);
         }
         family
+    }
+
+    /// Puts the session with this hash in a family.
+    pub fn insert(&mut self, session: u64, family: u64) {
+        self.by_id.insert(session, family);
+        if session == family || self.members.get(&session).is_some() {
+            return;
+        }
+        if self.members.len() == REMEMBERED_MEMBERS
+            && let Some((oldest, ())) = self.members.remove_lru()
+        {
+            self.changes.push((oldest, None));
+        }
+        self.members.insert(session, ());
+        self.changes.push((session, Some(family)));
+    }
+
+    /// Takes the changes to what the next broker must [insert](Self::insert), so that no session
+    /// changes its partition. Each is a session with its family, or with `None` if it is forgotten.
+    pub fn take_changes(&mut self) -> Vec<(u64, Option<u64>)> {
+        std::mem::take(&mut self.changes)
     }
 }
 
@@ -76,5 +108,17 @@ mod tests {
         assert_eq!(family_of("renamed", "", "t4", "silent"), root);
         assert_eq!(family_of("silent", "", "t5", ""), root);
         assert_ne!(family_of("stranger", "", "t6", ""), root);
+
+        let mut restarted = Families::default();
+        for (session, family) in families.take_changes() {
+            restarted.insert(session, family.unwrap());
+        }
+        for session in ["root", "grandchild", "renamed"] {
+            let event = Event {
+                session_id: session.to_owned(),
+                ..Event::new("h", "work")
+            };
+            assert_eq!(restarted.of(&event), root, "{session}");
+        }
     }
 }

@@ -63,6 +63,17 @@ pub struct Retention {
     pub age: Duration,
 }
 
+impl Retention {
+    /// Returns the retention of a queue that is no longer configured as durable. Its `queue.age` is
+    /// unknown, so this has the longest that a configuration can give.
+    pub fn of_former_queue() -> Self {
+        Self {
+            age: 30 * 24 * 60 * MINUTE,
+            ..Self::default()
+        }
+    }
+}
+
 impl Default for Retention {
     fn default() -> Self {
         Self {

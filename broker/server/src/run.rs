@@ -174,7 +174,7 @@ async fn stop(
         tracing::warn!("stopped waiting for a gateway");
     }
     control.dispatcher.drain(started_at + limit).await;
-    control.lifecycle.stop_all(started_at + limit).await?;
+    control.lifecycle.stop_all(started_at + limit).await;
     control
         .dispatcher
         .finish(started_at + limit + FINISH_WITHIN)

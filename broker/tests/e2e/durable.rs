@@ -158,3 +158,33 @@ fn a_backlog_whose_folder_is_deleted_under_the_broker_is_saved_and_outlives_a_ki
     let numbers = column(&broker.observed("work", "audit", 2), "/payload/n");
     assert!(numbers.contains(&json!(0)) && numbers.contains(&json!(1)));
 }
+
+#[test]
+fn a_backlog_whose_folder_is_deleted_between_two_brokers_leaves_a_gap() {
+    let mut broker = Broker::ready(&format!("{DURABLE}limits: {{drain: 200ms}}"));
+    signal(broker.plugin_pid("work", "audit"), Signal::STOP);
+    broker.emit("on_stream_start", "work", json!({"n": 0}));
+    broker.end(Signal::TERM);
+    std::fs::remove_dir_all(broker.path("data/queues.d")).unwrap();
+    broker.start();
+    until("the observer has the gap", || {
+        story(&broker.observed("work", "audit", 1)).ends_with("[store_damaged null]")
+    });
+}
+
+#[test]
+fn a_store_that_cannot_open_is_shown_before_any_profile_has_a_queue() {
+    let mut broker = Broker::configured(
+        "plugins: {audit: {builtin: jsonl, delivery: durable}}\n\
+         profiles: {'*': {plugins: [audit]}}",
+    );
+    let obstacle = broker.path("data/queues.d/queues.sqlite");
+    std::fs::create_dir_all(&obstacle).unwrap();
+    broker.spawn();
+    until("status shows the store", || {
+        broker.status()["problems"][0]["part"] == "store"
+    });
+    assert_eq!(broker.status()["ready"], false);
+    std::fs::remove_dir(obstacle).unwrap();
+    broker.succeeds(&["status", "--wait", "60s"]);
+}

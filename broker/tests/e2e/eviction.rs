@@ -77,3 +77,15 @@ fn invented_names_do_not_keep_a_real_profile_out() {
     let lines = broker.observed("real", "audit", 2);
     assert_eq!(lines[0]["gap"]["reason"], "queue_full");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_guard_keeps_its_state_through_a_session_that_nobody_observes() {
+    let guard = guarded("deadline: 20s", "").replace("work:", "'*':");
+    let broker = Broker::ready(&format!("{guard}limits: {{idle: 100ms}}"));
+    let gateway = broker.gateway().await;
+    call(&gateway, "in-session", json!({})).await;
+    let without_session = json!({"tool_name": "terminal", "args": {}});
+    fire(&gateway, "pre_tool_call", "later", without_session).await;
+    until("the later one is evicted", || served(&broker).len() < 2);
+    assert_eq!(served(&broker), ["in-session"]);
+}

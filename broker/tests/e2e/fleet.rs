@@ -153,6 +153,9 @@ async fn killing_a_node_a_publisher_and_a_consumer_loses_no_acknowledged_event_a
             );
         }
     }
+    let never_killed = column(&audited(&consumers[1], "work"), "/id");
+    let distinct = BTreeSet::from_iter(never_killed.iter().map(Value::to_string));
+    assert_eq!(never_killed.len(), distinct.len(), "an event was repeated");
     let published = publishers[0].plugin("work", "audit");
     assert_eq!(
         [&published["kind"], &published["pid"]],

@@ -1,5 +1,8 @@
 //! Tests that whatever an observer loses becomes a gap.
 
+use std::{fs, time::Duration};
+
+use hookwire_sdk::{Connection, Gateway, Home, gateway::loss_note};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -74,7 +77,7 @@ async fn a_worker_that_exits_while_the_broker_is_down_leaves_a_gap() {
     {
         fire(gateway, "on_session_end", "work", json!({"n": n})).await;
     }
-    assert!(!orderly.close(std::time::Duration::ZERO).await);
+    assert!(!orderly.close(Duration::ZERO).await);
     drop((orderly, abrupt));
     broker.start();
     let mut words: Vec<_> = broker
@@ -87,7 +90,7 @@ async fn a_worker_that_exits_while_the_broker_is_down_leaves_a_gap() {
     assert!(surviving.close(PATIENCE).await);
     drop(surviving);
     broker.end(Signal::TERM);
-    hookwire_sdk::gateway::loss_note::collect(&broker.home, |left| panic!("{left:?}")).unwrap();
+    loss_note::collect(&broker.home, |left| panic!("{left:?}")).unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -144,4 +147,64 @@ profiles: {work: {plugins: [small, roomy]}, calm: {plugins: [small]}}",
         (4000, 40)
     );
     assert_eq!(broker.plugin("calm", "small")["dropped"], 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_remote_gateway_reports_what_those_before_it_could_not_send() {
+    const TOKEN: &str = "the-token-of-the-gateway";
+    let mut broker = Broker::ready(AUDITED);
+    // Unlike a port, the socket is sure to be the next broker's too.
+    let address = broker.home.target("gateway");
+    let remote = Home::at(broker.path("remote")).unwrap();
+    let connect = |token: &str| {
+        let home = remote.with_remote("gateway", Connection::new(&address, token));
+        Gateway::builder(home).connect()
+    };
+    let files = || fs::read_dir(remote.data_dir().join("ledger.d")).unwrap();
+
+    broker.end(Signal::TERM);
+    for token in [TOKEN, "a-token-for-another-broker"] {
+        let gateway = connect(token).await;
+        for n in 0..2 {
+            fire(&gateway, "on_stream_start", "work", json!({"n": n})).await;
+        }
+        assert!(!gateway.close(Duration::ZERO).await);
+    }
+    let mut left = files().map(|file| fs::File::open(file.unwrap().path()).unwrap());
+    left.try_for_each(|file| file.lock()).unwrap();
+    broker.start();
+
+    let next = connect(TOKEN).await;
+    assert_eq!(
+        story(&broker.observed("work", "audit", 1)),
+        "[source_unsent 2]"
+    );
+    assert!(next.close(PATIENCE).await);
+    drop(next);
+    broker.end(Signal::TERM);
+    let mut others = 0;
+    loss_note::collect(&remote, |_| others += 1).unwrap();
+    assert_eq!(others, 1);
+}
+
+#[test]
+fn a_damaged_ledger_gives_each_unlisted_profile_one_gap_even_after_another_restart() {
+    let mut broker = Broker::ready(&AUDITED.replace("work:", "'*':"));
+    let send = |broker: &Broker, profile: &str, n: usize| {
+        broker.emit("on_stream_start", profile, json!({"n": n}));
+        until("the event is observed", || {
+            let lines = broker.lines(profile, "audit", "events.jsonl");
+            lines.last().is_some_and(|last| last["payload"]["n"] == n)
+        });
+        story(&broker.observed(profile, "audit", 1))
+    };
+    broker.end(Signal::KILL);
+    fs::write(broker.path("data/ledger.d/broker"), "damaged").unwrap();
+    broker.start();
+    assert_eq!(send(&broker, "early", 0), "[broker_restart null] 0");
+
+    broker.end(Signal::TERM);
+    broker.start();
+    assert_eq!(send(&broker, "early", 1), "[broker_restart null] 0 1");
+    assert_eq!(send(&broker, "late", 0), "[broker_restart null] 0");
 }

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 /// Finds a port that is free, and that this process has not been given before.
 ///
@@ -106,6 +106,27 @@ impl NatsServer {
     pub(crate) fn signal(&self, signal: Signal) {
         let process = self.process.as_ref().expect("the server runs");
         kill_process(Pid::from_child(process), signal).expect("the server is our child");
+        // The server's threads may go on for a moment after SIGSTOP has been sent.
+        if signal == Signal::STOP {
+            waitpid(Some(Pid::from_child(process)), WaitOptions::UNTRACED)
+                .expect("the server is our child");
+        }
+    }
+
+    /// Kills the server, has a shell command change its folder `data`, and starts the server again.
+    #[allow(
+        dead_code,
+        reason = "only the store's unit tests change a server's files"
+    )]
+    pub(crate) fn restart_after(&mut self, command: &str) {
+        self.kill();
+        let mut shell = Command::new("sh");
+        let status = shell
+            .args(["-c", command])
+            .current_dir(&self.folder)
+            .status();
+        assert!(status.expect("there is a shell").success());
+        self.restart();
     }
 
     pub(crate) fn kill(&mut self) {

@@ -241,3 +241,29 @@ fn a_valid_token_that_has_no_sidecar_is_not_called_wrong() {
     }
     assert!(guard.0.try_wait().unwrap().is_none());
 }
+
+#[test]
+fn a_canary_tries_a_new_guard_that_dials_in_during_the_reload() {
+    let broker = Broker::ready("profiles: {work: }");
+    let (_, guarded) = DIALS_IN.split_once('\n').unwrap();
+    let payload = terminal(json!({"script": {"block": "No."}}));
+    broker.configure(&format!(
+        "{guarded}\n\
+         canaries: [{{hook: pre_tool_call, profile: work, payload: {payload}, expect: block}}]"
+    ));
+    let mut command = plugin(&broker, "guard");
+    command.env("HOOKWIRE_ADDRESS", broker.home.target("plugin"));
+
+    std::thread::scope(|scope| {
+        let reload = scope.spawn(|| broker.succeeds(&["reload"]));
+        // The guard is refused until the reload has begun. A service manager would restart it.
+        let mut guard = Running(command.spawn().unwrap());
+        until("the reload ends", || {
+            if guard.0.try_wait().unwrap().is_some() {
+                guard = Running(command.spawn().unwrap());
+            }
+            reload.is_finished()
+        });
+        assert!(reload.join().unwrap().contains("Canaries passed: 1"));
+    });
+}

@@ -12,13 +12,14 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, BufReader, Read},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use prost::Message;
 
 use super::{Changes, Note, Notes};
+use crate::file_id::FileId;
 
 const FORMAT: u32 = 1;
 const HEADER_BYTES: u64 = 8;
@@ -38,7 +39,7 @@ struct Frame {
 /// Sets a note, or clears it.
 #[derive(Clone, PartialEq, Message)]
 struct Change {
-    #[prost(oneof = "Note", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Note", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     note: Option<Note>,
 }
 
@@ -91,7 +92,7 @@ impl LedgerFile {
         let (Ok(open), Ok(named)) = (self.file.metadata(), fs::metadata(&self.path)) else {
             return false;
         };
-        (open.dev(), open.ino()) == (named.dev(), named.ino()) && named.len() >= self.room
+        FileId::of(&open) == FileId::of(&named) && named.len() >= self.room
     }
 
     pub(super) fn clear(&mut self) -> io::Result<()> {
@@ -130,7 +131,7 @@ impl LedgerFile {
         };
 
         // Open sessions take the most room. Without them, the losses can still be told exactly.
-        let losses = snapshot(|note| !matches!(note, Note::Session(_)));
+        let losses = snapshot(|note| !note.is_about_session());
         if self.put(START, &losses).is_err() {
             self.has_losses = false;
             // An empty file needs no room, and stands for any loss.

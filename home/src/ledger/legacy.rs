@@ -9,64 +9,52 @@
 //! A gateway of that release may run beside a later broker, so this is no one-time migration.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use hookwire_proto::v1::LossNote;
 use prost::Message;
 
-use super::{LiveSource, Note, Owed, Unsent, files_in, in_path, lock_if_abandoned, name_of};
+use super::{LiveSource, Note, Owed, Unsent, files_in, in_path, name_of};
 use crate::paths::Home;
+
+/// One of the first release's kinds of note.
+pub(super) struct Kind {
+    folder: &'static str,
+    parse: Parse,
+}
 
 /// Makes a note from a file's name and content. The result is `None` if the file is damaged.
 type Parse = fn(&str, &[u8]) -> Option<Note>;
 
-const UNSENT_FOLDER: &str = "losses.d";
-const FOLDERS: [(&str, Parse); 4] = [
-    ("undelivered.v1", owed),
-    ("unpublished.v1", owed),
-    ("sources.v1", live_source),
-    (UNSENT_FOLDER, unsent),
+pub(super) const UNSENT: Kind = Kind::new("losses.d", unsent);
+pub(super) const KINDS: [Kind; 4] = [
+    Kind::new("undelivered.v1", owed),
+    Kind::new("unpublished.v1", owed),
+    Kind::new("sources.v1", live_source),
+    UNSENT,
 ];
 
-/// Passes each file's note to `take`, and then removes the file. The result is the last error.
-pub(super) fn collect(home: &Home, take: &mut impl FnMut(Vec<Note>)) -> io::Result<()> {
-    let mut outcome = Ok(());
-    for (name, parse) in FOLDERS {
-        let folder = home.data_dir().join(name);
-        if let Err(error) = collect_folder(&folder, parse, take) {
-            outcome = Err(in_path(&folder, error));
-        }
+impl Kind {
+    const fn new(folder: &'static str, parse: Parse) -> Self {
+        Self { folder, parse }
     }
-    outcome
-}
 
-/// Collects only the notes of gateways.
-pub(super) fn collect_unsent(home: &Home, take: &mut impl FnMut(Vec<Note>)) -> io::Result<()> {
-    collect_folder(&home.data_dir().join(UNSENT_FOLDER), unsent, take)
-}
-
-fn collect_folder(folder: &Path, parse: Parse, take: &mut impl FnMut(Vec<Note>)) -> io::Result<()> {
-    for path in files_in(folder)? {
+    pub(super) fn files(&self, home: &Home) -> io::Result<Vec<PathBuf>> {
+        let folder = home.data_dir().join(self.folder);
+        let mut paths = files_in(&folder).map_err(|error| in_path(&folder, error))?;
         // A gateway writes its note under a hidden name first.
-        if name_of(&path).starts_with('.') {
-            continue;
-        }
-        if let Some(file) = lock_if_abandoned(&path)? {
-            let note = parse(name_of(&path), &content(&file)?);
-            take(vec![note.unwrap_or(Note::Anything(()))]);
-            fs::remove_file(path)?;
-        }
+        paths.retain(|path| !name_of(path).starts_with('.'));
+        Ok(paths)
     }
-    Ok(())
-}
 
-fn content(mut file: &File) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
+    pub(super) fn read(&self, path: &Path, mut file: &File) -> io::Result<Note> {
+        let mut content = Vec::new();
+        file.read_to_end(&mut content)?;
+        Ok((self.parse)(name_of(path), &content).unwrap_or(Note::Anything(())))
+    }
 }
 
 fn owed(name: &str, content: &[u8]) -> Option<Note> {
@@ -76,6 +64,7 @@ fn owed(name: &str, content: &[u8]) -> Option<Note> {
         profile: profile.to_owned(),
         reason: "broker_restart".to_owned(),
         count: String::from_utf8_lossy(content).parse().ok(),
+        exceptions: None,
     }))
 }
 
@@ -92,7 +81,7 @@ fn unsent(name: &str, content: &[u8]) -> Option<Note> {
     let unsent = Unsent {
         source_id: name.strip_suffix(".pb")?.to_owned(),
         losses: note.losses,
-        is_goodbye: false,
+        ..Unsent::default()
     };
     (note.format == 1).then_some(Note::Unsent(unsent))
 }

@@ -3,7 +3,7 @@
 //! Whatever may be lost is noted before it is at risk, and a note that is never cleared becomes a
 //! gap (promise P7). The broker and each gateway have a file of their own in `data/ledger.d`, and
 //! hold a lock on it. The system releases the lock however the process ends, and the broker then
-//! [collects](collect) the notes that are left.
+//! [collects](Collector) the notes that are left.
 //!
 //! A full disk does not prevent a note, because a file's room is reserved beforehand and is written
 //! in place. For a gateway that starts on a full disk, the broker keeps spare files. A file that
@@ -16,8 +16,12 @@
 //! acknowledgement yet, and for the events that wait while the broker is away. A gateway whose
 //! goodbye was not acknowledged leaves a note that says so, even if it has lost nothing.
 //!
+//! No broker sees the home of a gateway on another machine. The next gateway there with the same
+//! connection [takes the notes over](LeftNote), and reports their losses as its own.
+//!
 //! Every function here may block on the disk.
 
+mod collecting;
 mod file;
 mod legacy;
 mod notes;
@@ -31,7 +35,13 @@ use std::{
 };
 
 use self::file::LedgerFile;
-pub use self::notes::{LiveSource, Note, OpenSessionOf, Owed, Running, StoredQueue, Unsent};
+pub use self::{
+    collecting::{Collector, LeftNote, connection_of},
+    notes::{
+        Exceptions, FamilyMember, LiveSource, Note, OpenSessionOf, Owed, Running, StoredQueue,
+        Unsent,
+    },
+};
 use crate::paths::Home;
 
 const BROKER_FILE: &str = "broker";
@@ -39,8 +49,6 @@ const GATEWAY_PREFIX: &str = "gateway-";
 /// The room that a file starts with. A file grows when it is half full, if the disk lets it.
 const BROKER_ROOM: u64 = 256 << 10;
 const GATEWAY_ROOM: u64 = 32 << 10;
-/// How many gateways can start on a full disk, and still have room for their notes.
-const SPARE_FILES: usize = 4;
 
 /// Notes by key. A key means something only to the process that has chosen it.
 pub type Notes = BTreeMap<String, Note>;
@@ -157,71 +165,6 @@ impl Ledger {
         }
         new_gateway_file(&self.folder)
     }
-}
-
-/// Passes the notes of each gateway that has ended to `take`, and then clears them. The same goes
-/// for what the first release has noted in its own formats. The caller is to put the notes in its
-/// own ledger before `take` returns.
-///
-/// One file's error does not keep the others from being collected. The result is the last error.
-pub fn collect(home: &Home, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
-    let folder = folder(home);
-    let mut outcome = legacy::collect(home, &mut take);
-    let mut spares = 0;
-    for path in gateway_files(&folder).map_err(|error| in_path(&folder, error))? {
-        match collect_file(&path, spares < SPARE_FILES, &mut take) {
-            Ok(is_spare) => spares += usize::from(is_spare),
-            Err(error) => outcome = Err(in_path(&path, error)),
-        }
-    }
-    for _ in spares..SPARE_FILES {
-        // A disk that has no room for a spare file loses no note by that.
-        if add_spare(&folder).is_err() {
-            break;
-        }
-    }
-    outcome
-}
-
-/// Does what [`collect`] does, but leaves an earlier broker's own notes for the next broker.
-pub(crate) fn collect_unsent(home: &Home, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
-    legacy::collect_unsent(home, &mut take)?;
-    for path in gateway_files(&folder(home))? {
-        collect_file(&path, true, &mut take)?;
-    }
-    Ok(())
-}
-
-/// Collects one file, unless its gateway still runs. Returns whether the file is now a spare one.
-fn collect_file(
-    path: &Path,
-    is_spare_wanted: bool,
-    take: &mut impl FnMut(Vec<Note>),
-) -> io::Result<bool> {
-    let Some(file) = lock_if_abandoned(path)? else {
-        return Ok(false);
-    };
-    let notes = file::read(&file);
-    let was_spare = notes.is_empty();
-    if !was_spare {
-        take(notes.into_values().collect());
-    }
-
-    let mut file = LedgerFile::new(file, path.to_owned(), GATEWAY_ROOM);
-    // The notes are cleared even in a file that is to go, in case it cannot be removed.
-    let is_spare = (was_spare || file.clear().is_ok()) && is_spare_wanted;
-    if !is_spare {
-        fs::remove_file(path)?;
-    }
-    Ok(is_spare)
-}
-
-fn add_spare(folder: &Path) -> io::Result<()> {
-    let mut file = new_gateway_file(folder)?;
-    file.clear().or_else(|error| {
-        fs::remove_file(file.path())?;
-        Err(error)
-    })
 }
 
 /// The file is locked before it gets its name, so that it is never taken for an abandoned one.

@@ -28,6 +28,28 @@ pub enum Note {
     /// A queue may have records in the store, which must be delivered before any newer event.
     #[prost(message, tag = "7")]
     Stored(StoredQueue),
+    /// A session's events must go to the same partition as those of another session.
+    #[prost(message, tag = "8")]
+    Member(FamilyMember),
+}
+
+impl Note {
+    /// Whether the note is about one session. Such notes change with every turn, and no loss goes
+    /// untold without them, so nobody waits for them and they are the first to be left out.
+    pub fn is_about_session(&self) -> bool {
+        matches!(self, Self::Session(_) | Self::Member(_))
+    }
+}
+
+/// A session that belongs with an earlier one, such as a subagent's with its parent.
+#[derive(Clone, PartialEq, Message)]
+pub struct FamilyMember {
+    /// The hash of the session's profile and id.
+    #[prost(fixed64, tag = "1")]
+    pub session: u64,
+    /// The same for the session that the family began with.
+    #[prost(fixed64, tag = "2")]
+    pub family: u64,
 }
 
 /// The gap that one observer is owed in one profile.
@@ -45,6 +67,20 @@ pub struct Owed {
     /// How many events are missing, if that is known.
     #[prost(uint64, optional, tag = "4")]
     pub count: Option<u64>,
+    /// For a gap that is owed in every profile, where it is not owed any more.
+    #[prost(message, optional, tag = "5")]
+    pub exceptions: Option<Exceptions>,
+}
+
+/// The profiles that are not owed a gap that all others are.
+#[derive(Clone, PartialEq, Message)]
+pub struct Exceptions {
+    /// The profiles that have had the gap.
+    #[prost(string, repeated, tag = "1")]
+    pub told: Vec<String>,
+    /// A profile that is first heard of after this time is taken to be new.
+    #[prost(int64, tag = "2")]
+    pub after_unix_seconds: i64,
 }
 
 /// The queue of one observer in one profile.
@@ -92,6 +128,9 @@ pub struct Unsent {
     /// Whether the gateway has ended in good order, so that nothing but `losses` is missing.
     #[prost(bool, tag = "3")]
     pub is_goodbye: bool,
+    /// The fingerprint of the gateway's connection, unless that leads to the home's own socket.
+    #[prost(string, tag = "4")]
+    pub connection: String,
 }
 
 /// One run of a broker.

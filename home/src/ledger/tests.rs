@@ -1,7 +1,7 @@
 use hookwire_proto::v1::OpenSession;
 use tempfile::TempDir;
 
-use super::*;
+use super::{collecting::SPARE_FILES, *};
 
 fn home() -> (TempDir, Home) {
     let folder = TempDir::new().unwrap();
@@ -15,6 +15,7 @@ fn owed(count: u64) -> Note {
         profile: "work".into(),
         reason: "broker_restart".into(),
         count: Some(count),
+        exceptions: None,
     })
 }
 
@@ -24,7 +25,9 @@ fn set(key: &str, note: Note) -> Changes {
 
 fn collected(home: &Home) -> Vec<Note> {
     let mut all = Vec::new();
-    collect(home, |notes| all.extend(notes)).unwrap();
+    Collector::new(home)
+        .collect(|notes| all.extend(notes))
+        .unwrap();
     all
 }
 
@@ -164,5 +167,22 @@ fn the_first_releases_files_become_notes_once() {
     });
     let expected = [owed(7), owed(8), source, Note::Anything(())];
     assert_eq!(collected(&home), expected);
+    assert_eq!(collected(&home), []);
+}
+
+#[test]
+fn a_note_that_cannot_be_removed_is_passed_on_only_once() {
+    let (_folder, home) = home();
+    let folder = home.data_dir().join("undelivered.v1");
+    let moved = folder.with_extension("moved");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("audit.work"), "7").unwrap();
+
+    // Permissions would not stop root, so the folder is taken away for the moment of the removal.
+    let mut collector = Collector::new(&home);
+    let outcome = collector.collect(|_| fs::rename(&folder, &moved).unwrap());
+    assert!(outcome.unwrap_err().to_string().contains("audit.work"));
+    fs::rename(&moved, &folder).unwrap();
+    collector.collect(|notes| assert_eq!(notes, [])).unwrap();
     assert_eq!(collected(&home), []);
 }

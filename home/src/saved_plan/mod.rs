@@ -44,7 +44,7 @@ fn path(home: &Home) -> PathBuf {
     home.data_dir().join(OTHER_PLANS).join(name)
 }
 
-fn is_local(home: &Home) -> bool {
+pub(crate) fn is_local(home: &Home) -> bool {
     home.connection("gateway").address() == home.target("gateway")
 }
 

@@ -3,6 +3,9 @@
 //!
 //! One task keeps the note up to date, and does its I/O on the blocking pool. So a stalled disk
 //! delays no event, and it delays a caller that waits for the note only once (promise P1).
+//!
+//! A broker on another machine cannot collect the notes in this home. So a gateway that connects to
+//! such a broker takes over the losses of the gateways that have ended here.
 
 use std::{
     sync::{
@@ -14,10 +17,14 @@ use std::{
 
 use hookwire_home::{
     Home,
-    ledger::{Changes, Ledger, Note, Unsent},
+    ledger::{self, Changes, Ledger, LeftNote, Note, Unsent},
 };
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::watch,
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
 
 use super::outbox::Outbox;
 
@@ -43,6 +50,8 @@ impl Notes {
         let (reports, done) = watch::channel(0);
         let is_closed = Arc::<AtomicBool>::default();
         let writer = Writer {
+            home: home.clone(),
+            connection: ledger::connection_of(home),
             source_id,
             outbox,
             is_closed: Arc::clone(&is_closed),
@@ -92,6 +101,9 @@ impl Notes {
 }
 
 struct Writer {
+    home: Home,
+    /// This is empty if the broker is the home's own.
+    connection: String,
     source_id: String,
     outbox: Arc<Mutex<Outbox>>,
     is_closed: Arc<AtomicBool>,
@@ -102,9 +114,16 @@ struct Writer {
 impl Writer {
     async fn run(mut self, mut ledger: Ledger) {
         let mut has_warned = false;
+        let mut takes_over = !self.connection.is_empty();
+        let mut next_look = Instant::now();
+        let mut taken_over = Vec::new();
         loop {
             let asked = *self.requests.borrow_and_update();
             let is_closed = self.is_closed.load(Ordering::Relaxed);
+            if takes_over && !is_closed && Instant::now() >= next_look {
+                next_look = Instant::now() + CHECK_INTERVAL;
+                taken_over.extend(self.take_over_losses().await);
+            }
             let note = self.note(is_closed);
             let has_note = note.is_some();
 
@@ -125,12 +144,16 @@ impl Writer {
                      give this process a hookwire home that it can write to"
                 );
             }
+            // A note that cannot be cleared would be taken over again and again.
+            if outcome.is_ok() && !taken_over.is_empty() {
+                takes_over = clear(std::mem::take(&mut taken_over)).await;
+            }
             if is_closed && !has_note {
                 break;
             }
             self.reports.send_replace(asked);
 
-            let needs_check = has_note || outcome.is_err();
+            let needs_check = has_note || takes_over || outcome.is_err();
             if !self.wait_for_work(needs_check).await {
                 break;
             }
@@ -139,6 +162,18 @@ impl Writer {
         if let Ok(Err(error)) = spawn_blocking(move || ledger.close()).await {
             tracing::debug!(%error, "cannot release the ledger's file in good order");
         }
+    }
+
+    /// Queues the losses of the gateways that have ended, and returns their notes.
+    async fn take_over_losses(&self) -> Vec<LeftNote> {
+        let home = self.home.clone();
+        let found = spawn_blocking(move || LeftNote::find_all(&home)).await;
+        // A folder that cannot be read fails the next write too, which says so.
+        let mut notes = found.ok().and_then(Result::ok).unwrap_or_default();
+        for loss in notes.iter_mut().flat_map(|note| note.losses.drain(..)) {
+            self.outbox.lock().push(loss);
+        }
+        notes
     }
 
     fn note(&self, is_closed: bool) -> Option<Unsent> {
@@ -155,6 +190,7 @@ impl Writer {
             source_id: self.source_id.clone(),
             losses,
             is_goodbye: is_closed,
+            connection: self.connection.clone(),
         })
     }
 
@@ -167,4 +203,13 @@ impl Writer {
             request.await.is_ok()
         }
     }
+}
+
+/// Returns whether all the notes could be cleared.
+async fn clear(notes: Vec<LeftNote>) -> bool {
+    let cleared = spawn_blocking(|| notes.into_iter().try_for_each(LeftNote::clear)).await;
+    if let Ok(Err(error)) = &cleared {
+        tracing::warn!(%error, "cannot clear an ended gateway's note, so its gap may come again");
+    }
+    matches!(cleared, Ok(Ok(())))
 }

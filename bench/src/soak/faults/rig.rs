@@ -182,7 +182,9 @@ fn processes_in(folder: &Path) -> Result<Vec<String>> {
     for entry in fs::read_dir("/proc")?.flatten() {
         let process = entry.path();
         if fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == folder) {
-            found.push(process.display().to_string());
+            let words = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+            let command = words.replace('\0', " ");
+            found.push(format!("{} `{}`", process.display(), command.trim_end()));
         }
     }
     Ok(found)

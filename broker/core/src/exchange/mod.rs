@@ -135,6 +135,19 @@ impl<R> Exchange<R> {
         slot
     }
 
+    /// Forgets a profile that is neither served nor has any item here, and returns whether that was
+    /// so. If the profile comes back, it gets another slot.
+    pub fn remove_profile(&mut self, slot: Slot) -> bool {
+        let is_in_use = self.profiles.is_served(slot)
+            || self.has_undelivered(slot)
+            || self.awaited_handovers.contains_key(&slot);
+        if !is_in_use {
+            self.profiles.remove(slot);
+            self.queue.remove_share(slot);
+        }
+        !is_in_use
+    }
+
     /// Changes the queue's limits. A queue that is over them shrinks with the next observed item.
     pub fn set_queue_limits(&mut self, limits: QueueLimits) {
         self.queue.set_limits(limits);

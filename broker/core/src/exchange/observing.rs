@@ -54,6 +54,11 @@ enum Turn {
 impl<R> Exchange<R> {
     /// Queues an event or a gap for the observer.
     pub fn handle_observed(&mut self, slot: Slot, entry: Entry<R>) {
+        // Only a store can still have the slot of a removed profile. The store keeps the record,
+        // and feeds it again once it has heard of the change.
+        if !self.profiles.has(slot) {
+            return;
+        }
         for receipt in self.queue.push(slot, entry) {
             self.settle(Some(receipt), Settlement::BecameGap);
         }

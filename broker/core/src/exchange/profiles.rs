@@ -1,16 +1,17 @@
 //! The profiles that one sidecar serves, with the settings that it is given for each.
 //!
-//! A profile keeps its slot for the life of the sidecar, even while it is not served. A slot in a
-//! queue or in an older routing table therefore never comes to mean another profile (promise P5).
+//! A slot is never given out twice. A slot in a store or in an older routing table therefore never
+//! comes to mean another profile (promise P5).
+
+use std::collections::{BTreeMap, HashMap};
 
 use hookwire_proto::v1::ProfileSettings;
-use indexmap::IndexMap;
 
 use crate::fair::Slot;
 
 /// A profile that a sidecar serves.
 pub struct ServedProfile<'a> {
-    /// The profile's index at the sidecar.
+    /// The profile's number at the sidecar.
     pub slot: Slot,
     /// The profile's name.
     pub name: &'a str,
@@ -20,35 +21,60 @@ pub struct ServedProfile<'a> {
 
 #[derive(Default)]
 pub(super) struct Profiles {
-    /// The index of an entry is its slot. A profile that is not served has no settings.
-    settings: IndexMap<String, Option<ProfileSettings>>,
+    by_slot: BTreeMap<Slot, Profile>,
+    slots: HashMap<String, Slot>,
+    next_slot: Slot,
     served_count: usize,
     version: u64,
+}
+
+struct Profile {
+    name: String,
+    /// `None` while the profile is not served.
+    settings: Option<ProfileSettings>,
 }
 
 impl Profiles {
     /// Returns the slot of the profile called `name`, which is given one if it has none.
     pub(super) fn slot_of(&mut self, name: &str) -> Slot {
-        let entry = self.settings.entry(name.to_owned());
-        let slot = entry.index();
-        entry.or_default();
+        if let Some(&slot) = self.slots.get(name) {
+            return slot;
+        }
+        let slot = self.next_slot;
+        self.next_slot += 1;
+        self.slots.insert(name.to_owned(), slot);
+        let profile = Profile {
+            name: name.to_owned(),
+            settings: None,
+        };
+        self.by_slot.insert(slot, profile);
         slot
     }
 
+    /// Forgets a profile that is not served.
+    pub(super) fn remove(&mut self, slot: Slot) {
+        if let Some(profile) = self.by_slot.remove(&slot) {
+            self.slots.remove(&profile.name);
+        }
+    }
+
+    pub(super) fn has(&self, slot: Slot) -> bool {
+        self.by_slot.contains_key(&slot)
+    }
+
+    /// The name is empty if the profile has been removed.
     pub(super) fn name(&self, slot: Slot) -> &str {
-        let (name, _) = self
-            .settings
-            .get_index(slot)
-            .expect("slots are never removed");
-        name
+        self.by_slot.get(&slot).map_or("", |profile| &profile.name)
     }
 
     pub(super) fn is_served(&self, slot: Slot) -> bool {
-        self.settings[slot].is_some()
+        let profile = self.by_slot.get(&slot);
+        profile.is_some_and(|profile| profile.settings.is_some())
     }
 
     pub(super) fn serves(&self, name: &str) -> bool {
-        self.settings.get(name).is_some_and(Option::is_some)
+        let slot = self.slots.get(name);
+        slot.is_some_and(|&slot| self.is_served(slot))
     }
 
     pub(super) fn served_count(&self) -> usize {
@@ -57,12 +83,15 @@ impl Profiles {
 
     /// Returns whether the settings differ from the earlier ones.
     pub(super) fn set_settings(&mut self, slot: Slot, settings: Option<ProfileSettings>) -> bool {
-        if self.settings[slot] == settings {
+        let Some(profile) = self.by_slot.get_mut(&slot) else {
+            return false;
+        };
+        if profile.settings == settings {
             return false;
         }
-        self.served_count -= usize::from(self.is_served(slot));
+        self.served_count -= usize::from(profile.settings.is_some());
         self.served_count += usize::from(settings.is_some());
-        self.settings[slot] = settings;
+        profile.settings = settings;
         self.version += 1;
         true
     }
@@ -73,12 +102,11 @@ impl Profiles {
     }
 
     pub(super) fn served(&self) -> impl Iterator<Item = ServedProfile<'_>> {
-        let all = self.settings.iter().enumerate();
-        all.filter_map(|(slot, (name, settings))| {
+        self.by_slot.iter().filter_map(|(&slot, profile)| {
             Some(ServedProfile {
                 slot,
-                name,
-                settings: settings.as_ref()?,
+                name: &profile.name,
+                settings: profile.settings.as_ref()?,
             })
         })
     }

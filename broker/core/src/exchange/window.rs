@@ -8,6 +8,8 @@
 //! - The bytes of observed events are shared by the same rule.
 //! - If calls and observed events share a stream, a quarter of the window is only for calls.
 
+use std::collections::BTreeMap;
+
 use crate::fair::Slot;
 
 const MAX_WINDOW: u32 = 4096;
@@ -41,7 +43,8 @@ pub(super) struct Demand {
 pub(super) struct Window {
     size: usize,
     total: Load,
-    by_slot: Vec<Load>,
+    /// The load of each profile that has anything in flight.
+    by_slot: BTreeMap<Slot, Load>,
 }
 
 impl Window {
@@ -49,7 +52,7 @@ impl Window {
         Self {
             size: max_in_flight.clamp(1, MAX_WINDOW) as usize,
             total: Load::default(),
-            by_slot: Vec::new(),
+            by_slot: BTreeMap::new(),
         }
     }
 
@@ -58,14 +61,11 @@ impl Window {
     }
 
     pub(super) fn load_of(&self, slot: Slot) -> Load {
-        self.by_slot.get(slot).copied().unwrap_or_default()
+        self.by_slot.get(&slot).copied().unwrap_or_default()
     }
 
     pub(super) fn add(&mut self, slot: Slot, added: Load) {
-        if self.by_slot.len() <= slot {
-            self.by_slot.resize(slot + 1, Load::default());
-        }
-        for load in [&mut self.total, &mut self.by_slot[slot]] {
+        for load in [&mut self.total, self.by_slot.entry(slot).or_default()] {
             load.calls += added.calls;
             load.observed += added.observed;
             load.bytes += added.bytes;
@@ -73,10 +73,14 @@ impl Window {
     }
 
     pub(super) fn remove(&mut self, slot: Slot, removed: Load) {
-        for load in [&mut self.total, &mut self.by_slot[slot]] {
+        let own = self.by_slot.entry(slot).or_default();
+        for load in [&mut self.total, own] {
             load.calls -= removed.calls;
             load.observed -= removed.observed;
             load.bytes -= removed.bytes;
+        }
+        if own.calls + own.observed == 0 {
+            self.by_slot.remove(&slot);
         }
     }
 

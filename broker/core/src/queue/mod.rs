@@ -102,8 +102,7 @@ pub(crate) struct Queue<R> {
     size: Size,
     /// What synthetic closes have added to the limits.
     reserve: Size,
-    /// Each profile's share, by slot.
-    shares: Vec<Share>,
+    shares: BTreeMap<Slot, Share>,
     /// The oldest item of each session that may be sent.
     ready: BTreeMap<Owner, Rotation>,
     /// When each session's retry is due.
@@ -123,7 +122,7 @@ impl<R> Queue<R> {
             detached_gaps: 0,
             size: Size::default(),
             reserve: Size::default(),
-            shares: Vec::new(),
+            shares: BTreeMap::new(),
             ready: BTreeMap::new(),
             timers: BTreeSet::new(),
             victims: None,
@@ -160,14 +159,16 @@ impl<R> Queue<R> {
 
     /// Returns `None` for a profile that has never had anything to count.
     pub(crate) fn share(&self, slot: Slot) -> Option<&Share> {
-        self.shares.get(slot)
+        self.shares.get(&slot)
     }
 
     pub(crate) fn share_mut(&mut self, slot: Slot) -> &mut Share {
-        if self.shares.len() <= slot {
-            self.shares.resize_with(slot + 1, Share::default);
-        }
-        &mut self.shares[slot]
+        self.shares.entry(slot).or_default()
+    }
+
+    /// Forgets a profile that has no item.
+    pub(crate) fn remove_share(&mut self, slot: Slot) {
+        self.shares.remove(&slot);
     }
 
     /// Returns one profile's waiting items, oldest first.

@@ -72,6 +72,9 @@ impl Victims {
             candidates.size.replace(Size::default(), new.size);
             candidates.victims.insert(victim);
         }
+        if profile.size.events == 0 {
+            self.profiles.remove(&slot);
+        }
     }
 
     pub(super) fn pick(&self, measure: Measure) -> Option<Position> {

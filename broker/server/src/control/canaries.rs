@@ -58,6 +58,12 @@ async fn start_trial(candidate: &Arc<Deployment>) -> Result<Deployment> {
     let limit = trial.config.limits.unresponsive;
     // A sidecar that has not started fails each canary that needs it.
     join_all(started.iter().map(|sidecar| sidecar.until_ready(limit))).await;
+    let canaries = trial.config.canaries.iter();
+    let profiles = canaries.map(|canary| canary.event.profile.as_str());
+    trial
+        .sidecars
+        .let_dial_in_for_trial(profiles.collect())
+        .await;
     Ok(spawn_blocking(move || trial.with_new_registrations().unwrap_or(trial)).await?)
 }
 

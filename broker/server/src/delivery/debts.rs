@@ -11,12 +11,16 @@ use hookwire_core::{
     item::{Gap, GapReason},
     plugin::QueueName,
 };
-use hookwire_home::ledger::{Note, Owed};
+use hookwire_home::ledger::{Exceptions, Note, Owed};
 
-use crate::ledger::Ledger;
+use crate::{clock, ledger::Ledger};
 
 /// How many of the profiles that have found no place are remembered.
 const MAX_TURNED_AWAY: usize = 32_768;
+/// For how long a profile that sends its first event is told of notes that could not be read.
+const OWED_TO_ALL_SECONDS: i64 = 30 * 24 * 3600;
+/// How many of the profiles that have been told are remembered. Any other may be told again.
+const MAX_TOLD: usize = 4096;
 
 pub(super) struct Debts {
     ledger: Ledger,
@@ -24,10 +28,19 @@ pub(super) struct Debts {
     by_queue: HashMap<QueueName, Vec<(String, Gap)>>,
     /// The unlisted profiles that have lost events for lack of a place, with the keys of their notes.
     turned_away: LruCache<String, String>,
-    /// The reason of a gap that is owed in every profile, since some notes could not be read.
-    pub(super) owed_to_all: Option<GapReason>,
+    owed_to_all: Option<OwedToAll>,
+    /// Whether the note of `owed_to_all` is out of date.
+    has_told_more: bool,
     /// The keys of the gaps that have been taken.
     paid: Vec<String>,
+}
+
+/// A gap that is owed in every profile, since some notes could not be read. The names of the
+/// unlisted profiles were in those notes, so each name that comes is given the gap once.
+struct OwedToAll {
+    key: String,
+    reason: GapReason,
+    exceptions: Exceptions,
 }
 
 impl Debts {
@@ -37,6 +50,7 @@ impl Debts {
             by_queue: HashMap::new(),
             turned_away: LruCache::new(MAX_TURNED_AWAY),
             owed_to_all: None,
+            has_told_more: false,
             paid: Vec::new(),
         }
     }
@@ -71,13 +85,54 @@ impl Debts {
         self.turned_away.insert(profile.to_owned(), key);
     }
 
-    /// Returns whether the profile has been turned away, in which case the caller is to queue a gap
-    /// for each of its observers.
-    pub(super) fn take_turned_away(&mut self, profile: &str) -> bool {
-        let key = self.turned_away.remove(profile);
-        let was_turned_away = key.is_some();
-        self.paid.extend(key);
-        was_turned_away
+    /// Takes over a gap that is owed in every profile, and that the ledger has under `key`.
+    /// `exceptions` is `None` if no broker has begun to pay it.
+    pub(super) fn owe_all(
+        &mut self,
+        key: String,
+        reason: GapReason,
+        exceptions: Option<Exceptions>,
+    ) {
+        // Of two such gaps the newer one stays, because it is owed to all that the other is.
+        if exceptions.is_some() && self.owed_to_all.is_some() {
+            return self.paid.push(key);
+        }
+        let exceptions = exceptions.unwrap_or_else(|| Exceptions {
+            told: Vec::new(),
+            after_unix_seconds: clock::unix_seconds() + OWED_TO_ALL_SECONDS,
+        });
+        let owed = OwedToAll {
+            key,
+            reason,
+            exceptions,
+        };
+        let older = self.owed_to_all.replace(owed);
+        self.paid.extend(older.map(|older| older.key));
+    }
+
+    /// Takes the reasons of the gaps that each of a profile's observers is owed. The caller is to
+    /// queue those gaps, which have no count.
+    pub(super) fn take_for_profile(&mut self, profile: &str) -> Vec<GapReason> {
+        let mut reasons = Vec::new();
+        if let Some(key) = self.turned_away.remove(profile) {
+            self.paid.push(key);
+            reasons.push(GapReason::QueueFull);
+        }
+        let is_over =
+            |owed: &mut OwedToAll| clock::unix_seconds() > owed.exceptions.after_unix_seconds;
+        self.paid
+            .extend(self.owed_to_all.take_if(is_over).map(|owed| owed.key));
+        if let Some(owed) = &mut self.owed_to_all
+            && let told = &mut owed.exceptions.told
+            && !told.iter().any(|name| name == profile)
+        {
+            reasons.push(owed.reason);
+            if told.len() < MAX_TOLD {
+                told.push(profile.to_owned());
+                self.has_told_more = true;
+            }
+        }
+        reasons
     }
 
     /// Notes a gap of unknown size in the ledger, and returns the note's key.
@@ -87,7 +142,7 @@ impl Debts {
             plugin: plugin.to_owned(),
             profile: profile.to_owned(),
             reason: reason.name().to_owned(),
-            count: None,
+            ..Owed::default()
         };
         self.ledger.set(key.clone(), Note::Owed(owed));
         key
@@ -110,6 +165,16 @@ impl Debts {
     /// Clears the notes of the gaps that have been taken. The notes of the queues that hold those
     /// gaps must have been set.
     pub(super) fn settle(&mut self) {
+        if std::mem::take(&mut self.has_told_more)
+            && let Some(owed) = &self.owed_to_all
+        {
+            let note = Owed {
+                reason: owed.reason.name().to_owned(),
+                exceptions: Some(owed.exceptions.clone()),
+                ..Owed::default()
+            };
+            self.ledger.set(owed.key.clone(), Note::Owed(note));
+        }
         for key in self.paid.drain(..) {
             self.ledger.clear(key);
         }

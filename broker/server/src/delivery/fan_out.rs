@@ -6,7 +6,6 @@
 use std::{collections::HashSet, sync::Arc};
 
 use hookwire_core::{
-    families::Families,
     item::{Gap, GapReason, Item, ObservedEvent},
     plugin::QueueName,
 };
@@ -16,7 +15,7 @@ use hookwire_proto::{
     v1::{Event, Loss},
 };
 
-use super::{debts::Debts, stored_queues::StoredQueues};
+use super::{debts::Debts, partitioning::Partitioning, stored_queues::StoredQueues};
 use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
@@ -29,11 +28,12 @@ pub(super) struct FanOut {
     deployment: Arc<Deployment>,
     ledger: Ledger,
     pub(super) debts: Debts,
-    /// `None` unless the store has partitions, among which it divides the families.
-    families: Option<Families>,
+    pub(super) partitioning: Partitioning,
     /// The profiles of this deployment whose observers are ready for events.
     prepared: HashSet<String>,
     stored: StoredQueues,
+    /// The queues in which the previous broker may have left records.
+    inherited_queues: Vec<QueueName>,
     /// The observers that have had a queue in memory. One that has become durable stays here, since
     /// its sidecar may still hold events that are not stored.
     noted: HashSet<QueueName>,
@@ -49,9 +49,10 @@ impl FanOut {
             deployment,
             debts: Debts::new(ledger.clone()),
             stored: StoredQueues::new(ledger.clone()),
+            partitioning: Partitioning::new(is_partitioned, ledger.clone()),
             ledger,
-            families: is_partitioned.then(Families::default),
             prepared: HashSet::new(),
+            inherited_queues: Vec::new(),
             noted: HashSet::new(),
             arrivals: Arrivals::new(),
             has_own_arrivals: false,
@@ -90,10 +91,7 @@ impl FanOut {
 
     /// Queues `event` for each observer that wants it.
     pub(super) fn deliver(&mut self, profile: &BoundProfile, event: &Event) {
-        let family = match &mut self.families {
-            Some(families) => families.of(event),
-            None => 0,
-        };
+        let family = self.partitioning.family_of(event);
         // A tracker was called for each real close. Of one that the broker makes, it can only be
         // told.
         let is_made_by_broker = event.synthetic && event.decision.is_none();
@@ -156,18 +154,11 @@ impl FanOut {
     /// Queues the gap that the ledger has under `key`, or keeps it until its observer is there.
     pub(super) fn handle_owed(&mut self, key: String, owed: Owed) {
         let reason = GapReason::named(&owed.reason);
-        let Owed {
-            plugin,
-            profile,
-            count,
-            ..
-        } = owed;
+        let (plugin, profile, count) = (owed.plugin, owed.profile, owed.count);
         if profile.is_empty() {
-            for profile in self.deployment.profiles() {
-                self.deliver_unknown_loss(profile.name(), reason);
-            }
-            self.debts.owed_to_all = Some(reason);
-            return self.debts.clear_soon(key);
+            self.debts.owe_all(key, reason, owed.exceptions);
+            self.prepared.clear();
+            return self.prepare_all();
         }
         if plugin.is_empty() {
             self.debts.turn_away(&profile);
@@ -187,6 +178,15 @@ impl FanOut {
         let queue = QueueName { plugin, profile };
         self.stored.insert(&queue);
         self.prepare_again(&queue.profile);
+        self.inherited_queues.push(queue);
+    }
+
+    /// Gives a gap to each queue in which the previous broker may have left records.
+    pub(super) fn handle_missing_store(&mut self) {
+        for queue in std::mem::take(&mut self.inherited_queues) {
+            self.debts.add(queue.clone(), GapReason::StoreDamaged);
+            self.prepare_again(&queue.profile);
+        }
     }
 
     /// Call this about once a second.
@@ -232,7 +232,7 @@ impl FanOut {
     pub(super) fn finish(&self) {
         for profile in self.deployment.profiles() {
             for member in profile.observers() {
-                let queue = queue_name(&profile, member);
+                let queue = profile.queue_name(member);
                 if !self.noted.contains(&queue) {
                     continue;
                 }
@@ -268,40 +268,33 @@ impl FanOut {
             return;
         }
         self.prepared.insert(profile.name().to_owned());
-        let was_turned_away = self.debts.take_turned_away(profile.name());
+        let owed_to_each = self.debts.take_for_profile(profile.name());
         for member in profile.observers() {
-            let queue = queue_name(profile, member);
-            let is_new = self.note_queue(&queue, member);
+            let queue = profile.queue_name(member);
+            self.note_queue(&queue, member);
             let mut gaps = self.debts.take(&queue);
-            if was_turned_away {
-                gaps.push(Gap::new(GapReason::QueueFull, None));
-            }
-            if is_new && let Some(reason) = self.debts.owed_to_all {
-                gaps.push(Gap::new(reason, None));
-            }
+            gaps.extend(owed_to_each.iter().map(|&reason| Gap::new(reason, None)));
             for gap in gaps {
                 self.push(profile, member, Item::Gap(gap), None);
             }
         }
     }
 
-    /// Notes where the observer's events wait, and returns whether the ledger lacked that.
-    fn note_queue(&mut self, queue: &QueueName, member: &BoundMember) -> bool {
+    /// Notes where the observer's events wait.
+    fn note_queue(&mut self, queue: &QueueName, member: &BoundMember) {
         if member.plugin().is_durable() {
             return self.stored.insert(queue);
         }
         self.stored.drain(queue);
-        let is_new = self.noted.insert(queue.clone());
-        if is_new {
+        if self.noted.insert(queue.clone()) {
             let unknown = Gap::new(GapReason::BrokerRestart, None);
             self.ledger.note_owed(Holder::Sidecar, queue, Some(unknown));
         }
-        is_new
     }
 
     /// Settles the ledger for an observer that the new deployment lacks.
     fn note_removed(&mut self, profile: &BoundProfile, member: &BoundMember) {
-        let queue = queue_name(profile, member);
+        let queue = profile.queue_name(member);
         // An evicted profile has nothing queued, and its name may never come again.
         if profile.is_evicted() {
             self.stored.remove(&queue);
@@ -324,7 +317,7 @@ impl FanOut {
         item: Item,
         counts: Option<&Arc<Counts>>,
     ) {
-        let name = || queue_name(profile, member);
+        let name = || profile.queue_name(member);
         if member.plugin().is_durable() || self.stored.takes_next_item(name) {
             // The store makes the receipt, when it feeds the item to the sidecar.
             self.has_own_arrivals |= matches!(item, Item::Gap(_));
@@ -336,13 +329,6 @@ impl FanOut {
             record: None,
         });
         member.sidecar().observe(member.slot(), item, receipt);
-    }
-}
-
-fn queue_name(profile: &BoundProfile, member: &BoundMember) -> QueueName {
-    QueueName {
-        plugin: member.plugin().name.clone(),
-        profile: profile.name().to_owned(),
     }
 }
 

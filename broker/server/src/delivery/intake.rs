@@ -114,6 +114,7 @@ impl Intake {
         match note {
             Note::Owed(owed) => return self.fan_out.handle_owed(key, owed),
             Note::Stored(stored) => self.fan_out.handle_stored(stored),
+            Note::Member(member) => self.fan_out.partitioning.handle_inherited(&member),
             Note::Source(live) => {
                 for profile in &live.profiles {
                     self.notes.note_profile(&live.source_id, profile);

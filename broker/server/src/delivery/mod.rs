@@ -17,6 +17,7 @@ mod debts;
 mod fan_out;
 mod intake;
 mod job;
+mod partitioning;
 mod source_notes;
 mod stored_queues;
 mod unary_room;

@@ -30,18 +30,16 @@ impl StoredQueues {
         }
     }
 
-    /// Notes that the queue is durable, or was under an earlier broker. Returns whether that is new.
-    pub(super) fn insert(&mut self, queue: &QueueName) -> bool {
+    /// Notes that the queue is durable, or was under an earlier broker.
+    pub(super) fn insert(&mut self, queue: &QueueName) {
         self.draining.remove(queue);
-        let is_new = self.all.insert(queue.clone());
-        if is_new {
+        if self.all.insert(queue.clone()) {
             let note = Note::Stored(StoredQueue {
                 plugin: queue.plugin.clone(),
                 profile: queue.profile.clone(),
             });
             self.ledger.set(key_of(queue), note);
         }
-        is_new
     }
 
     /// Notes that the queue's observer is not durable.

@@ -7,7 +7,7 @@ use std::sync::{
 
 use hookwire_core::{
     exchange::Slot,
-    plugin::Plugin,
+    plugin::{Plugin, QueueName},
     program::Program,
     routing::{Member, ProfileRoutes, Route},
     subscription::Subscription,
@@ -114,6 +114,13 @@ impl BoundProfile {
         &self.members[route.route.member]
     }
 
+    pub(crate) fn queue_name(&self, member: &BoundMember) -> QueueName {
+        QueueName {
+            plugin: member.plugin().name.clone(),
+            profile: self.name().to_owned(),
+        }
+    }
+
     /// Returns the plugins that get any observed events.
     pub(crate) fn observers(&self) -> impl Iterator<Item = &BoundMember> {
         self.members.iter().filter(|member| member.is_observer())
@@ -147,14 +154,23 @@ impl BoundProfile {
     pub(crate) fn note_event(&self, event: &Event) {
         if !self.table.is_listed {
             self.state.usage.note_use();
-            // The event may open a session. The delivery thread's next tick says whether it has.
-            if self.table.is_tracked && !event.session_id.is_empty() {
-                self.state.usage.set_has_open_session(true);
+            if !event.session_id.is_empty() {
+                self.note_session(event);
             }
         }
         if !event.is_trial() {
             let now = clock::unix_now();
             self.state.last_event.store(now, Ordering::Relaxed);
+        }
+    }
+
+    fn note_session(&self, event: &Event) {
+        let may_keep_state = |member: &BoundMember| !member.plugin().is_plain_builtin();
+        if self.table.is_tracked {
+            // The event may open a session. The delivery thread's next tick says whether it has.
+            self.state.usage.set_has_open_session(true);
+        } else if !event.is_trial() && self.members.iter().any(may_keep_state) {
+            self.state.usage.note_untracked_session();
         }
     }
 

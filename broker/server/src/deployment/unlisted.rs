@@ -155,12 +155,16 @@ impl Deployment {
         profile.usage().set_evicted(true);
     }
 
-    /// Whether evicting the profile would lose anything, apart from an open session.
+    /// Whether evicting the profile would lose anything, apart from a session that is known to be
+    /// open.
     fn is_needed(&self, profile: &BoundProfile) -> bool {
         // In a fleet, other brokers publish events that this one must deliver.
         let is_in_fleet = self.config.store != Store::Embedded;
         let mut members = profile.members.iter();
-        (is_in_fleet && members.any(|member| member.plugin().is_durable())) || profile.is_busy()
+        let idle_session = self.config.closing.idle_session;
+        (is_in_fleet && members.any(|member| member.plugin().is_durable()))
+            || profile.usage().has_untracked_session(idle_session)
+            || profile.is_busy()
     }
 
     fn check_descriptors(&self, profile: &str, spare: usize) -> Result<(), Shortage> {

@@ -12,6 +12,8 @@ pub(super) struct Usage(Mutex<State>);
 struct State {
     used_at: Instant,
     has_open_session: bool,
+    /// When the last event of a session came whose end the broker will not hear of.
+    untracked_session_at: Option<Instant>,
     is_evicted: bool,
 }
 
@@ -20,6 +22,7 @@ impl Usage {
         Self(Mutex::new(State {
             used_at: clock::now(),
             has_open_session: false,
+            untracked_session_at: None,
             is_evicted: false,
         }))
     }
@@ -30,6 +33,16 @@ impl Usage {
 
     pub(super) fn set_has_open_session(&self, has_open_session: bool) {
         self.0.lock().has_open_session = has_open_session;
+    }
+
+    pub(super) fn note_untracked_session(&self) {
+        self.0.lock().untracked_session_at = Some(clock::now());
+    }
+
+    /// Whether a session that the broker does not follow has had an event within `period`.
+    pub(super) fn has_untracked_session(&self, period: Duration) -> bool {
+        let at = self.0.lock().untracked_session_at;
+        at.is_some_and(|at| clock::now() - at < period)
     }
 
     /// Returns how long the profile has been unused, or `None` if it is not to be evicted.

@@ -114,6 +114,7 @@ impl Ledger {
             profile: profile.clone(),
             reason: gap.reason.name().to_owned(),
             count: gap.count,
+            exceptions: None,
         };
         self.set(key, Note::Owed(owed));
     }
@@ -125,8 +126,7 @@ impl Ledger {
 
     pub(crate) fn set(&self, key: String, note: Note) {
         let mut state = self.0.state.lock();
-        // Sessions change with every turn, and a source that survives restates them anyway.
-        if !matches!(note, Note::Session(_)) {
+        if !note.is_about_session() {
             state.version += 1;
             state.waiting_since.get_or_insert_with(Instant::now);
         }

@@ -5,7 +5,7 @@ use std::{fs, io, mem, time::Duration};
 use hookwire_core::item::GapReason;
 use hookwire_home::{
     Home,
-    ledger::{self, Changes, Note, Owed, Running},
+    ledger::{self, Changes, Collector, Note, Owed, Running},
 };
 use tokio::{
     task::{JoinHandle, spawn_blocking},
@@ -26,7 +26,6 @@ const STALLED_SYNC_TICKS: u32 = 5;
 
 struct Writer {
     handle: Ledger,
-    home: Home,
     health: Health,
     file: ledger::Ledger,
     /// How many notes have been inherited, which gives each a key.
@@ -44,17 +43,17 @@ struct Sync {
 
 /// Writes until the ledger is closed.
 pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
+    let mut collector = Collector::new(&home);
     let mut writer = Writer {
         file: ledger::Ledger::for_broker(&home),
         handle: handle.clone(),
-        home,
         health,
         inherited: 0,
         needs_sync: false,
         sync: None,
     };
     writer.inherit_from_previous_broker();
-    writer.collect();
+    writer.collect(&mut collector);
     handle.0.inherited.notify_one();
 
     let mut next_tick = Instant::now();
@@ -66,7 +65,7 @@ pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
         let was_awaited = writer.write(Changes::new());
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + TICK;
-            writer.collect();
+            writer.collect(&mut collector);
             writer.sync().await;
         }
         if is_woken.is_ok() && !was_awaited {
@@ -93,9 +92,8 @@ impl Writer {
         self.inherit(notes, GapReason::BrokerRestart, changes);
     }
 
-    fn collect(&mut self) {
-        let home = self.home.clone();
-        let outcome = ledger::collect(&home, |notes| {
+    fn collect(&mut self, collector: &mut Collector) {
+        let outcome = collector.collect(|notes| {
             self.inherit(notes, GapReason::SourceUnsent, Changes::new());
             self.handle.0.inherited.notify_one();
         });

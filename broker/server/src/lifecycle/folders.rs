@@ -17,12 +17,17 @@ use tokio::time::{sleep, timeout};
 use super::{Lifecycle, blocking::HUNG_AFTER, managed::ManagedSidecar, task::SidecarTask};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
-/// How long a profile's calls wait for its folder. Many plugins can answer without one.
-const CREATED_WITHIN: Duration = Duration::from_secs(1);
+/// How long a profile's calls wait for its folder. Many plugins can answer without one, and this
+/// leaves them half of the default deadline for that.
+const CREATED_WITHIN: Duration = Duration::from_millis(500);
 const PART: &str = "data folders";
 
-/// Creates one of a sidecar's folders, and notes which folders that has made. This may block.
+/// Creates one of a sidecar's folders. Until the sidecar is in force, this notes which folders it
+/// has made. This may block.
 pub(super) fn create(home: &Home, sidecar: &ManagedSidecar, folder: &Path) -> io::Result<()> {
+    if sidecar.has_been_in_force() {
+        return create_private(folder);
+    }
     let data_dir = home.data_dir();
     let own = folder.ancestors().take_while(|path| *path != data_dir);
     let is_missing = |path: &&Path| {

@@ -113,8 +113,12 @@ impl Launch {
         let lifecycle = Arc::clone(&task.lifecycle);
         let sidecar = Arc::clone(&task.managed);
         let data_dir = self.data_dir.clone();
+        // A builtin that resumes has had its folder, and must not wait for a disk that hangs.
+        let needs_folder = task.sidecar().startup.phase() != Phase::Resuming;
         let starting = move || {
-            folders::create(&lifecycle.home, &sidecar, &data_dir)?;
+            if needs_folder {
+                folders::create(&lifecycle.home, &sidecar, &data_dir)?;
+            }
             let (process, output) = lifecycle.launcher.start_plugin(&command)?;
             lifecycle.reaper.watch(process.group());
             Ok((Launched { lifecycle, process }, output))

@@ -1,7 +1,14 @@
 //! What the lifecycle knows about one sidecar: what it was started from, and which profiles have a
 //! place at it.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+    ops::Bound,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use hookwire_config::Config;
 use hookwire_core::{
@@ -12,7 +19,6 @@ use hookwire_core::{
     routing::SidecarKey,
 };
 use hookwire_proto::v1::ProfileSettings;
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{
@@ -29,7 +35,7 @@ use crate::{
     sidecar::{Phase, Sidecar},
 };
 
-/// How long a reload waits for a server that the broker has not dialled before.
+/// How long a reload waits for the first connection with a plugin that runs elsewhere.
 const DIALLED_WITHIN: Duration = Duration::from_secs(6);
 
 pub(crate) struct ManagedSidecar {
@@ -50,8 +56,8 @@ pub(crate) struct ManagedSidecar {
     pub(super) started_by: Generation,
     /// The newest generation that has had the sidecar in force.
     generation: Mutex<Generation>,
-    /// The places by profile. None is ever removed.
-    places: Mutex<IndexMap<String, Arc<Place>>>,
+    /// The places by profile.
+    places: Mutex<BTreeMap<String, Arc<Place>>>,
     /// Notified when a place begins to wait for its data folder.
     pub(super) profile_joined: Notify,
     /// Counts the leases. The tracker is closed along with the request to stop.
@@ -140,6 +146,20 @@ impl ManagedSidecar {
         }
     }
 
+    /// Lets a new guard that dials in connect before the commit, and waits a moment for it, so that
+    /// canaries can try it. A token that leads to another sidecar stays with that one.
+    pub(super) async fn let_dial_in_for_trial(&self, lifecycle: &Lifecycle) {
+        if let SidecarSpec::DialsIn(token) = self.spec
+            && self.lanes.decisions
+            && lifecycle.tokens.holder(token).is_none()
+        {
+            lifecycle.tokens.register(token, &self.handle);
+            // A guard that stays away fails each canary that needs it.
+            drop(timeout(DIALLED_WITHIN, until(|| self.has_started())).await);
+            self.handle.startup.set_phase(Phase::Settled);
+        }
+    }
+
     pub(super) fn generation(&self) -> Generation {
         *self.generation.lock()
     }
@@ -162,8 +182,27 @@ impl ManagedSidecar {
 
     /// Returns all the places. The lock is taken for one at a time, so that no decision waits.
     pub(super) fn places(&self) -> Vec<Arc<Place>> {
-        let at = |index| Some(Arc::clone(self.places.lock().get_index(index)?.1));
-        (0..).map_while(at).collect()
+        let after = |profile: &str| {
+            let places = self.places.lock();
+            let mut later = places.range::<str, _>((Bound::Excluded(profile), Bound::Unbounded));
+            later.next().map(|(_, place)| Arc::clone(place))
+        };
+        iter::successors(after(""), |place| after(&place.profile)).collect()
+    }
+
+    /// Removes the places that are withdrawn and that nothing refers to, so that profiles which
+    /// come and go leave nothing behind.
+    pub(super) fn remove_unused_places(&self) {
+        for place in self.places() {
+            let mut places = self.places.lock();
+            // Only this loop and the map have the place, and the lock keeps others from getting it.
+            if Arc::strong_count(&place) == 2
+                && place.settings().is_none()
+                && self.handle.remove_profile(place.slot, &place.profile)
+            {
+                places.remove(&place.profile);
+            }
+        }
     }
 
     /// Serves one of the sidecar's places with the settings of `plugin`.

@@ -87,6 +87,8 @@ use crate::{
 const MAX_HUNG_THREADS: usize = 192;
 /// How long a lease holds beyond the longest budget.
 const LEASE_GRACE: Duration = Duration::from_secs(1);
+/// How long the reaper has for its own end, if the plugins have used up all their time.
+const REAPER_GRACE: Duration = Duration::from_millis(40);
 
 /// The registry of running sidecars, and what they all share under any configuration.
 pub(crate) struct Lifecycle {
@@ -258,7 +260,7 @@ impl Lifecycle {
 
     /// Lets each sidecar finish its queue until `deadline`, and then ends every process. Whatever
     /// the plugins do, this returns within 600 ms of the deadline.
-    pub(crate) async fn stop_all(&self, deadline: Instant) -> io::Result<()> {
+    pub(crate) async fn stop_all(&self, deadline: Instant) {
         self.stopping.cancel();
         self.tasks.close();
         let ended = || async {
@@ -269,8 +271,8 @@ impl Lifecycle {
         drop(timeout_at(deadline, ended()).await);
         self.out_of_time.cancel();
         drop(timeout_at(deadline + TERMINATION_GRACE, ended()).await);
-        self.reaper.stop().await;
-        Ok(())
+        let last_moment = deadline + TERMINATION_GRACE + REAPER_GRACE;
+        self.reaper.stop(last_moment).await;
     }
 
     async fn until_handed_over(&self) {
@@ -313,6 +315,7 @@ impl Lifecycle {
     fn left_places(&self, in_force: Generation) -> Vec<LeftPlace> {
         let mut left = Vec::new();
         for sidecar in self.running().iter() {
+            sidecar.remove_unused_places();
             for place in sidecar.places() {
                 if place.is_left_by(in_force) {
                     let sidecar = Arc::clone(sidecar);

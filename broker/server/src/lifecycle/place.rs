@@ -96,6 +96,7 @@ impl Place {
         if state.generation < in_force {
             state.generation = Generation::STAGED;
             state.settings = None;
+            self.sidecar.clear_store_status(self.slot);
             self.tell_plugin(&state);
         }
     }

@@ -4,12 +4,14 @@
 //! keeps a Ctrl-C that is meant for the broker from reaching the process.
 
 use std::{
-    fs, io,
-    os::unix::{fs::MetadataExt, process::CommandExt},
+    fs::{self, Permissions},
+    io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
 };
 
+use hookwire_home::FileId;
 pub(super) use nix::sys::signal::Signal;
 use nix::{errno::Errno, sys::signal::killpg};
 use rustix::process::Pid;
@@ -25,15 +27,8 @@ pub(super) struct Launcher {
     /// The `hookwire` command, which also runs the reaper and each builtin.
     pub(super) hookwire: PathBuf,
     /// The file that was at that path when the broker started.
-    identity: Option<FileIdentity>,
+    identity: Option<(FileId, Permissions)>,
     pub(super) open_file_limit: OpenFileLimit,
-}
-
-#[derive(PartialEq)]
-struct FileIdentity {
-    device: u64,
-    inode: u64,
-    mode: u32,
 }
 
 /// A process that has been started. Dropping this leaves the process running.
@@ -53,7 +48,7 @@ impl Launcher {
     /// This raises the broker's limit on open files.
     pub(super) fn new(hookwire: PathBuf) -> Self {
         Self {
-            identity: FileIdentity::of(&hookwire),
+            identity: identify(&hookwire),
             hookwire,
             open_file_limit: OpenFileLimit::raise(),
         }
@@ -98,7 +93,7 @@ impl Launcher {
     /// broker's own file, and then the command runs the broker's image where the system offers it.
     fn command(&self, program: &Path) -> Command {
         let running_image = Path::new("/proc/self/exe");
-        let is_replaced = program == self.hookwire && FileIdentity::of(program) != self.identity;
+        let is_replaced = program == self.hookwire && identify(program) != self.identity;
         let mut command = if is_replaced && running_image.exists() {
             Command::new(running_image)
         } else {
@@ -109,15 +104,10 @@ impl Launcher {
     }
 }
 
-impl FileIdentity {
-    fn of(path: &Path) -> Option<Self> {
-        let metadata = fs::metadata(path).ok()?;
-        Some(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            mode: metadata.mode(),
-        })
-    }
+/// An upgrade changes one of the two, whether it replaces the program or takes it away.
+fn identify(program: &Path) -> Option<(FileId, Permissions)> {
+    let metadata = fs::metadata(program).ok()?;
+    Some((FileId::of(&metadata), metadata.permissions()))
 }
 
 impl Process {

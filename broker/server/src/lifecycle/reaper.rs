@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, test_kill_process_group};
 use tokio::{
     io::AsyncReadExt,
-    time::{sleep, timeout},
+    time::{sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -33,8 +33,6 @@ use super::{
 pub(super) const TERMINATION_GRACE: Duration = Duration::from_millis(500);
 const PING_EVERY: Duration = Duration::from_secs(1);
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
-/// How long a stopping broker waits for the reaper, which has nothing left to do by then.
-const EXIT_WITHIN: Duration = Duration::from_millis(40);
 const PART: &str = "reaper";
 
 /// The broker's handle to the reaper.
@@ -82,8 +80,9 @@ impl Reaper {
         watched.send(&format!("-{}", group.id()));
     }
 
-    /// Kills the groups that are left, and then the reaper.
-    pub(super) async fn stop(&self) {
+    /// Kills the groups that are left, and then the reaper. The wait for the reaper's end lasts
+    /// until `deadline` at most.
+    pub(super) async fn stop(&self, deadline: tokio::time::Instant) {
         let left = self.watched.lock().groups.clone();
         for group in left {
             group.signal(Signal::SIGKILL);
@@ -97,7 +96,7 @@ impl Reaper {
             process.wait().await
         };
         // The system cleans up after a reaper that takes longer.
-        drop(timeout(EXIT_WITHIN, exit).await);
+        drop(timeout_at(deadline, exit).await);
     }
 
     /// Waits until the reaper has failed, and says how.

@@ -27,7 +27,7 @@ pub(super) async fn run(task: &SidecarTask, connecting: impl Future<Output = ()>
 /// Waits for the first connection, and then hangs up on each stream that has stopped answering.
 /// This never returns.
 async fn watch_streams(task: &SidecarTask) {
-    // A token works only once its sidecar is in force, so no plugin can dial in before that.
+    // Except for a canary, a token works only once its sidecar is in force.
     if matches!(task.managed.spec, SidecarSpec::DialsIn(_)) {
         until(|| task.managed.has_been_in_force()).await;
     }

@@ -146,6 +146,20 @@ impl SidecarSet {
         Self::staged(&self.lifecycle, &self.config, leases)
     }
 
+    /// Waits for the guards of `profiles` that dial in, and that no set in force has.
+    pub(crate) async fn let_dial_in_for_trial(&self, profiles: Vec<&str>) {
+        let mut sidecars = Vec::new();
+        for profile in profiles {
+            for plugin in self.config.routing.plugins_of(profile) {
+                sidecars.extend(self.get(&SidecarKey::of(plugin, profile)));
+            }
+        }
+        let waits = sidecars
+            .iter()
+            .map(|sidecar| sidecar.let_dial_in_for_trial(&self.lifecycle));
+        join_all(waits).await;
+    }
+
     /// Whether the sidecar of `plugin` serves `profile` with this set's settings.
     pub(crate) fn is_up_to_date(&self, plugin: &Plugin, profile: &str) -> bool {
         let sidecar = self.get(&SidecarKey::of(plugin, profile));

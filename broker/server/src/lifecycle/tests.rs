@@ -67,8 +67,22 @@ async fn dropping_a_set_stops_nothing() {
     drop(set);
     assert!(!ends(&sidecar).await);
 
-    lifecycle.stop_all(Instant::now()).await.unwrap();
+    lifecycle.stop_all(Instant::now()).await;
     assert!(ends(&sidecar).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawn_profile_leaves_nothing_at_a_shared_sidecar_and_its_slot_is_not_used_again() {
+    let folder = TempDir::new().unwrap();
+    let (lifecycle, set) = first_set(&folder);
+    let sidecar = bind(&set);
+    let in_use = sidecar.place("in-use");
+    let gone = sidecar.place("gone").slot;
+
+    drop(lifecycle.release_places(&set).await);
+    let profiles = sidecar.places().into_iter().map(|it| it.profile.clone());
+    assert_eq!(Vec::from_iter(profiles), [&in_use.profile, "work"]);
+    assert!(sidecar.place("gone").slot > gone);
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,7 +162,7 @@ async fn a_token_leads_to_its_sidecar_before_the_sidecars_task_has_run() {
     let token = hookwire_core::access::TokenDigest::of(OLD_TOKEN);
     assert!(lifecycle.tokens.holder(token).is_some());
 
-    lifecycle.stop_all(Instant::now()).await.unwrap();
+    lifecycle.stop_all(Instant::now()).await;
     assert!(lifecycle.tokens.holder(token).is_none() && lifecycle.tokens.is_expected(token));
 }
 
@@ -158,6 +172,6 @@ async fn a_stop_does_not_wait_for_a_task_that_never_ends() {
     let (lifecycle, _set) = first_set(&folder);
     lifecycle.tasks.spawn(pending::<()>());
     let deadline = Instant::now() + Duration::from_secs(3);
-    lifecycle.stop_all(deadline).await.unwrap();
+    lifecycle.stop_all(deadline).await;
     assert!(deadline.elapsed() <= Duration::from_millis(600));
 }

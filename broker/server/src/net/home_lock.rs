@@ -12,11 +12,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use hookwire_config::{Endpoint, Service};
-use hookwire_home::{Home, check_socket_paths};
+use hookwire_home::{FileId, Home, check_socket_paths};
 use parking_lot::Mutex;
 use tokio::{net::UnixListener, time::sleep};
 
-use super::sockets::{FileIdentity, SocketFile, SocketListener};
+use super::sockets::{SocketFile, SocketListener};
 use crate::health::Health;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ pub(crate) struct HomeLock {
 
 struct LockFile {
     path: PathBuf,
-    identity: Option<FileIdentity>,
+    identity: Option<FileId>,
     _locked: File,
 }
 
@@ -73,7 +73,7 @@ impl HomeLock {
     }
 
     fn repair(&mut self) -> Result<()> {
-        if FileIdentity::at(&self.file.path) != self.file.identity {
+        if FileId::at(&self.file.path) != self.file.identity {
             self.file = LockFile::acquire(&self.home)?;
         }
         for socket in &mut self.sockets {
@@ -119,7 +119,7 @@ impl LockFile {
             tracing::warn!(%error, "cannot write {}", path.display());
         }
         Ok(Self {
-            identity: FileIdentity::at(&path),
+            identity: FileId::at(&path),
             path,
             _locked: file,
         })

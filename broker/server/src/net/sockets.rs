@@ -7,7 +7,7 @@ use std::{
     fs::{self, Permissions},
     io,
     os::unix::{
-        fs::{MetadataExt, PermissionsExt, chown},
+        fs::{PermissionsExt, chown},
         net,
     },
     path::{Path, PathBuf},
@@ -17,7 +17,7 @@ use std::{
 
 use futures::Stream;
 use hookwire_config::Endpoint;
-use hookwire_home::Home;
+use hookwire_home::{FileId, Home};
 use tokio::{
     net::{UnixListener, UnixStream},
     sync::mpsc,
@@ -63,7 +63,7 @@ pub(super) struct SocketFile {
     group: Option<u32>,
     mode: u32,
     /// The file that leads to the listener.
-    identity: Option<FileIdentity>,
+    identity: Option<FileId>,
     /// An inherited socket's file is the service manager's, and outlasts the broker.
     is_inherited: bool,
     replacements: mpsc::Sender<net::UnixListener>,
@@ -81,7 +81,7 @@ impl SocketFile {
         let (sender, replacements) = mpsc::channel(1);
         let mut file = Self {
             home: home.clone(),
-            identity: FileIdentity::at(&path),
+            identity: FileId::at(&path),
             path,
             group: endpoint.group,
             mode: endpoint.mode,
@@ -121,7 +121,7 @@ impl SocketFile {
     }
 
     fn is_in_place(&self) -> bool {
-        self.identity.is_some() && FileIdentity::at(&self.path) == self.identity
+        self.identity.is_some() && FileId::at(&self.path) == self.identity
     }
 
     fn bind(&mut self) -> io::Result<net::UnixListener> {
@@ -136,26 +136,9 @@ impl SocketFile {
             let_others_reach_sockets(&self.home)?;
         }
         fs::rename(&temporary, &self.path)?;
-        self.identity = FileIdentity::at(&self.path);
+        self.identity = FileId::at(&self.path);
         self.is_inherited = false;
         Ok(listener)
-    }
-}
-
-/// Tells one file from another that has taken its name.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct FileIdentity {
-    device: u64,
-    inode: u64,
-}
-
-impl FileIdentity {
-    pub(super) fn at(path: &Path) -> Option<Self> {
-        let metadata = fs::metadata(path).ok()?;
-        Some(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-        })
     }
 }
 

@@ -125,6 +125,17 @@ impl Sidecar {
         self.queue_or_forward(slot, Entry { item, receipt });
     }
 
+    /// Forgets a profile, unless the sidecar serves it or has items for it. Returns whether the
+    /// profile is gone.
+    pub(crate) fn remove_profile(&self, slot: Slot, name: &str) -> bool {
+        let is_removed = self.update(|exchange| exchange.remove_profile(slot));
+        if is_removed {
+            self.clear_store_status(slot);
+            self.process.lock().problems.remove(name);
+        }
+        is_removed
+    }
+
     /// Makes one call, which ends by `deadline` whatever the plugin does (promise P2). Dropping the
     /// future cancels the call.
     pub(crate) async fn call(

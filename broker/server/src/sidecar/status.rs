@@ -58,6 +58,12 @@ impl Sidecar {
         Some(status)
     }
 
+    /// Forgets what was said of a profile's durable queue, which nobody keeps up to date any more.
+    pub(crate) fn clear_store_status(&self, slot: Slot) {
+        self.stored.lock().remove(&slot);
+        self.pending.lock().remove(&slot);
+    }
+
     /// Returns the sidecar's state in one profile, which uses the lanes in `needed`. The caller
     /// adds the plugin's name and its hooks.
     pub(crate) fn status(&self, slot: Slot, profile: &str, needed: Lanes) -> PluginStatus {

@@ -15,12 +15,9 @@ use super::QueueName;
 use crate::{
     clock,
     counts::Counts,
-    deployment::{BoundMember, BoundProfile, Deployment},
+    deployment::{BoundMember, Deployment},
     sidecar::{Receipt, Sidecar, StoreStatus, StoredRecord},
 };
-
-/// A longer `queue.age` could overflow the clock, and makes no difference.
-const LONGEST_AGE: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 /// The observer of one queue. A destination holds no lease, so it may outlive its deployment.
 pub(super) struct Destination {
@@ -42,7 +39,7 @@ impl Destination {
         let retention = match plugin.delivery {
             Delivery::Durable(retention) => retention,
             // The plugin was durable once, and still gets what was kept for it.
-            Delivery::Memory(_) => Retention::default(),
+            Delivery::Memory(_) => Retention::of_former_queue(),
         };
 
         let known = deployment.known_profile(&name.profile);
@@ -66,8 +63,7 @@ impl Destination {
     pub(super) fn feed(&self, mut item: Item, record: StoredRecord, waited: Duration) {
         let counts = match &mut item {
             Item::Event(event) => {
-                let age = self.retention.age.min(LONGEST_AGE);
-                event.expires_at = Some(clock::now() + age.saturating_sub(waited));
+                event.expires_at = Some(clock::now() + self.retention.age.saturating_sub(waited));
                 self.counts_for(&Heading::of(&event.encoded).hook)
             }
             Item::Gap(gap) => {
@@ -144,7 +140,10 @@ impl Destinations {
         old: &Destination,
         new: &Destination,
     ) -> bool {
-        Arc::ptr_eq(&old.sidecar, &new.sidecar) || self.handed_over.contains(name)
+        if Arc::ptr_eq(&old.sidecar, &new.sidecar) {
+            return old.slot == new.slot;
+        }
+        self.handed_over.contains(name)
     }
 }
 
@@ -153,7 +152,7 @@ fn durable_queues(deployment: &Deployment) -> Vec<QueueName> {
     for profile in deployment.profiles() {
         for member in &profile.members {
             if member.plugin().is_durable() {
-                queues.push(queue_name(&profile, member));
+                queues.push(profile.queue_name(member));
             }
         }
     }
@@ -174,18 +173,11 @@ fn handed_over_queues(old: &Deployment, new: &Deployment) -> HashSet<QueueName> 
         for member in before.observers() {
             let successor = after.member(&member.plugin().name);
             if successor.is_some_and(BoundMember::is_observer) {
-                queues.insert(queue_name(&before, member));
+                queues.insert(before.queue_name(member));
             }
         }
     }
     queues
-}
-
-fn queue_name(profile: &BoundProfile, member: &BoundMember) -> QueueName {
-    QueueName {
-        plugin: member.plugin().name.clone(),
-        profile: profile.name().to_owned(),
-    }
 }
 
 #[cfg(test)]

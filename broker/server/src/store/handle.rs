@@ -34,6 +34,7 @@ use super::{
 };
 use crate::{
     deployment::Deployment,
+    health::Health,
     ledger::Ledger,
     threads::{Threads, Waits},
 };
@@ -55,6 +56,8 @@ pub(crate) struct StoreHandle {
     is_partitioned: bool,
     /// Whether any deployment so far has had a durable plugin.
     is_needed: Arc<AtomicBool>,
+    /// Whether the embedded store has been found to have no folder as the broker started.
+    was_missing: Arc<AtomicBool>,
     pending: Pending,
     /// `None` once the store has been closed.
     running: Option<(mpsc::Sender<Request>, JoinHandle<Option<()>>)>,
@@ -71,12 +74,15 @@ impl StoreHandle {
         let config = deployment.config.store.clone();
         let is_partitioned = is_partitioned(&config);
         let is_needed = Arc::new(AtomicBool::new(has_durable_plugin(deployment)));
+        let was_missing = Arc::default();
         let (requests, receiver) = mpsc::channel(MAX_REQUESTS);
         let launcher = Launcher {
             config,
             folder: home.data_dir().join(EMBEDDED_FOLDER),
             ledger: ledger.clone(),
+            health: threads.health.clone(),
             is_needed: Arc::clone(&is_needed),
+            was_missing: Arc::clone(&was_missing),
         };
         let storing = launcher.run(Destinations::of(deployment, None), receiver);
         let thread = threads.start("store", Waits::ForDisk)?;
@@ -85,6 +91,7 @@ impl StoreHandle {
             deployment: Arc::downgrade(deployment),
             is_partitioned,
             is_needed,
+            was_missing,
             pending: Pending::new(ledger.clone()),
             running: Some((requests, task)),
         })
@@ -108,6 +115,11 @@ impl StoreHandle {
     /// Whether the store splits each queue by the `session` of its events, which must then be set.
     pub(crate) fn is_partitioned(&self) -> bool {
         self.is_partitioned
+    }
+
+    /// Whether all that the previous broker has stored is known to be gone.
+    pub(crate) fn was_missing(&self) -> bool {
+        self.was_missing.load(Ordering::Relaxed)
     }
 
     /// Hands items to the store. `source` is the source that would send them again after a crash.
@@ -186,15 +198,26 @@ struct Launcher {
     config: StoreConfig,
     folder: PathBuf,
     ledger: Ledger,
+    health: Health,
     is_needed: Arc<AtomicBool>,
+    was_missing: Arc<AtomicBool>,
 }
 
 impl Launcher {
     async fn run(self, mut destinations: Destinations, mut requests: mpsc::Receiver<Request>) {
-        let Self { folder, ledger, .. } = self;
-        let has_embedded_queues = folder.exists();
+        let Self {
+            folder,
+            ledger,
+            health,
+            ..
+        } = self;
+        // If that cannot be told, the store runs, and reports why.
+        let has_embedded_queues = folder.try_exists().unwrap_or(true);
+        let is_embedded = self.config == StoreConfig::Embedded;
+        self.was_missing
+            .store(is_embedded && !has_embedded_queues, Ordering::Relaxed);
         // Queues from an earlier configuration must still be delivered, or expire.
-        let has_backlog = has_embedded_queues && self.config == StoreConfig::Embedded;
+        let has_backlog = has_embedded_queues && is_embedded;
         while !has_backlog && !self.is_needed.load(Ordering::Relaxed) {
             match requests.recv().await {
                 Some(Request::Switch(latest)) => destinations = latest,
@@ -205,7 +228,7 @@ impl Launcher {
 
         match self.config {
             StoreConfig::Embedded => {
-                let store = EmbeddedStore::new(folder, ledger);
+                let store = EmbeddedStore::new(folder, ledger, health);
                 store.run(destinations, requests).await;
             }
             #[cfg(feature = "nats")]
@@ -219,7 +242,11 @@ impl Launcher {
                 }
                 let settings = *settings;
                 let folder = folder.with_file_name(NATS_FOLDER);
-                let store = NatsStore { settings, folder };
+                let store = NatsStore {
+                    settings,
+                    folder,
+                    health,
+                };
                 store.run(destinations, requests).await;
             }
         }

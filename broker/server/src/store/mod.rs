@@ -55,6 +55,9 @@ pub(crate) use self::{
 
 use self::destination::Destinations;
 
+/// The name under which `status` lists a problem with a store.
+const PART: &str = "store";
+
 /// Events and gaps that are to be added to the end of one queue.
 struct Append {
     queue: QueueName,

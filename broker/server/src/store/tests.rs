@@ -61,9 +61,10 @@ impl Backend {
     pub(super) fn start(&self, folder: &Path, destinations: Destinations) -> StoreThread {
         let folder = folder.to_owned();
         match self {
-            Self::Embedded => {
-                StoreThread::start(EmbeddedStore::new(folder, Ledger::default()), destinations)
-            }
+            Self::Embedded => StoreThread::start(
+                EmbeddedStore::new(folder, Ledger::default(), Default::default()),
+                destinations,
+            ),
             #[cfg(feature = "nats")]
             Self::Nats { server, partitions } => {
                 let settings = hookwire_config::NatsSettings {
@@ -73,7 +74,14 @@ impl Backend {
                     share: Some((0, 1)),
                     ..Default::default()
                 };
-                StoreThread::start(super::nats::NatsStore { settings, folder }, destinations)
+                StoreThread::start(
+                    super::nats::NatsStore {
+                        settings,
+                        folder,
+                        health: Default::default(),
+                    },
+                    destinations,
+                )
             }
         }
     }

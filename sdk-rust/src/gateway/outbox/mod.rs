@@ -18,7 +18,7 @@ use std::{
 
 use bytes::Bytes;
 use hookwire_proto::{
-    v1::{Event, Goodbye, entry},
+    v1::{Event, Goodbye, Loss, entry},
     wire,
 };
 
@@ -82,6 +82,21 @@ impl From<Event> for EncodedEvent {
             profile: queue_name(&event.profile).to_owned(),
             is_closing: event.is_closing(),
             encoded: fits.then(|| encode(entry::Entry::Event(event))),
+        }
+    }
+}
+
+/// A loss that is taken over from another source waits like a closing event of this one.
+impl From<Loss> for EncodedEvent {
+    fn from(mut loss: Loss) -> Self {
+        // The outbox keeps only counts, but a loss of any hook is reported without its count.
+        if loss.count.is_none() {
+            loss.hook.clear();
+        }
+        Self {
+            profile: queue_name(&loss.profile).to_owned(),
+            is_closing: true,
+            encoded: Some(encode(entry::Entry::Loss(loss))),
         }
     }
 }

@@ -29,8 +29,8 @@ use tokio::{
 };
 
 use self::{disk::Disk, queues::Queues, sqlite::Sqlite};
-use super::{Request, Store, destination::Destinations};
-use crate::{clock, ledger::Ledger};
+use super::{PART, Request, Store, destination::Destinations};
+use crate::{clock, health::Health, ledger::Ledger};
 
 /// How soon an idle store notices that an observer has connected, or that a record has expired.
 const TICK: Duration = Duration::from_millis(100);
@@ -40,19 +40,28 @@ const MAX_REQUESTS_PER_ROUND: usize = 4096;
 pub(super) struct EmbeddedStore {
     pub(super) disk: Box<dyn Disk>,
     pub(super) ledger: Ledger,
+    pub(super) health: Health,
 }
 
 impl EmbeddedStore {
     /// Returns the store on the SQLite database in `folder`.
-    pub(super) fn new(folder: PathBuf, ledger: Ledger) -> Self {
+    pub(super) fn new(folder: PathBuf, ledger: Ledger, health: Health) -> Self {
         let disk = Box::new(Sqlite::new(folder));
-        Self { disk, ledger }
+        Self {
+            disk,
+            ledger,
+            health,
+        }
     }
 }
 
 impl Store for EmbeddedStore {
     async fn run(self, destinations: Destinations, mut requests: Receiver<Request>) {
-        let Self { disk, ledger } = self;
+        let Self {
+            disk,
+            ledger,
+            health,
+        } = self;
         let note_unwritten = Box::new(move |queue: &_, gap| ledger.note_unwritten(queue, gap));
         let mut queues = Queues::new(disk, destinations, note_unwritten);
         let inbox = queues.inbox();
@@ -75,6 +84,7 @@ impl Store for EmbeddedStore {
             }
             serve(&mut queues, round);
             has_more_to_do = queues.feed(clock::unix_seconds());
+            health.report(PART, queues.unshown_failure().map(str::to_owned));
             yield_now().await;
         }
     }

@@ -36,6 +36,12 @@ const PING_EVERY: Duration = Duration::from_secs(1);
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 /// How many streams or consumers are set up at once, first come first served.
 const MAX_SETUPS: usize = 32;
+/// How many bytes of backlogs may be on their way from NATS. A server drops a client for which it
+/// has 64 MiB waiting, and every queue would suffer from that (promise P8).
+const MAX_PULLED_BYTES: usize = 24 << 20;
+/// A broker that only publishes gets its answers here. Its user on NATS then needs no access to the
+/// inboxes through which events reach the consuming brokers (promise P5).
+const PUBLISHERS_INBOX: &str = "_INBOX.publishing";
 
 pub(super) struct Connection {
     pub(super) settings: NatsSettings,
@@ -51,6 +57,7 @@ pub(super) struct Connection {
     /// The queues that have streams on NATS.
     discovered: watch::Sender<HashSet<QueueName>>,
     setups: Semaphore,
+    pulled_bytes: Semaphore,
 }
 
 impl Connection {
@@ -65,6 +72,7 @@ impl Connection {
             reconnected: Arc::default(),
             discovered: watch::Sender::default(),
             setups: Semaphore::new(MAX_SETUPS),
+            pulled_bytes: Semaphore::new(MAX_PULLED_BYTES),
         })
     }
 
@@ -97,6 +105,12 @@ impl Connection {
     /// Waits for a turn to set up a stream or a consumer.
     pub(super) async fn setup_permit(&self) -> Result<SemaphorePermit<'_>> {
         Ok(self.setups.acquire().await?)
+    }
+
+    /// Waits for a turn to pull up to `bytes` of a backlog.
+    pub(super) async fn pull_permit(&self, bytes: usize) -> Result<SemaphorePermit<'_>> {
+        let permits = bytes.min(MAX_PULLED_BYTES) as u32;
+        Ok(self.pulled_bytes.acquire_many(permits).await?)
     }
 
     /// Returns the queues that have streams on NATS. The receiver is notified after each listing.
@@ -137,7 +151,10 @@ impl Connection {
             log_client_event(&event);
             async {}
         };
-        let options = self.settings.access.options()?;
+        let mut options = self.settings.access.options()?;
+        if self.settings.share.is_none() {
+            options = options.custom_inbox_prefix(PUBLISHERS_INBOX);
+        }
         let client = options
             .name("hookwire")
             .ping_interval(PING_EVERY)

@@ -19,7 +19,10 @@ use super::{
     queue::{Queue, Task},
     reader, saving, sizing,
 };
-use crate::store::{Append, QueueName, Request, destination::Destinations};
+use crate::{
+    health::Health,
+    store::{Append, PART, QueueName, Request, destination::Destinations},
+};
 
 /// How often `status` is brought up to date.
 const REPORT_EVERY: Duration = Duration::from_millis(50);
@@ -30,6 +33,7 @@ const POLL_OUTBOXES_EVERY: Duration = Duration::from_millis(5);
 pub(super) struct Coordinator {
     connection: Arc<Connection>,
     destinations: Destinations,
+    health: Health,
     /// Each queue that has had a destination or an append since the broker started.
     queues: HashMap<QueueName, ServedQueue>,
     is_feeding: bool,
@@ -44,10 +48,15 @@ struct ServedQueue {
 }
 
 impl Coordinator {
-    pub(super) fn new(connection: Arc<Connection>, destinations: Destinations) -> Self {
+    pub(super) fn new(
+        connection: Arc<Connection>,
+        destinations: Destinations,
+        health: Health,
+    ) -> Self {
         Self {
             connection,
             destinations,
+            health,
             queues: HashMap::new(),
             is_feeding: true,
             tasks: JoinSet::new(),
@@ -156,15 +165,19 @@ impl Coordinator {
         self.report();
     }
 
-    /// Sets what `hookwire status` says about each queue that has a destination.
+    /// Sets what `hookwire status` says about each queue that has a destination. Without such a
+    /// queue, a problem with NATS is shown as the broker's own.
     fn report(&self) {
+        let mut unshown = self.connection.problem();
         for ServedQueue { queue, .. } in self.queues.values() {
             if let Some(status) = queue.status()
                 && let Some(destination) = &*queue.destination.lock()
             {
                 destination.report(status);
+                unshown = None;
             }
         }
+        self.health.report(PART, unshown);
     }
 
     /// Gives the last messages and cursors a moment to reach NATS. An event whose answer does not

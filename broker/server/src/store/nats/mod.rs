@@ -19,6 +19,7 @@
 //! | `queue.rs` | what the tasks of one queue share, and what `status` says about it |
 //! | `names.rs`, `message.rs` | the names of streams and subjects; the format of a message |
 //! | `streams.rs` | finds and creates streams |
+//! | `stream_end.rs` | notices that a stream has lost messages that were not read yet |
 //! | `limits.rs`, `sizing.rs` | work out a stream's limits; apply them |
 //! | `outbox.rs`, `publisher.rs` | hold what has yet to be published; publish it |
 //! | `reader/` | reads a queue, and feeds the observer |
@@ -37,6 +38,7 @@ mod reader;
 mod retry;
 mod saving;
 mod sizing;
+mod stream_end;
 mod streams;
 
 use std::{fmt::Display, path::PathBuf};
@@ -46,18 +48,20 @@ use tokio::sync::mpsc::Receiver;
 
 use self::{connection::Connection, coordinator::Coordinator};
 use super::{Request, Store, destination::Destinations};
+use crate::health::Health;
 
 pub(super) struct NatsStore {
     pub(super) settings: NatsSettings,
     /// Where the broker notes which queues it has read, so that it notices if NATS loses them all.
     pub(super) folder: PathBuf,
+    pub(super) health: Health,
 }
 
 impl Store for NatsStore {
     async fn run(self, destinations: Destinations, requests: Receiver<Request>) {
         // All tasks share this one thread, so none runs while another is between two awaits.
         let connection = Connection::new(self.settings, self.folder);
-        let coordinator = Coordinator::new(connection, destinations);
+        let coordinator = Coordinator::new(connection, destinations, self.health);
         coordinator.run(requests).await;
     }
 }

@@ -51,7 +51,7 @@ pub(super) async fn keep_publishing(queue: &Queue) -> Result<Infallible> {
         match failures.first() {
             None => queue.note_success(Task::Publish),
             Some(failure) if has_just_repaired => return Err(explain(&failure.error)),
-            Some(_) => repair(queue, &jetstream, &failures).await?,
+            Some(failure) => repair(queue, &jetstream, &failure.error, &failures).await?,
         }
         has_just_repaired = !failures.is_empty();
     }
@@ -96,10 +96,12 @@ async fn publish(
 }
 
 /// Removes the causes of failure that a broker can remove: a stream that is missing or too small.
-async fn repair(queue: &Queue, jetstream: &Context, failures: &[Failure]) -> Result<()> {
-    let Some(Failure { error, .. }) = failures.first() else {
-        return Ok(());
-    };
+async fn repair(
+    queue: &Queue,
+    jetstream: &Context,
+    error: &PublishError,
+    failures: &[Failure],
+) -> Result<()> {
     let repaired = match error.kind() {
         PublishErrorKind::StreamNotFound => create_streams(queue, jetstream, failures).await,
         // While anyone else subscribes to the subject, a missing stream shows only as a timeout.

@@ -4,7 +4,7 @@
 //! of its own. A cursor that cannot be loaded is an error, and never a reason to start again from
 //! the oldest message.
 
-use std::{convert::Infallible, fs, io, path::PathBuf, time::Duration};
+use std::{collections::HashSet, convert::Infallible, fs, io, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use async_nats::jetstream::{Context, stream::Stream};
@@ -50,8 +50,15 @@ pub(super) async fn load(queue: &Queue, jetstream: &Context, pattern: &str) -> R
     let stream = cursors_stream(queue, jetstream).await?;
     let mut all = Vec::new();
     let mut from = 1;
+    let end_at_start = stream.cached_info().state.last_sequence;
+    let mut seen = HashSet::new();
     while let Some(message) = streams::first_message(&stream, pattern, from).await? {
         let number = message.sequence;
+        // Other brokers may save their cursors again faster than this loop reads them. Beyond the
+        // end that the stream had at first, there are only the cursors of such brokers.
+        if !seen.insert(message.subject.to_string()) && number > end_at_start {
+            break;
+        }
         from = number.max(from) + 1;
         let decoded = SavedCursor::decode(message.payload);
         let (Some(scope), Ok(saved)) = (Scope::of_cursor(&message.subject), decoded) else {

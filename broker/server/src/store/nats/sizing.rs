@@ -16,7 +16,7 @@ use super::{
     limits::{self, Usage},
     names::Scope,
     queue::{Queue, Task},
-    streams,
+    stream_end, streams,
 };
 
 /// A reader or a publisher asks for a check each time that it has passed this many bytes.
@@ -79,7 +79,7 @@ pub(super) async fn resize(queue: &Queue) -> Result<()> {
     };
     let info = stream.cached_info();
     if let Some(cursor) = queue.cursor(Scope::Queue) {
-        cursor.progress().handle_end(info.state.last_sequence);
+        stream_end::check(&jetstream, &stream, &cursor).await?;
     }
 
     let present = &info.config;
@@ -97,13 +97,15 @@ pub(super) async fn resize(queue: &Queue) -> Result<()> {
     };
 
     // Delivered events stay in a stream. One that cannot grow must therefore remove its oldest
-    // messages, or it would refuse every new one until those expire.
+    // messages, or it would refuse every new one until those expire. That is left to a consuming
+    // broker: while none is there, the oldest messages are those that have not been delivered.
     let at_present_size = Config {
         max_bytes: present.max_bytes,
         discard: DiscardPolicy::Old,
         ..wanted
     };
-    if streams::lacks_room(&error) && at_present_size != *present {
+    let is_consuming = queue.connection.settings.share.is_some();
+    if is_consuming && streams::lacks_room(&error) && at_present_size != *present {
         let updated = jetstream.update_stream(at_present_size).await;
         updated.map_err(streams::with_remedy)?;
     }

@@ -3,6 +3,8 @@
 //! No stream is ever purged. When a clustered server of version 2.9.17 or older restarts, it may
 //! repeat a partial purge as a whole one, and so remove events that have not been delivered.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use async_nats::jetstream::{
     Context, ErrorCode,
@@ -21,6 +23,8 @@ use super::{
 
 /// The room for all saved cursors. One takes about 200 bytes, and at most about 20 KiB.
 const CURSORS_BYTES: i64 = 16 << 20;
+/// How long a new leader gets to catch up, before its stream is taken to have lost its end.
+pub(super) const CATCH_UP_WITHIN: Duration = Duration::from_secs(1);
 
 /// Returns the *terms* of the fleet: what its brokers must have in common, as text. The format
 /// here is that of the subjects and the messages, which streams of format 2 have not changed.

@@ -59,6 +59,11 @@ impl Backlog {
         (self.next_stored_at.is_none() && self.cursor < self.last_number).then_some(one_record)
     }
 
+    /// Has the next round read again, even if the observer has left by then.
+    pub(crate) fn handle_read_failure(&mut self) {
+        self.next_stored_at = None;
+    }
+
     /// Moves the cursor as far as it can over `on_disk`, which are the disk's next records, and
     /// over the unwritten gaps among them. Returns whether there may be more to do at once.
     pub(crate) fn handle_read(

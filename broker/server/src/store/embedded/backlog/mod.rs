@@ -121,6 +121,10 @@ impl Backlog {
         self.cursor
     }
 
+    pub(super) fn has_destination(&self) -> bool {
+        self.destination.is_some()
+    }
+
     pub(super) fn fed(&self) -> Size {
         self.fed_size
     }
@@ -177,6 +181,15 @@ impl Backlog {
         self.last_number = self.last_number.max(last_number);
         self.next_stored_at = None;
         self.growing.clear();
+    }
+
+    /// Goes back to the oldest record, since a salvage may have put a gap behind the cursor.
+    pub(super) fn handle_damage(&mut self) {
+        let oldest = self.numbers().start;
+        self.rewind();
+        self.removable.clear();
+        self.expiry = None;
+        self.cursor = oldest - 1;
     }
 
     /// Leads the queue to its destination among `destinations`.
@@ -257,7 +270,7 @@ impl Backlog {
     fn retention(&self) -> Retention {
         match &self.destination {
             Some(destination) => destination.retention,
-            None => Retention::default(),
+            None => Retention::of_former_queue(),
         }
     }
 }

@@ -127,7 +127,12 @@ impl Queues {
         let known: HashSet<_> = destinations.known.iter().collect();
         self.queues.retain(|queue| {
             let is_settled = queue.noted.is_none() && queue.fed_memory == 0;
-            known.contains(&queue.backlog.name) || !(queue.backlog.is_empty() && is_settled)
+            let is_kept =
+                known.contains(&queue.backlog.name) || !(queue.backlog.is_empty() && is_settled);
+            if !is_kept {
+                queue.backlog.report(None, None);
+            }
+            is_kept
         });
         self.due.clear();
         self.indexes.clear();
@@ -138,6 +143,13 @@ impl Queues {
         self.destinations = destinations;
         self.add_known_queues();
         self.make_all_due();
+    }
+
+    /// Returns why the disk fails, if there is no observer in whose status that would show.
+    pub(super) fn unshown_failure(&self) -> Option<&str> {
+        let failure = self.failure.as_ref()?;
+        let mut backlogs = self.queues.iter().map(|queue| &queue.backlog);
+        (!backlogs.any(Backlog::has_destination)).then_some(&failure.message)
     }
 
     pub(super) fn stop_feeding(&mut self) {
@@ -190,6 +202,7 @@ impl Queues {
             match self.disk.read(&backlog.name, backlog.cursor(), limit) {
                 Ok(read) => records = read,
                 Err(error) => {
+                    backlog.handle_read_failure();
                     queue.read_failure = Some(format!("cannot read the durable queue: {error:#}"));
                     // A disk that has met damage has closed itself, and the next round opens it.
                     return !self.disk.is_open();

@@ -21,14 +21,22 @@ impl Queues {
         }
         if self.has_opened && self.open_failed_at.is_none() {
             // A salvage can take long, and the queues must not be shown as working meanwhile.
-            self.note_failure(&anyhow::anyhow!("its files are being checked"), 0);
+            self.failure.get_or_insert_with(|| Failure {
+                message: "the durable queue's files are being checked, and new events wait".into(),
+                bytes: 0,
+            });
             for index in 0..self.queues.len() {
                 self.publish(index, now);
             }
         }
+        let is_first = !self.has_opened;
         match self.open(now) {
             Ok(()) => {
                 self.open_failed_at = None;
+                // A disk that can be read may still refuse every write.
+                if is_first && let Err(error) = self.disk.probe(MIN_PROBE_BYTES) {
+                    self.note_failure(&error, 0);
+                }
                 self.look_after_disk();
             }
             Err(error) => {
@@ -150,6 +158,9 @@ impl Queues {
         tracing::error!(queues_with_gaps = damage.queues.len(), "{}", damage.message);
         for name in &damage.queues {
             let index = self.index_of(name);
+            if self.has_opened {
+                self.queues[index].backlog.handle_damage();
+            }
             self.queues[index].damage = Some(SeenDamage {
                 message: damage.message.clone(),
                 seen_at: now,

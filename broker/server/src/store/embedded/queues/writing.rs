@@ -107,7 +107,7 @@ impl Queues {
         let mut removals = FEW_REMOVALS;
         while self.queues[index].backlog.has_upkeep() {
             match self.write(&[index], Part::Removals(removals), now) {
-                Ok(()) => {}
+                Ok(()) => removals = FEW_REMOVALS.min(2 * removals),
                 Err(error) if removals == 1 => return Err(error),
                 Err(_) => removals = 1,
             }

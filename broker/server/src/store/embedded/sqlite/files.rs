@@ -7,11 +7,12 @@
 use std::{
     fs::{self, File, Metadata},
     io,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
+use hookwire_home::FileId;
 use rustix::{
     fs::{FallocateFlags, StatVfsMountFlags},
     io::Errno,
@@ -58,8 +59,7 @@ pub(super) struct HeldFile {
 
 #[derive(PartialEq, Eq)]
 struct Stamp {
-    device: u64,
-    inode: u64,
+    id: FileId,
     length: u64,
     modified: Option<SystemTime>,
 }
@@ -67,8 +67,7 @@ struct Stamp {
 impl Stamp {
     fn of(metadata: &Metadata) -> Self {
         Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
+            id: FileId::of(metadata),
             length: metadata.len(),
             modified: metadata.modified().ok(),
         }
@@ -93,10 +92,7 @@ impl HeldFile {
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {
-        let Ok(found) = fs::metadata(path) else {
-            return false;
-        };
-        found.dev() == self.stamp.device && found.ino() == self.stamp.inode
+        FileId::at(path) == Some(self.stamp.id)
     }
 
     pub(super) fn is_in_place(&self) -> bool {

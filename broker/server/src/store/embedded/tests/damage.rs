@@ -239,7 +239,9 @@ fn a_record_whose_key_has_changed_does_not_reach_another_queue() {
         assert!(disk.read(second, 0, ALL).is_err());
 
         disk.open(&Expected::default()).unwrap();
-        for record in disk.read(second, 0, ALL).unwrap() {
+        let records = disk.read(second, 0, ALL).unwrap();
+        assert!(records.len() > 60);
+        for record in records {
             assert!(record.number != 41 || record.gap(second).is_some());
         }
     }
@@ -300,4 +302,35 @@ fn only_two_damaged_databases_are_kept() {
     let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
     let damaged = names.filter(|name| name.starts_with("damaged-") && name.ends_with(".sqlite"));
     assert_eq!(damaged.count(), 2);
+}
+
+#[test]
+fn older_records_that_stand_in_for_lost_commits_do_not_hide_the_loss() {
+    let mut rig = Rig::new(Retention::default());
+    rig.send(0, 2);
+    rig.restart();
+    rig.catch_up();
+    rig.crash(|_| {});
+    rig.idle_round();
+    rig.observer.disconnect();
+    rig.send(0, 2);
+    cut(&rig.folder.join("queues.sqlite-wal"), 0);
+    rig.wait_a_second();
+    let story = rig.catch_up();
+    assert!(story.ends_with("[store_damaged ?]"), "{story}");
+}
+
+#[test]
+fn a_gap_for_damage_among_the_records_that_are_fed_already_is_fed_too() {
+    let mut rig = Rig::new(Retention::default());
+    rig.padding = 1000;
+    rig.send(0, 200);
+    rig.restart();
+    rig.observer.connect(50);
+    rig.wait_a_second();
+    let zeros = [0; PAGE as usize];
+    overwrite(&rig.folder.join("queues.sqlite"), 20 * PAGE, &zeros);
+    rig.wait_a_second();
+    rig.wait_a_second();
+    assert!(rig.catch_up().contains("[store_damaged ?]"));
 }

@@ -192,7 +192,7 @@ fn an_unreadable_database_gives_a_gap_and_a_status_and_is_set_aside() {
 #[test]
 fn the_first_releases_databases_open_whole_and_a_salvage_keeps_all_their_records() {
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../compatibility/fa422c1/stored");
-    for scenario in ["stopped", "killed"] {
+    for (scenario, count) in [("stopped", 6), ("killed", 3)] {
         let folder = TempDir::new().unwrap();
         for file in fs::read_dir(stored.join(scenario).join("data/queues.d")).unwrap() {
             let file = file.unwrap();
@@ -210,7 +210,8 @@ fn the_first_releases_databases_open_whole_and_a_salvage_keeps_all_their_records
         };
 
         let records = read_all(false);
-        assert!(!records.is_empty() && records.iter().all(|record| record.content.is_some()));
+        assert_eq!(records.len(), count, "{scenario}");
+        assert!(records.iter().all(|record| record.content.is_some()));
         let path = folder.path().join("queues.sqlite");
         fs::rename(&path, path.with_file_name("salvage.sqlite")).unwrap();
         assert_eq!(read_all(true), records);
@@ -292,4 +293,21 @@ fn crash_if_all_gaps_are_on_disk(rig: &mut Rig) {
         assert_eq!(rig.noted(), "");
         rig.crash(|_| {});
     }
+}
+
+#[test]
+fn a_disk_that_refuses_writes_from_the_start_is_shown_before_an_event_is_lost() {
+    let mut rig = Rig::new(Retention::default());
+    rig.set_disk_full(true);
+    rig.idle_round();
+    assert!(rig.problem().contains("the disk is full"));
+}
+
+#[test]
+fn a_queue_whose_events_fit_is_committed_although_another_queues_do_not() {
+    let mut rig = Rig::new(Retention::default());
+    rig.limit_commits_to(3);
+    rig.send_to_both([5, 2]);
+    assert_eq!(rig.catch_up(), "[store_failed 5]");
+    assert_eq!(rig.observer.told[1], events(0..2));
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
 };
 
@@ -47,20 +47,28 @@ pub(super) const ALL: Size = Size {
     bytes: u64::MAX,
 };
 
-/// The real disk, except that a test can make every write fail.
+/// The real disk, except that a test can make writes fail.
 struct FillableDisk {
     disk: Sqlite,
-    is_full: Arc<AtomicBool>,
+    /// A commit with more changes than this fails. With zero, so does a probe.
+    max_changes: Arc<AtomicUsize>,
 }
 
 impl Disk for FillableDisk {
     fn commit(&mut self, changes: &[(&QueueName, &[Change])]) -> Result<()> {
-        ensure!(!self.is_full.load(Ordering::Relaxed), "the disk is full");
+        let count: usize = changes.iter().map(|(_, changes)| changes.len()).sum();
+        ensure!(
+            count <= self.max_changes.load(Ordering::Relaxed),
+            "the disk is full"
+        );
         self.disk.commit(changes)
     }
 
     fn probe(&mut self, bytes: u64) -> Result<()> {
-        ensure!(!self.is_full.load(Ordering::Relaxed), "the disk is full");
+        ensure!(
+            self.max_changes.load(Ordering::Relaxed) > 0,
+            "the disk is full"
+        );
         self.disk.probe(bytes)
     }
 
@@ -106,7 +114,7 @@ pub(super) struct Rig {
     queues: Option<Queues>,
     pub(super) observer: Observer,
     retention: Retention,
-    is_full: Arc<AtomicBool>,
+    max_changes: Arc<AtomicUsize>,
     /// What the store has noted in the ledger.
     notes: Arc<Mutex<BTreeMap<QueueName, Option<Gap>>>>,
     /// How many events each profile has been sent.
@@ -128,7 +136,7 @@ impl Rig {
             queues: None,
             observer: Observer::new(QueueLimits::NONE),
             retention,
-            is_full: Arc::default(),
+            max_changes: Arc::new(usize::MAX.into()),
             notes: Arc::default(),
             sent: [0, 0],
             padding: 0,
@@ -153,7 +161,7 @@ impl Rig {
         self.observer.move_to_new_sidecar(QueueLimits::NONE);
         let disk = FillableDisk {
             disk: Sqlite::new(self.folder.clone()),
-            is_full: Arc::clone(&self.is_full),
+            max_changes: Arc::clone(&self.max_changes),
         };
         let notes = Arc::clone(&self.notes);
         let note = move |queue: &QueueName, gap| drop(notes.lock().insert(queue.clone(), gap));
@@ -176,27 +184,41 @@ impl Rig {
     }
 
     pub(super) fn set_disk_full(&self, is_full: bool) {
-        self.is_full.store(is_full, Ordering::Relaxed);
+        self.limit_commits_to(if is_full { 0 } else { usize::MAX });
+    }
+
+    pub(super) fn limit_commits_to(&self, changes: usize) {
+        self.max_changes.store(changes, Ordering::Relaxed);
     }
 
     pub(super) fn is_disk_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
+        self.max_changes.load(Ordering::Relaxed) == 0
     }
 
     /// Runs one round with `count` new events. Returns whether there is more to do.
     pub(super) fn send(&mut self, slot: Slot, count: u64) -> bool {
-        let mut items = Vec::new();
-        for number in self.sent[slot]..self.sent[slot] + count {
-            let encoded = padded_event(PROFILES[slot], number, self.padding);
-            let event = ObservedEvent::new(encoded.into(), number == CLOSING_EVENT);
-            items.push(Item::Event(event));
+        let mut counts = [0, 0];
+        counts[slot] = count;
+        self.send_to_both(counts)
+    }
+
+    /// The same, with a count for each profile.
+    pub(super) fn send_to_both(&mut self, counts: [u64; 2]) -> bool {
+        let mut arrivals = Vec::new();
+        for (slot, count) in counts.into_iter().enumerate() {
+            let mut items = Vec::new();
+            for number in self.sent[slot]..self.sent[slot] + count {
+                let encoded = padded_event(PROFILES[slot], number, self.padding);
+                let event = ObservedEvent::new(encoded.into(), number == CLOSING_EVENT);
+                items.push(Item::Event(event));
+            }
+            self.sent[slot] += count;
+            arrivals.extend((count > 0).then(|| (queue_name(slot), items)));
         }
-        self.sent[slot] += count;
-        let arrivals = (count > 0).then(|| (queue_name(slot), items));
 
         let queues = self.queues.as_mut().unwrap();
         queues.tick();
-        queues.commit(arrivals.into_iter().collect(), self.now);
+        queues.commit(arrivals, self.now);
         queues.feed(self.now)
     }
 

@@ -31,10 +31,15 @@ pub(crate) struct Progress {
     /// The end of the messages that each unanswered item stands for, by the item's number.
     unanswered: BTreeMap<u64, u64>,
     newest_read: Option<Stamp>,
+    /// The newest message that the stream is known to have had.
+    newest: Option<Stamp>,
+    has_reused_numbers: bool,
     /// The highest number that the stream is known to have given out.
     last_in_stream: u64,
     /// A loss of unknown size, of which the observer must be told.
     owed_gap: Option<GapReason>,
+    /// Whether there has been another such loss since that gap was fed.
+    is_owed_again: bool,
     /// The expired messages before this number have been counted for `status`.
     counted_until: u64,
 }
@@ -44,17 +49,10 @@ impl Progress {
     /// those belong to an earlier stream, that was deleted with whatever it held.
     pub(crate) fn resume(stream: &str, share: Share, partitions: u32, all: &[SavedCursor]) -> Self {
         let mut progress = Self::new(stream, share);
-        let mut has_earlier_stream = false;
-        let mut has_this_stream = false;
         for saved in all {
-            if !saved.share.overlaps(share, partitions) {
+            if !saved.share.overlaps(share, partitions) || saved.stream != stream {
                 continue;
             }
-            if saved.stream != stream {
-                has_earlier_stream = true;
-                continue;
-            }
-            has_this_stream = true;
             if let Some(reason) = &saved.owed_gap
                 && (saved.share == share || !all.iter().any(|other| other.share == share))
             {
@@ -64,12 +62,20 @@ impl Progress {
             if saved.share == share {
                 progress.settled = settled;
                 progress.newest_read = saved.newest_read;
+                progress.newest = saved.newest;
+                progress.has_reused_numbers = saved.has_reused_numbers;
             } else {
                 progress.inherited.push((saved.share, settled));
             }
         }
-        if has_earlier_stream && !has_this_stream {
-            progress.owe_gap(GapReason::StoreDamaged);
+        if progress.has_reused_numbers {
+            progress.inherited.clear();
+        }
+        for partition in (0..partitions).filter(|partition| share.covers(*partition)) {
+            let mut readers = all.iter().filter(|saved| saved.share.covers(partition));
+            if readers.clone().count() > 0 && readers.all(|saved| saved.stream != stream) {
+                progress.owe_gap(GapReason::StoreDamaged);
+            }
         }
         progress.settle_before(progress.first_not_inherited(partitions));
         progress
@@ -86,8 +92,11 @@ impl Progress {
             next: 1,
             unanswered: BTreeMap::new(),
             newest_read: None,
+            newest: None,
+            has_reused_numbers: false,
             last_in_stream: 0,
             owed_gap: None,
+            is_owed_again: false,
             counted_until: 0,
         }
     }
@@ -102,6 +111,8 @@ impl Progress {
             owed_gap: self.owed_gap.map(|reason| reason.name().to_owned()),
             is_finished: self.is_finished,
             broker_id: broker_id.to_owned(),
+            newest: self.newest,
+            has_reused_numbers: self.has_reused_numbers,
         }
     }
 
@@ -156,8 +167,35 @@ impl Progress {
         self.last_in_stream = self.last_in_stream.max(last);
     }
 
+    /// Returns the newest message that is known of, unless that has been passed.
+    pub(crate) fn newest_unread(&self) -> Option<Stamp> {
+        self.newest.filter(|newest| newest.number >= self.next)
+    }
+
+    /// Notes which message is the stream's newest.
+    pub(crate) fn handle_newest(&mut self, newest: Stamp) {
+        self.handle_end(newest.number);
+        if self
+            .newest
+            .is_none_or(|known| known.number <= newest.number)
+        {
+            self.newest = Some(newest);
+        }
+    }
+
+    /// Notes that the stream has lost messages that were not read yet, and now ends at `last`.
+    pub(crate) fn handle_lost_unread(&mut self, last: u64) {
+        self.newest = None;
+        self.last_in_stream = last;
+        self.owe_gap(GapReason::StoreDamaged);
+    }
+
     /// Notes that a message has been read, for the first time or again.
     pub(crate) fn handle_read(&mut self, stamp: Stamp) {
+        let is_replaced = |known: &mut Stamp| known.number == stamp.number && *known != stamp;
+        if self.newest.take_if(is_replaced).is_some() {
+            self.owe_gap(GapReason::StoreDamaged);
+        }
         match self.newest_read {
             Some(newest) if stamp.number < newest.number => return,
             Some(newest) if stamp.number == newest.number && stamp != newest => {
@@ -172,10 +210,10 @@ impl Progress {
     pub(crate) fn handle_lost_end(&mut self, last: u64) {
         self.settled.truncate(last.saturating_add(1));
         self.inherited.clear();
+        self.has_reused_numbers = true;
         self.newest_read = None;
-        self.last_in_stream = last;
         self.counted_until = self.counted_until.min(last);
-        self.owe_gap(GapReason::StoreDamaged);
+        self.handle_lost_unread(last);
         self.rewind();
     }
 
@@ -202,7 +240,7 @@ impl Progress {
 
     pub(crate) fn owe_gap(&mut self, reason: GapReason) {
         self.owed_gap = Some(reason);
-        self.unanswered.remove(&OWED_GAP);
+        self.is_owed_again = true;
     }
 
     /// Returns the reason of a gap that is owed and has not been fed.
@@ -213,13 +251,16 @@ impl Progress {
 
     /// Notes that the owed gap is fed, and returns its number.
     pub(crate) fn handle_owed_gap_fed(&mut self) -> u64 {
+        self.is_owed_again = false;
         self.unanswered.insert(OWED_GAP, OWED_GAP);
         OWED_GAP
     }
 
     pub(crate) fn handle_answer(&mut self, number: u64) {
         match self.unanswered.remove(&number) {
-            Some(_) if number == OWED_GAP => self.owed_gap = None,
+            Some(_) if number == OWED_GAP => {
+                self.owed_gap = self.owed_gap.filter(|_| self.is_owed_again)
+            }
             Some(end) => self.settled.insert(number..end),
             None => {}
         }

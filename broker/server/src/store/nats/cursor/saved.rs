@@ -30,6 +30,12 @@ pub(crate) struct SavedCursor {
     /// The process that has saved this.
     #[prost(string, tag = "8")]
     pub(crate) broker_id: String,
+    /// The newest message that the stream is known to have had, whether or not it has been read.
+    #[prost(message, optional, tag = "9")]
+    pub(crate) newest: Option<Stamp>,
+    /// Whether the stream has given numbers out twice, so that other shares' cursors may be wrong.
+    #[prost(bool, tag = "10")]
+    pub(crate) has_reused_numbers: bool,
 }
 
 /// The partitions whose numbers leave the remainder `index` when divided by `count`.

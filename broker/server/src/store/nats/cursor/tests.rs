@@ -106,3 +106,30 @@ fn an_expired_gap_leaves_out_what_was_answered_and_counts_once_if_it_is_fed_agai
     assert_eq!(progress.unsettled_before(13), 11);
     assert_eq!(progress.count_expired(13), 2);
 }
+
+#[test]
+fn the_answer_to_one_gap_does_not_settle_a_later_loss() {
+    let mut progress = five_answered();
+    progress.owe_gap(GapReason::StoreDamaged);
+    let number = progress.handle_owed_gap_fed();
+    progress.owe_gap(GapReason::StoreDamaged);
+    assert_eq!(progress.gap_to_feed(), None);
+    progress.handle_answer(number);
+    assert_eq!(progress.gap_to_feed(), Some(GapReason::StoreDamaged));
+}
+
+#[test]
+fn another_shares_cursor_hides_neither_a_deleted_stream_nor_a_number_that_is_used_again() {
+    let half = |index, stream| {
+        let mut progress = Progress::new(stream, Share { index, count: 2 });
+        progress.skip_to(6);
+        progress.to_saved("")
+    };
+    let progress = resume("new", &[half(0, "new"), half(1, "old")]);
+    assert_eq!(progress.gap_to_feed(), Some(GapReason::StoreDamaged));
+
+    let mut progress = resume("s", &[half(0, "s"), half(1, "s")]);
+    progress.handle_lost_end(3);
+    let progress = resume("s", &[half(0, "s"), half(1, "s"), progress.to_saved("")]);
+    assert!(progress.needs(4, Some(0)));
+}

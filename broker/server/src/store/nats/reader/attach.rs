@@ -1,6 +1,6 @@
 //! Finds this broker's place in a stream, and sets up a consumer that reads from there.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use async_nats::jetstream::{Context, stream::Stream};
@@ -15,9 +15,6 @@ use crate::store::nats::{
     saving, streams,
 };
 
-/// How long a new leader gets to catch up, before its stream is taken to have lost its end.
-const CATCH_UP_WITHIN: Duration = Duration::from_secs(1);
-
 /// A stream that is being read.
 pub(super) struct Attachment {
     pub(super) stream: Stream,
@@ -27,16 +24,19 @@ pub(super) struct Attachment {
 
 /// Returns `None` if the stream does not exist.
 pub(super) async fn attach(queue: &Queue, scope: Scope) -> Result<Option<Attachment>> {
+    // A disk that hangs must not keep a permit from the other queues.
+    let is_first = scope == Scope::Queue && queue.cursor(scope).is_none();
+    let has_marker = is_first && saving::has_marker(queue).await?;
     let jetstream = queue.connection.jetstream().await;
     let _permit = queue.connection.setup_permit().await?;
     let Some(stream) = streams::find(&jetstream, &queue.names.stream(scope)).await? else {
         return Ok(None);
     };
 
-    let mut cursor = find_cursor(queue, &jetstream, &stream, scope).await?;
+    let mut cursor = find_cursor(queue, &jetstream, &stream, scope, has_marker).await?;
     let mut last = stream.cached_info().state.last_sequence;
     if cursor.progress().is_beyond(last) {
-        sleep(CATCH_UP_WITHIN).await;
+        sleep(streams::CATCH_UP_WITHIN).await;
         let again = find_again(&jetstream, &stream).await?;
         last = again.cached_info().state.last_sequence;
     }
@@ -85,6 +85,7 @@ async fn find_cursor(
     jetstream: &Context,
     stream: &Stream,
     scope: Scope,
+    has_marker: bool,
 ) -> Result<Arc<Cursor>> {
     let identity = streams::identity(stream);
     let share = saving::share_of(queue, scope);
@@ -98,12 +99,13 @@ async fn find_cursor(
     } else {
         let loaded = saving::load(queue, jetstream, &queue.names.cursor(scope, "*")).await?;
         let saved: Vec<SavedCursor> = loaded.into_iter().map(|loaded| loaded.saved).collect();
-        if saved.is_empty() && scope == Scope::Queue && saving::has_marker(queue).await? {
+        let partitions = queue.connection.settings.partitions;
+        let is_ours = |saved: &SavedCursor| saved.share.overlaps(share, partitions);
+        if has_marker && !saved.iter().any(is_ours) {
             // NATS has lost the cursor, so nobody knows which of the removed events were delivered.
             progress.owe_gap(GapReason::StoreDamaged);
             progress.settle_before(stream.cached_info().state.first_sequence);
         } else {
-            let partitions = queue.connection.settings.partitions;
             progress = Progress::resume(identity, share, partitions, &saved);
         }
     }

@@ -4,7 +4,7 @@
 //! and is removed by that server once it is unused. Whenever anything is amiss, the reader simply
 //! makes another.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use async_nats::{
@@ -18,20 +18,22 @@ use async_nats::{
 use bytes::Bytes;
 use futures::StreamExt;
 use hookwire_core::id;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::store::nats::{cursor::Stamp, names, without_sources};
+use crate::store::nats::{connection::Connection, cursor::Stamp, names, without_sources};
 
-const MESSAGES_PER_PULL: u32 = 32;
-/// How long a pull waits for messages. After an empty pull the reader checks that the stream really
+const MESSAGES_PER_PULL: u64 = 32;
+/// What a server may add to a payload when it counts the bytes of a pull.
+const MESSAGE_OVERHEAD: usize = 4096;
+/// How long a pull waits for a new message. After an empty pull the reader checks that the stream really
 /// has none, so the wait grows while the stream is idle.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// A server of version 2.9 may let a pull expire without a word, so one that is this late is made
 /// again.
 const PULL_AGAIN_AFTER: Duration = Duration::from_millis(200);
-/// If the answer to that second pull is this late, the consumer is given up.
+/// If the answer to that second pull, or to one of a backlog, is this late, the consumer is given up.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
 const REMOVE_UNUSED_AFTER: Duration = Duration::from_secs(10);
 
@@ -42,8 +44,10 @@ pub(super) struct Consumer {
     messages: Subscriber,
     /// How many messages have come.
     received: u64,
-    /// How many more messages the current pull may bring.
-    expected: u32,
+    /// The messages of the last pull that have yet to be read.
+    fetched: VecDeque<Fetched>,
+    /// How many messages the stream is known to have after those.
+    backlog: u64,
     wait: Duration,
     /// Whether the last pull has ended without an answer.
     was_silent: bool,
@@ -77,7 +81,7 @@ impl Consumer {
             ..pull::Config::default()
         };
         let created = stream.create_consumer(config).await;
-        created.map_err(without_sources)?;
+        let backlog = created.map_err(without_sources)?.cached_info().num_pending;
 
         let client = jetstream.client();
         let inbox = client.new_inbox();
@@ -89,53 +93,92 @@ impl Consumer {
             inbox,
             messages: subscribed.map_err(without_sources)?,
             received: 0,
-            expected: 0,
+            fetched: VecDeque::new(),
+            backlog,
             wait: SHORTEST_WAIT,
             was_silent: false,
         })
     }
 
-    /// Returns the next message, or `None` if a pull has ended with fewer than it asked for.
-    pub(super) async fn next(&mut self) -> Result<Option<Fetched>> {
-        if self.expected == 0 {
-            self.pull().await?;
+    /// Returns the next message, or `None` if a pull has brought none.
+    pub(super) async fn next(&mut self, connection: &Connection) -> Result<Option<Fetched>> {
+        if self.fetched.is_empty() {
+            match self.backlog {
+                0 => self.wait_for_message().await?,
+                _ => self.pull_backlog(connection).await?,
+            }
         }
+        Ok(self.fetched.pop_front())
+    }
+
+    async fn wait_for_message(&mut self) -> Result<()> {
+        self.pull(json!({"batch": 1}), self.wait).await?;
         let lateness = if self.was_silent {
             GIVE_UP_AFTER
         } else {
             PULL_AGAIN_AFTER
         };
-        let Ok(Some(message)) = timeout(self.wait + lateness, self.messages.next()).await else {
-            ensure!(!self.was_silent, "its consumer does not answer");
-            self.was_silent = true;
-            self.expected = 0;
-            self.wait = SHORTEST_WAIT;
-            return Ok(None);
-        };
-        self.was_silent = false;
-        match message.status {
-            None | Some(StatusCode::OK) => self.accept(message).map(Some),
-            Some(StatusCode::TIMEOUT) => {
-                self.expected = 0;
-                self.wait = LONGEST_WAIT.min(self.wait * 2);
-                Ok(None)
-            }
-            Some(status) => {
-                let description = message.description.unwrap_or_default();
-                bail!("its consumer has failed with status {status} {description}")
-            }
-        }
+        self.receive(self.wait + lateness).await?;
+        Ok(())
     }
 
-    async fn pull(&mut self) -> Result<()> {
-        let request = json!({"batch": MESSAGES_PER_PULL, "expires": self.wait.as_nanos() as u64});
+    /// Takes a whole batch in before any of it is read, so that an observer that is slow does not
+    /// keep the permit from other queues.
+    async fn pull_backlog(&mut self, connection: &Connection) -> Result<()> {
+        let max_bytes = self.jetstream.client().max_payload() + MESSAGE_OVERHEAD;
+        let _permit = connection.pull_permit(max_bytes).await?;
+        // Each message that comes says what the backlog is.
+        let batch = MESSAGES_PER_PULL.min(std::mem::take(&mut self.backlog));
+        let request = json!({"batch": batch, "max_bytes": max_bytes});
+        self.pull(request, SHORTEST_WAIT).await?;
+        for _ in 0..batch {
+            if !self.receive(GIVE_UP_AFTER).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn pull(&mut self, mut request: Value, wait: Duration) -> Result<()> {
+        request["expires"] = (wait.as_nanos() as u64).into();
         let client = self.jetstream.client();
         let subject = self.pull_subject.clone();
         let sent =
             client.publish_with_reply(subject, self.inbox.clone(), request.to_string().into());
-        sent.await.map_err(without_sources)?;
-        self.expected = MESSAGES_PER_PULL;
-        Ok(())
+        sent.await.map_err(without_sources)
+    }
+
+    /// Waits for one message of a pull. Returns `false` if the pull has ended instead.
+    async fn receive(&mut self, limit: Duration) -> Result<bool> {
+        loop {
+            let Ok(Some(message)) = timeout(limit, self.messages.next()).await else {
+                ensure!(!self.was_silent, "its consumer does not answer");
+                self.was_silent = true;
+                self.wait = SHORTEST_WAIT;
+                return Ok(false);
+            };
+            self.was_silent = false;
+            // Several outcomes share the status 409, and differ only in their descriptions.
+            match (message.status, message.description.as_deref()) {
+                (None | Some(StatusCode::OK), _) => {
+                    let fetched = self.accept(message)?;
+                    self.backlog = fetched.later;
+                    self.fetched.push_back(fetched);
+                    return Ok(true);
+                }
+                (Some(StatusCode::TIMEOUT), _) => {
+                    self.wait = LONGEST_WAIT.min(self.wait * 2);
+                    return Ok(false);
+                }
+                (_, Some("Message Size Exceeds MaxBytes")) => return Ok(false),
+                // This follows the last message of the pull before.
+                (_, Some("Batch Completed")) => {}
+                (Some(status), description) => {
+                    let description = description.unwrap_or_default();
+                    bail!("its consumer has failed with status {status} {description}")
+                }
+            }
+        }
     }
 
     fn accept(&mut self, message: async_nats::Message) -> Result<Fetched> {
@@ -144,7 +187,6 @@ impl Consumer {
             context: self.jetstream.clone(),
         };
         let info = message.info().map_err(without_sources)?;
-        self.expected -= 1;
         self.received += 1;
         // The consumer numbers what it sends, which shows a message that the network has lost.
         ensure!(

@@ -69,7 +69,7 @@ impl<'a> StreamReader<'a> {
         // The number at which the last pull ended, although the stream has that message.
         let mut stalled_at = None;
         loop {
-            if let Some(fetched) = attachment.consumer.next().await? {
+            if let Some(fetched) = attachment.consumer.next(connection).await? {
                 self.handle_message(attachment, fetched).await?;
                 continue;
             }

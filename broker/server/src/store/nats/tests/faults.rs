@@ -15,8 +15,9 @@ use crate::{
     store::{
         Request,
         destination::Destinations,
-        nats::cursor::SavedCursor,
+        nats::{NatsStore, cursor::SavedCursor},
         testing::{destinations, events, queue_name},
+        tests::StoreThread,
     },
 };
 
@@ -59,13 +60,17 @@ fn elections_a_killed_server_and_a_restart_of_the_broker_repeat_nothing() {
 }
 
 /// Waits until NATS has a cursor for which the first `count` messages are settled.
-fn until_saved(rig: &mut Rig, count: u64) {
+pub(super) fn until_saved(rig: &mut Rig, count: u64) {
+    until_saved_as(rig, &[1, count]);
+}
+
+fn until_saved_as(rig: &mut Rig, settled: &[u64]) {
     on_nats(server(rig), async |jetstream| {
         let cursors = jetstream.get_stream("test~cursors").await?;
         let subject = "test.~cursors.alpha.audit.v2.0of1";
         let message = cursors.get_last_raw_message_by_subject(subject).await?;
         let saved = SavedCursor::decode(message.payload)?;
-        ensure!(saved.settled == [1, count], "{saved:?}");
+        ensure!(saved.settled == settled, "{saved:?}");
         Ok(())
     });
 }
@@ -78,9 +83,6 @@ fn a_restart_of_nats_and_a_lost_consumer_repeat_nothing() {
     server(&mut rig).restart();
     rig.send(20);
     rig.work_until(30);
-    until_saved(&mut rig, 30);
-
-    rig.request(Request::StopFeeding);
     on_nats(server(&mut rig), async |jetstream| {
         let stream = jetstream.get_stream(STREAM).await?;
         for name in stream.consumer_names().try_collect::<Vec<_>>().await? {
@@ -88,8 +90,8 @@ fn a_restart_of_nats_and_a_lost_consumer_repeat_nothing() {
         }
         Ok(())
     });
-    rig.restart();
-    assert_eq!(rig.work_until(40), events(0..40));
+    rig.send(10);
+    assert_eq!(rig.work_until(50), events(0..50));
 }
 
 #[test]
@@ -102,6 +104,7 @@ fn a_restart_repeats_only_the_event_that_was_not_answered() {
         rig.observer.work(20);
         rig.observer.told[0].len() == 19
     });
+    until_saved_as(&mut rig, &[2, 19]);
 
     rig.restart();
     rig.send(1);
@@ -148,6 +151,66 @@ fn a_stream_that_is_deleted_under_a_running_broker_gives_a_gap_and_is_made_again
         [Told::Event(0), damaged(), Told::Event(1)]
     );
     until_well(&rig);
+}
+
+#[test]
+fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    let send = |rig: &Rig, numbers: std::ops::Range<u64>| {
+        let items = numbers.map(|number| super::layout::event(number, "s", 900_000));
+        rig.append(queue_name(0), items.collect());
+    };
+    // This is more than the observer is fed before it answers.
+    send(&rig, 0..24);
+    server(&mut rig).restart_after("cp -r data earlier");
+    send(&rig, 24..26);
+    until("the reader knows of the newest events", || {
+        let fed = rig.observer.sidecar.exchange().undelivered_events(0);
+        status(&rig).is_some_and(|status| Some(26 - status.waiting) == fed && status.waiting > 0)
+    });
+    server(&mut rig).restart_after("rm -r data && mv earlier data");
+
+    rig.work_until(24);
+    until("the gap has come", || {
+        rig.observer.work(1);
+        rig.observer.told[0].contains(&damaged())
+    });
+}
+
+#[test]
+fn another_shares_cursor_does_not_hide_that_nats_has_lost_everything() {
+    let mut rig = Rig::new(Backend::nats(2), Retention::default());
+    rig.stop();
+    let url = server(&mut rig).url.clone();
+    let start = |index, folder: &std::path::Path, observer: &Observer| {
+        let settings = hookwire_config::NatsSettings {
+            servers: vec![url.parse().unwrap()],
+            name: "test".to_owned(),
+            partitions: 2,
+            share: Some((index, 2)),
+            ..Default::default()
+        };
+        let store = NatsStore {
+            settings,
+            folder: folder.to_owned(),
+            health: Default::default(),
+        };
+        StoreThread::start(store, destinations(observer, Retention::default()))
+    };
+    // The second share's home shows that it has read the queue, of which NATS knows nothing.
+    std::fs::write(rig.folder.path().join(STREAM), "").unwrap();
+    let other_home = tempfile::tempdir().unwrap();
+    let first = start(0, other_home.path(), &Observer::new(QueueLimits::NONE));
+    until("the first share has saved its cursor", || {
+        other_home.path().join(STREAM).exists()
+    });
+
+    let second = start(1, rig.folder.path(), &rig.observer);
+    rig.observer.connect(50);
+    until("the gap has come", || rig.observer.work(1) > 0);
+    assert_eq!(rig.observer.told[0], [damaged()]);
+    first.close();
+    second.close();
 }
 
 #[test]

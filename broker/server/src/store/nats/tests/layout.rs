@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Returns an event of the rig's queue with this id, source and size.
-fn event(number: u64, source: &str, bytes: usize) -> Item {
+pub(super) fn event(number: u64, source: &str, bytes: usize) -> Item {
     let source = Source {
         id: source.to_owned(),
         cwd: "x".repeat(bytes),
@@ -92,6 +92,7 @@ fn a_gap_for_every_partition_is_fed_once() {
     rig.send_gap(GapReason::SourceLost);
     rig.send(1);
     rig.work_until(1);
+    super::faults::until_saved(&mut rig, 2);
     rig.restart();
     rig.send(1);
     let gap = Told::Gap("source_lost".into(), None);

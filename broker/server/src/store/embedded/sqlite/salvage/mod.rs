@@ -171,7 +171,16 @@ impl<'a> Salvage<'a> {
         for (name, ids) in &self.owners.queues {
             let suspect = holes::suspect_numbers(ids, &self.broken);
             let saved = database.numbers(name)?;
-            for number in holes::gap_numbers(&saved, &suspect, self.held(name).as_ref()) {
+            let held = self.held(name);
+            let mut numbers = holes::gap_numbers(&saved, &suspect, held.as_ref());
+            // A queue's numbers begin again once it is empty. So after lost commits, older records
+            // may stand in the places of the missing ones, and leave no hole.
+            if let Some(held) = held.filter(|held| self.has_lost_commits && !held.is_empty())
+                && numbers.last() < Some(&held.end)
+            {
+                numbers.push(held.end);
+            }
+            for number in numbers {
                 let gap = Content::of_gap(&Gap::new(GapReason::StoreDamaged, None));
                 let changes = gaps.entry(name.clone()).or_default();
                 changes.push(Change::Put(Record::new(number, now, gap)));

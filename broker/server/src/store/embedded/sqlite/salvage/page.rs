@@ -4,6 +4,8 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt};
 
+use rustix::io::Errno;
+
 use crate::store::embedded::sqlite::files::PAGE_BYTES;
 
 pub(super) const PAGE_SIZE: usize = PAGE_BYTES as usize;
@@ -201,7 +203,8 @@ pub(super) fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-/// Fills `buffer` from `offset` on, with zeros for what is beyond the end of the file.
+/// Fills `buffer` from `offset` on, with zeros for what is beyond the end of the file. A sector
+/// that cannot be read counts as zeros too, so that it costs only the records in it.
 pub(super) fn read_padded(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
     while !buffer.is_empty() {
         match file.read_at(buffer, offset) {
@@ -211,9 +214,24 @@ pub(super) fn read_padded(file: &File, mut buffer: &mut [u8], mut offset: u64) -
                 offset += count as u64;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => break,
             Err(error) => return Err(error),
         }
     }
     buffer.fill(0);
     Ok(())
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unreadable_sector_reads_as_zeros() {
+        // No process has memory at address zero, so this read fails as one of a bad sector does.
+        let file = File::open("/proc/self/mem").unwrap();
+        let mut page = [7; PAGE_SIZE];
+        read_padded(&file, &mut page, 0).unwrap();
+        assert_eq!(page, [0; PAGE_SIZE]);
+    }
 }
