@@ -57,9 +57,11 @@ impl<T> ByProfile<T> {
                 let problem = for_new.get(profile).err().map(|error| error.to_string());
                 profile.report_problem(problem.as_deref());
             })
-            .on_profile_removed(move |profile| {
-                for_removed.entries.lock().remove(profile.name());
-            })
+            .on_profile_removed(move |profile| for_removed.remove(profile))
+    }
+
+    pub(crate) fn remove(&self, profile: &Profile) {
+        self.entries.lock().remove(profile.name());
     }
 
     /// Whether this process serves more than one profile.

@@ -196,7 +196,9 @@ impl JobSender {
         (Self(sender), receiver)
     }
 
-    /// Hands work to Python, and waits for the answer.
+    /// Hands work to Python, and waits for the answer. If Python has gone without one, the result
+    /// is a retry, since an error would consume an event that no handler has dealt with (promise
+    /// P7).
     pub(crate) async fn ask(self, work: Work) -> Result<Answer> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -210,7 +212,7 @@ impl JobSender {
         self.0
             .send(job)
             .await
-            .map_err(|_| "the plugin is exiting")?;
+            .map_err(|_| Retry::new("the plugin is exiting"))?;
 
         let mut cancellation = CancelOnDrop {
             jobs: self,
@@ -219,7 +221,7 @@ impl JobSender {
         };
         let result = result.await;
         cancellation.is_finished = true;
-        result.map_err(|_| "its handler gave no answer")?
+        result.map_err(|_| Retry::new("its handler gave no answer"))?
     }
 
     /// Hands over work whose answer does not matter, and waits until Python has done it.

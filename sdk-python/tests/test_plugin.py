@@ -182,6 +182,38 @@ def test_a_retry_brings_an_observed_event_again_and_fails_a_call(tmp_path):
         assert (decision["verdict"], decision["cause"]) == ("block", "failure")
 
 
+LINGERING = """
+import atexit, json, os, signal, time, hookwire
+plugin = hookwire.Plugin()
+folder = os.environ["HOOKWIRE_DATA_DIR"]
+
+@plugin.observe("*")
+def observe(event):
+    with open(folder + "/events.jsonl", "a") as notes:
+        print(json.dumps({"hook": event.payload["n"]}), file=notes)
+    if not os.path.exists(folder + "/terminated"):
+        while not os.path.exists(folder + "/go"):
+            time.sleep(0.01)
+        open(folder + "/terminated", "w").close()
+        atexit.register(time.sleep, 0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.1)
+
+plugin.run()
+"""
+
+
+def test_the_backlog_of_an_observer_that_is_terminated_goes_to_the_next(tmp_path):
+    (tmp_path / "plugin.py").write_text(LINGERING)
+    command = [sys.executable, str(tmp_path / "plugin.py")]
+    plugin = {"command": command, "hooks": {"on_stream_start": "observe"}}
+    with Broker({"p": plugin}, {"work": ["p"]}) as broker:
+        for n in range(5):
+            broker.emit("on_stream_start", "work", n=n)
+        (broker.home / "data/p/work/go").touch()
+        until(lambda: sorted(set(notes(broker))) == list(range(5)))
+
+
 def test_a_second_handler_for_a_hook_is_refused():
     plugin = hookwire.Plugin()
     plugin.decide("pre_tool_call")(print)

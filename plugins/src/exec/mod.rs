@@ -10,12 +10,13 @@ mod process;
 mod python_style;
 mod stdin;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{os::unix::process::ExitStatusExt, path::Path, sync::Arc, time::Duration};
 
 #[cfg(feature = "fuzzing")]
 pub use fuzzing::read_shell_reply;
 use hookwire_sdk::{Answer, Event, Plugin, Result, Retry};
 use regex::Regex;
+use rustix::process::Signal;
 use serde::{Deserialize, Deserializer, de::Error};
 use tokio::process::Command;
 
@@ -71,7 +72,9 @@ fn whole_name_pattern<'de, D: Deserializer<'de>>(
 pub(crate) fn plugin() -> Plugin {
     let configs = ByProfile::new(parse::<Config>);
     let observer_configs = Arc::clone(&configs);
+    let for_removals = Arc::clone(&configs);
     Plugin::new()
+        .on_profile_removed(move |profile| for_removals.remove(profile))
         .max_concurrent_calls(CONCURRENT_SCRIPTS)
         .observe_profiles_concurrently()
         .decide("*", move |event| handle(Arc::clone(&configs), event))
@@ -97,6 +100,10 @@ async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer>
     }
     if finished.status.code() == Some(RETRY_EXIT_CODE) {
         return Err(Retry::new(format!("the script exited with {RETRY_EXIT_CODE}")).into());
+    }
+    // A service manager may send this to every process as the broker stops.
+    if finished.status.signal() == Some(Signal::TERM.as_raw()) {
+        return Err(Retry::new("the script was ended by SIGTERM").into());
     }
     if !finished.status.success() {
         // This error is logged, so it leaves out what the script printed, which may hold the

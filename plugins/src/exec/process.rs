@@ -5,7 +5,7 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use hookwire_sdk::{Result, proto::wire};
+use hookwire_sdk::{Result, Retry, proto::wire};
 use rustix::{
     io::Errno,
     process::{Pid, Signal, kill_process_group},
@@ -34,7 +34,8 @@ pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> 
         .process_group(0);
     let mut child = command.spawn().map_err(|error| {
         let program = command.as_std().get_program().display();
-        format!("cannot run `{program}`: {error}")
+        // The script has not seen the event, so an observer must get it again (promise P7).
+        Retry::new(format!("cannot run `{program}`: {error}"))
     })?;
     let group = KillOnDrop::group_of(&child);
     let (Some(stdin), Some(stdout), Some(stderr)) =

@@ -162,3 +162,12 @@ async fn exit_code_75_is_a_retry_for_an_observer_and_a_failure_on_a_call() {
     }
     assert!(says("exit 75").await.unwrap_err().contains("75"));
 }
+
+#[tokio::test]
+async fn a_script_that_cannot_start_or_is_terminated_does_not_consume_its_event() {
+    for command in [json!(["/no/such/script"]), json!(["sh", "-c", "kill $$"])] {
+        let harness = Harness::new(plugin()).config(json!({"command": command}));
+        let error = harness.observe("post_tool_call", CALL).await.unwrap_err();
+        assert!(error.is::<Retry>(), "{command}: {error}");
+    }
+}

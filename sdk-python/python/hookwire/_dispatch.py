@@ -97,7 +97,8 @@ class Dispatcher:
             else:
                 pool.submit(lambda: self._run(job, handler, argument))
         except queue.Full:
-            _fail(job, f"all its {MAX_THREADS} threads are stuck in handlers")
+            # A retry fails a call, but does not consume an observed event.
+            job.retry("all its threads are stuck in handlers", None)
 
     def _route(self, job: Job) -> tuple[Handler, Event | Gap]:
         """Returns the job's handler, and the argument to call it with."""
