@@ -84,7 +84,7 @@
     - reply: {to: a, outcome: retry, retry_after_ms: 20}
     - reply: {to: b, outcome: retry}
     - reply: {to: c, outcome: allow}
-    - observe: *refused
+    - observe: {label: a, resumes: true, hook: post_tool_call, payload: {script: {retry_once_ms: 20, note: a}}}
     - observe: *behind
     - reply: {to: a, outcome: allow}
     - reply: {to: b, outcome: allow}
@@ -98,6 +98,8 @@
     - reply: {to: a, outcome: retry}
     - reply: {to: b, outcome: retry}
     - observe: *behind
+    - reply: {to: b, outcome: retry}
+    - observe: {label: b, resumes: true, hook: post_tool_call, payload: {script: {note: b}}}
     - reply: {to: b, outcome: allow}
     - call: *notes
     - reply: {to: notes, message: b}

@@ -103,7 +103,7 @@ const (
 	// Not now. An observed event or a gap stays at the head of its session, and is sent again later. On a call this is a
 	// failure. Send it only if Welcome names the feature "retry": an older broker takes it for an acknowledgement.
 	// To keep the session in order, give the same answer to its later deliveries, without handling them, until one comes
-	// that you have answered so before. Gaps count with the profile's events that have no session_id.
+	// that has `resumes`. Gaps count with the profile's events that have no session_id.
 	Outcome_OUTCOME_RETRY Outcome = 5
 )
 
@@ -670,7 +670,9 @@ type Delivery struct {
 	// Present if the host is waiting for the reply. If absent the event is only observed: the reply acknowledges it, may
 	// come as late as you need, and has no other effect. Observed events of one profile come in order, and are sent again
 	// if the stream ends before their reply. One that keeps crashing a plugin that takes others becomes a gap.
-	Call          *Call `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
+	Call *Call `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
+	// The first delivery of its session since you last answered one with OUTCOME_RETRY.
+	Resumes       bool `protobuf:"varint,4,opt,name=resumes,proto3" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -724,6 +726,13 @@ func (x *Delivery) GetCall() *Call {
 		return x.Call
 	}
 	return nil
+}
+
+func (x *Delivery) GetResumes() bool {
+	if x != nil {
+		return x.Resumes
+	}
+	return false
 }
 
 // What a reply may do, and by when. A call with no powers is for tracking: answer it with ALLOW.
@@ -917,7 +926,9 @@ type Gap struct {
 	// A reason code, such as "queue_full", "poison", "source_lost" or "broker_restart".
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// How many events are missing. Absent if that is unknown, and it may then be none.
-	Count         *uint64 `protobuf:"varint,5,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	Count *uint64 `protobuf:"varint,5,opt,name=count,proto3,oneof" json:"count,omitempty"`
+	// As in Delivery.
+	Resumes       bool `protobuf:"varint,6,opt,name=resumes,proto3" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -987,7 +998,14 @@ func (x *Gap) GetCount() uint64 {
 	return 0
 }
 
-// Nobody waits for this call any more, and its place in flight is free. The plugin may stop work and need not reply.
+func (x *Gap) GetResumes() bool {
+	if x != nil {
+		return x.Resumes
+	}
+	return false
+}
+
+// The broker needs no reply to this any more, and its place in flight is free. The plugin may stop work on it.
 type Cancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DeliveryId    uint64                 `protobuf:"varint,1,opt,name=delivery_id,json=deliveryId,proto3" json:"delivery_id,omitempty"`
@@ -1163,11 +1181,12 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1c.hookwire.v1.ProfileSettingsR\x05value:\x028\x01\"D\n" +
 	"\x0fProfileSettings\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\fR\x06config\x12\x19\n" +
-	"\bdata_dir\x18\x02 \x01(\tR\adataDir\"k\n" +
+	"\bdata_dir\x18\x02 \x01(\tR\adataDir\"\x85\x01\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05event\x18\x02 \x01(\v2\x12.hookwire.v1.EventR\x05event\x12%\n" +
-	"\x04call\x18\x03 \x01(\v2\x11.hookwire.v1.CallR\x04call\"\xc1\x01\n" +
+	"\x04call\x18\x03 \x01(\v2\x11.hookwire.v1.CallR\x04call\x12\x18\n" +
+	"\aresumes\x18\x04 \x01(\bR\aresumes\"\xc1\x01\n" +
 	"\x04Call\x12\x1b\n" +
 	"\tmay_block\x18\x01 \x01(\bR\bmayBlock\x12\x17\n" +
 	"\amay_ask\x18\x02 \x01(\bR\x06mayAsk\x12#\n" +
@@ -1186,14 +1205,15 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x0eretry_after_ms\x18\x06 \x01(\rR\fretryAfterMsB\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
-	"\b_context\"\x8d\x01\n" +
+	"\b_context\"\xa7\x01\n" +
 	"\x03Gap\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x18\n" +
 	"\aprofile\x18\x03 \x01(\tR\aprofile\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x19\n" +
-	"\x05count\x18\x05 \x01(\x04H\x00R\x05count\x88\x01\x01B\b\n" +
+	"\x05count\x18\x05 \x01(\x04H\x00R\x05count\x88\x01\x01\x12\x18\n" +
+	"\aresumes\x18\x06 \x01(\bR\aresumesB\b\n" +
 	"\x06_count\")\n" +
 	"\x06Cancel\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +

@@ -39,7 +39,7 @@ pub enum Frame {
     Drain(Drain),
 }
 
-/// The same on the wire as [`crate::v1::Delivery`].
+/// The same on the wire as a [`crate::v1::Delivery`] without `resumes`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Delivery {
     /// The id that the reply quotes.
@@ -131,6 +131,7 @@ mod tests {
                     id: 7,
                     event: Some(event),
                     call,
+                    resumes: false,
                 }),
             ),
             (

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use hookwire_config::Config;
 use hookwire_core::{exchange::MAX_REPLICAS, program::Transport};
-use hookwire_proto::{encoded::Frame, v1::plugin_service_server::SERVICE_NAME};
+use hookwire_proto::v1::plugin_service_server::SERVICE_NAME;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{
@@ -133,7 +133,7 @@ async fn open_stream(
     sidecar: Arc<Sidecar>,
     placement: Arc<Placement>,
     request: Request<Messages>,
-) -> Result<impl Stream<Item = Result<Frame, Status>>, Status> {
+) -> Result<impl Stream<Item = Result<framing::ToPlugin, Status>>, Status> {
     let connection = AuthState::of(&request);
     let mut frames = request.into_inner().decoded(Arc::clone(&placement));
 

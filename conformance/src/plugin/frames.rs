@@ -3,11 +3,8 @@
 //! These frames can hold kinds and fields that the protocol does not have yet, so that a case can
 //! show that a plugin will work with a later broker.
 
-use hookwire_proto::{
-    encoded::Delivery,
-    v1::{self, Cancel, Drain, Gap, Welcome},
-};
-use prost::Message;
+use hookwire_proto::v1::{self, Call, Cancel, Drain, Gap, Welcome};
+use prost::{Message, bytes::Bytes};
 
 /// How much of each payload field the trace shows.
 const SHOWN_FIELD_BYTES: usize = 120;
@@ -36,6 +33,19 @@ pub(super) enum Kind {
     Unknown(Unknown),
 }
 
+/// A delivery whose event is encoded already, and so may have unknown fields too.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Delivery {
+    #[prost(uint64, tag = "1")]
+    pub(super) id: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub(super) event: Bytes,
+    #[prost(message, optional, tag = "3")]
+    pub(super) call: Option<Call>,
+    #[prost(bool, tag = "4")]
+    pub(super) resumes: bool,
+}
+
 /// Fields that no message of the protocol has. When they are appended to an encoded message, a
 /// decoder takes them for unknown fields of that message.
 #[derive(Clone, PartialEq, Message)]
@@ -58,7 +68,13 @@ impl Unknown {
 impl Kind {
     /// Describes the frame for the trace.
     pub(super) fn describe(&self) -> String {
-        let Self::Delivery(Delivery { id, event, call }) = self else {
+        let Self::Delivery(Delivery {
+            id,
+            event,
+            call,
+            resumes,
+        }) = self
+        else {
             return format!("{self:?}");
         };
         let v1::Event { hook, payload, .. } = v1::Event::decode(event.clone()).unwrap_or_default();
@@ -67,6 +83,9 @@ impl Kind {
         for (name, text) in &payload {
             let start = &text[..text.len().min(SHOWN_FIELD_BYTES)];
             description += &format!(" {name}={}", String::from_utf8_lossy(start));
+        }
+        if *resumes {
+            description += " resumes";
         }
         format!("{description} {call:?}")
     }

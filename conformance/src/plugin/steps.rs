@@ -9,7 +9,6 @@ use std::{
 
 use hookwire_proto::{
     catalogue::Catalogue,
-    encoded::Delivery,
     json, unix_nanos,
     v1::{Call, Event, Gap, Reply, Source},
     wire,
@@ -21,7 +20,7 @@ use serde_json::Value;
 use super::{
     deliveries::SentCall,
     exchange::{Exchange, PROFILE, Recipient},
-    frames::{Kind, Unknown},
+    frames::{Delivery, Kind, Unknown},
     streams::Traffic,
 };
 use crate::report::Mismatch;
@@ -81,6 +80,8 @@ pub(super) struct Sample {
     bare: bool,
     /// Whether the event carries fields that the protocol does not have.
     unknown_fields: bool,
+    /// Whether the delivery is marked as the first of its session after a retry.
+    resumes: bool,
 }
 
 /// A reply to wait for, and what it must say.
@@ -134,6 +135,7 @@ impl Step {
 async fn send_gap(exchange: &mut Exchange<'_>, case: &str, label: &str) -> Result<(), Mismatch> {
     let delivery_id = exchange.wait_for_room(Traffic::Observed).await?.delivery_id;
     let gap = Gap {
+        resumes: false,
         delivery_id,
         id: format!("{case}/{label}"),
         profile: PROFILE.to_owned(),
@@ -187,6 +189,7 @@ impl Sample {
             id,
             event: encoded.into(),
             call: call.as_ref().map(|call| call.powers.clone()),
+            resumes: self.resumes,
         };
         exchange.deliver(id, self.label(), call, Kind::Delivery(delivery));
         Ok(())

@@ -152,8 +152,11 @@ impl<'a> Lane<'a> {
             Some(broker_frame::Frame::Delivery(delivery)) => self.handle_delivery(delivery),
             Some(broker_frame::Frame::Gap(wire)) => {
                 let settings = self.profile(&wire.profile);
-                self.observer
-                    .push(wire.delivery_id, Item::Gap(Gap { wire, settings }));
+                self.observer.push(
+                    wire.delivery_id,
+                    wire.resumes,
+                    Item::Gap(Gap { wire, settings }),
+                );
             }
             Some(broker_frame::Frame::Cancel(v1::Cancel { delivery_id })) => {
                 match self.calls.remove(&delivery_id) {
@@ -197,7 +200,7 @@ impl<'a> Lane<'a> {
             self.start_call(delivery.id, event);
         } else {
             self.observer
-                .push(delivery.id, Item::Event(Box::new(event)));
+                .push(delivery.id, delivery.resumes, Item::Event(Box::new(event)));
         }
     }
 

@@ -39,6 +39,8 @@ struct Ticket {
     delivery_id: u64,
     key: Arc<ItemKey>,
     session_id: String,
+    /// Whether the broker has marked the delivery as the first of its session after a retry.
+    resumes: bool,
     /// A copy of the item, if the broker cannot send it again.
     copy: Option<Item>,
 }
@@ -78,12 +80,13 @@ impl<'a> Observer<'a> {
         }
     }
 
-    pub(super) fn push(&mut self, delivery_id: u64, item: Item) {
+    pub(super) fn push(&mut self, delivery_id: u64, resumes: bool, item: Item) {
         let key = Arc::new(item.key());
         let ticket = Ticket {
             delivery_id,
             key: Arc::clone(&key),
             session_id: item.session_id().to_owned(),
+            resumes,
             copy: None,
         };
         let waiting = Waiting {
@@ -144,7 +147,10 @@ impl<'a> Observer<'a> {
             ticket.copy = Some(item.clone());
         }
 
-        let standing = if self.order.admit(&ticket.key, &ticket.session_id) {
+        let standing = if self
+            .order
+            .admit(&ticket.key, &ticket.session_id, ticket.resumes)
+        {
             self.repeats.standing(&ticket.key)
         } else {
             Some(Standing::Settled(deferral()))

@@ -1,22 +1,17 @@
 //! Keeps a session's events in order across a retry.
 //!
 //! When a handler asks for a retry, later events of the session may already be on their way. Those
-//! are *deferred*: they are answered with a retry too, and no handler sees them. The broker sends a
-//! session again from its oldest item, so the deferring ends when any item comes a second time.
-//! That need not be the first one, which may have become a gap or gone to another replica.
-
-use std::{collections::HashSet, sync::Arc};
+//! are *deferred*: they are answered with a retry too, and no handler sees them. The deferring ends
+//! with the delivery that the broker marks as resuming the session. That an item comes a second
+//! time proves nothing, since a durable queue may hold it twice after a crash.
 
 use hashlink::LruCache;
 
 use super::item::ItemKey;
 
-/// The most deliveries that a broker leaves unanswered on a stream. Once more than this have been
-/// deferred, none can be left that was sent before the broker knew of the retry.
-const MAX_IN_FLIGHT: usize = 4096;
 /// How many sessions may wait. A session matters only while its later events are on their way, so
 /// the one that has been silent longest can be forgotten.
-const MAX_SESSIONS: usize = 2 * MAX_IN_FLIGHT;
+const MAX_SESSIONS: usize = 8192;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Session {
@@ -33,8 +28,8 @@ impl Session {
     }
 }
 
-/// The sessions of one stream that wait for a retry, each with the items that it has given back.
-pub(super) struct RetryOrder(LruCache<Session, HashSet<Arc<ItemKey>>>);
+/// The sessions of one stream that wait for a retry.
+pub(super) struct RetryOrder(LruCache<Session, ()>);
 
 impl Default for RetryOrder {
     fn default() -> Self {
@@ -44,26 +39,19 @@ impl Default for RetryOrder {
 
 impl RetryOrder {
     /// Notes that an item is being answered with a retry.
-    pub(super) fn handle_retry(&mut self, key: &Arc<ItemKey>, session_id: &str) {
-        let session = Session::new(key, session_id);
-        let mut given_back = self.0.remove(&session).unwrap_or_default();
-        given_back.insert(Arc::clone(key));
-        self.0.insert(session, given_back);
+    pub(super) fn handle_retry(&mut self, key: &ItemKey, session_id: &str) {
+        self.0.insert(Session::new(key, session_id), ());
     }
 
     /// Whether an item may be handled now. If not, it must be deferred.
-    pub(super) fn admit(&mut self, key: &ItemKey, session_id: &str) -> bool {
+    pub(super) fn admit(&mut self, key: &ItemKey, session_id: &str, resumes: bool) -> bool {
         if self.0.is_empty() {
             return true;
         }
         let session = Session::new(key, session_id);
-        let Some(given_back) = self.0.peek(&session) else {
-            return true;
-        };
-        if !given_back.contains(key) && given_back.len() <= MAX_IN_FLIGHT {
-            return false;
+        if resumes {
+            self.0.remove(&session);
         }
-        self.0.remove(&session);
-        true
+        !self.0.contains_key(&session)
     }
 }

@@ -41,8 +41,8 @@ impl<R> Exchange<R> {
         streams.any(|stream| stream.window.load_of(slot).observed > 0)
     }
 
-    /// Takes all that the observer has not taken for one profile, oldest first. What is in flight is
-    /// cancelled and taken too, so that a frozen plugin cannot keep it.
+    /// Takes all that the observer has not taken for one profile, oldest first. What is in flight
+    /// is cancelled and taken too, so that a frozen plugin cannot keep it.
     pub fn take_undelivered(&mut self, slot: Slot) -> Vec<Entry<R>> {
         for stream in &mut self.streams {
             let in_flight = stream.observed_in_flight(slot);

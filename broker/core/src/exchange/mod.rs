@@ -91,6 +91,8 @@ pub struct Exchange<R> {
     late_replies: u64,
     /// The last id that was given to a stream, a call or a delivery.
     last_id: u64,
+    /// The id of the last observed delivery, if that resumes its session after a retry.
+    last_resumption: Option<u64>,
     outputs: VecDeque<Output<R>>,
 }
 
@@ -111,6 +113,7 @@ impl<R> Exchange<R> {
             connected_at: None,
             late_replies: 0,
             last_id: 0,
+            last_resumption: None,
             outputs: VecDeque::new(),
         }
     }

@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use hookwire_proto::{
-    encoded::{Delivery, Frame},
+    encoded::{Delivery, Frame, Heading},
     v1::{self, Outcome, Reply},
     wire,
 };
@@ -77,6 +77,11 @@ impl<R> Exchange<R> {
             self.queue.resume(position.slot);
             self.wake_for_work();
         }
+    }
+
+    /// Whether the frame that has just been polled is a delivery that must have `resumes` set.
+    pub fn resumes(&self, frame: &Frame) -> bool {
+        matches!(frame, Frame::Delivery(delivery) if Some(delivery.id) == self.last_resumption)
     }
 
     /// Returns the state of one profile's part of the queue.
@@ -209,9 +214,16 @@ impl<R> Exchange<R> {
                 Turn::Sent(frame)
             }
             Trial::Condemn => {
+                let heading = match self.queue.item_mut(position) {
+                    Some(Item::Event(event)) => Heading::of(&event.encoded),
+                    _ => Heading::default(),
+                };
                 tracing::warn!(
                     plugin = self.plugin,
                     profile = self.profiles.name(position.slot),
+                    id = ?heading.id,
+                    hook = ?heading.hook,
+                    session = ?heading.session_id,
                     "dropped an event on which the plugin keeps crashing, though it takes others"
                 );
                 self.replace_with_gap(position, GapReason::Poison)
@@ -223,25 +235,26 @@ impl<R> Exchange<R> {
     fn send(&mut self, index: usize, position: Position) -> Turn {
         let delivery_id = self.new_id();
         let stream = &mut self.streams[index];
-        let frame = match self.queue.item_mut(position) {
-            Some(Item::Event(event)) => Frame::Delivery(Delivery {
+        let Some(mut sent) = self.queue.send(position, stream.replica) else {
+            return Turn::Blocked;
+        };
+        let frame = match &mut sent.entry.item {
+            Item::Event(event) => Frame::Delivery(Delivery {
                 id: delivery_id,
                 event: event.encoded.clone(),
                 call: None,
             }),
-            Some(Item::Gap(gap)) => Frame::Gap(v1::Gap {
+            Item::Gap(gap) => Frame::Gap(v1::Gap {
                 delivery_id,
                 id: gap.id.get_or_insert_with(id::random).clone(),
                 profile: self.profiles.name(position.slot).to_owned(),
                 reason: gap.reason.name().to_owned(),
                 count: gap.count,
+                resumes: sent.resumes,
             }),
-            None => return Turn::Blocked,
         };
 
-        let Some(sent) = self.queue.send(position, stream.replica) else {
-            return Turn::Blocked;
-        };
+        self.last_resumption = sent.resumes.then_some(delivery_id);
         if matches!(frame, Frame::Gap(_)) && !stream.answers_gaps {
             // No reply will come from this plugin, so sending the gap is all that can be done.
             let receipt = self.queue.finish(sent).receipt;

@@ -41,8 +41,8 @@ use crate::{
 /// The number of the first item. The lower numbers are for [`Queue::prepend`].
 const FIRST_NUMBER: u64 = 1 << 60;
 
-/// How far synthetic closes may exceed the limits, as multiples of those. With the defaults, this is
-/// room for the three closes of each session that the broker follows.
+/// How far synthetic closes may exceed the limits, as multiples of those. With the defaults, this
+/// is room for the three closes of each session that the broker follows.
 const RESERVE_EVENTS_FACTOR: u64 = 4;
 const RESERVE_BYTES_FACTOR: u64 = 1;
 
@@ -68,6 +68,8 @@ struct Waiting<R> {
 pub(crate) struct Sent<R> {
     pub(crate) position: Position,
     pub(crate) entry: Entry<R>,
+    /// Whether this is the first item of its session to be sent since the observer has refused one.
+    pub(crate) resumes: bool,
     ids: SessionIds,
 }
 
@@ -260,15 +262,16 @@ impl<R> Queue<R> {
     /// Takes the entry at `position`, which is being sent to `replica`.
     pub(crate) fn send(&mut self, position: Position, replica: ReplicaId) -> Option<Sent<R>> {
         let Waiting { entry, ids } = self.waiting.remove(&position)?;
-        let root = self.edit(position.slot, ids, |session| {
+        let (root, resumes) = self.edit(position.slot, ids, |session| {
             session.remove_waiting(position.number, &entry.item);
             session.add_in_flight(position.number, replica);
-            session.root
+            (session.root, session.take_resumption())
         });
         self.affinity.remember(position.slot, root, replica);
         Some(Sent {
             position,
             entry,
+            resumes,
             ids,
         })
     }
@@ -289,6 +292,7 @@ impl<R> Queue<R> {
             position,
             entry,
             ids,
+            ..
         } = sent;
         self.edit(position.slot, ids, |session| {
             session.remove_in_flight(position.number);

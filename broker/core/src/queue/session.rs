@@ -74,6 +74,8 @@ pub(super) struct Session {
     sent_to: Option<ReplicaId>,
     /// Whether the observer has asked for a retry since nothing was last in flight.
     has_refused: bool,
+    /// Whether the observer has asked for a retry since an item was last sent.
+    awaits_resumption: bool,
 }
 
 impl Session {
@@ -90,6 +92,7 @@ impl Session {
             in_flight: Numbers::default(),
             sent_to: None,
             has_refused: false,
+            awaits_resumption: false,
         }
     }
 
@@ -124,6 +127,12 @@ impl Session {
     /// Notes that the observer has refused an item, and so will refuse the later ones that it has.
     pub(super) fn note_refusal(&mut self) {
         self.has_refused = true;
+        self.awaits_resumption = true;
+    }
+
+    /// Returns whether the item that is being sent must tell the observer to stop refusing.
+    pub(super) fn take_resumption(&mut self) -> bool {
+        std::mem::take(&mut self.awaits_resumption)
     }
 
     /// Ends the retry, if it is for the item with this number.

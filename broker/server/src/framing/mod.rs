@@ -25,7 +25,7 @@ use tower::{Service, ServiceExt};
 
 pub(crate) use self::{
     incoming::{Decoded, Messages, decode},
-    outgoing::{Outgoing, response_body},
+    outgoing::{Outgoing, ToPlugin, response_body},
 };
 
 /// A gRPC service whose methods get their messages undecoded.

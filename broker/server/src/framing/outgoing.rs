@@ -20,9 +20,10 @@ use tonic::{Status, body::Body, codegen::http::HeaderMap};
 const WRITE_BYTES: usize = 32 << 10;
 /// Before each message comes a byte that says whether it is compressed, and four with its length.
 const PREFIX_BYTES: usize = 5;
-/// The numbers of the fields `BrokerFrame.delivery` and `Delivery.event`.
+/// The numbers of the fields `BrokerFrame.delivery`, `Delivery.event` and `Delivery.resumes`.
 const DELIVERY_FIELD: u32 = 2;
 const EVENT_FIELD: u32 = 2;
+const RESUMES_FIELD: u32 = 4;
 
 /// A message that can be sent.
 pub(crate) trait Outgoing {
@@ -37,17 +38,31 @@ impl Outgoing for Bytes {
     }
 }
 
-impl Outgoing for Frame {
+/// A frame for a plugin.
+pub(crate) struct ToPlugin {
+    pub(crate) frame: Frame,
+    /// The field `resumes` of a delivery, which the published type [`Frame`] cannot be given.
+    pub(crate) resumes: bool,
+}
+
+impl Outgoing for ToPlugin {
     fn write(self, buffer: &mut BytesMut) -> Bytes {
-        let Self::Delivery(mut delivery) = self else {
-            return BrokerFrame { frame: Some(self) }.encode_to_vec().into();
+        let Frame::Delivery(mut delivery) = self.frame else {
+            let frame = Some(self.frame);
+            return BrokerFrame { frame }.encode_to_vec().into();
         };
+        let mut resumes = Vec::new();
+        if self.resumes {
+            prost::encoding::bool::encode(RESUMES_FIELD, &true, &mut resumes);
+        }
         // Fields may come in any order, so the event goes last.
         let event = mem::take(&mut delivery.event);
         let event_field =
             key_len(EVENT_FIELD) + encoded_len_varint(event.len() as u64) + event.len();
-        start_field(DELIVERY_FIELD, delivery.encoded_len() + event_field, buffer);
+        let length = delivery.encoded_len() + resumes.len() + event_field;
+        start_field(DELIVERY_FIELD, length, buffer);
         delivery.encode_raw(buffer);
+        buffer.extend_from_slice(&resumes);
         start_field(EVENT_FIELD, event.len(), buffer);
         event
     }

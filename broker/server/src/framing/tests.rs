@@ -25,9 +25,12 @@ fn encoded(bytes: usize) -> Bytes {
     event(bytes).encode_to_vec().into()
 }
 
-fn delivery(event: Bytes) -> Frame {
+fn delivery(event: Bytes) -> ToPlugin {
     let call = Some(Call::default());
-    Frame::Delivery(Delivery { id: 7, event, call })
+    ToPlugin {
+        frame: Frame::Delivery(Delivery { id: 7, event, call }),
+        resumes: true,
+    }
 }
 
 #[tokio::test]
@@ -44,6 +47,7 @@ async fn deliveries_and_the_status_arrive_as_the_contract_has_them() {
             id: 7,
             event: Some(event(bytes)),
             call: Some(Call::default()),
+            resumes: true,
         });
         assert!(frame.frame == Some(expected));
     }

@@ -20,7 +20,7 @@ use tonic::Status;
 use super::Sidecar;
 use crate::{
     clock,
-    framing::Decoded,
+    framing::{Decoded, ToPlugin},
     pool::{Owner, Pool, Share},
 };
 
@@ -61,6 +61,7 @@ impl Sidecar {
         let outbound = Outbound {
             half: half(),
             max_event_bytes: wire::content_limit(hello.max_frame_bytes),
+            resumes: false,
             timer: None,
         };
         (Inbound(half()), outbound)
@@ -128,6 +129,8 @@ impl Inbound {
 pub(crate) struct Outbound {
     half: Half,
     max_event_bytes: usize,
+    /// Whether the last frame is a delivery that resumes its session after a retry.
+    resumes: bool,
     /// Wakes the stream at the exchange's next timeout. Most streams never need one.
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -135,29 +138,31 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// Returns the frames, with each observed event trimmed to what the plugin accepts. The
     /// trimming is done in the pool.
-    pub(crate) fn trimmed(self, pool: &Pool) -> impl Stream<Item = Frame> + use<> {
+    pub(crate) fn trimmed(self, pool: &Pool) -> impl Stream<Item = ToPlugin> + use<> {
         let share = self.half.sidecar.share(pool);
         stream::unfold((self, share), |(mut outbound, share)| async move {
             let frame = outbound.next_that_fits(&share).await?;
-            Some((frame, (outbound, share)))
+            let resumes = outbound.resumes;
+            Some((ToPlugin { frame, resumes }, (outbound, share)))
         })
     }
 
     async fn next_that_fits(&mut self, share: &Share) -> Option<Frame> {
         let max_bytes = self.max_event_bytes;
         loop {
-            let Delivery { id, event, call } = match self.next().await? {
+            let delivery = match self.next().await? {
                 Frame::Delivery(delivery) if delivery.event.len() > max_bytes => delivery,
                 fitting => return Some(fitting),
             };
-            if let Some(event) = share.run(move || encoded::fit(&event, max_bytes)).await {
-                return Some(Frame::Delivery(Delivery { id, event, call }));
+            let whole = delivery.event;
+            if let Some(event) = share.run(move || encoded::fit(&whole, max_bytes)).await {
+                return Some(Frame::Delivery(Delivery { event, ..delivery }));
             }
             let Half {
                 sidecar,
                 id: stream,
             } = &self.half;
-            sidecar.update(|exchange| exchange.handle_oversize(*stream, id));
+            sidecar.update(|exchange| exchange.handle_oversize(*stream, delivery.id));
         }
     }
 
@@ -185,7 +190,12 @@ impl Stream for Outbound {
         let next = driver.exchange.poll_frame(*id, clock::now());
         driver.dispatch();
         match next {
-            NextFrame::Send(frame) => Poll::Ready(Some(frame)),
+            NextFrame::Send(frame) => {
+                let resumes = driver.exchange.resumes(&frame);
+                drop(driver);
+                self.resumes = resumes;
+                Poll::Ready(Some(frame))
+            }
             NextFrame::End => Poll::Ready(None),
             NextFrame::Wait => {
                 // The lock is still held, so no wake-up can come before the waker is in place.

@@ -88,6 +88,7 @@ impl Subject {
             frames,
             replies,
             last_id: 0,
+            resumes: false,
         };
         broker.send(broker_frame::Frame::Welcome(v1::Welcome {
             features: features.iter().map(ToString::to_string).collect(),
@@ -102,6 +103,8 @@ struct Broker {
     frames: Sender<Result<BrokerFrame, Status>>,
     replies: mpsc::Receiver<PluginFrame>,
     last_id: u64,
+    /// Whether the next delivery resumes its session.
+    resumes: bool,
 }
 
 fn event(hook: &str, profile: &str, session: &str, id: &str) -> v1::Event {
@@ -118,10 +121,11 @@ impl Broker {
         self.frames.clone().try_send(Ok(frame)).unwrap();
     }
 
-    fn send_gap(&self) {
+    fn send_gap(&self, resumes: bool) {
         self.send(broker_frame::Frame::Gap(v1::Gap {
             id: "g".to_owned(),
             profile: "work".to_owned(),
+            resumes,
             ..v1::Gap::default()
         }));
     }
@@ -132,7 +136,9 @@ impl Broker {
             id: self.last_id,
             event: Some(event),
             call: None,
+            resumes: self.resumes,
         }));
+        self.resumes = false;
     }
 
     /// Sends events of one session, and returns the outcomes that come at once.
@@ -141,6 +147,12 @@ impl Broker {
             self.deliver(event(hook, "work", "s", id));
         }
         self.outcomes().await
+    }
+
+    /// The same, as the first deliveries after a retry.
+    async fn resume(&mut self, hook: &str, ids: &[&str]) -> Vec<Outcome> {
+        self.resumes = true;
+        self.play(hook, ids).await
     }
 
     async fn replies(&mut self) -> Vec<v1::Reply> {
@@ -174,8 +186,8 @@ async fn a_retry_defers_the_later_events_of_its_session_only() {
     broker.deliver(event("h", "work", "other", "x"));
     broker.deliver(event("h", "home", "s", "y"));
     assert_eq!(broker.play("h", &["b"]).await, [Allow, Allow, Again]);
-    assert_eq!(broker.play("h", &["a", "b"]).await, [Again, Again]);
-    assert_eq!(broker.play("h", &["a", "b", "c"]).await, [Allow; 3]);
+    assert_eq!(broker.resume("h", &["a", "b"]).await, [Again, Again]);
+    assert_eq!(broker.resume("h", &["a", "b", "c"]).await, [Allow; 3]);
     assert_eq!(subject.seen(), "a x y a a b c");
 }
 
@@ -184,10 +196,19 @@ async fn a_session_goes_on_if_its_retried_event_never_comes_again() {
     let subject = Subject::refusing(&["a", "c"]);
     let mut broker = subject.connect();
     assert_eq!(broker.play("h", &["a", "b"]).await, [Again, Again]);
-    assert_eq!(broker.play("h", &["b", "c"]).await, [Allow, Again]);
+    assert_eq!(broker.resume("h", &["b", "c"]).await, [Allow, Again]);
     assert_eq!(broker.play("h", &["d"]).await, [Again]);
-    assert_eq!(broker.play("h", &["d"]).await, [Allow]);
+    assert_eq!(broker.resume("h", &["d"]).await, [Allow]);
     assert_eq!(subject.seen(), "a b c d");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_copy_of_a_deferred_event_does_not_pass_the_retried_one() {
+    let subject = Subject::refusing(&["a"]);
+    let mut broker = subject.connect();
+    assert_eq!(broker.play("h", &["a", "b", "b"]).await, [Again; 3]);
+    assert_eq!(broker.resume("h", &["a", "b", "b"]).await, [Allow; 3]);
+    assert_eq!(subject.seen(), "a a b");
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,7 +216,7 @@ async fn a_retried_gap_holds_up_only_the_events_that_have_no_session() {
     let subject = Subject::refusing(&["g"]);
     let mut broker = subject.connect();
     for wanted in [Again, Allow] {
-        broker.send_gap();
+        broker.send_gap(wanted == Allow);
         broker.deliver(event("h", "work", "", "a"));
         assert_eq!(broker.play("h", &["b"]).await, [wanted, wanted, Allow]);
     }
@@ -260,7 +281,7 @@ async fn a_holds_retry_defers_the_session_and_a_failed_handler_is_not_retried() 
     assert_eq!(broker.play("hold", &["a"]).await, []);
     subject.hold().retry(Retry::default());
     assert_eq!(broker.play("h", &["b"]).await, [Again, Again]);
-    assert_eq!(broker.play("fail", &["a", "b"]).await, [Error, Error]);
+    assert_eq!(broker.resume("fail", &["a", "b"]).await, [Error, Error]);
     assert_eq!(subject.seen(), "a a b");
 }
 
@@ -272,7 +293,7 @@ async fn a_holds_retry_gives_back_the_later_held_events_whose_holds_still_count(
     let [a, b, c] = [(); 3].map(|()| subject.hold());
     b.retry(Retry::default());
     assert_eq!(broker.outcomes().await, [Again, Again]);
-    assert_eq!(broker.play("h", &["b", "c"]).await, [Allow]);
+    assert_eq!(broker.resume("h", &["b", "c"]).await, [Allow]);
     drop([a, c]);
     assert_eq!(broker.outcomes().await, [Allow, Allow]);
     assert_eq!(subject.seen(), "a b c b");

@@ -17,6 +17,7 @@ fn delivery(id: u64, hook: &str, event_id: &str, call: Option<v1::Call>) -> brok
         id,
         event: Some(event),
         call,
+        resumes: false,
     })
 }
 

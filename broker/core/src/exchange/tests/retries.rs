@@ -42,6 +42,26 @@ fn later_events_in_flight_come_back_first_and_are_no_retries_of_their_own() {
 }
 
 #[test]
+fn only_the_first_delivery_after_a_refusal_resumes_the_session() {
+    let mut rig = observing(9, QueueLimits::NONE, &["a1", "a2"]);
+    assert_eq!([rig.sent(), rig.refuse(AT_ONCE)], ["a1 a2", ""]);
+    rig.refuse(AT_ONCE);
+    rig.wait();
+    for resumes in [true, false] {
+        let NextFrame::Send(Frame::Delivery(delivery)) = rig.poll() else {
+            panic!("nothing was sent");
+        };
+        let frame = Frame::Delivery(delivery.clone());
+        assert_eq!(rig.exchange.resumes(&frame), resumes);
+        let reply = Reply {
+            delivery_id: delivery.id,
+            ..Reply::default()
+        };
+        rig.exchange.handle_reply(rig.stream, reply, rig.now);
+    }
+}
+
+#[test]
 fn the_delay_doubles_up_to_a_limit_and_the_observer_can_only_lengthen_it() {
     let mut rig = observing(1, QueueLimits::NONE, &["a1"]);
     let mut delay_after = |asked: u32| {
