@@ -100,8 +100,8 @@ pub fn read_verdict(line: &[u8]) -> Option<v1::Verdict> {
     v1::Verdict::named(decision["verdict"].as_str()?)
 }
 
-/// Splits a JSON object into a payload, keeping each field's exact text. Two fields of the same name
-/// are an error, because a payload could hold only one of them.
+/// Splits a JSON object into a payload, keeping each field's exact text. Two fields of the same
+/// name are an error, because a payload could hold only one of them.
 pub fn read_payload(text: &[u8]) -> Result<Payload, Unreadable> {
     let Fields(payload) = parse_object(without_bom(text))?;
     for (name, text) in &payload {

@@ -39,7 +39,7 @@ pub(super) async fn decide(
         source,
         event,
         started: Instant::now(),
-        has_tried_to_connect: false,
+        first_tried_in_epoch: None,
         needs_whole_payload: false,
         has_side_stream_failed: false,
     };
@@ -60,7 +60,8 @@ struct Call<'a> {
     source: &'a v1::Source,
     event: &'a Event,
     started: Instant,
-    has_tried_to_connect: bool,
+    /// The link's epoch when this call first waited for a connection.
+    first_tried_in_epoch: Option<u64>,
     /// The broker found our plan stale, so that plan cannot say which fields are needed.
     needs_whole_payload: bool,
     /// A side stream has ended without an answer, so the main stream must do.
@@ -115,7 +116,9 @@ impl Call<'_> {
 
     async fn wait_for_connection(&mut self, attempt: &Attempt) -> ControlFlow<Decision> {
         let is_absent = matches!(attempt.phase, Phase::Absent);
-        if is_absent && self.has_tried_to_connect {
+        // The phase cannot show that our attempt has failed, since another may have begun.
+        let has_failed = *self.first_tried_in_epoch.get_or_insert(attempt.epoch) != attempt.epoch;
+        if has_failed {
             let failure = Cause::BrokerUnreachable.with(&self.link.state().problem);
             let decision = self.fail(attempt, failure);
             // The broker may be restarting, which is worth a wait only if a guard would block. A
@@ -130,10 +133,7 @@ impl Call<'_> {
 
         let waiting_since = Instant::now();
         match timeout_at(attempt.expires, self.link.try_now()).await {
-            Ok(()) => {
-                self.has_tried_to_connect = true;
-                ControlFlow::Continue(())
-            }
+            Ok(()) => ControlFlow::Continue(()),
             // A retry may start with no time left, so its timeout is no sign of an unresponsive
             // broker.
             Err(_) if is_absent => ControlFlow::Break(self.fail(attempt, Cause::BrokerUnreachable)),

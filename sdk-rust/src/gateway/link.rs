@@ -226,9 +226,9 @@ impl Link {
     /// Tries the broker now, unless the link is connected. Waits until the attempt has ended, or
     /// the broker's responsiveness has changed.
     pub(super) async fn try_now(&self) {
-        let mut was_unresponsive = false;
+        let mut before = (0, false);
         self.state.send_if_modified(|state| {
-            was_unresponsive = state.is_unresponsive;
+            before = (state.epoch, state.is_unresponsive);
             // The phase changes here, and not only in the link's task, so that the wait below
             // cannot mistake the previous attempt's failure for this one's.
             if matches!(state.phase, Phase::Absent) {
@@ -238,8 +238,9 @@ impl Link {
             // Nobody waits for `Connecting`, so there is nobody to wake.
             false
         });
+        // The epoch shows the attempt's end even if another caller has begun the next attempt.
         self.wait_until(|state| {
-            state.is_unresponsive != was_unresponsive || !state.is_connecting()
+            (state.epoch, state.is_unresponsive) != before || !state.is_connecting()
         })
         .await;
     }
@@ -387,5 +388,26 @@ mod tests {
             );
             assert_eq!(link.state().is_unresponsive, unresponsive);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_unguarded_call_waits_for_one_attempt_even_if_the_next_begins_at_once() {
+        let link = Link::new(Home::at("/nowhere").unwrap(), v1::Source::default());
+        link.follow_saved(None, Ok(Arc::default()));
+        let event = v1::Event::new("pre_llm_call", "work");
+        let payload = hookwire_proto::Payload::default();
+        let started = Instant::now();
+        let fail_and_try_again = async {
+            link.mark_absent(&"refused".into());
+            link.try_now().await;
+            std::future::pending().await
+        };
+        let decision = tokio::select! {
+            biased;
+            decision = decide(&link, &link.source, &event, &payload) => decision,
+            never = fail_and_try_again => never,
+        };
+        assert!(!decision.is_block());
+        assert_eq!(started.elapsed(), Duration::ZERO);
     }
 }
