@@ -1,8 +1,8 @@
 //! Runs many seeds, on every processor.
 //!
 //! There are three levels of process. The command starts a *worker* for each processor, in
-//! namespaces of its own, where the worker may mount the simulated disk. A worker starts one process
-//! for each seed, which boots the simulation.
+//! namespaces of its own, where the worker may mount the simulated disk. A worker starts one
+//! process for each seed, which boots the simulation.
 
 use std::{
     env, fs,

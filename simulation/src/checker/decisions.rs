@@ -2,9 +2,11 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use hookwire_sdk::proto::catalogue::Catalogue;
+
 use super::run::{Fired, Run};
 use crate::{
-    history::{Fact, Fault},
+    history::{Fact, Fault, Files},
     roles::{BUDGET, CALM, FORBIDDEN, MOVING},
 };
 
@@ -40,7 +42,7 @@ pub(super) fn check(run: &Run, breaches: &mut Vec<String>) {
             }
             continue;
         };
-        if took > BUDGET + SLACK && !was_frozen() {
+        if took > budget(run, event) + SLACK && !was_frozen() {
             breaches.push(format!("P2: the call {id} has taken {took:.3?}"));
         }
         if let Some(runs) = event.runs
@@ -66,6 +68,22 @@ pub(super) fn check(run: &Run, breaches: &mut Vec<String>) {
             }
         }
     }
+}
+
+/// A gateway that has neither a broker nor a saved plan knows only the hook's default budget.
+fn budget(run: &Run, event: &Fired) -> Duration {
+    let harms_plan = |fault| {
+        let is_plan = |files| matches!(files, Files::Plan | Files::AllData);
+        matches!(fault, Fault::Deleted(files) | Fault::Damaged(files) if is_plan(files))
+    };
+    let may_lack_plan = run.spans(harms_plan).any(|span| span.start < event.at)
+        && run.is_cut_off(event.host, event.host_started_at..event.host_started_at)
+        && run.is_cut_off(event.host, event.at..event.at);
+    if !may_lack_plan {
+        return BUDGET;
+    }
+    let traits = Catalogue::bundled().hooks[event.name.hook.as_str()].traits();
+    Duration::from_millis(traits.budget_ms.into())
 }
 
 /// A gateway that has no connection tries the broker once for each hook that could have a guard,

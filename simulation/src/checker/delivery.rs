@@ -47,9 +47,9 @@ fn check_order(run: &Run, queue: &str, received: &Received, breaches: &mut Vec<S
         let Some(&index) = run.index.get(event.name.id.as_str()) else {
             continue;
         };
-        let latest = latest_of_session
-            .entry(&event.name.session)
-            .or_insert(index);
+        // Events without a session have an order only within their host.
+        let session = (run.events[index].host, &event.name.session);
+        let latest = latest_of_session.entry(session).or_insert(index);
         // A gateway may send an event again for which a crash has left a gap.
         let fired_at = run.events[index].at;
         let is_late_copy = received

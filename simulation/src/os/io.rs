@@ -156,9 +156,13 @@ pub(super) fn reset_connections_if_due() {
     }
 }
 
+/// A connection that has lost bytes stays cut until it is reset, since no real one skips bytes.
 fn is_cut(socket: c_int) -> bool {
     is_simulated()
-        && with_kernel(|kernel| kernel.own_process().is_partitioned)
+        && with_kernel(|kernel| {
+            let process = kernel.own_process();
+            process.is_partitioned || process.must_reset_connections
+        })
         && is_dialled(socket)
 }
 

@@ -127,8 +127,9 @@ async fn keep_replicas_running(world: &World) -> Result<()> {
         let token = replica % TOKENS.len();
         let mut pid = 0;
         loop {
-            // A replica whose token is not configured would only be refused.
-            if !world::is_running(pid) && world.used_tokens[token].get() {
+            let starts_left = &world.replica_starts_left[token];
+            if !world::is_running(pid) && starts_left.get() > 0 {
+                starts_left.update(|left| left - 1);
                 pid = world.start_replica(token)?;
             }
             sleep(Duration::from_millis(500)).await;

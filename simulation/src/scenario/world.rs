@@ -36,6 +36,9 @@ use crate::{
 const STOPS_WITHIN: Duration = Duration::from_millis(DRAIN_MILLIS + 1000);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Replicas whose token is withdrawn keep trying for a while, and must be refused (P5).
+const STARTS_WITH_WITHDRAWN_TOKEN: u32 = 40;
+
 pub(super) struct World {
     rng: RefCell<Rng>,
     pub(super) home: Home,
@@ -55,8 +58,8 @@ pub(super) struct World {
     /// When the last configuration was written, and when the one that is known to be in force was.
     configured_at: Cell<Time>,
     pub(super) in_force_since: Cell<Time>,
-    /// Whether any configuration so far has had each token.
-    pub(super) used_tokens: [Cell<bool>; TOKENS.len()],
+    /// How many more replicas may be started with each token.
+    pub(super) replica_starts_left: [Cell<u32>; TOKENS.len()],
 }
 
 impl World {
@@ -79,7 +82,7 @@ impl World {
             has_lost_host: Cell::default(),
             configured_at: Cell::default(),
             in_force_since: Cell::default(),
-            used_tokens: Default::default(),
+            replica_starts_left: Default::default(),
         };
         world.configure()?;
         Ok(world)
@@ -94,8 +97,11 @@ impl World {
         let config = self.config.borrow();
         let document = self.document(&config);
         self.write_document(&document)?;
-        for (token, is_used) in TOKENS.iter().zip(&self.used_tokens) {
-            is_used.set(is_used.get() || document.to_string().contains(token));
+        for (token, starts_left) in TOKENS.iter().zip(&self.replica_starts_left) {
+            starts_left.update(|left| match document.to_string().contains(token) {
+                true => u32::MAX,
+                false => left.min(STARTS_WITH_WITHDRAWN_TOKEN),
+            });
         }
         record(Fact::Configured(config.exposure()));
         self.configured_at.set(os::now());
