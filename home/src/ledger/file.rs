@@ -9,14 +9,17 @@
 //! was torn or damaged, and so stands for [`Note::Anything`] besides the notes that can be read.
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
     fs::{self, File},
-    io::{self, BufReader, Read},
+    io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use prost::Message;
+use prost::{
+    Message,
+    bytes::{Buf, Bytes},
+};
 
 use super::{Changes, Note, Notes};
 use crate::file_id::FileId;
@@ -32,8 +35,45 @@ const FIRST_CHECKSUM: u32 = u32::from_be_bytes(*b"hook");
 struct Frame {
     #[prost(uint32, tag = "1")]
     format: u32,
-    #[prost(btree_map = "string, message", tag = "2")]
-    changes: BTreeMap<String, Change>,
+    #[prost(message, repeated, tag = "2")]
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Entry {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    /// An encoded [`Change`].
+    #[prost(bytes = "bytes", tag = "2")]
+    change: Bytes,
+}
+
+/// Encoded notes by key, which take a fraction of the memory of decoded ones.
+#[derive(Default)]
+pub(super) struct EncodedNotes(HashMap<Bytes, Bytes>);
+
+impl EncodedNotes {
+    pub(super) fn set(&mut self, key: &str, note: Option<&Note>) {
+        self.apply(Entry::new(key, note));
+    }
+
+    fn apply(&mut self, Entry { key, change }: Entry) {
+        if change.is_empty() {
+            self.0.remove(&key);
+        } else {
+            self.0.insert(key, change);
+        }
+    }
+}
+
+impl Entry {
+    fn new(key: &str, note: Option<&Note>) -> Self {
+        let note = note.cloned();
+        Self {
+            key: key.to_owned().into(),
+            change: Change { note }.encode_to_vec().into(),
+        }
+    }
 }
 
 /// Sets a note, or clears it.
@@ -96,29 +136,51 @@ impl LedgerFile {
     }
 
     pub(super) fn clear(&mut self) -> io::Result<()> {
-        self.start_over(&Notes::new())
+        self.start_over(&Notes::new(), &EncodedNotes::default())
     }
 
-    /// Records `changes`, which have resulted in `notes`.
-    pub(super) fn write(&mut self, changes: Changes, notes: &Notes) -> io::Result<()> {
-        if self.end.is_some() && changes.is_empty() {
-            return Ok(());
-        }
-        if let Some(end) = self.end.take()
-            && let Ok(end) = self.put(end, &encode(changes))
-        {
-            self.end = Some(end);
-            return Ok(());
-        }
-        self.start_over(notes)
-    }
-
-    fn start_over(&mut self, notes: &Notes) -> io::Result<()> {
-        let snapshot = |is_wanted: fn(&Note) -> bool| {
-            let wanted = notes.iter().filter(|(_, note)| is_wanted(note));
-            encode(wanted.map(|(key, note)| (key.clone(), Some(note.clone()))))
+    /// Adds `changes` to the log. Returns `false` if the log must start over instead.
+    pub(super) fn append(&mut self, changes: &Changes) -> bool {
+        let Some(end) = self.end else {
+            return false;
         };
-        let all = snapshot(|_| true);
+        let entries = changes
+            .iter()
+            .map(|(key, note)| Entry::new(key, note.as_ref()));
+        if !changes.is_empty() {
+            let Ok(end) = self.put(end, &encode(entries)) else {
+                return false;
+            };
+            self.end = Some(end);
+        }
+        true
+    }
+
+    /// Returns the notes that have been written here, or none if the file no longer has them all.
+    pub(super) fn read_back(&self) -> EncodedNotes {
+        let mut notes = EncodedNotes::default();
+        let Some(end) = self.end else {
+            return notes;
+        };
+        let mut log = vec![0; end.offset as usize];
+        let is_read = self.file.read_exact_at(&mut log, 0).is_ok();
+        // A write that has failed may have spoilt the end, so that is supplied here.
+        push_frame(&mut log, end, &[]);
+        if !is_read || read_into(&mut notes, log.into()).is_none() {
+            notes.0.clear();
+        }
+        notes
+    }
+
+    /// Replaces the log. `sessions` are the first to be left out if there is too little room.
+    pub(super) fn start_over(&mut self, notes: &Notes, sessions: &EncodedNotes) -> io::Result<()> {
+        let losses = || notes.iter().map(|(key, note)| Entry::new(key, Some(note)));
+        let sessions = sessions.0.iter().map(|(key, change)| Entry {
+            key: key.clone(),
+            change: change.clone(),
+        });
+        let all = encode(losses().chain(sessions));
+        self.end = None;
         self.has_losses = true;
         // Half of the room is kept for changes, so that starting over is rare.
         let reserved = self.reserve((2 * all.len() as u64).next_power_of_two());
@@ -131,8 +193,7 @@ impl LedgerFile {
         };
 
         // Open sessions take the most room. Without them, the losses can still be told exactly.
-        let losses = snapshot(|note| !note.is_about_session());
-        if self.put(START, &losses).is_err() {
+        if self.put(START, &encode(losses())).is_err() {
             self.has_losses = false;
             // An empty file needs no room, and stands for any loss.
             self.file.set_len(0)?;
@@ -166,9 +227,20 @@ impl LedgerFile {
 }
 
 /// Returns the notes in a file that has just been opened.
-pub(super) fn read(file: &File) -> Notes {
+pub(super) fn read(mut file: &File) -> Notes {
+    let mut log = Vec::new();
+    let is_read = file.read_to_end(&mut log).is_ok();
+    let mut encoded = EncodedNotes::default();
+    let mut is_whole = read_into(&mut encoded, log.into()).is_some() && is_read;
+
     let mut notes = Notes::new();
-    if read_into(&mut notes, BufReader::new(file)).is_none() {
+    for (key, change) in encoded.0 {
+        match Change::decode(change).ok().and_then(|change| change.note) {
+            Some(note) => drop(notes.insert(String::from_utf8_lossy(&key).into_owned(), note)),
+            None => is_whole = false,
+        }
+    }
+    if !is_whole {
         notes.extend(unknown_notes());
     }
     notes
@@ -180,14 +252,12 @@ pub(super) fn unknown_notes() -> Notes {
 }
 
 /// Returns `None` unless the log is whole, and of this format.
-fn read_into(notes: &mut Notes, mut log: impl Read) -> Option<()> {
+fn read_into(notes: &mut EncodedNotes, mut log: Bytes) -> Option<()> {
     let mut checksum = FIRST_CHECKSUM;
     loop {
-        let length = read_number(&mut log)?;
-        let stored_checksum = read_number(&mut log)?;
-        let mut message = Vec::new();
-        let mut limited = log.by_ref().take(length.into());
-        limited.read_to_end(&mut message).ok()?;
+        let length = log.try_get_u32_le().ok()?;
+        let stored_checksum = log.try_get_u32_le().ok()?;
+        let message = log.split_to(log.len().min(length as usize));
         checksum = next_checksum(checksum, length, &message);
         if checksum != stored_checksum {
             return None;
@@ -196,33 +266,21 @@ fn read_into(notes: &mut Notes, mut log: impl Read) -> Option<()> {
             return Some(());
         }
 
-        let frame = Frame::decode(message.as_slice()).ok()?;
+        let frame = Frame::decode(message).ok()?;
         if frame.format != FORMAT {
             return None;
         }
-        for (key, change) in frame.changes {
-            match change.note {
-                Some(note) => notes.insert(key, note),
-                None => notes.remove(&key),
-            };
+        for entry in frame.entries {
+            notes.apply(entry);
         }
     }
 }
 
-fn read_number(log: &mut impl Read) -> Option<u32> {
-    let mut bytes = [0; 4];
-    log.read_exact(&mut bytes).ok()?;
-    Some(u32::from_le_bytes(bytes))
-}
-
-fn encode(changes: impl IntoIterator<Item = (String, Option<Note>)>) -> Vec<u8> {
-    let mut frame = Frame {
+fn encode(entries: impl Iterator<Item = Entry>) -> Vec<u8> {
+    let frame = Frame {
         format: FORMAT,
-        ..Frame::default()
+        entries: entries.collect(),
     };
-    for (key, note) in changes {
-        frame.changes.insert(key, Change { note });
-    }
     frame.encode_to_vec()
 }
 

@@ -34,7 +34,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::file::LedgerFile;
+use self::file::{EncodedNotes, LedgerFile};
 pub use self::{
     collecting::{Collector, LeftNote, connection_of},
     notes::{
@@ -60,7 +60,11 @@ pub type Changes = BTreeMap<String, Option<Note>>;
 pub struct Ledger {
     folder: PathBuf,
     is_brokers: bool,
+    /// The notes, except those about sessions that this process has set.
     notes: Notes,
+    /// Those about sessions are many, and so are kept only in the file. While that cannot be
+    /// written, they are here.
+    sessions: Option<EncodedNotes>,
     /// `None` until a file has been opened, and once that file has been found deleted.
     file: Option<LedgerFile>,
 }
@@ -73,6 +77,7 @@ impl Ledger {
             folder: folder(home),
             is_brokers: false,
             notes: Notes::new(),
+            sessions: None,
             file: None,
         }
     }
@@ -82,7 +87,7 @@ impl Ledger {
     pub fn for_broker(home: &Home) -> Self {
         let notes = match File::open(folder(home).join(BROKER_FILE)) {
             Ok(file) => file::read(&file),
-            Err(error) if is_missing(&error) => Notes::new(),
+            Err(error) if is_missing(&error) && !witness_of(&folder(home)).exists() => Notes::new(),
             Err(_) => file::unknown_notes(),
         };
         Self {
@@ -92,7 +97,8 @@ impl Ledger {
         }
     }
 
-    /// The notes that have been set and not cleared, whether or not they could be written.
+    /// The notes that have been read or set, and not cleared, whether or not they could be written.
+    /// The ones about sessions are here only if they were read.
     pub fn notes(&self) -> &Notes {
         &self.notes
     }
@@ -101,19 +107,43 @@ impl Ledger {
     /// survive the end of this process. After an error the changes are kept, and the next call
     /// tries again. A file that has been deleted is made anew.
     pub fn write(&mut self, changes: Changes) -> io::Result<()> {
-        for (key, note) in &changes {
-            match note {
-                Some(note) => self.notes.insert(key.clone(), note.clone()),
-                None => self.notes.remove(key),
-            };
+        let file = self.file.as_mut().filter(|file| file.is_at_its_path());
+        let is_in_place = file.is_some();
+        if file.is_some_and(|file| file.append(&changes)) {
+            self.apply(changes);
+            return Ok(());
         }
-        let file = match self.file.take() {
-            Some(file) if file.is_at_its_path() => file,
-            _ => self.open().map_err(|error| in_path(&self.folder, error))?,
+
+        if self.sessions.is_none() {
+            let written = self.file.as_ref().map(LedgerFile::read_back);
+            let sessions = self.sessions.insert(written.unwrap_or_default());
+            for key in self.notes.keys() {
+                sessions.set(key, None);
+            }
+        }
+        self.apply(changes);
+        let file = match self.file.take().filter(|_| is_in_place) {
+            Some(file) => file,
+            None => self.open().map_err(|error| in_path(&self.folder, error))?,
         };
         let file = self.file.insert(file);
-        file.write(changes, &self.notes)
-            .map_err(|error| in_path(file.path(), error))
+        file.start_over(&self.notes, self.sessions.get_or_insert_default())
+            .map_err(|error| in_path(file.path(), error))?;
+        self.sessions = None;
+        Ok(())
+    }
+
+    fn apply(&mut self, changes: Changes) {
+        for (key, note) in changes {
+            let about_session = note.as_ref().filter(|note| note.is_about_session());
+            if let Some(sessions) = &mut self.sessions {
+                sessions.set(&key, about_session);
+            }
+            match note.filter(|note| !note.is_about_session()) {
+                Some(note) => self.notes.insert(key, note),
+                None => self.notes.remove(&key),
+            };
+        }
     }
 
     /// Whether the last [`write`](Self::write) has recorded every possible loss. That may be so
@@ -122,8 +152,8 @@ impl Ledger {
         self.file.as_ref().is_some_and(|file| file.has_losses)
     }
 
-    /// Returns a function that makes what has been written survive a power cut. The function can run
-    /// on another thread, so that a stalled sync holds up no write.
+    /// Returns a function that makes what has been written survive a power cut. The function can
+    /// run on another thread, so that a stalled sync holds up no write.
     pub fn syncer(&self) -> impl FnOnce() -> io::Result<()> + use<> {
         let file = self.file.as_ref().map(LedgerFile::handle);
         let folder = self.folder.clone();
@@ -140,7 +170,13 @@ impl Ledger {
     pub fn close(mut self) -> io::Result<()> {
         let written = self.write(Changes::new());
         match &self.file {
-            Some(file) if written.is_err() && self.notes.is_empty() => fs::remove_file(file.path()),
+            Some(file) if written.is_err() && self.notes.is_empty() => {
+                if self.is_brokers {
+                    // A witness that stays costs only a needless gap.
+                    drop(fs::remove_file(witness_of(&self.folder)));
+                }
+                fs::remove_file(file.path())
+            }
             _ => written,
         }
     }
@@ -150,9 +186,12 @@ impl Ledger {
         if self.is_brokers {
             let path = self.folder.join(BROKER_FILE);
             let mut options = File::options();
-            let file = options.write(true).create(true).mode(0o600).open(&path)?;
+            options.read(true).write(true).create(true).mode(0o600);
+            let file = options.open(&path)?;
             // A broker whose home another has taken must not write into that one's log.
             file.try_lock()?;
+            // Without the witness the ledger works all the same.
+            drop(File::create(witness_of(&self.folder)));
             return Ok(LedgerFile::new(file, path, BROKER_ROOM));
         }
         for path in gateway_files(&self.folder)? {
@@ -224,6 +263,12 @@ fn name_of(path: &Path) -> &str {
 
 fn folder(home: &Home) -> PathBuf {
     home.data_dir().join("ledger.d")
+}
+
+/// Returns the path of an empty file beside the ledger's folder, which shows that a broker has had
+/// a ledger. A ledger that is missing then has been deleted, with notes that nobody knows.
+fn witness_of(folder: &Path) -> PathBuf {
+    folder.with_extension("used")
 }
 
 fn is_missing(error: &io::Error) -> bool {

@@ -137,6 +137,9 @@ fn a_deleted_file_is_made_anew_with_all_its_notes() {
     let (_folder, home) = home();
     let mut ledger = Ledger::for_broker(&home);
     ledger.write(set("first", owed(1))).unwrap();
+    let session = Note::Session(OpenSessionOf::default());
+    ledger.write(set("third", session.clone())).unwrap();
+    assert_eq!(ledger.notes.len(), 1, "a session takes no memory");
     fs::remove_dir_all(home.data_dir()).unwrap();
     fs::write(home.data_dir(), "a file in the folder's place").unwrap();
     let error = ledger.write(set("second", owed(2))).unwrap_err();
@@ -145,7 +148,7 @@ fn a_deleted_file_is_made_anew_with_all_its_notes() {
     fs::remove_file(home.data_dir()).unwrap();
     ledger.write(Changes::new()).unwrap();
     let notes = Ledger::for_broker(&home).notes.into_values();
-    assert_eq!(Vec::from_iter(notes), [owed(1), owed(2)]);
+    assert_eq!(Vec::from_iter(notes), [owed(1), owed(2), session]);
 }
 
 #[test]
@@ -185,4 +188,14 @@ fn a_note_that_cannot_be_removed_is_passed_on_only_once() {
     fs::rename(&moved, &folder).unwrap();
     collector.collect(|notes| assert_eq!(notes, [])).unwrap();
     assert_eq!(collected(&home), []);
+}
+
+#[test]
+fn a_ledger_that_is_deleted_between_two_brokers_stands_for_any_loss() {
+    let (_folder, home) = home();
+    assert_eq!(Ledger::for_broker(&home).notes, Notes::new());
+    Ledger::for_broker(&home).close().unwrap();
+    fs::remove_dir_all(folder(&home)).unwrap();
+    let notes = Ledger::for_broker(&home).notes.into_values();
+    assert_eq!(Vec::from_iter(notes), [Note::Anything(())]);
 }

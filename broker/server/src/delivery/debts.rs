@@ -26,7 +26,8 @@ pub(super) struct Debts {
     ledger: Ledger,
     /// Each gap, with the key of its note.
     by_queue: HashMap<QueueName, Vec<(String, Gap)>>,
-    /// The unlisted profiles that have lost events for lack of a place, with the keys of their notes.
+    /// The unlisted profiles that have lost events for lack of a place, with the keys of their
+    /// notes.
     turned_away: LruCache<String, String>,
     owed_to_all: Option<OwedToAll>,
     /// Whether the note of `owed_to_all` is out of date.

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use hookwire_core::id;
 use hookwire_home::ledger::{LiveSource, Note, OpenSessionOf};
 use hookwire_proto::v1::OpenSession;
 
@@ -12,8 +13,8 @@ use crate::ledger::Ledger;
 
 pub(super) struct SourceNotes {
     ledger: Ledger,
-    /// The keys of each source's notes, by the source's id.
-    keys: HashMap<String, BTreeSet<String>>,
+    /// The digests that the keys of each source's notes are made from, by the source's id.
+    digests: HashMap<String, BTreeSet<u64>>,
     /// The sessions of the previous broker's sources, with their keys, by the source's id. They are
     /// needed only if their source does not come back.
     inherited: HashMap<String, Vec<(String, OpenSession)>>,
@@ -25,7 +26,7 @@ impl SourceNotes {
     pub(super) fn new(ledger: Ledger) -> Self {
         Self {
             ledger,
-            keys: HashMap::new(),
+            digests: HashMap::new(),
             inherited: HashMap::new(),
             obsolete: BTreeSet::new(),
         }
@@ -37,24 +38,23 @@ impl SourceNotes {
             source_id: source_id.to_owned(),
             profiles: vec![profile.to_owned()],
         });
-        self.set(source_id, format!("source/{profile}/{source_id}"), note);
+        self.set(source_id, id::digest(&[profile, source_id]), note);
     }
 
     /// Notes the state of those of a source's sessions that have changed.
     pub(super) fn note_news(&mut self, source_id: &str, news: &[OpenSession]) {
         for session in news {
             // Both ids are the source's own choice, so the length keeps them apart.
-            let (profile, session_id) = (&session.profile, &session.session_id);
-            let length = source_id.len();
-            let key = format!("session/{profile}/{length}/{source_id}{session_id}");
+            let length = source_id.len().to_string();
+            let digest = id::digest(&[&session.profile, &length, source_id, &session.session_id]);
             if !session.closed {
                 let note = Note::Session(OpenSessionOf {
                     source_id: source_id.to_owned(),
                     session: session.clone(),
                 });
-                self.set(source_id, key, note);
-            } else if let Some(keys) = self.keys.get_mut(source_id) {
-                self.obsolete.extend(keys.take(&key));
+                self.set(source_id, digest, note);
+            } else if let Some(digests) = self.digests.get_mut(source_id) {
+                self.obsolete.extend(digests.take(&digest).map(key_of));
             }
         }
     }
@@ -76,8 +76,8 @@ impl SourceNotes {
 
     /// Has the notes of a source that has ended cleared.
     pub(super) fn forget(&mut self, source_id: &str) {
-        self.obsolete
-            .extend(self.keys.remove(source_id).unwrap_or_default());
+        let digests = self.digests.remove(source_id).unwrap_or_default();
+        self.obsolete.extend(digests.into_iter().map(key_of));
     }
 
     pub(super) fn clear_soon(&mut self, key: String) {
@@ -92,10 +92,16 @@ impl SourceNotes {
         }
     }
 
-    fn set(&mut self, source_id: &str, key: String, note: Note) {
+    fn set(&mut self, source_id: &str, digest: u64, note: Note) {
+        let key = key_of(digest);
         self.obsolete.remove(&key);
-        let keys = self.keys.entry(source_id.to_owned()).or_default();
-        keys.insert(key.clone());
+        let digests = self.digests.entry(source_id.to_owned()).or_default();
+        digests.insert(digest);
         self.ledger.set(key, note);
     }
+}
+
+/// A short key saves memory and room in the file, where there may be one for each open session.
+fn key_of(digest: u64) -> String {
+    format!("source/{digest:016x}")
 }

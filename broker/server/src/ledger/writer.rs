@@ -20,6 +20,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// The pause after a write that no acknowledgement was waiting for. Many changes of sessions then
 /// share the next write.
 const PAUSE: Duration = Duration::from_millis(2);
+const REMEDY: &str = "make room in that folder, or make it writable";
 const RUNNING_KEY: &str = "running";
 /// A sync that has taken this many ticks counts as stalled.
 const STALLED_SYNC_TICKS: u32 = 5;
@@ -98,7 +99,7 @@ impl Writer {
             self.handle.0.inherited.notify_one();
         });
         let problem = outcome.err().map(|error| {
-            format!("cannot be collected, so losses may go unreported; repair or remove {error}")
+            format!("cannot be collected, so losses may go unreported: {error}; {REMEDY}")
         });
         self.health.report("gateways' ledgers", problem);
     }
@@ -184,7 +185,9 @@ impl Writer {
 }
 
 fn describe(error: io::Error) -> String {
-    format!("cannot be written, so a crash could lose events without an exact gap: {error}")
+    format!(
+        "cannot be written, so a crash could lose events without an exact gap: {error}; {REMEDY}"
+    )
 }
 
 /// Only Linux has an id for each start of the machine. Elsewhere the result is empty.
