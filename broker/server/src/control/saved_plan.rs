@@ -77,8 +77,8 @@ impl Control {
         )
     }
 
-    /// Saves the plan that the broker starts with. A stalled disk keeps the broker from being ready,
-    /// but not for long from deciding.
+    /// Saves the plan that the broker starts with. A stalled disk keeps the broker from being
+    /// ready, but not for long from deciding.
     pub(crate) async fn save_first_plan(&self) {
         if timeout(FIRST_SAVE_WITHIN, self.check_saved_plan())
             .await

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use hookwire_core::{access::Scope, subscription::Subscription};
 use hookwire_proto::{
+    names,
     v1::{Consideration, Decision, Event, Step},
     wire,
 };
@@ -42,6 +43,11 @@ pub(crate) fn explain(
     let why = match &profile {
         Some(profile) if profile.table.is_listed => {
             format!("profile `{}` does not list it", profile.name())
+        }
+        None if names::is_valid(&event.profile) => {
+            "this profile is not listed in hookwire.yaml, and has found no place among the \
+             unlisted ones; see `limits.unlisted_profiles`, and the limit on open files"
+                .to_owned()
         }
         _ => "this profile is not listed in hookwire.yaml".to_owned(),
     };

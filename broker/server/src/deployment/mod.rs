@@ -30,6 +30,7 @@ use hookwire_proto::{
     catalogue::Hook,
     names,
     v1::{Event, PluginStatus, Problem, StatusResponse},
+    wire,
 };
 use indexmap::IndexMap;
 use parking_lot::{Mutex, RwLock};
@@ -43,6 +44,8 @@ use crate::{
     journal::Journal,
     lifecycle::{Lifecycle, SidecarSet},
 };
+
+const MAX_LOGGED_NAME_BYTES: usize = 100;
 
 pub(crate) struct Deployment {
     pub(crate) config: Arc<Config>,
@@ -180,7 +183,9 @@ impl Deployment {
             let earlier = self.unroutable_events.fetch_add(1, Ordering::Relaxed);
             if earlier == 0 {
                 tracing::warn!(
-                    "an event's profile is missing, invalid or one too many; \
+                    profile = ?wire::cut(name.to_owned(), MAX_LOGGED_NAME_BYTES),
+                    "an event's profile is missing, invalid or one too many for \
+                     `limits.unlisted_profiles` or the limit on open files; \
                      `hookwire status` counts these"
                 );
             }

@@ -113,6 +113,8 @@ pub(crate) struct Room {
     pub(crate) free: u64,
     /// The size of the whole disk.
     pub(crate) capacity: u64,
+    /// Whether the disk is nearly full, so that `free` is mostly the store's own reserve.
+    pub(crate) is_short: bool,
 }
 
 /// One change to one queue.

@@ -108,7 +108,16 @@ mod tests {
         let mut free = capacity;
         for _ in 0..200 {
             let mut held = Size::default();
-            while DiskShare::new(Room { free, capacity }, 200).admits(held, 1000) {
+            while DiskShare::new(
+                Room {
+                    free,
+                    capacity,
+                    is_short: false,
+                },
+                200,
+            )
+            .admits(held, 1000)
+            {
                 held.add_record(1000);
                 free -= 1000;
             }

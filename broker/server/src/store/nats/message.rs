@@ -75,9 +75,8 @@ pub(super) fn encode(content: Content, profile: &str, max_event_bytes: usize) ->
         return gap_message(id, profile, GapReason::Oversize, Some(1));
     };
     let delivery = Delivery {
-        id: 0,
         event,
-        call: None,
+        ..Delivery::default()
     };
     message(id, Frame::Delivery(delivery))
 }
@@ -103,11 +102,11 @@ pub(super) fn decode(payload: Bytes, profile: &str) -> Item {
 
 fn gap_message(id: String, profile: &str, reason: GapReason, count: Option<u64>) -> Message {
     let gap = v1::Gap {
-        delivery_id: 0,
         id: id.clone(),
         profile: profile.to_owned(),
         reason: reason.name().to_owned(),
         count,
+        ..v1::Gap::default()
     };
     message(id, Frame::Gap(gap))
 }

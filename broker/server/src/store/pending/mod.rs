@@ -3,9 +3,9 @@
 //! - The pending items are bounded, and shared fairly among the queues (promise P8). What does not
 //!   fit becomes a gap.
 //! - A source keeps its events until they are stored, so they are not at risk. But while a queue is
-//!   *stalled*, its source must be able to let go of them, or it would run out of room for its other
-//!   observers. So the ledger has a note for a stalled queue, and for one with items that nobody
-//!   would send again (promise P7).
+//!   *stalled*, its source must be able to let go of them, or it would run out of room for its
+//!   other observers. So the ledger has a note for a stalled queue, and for one with items that
+//!   nobody would send again (promise P7).
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -53,6 +53,8 @@ pub(super) struct Backlog {
     arriving: Size,
     /// The size of the last event for which the disk had no room, until another is stored.
     pub(super) refused_bytes: u64,
+    /// When the disk last failed to take an event.
+    pub(super) failed_at: Option<UnixSeconds>,
 
     /// The number of the newest record.
     last_number: u64,
@@ -103,6 +105,7 @@ impl Backlog {
             arrivals: Vec::new(),
             arriving: Size::default(),
             refused_bytes: 0,
+            failed_at: None,
             last_number: 0,
             last_written: 0,
             unwritten: BTreeMap::new(),

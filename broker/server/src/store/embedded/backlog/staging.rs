@@ -139,6 +139,9 @@ impl Backlog {
     /// joined, so a long overflow is one gap, and a failing disk leaves few gaps in memory.
     pub(super) fn note_loss(&mut self, gap: &Gap, now: UnixSeconds) {
         self.dropped = self.dropped.saturating_add(gap.count.unwrap_or(0));
+        if gap.reason == GapReason::StoreFailed && gap.count.is_some() {
+            self.failed_at = Some(now);
+        }
         if self.arrivals.is_empty() {
             return self.append_gap(gap, now);
         }

@@ -25,6 +25,9 @@ use crate::store::{QueueName, destination::Destinations};
 
 /// How long `status` shows damage that has been worked around.
 const DAMAGE_SHOWN_SECONDS: i64 = 3600;
+/// On a disk that stays full, a queue works on its reserve between two bursts. It counts as failing
+/// for this long after it has lost an event (promise P10).
+const FAILURE_SHOWN_SECONDS: i64 = 60;
 
 const NO_ROOM: &str = "the durable queue is failing, so its events become gaps: the disk has no \
                        room for this queue; free some room, or let the observer catch up";
@@ -64,6 +67,8 @@ struct Queue {
     backlog: Backlog,
     /// Why the last read failed.
     read_failure: Option<String>,
+    /// Whether the queue had no room when it was last looked at, which the log has been told.
+    lacked_room: bool,
     damage: Option<SeenDamage>,
     /// The reason and the count of the gap that the ledger has.
     noted: Option<(GapReason, Option<u64>)>,
@@ -105,6 +110,7 @@ impl Queues {
             room: Room {
                 free: u64::MAX,
                 capacity: u64::MAX,
+                is_short: false,
             },
             failure: None,
             open_failed_at: None,
@@ -240,9 +246,18 @@ impl Queues {
             (self.note_unwritten)(&backlog.name, gap);
         }
 
+        let has_just_failed = backlog
+            .failed_at
+            .is_some_and(|at| now - at < FAILURE_SHOWN_SECONDS);
+        let lacks_room = !backlog.has_room(&share) || (self.room.is_short && has_just_failed);
+        if lacks_room && !queue.lacked_room {
+            let QueueName { plugin, profile } = &backlog.name;
+            tracing::error!(plugin, profile, "{NO_ROOM}");
+        }
+        queue.lacked_room = lacks_room;
         let problem = match &self.failure {
             Some(failure) => Some(failure.message.as_str()),
-            None if !backlog.has_room(&share) => Some(NO_ROOM),
+            None if lacks_room => Some(NO_ROOM),
             None => queue.read_failure.as_deref(),
         };
         let is_recent = |damage: &&SeenDamage| now - damage.seen_at < DAMAGE_SHOWN_SECONDS;
@@ -283,6 +298,7 @@ impl Queues {
         self.queues.push(Queue {
             backlog: Backlog::new(name.clone(), self.destinations.find(name), self.inbox()),
             read_failure: None,
+            lacked_room: false,
             damage: None,
             noted: None,
             fed_memory: 0,

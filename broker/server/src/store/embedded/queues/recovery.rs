@@ -52,11 +52,15 @@ impl Queues {
 
     /// Has the disk give room back, and takes a failure back if its cause is gone.
     pub(super) fn look_after_disk(&mut self) {
-        self.has_room_to_give = false;
+        let was_giving = std::mem::take(&mut self.has_room_to_give);
         if !self.disk.is_open() {
             return;
         }
         let outcome = self.disk.tidy().and_then(|has_more| {
+            // The room that has been given back may have ended a queue's problem.
+            if was_giving && !has_more {
+                self.make_all_due();
+            }
             self.has_room_to_give = has_more;
             self.room = self.disk.room()?;
             self.probe()
@@ -79,7 +83,10 @@ impl Queues {
 
     /// The log gets only the first failure in a row.
     pub(super) fn note_failure(&mut self, error: &anyhow::Error, bytes: u64) {
-        let message = format!("the durable queue is failing, so its events become gaps: {error:#}");
+        let message = format!(
+            "the durable queue is failing, so its events become gaps: {error:#}; \
+             make room in that folder, or make it writable"
+        );
         let earlier = self.failure.take();
         if earlier.is_none() {
             tracing::error!("{message}");

@@ -172,6 +172,7 @@ impl Database {
         Ok(Room {
             free: space.available + length.saturating_sub(used_pages * PAGE_BYTES),
             capacity: space.capacity,
+            is_short: space.is_short(),
         })
     }
 

@@ -155,6 +155,23 @@ fn a_queue_without_room_is_not_shown_as_working_because_another_can_remove_recor
 }
 
 #[test]
+fn a_queue_that_loses_a_part_of_each_burst_is_not_shown_as_working_in_between() {
+    on_small_disk(|mut rig, disk| {
+        rig.idle_round();
+        fill(disk);
+        rig.padding = 4000;
+        rig.send(0, 100);
+        assert!(rig.catch_up().contains("store_failed"));
+        rig.wait_a_second();
+        assert!(rig.problem().contains("no room"));
+
+        fs::remove_file(disk.join("filler")).unwrap();
+        rig.wait_a_second();
+        assert_eq!(rig.problem(), "");
+    });
+}
+
+#[test]
 fn a_salvage_needs_no_room_for_a_second_copy() {
     on_small_disk(|mut rig, disk| {
         flood(&mut rig);

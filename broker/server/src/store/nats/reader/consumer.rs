@@ -26,14 +26,15 @@ use crate::store::nats::{connection::Connection, cursor::Stamp, names, without_s
 const MESSAGES_PER_PULL: u64 = 32;
 /// What a server may add to a payload when it counts the bytes of a pull.
 const MESSAGE_OVERHEAD: usize = 4096;
-/// How long a pull waits for a new message. After an empty pull the reader checks that the stream really
-/// has none, so the wait grows while the stream is idle.
+/// How long a pull waits for a new message. After an empty pull the reader checks that the stream
+/// really has none, so the wait grows while the stream is idle.
 const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// A server of version 2.9 may let a pull expire without a word, so one that is this late is made
 /// again.
 const PULL_AGAIN_AFTER: Duration = Duration::from_millis(200);
-/// If the answer to that second pull, or to one of a backlog, is this late, the consumer is given up.
+/// If the answer to that second pull, or to one of a backlog, is this late, the consumer is given
+/// up.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3);
 const REMOVE_UNUSED_AFTER: Duration = Duration::from_secs(10);
 
