@@ -3,13 +3,14 @@
 //! The file is a log of *frames*. A frame is a length, a checksum and a [`Frame`] message, and the
 //! first two are 32-bit little-endian numbers. Each checksum is a CRC-32 that continues from the
 //! one before, so no frame of an earlier log can pass for part of this one. The first frame has all
-//! the notes, and each later one has changes. When the room is used up, the log starts over.
+//! the notes, and each later one has changes. When the room is used up, the log starts over,
+//! unless most of it is still current. The file then only grows.
 //!
 //! Every write ends with an empty frame, which the next write replaces. A log that lacks this end
 //! was torn or damaged, and so stands for [`Note::Anything`] besides the notes that can be read.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::FileExt,
@@ -83,6 +84,30 @@ struct Change {
     note: Option<Note>,
 }
 
+/// Estimates how much of a log is still current, without keeping the notes or their keys.
+#[derive(Default)]
+struct Usage {
+    entries: usize,
+    /// The checksums of the keys that have a note.
+    keys: HashSet<u32>,
+}
+
+impl Usage {
+    fn count(&mut self, entry: &Entry) {
+        self.entries += 1;
+        let key = crc32fast::hash(&entry.key);
+        if entry.change.is_empty() {
+            self.keys.remove(&key);
+        } else {
+            self.keys.insert(key);
+        }
+    }
+
+    fn is_mostly_current(&self) -> bool {
+        2 * self.keys.len() > self.entries
+    }
+}
+
 /// The place in a log where the next frame goes.
 #[derive(Clone, Copy)]
 struct End {
@@ -103,6 +128,7 @@ pub(super) struct LedgerFile {
     room: u64,
     /// `None` if the log may lack some of the notes, so that the next write must start it over.
     end: Option<End>,
+    usage: Usage,
     /// Whether the last write has recorded every note but those of open sessions.
     pub(super) has_losses: bool,
 }
@@ -115,6 +141,7 @@ impl LedgerFile {
             min_room,
             room: 0,
             end: None,
+            usage: Usage::default(),
             has_losses: false,
         }
     }
@@ -144,16 +171,20 @@ impl LedgerFile {
         let Some(end) = self.end else {
             return false;
         };
+        if changes.is_empty() {
+            return true;
+        }
         let entries = changes
             .iter()
             .map(|(key, note)| Entry::new(key, note.as_ref()));
-        if !changes.is_empty() {
-            let Ok(end) = self.put(end, &encode(entries)) else {
-                return false;
-            };
-            self.end = Some(end);
+        let message = encode(entries.inspect(|entry| self.usage.count(entry)));
+        let mut written = self.put(end, &message);
+        // Starting over takes memory for all the notes, so it must free enough room to be worth it.
+        if written.is_err() && self.usage.is_mostly_current() && self.reserve(2 * self.room).is_ok()
+        {
+            written = self.put(end, &message);
         }
-        true
+        written.map(|end| self.end = Some(end)).is_ok()
     }
 
     /// Returns the notes that have been written here, or none if the file no longer has them all.
@@ -179,7 +210,9 @@ impl LedgerFile {
             key: key.clone(),
             change: change.clone(),
         });
-        let all = encode(losses().chain(sessions));
+        self.usage = Usage::default();
+        let entries = losses().chain(sessions);
+        let all = encode(entries.inspect(|entry| self.usage.count(entry)));
         self.end = None;
         self.has_losses = true;
         // Half of the room is kept for changes, so that starting over is rare.

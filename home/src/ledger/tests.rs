@@ -58,6 +58,23 @@ fn the_next_broker_reads_what_was_noted_however_often_the_log_has_grown_or_start
 }
 
 #[test]
+fn a_log_whose_notes_are_all_current_grows_without_being_written_again() {
+    let (_folder, home) = home();
+    let contents = || fs::read(folder(&home).join(BROKER_FILE)).unwrap();
+    let mut ledger = Ledger::for_broker(&home);
+    ledger.write(set("first", owed(0))).unwrap();
+    let before = contents();
+    for count in 0..10_000 {
+        ledger.write(set(&count.to_string(), owed(count))).unwrap();
+    }
+    let after = contents();
+    assert!(after.len() > before.len());
+    // The header has the length and the checksum of the first frame.
+    assert_eq!(after[..8], before[..8]);
+    assert_eq!(Ledger::for_broker(&home).notes().len(), 10_001);
+}
+
+#[test]
 fn a_file_that_is_cut_or_changed_anywhere_is_read_whole_or_stands_for_any_loss() {
     let (_folder, home) = home();
     let mut ledger = Ledger::for_broker(&home);
