@@ -160,16 +160,29 @@ fn a_backlog_whose_folder_is_deleted_under_the_broker_is_saved_and_outlives_a_ki
 }
 
 #[test]
-fn a_backlog_whose_folder_is_deleted_between_two_brokers_leaves_a_gap() {
-    let mut broker = Broker::ready(&format!("{DURABLE}limits: {{drain: 200ms}}"));
-    signal(broker.plugin_pid("work", "audit"), Signal::STOP);
-    broker.emit("on_stream_start", "work", json!({"n": 0}));
-    broker.end(Signal::TERM);
-    std::fs::remove_dir_all(broker.path("data/queues.d")).unwrap();
-    broker.start();
-    until("the observer has the gap", || {
-        story(&broker.observed("work", "audit", 1)).ends_with("[store_damaged null]")
-    });
+fn a_backlog_whose_files_are_deleted_between_two_brokers_leaves_a_gap() {
+    for keeps_folder in [false, true] {
+        let mut broker = Broker::ready(&format!("{DURABLE}limits: {{drain: 200ms}}"));
+        signal(broker.plugin_pid("work", "audit"), Signal::STOP);
+        broker.emit("on_stream_start", "work", json!({"n": 0}));
+        broker.end(Signal::TERM);
+        let folder = broker.path("data/queues.d");
+        std::fs::remove_dir_all(&folder).unwrap();
+        if keeps_folder {
+            std::fs::create_dir(&folder).unwrap();
+        }
+
+        // The gap must outlive a broker that ends as soon as it has made new files.
+        broker.start();
+        until("the store has its files again", || {
+            folder.join("queues.sqlite").exists()
+        });
+        broker.end(Signal::KILL);
+        broker.start();
+        until("the observer has the gap", || {
+            story(&broker.observed("work", "audit", 1)).contains("[store_damaged null]")
+        });
+    }
 }
 
 #[test]

@@ -32,8 +32,6 @@ pub(super) struct FanOut {
     /// The profiles of this deployment whose observers are ready for events.
     prepared: HashSet<String>,
     stored: StoredQueues,
-    /// The queues in which the previous broker may have left records.
-    inherited_queues: Vec<QueueName>,
     /// The observers that have had a queue in memory. One that has become durable stays here, since
     /// its sidecar may still hold events that are not stored.
     noted: HashSet<QueueName>,
@@ -52,7 +50,6 @@ impl FanOut {
             partitioning: Partitioning::new(is_partitioned, ledger.clone()),
             ledger,
             prepared: HashSet::new(),
-            inherited_queues: Vec::new(),
             noted: HashSet::new(),
             arrivals: Arrivals::new(),
             has_own_arrivals: false,
@@ -178,15 +175,6 @@ impl FanOut {
         let queue = QueueName { plugin, profile };
         self.stored.insert(&queue);
         self.prepare_again(&queue.profile);
-        self.inherited_queues.push(queue);
-    }
-
-    /// Gives a gap to each queue in which the previous broker may have left records.
-    pub(super) fn handle_missing_store(&mut self) {
-        for queue in std::mem::take(&mut self.inherited_queues) {
-            self.debts.add(queue.clone(), GapReason::StoreDamaged);
-            self.prepare_again(&queue.profile);
-        }
     }
 
     /// Call this about once a second.

@@ -74,7 +74,8 @@ impl Dispatcher {
         home: &Home,
         threads: &Threads,
     ) -> io::Result<Self> {
-        let ledger = Ledger::start(home, threads)?;
+        let store_files = StoreHandle::files(&deployment, home);
+        let ledger = Ledger::start(home, store_files, threads)?;
         let store = StoreHandle::start(&deployment, home, &ledger, threads)?;
         let unary_room = UnaryRoom::new();
         let worker = Worker::new(deployment, store, ledger, unary_room.clone());

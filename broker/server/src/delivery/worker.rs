@@ -147,7 +147,6 @@ impl Worker {
         for inherited in notes {
             self.intake.handle_inherited(inherited);
         }
-        self.check_for_missing_store();
         self.store_own_arrivals();
     }
 
@@ -160,15 +159,7 @@ impl Worker {
         self.store.handle_tick();
     }
 
-    /// The store looks for its folder on a thread of its own, and so may be later than the ledger.
-    fn check_for_missing_store(&mut self) {
-        if self.store.was_missing() {
-            self.intake.fan_out.handle_missing_store();
-        }
-    }
-
     fn sweep(&mut self) {
-        self.check_for_missing_store();
         // The gaps go ahead of the synthetic closes, which come after the events that were lost.
         for profile in self.unary_room.take_overflowed() {
             let fan_out = &mut self.intake.fan_out;

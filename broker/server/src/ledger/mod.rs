@@ -10,7 +10,7 @@
 
 mod writer;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use hookwire_core::{item::Gap, plugin::QueueName};
 use hookwire_home::{
@@ -85,18 +85,27 @@ struct Progress {
     /// The notes up to this version are written.
     written: u64,
     is_failing: bool,
+    /// Whether the previous broker's notes have been taken over.
+    has_inherited: bool,
     is_closed: bool,
 }
 
 impl Ledger {
     /// Starts the ledger's thread. Only the holder of the home's lock may call this.
-    pub(crate) fn start(home: &Home, threads: &Threads) -> io::Result<Self> {
+    ///
+    /// If there are `store_files` and none of them exists, then each queue in which the previous
+    /// broker may have left records is owed a gap.
+    pub(crate) fn start(
+        home: &Home,
+        store_files: Option<Vec<PathBuf>>,
+        threads: &Threads,
+    ) -> io::Result<Self> {
         let health = &threads.health;
         let ledger = Self(Arc::new(Shared {
             health: health.clone(),
             ..Shared::default()
         }));
-        let writing = writer::run(ledger.clone(), home.clone(), health.clone());
+        let writing = writer::run(ledger.clone(), home.clone(), store_files, health.clone());
         let thread = threads.start("ledger", Waits::ForDisk)?;
         thread.spawn(health.supervise("ledger task", writing));
         Ok(ledger)
@@ -160,6 +169,11 @@ impl Ledger {
                 self.0.health.report(PART, Some(problem.to_owned()));
             }
         }
+    }
+
+    /// Waits until the previous broker's notes have been taken over.
+    pub(crate) async fn until_inherited(&self) {
+        self.until(|progress| progress.has_inherited).await;
     }
 
     /// Waits for inherited notes. The first call returns as soon as the ledger has been read, even

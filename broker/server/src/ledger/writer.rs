@@ -1,6 +1,6 @@
 //! The ledger's thread: writes the broker's notes, and collects those that other processes leave.
 
-use std::{fs, io, mem, time::Duration};
+use std::{fs, io, mem, path::PathBuf, time::Duration};
 
 use hookwire_core::item::GapReason;
 use hookwire_home::{
@@ -43,7 +43,12 @@ struct Sync {
 }
 
 /// Writes until the ledger is closed.
-pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
+pub(super) async fn run(
+    handle: Ledger,
+    home: Home,
+    store_files: Option<Vec<PathBuf>>,
+    health: Health,
+) {
     let mut collector = Collector::new(&home);
     let mut writer = Writer {
         file: ledger::Ledger::for_broker(&home),
@@ -53,7 +58,8 @@ pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
         needs_sync: false,
         sync: None,
     };
-    writer.inherit_from_previous_broker();
+    let is_store_lost = store_files.is_some_and(|files| !files.iter().any(|path| path.exists()));
+    writer.inherit_from_previous_broker(is_store_lost);
     writer.collect(&mut collector);
     handle.0.inherited.notify_one();
 
@@ -76,7 +82,7 @@ pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
 }
 
 impl Writer {
-    fn inherit_from_previous_broker(&mut self) {
+    fn inherit_from_previous_broker(&mut self, is_store_lost: bool) {
         let running = Note::Running(Running { boot_id: boot_id() });
         let mut changes = Changes::new();
         let mut notes = Vec::new();
@@ -86,11 +92,22 @@ impl Writer {
                 note if *note == running => {}
                 // The machine has stopped under that broker, and may have lost its last notes.
                 Note::Running(_) => notes.push(Note::Anything(())),
+                Note::Stored(queue) if is_store_lost => {
+                    let owed = Owed {
+                        plugin: queue.plugin.clone(),
+                        profile: queue.profile.clone(),
+                        reason: GapReason::StoreDamaged.name().to_owned(),
+                        ..Owed::default()
+                    };
+                    notes.extend([note.clone(), Note::Owed(owed)]);
+                }
                 note => notes.push(note.clone()),
             }
         }
         changes.insert(RUNNING_KEY.to_owned(), Some(running));
         self.inherit(notes, GapReason::BrokerRestart, changes);
+        let progress = &self.handle.0.progress;
+        progress.send_modify(|progress| progress.has_inherited = true);
     }
 
     fn collect(&mut self, collector: &mut Collector) {

@@ -29,7 +29,7 @@ use super::nats::NatsStore;
 use super::{
     Request, Store,
     destination::Destinations,
-    embedded::EmbeddedStore,
+    embedded::{EmbeddedStore, essential_files},
     pending::{MAX_APPENDS, Pending, Ticket},
 };
 use crate::{
@@ -56,14 +56,19 @@ pub(crate) struct StoreHandle {
     is_partitioned: bool,
     /// Whether any deployment so far has had a durable plugin.
     is_needed: Arc<AtomicBool>,
-    /// Whether the embedded store has been found to have no folder as the broker started.
-    was_missing: Arc<AtomicBool>,
     pending: Pending,
     /// `None` once the store has been closed.
     running: Option<(mpsc::Sender<Request>, JoinHandle<Option<()>>)>,
 }
 
 impl StoreHandle {
+    /// Returns the files of which at least one exists if the store has ever held a record. The
+    /// result is `None` for a store that keeps its records elsewhere.
+    pub(crate) fn files(deployment: &Deployment, home: &Home) -> Option<Vec<PathBuf>> {
+        let is_embedded = deployment.config.store == StoreConfig::Embedded;
+        is_embedded.then(|| essential_files(&home.data_dir().join(EMBEDDED_FOLDER)))
+    }
+
     /// Starts the store's thread.
     pub(crate) fn start(
         deployment: &Arc<Deployment>,
@@ -74,7 +79,6 @@ impl StoreHandle {
         let config = deployment.config.store.clone();
         let is_partitioned = is_partitioned(&config);
         let is_needed = Arc::new(AtomicBool::new(has_durable_plugin(deployment)));
-        let was_missing = Arc::default();
         let (requests, receiver) = mpsc::channel(MAX_REQUESTS);
         let launcher = Launcher {
             config,
@@ -82,7 +86,6 @@ impl StoreHandle {
             ledger: ledger.clone(),
             health: threads.health.clone(),
             is_needed: Arc::clone(&is_needed),
-            was_missing: Arc::clone(&was_missing),
         };
         let storing = launcher.run(Destinations::of(deployment, None), receiver);
         let thread = threads.start("store", Waits::ForDisk)?;
@@ -91,7 +94,6 @@ impl StoreHandle {
             deployment: Arc::downgrade(deployment),
             is_partitioned,
             is_needed,
-            was_missing,
             pending: Pending::new(ledger.clone()),
             running: Some((requests, task)),
         })
@@ -115,11 +117,6 @@ impl StoreHandle {
     /// Whether the store splits each queue by the `session` of its events, which must then be set.
     pub(crate) fn is_partitioned(&self) -> bool {
         self.is_partitioned
-    }
-
-    /// Whether all that the previous broker has stored is known to be gone.
-    pub(crate) fn was_missing(&self) -> bool {
-        self.was_missing.load(Ordering::Relaxed)
     }
 
     /// Hands items to the store. `source` is the source that would send them again after a crash.
@@ -200,7 +197,6 @@ struct Launcher {
     ledger: Ledger,
     health: Health,
     is_needed: Arc<AtomicBool>,
-    was_missing: Arc<AtomicBool>,
 }
 
 impl Launcher {
@@ -214,8 +210,6 @@ impl Launcher {
         // If that cannot be told, the store runs, and reports why.
         let has_embedded_queues = folder.try_exists().unwrap_or(true);
         let is_embedded = self.config == StoreConfig::Embedded;
-        self.was_missing
-            .store(is_embedded && !has_embedded_queues, Ordering::Relaxed);
         // Queues from an earlier configuration must still be delivered, or expire.
         let has_backlog = has_embedded_queues && is_embedded;
         while !has_backlog && !self.is_needed.load(Ordering::Relaxed) {
@@ -228,6 +222,10 @@ impl Launcher {
 
         match self.config {
             StoreConfig::Embedded => {
+                // New files would hide that the old ones are gone, so the ledger must look first.
+                if !essential_files(&folder).iter().any(|path| path.exists()) {
+                    ledger.until_inherited().await;
+                }
                 let store = EmbeddedStore::new(folder, ledger, health);
                 store.run(destinations, requests).await;
             }

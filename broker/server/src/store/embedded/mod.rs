@@ -28,6 +28,7 @@ use tokio::{
     time::{MissedTickBehavior, interval},
 };
 
+pub(super) use self::sqlite::essential_files;
 use self::{disk::Disk, queues::Queues, sqlite::Sqlite};
 use super::{PART, Request, Store, destination::Destinations};
 use crate::{clock, health::Health, ledger::Ledger};

@@ -20,7 +20,7 @@ mod row;
 mod salvage;
 mod tables;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hookwire_home::Home;
@@ -35,6 +35,12 @@ use self::{
 };
 use super::disk::{Change, Contents, Damage, Disk, Expected, Record, Room, Size};
 use crate::store::QueueName;
+
+/// Returns the files in `folder` from any one of which the store can tell what it has lost.
+pub(crate) fn essential_files(folder: &Path) -> Vec<PathBuf> {
+    let folder = Folder(folder.to_owned());
+    vec![folder.database(), folder.manifest(), folder.salvage()]
+}
 
 pub(crate) struct Sqlite {
     folder: Folder,
