@@ -158,6 +158,12 @@ impl Rig {
         self.store = Some(self.backend.start(self.folder.path(), destinations));
     }
 
+    /// Starts a store that has other settings than the backend's.
+    #[cfg(feature = "nats")]
+    pub(super) fn start_as(&mut self, store: impl Store) {
+        self.store = Some(StoreThread::start(store, self.destinations()));
+    }
+
     pub(super) fn destinations(&self) -> Destinations {
         destinations(&self.observer, self.retention)
     }

@@ -3,15 +3,17 @@
 //! The publisher sends one message at a time to each partition, and waits until JetStream has
 //! stored it. A retry can therefore overtake nothing, and the partition stays in order.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::atomic::Ordering};
 
 use anyhow::{Result, anyhow};
 use async_nats::jetstream::{
     Context,
     context::{PublishError, PublishErrorKind},
     message::PublishMessage,
+    publish::PublishAck,
 };
 use futures::future::join_all;
+use hookwire_core::item::{Gap, GapReason, Item};
 
 use super::{
     message::{self, Content},
@@ -19,6 +21,7 @@ use super::{
     queue::{Queue, Task},
     sizing, streams,
 };
+use crate::store::Done;
 
 /// The room in a message for its headers, and for the frame around its event.
 const HEADROOM: usize = 256;
@@ -86,13 +89,33 @@ async fn publish(
         .message_id(&message.id)
         .payload(message.payload);
 
+    let confirmed_before = queue.confirmed.load(Ordering::Relaxed);
     let confirmation = jetstream.send_publish(subject, publish).await?.await?;
     // A repeat of a message that has no number yet proves nothing: the original may still fail.
     if confirmation.sequence == 0 {
         return Err(PublishErrorKind::TimedOut.into());
     }
     queue.outbox.lock().handle_stored(partition);
+    check_numbering(queue, &confirmation, confirmed_before);
     Ok(())
+}
+
+/// Publishes a gap if the stream has given out a number again, and so has lost messages that it
+/// had confirmed. A consuming broker that was stopped at the time cannot see that (promise P7).
+fn check_numbering(queue: &Queue, confirmation: &PublishAck, confirmed_before: u64) {
+    let is_only_reader = queue.connection.settings.share == Some((0, 1));
+    let is_new = !confirmation.duplicate && confirmation.stream == queue.names.stream(Scope::Queue);
+    if is_only_reader || !is_new {
+        return;
+    }
+    let number = confirmation.sequence;
+    let confirmed = queue.confirmed.fetch_max(number, Ordering::Relaxed);
+    // Of the messages that were published side by side, only the first reports the loss.
+    if number <= confirmed_before && confirmed_before <= confirmed {
+        queue.confirmed.store(number, Ordering::Relaxed);
+        let gap = Gap::new(GapReason::StoreDamaged, None);
+        queue.append(vec![Item::Gap(gap)], Done::new(|| {}));
+    }
 }
 
 /// Removes the causes of failure that a broker can remove: a stream that is missing or too small.

@@ -178,6 +178,42 @@ fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
 }
 
 #[test]
+fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap() {
+    let mut rig = Rig::new(Backend::nats(1), Retention::default());
+    rig.send(1);
+    rig.work_until(1);
+    until_saved(&mut rig, 1);
+    rig.stop();
+    server(&mut rig).restart_after("cp -r data earlier");
+
+    let settings = hookwire_config::NatsSettings {
+        servers: vec![server(&mut rig).url.parse().unwrap()],
+        name: "test".to_owned(),
+        partitions: 1,
+        share: None,
+        ..Default::default()
+    };
+    let publishing_home = tempfile::tempdir().unwrap();
+    let publishing = NatsStore {
+        settings,
+        folder: publishing_home.path().to_owned(),
+        health: Default::default(),
+    };
+    rig.start_as(publishing);
+    rig.send(2);
+    server(&mut rig).restart_after("rm -r data && mv earlier data");
+    rig.send(1);
+
+    rig.restart();
+    let told = rig.work_until(2);
+    assert_eq!(told[..2], [Told::Event(0), Told::Event(3)]);
+    until("the gap has come", || {
+        rig.observer.work(1);
+        rig.observer.told[0][2..] == [damaged()]
+    });
+}
+
+#[test]
 fn another_shares_cursor_does_not_hide_that_nats_has_lost_everything() {
     let mut rig = Rig::new(Backend::nats(2), Retention::default());
     rig.stop();
