@@ -16,7 +16,7 @@ use std::{io, time::Duration};
 use anyhow::Result;
 use futures::{Stream, StreamExt};
 use hookwire_core::access::TokenDigest;
-use hookwire_proto::{DESCRIPTORS, wire};
+use hookwire_proto::wire;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tonic::{
@@ -30,7 +30,7 @@ use tonic_health::ServingStatus;
 use tower::ServiceBuilder;
 use tower_http::trace::TraceLayer;
 
-use super::paced::Paced;
+use super::{paced::Paced, reflection};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 8192;
 /// How many requests one listener works on at once. A stream counts only until its response's
@@ -70,18 +70,7 @@ impl GrpcServer {
         health
             .set_service_status(self.name, ServingStatus::Serving)
             .await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name(self.name)
-                .with_service_name("grpc.health.v1.Health")
-        };
-        let routes = self
-            .routes
-            .add_service(health_service)
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?);
+        let routes = reflection::add_to(self.routes.add_service(health_service), self.name);
 
         // The layer only makes the span. A refused request is the caller's to report, not the
         // log's.

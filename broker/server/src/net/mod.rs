@@ -7,6 +7,7 @@ mod grpc;
 mod home_lock;
 mod inherited;
 mod paced;
+mod reflection;
 mod sockets;
 mod unauthenticated;
 
