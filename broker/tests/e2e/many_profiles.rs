@@ -131,8 +131,12 @@ fn names_the_limit(text: &str) -> bool {
 #[test]
 fn too_low_a_limit_on_descriptors_is_named_by_check_serve_a_reload_and_a_first_call() {
     let broker = Broker::configured(&listing(20));
-    for (command, succeeds) in [("check", true), ("serve", false)] {
-        let output = limited(&broker, "-n 140", &[command]).output().unwrap();
+    for (command, limit, succeeds) in [
+        ("check", "-n 140", true),
+        ("serve", "-n 140", false),
+        ("serve", "-n 12", false),
+    ] {
+        let output = limited(&broker, limit, &[command]).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(names_the_limit(&said), "{said}");
         assert_eq!(output.status.success(), succeeds);
