@@ -59,6 +59,7 @@ impl Messages {
             messages: self,
             placement,
             large: None,
+            check_large: |_| Ok(()),
             _type: PhantomData,
         }
     }
@@ -94,7 +95,16 @@ pub(crate) struct Decoded<M> {
     placement: Arc<Placement>,
     /// A message that waits for the move to the pool.
     large: Option<Bytes>,
+    check_large: fn(&[u8]) -> Result<(), Status>,
     _type: PhantomData<fn() -> M>,
+}
+
+impl<M> Decoded<M> {
+    /// Has each large message pass `check` before it is decoded.
+    pub(crate) fn checking_large(mut self, check: fn(&[u8]) -> Result<(), Status>) -> Self {
+        self.check_large = check;
+        self
+    }
 }
 
 impl<M: Message + Default> Stream for Decoded<M> {
@@ -109,7 +119,10 @@ impl<M: Message + Default> Stream for Decoded<M> {
             }
         }
         ready!(self.placement.poll_move(context, Place::Pool));
-        Poll::Ready(self.large.take().map(decode))
+        Poll::Ready(self.large.take().map(|message| {
+            (self.check_large)(&message)?;
+            decode(message)
+        }))
     }
 }
 

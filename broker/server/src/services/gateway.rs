@@ -16,7 +16,12 @@ use prost::Message;
 use tonic::{Request, Status, body::Body};
 
 use super::{
-    acknowledging::Receipts, call, caller::Caller, outline::Method, plans::Plans, publishing,
+    acknowledging::Receipts,
+    call,
+    caller::Caller,
+    outline::{self, Method},
+    plans::Plans,
+    publishing,
 };
 use crate::{
     control::Control,
@@ -84,7 +89,8 @@ impl Gateway {
             false => Receipts::Unwanted,
         };
         let placement = Arc::new(Placement::default());
-        let batches = self.until_stopping(request.into_inner().decoded(Arc::clone(&placement)));
+        let batches = request.into_inner().decoded(Arc::clone(&placement));
+        let batches = self.until_stopping(batches.checking_large(outline::check_batch));
         let share = self.control.lifecycle.pool.share(Owner::Batches);
         let responses = publishing::acknowledgements(self.control, caller, receipts, batches);
         let encoded = responses.map_ok(|response| Bytes::from(response.encode_to_vec()));

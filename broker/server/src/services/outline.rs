@@ -1,4 +1,4 @@
-//! What can be learnt about an encoded call without decoding it.
+//! What can be learnt about an encoded call or batch without decoding it.
 //!
 //! A large call is decoded in the pool. The thread that decides needs only to know whose call it
 //! is, and what to answer if the pool takes too long. The work for that has a fixed bound.
@@ -8,6 +8,7 @@ use prost::{
     Message,
     encoding::{WireType, decode_key, decode_varint},
 };
+use tonic::Status;
 
 use crate::pool::LARGE_BYTES;
 
@@ -21,6 +22,10 @@ const LARGE_BYTES_IN_FEW_FIELDS: usize = 256 << 10;
 const REQUEST_FIELD: u32 = 2;
 const EVENT_FIELD: u32 = 1;
 const PAYLOAD_FIELD: u32 = 11;
+/// The paths to a `PublishRequest`'s entries, to its restated sessions and to their turns.
+const PARTS_OF_BATCH: [&[u32]; 3] = [&[3], &[4], &[4, 7]];
+/// No real entry, session or turn is encoded in fewer bytes than this.
+const MIN_PART_BYTES: usize = 16;
 
 /// How a call has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,11 +37,11 @@ pub(super) enum Method {
 }
 
 impl Method {
-    /// Returns the numbers of the fields that lead from the message to its event.
-    fn path_to_event(self) -> &'static [u32] {
+    /// Returns the numbers of the fields that lead from the message to its event's payload.
+    fn path_to_payload(self) -> &'static [u32] {
         match self {
-            Self::Unary => &[EVENT_FIELD],
-            Self::Stream => &[REQUEST_FIELD, EVENT_FIELD],
+            Self::Unary => &[EVENT_FIELD, PAYLOAD_FIELD],
+            Self::Stream => &[REQUEST_FIELD, EVENT_FIELD, PAYLOAD_FIELD],
         }
     }
 }
@@ -53,14 +58,29 @@ pub(super) fn is_large(method: Method, message: &[u8]) -> bool {
 /// Counts the payload's fields as they are on the wire, but stops at about `limit`. Decoding keeps
 /// only the last of the fields that have the same name.
 pub(super) fn count_payload_fields(method: Method, message: &[u8], limit: usize) -> usize {
-    count_in(message, method.path_to_event(), limit)
+    count_in(message, method.path_to_payload(), limit)
 }
 
+/// Refuses a large batch of empty parts. Each takes two bytes on the wire and hundreds once it is
+/// decoded, so one such batch could use up the broker's memory (promise P8).
+pub(super) fn check_batch(message: &[u8]) -> Result<(), Status> {
+    let limit = message.len() / MIN_PART_BYTES;
+    let counts = PARTS_OF_BATCH.map(|path| count_in(message, path, limit + 1));
+    if counts.iter().sum::<usize>() > limit {
+        return Err(Status::invalid_argument(format!(
+            "the entries of this batch are empty: in a batch of over {LARGE_BYTES} bytes they \
+             must have {MIN_PART_BYTES} bytes on average"
+        )));
+    }
+    Ok(())
+}
+
+/// Counts the fields that `path` leads to, but stops at about `limit`.
 fn count_in(message: &[u8], path: &[u32], limit: usize) -> usize {
     let mut count = 0;
     for field in Fields(message) {
         match path {
-            [] if field.number == PAYLOAD_FIELD => count += 1,
+            [last] if field.number == *last => count += 1,
             [next, rest @ ..] if field.number == *next => {
                 count += count_in(field.content, rest, limit);
             }
@@ -146,7 +166,7 @@ impl<'a> Iterator for Fields<'a> {
 
 #[cfg(test)]
 mod tests {
-    use hookwire_proto::v1::Event;
+    use hookwire_proto::v1::{Entry, Event, OpenSession, OpenTurn, PublishRequest, entry};
 
     use super::*;
 
@@ -177,6 +197,30 @@ mod tests {
 
         let wide = outline(Method::Stream, &call(10_000, 1).encode_to_vec());
         assert!(wide.request.unwrap().event.unwrap().payload.len() < MAX_FIELDS);
+    }
+
+    #[test]
+    fn a_batch_of_empty_parts_is_refused_and_one_of_the_smallest_events_is_not() {
+        let check = |entries, restated| {
+            let batch = PublishRequest {
+                entries,
+                restated,
+                ..PublishRequest::default()
+            };
+            check_batch(&batch.encode_to_vec())
+        };
+        let smallest = Entry {
+            entry: Some(entry::Entry::Event(Event::new("pre_verify", "a"))),
+        };
+        assert!(check(vec![smallest; 1000], Vec::new()).is_ok());
+
+        let many_turns = OpenSession {
+            turns: vec![OpenTurn::default(); 1000],
+            ..OpenSession::default()
+        };
+        assert!(check(vec![Entry::default(); 1000], Vec::new()).is_err());
+        assert!(check(Vec::new(), vec![OpenSession::default(); 1000]).is_err());
+        assert!(check(Vec::new(), vec![many_turns]).is_err());
     }
 
     #[test]
