@@ -20,5 +20,6 @@ pub fn collect(home: &Home, mut report: impl FnMut(Option<Vec<Loss>>)) -> io::Re
                 _ => report(None),
             }
         }
+        true
     })
 }

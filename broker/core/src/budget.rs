@@ -36,6 +36,11 @@ impl<User: Clone + Eq + Hash> SharedBudget<User> {
         true
     }
 
+    /// Whether `user` has taken anything that it has not given back.
+    pub fn holds_any(&self, user: &User) -> bool {
+        self.held.contains_key(user)
+    }
+
     /// Returns an amount that `user` has taken.
     pub fn give_back(&mut self, user: &User, amount: u64) {
         if let Some(held) = self.held.get_mut(user) {

@@ -27,16 +27,28 @@ const REMEMBERED_SOURCES: usize = 16_384;
 
 /// A flag that says whether a source has closed its stream. Clones share the flag.
 #[derive(Clone, Default)]
-pub struct HangUp(Arc<AtomicBool>);
+pub struct HangUp {
+    is_set: Arc<AtomicBool>,
+    /// Whether the stream crosses a network, which may end it while the source lives.
+    is_remote: bool,
+}
 
 impl HangUp {
+    /// Returns the flag of a stream that crosses a network.
+    pub fn remote() -> Self {
+        Self {
+            is_remote: true,
+            ..Self::default()
+        }
+    }
+
     /// Notes that the source has closed its stream.
     pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.is_set.store(true, Ordering::Relaxed);
     }
 
     fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.is_set.load(Ordering::Relaxed)
     }
 }
 
@@ -69,9 +81,16 @@ impl SourceState {
 /// The registry of sources.
 pub struct Sources {
     live: HashMap<String, SourceState>,
-    /// The cursors of ended sources, in case one of them was only away.
-    ended: LruCache<String, u64>,
+    /// The ended sources, in case one of them was only away.
+    ended: LruCache<String, Ended>,
     last_tick: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Ended {
+    cursor: u64,
+    /// The source's profiles, if it has fallen silent on a stream that it may yet go on with.
+    profiles: BTreeSet<String>,
 }
 
 impl Default for Sources {
@@ -85,6 +104,13 @@ impl Default for Sources {
 }
 
 impl Sources {
+    /// Takes the profiles that a source had before it was taken for dead. The source does not know
+    /// of that, so it still counts on the broker to tell those profiles of its end.
+    pub fn take_former_profiles(&mut self, source: &Source) -> BTreeSet<String> {
+        let ended = self.ended.peek_mut(&source.id);
+        ended.map_or_else(BTreeSet::new, |ended| std::mem::take(&mut ended.profiles))
+    }
+
     /// Notes that a source has sent `count` entries, numbered from `first`. Returns how many
     /// entries to skip at the start of the batch, because the source has sent them before.
     pub fn handle_batch(
@@ -95,7 +121,7 @@ impl Sources {
         now: Instant,
     ) -> usize {
         let state = self.live.entry(source.id.clone()).or_insert_with_key(|id| {
-            let cursor = self.ended.remove(id).unwrap_or(0);
+            let cursor = self.ended.remove(id).unwrap_or_default().cursor;
             SourceState::new(id.clone(), cursor, now)
         });
         let repeats = state.cursor.saturating_sub(first);
@@ -155,7 +181,11 @@ impl Sources {
     /// Ends a source. Returns `None` if the source was not alive.
     pub fn end(&mut self, source_id: &str) -> Option<SourceState> {
         let state = self.live.remove(source_id)?;
-        self.ended.insert(state.id.clone(), state.cursor);
+        let ended = Ended {
+            cursor: state.cursor,
+            profiles: BTreeSet::new(),
+        };
+        self.ended.insert(state.id.clone(), ended);
         Some(state)
     }
 
@@ -175,16 +205,23 @@ impl Sources {
         self.end_all(|state| now - state.heard_at >= MAX_SILENCE)
     }
 
-    /// Ends and returns the sources that have hung up. A stopping broker cannot wait out their
-    /// silence.
+    /// Ends and returns the sources that have hung up on this machine. A stopping broker cannot
+    /// wait out their silence. The next broker does that for the others.
     pub fn handle_stop(&mut self) -> Vec<SourceState> {
-        self.end_all(|state| state.hang_up.is_set())
+        self.end_all(|state| state.hang_up.is_set() && !state.hang_up.is_remote)
     }
 
     fn end_all(&mut self, is_dead: impl Fn(&SourceState) -> bool) -> Vec<SourceState> {
         let mut dead = Vec::new();
         for (id, state) in self.live.extract_if(|_, state| is_dead(state)) {
-            self.ended.insert(id, state.cursor);
+            let mut ended = Ended {
+                cursor: state.cursor,
+                profiles: BTreeSet::new(),
+            };
+            if state.cursor > 0 && !state.hang_up.is_set() {
+                ended.profiles.clone_from(&state.profiles);
+            }
+            self.ended.insert(id, ended);
             dead.push(state);
         }
         dead
@@ -197,18 +234,42 @@ mod tests {
     use crate::testing::start_time;
 
     #[test]
-    fn a_stop_ends_a_source_that_has_hung_up_unless_the_broker_was_just_suspended() {
+    fn a_stop_ends_a_source_that_has_hung_up_unless_a_network_or_a_suspension_may_be_the_cause() {
         let start = start_time();
         let source = Source::default();
-        for (pause, ended) in [(1, 1), (9, 0)] {
+        for (hang_up, pause, ended) in [
+            (HangUp::default(), 1, 1),
+            (HangUp::default(), 9, 0),
+            (HangUp::remote(), 1, 0),
+        ] {
             let mut sources = Sources::default();
-            let hang_up = HangUp::default();
             sources.handle_tick(start);
             sources.handle_batch(&source, 1, 1, start);
             sources.note_stream(&source, hang_up.clone());
             hang_up.set();
             sources.handle_tick(start + Duration::from_secs(pause));
             assert_eq!(sources.handle_stop().len(), ended);
+        }
+    }
+
+    #[test]
+    fn a_silent_sources_profiles_are_kept_for_as_long_as_its_stream_may_go_on() {
+        let start = start_time();
+        let source = Source::default();
+        for (has_hung_up, kept) in [(false, 1), (true, 0)] {
+            let mut sources = Sources::default();
+            let hang_up = HangUp::default();
+            sources.handle_tick(start);
+            sources.handle_batch(&source, 1, 1, start);
+            sources.note_stream(&source, hang_up.clone());
+            sources.note_profile(&source, "work");
+            if has_hung_up {
+                hang_up.set();
+            }
+            for second in 1..=10 {
+                sources.handle_tick(start + Duration::from_secs(second));
+            }
+            assert_eq!(sources.take_former_profiles(&source).len(), kept);
         }
     }
 

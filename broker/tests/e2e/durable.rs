@@ -160,28 +160,38 @@ fn a_backlog_whose_folder_is_deleted_under_the_broker_is_saved_and_outlives_a_ki
 }
 
 #[test]
-fn a_backlog_whose_files_are_deleted_between_two_brokers_leaves_a_gap() {
-    for keeps_folder in [false, true] {
-        let mut broker = Broker::ready(&format!("{DURABLE}limits: {{drain: 200ms}}"));
-        signal(broker.plugin_pid("work", "audit"), Signal::STOP);
+fn a_backlog_whose_files_go_between_two_brokers_leaves_a_gap() {
+    // Only the ledger knows of the queue of a profile that is not listed.
+    let config = "plugins: {audit: {builtin: jsonl, delivery: durable}}\n\
+                  profiles: {'*': {plugins: [audit]}}\n\
+                  limits: {drain: 200ms}";
+    for mishap in [
+        "rm -r queues.d",
+        "rm queues.d/*",
+        "for f in queues.d/*; do : > $f; done",
+    ] {
+        let mut broker = Broker::ready(config);
         broker.emit("on_stream_start", "work", json!({"n": 0}));
+        broker.observed("work", "audit", 1);
+        signal(broker.plugin_pid("work", "audit"), Signal::STOP);
+        broker.emit("on_stream_start", "work", json!({"n": 1}));
         broker.end(Signal::TERM);
-        let folder = broker.path("data/queues.d");
-        std::fs::remove_dir_all(&folder).unwrap();
-        if keeps_folder {
-            std::fs::create_dir(&folder).unwrap();
-        }
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", mishap]).current_dir(broker.path("data"));
+        assert!(shell.status().unwrap().success());
 
         // The gap must outlive a broker that ends as soon as it has made new files.
         broker.start();
         until("the store has its files again", || {
-            folder.join("queues.sqlite").exists()
+            broker.path("data/queues.d/queues.sqlite").exists()
         });
         broker.end(Signal::KILL);
         broker.start();
-        until("the observer has the gap", || {
-            story(&broker.observed("work", "audit", 1)).contains("[store_damaged null]")
-        });
+        broker.emit("on_stream_start", "work", json!({"n": 2}));
+        until(
+            &format!("the observer has the gap after `{mishap}`"),
+            || story(&broker.observed("work", "audit", 1)).contains("[store_damaged null]"),
+        );
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) const SPARE_FILES: usize = 4;
 /// Collects the notes that are left in one home.
 pub struct Collector {
     home: Home,
-    /// The files whose notes have been passed on, and that could not be cleared.
+    /// The files whose notes have been passed on, and that are not cleared yet.
     taken: HashSet<PathBuf>,
 }
 
@@ -39,9 +39,12 @@ impl Collector {
     /// Passes the notes of each gateway that has ended to `take`, and then clears them. The same
     /// goes for what the first release has noted in its own formats.
     ///
+    /// `take` returns whether all that it has been given is safe. Until then the files stay, and
+    /// each later collection asks it again, with no notes.
+    ///
     /// One file's error does not keep the others from being collected. The result is the last
     /// error.
-    pub fn collect(&mut self, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
+    pub fn collect(&mut self, mut take: impl FnMut(Vec<Note>) -> bool) -> io::Result<()> {
         let mut outcome = Ok(());
         for kind in &legacy::KINDS {
             outcome = self.collect_legacy(kind, &mut take).and(outcome);
@@ -65,7 +68,10 @@ impl Collector {
     }
 
     /// The same, but leaves an earlier broker's own notes for the next broker.
-    pub(crate) fn collect_unsent(&mut self, mut take: impl FnMut(Vec<Note>)) -> io::Result<()> {
+    pub(crate) fn collect_unsent(
+        &mut self,
+        mut take: impl FnMut(Vec<Note>) -> bool,
+    ) -> io::Result<()> {
         self.collect_legacy(&legacy::UNSENT, &mut take)?;
         for path in gateway_files(&folder(&self.home))? {
             self.collect_file(&path, true, &mut take)?;
@@ -76,7 +82,7 @@ impl Collector {
     fn collect_legacy(
         &mut self,
         kind: &legacy::Kind,
-        take: &mut impl FnMut(Vec<Note>),
+        take: &mut impl FnMut(Vec<Note>) -> bool,
     ) -> io::Result<()> {
         let mut outcome = Ok(());
         for path in kind.files(&self.home)? {
@@ -85,7 +91,7 @@ impl Collector {
                     return Ok(());
                 };
                 let note = kind.read(&path, &file)?;
-                self.take_once(&path, || take(vec![note]), || fs::remove_file(&path))
+                self.take_once(&path, vec![note], take, || fs::remove_file(&path))
             };
             outcome = collect()
                 .map_err(|error| in_path(&path, error))
@@ -99,7 +105,7 @@ impl Collector {
         &mut self,
         path: &Path,
         is_spare_wanted: bool,
-        take: &mut impl FnMut(Vec<Note>),
+        take: &mut impl FnMut(Vec<Note>) -> bool,
     ) -> io::Result<bool> {
         let Some(file) = lock_if_abandoned(path)? else {
             return Ok(false);
@@ -116,7 +122,7 @@ impl Collector {
                     fs::remove_file(path)
                 }
             };
-            self.take_once(path, || take(notes.into_values().collect()), clear)?;
+            self.take_once(path, notes.into_values().collect(), take, clear)?;
         }
         if is_spare && !is_spare_wanted {
             fs::remove_file(path)?;
@@ -124,15 +130,17 @@ impl Collector {
         Ok(is_spare && is_spare_wanted)
     }
 
-    /// Takes a file's notes and clears it. If only the clearing fails, only that is tried again.
+    /// Takes a file's notes and clears it. No note is passed on twice.
     fn take_once(
         &mut self,
         path: &Path,
-        take: impl FnOnce(),
+        notes: Vec<Note>,
+        take: &mut impl FnMut(Vec<Note>) -> bool,
         clear: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<()> {
-        if self.taken.insert(path.to_owned()) {
-            take();
+        let is_new = self.taken.insert(path.to_owned());
+        if !take(if is_new { notes } else { Vec::new() }) {
+            return Ok(());
         }
         clear()?;
         self.taken.remove(path);

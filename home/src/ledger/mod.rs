@@ -59,7 +59,8 @@ pub type Changes = BTreeMap<String, Option<Note>>;
 /// collected, exactly as a crash does.
 pub struct Ledger {
     folder: PathBuf,
-    is_brokers: bool,
+    /// The path of the [witness](witness_of). Only the broker's ledger has one.
+    witness: Option<PathBuf>,
     /// The notes, except those about sessions that this process has set.
     notes: Notes,
     /// Those about sessions are many, and so are kept only in the file. While that cannot be
@@ -75,7 +76,7 @@ impl Ledger {
     pub fn for_gateway(home: &Home) -> Self {
         Self {
             folder: folder(home),
-            is_brokers: false,
+            witness: None,
             notes: Notes::new(),
             sessions: None,
             file: None,
@@ -87,11 +88,11 @@ impl Ledger {
     pub fn for_broker(home: &Home) -> Self {
         let notes = match File::open(folder(home).join(BROKER_FILE)) {
             Ok(file) => file::read(&file),
-            Err(error) if is_missing(&error) && !witness_of(&folder(home)).exists() => Notes::new(),
+            Err(error) if is_missing(&error) && !witness_of(home).exists() => Notes::new(),
             Err(_) => file::unknown_notes(),
         };
         Self {
-            is_brokers: true,
+            witness: Some(witness_of(home)),
             notes,
             ..Self::for_gateway(home)
         }
@@ -165,15 +166,23 @@ impl Ledger {
         }
     }
 
+    /// Makes the file that shows that a broker has had a ledger here, if that file is missing.
+    pub fn keep_witness(&self) {
+        if let Some(witness) = self.witness.as_ref().filter(|witness| !witness.exists()) {
+            // Without the witness the ledger works all the same.
+            drop(File::create(witness));
+        }
+    }
+
     /// Gives the file up. A file that had no room is removed if there is nothing to note, since it
     /// would stand for [`Note::Anything`].
     pub fn close(mut self) -> io::Result<()> {
         let written = self.write(Changes::new());
         match &self.file {
             Some(file) if written.is_err() && self.notes.is_empty() => {
-                if self.is_brokers {
+                if let Some(witness) = &self.witness {
                     // A witness that stays costs only a needless gap.
-                    drop(fs::remove_file(witness_of(&self.folder)));
+                    drop(fs::remove_file(witness));
                 }
                 fs::remove_file(file.path())
             }
@@ -183,15 +192,14 @@ impl Ledger {
 
     fn open(&self) -> io::Result<LedgerFile> {
         Home::create_private(&self.folder)?;
-        if self.is_brokers {
+        if self.witness.is_some() {
             let path = self.folder.join(BROKER_FILE);
             let mut options = File::options();
             options.read(true).write(true).create(true).mode(0o600);
             let file = options.open(&path)?;
             // A broker whose home another has taken must not write into that one's log.
             file.try_lock()?;
-            // Without the witness the ledger works all the same.
-            drop(File::create(witness_of(&self.folder)));
+            self.keep_witness();
             return Ok(LedgerFile::new(file, path, BROKER_ROOM));
         }
         for path in gateway_files(&self.folder)? {
@@ -265,10 +273,11 @@ fn folder(home: &Home) -> PathBuf {
     home.data_dir().join("ledger.d")
 }
 
-/// Returns the path of an empty file beside the ledger's folder, which shows that a broker has had
-/// a ledger. A ledger that is missing then has been deleted, with notes that nobody knows.
-fn witness_of(folder: &Path) -> PathBuf {
-    folder.with_extension("used")
+/// Returns the path of an empty file which shows that a broker has had a ledger. A ledger that is
+/// missing then has been deleted, with notes that nobody knows. The file is outside the data folder,
+/// so that it outlasts the deletion of that too.
+fn witness_of(home: &Home) -> PathBuf {
+    home.path().join(".ledger-used")
 }
 
 fn is_missing(error: &io::Error) -> bool {

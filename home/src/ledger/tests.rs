@@ -26,7 +26,10 @@ fn set(key: &str, note: Note) -> Changes {
 fn collected(home: &Home) -> Vec<Note> {
     let mut all = Vec::new();
     Collector::new(home)
-        .collect(|notes| all.extend(notes))
+        .collect(|notes| {
+            all.extend(notes);
+            true
+        })
         .unwrap();
     all
 }
@@ -200,10 +203,35 @@ fn a_note_that_cannot_be_removed_is_passed_on_only_once() {
 
     // Permissions would not stop root, so the folder is taken away for the moment of the removal.
     let mut collector = Collector::new(&home);
-    let outcome = collector.collect(|_| fs::rename(&folder, &moved).unwrap());
+    let outcome = collector.collect(|_| fs::rename(&folder, &moved).is_ok());
     assert!(outcome.unwrap_err().to_string().contains("audit.work"));
     fs::rename(&moved, &folder).unwrap();
-    collector.collect(|notes| assert_eq!(notes, [])).unwrap();
+    collector
+        .collect(|notes| {
+            assert_eq!(notes, []);
+            true
+        })
+        .unwrap();
+    assert_eq!(collected(&home), []);
+}
+
+#[test]
+fn a_note_stays_until_whoever_has_taken_it_has_written_it() {
+    let (_folder, home) = home();
+    Ledger::for_gateway(&home)
+        .write(set("key", owed(7)))
+        .unwrap();
+    let mut collector = Collector::new(&home);
+    let mut taken = Vec::new();
+    for _ in 0..2 {
+        let unable_to_write = |notes| {
+            taken.extend(notes);
+            false
+        };
+        collector.collect(unable_to_write).unwrap();
+    }
+    assert_eq!(taken, [owed(7)]);
+    assert_eq!(collected(&home), [owed(7)], "the next broker finds it");
     assert_eq!(collected(&home), []);
 }
 
@@ -211,8 +239,15 @@ fn a_note_that_cannot_be_removed_is_passed_on_only_once() {
 fn a_ledger_that_is_deleted_between_two_brokers_stands_for_any_loss() {
     let (_folder, home) = home();
     assert_eq!(Ledger::for_broker(&home).notes, Notes::new());
-    Ledger::for_broker(&home).close().unwrap();
-    fs::remove_dir_all(folder(&home)).unwrap();
-    let notes = Ledger::for_broker(&home).notes.into_values();
-    assert_eq!(Vec::from_iter(notes), [Note::Anything(())]);
+    for deleted in [folder(&home), home.data_dir()] {
+        let mut ledger = Ledger::for_broker(&home);
+        ledger.write(Changes::new()).unwrap();
+        fs::remove_file(witness_of(&home)).unwrap();
+        ledger.keep_witness();
+        drop(ledger);
+
+        fs::remove_dir_all(deleted).unwrap();
+        let notes = Ledger::for_broker(&home).notes.into_values();
+        assert_eq!(Vec::from_iter(notes), [Note::Anything(())]);
+    }
 }

@@ -12,6 +12,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -117,6 +118,7 @@ impl Writer {
         let mut takes_over = !self.connection.is_empty();
         let mut next_look = Instant::now();
         let mut taken_over = Vec::new();
+        let mut syncer = Syncer::default();
         loop {
             let asked = *self.requests.borrow_and_update();
             let is_closed = self.is_closed.load(Ordering::Relaxed);
@@ -144,6 +146,7 @@ impl Writer {
                      give this process a hookwire home that it can write to"
                 );
             }
+            syncer.handle_write(&ledger, has_note);
             // A note that cannot be cleared would be taken over again and again.
             if outcome.is_ok() && !taken_over.is_empty() {
                 takes_over = clear(std::mem::take(&mut taken_over)).await;
@@ -202,6 +205,43 @@ impl Writer {
         } else {
             request.await.is_ok()
         }
+    }
+}
+
+/// Has a note that lasts survive a power cut. Most notes are cleared within a millisecond, and a
+/// process cannot end during a sync, so syncing each one would hold up short-lived hosts.
+#[derive(Default)]
+struct Syncer {
+    /// When the next sync is due. This is `None` while there is no note.
+    due_at: Option<Instant>,
+    running: Option<JoinHandle<()>>,
+}
+
+impl Syncer {
+    fn handle_write(&mut self, ledger: &Ledger, has_note: bool) {
+        if !has_note {
+            self.due_at = None;
+            return;
+        }
+        let now = Instant::now();
+        let due_at = self.due_at.get_or_insert(now + CHECK_INTERVAL);
+        if now < *due_at
+            || self
+                .running
+                .as_ref()
+                .is_some_and(|sync| !sync.is_finished())
+        {
+            return;
+        }
+        *due_at = now + CHECK_INTERVAL;
+        let sync = ledger.syncer();
+        // A runtime that shuts down would wait for a stalled sync on its blocking pool.
+        let started = thread::Builder::new().spawn(move || {
+            if let Err(error) = sync() {
+                tracing::debug!(%error, "cannot sync the ledger's file");
+            }
+        });
+        self.running = started.ok();
     }
 }
 

@@ -78,8 +78,14 @@ fn is_false_close(run: &Run, opening: &Fired, close: &Delivered) -> bool {
         .map(|span| run.until_repairable(span))
         .map(|span| span.end - span.start + SILENCE / 4)
         .sum();
+    // A stopping broker takes a hang-up on a Unix socket for the host's end, since no real network
+    // can reset one. The simulated network has no other kind of socket.
+    let mut stops = run.spans(|fault| fault == Fault::BrokerAway { is_crash: false });
+    let was_reset = stops.any(|stop| {
+        stop.start <= close.at && run.is_during(stop, |fault| fault == Fault::Partitioned(host))
+    });
     // The broker supplies the answer of a turn whose own answer was lost.
-    !has_ended && silence < SILENCE && close.close_reason != Some("no_answer")
+    !has_ended && !was_reset && silence < SILENCE && close.close_reason != Some("no_answer")
 }
 
 /// Whether the closes of a turn may be missing for a reason that the observer was told of, or

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 
 use hashlink::LruCache;
 use hookwire_core::{
-    id,
     item::{Gap, GapReason},
     plugin::QueueName,
 };
@@ -15,7 +14,7 @@ use hookwire_home::ledger::{Exceptions, Note, Owed};
 
 use crate::{clock, ledger::Ledger};
 
-/// How many of the profiles that have found no place are remembered.
+/// How many of the profiles that have found no place are remembered by name.
 const MAX_TURNED_AWAY: usize = 32_768;
 /// For how long a profile that sends its first event is told of notes that could not be read.
 const OWED_TO_ALL_SECONDS: i64 = 30 * 24 * 3600;
@@ -31,13 +30,13 @@ pub(super) struct Debts {
     turned_away: LruCache<String, String>,
     owed_to_all: Option<OwedToAll>,
     /// Whether the note of `owed_to_all` is out of date.
-    has_told_more: bool,
+    has_changed_exceptions: bool,
     /// The keys of the gaps that have been taken.
     paid: Vec<String>,
 }
 
-/// A gap that is owed in every profile, since some notes could not be read. The names of the
-/// unlisted profiles were in those notes, so each name that comes is given the gap once.
+/// A gap that is owed in every profile, since the names of those that are owed it are unknown:
+/// their notes could not be read, or they were too many. Each name that comes gets the gap once.
 struct OwedToAll {
     key: String,
     reason: GapReason,
@@ -51,7 +50,7 @@ impl Debts {
             by_queue: HashMap::new(),
             turned_away: LruCache::new(MAX_TURNED_AWAY),
             owed_to_all: None,
-            has_told_more: false,
+            has_changed_exceptions: false,
             paid: Vec::new(),
         }
     }
@@ -69,21 +68,40 @@ impl Debts {
 
     /// Notes and keeps a new gap of unknown size.
     pub(super) fn add(&mut self, queue: QueueName, reason: GapReason) {
-        let key = self.note(&queue.plugin, &queue.profile, reason);
+        let key = self.ledger.note_loss(&queue.plugin, &queue.profile, reason);
         self.keep(queue, key, Gap::new(reason, None));
     }
 
     /// Notes that each observer of a profile is owed a gap, once the profile has a place.
-    pub(super) fn turn_away(&mut self, profile: &str) {
+    /// `served` gives the profiles that have one now.
+    pub(super) fn turn_away(&mut self, profile: &str, served: impl FnOnce() -> Vec<String>) {
         if self.turned_away.get(profile).is_some() {
             return;
         }
-        if self.turned_away.len() == MAX_TURNED_AWAY {
-            self.paid
-                .extend(self.turned_away.remove_lru().map(|(_, key)| key));
+        if self.turned_away.len() == MAX_TURNED_AWAY
+            && let Some((forgotten, key)) = self.turned_away.remove_lru()
+        {
+            self.owe_unknown_names(&forgotten, served);
+            self.paid.push(key);
         }
-        let key = self.note("", profile, GapReason::QueueFull);
+        let key = self.ledger.note_loss("", profile, GapReason::QueueFull);
         self.turned_away.insert(profile.to_owned(), key);
+    }
+
+    /// Has each name that comes from now on begin with a gap, since it may be the `forgotten` one.
+    fn owe_unknown_names(&mut self, forgotten: &str, served: impl FnOnce() -> Vec<String>) {
+        let reason = GapReason::QueueFull;
+        let owed = self.owed_to_all.get_or_insert_with(|| OwedToAll {
+            key: self.ledger.note_loss("", "", reason),
+            reason,
+            exceptions: Exceptions {
+                told: served(),
+                ..Exceptions::default()
+            },
+        });
+        owed.exceptions.told.retain(|name| name != forgotten);
+        owed.exceptions.after_unix_seconds = clock::unix_seconds() + OWED_TO_ALL_SECONDS;
+        self.has_changed_exceptions = true;
     }
 
     /// Takes over a gap that is owed in every profile, and that the ledger has under `key`.
@@ -130,23 +148,10 @@ impl Debts {
             reasons.push(owed.reason);
             if told.len() < MAX_TOLD {
                 told.push(profile.to_owned());
-                self.has_told_more = true;
+                self.has_changed_exceptions = true;
             }
         }
         reasons
-    }
-
-    /// Notes a gap of unknown size in the ledger, and returns the note's key.
-    fn note(&self, plugin: &str, profile: &str, reason: GapReason) -> String {
-        let key = format!("debt/{}", id::random());
-        let owed = Owed {
-            plugin: plugin.to_owned(),
-            profile: profile.to_owned(),
-            reason: reason.name().to_owned(),
-            ..Owed::default()
-        };
-        self.ledger.set(key.clone(), Note::Owed(owed));
-        key
     }
 
     /// Takes the gaps that one observer is owed, which the caller is to queue.
@@ -166,7 +171,7 @@ impl Debts {
     /// Clears the notes of the gaps that have been taken. The notes of the queues that hold those
     /// gaps must have been set.
     pub(super) fn settle(&mut self) {
-        if std::mem::take(&mut self.has_told_more)
+        if std::mem::take(&mut self.has_changed_exceptions)
             && let Some(owed) = &self.owed_to_all
         {
             let note = Owed {
@@ -178,6 +183,24 @@ impl Debts {
         }
         for key in self.paid.drain(..) {
             self.ledger.clear(key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_that_was_turned_away_gets_its_gap_however_many_names_have_come_since() {
+        let mut debts = Debts::new(Ledger::default());
+        for number in 0..MAX_TURNED_AWAY + 2 {
+            debts.turn_away(&format!("p{number}"), || vec!["served".to_owned()]);
+        }
+        assert_eq!(debts.take_for_profile("served"), []);
+        for name in ["p0", "p1"] {
+            assert_eq!(debts.take_for_profile(name), [GapReason::QueueFull]);
+            assert_eq!(debts.take_for_profile(name), []);
         }
     }
 }

@@ -76,7 +76,7 @@ impl FanOut {
     pub(super) fn profile(&mut self, name: &str) -> Option<Arc<BoundProfile>> {
         let Some(profile) = self.deployment.profile_for_event(name) else {
             if names::is_valid(name) {
-                self.debts.turn_away(name);
+                self.turn_away(name);
                 // An evicted profile may still count as prepared.
                 self.prepared.remove(name);
             }
@@ -158,7 +158,7 @@ impl FanOut {
             return self.prepare_all();
         }
         if plugin.is_empty() {
-            self.debts.turn_away(&profile);
+            self.turn_away(&profile);
             self.debts.clear_soon(key);
         } else {
             let queue = QueueName {
@@ -234,6 +234,13 @@ impl FanOut {
                 self.ledger.note_owed(Holder::Sidecar, &queue, gap);
             }
         }
+    }
+
+    fn turn_away(&mut self, name: &str) {
+        self.debts.turn_away(name, || {
+            let served = self.deployment.profiles().into_iter();
+            served.map(|profile| profile.name().to_owned()).collect()
+        });
     }
 
     fn prepare_all(&mut self) {

@@ -73,10 +73,14 @@ impl Intake {
         let first = request.first_sequence;
         let count = request.entries.len();
         self.report_skipped_entries(&source, first);
+        let former_profiles = self.sources.take_former_profiles(&source);
         let repeats = self
             .sources
             .handle_batch(&source, first, count, clock::now());
         self.sources.note_stream(&source, hang_up);
+        for profile in &former_profiles {
+            self.note_profile(&source, profile);
+        }
 
         if is_first && (first > 1 || repeats > 0) {
             self.tracker.handle_reconnect(&source);
@@ -86,10 +90,20 @@ impl Intake {
         }
         self.deliver_synthetic();
 
-        for entry in request.entries.into_iter().skip(repeats) {
+        for (index, entry) in request.entries.into_iter().enumerate() {
             match entry.entry {
+                Some(Entry::Event(event)) if index < repeats => {
+                    self.note_if_served(&source, &event.profile);
+                }
+                Some(Entry::Loss(loss)) if index < repeats => {
+                    self.note_if_served(&source, &loss.profile);
+                }
+                _ if index < repeats => {}
                 Some(Entry::Event(event)) => self.handle_event(event, Origin::Stream(&source)),
-                Some(Entry::Loss(loss)) => self.fan_out.deliver_loss(&loss),
+                Some(Entry::Loss(loss)) => {
+                    self.fan_out.deliver_loss(&loss);
+                    self.note_if_served(&source, &loss.profile);
+                }
                 Some(Entry::Goodbye(_)) => self.handle_goodbye(&source.id),
                 // The entry was out of its token's scope, or is of a kind that this broker lacks.
                 None => {}
@@ -260,6 +274,13 @@ impl Intake {
         if decided.gateway_failures().next().is_some() {
             let steps = decided.gateway_failures();
             decision::record(deployment, Some(profile), event, decided, steps);
+        }
+    }
+
+    /// Once any entry of a profile is acknowledged, its source keeps no note for that profile.
+    fn note_if_served(&mut self, source: &Source, profile: &str) {
+        if self.fan_out.deployment().known_profile(profile).is_some() {
+            self.note_profile(source, profile);
         }
     }
 

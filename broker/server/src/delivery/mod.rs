@@ -26,6 +26,7 @@ mod worker;
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::bail;
+use hookwire_core::plugin::QueueName;
 use hookwire_home::Home;
 use hookwire_proto::v1::Event;
 use prost::Message;
@@ -74,10 +75,9 @@ impl Dispatcher {
         home: &Home,
         threads: &Threads,
     ) -> io::Result<Self> {
-        let store_files = StoreHandle::files(&deployment, home);
-        let ledger = Ledger::start(home, store_files, threads)?;
+        let ledger = Ledger::start(home, threads)?;
         let store = StoreHandle::start(&deployment, home, &ledger, threads)?;
-        let unary_room = UnaryRoom::new();
+        let unary_room = UnaryRoom::new(ledger.clone());
         let worker = Worker::new(deployment, store, ledger, unary_room.clone());
 
         let (jobs, waiting) = mpsc::channel(MAX_JOBS);
@@ -98,10 +98,16 @@ impl Dispatcher {
     }
 
     /// Hands one event over without waiting. If there is no room, its observers get a gap instead.
-    /// A standalone event opens and closes no turn.
-    pub(crate) fn publish_now(&self, event: Event, is_standalone: bool) -> Option<Accepted> {
+    /// `durable` are the durable queues that it is bound for. A standalone event opens and closes
+    /// no turn.
+    pub(crate) fn publish_now(
+        &self,
+        event: Event,
+        durable: Vec<QueueName>,
+        is_standalone: bool,
+    ) -> Option<Accepted> {
         let bytes = room_for(event.encoded_len()).into();
-        let room = self.unary_room.try_take(&event.profile, bytes)?;
+        let room = self.unary_room.try_take(&event.profile, bytes, durable)?;
         self.send(Work::Unary {
             event: Box::new(event),
             is_standalone,

@@ -121,7 +121,7 @@ impl Worker {
         }
         let arrivals = self.intake.fan_out.take_arrivals();
         handled.tickets.extend(self.store.append(arrivals, None));
-        self.intake.settle_notes();
+        self.settle_notes();
         // Sending fails if nobody is waiting, which is so for most unary callers.
         drop(done.send(handled));
     }
@@ -172,7 +172,12 @@ impl Worker {
     /// own notes have taken over from them.
     fn store_own_arrivals(&mut self) {
         self.store.append(self.intake.fan_out.take_arrivals(), None);
+        self.settle_notes();
+    }
+
+    fn settle_notes(&mut self) {
         self.intake.settle_notes();
+        self.unary_room.settle_notes();
     }
 
     async fn finish(&mut self, deadline: Instant) {

@@ -25,7 +25,7 @@ use std::{
 
 use futures::future::join_all;
 use hookwire_config::Config;
-use hookwire_core::{access::Scope, newcomers::Newcomers, routing::Table};
+use hookwire_core::{access::Scope, newcomers::Newcomers, plugin::QueueName, routing::Table};
 use hookwire_proto::{
     catalogue::Hook,
     names,
@@ -193,13 +193,15 @@ impl Deployment {
         profile
     }
 
-    /// Whether any plugin that subscribes to this event has a durable queue.
-    pub(crate) fn is_durable(&self, event: &Event) -> bool {
+    /// Returns the durable queues of the plugins that subscribe to this event.
+    pub(crate) fn durable_queues(&self, event: &Event) -> Vec<QueueName> {
         let Some(profile) = self.known_profile(&event.profile) else {
-            return false;
+            return Vec::new();
         };
-        let mut routes = profile.routes(&event.hook, &event.tool);
-        routes.any(|route| profile.member_of(route).plugin().is_durable())
+        let routes = profile.routes(&event.hook, &event.tool);
+        let members = routes.map(|route| profile.member_of(route));
+        let durable = members.filter(|member| member.plugin().is_durable());
+        durable.map(|member| profile.queue_name(member)).collect()
     }
 
     /// Waits until each sidecar has connected or failed to, but for no longer than `limit`. The

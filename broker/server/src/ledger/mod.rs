@@ -10,16 +10,20 @@
 
 mod writer;
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use hookwire_core::{item::Gap, plugin::QueueName};
+use hookwire_core::{
+    id,
+    item::{Gap, GapReason},
+    plugin::QueueName,
+};
 use hookwire_home::{
     Home,
     ledger::{Changes, Note, Owed},
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, SetOnce, watch},
     time::{Instant, timeout_at},
 };
 
@@ -40,6 +44,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) enum Holder {
     /// An observer's queue in memory.
     Sidecar,
+    /// The way from a unary caller to the delivery thread.
+    Unary,
     /// The way from the delivery thread to the store.
     Delivery,
     /// The store's memory, which has a gap that the store could not write.
@@ -64,6 +70,8 @@ struct Shared {
     /// Wakes the writer.
     changed: Notify,
     progress: watch::Sender<Progress>,
+    /// Set once the writer has read the previous broker's notes.
+    earlier_queues: SetOnce<Vec<QueueName>>,
     /// Notified whenever the writer has looked for inherited notes, unless it has found no more.
     inherited: Notify,
 }
@@ -85,27 +93,18 @@ struct Progress {
     /// The notes up to this version are written.
     written: u64,
     is_failing: bool,
-    /// Whether the previous broker's notes have been taken over.
-    has_inherited: bool,
     is_closed: bool,
 }
 
 impl Ledger {
     /// Starts the ledger's thread. Only the holder of the home's lock may call this.
-    ///
-    /// If there are `store_files` and none of them exists, then each queue in which the previous
-    /// broker may have left records is owed a gap.
-    pub(crate) fn start(
-        home: &Home,
-        store_files: Option<Vec<PathBuf>>,
-        threads: &Threads,
-    ) -> io::Result<Self> {
+    pub(crate) fn start(home: &Home, threads: &Threads) -> io::Result<Self> {
         let health = &threads.health;
         let ledger = Self(Arc::new(Shared {
             health: health.clone(),
             ..Shared::default()
         }));
-        let writing = writer::run(ledger.clone(), home.clone(), store_files, health.clone());
+        let writing = writer::run(ledger.clone(), home.clone(), health.clone());
         let thread = threads.start("ledger", Waits::ForDisk)?;
         thread.spawn(health.supervise("ledger task", writing));
         Ok(ledger)
@@ -131,6 +130,20 @@ impl Ledger {
     /// Notes a gap that a store holds only in memory, or clears that note.
     pub(crate) fn note_unwritten(&self, queue: &QueueName, gap: Option<Gap>) {
         self.note_owed(Holder::Store, queue, gap);
+    }
+
+    /// Notes a gap of unknown size that is already owed, and returns the key that clears the note.
+    /// An empty name stands for all plugins, or for all profiles.
+    pub(crate) fn note_loss(&self, plugin: &str, profile: &str, reason: GapReason) -> String {
+        let key = format!("debt/{}", id::random());
+        let owed = Owed {
+            plugin: plugin.to_owned(),
+            profile: profile.to_owned(),
+            reason: reason.name().to_owned(),
+            ..Owed::default()
+        };
+        self.set(key.clone(), Note::Owed(owed));
+        key
     }
 
     pub(crate) fn set(&self, key: String, note: Note) {
@@ -171,9 +184,9 @@ impl Ledger {
         }
     }
 
-    /// Waits until the previous broker's notes have been taken over.
-    pub(crate) async fn until_inherited(&self) {
-        self.until(|progress| progress.has_inherited).await;
+    /// Returns the queues in which the previous broker may have left records.
+    pub(crate) async fn earlier_queues(&self) -> Vec<QueueName> {
+        self.0.earlier_queues.wait().await.clone()
     }
 
     /// Waits for inherited notes. The first call returns as soon as the ledger has been read, even

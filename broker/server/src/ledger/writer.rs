@@ -1,8 +1,8 @@
 //! The ledger's thread: writes the broker's notes, and collects those that other processes leave.
 
-use std::{fs, io, mem, path::PathBuf, time::Duration};
+use std::{fs, io, mem, time::Duration};
 
-use hookwire_core::item::GapReason;
+use hookwire_core::{item::GapReason, plugin::QueueName};
 use hookwire_home::{
     Home,
     ledger::{self, Changes, Collector, Note, Owed, Running},
@@ -43,12 +43,7 @@ struct Sync {
 }
 
 /// Writes until the ledger is closed.
-pub(super) async fn run(
-    handle: Ledger,
-    home: Home,
-    store_files: Option<Vec<PathBuf>>,
-    health: Health,
-) {
+pub(super) async fn run(handle: Ledger, home: Home, health: Health) {
     let mut collector = Collector::new(&home);
     let mut writer = Writer {
         file: ledger::Ledger::for_broker(&home),
@@ -58,8 +53,7 @@ pub(super) async fn run(
         needs_sync: false,
         sync: None,
     };
-    let is_store_lost = store_files.is_some_and(|files| !files.iter().any(|path| path.exists()));
-    writer.inherit_from_previous_broker(is_store_lost);
+    writer.inherit_from_previous_broker();
     writer.collect(&mut collector);
     handle.0.inherited.notify_one();
 
@@ -73,6 +67,7 @@ pub(super) async fn run(
         if Instant::now() >= next_tick {
             next_tick = Instant::now() + TICK;
             writer.collect(&mut collector);
+            writer.file.keep_witness();
             writer.sync().await;
         }
         if is_woken.is_ok() && !was_awaited {
@@ -82,38 +77,36 @@ pub(super) async fn run(
 }
 
 impl Writer {
-    fn inherit_from_previous_broker(&mut self, is_store_lost: bool) {
+    fn inherit_from_previous_broker(&mut self) {
         let running = Note::Running(Running { boot_id: boot_id() });
         let mut changes = Changes::new();
         let mut notes = Vec::new();
+        let mut stored = Vec::new();
         for (key, note) in self.file.notes() {
             changes.insert(key.clone(), None);
+            if let Note::Stored(queue) = note {
+                stored.push(QueueName {
+                    plugin: queue.plugin.clone(),
+                    profile: queue.profile.clone(),
+                });
+            }
             match note {
                 note if *note == running => {}
                 // The machine has stopped under that broker, and may have lost its last notes.
                 Note::Running(_) => notes.push(Note::Anything(())),
-                Note::Stored(queue) if is_store_lost => {
-                    let owed = Owed {
-                        plugin: queue.plugin.clone(),
-                        profile: queue.profile.clone(),
-                        reason: GapReason::StoreDamaged.name().to_owned(),
-                        ..Owed::default()
-                    };
-                    notes.extend([note.clone(), Note::Owed(owed)]);
-                }
                 note => notes.push(note.clone()),
             }
         }
+        drop(self.handle.0.earlier_queues.set(stored));
         changes.insert(RUNNING_KEY.to_owned(), Some(running));
         self.inherit(notes, GapReason::BrokerRestart, changes);
-        let progress = &self.handle.0.progress;
-        progress.send_modify(|progress| progress.has_inherited = true);
     }
 
     fn collect(&mut self, collector: &mut Collector) {
         let outcome = collector.collect(|notes| {
             self.inherit(notes, GapReason::SourceUnsent, Changes::new());
             self.handle.0.inherited.notify_one();
+            self.file.has_written_losses()
         });
         let problem = outcome.err().map(|error| {
             format!("cannot be collected, so losses may go unreported: {error}; {REMEDY}")

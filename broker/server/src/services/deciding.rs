@@ -205,10 +205,11 @@ async fn publish(
     }
     // If nobody has decided the event, the response only acknowledges it, and may wait for the
     // store. A decision never waits for that (promise P1).
-    let waits_for_store = !decision.is_decided() && deployment.is_durable(event);
+    let durable = deployment.durable_queues(event);
+    let waits_for_store = !decision.is_decided() && !durable.is_empty();
     let accepted = control
         .dispatcher
-        .publish_now(mem::take(event), is_standalone);
+        .publish_now(mem::take(event), durable, is_standalone);
     if waits_for_store && let Some(accepted) = accepted {
         // The event stays on its way to the store, however the wait ends.
         let limit = Duration::from_millis(hook.budget_ms.into()) / 2;

@@ -33,7 +33,10 @@ pub(super) fn acknowledgements(
         control: Arc::clone(&control),
         caller,
         source: None,
-        hang_up: HangUp::default(),
+        hang_up: match caller {
+            Caller::Local => HangUp::default(),
+            Caller::Bearer(..) => HangUp::remote(),
+        },
     };
     let handled = requests
         .map(move |request| stream.check(request?))

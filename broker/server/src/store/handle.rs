@@ -29,7 +29,7 @@ use super::nats::NatsStore;
 use super::{
     Request, Store,
     destination::Destinations,
-    embedded::{EmbeddedStore, essential_files},
+    embedded::EmbeddedStore,
     pending::{MAX_APPENDS, Pending, Ticket},
 };
 use crate::{
@@ -62,13 +62,6 @@ pub(crate) struct StoreHandle {
 }
 
 impl StoreHandle {
-    /// Returns the files of which at least one exists if the store has ever held a record. The
-    /// result is `None` for a store that keeps its records elsewhere.
-    pub(crate) fn files(deployment: &Deployment, home: &Home) -> Option<Vec<PathBuf>> {
-        let is_embedded = deployment.config.store == StoreConfig::Embedded;
-        is_embedded.then(|| essential_files(&home.data_dir().join(EMBEDDED_FOLDER)))
-    }
-
     /// Starts the store's thread.
     pub(crate) fn start(
         deployment: &Arc<Deployment>,
@@ -210,8 +203,12 @@ impl Launcher {
         // If that cannot be told, the store runs, and reports why.
         let has_embedded_queues = folder.try_exists().unwrap_or(true);
         let is_embedded = self.config == StoreConfig::Embedded;
+        let earlier = match is_embedded {
+            true => ledger.earlier_queues().await,
+            false => Vec::new(),
+        };
         // Queues from an earlier configuration must still be delivered, or expire.
-        let has_backlog = has_embedded_queues && is_embedded;
+        let has_backlog = is_embedded && (has_embedded_queues || !earlier.is_empty());
         while !has_backlog && !self.is_needed.load(Ordering::Relaxed) {
             match requests.recv().await {
                 Some(Request::Switch(latest)) => destinations = latest,
@@ -222,11 +219,7 @@ impl Launcher {
 
         match self.config {
             StoreConfig::Embedded => {
-                // New files would hide that the old ones are gone, so the ledger must look first.
-                if !essential_files(&folder).iter().any(|path| path.exists()) {
-                    ledger.until_inherited().await;
-                }
-                let store = EmbeddedStore::new(folder, ledger, health);
+                let store = EmbeddedStore::new(folder, earlier, ledger, health);
                 store.run(destinations, requests).await;
             }
             #[cfg(feature = "nats")]
@@ -243,6 +236,7 @@ impl Launcher {
                 let store = NatsStore {
                     settings,
                     folder,
+                    ledger,
                     health,
                 };
                 store.run(destinations, requests).await;

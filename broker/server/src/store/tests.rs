@@ -62,7 +62,7 @@ impl Backend {
         let folder = folder.to_owned();
         match self {
             Self::Embedded => StoreThread::start(
-                EmbeddedStore::new(folder, Ledger::default(), Default::default()),
+                EmbeddedStore::new(folder, Vec::new(), Ledger::default(), Default::default()),
                 destinations,
             ),
             #[cfg(feature = "nats")]
@@ -78,6 +78,7 @@ impl Backend {
                     super::nats::NatsStore {
                         settings,
                         folder,
+                        ledger: Default::default(),
                         health: Default::default(),
                     },
                     destinations,

@@ -130,7 +130,8 @@ impl Rig {
             id: number.to_string(),
             ..Event::new("pre_tool_call", profile)
         };
-        let accepted = self.control.dispatcher.publish_now(event, true);
+        let durable = self.control.deployment().durable_queues(&event);
+        let accepted = self.control.dispatcher.publish_now(event, durable, true);
         accepted.unwrap().await.unwrap();
     }
 

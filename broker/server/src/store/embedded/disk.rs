@@ -65,6 +65,9 @@ pub(crate) trait Disk: Send {
 pub(crate) struct Expected {
     /// The queues in the configuration.
     pub(crate) configured: Vec<QueueName>,
+    /// The queues in which the previous broker may have left records, so that there must be a
+    /// database. This is empty once the disk has been opened.
+    pub(crate) earlier: Vec<QueueName>,
     /// For each queue, the numbers from its oldest record that is still needed to its newest. A
     /// queue that is left out is empty. This is `None` until the disk has been opened once.
     pub(crate) held: Option<HashMap<QueueName, Range<u64>>>,

@@ -28,9 +28,8 @@ use tokio::{
     time::{MissedTickBehavior, interval},
 };
 
-pub(super) use self::sqlite::essential_files;
 use self::{disk::Disk, queues::Queues, sqlite::Sqlite};
-use super::{PART, Request, Store, destination::Destinations};
+use super::{PART, QueueName, Request, Store, destination::Destinations};
 use crate::{clock, health::Health, ledger::Ledger};
 
 /// How soon an idle store notices that an observer has connected, or that a record has expired.
@@ -40,16 +39,24 @@ const MAX_REQUESTS_PER_ROUND: usize = 4096;
 
 pub(super) struct EmbeddedStore {
     pub(super) disk: Box<dyn Disk>,
+    pub(super) earlier: Vec<QueueName>,
     pub(super) ledger: Ledger,
     pub(super) health: Health,
 }
 
 impl EmbeddedStore {
-    /// Returns the store on the SQLite database in `folder`.
-    pub(super) fn new(folder: PathBuf, ledger: Ledger, health: Health) -> Self {
+    /// Returns the store on the SQLite database in `folder`. The previous broker may have left
+    /// records in the `earlier` queues, so those get gaps if the database is gone.
+    pub(super) fn new(
+        folder: PathBuf,
+        earlier: Vec<QueueName>,
+        ledger: Ledger,
+        health: Health,
+    ) -> Self {
         let disk = Box::new(Sqlite::new(folder));
         Self {
             disk,
+            earlier,
             ledger,
             health,
         }
@@ -60,11 +67,12 @@ impl Store for EmbeddedStore {
     async fn run(self, destinations: Destinations, mut requests: Receiver<Request>) {
         let Self {
             disk,
+            earlier,
             ledger,
             health,
         } = self;
         let note_unwritten = Box::new(move |queue: &_, gap| ledger.note_unwritten(queue, gap));
-        let mut queues = Queues::new(disk, destinations, note_unwritten);
+        let mut queues = Queues::new(disk, earlier, destinations, note_unwritten);
         let inbox = queues.inbox();
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::{names, retry, streams, without_sources};
-use crate::store::QueueName;
+use crate::{ledger::Ledger, store::QueueName};
 
 /// How long JetStream may take to answer a request.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
@@ -49,6 +49,7 @@ pub(super) struct Connection {
     pub(super) broker_id: String,
     /// Where this broker notes the queues for which it has saved a cursor.
     pub(super) folder: PathBuf,
+    pub(super) ledger: Ledger,
     /// Set while this broker is in the fleet. The client reconnects by itself.
     joined: watch::Sender<Option<Context>>,
     /// Why the last attempt to join, or the last check, has failed.
@@ -62,11 +63,12 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Nothing connects until [`Self::run`] does.
-    pub(super) fn new(settings: NatsSettings, folder: PathBuf) -> Arc<Self> {
+    pub(super) fn new(settings: NatsSettings, folder: PathBuf, ledger: Ledger) -> Arc<Self> {
         Arc::new(Self {
             settings,
             broker_id: id::random(),
             folder,
+            ledger,
             joined: watch::Sender::default(),
             error: Mutex::default(),
             reconnected: Arc::default(),

@@ -48,19 +48,20 @@ use tokio::sync::mpsc::Receiver;
 
 use self::{connection::Connection, coordinator::Coordinator};
 use super::{Request, Store, destination::Destinations};
-use crate::health::Health;
+use crate::{health::Health, ledger::Ledger};
 
 pub(super) struct NatsStore {
     pub(super) settings: NatsSettings,
     /// Where the broker notes which queues it has read, so that it notices if NATS loses them all.
     pub(super) folder: PathBuf,
+    pub(super) ledger: Ledger,
     pub(super) health: Health,
 }
 
 impl Store for NatsStore {
     async fn run(self, destinations: Destinations, requests: Receiver<Request>) {
         // All tasks share this one thread, so none runs while another is between two awaits.
-        let connection = Connection::new(self.settings, self.folder);
+        let connection = Connection::new(self.settings, self.folder, self.ledger);
         let coordinator = Coordinator::new(connection, destinations, self.health);
         coordinator.run(requests).await;
     }

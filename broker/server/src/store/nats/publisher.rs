@@ -95,17 +95,15 @@ async fn publish(
     if confirmation.sequence == 0 {
         return Err(PublishErrorKind::TimedOut.into());
     }
-    queue.outbox.lock().handle_stored(partition);
     check_numbering(queue, &confirmation, confirmed_before);
+    queue.outbox.lock().handle_stored(partition);
     Ok(())
 }
 
 /// Publishes a gap if the stream has given out a number again, and so has lost messages that it
 /// had confirmed. A consuming broker that was stopped at the time cannot see that (promise P7).
 fn check_numbering(queue: &Queue, confirmation: &PublishAck, confirmed_before: u64) {
-    let is_only_reader = queue.connection.settings.share == Some((0, 1));
-    let is_new = !confirmation.duplicate && confirmation.stream == queue.names.stream(Scope::Queue);
-    if is_only_reader || !is_new {
+    if confirmation.duplicate || confirmation.stream != queue.names.stream(Scope::Queue) {
         return;
     }
     let number = confirmation.sequence;
@@ -114,7 +112,9 @@ fn check_numbering(queue: &Queue, confirmation: &PublishAck, confirmed_before: u
     if number <= confirmed_before && confirmed_before <= confirmed {
         queue.confirmed.store(number, Ordering::Relaxed);
         let gap = Gap::new(GapReason::StoreDamaged, None);
-        queue.append(vec![Item::Gap(gap)], Done::new(|| {}));
+        let ledger = queue.connection.ledger.clone();
+        let key = ledger.note_loss(&queue.name.plugin, &queue.name.profile, gap.reason);
+        queue.append(vec![Item::Gap(gap)], Done::new(move || ledger.clear(key)));
     }
 }
 

@@ -37,6 +37,8 @@ pub(super) type NoteUnwritten = Box<dyn Fn(&QueueName, Option<Gap>) + Send>;
 
 pub(super) struct Queues {
     disk: Box<dyn Disk>,
+    /// The queues in which the previous broker may have left records, until the disk has opened.
+    earlier: Vec<QueueName>,
     destinations: Destinations,
     note_unwritten: NoteUnwritten,
     inbox: Arc<Inbox>,
@@ -93,11 +95,13 @@ impl Queues {
     /// The disk is opened by the first [commit](Self::commit).
     pub(super) fn new(
         disk: Box<dyn Disk>,
+        earlier: Vec<QueueName>,
         destinations: Destinations,
         note_unwritten: NoteUnwritten,
     ) -> Self {
         let mut queues = Self {
             disk,
+            earlier,
             destinations,
             note_unwritten,
             inbox: Arc::default(),

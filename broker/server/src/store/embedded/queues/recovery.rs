@@ -131,6 +131,7 @@ impl Queues {
         let held = backlogs.map(|backlog| (backlog.name.clone(), backlog.numbers()));
         let contents = self.disk.open(&Expected {
             configured: self.destinations.known.clone(),
+            earlier: self.earlier.clone(),
             held: self.has_opened.then(|| held.collect()),
         })?;
         if let Some(damage) = &contents.damage {
@@ -146,6 +147,7 @@ impl Queues {
             }
         }
         self.has_opened = true;
+        self.earlier.clear();
 
         for (index, queue) in self.queues.iter_mut().enumerate() {
             let backlog = &mut queue.backlog;

@@ -8,6 +8,7 @@
 //! | pages are wrong or missing | SQLite, or a seal (`tables.rs`) | a salvage |
 //! | the last commits are missing | the manifest (`manifest.rs`) | a salvage |
 //! | a file is deleted or replaced | its inode (`files.rs`) | a salvage, through the descriptor |
+//! | all files went between two brokers | the ledger | a salvage, which finds nothing |
 //!
 //! A *salvage* (`salvage/`) moves each intact record into a new database, and adds the gaps.
 //! `database.rs` says how the store goes on working on a full disk.
@@ -20,7 +21,7 @@ mod row;
 mod salvage;
 mod tables;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use hookwire_home::Home;
@@ -35,12 +36,6 @@ use self::{
 };
 use super::disk::{Change, Contents, Damage, Disk, Expected, Record, Room, Size};
 use crate::store::QueueName;
-
-/// Returns the files in `folder` from any one of which the store can tell what it has lost.
-pub(crate) fn essential_files(folder: &Path) -> Vec<PathBuf> {
-    let folder = Folder(folder.to_owned());
-    vec![folder.database(), folder.manifest(), folder.salvage()]
-}
 
 pub(crate) struct Sqlite {
     folder: Folder,
@@ -74,7 +69,7 @@ impl Sqlite {
             None => Manifest::read(&self.folder.manifest()),
         };
 
-        let (mut database, damage) = match self.open_if_intact(&manifest)? {
+        let (mut database, damage) = match self.open_if_intact(&manifest, expected)? {
             Some(database) => (database, None),
             None => {
                 let (database, damage) = self.salvage(&manifest, expected)?;
@@ -95,7 +90,11 @@ impl Sqlite {
     }
 
     /// Returns `None` if the database needs a salvage.
-    fn open_if_intact(&mut self, manifest: &Manifest) -> Result<Option<Database>> {
+    fn open_if_intact(
+        &mut self,
+        manifest: &Manifest,
+        expected: &Expected,
+    ) -> Result<Option<Database>> {
         let abandoned = self.abandoned.as_ref();
         let has_moved = abandoned.is_some_and(|files| !files.are_in_place());
         if self.is_damaged || has_moved || self.folder.salvage().try_exists()? {
@@ -103,7 +102,7 @@ impl Sqlite {
         }
         self.abandoned = None;
 
-        match self.open_as_described(manifest) {
+        match self.open_as_described(manifest, expected) {
             Ok(database) => Ok(Some(database)),
             Err(error) if is_damage(&error) => {
                 tracing::warn!("salvaging the durable queue: {error:#}");
@@ -113,12 +112,14 @@ impl Sqlite {
         }
     }
 
-    fn open_as_described(&self, manifest: &Manifest) -> Result<Database> {
+    fn open_as_described(&self, manifest: &Manifest, expected: &Expected) -> Result<Database> {
         let path = self.folder.database();
         let is_empty = !path.try_exists()? || path.metadata()?.len() == 0;
         let is_log_alone = is_empty && log_path(&path).try_exists()?;
         let commits = manifest.commits.unwrap_or(0);
-        let database = Database::open(&path, commits == 0 && !is_log_alone)?;
+        let is_manifest_lost = manifest.commits.is_none() && !expected.earlier.is_empty();
+        let may_create = commits == 0 && !is_log_alone && !is_manifest_lost;
+        let database = Database::open(&path, may_create)?;
 
         let is_complete = match self.last_seen {
             Some(_) => database.commits() == commits,

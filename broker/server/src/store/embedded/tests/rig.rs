@@ -166,7 +166,12 @@ impl Rig {
         let notes = Arc::clone(&self.notes);
         let note = move |queue: &QueueName, gap| drop(notes.lock().insert(queue.clone(), gap));
         let destinations = destinations(&self.observer, self.retention);
-        self.queues = Some(Queues::new(Box::new(disk), destinations, Box::new(note)));
+        self.queues = Some(Queues::new(
+            Box::new(disk),
+            Vec::new(),
+            destinations,
+            Box::new(note),
+        ));
     }
 
     /// Stops as a crash would, lets `damage` change the files, and starts again.

@@ -197,6 +197,7 @@ fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap(
     let publishing = NatsStore {
         settings,
         folder: publishing_home.path().to_owned(),
+        ledger: Default::default(),
         health: Default::default(),
     };
     rig.start_as(publishing);
@@ -229,6 +230,7 @@ fn another_shares_cursor_does_not_hide_that_nats_has_lost_everything() {
         let store = NatsStore {
             settings,
             folder: folder.to_owned(),
+            ledger: Default::default(),
             health: Default::default(),
         };
         StoreThread::start(store, destinations(observer, Retention::default()))

@@ -122,6 +122,7 @@ fn a_queue_stays_in_its_old_streams_while_another_share_has_an_old_consumer() {
     let server = server_with_old_streams();
     let folder = tempfile::tempdir().unwrap();
     let store = NatsStore {
+        ledger: Default::default(),
         health: Default::default(),
         settings: NatsSettings {
             servers: vec![server.url.parse().unwrap()],

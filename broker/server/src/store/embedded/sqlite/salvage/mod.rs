@@ -99,8 +99,9 @@ impl<'a> Salvage<'a> {
             files.log.file.set_len(log_end.min(files.log.length()?))?;
         }
 
+        let known = [&expected.configured[..], &expected.earlier].concat();
         Ok(Self {
-            owners: Owners::read(&image, &manifest.queues, &expected.configured)?,
+            owners: Owners::read(&image, &manifest.queues, &known)?,
             image,
             leaves,
             broken: tree.broken,

@@ -24,14 +24,15 @@ pub(super) struct Owners {
     by_id: HashMap<QueueId, QueueName>,
     /// The queues that the manifest names and the table lacks.
     unlisted: Vec<QueueName>,
-    configured: Vec<QueueName>,
+    /// The queues that the configuration or the ledger names.
+    known: Vec<QueueName>,
 }
 
 impl Owners {
     pub(super) fn read(
         image: &Image,
         in_manifest: &[QueueName],
-        configured: &[QueueName],
+        known: &[QueueName],
     ) -> io::Result<Self> {
         let tree = image.walk(QUEUES_ROOT)?;
         let mut by_id = HashMap::new();
@@ -49,7 +50,7 @@ impl Owners {
         unlisted.retain(|name| !by_id.values().any(|listed| listed == name));
         if !unlisted.is_empty() {
             // A name that only the table has may be a garbled copy of a missing one.
-            by_id.retain(|_, name| in_manifest.contains(name) || configured.contains(name));
+            by_id.retain(|_, name| in_manifest.contains(name) || known.contains(name));
         }
 
         let mut queues: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
@@ -57,14 +58,14 @@ impl Owners {
             queues.entry(name.clone()).or_default().insert(id);
         }
         let has_no_list = in_manifest.is_empty() && (by_id.is_empty() || !tree.broken.is_empty());
-        for name in if has_no_list { configured } else { &unlisted } {
+        for name in if has_no_list { known } else { &unlisted } {
             queues.entry(name.clone()).or_default();
         }
         Ok(Self {
             queues,
             by_id,
             unlisted,
-            configured: configured.to_vec(),
+            known: known.to_vec(),
         })
     }
 
@@ -78,7 +79,7 @@ impl Owners {
         }
 
         let name = if row.is_sealed() {
-            let mut candidates = self.queues.keys().chain(&self.configured);
+            let mut candidates = self.queues.keys().chain(&self.known);
             candidates.find(|name| row.belongs_to(name))?.clone()
         } else if self.by_id.contains_key(&id) {
             return None;
