@@ -5,9 +5,11 @@ use std::time::SystemTime;
 use hookwire_proto::{
     unix_nanos,
     v1::{Decision, HookStatus, PluginStatus, ProfileStatus, StatusResponse, Step},
+    wire,
 };
 
 const MAX_REASONS: usize = 3;
+const STOPPING: &str = "the broker is stopping";
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// Says how long ago a time was, in the largest whole unit.
@@ -66,6 +68,10 @@ pub(crate) fn counted(count: u64, one: &str, many: &str) -> Option<String> {
 pub(crate) fn why_not_ready(status: &StatusResponse) -> String {
     let mut reasons = Vec::new();
     for problem in &status.problems {
+        // The states of the plugins mean nothing then.
+        if problem.part == wire::SHUTDOWN {
+            return STOPPING.to_owned();
+        }
         reasons.push(format!("the broker's `{}` has a problem", problem.part));
     }
     for profile in &status.profiles {
@@ -80,8 +86,9 @@ pub(crate) fn why_not_ready(status: &StatusResponse) -> String {
         }
     }
 
+    // A broker of the first release names no problem as it stops.
     if reasons.is_empty() {
-        return "the broker is stopping".to_owned();
+        return STOPPING.to_owned();
     }
     if reasons.len() > MAX_REASONS {
         let others = reasons.len() - MAX_REASONS;

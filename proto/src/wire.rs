@@ -31,6 +31,8 @@ pub const HEALTH: &str = "health";
 pub const RETRY: &str = "retry";
 /// The metadata by which a source asks to hear that a batch was received, before it is stored.
 pub const RECEIPTS_METADATA: &str = "hookwire-receipts";
+/// The `part` of the problem that a broker has while it stops.
+pub const SHUTDOWN: &str = "shutdown";
 
 /// The frame limit of a gRPC receiver that states none.
 const GRPC_DEFAULT_FRAME_BYTES: usize = 4 << 20;

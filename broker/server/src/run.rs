@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use hookwire_config::{Config, Loader, Service};
 use hookwire_core::program::Program;
@@ -29,7 +29,7 @@ use tracing_appender::non_blocking::ErrorCounter;
 use crate::{
     control::Control,
     deployment::Deployment,
-    descriptors::{Shortage, descriptor_shortage},
+    descriptors::{OpenFileLimit, Shortage},
     http::{self, RenderPage},
     lifecycle::Lifecycle,
     net::{HeldLock, HomeLock, InheritedSockets, SocketListener},
@@ -66,9 +66,7 @@ pub struct Options {
 /// Runs a broker on this thread until SIGTERM or SIGINT, and then drains it. SIGHUP reloads it.
 pub fn serve(options: Options) -> Result<()> {
     // Under a very low limit, the first steps would fail without saying why.
-    if let Some(shortage) = descriptor_shortage(&options.config) {
-        bail!(shortage);
-    }
+    Shortage::check_config(&options.config, OpenFileLimit::raise().current)?;
     // Most of the work is passing frames on, which one thread does faster than a pool.
     let network = runtime::Builder::new_current_thread()
         .enable_all()
@@ -99,7 +97,6 @@ async fn run(options: Options, threads: Threads, requests: Requests) -> Result<(
         threads.health.clone(),
     )
     .context("cannot start the reaper")?;
-    Shortage::check_config(&config, lifecycle.descriptors.limit())?;
     lifecycle.start_upkeep();
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;

@@ -92,6 +92,22 @@ profiles: {work: {plugins: [audit, rules]}}\n";
 }
 
 #[test]
+fn status_says_that_a_broker_is_stopping_while_it_waits_for_a_frozen_observer() {
+    let broker = Broker::ready(&AUDITED.replace("200ms", "10min"));
+    let observer = broker.plugin_pid("work", "audit");
+    signal(observer, Signal::STOP);
+    broker.emit("on_stream_start", "work", json!({}));
+    signal(broker.pid(), Signal::TERM);
+    broker.logs(&["draining"]);
+    until("status says so", || {
+        let status = broker.succeeds(&["status"]);
+        status.contains("Not ready because the broker is stopping.")
+    });
+    assert_eq!(broker.status()["problems"][0]["part"], "shutdown");
+    signal(observer, Signal::CONT);
+}
+
+#[test]
 fn sigterm_ends_a_broker_whose_log_nobody_reads() {
     let broker = Broker::configured(AUDITED);
     let (_reader, mut writer) = std::io::pipe().unwrap();

@@ -131,12 +131,11 @@ fn names_the_limit(text: &str) -> bool {
 #[test]
 fn too_low_a_limit_on_descriptors_is_named_by_check_serve_a_reload_and_a_first_call() {
     let broker = Broker::configured(&listing(20));
-    for (command, limit, succeeds) in [
-        ("check", "-n 140", true),
-        ("serve", "-n 140", false),
-        ("serve", "-n 12", false),
-    ] {
-        let output = limited(&broker, limit, &[command]).output().unwrap();
+    // Under this limit, the broker could not even open its sockets.
+    let refused = limited(&broker, "-n 12", &["serve"]).output().unwrap();
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("its limit is 12"));
+    for (command, succeeds) in [("check", true), ("serve", false)] {
+        let output = limited(&broker, "-n 140", &[command]).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(names_the_limit(&said), "{said}");
         assert_eq!(output.status.success(), succeeds);
@@ -167,9 +166,9 @@ fn a_gateway_that_leaks_connections_keeps_out_neither_status_nor_another_gateway
 fn a_plugin_does_not_inherit_the_raised_limit() {
     let broker = Broker::configured(&started_by(r#"ulimit -Sn > limit; exec "$0""#, "20s"));
     // This soft limit would be too low for the broker itself.
-    let _running = serve_limited(&broker, "-Sn 100");
+    let _running = serve_limited(&broker, "-Sn 20");
     assert_eq!(broker.call("new", json!({}))["verdict"], "allow");
-    assert_eq!(fs::read_to_string(broker.path("limit")).unwrap(), "100\n");
+    assert_eq!(fs::read_to_string(broker.path("limit")).unwrap(), "20\n");
 }
 
 #[test]

@@ -17,7 +17,10 @@ use anyhow::Result;
 use hookwire_config::Loader;
 use hookwire_core::access::Scope;
 use hookwire_home::Home;
-use hookwire_proto::v1::StatusResponse;
+use hookwire_proto::{
+    v1::{Problem, StatusResponse},
+    wire,
+};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::spawn_blocking};
 use tokio_stream::wrappers::WatchStream;
@@ -144,7 +147,13 @@ impl Control {
         status
             .problems
             .retain(|problem| !parts.contains(&problem.part.as_str()));
-        status.ready &= status.problems.is_empty() && !self.stopping.is_cancelled();
+        if self.stopping.is_cancelled() {
+            status.problems.push(Problem {
+                part: wire::SHUTDOWN.to_owned(),
+                detail: "is under way".to_owned(),
+            });
+        }
+        status.ready &= status.problems.is_empty();
         status.listeners.clone_from(&self.tcp_addresses);
         status.gateways = self.gateways.count();
         status.dropped_log_lines = self.dropped_log_lines.dropped_lines() as u64;

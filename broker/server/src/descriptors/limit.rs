@@ -1,6 +1,6 @@
 //! The process's limit on open files. The broker raises it for itself, and not for its plugins.
 
-use std::{os::unix::process::CommandExt, process::Command};
+use std::{os::unix::process::CommandExt, process::Command, sync::OnceLock};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -16,8 +16,14 @@ pub(crate) struct OpenFileLimit {
 }
 
 impl OpenFileLimit {
-    /// Raises the soft limit, which is usually only 1024, as far as the hard limit allows.
+    /// Raises the soft limit, which is usually only 1024, as far as the hard limit allows. Each
+    /// later call has the same result.
     pub(crate) fn raise() -> Self {
+        static RAISED: OnceLock<OpenFileLimit> = OnceLock::new();
+        *RAISED.get_or_init(Self::raise_now)
+    }
+
+    fn raise_now() -> Self {
         let inherited = getrlimit(Resource::Nofile);
         // A limit of `None` is infinite.
         let mut current = inherited.current.unwrap_or(u64::MAX);
