@@ -2,6 +2,7 @@
 
 mod random;
 mod rig;
+mod sources;
 
 use std::time::Duration;
 
