@@ -94,8 +94,15 @@ fn check_gaps(
 }
 
 fn could_not_be_noted(run: &Run, event: &Fired) -> bool {
+    // A host that is frozen writes no note.
+    let mut noted_by = event.at + NOTED_WITHIN;
+    for freeze in run.spans(|fault| fault == Fault::Frozen(event.host)) {
+        if (event.at..noted_by).contains(&freeze.start) {
+            noted_by += freeze.end - freeze.start;
+        }
+    }
     let mut kills = run.spans(|fault| fault == Fault::Killed(event.host));
-    kills.any(|kill| kill.start < event.at + NOTED_WITHIN) || run.has_lost_notes(event.at)
+    kills.any(|kill| kill.start < noted_by) || run.has_lost_notes(event.at)
 }
 
 /// No gap may claim more events than can be missing. After a restart or a loss of connection, an

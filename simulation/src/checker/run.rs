@@ -184,19 +184,27 @@ impl<'a> Run<'a> {
 
     /// Whether a fault that `is_wanted`, or the recovery from it, overlaps `period`.
     pub(super) fn is_during(&self, period: Range<Time>, is_wanted: impl Fn(Fault) -> bool) -> bool {
-        self.spans(is_wanted)
-            .any(|span| span.start <= period.end && period.start <= span.end + RECOVERY)
+        self.spans(is_wanted).any(|span| overlaps(&span, &period))
     }
 
     /// Whether anything has come between a host and the broker during `period`.
     pub(super) fn is_cut_off(&self, host: usize, period: Range<Time>) -> bool {
-        self.is_during(period, |fault| match fault {
-            Fault::BrokerAway { .. } | Fault::BrokerFrozen | Fault::Deleted(Files::Sockets) => true,
-            Fault::Frozen(number) | Fault::Partitioned(number) | Fault::Killed(number) => {
-                number == host
-            }
-            _ => false,
-        })
+        // No socket can be made again on a disk whose writes hang.
+        let mut stalls = self.spans(|fault| fault == Fault::DiskStalled(Stall::WritesAndSyncs));
+        let lacks_sockets = stalls.any(|stall| {
+            overlaps(&stall, &period)
+                && self.is_during(stall, |fault| fault == Fault::Deleted(Files::Sockets))
+        });
+        lacks_sockets
+            || self.is_during(period, |fault| match fault {
+                Fault::BrokerAway { .. } | Fault::BrokerFrozen | Fault::Deleted(Files::Sockets) => {
+                    true
+                }
+                Fault::Frozen(number) | Fault::Partitioned(number) | Fault::Killed(number) => {
+                    number == host
+                }
+                _ => false,
+            })
     }
 
     /// Whether the ledger may have been without its files, or unable to write them, when a process
@@ -277,4 +285,9 @@ impl<'a> Run<'a> {
             .iter()
             .all(|config| config.is_audited)
     }
+}
+
+/// Whether a fault's `span`, or the recovery from it, overlaps `period`.
+fn overlaps(span: &Range<Time>, period: &Range<Time>) -> bool {
+    span.start <= period.end && period.start <= span.end + RECOVERY
 }

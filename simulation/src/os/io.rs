@@ -152,8 +152,18 @@ pub(super) fn reset_connections_if_due() {
         for socket in (0..MEMORY_FD).filter(|&socket| is_dialled(socket)) {
             // SAFETY: the call takes plain integers.
             unsafe { libc::shutdown(socket, libc::SHUT_RDWR) };
+            discard_unread(socket);
         }
     }
+}
+
+/// A process that was frozen during a partition has not read the last of what it has lost.
+fn discard_unread(socket: c_int) {
+    let mut buffer = [0_u8; 4096];
+    let (address, room) = (buffer.as_mut_ptr() as _, buffer.len() as _);
+    let arguments = [socket.into(), address, room, libc::MSG_DONTWAIT.into()];
+    // SAFETY: the buffer is valid during the calls.
+    while unsafe { real::call(libc::SYS_recvfrom, arguments) } > 0 {}
 }
 
 /// A connection that has lost bytes stays cut until it is reset, since no real one skips bytes.
