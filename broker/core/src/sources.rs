@@ -84,6 +84,8 @@ pub struct Sources {
     /// The ended sources, in case one of them was only away.
     ended: LruCache<String, Ended>,
     last_tick: Option<Instant>,
+    /// When the broker has last gone on after being suspended.
+    resumed_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -99,6 +101,7 @@ impl Default for Sources {
             live: HashMap::new(),
             ended: LruCache::new(REMEMBERED_SOURCES),
             last_tick: None,
+            resumed_at: None,
         }
     }
 }
@@ -191,15 +194,17 @@ impl Sources {
 
     /// Ends and returns the sources that have fallen silent. Call this about once a second.
     pub fn handle_tick(&mut self, now: Instant) -> Vec<SourceState> {
-        // A long pause between ticks means that the broker itself was stopped. The sources'
-        // heartbeats are then still waiting to be read, so their silence proves nothing. Nor does
-        // the end of a stream, which the broker itself may have closed for an overdue ping.
-        // The first tick may come after such a pause too.
-        let last_tick = self.last_tick.replace(now);
-        if last_tick.is_none_or(|last_tick| now - last_tick > MAX_SILENCE / 3) {
+        // A long pause between ticks means that the broker itself was suspended. The sources'
+        // heartbeats are then still waiting to be read, so their silence proves nothing. The first
+        // tick may come after such a pause too.
+        let pause = self.last_tick.replace(now).map(|last_tick| now - last_tick);
+        let was_suspended = pause.is_some_and(|pause| pause > MAX_SILENCE / 3);
+        if was_suspended {
+            self.resumed_at = Some(now);
+        }
+        if was_suspended || pause.is_none() {
             for state in self.live.values_mut() {
                 state.heard_at = now;
-                state.hang_up = HangUp::default();
             }
         }
         self.end_all(|state| now - state.heard_at >= MAX_SILENCE)
@@ -207,7 +212,11 @@ impl Sources {
 
     /// Ends and returns the sources that have hung up on this machine. A stopping broker cannot
     /// wait out their silence. The next broker does that for the others.
-    pub fn handle_stop(&mut self) -> Vec<SourceState> {
+    pub fn handle_stop(&mut self, now: Instant) -> Vec<SourceState> {
+        // A broker that resumes closes streams itself, since their pings seem overdue.
+        if self.resumed_at.is_some_and(|at| now - at < MAX_SILENCE) {
+            return Vec::new();
+        }
         self.end_all(|state| state.hang_up.is_set() && !state.hang_up.is_remote)
     }
 
@@ -245,10 +254,11 @@ mod tests {
             let mut sources = Sources::default();
             sources.handle_tick(start);
             sources.handle_batch(&source, 1, 1, start);
+            let now = start + Duration::from_secs(pause);
+            sources.handle_tick(now);
             sources.note_stream(&source, hang_up.clone());
             hang_up.set();
-            sources.handle_tick(start + Duration::from_secs(pause));
-            assert_eq!(sources.handle_stop().len(), ended);
+            assert_eq!(sources.handle_stop(now).len(), ended);
         }
     }
 

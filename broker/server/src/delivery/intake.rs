@@ -162,7 +162,7 @@ impl Intake {
 
     /// Ends the sources that have hung up. The ledger carries the others over to the next broker.
     pub(super) fn handle_stop(&mut self) {
-        for lost in self.sources.handle_stop() {
+        for lost in self.sources.handle_stop(clock::now()) {
             self.end_source(lost, CloseReason::SourceLost);
         }
         self.deliver_synthetic();
