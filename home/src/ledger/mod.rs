@@ -274,8 +274,8 @@ fn folder(home: &Home) -> PathBuf {
 }
 
 /// Returns the path of an empty file which shows that a broker has had a ledger. A ledger that is
-/// missing then has been deleted, with notes that nobody knows. The file is outside the data folder,
-/// so that it outlasts the deletion of that too.
+/// missing then has been deleted, with notes that nobody knows. The file is outside the data
+/// folder, so that it outlasts the deletion of that too.
 fn witness_of(home: &Home) -> PathBuf {
     home.path().join(".ledger-used")
 }
