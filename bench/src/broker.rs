@@ -1,6 +1,7 @@
 //! Runs the real broker in a home of its own, and reads its status through the admin API.
 //!
-//! In the broker's configuration, `${BENCH}` stands for the path of this program.
+//! In the broker's configuration, `${BENCH}` stands for the path of this program, and `${PRELOAD}`
+//! for any library that this program has preloaded.
 
 use std::{
     env,
@@ -117,6 +118,7 @@ pub(crate) fn command(home: &Home) -> Result<Command> {
     command
         .env("HOOKWIRE_HOME", home.path())
         .env("BENCH", this_program)
+        .env("PRELOAD", env::var_os("LD_PRELOAD").unwrap_or_default())
         .current_dir(home.path());
     Ok(command)
 }

@@ -14,7 +14,7 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-use measure::{nats, relay, roles};
+use measure::{costs, nats, relay, roles, tonic_relay};
 use tokio::runtime::{Builder, Runtime};
 
 #[derive(Parser)]
@@ -43,6 +43,16 @@ enum Role {
     },
     #[command(hide = true)]
     RawGuard { listen: PathBuf, notify: PathBuf },
+    #[command(hide = true)]
+    TonicRelay { listen: PathBuf, notify: PathBuf },
+    #[command(hide = true)]
+    TonicReceiver {
+        relay: PathBuf,
+        notify: PathBuf,
+        every: u64,
+    },
+    #[command(hide = true)]
+    Costs(costs::Args),
     #[command(hide = true)]
     Nats {
         role: nats::ClientRole,
@@ -78,17 +88,28 @@ fn main() -> Result<ExitCode> {
             address,
             notify,
             every,
-        } => {
-            // The client runs as a spawned task because the SDK's plugins do, which keeps the
-            // comparison fair.
-            let runtime = runtime()?;
-            let client = async move { nats::run_client(role, &address, &notify, every).await };
-            runtime.block_on(runtime.spawn(client))??;
+        } => run_as_task(async move { nats::run_client(role, &address, &notify, every).await })?,
+        Role::TonicRelay { listen, notify } => {
+            runtime()?.block_on(tonic_relay::relay(&listen, &notify))?
         }
+        Role::TonicReceiver {
+            relay,
+            notify,
+            every,
+        } => {
+            run_as_task(async move { tonic_relay::receiver(&relay, &notify, every).await })?;
+        }
+        Role::Costs(args) => runtime()?.block_on(costs::run_as_sender(args))?,
         Role::Source(args) => runtime()?.block_on(soak::source::run(args))?,
         Role::Recorder { observer } => return Ok(soak::recorder::plugin(&observer).run()),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Runs a peer's client as a spawned task, because the SDK's plugins run that way.
+fn run_as_task(client: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    let runtime = runtime()?;
+    runtime.block_on(runtime.spawn(client))?
 }
 
 fn runtime() -> io::Result<Runtime> {

@@ -4,11 +4,12 @@
 
 use std::{
     env, fs,
+    path::{Path, PathBuf},
     process::{Child, Command},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// The limit on every wait, which is far longer than anything should take.
@@ -54,6 +55,20 @@ pub(crate) fn role(name: &str) -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.arg(name);
     Ok(command)
+}
+
+/// Compiles C `code` to a library for `LD_PRELOAD`, and returns the library's path in `folder`.
+pub(crate) fn build_preload(folder: &Path, code: &str) -> Result<PathBuf> {
+    let (source, library) = (folder.join("preload.c"), folder.join("preload.so"));
+    fs::write(&source, code)?;
+    let output = Command::new("cc")
+        .args(["-O2", "-shared", "-fPIC", "-o"])
+        .args([&library, &source])
+        .output()
+        .context("cannot run the C compiler `cc`")?;
+    let errors = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{errors}");
+    Ok(library)
 }
 
 /// Sends a signal, unless the process has already gone.
@@ -128,18 +143,13 @@ fn status_field(status: &str, name: &str) -> Option<f64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
-/// The processor time that a process has used so far, in microseconds.
+/// The processor time that the present threads of a process have used, in microseconds.
 pub(crate) fn processor_micros(pid: u32) -> Result<f64> {
-    const MICROS_PER_TICK: f64 = 1e4;
-
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The program's name stands in parentheses and may hold spaces, so fields are counted after it.
-    let (_, fields) = stat.rsplit_once(") ").context("/proc has another format")?;
-    let user_and_system = fields.split(' ').skip(11).take(2);
-
-    let mut ticks = 0.0;
-    for field in user_and_system {
-        ticks += field.parse::<f64>()?;
+    let mut nanos = 0.0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        // A thread that has ended meanwhile has no file.
+        let figures = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+        nanos += status_field(&figures, "").unwrap_or(0.0);
     }
-    Ok(ticks * MICROS_PER_TICK)
+    Ok(nanos / 1e3)
 }

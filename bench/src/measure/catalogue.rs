@@ -11,15 +11,16 @@ use anyhow::{Context, Result};
 
 use super::{
     fleet::{self, Part},
-    hookwire::{self, Delivery, HermesHook, Hookwire, Load},
-    method::{latency, rate},
+    hookwire::{self, Delivery, HermesHook, Hookwire, Load, Observed},
+    method::{delivery_rate, latency, rate},
     nats::{self, Nats},
     profiles,
     relay::Raw,
     report::Bound::{self, AtLeast, AtMost},
+    tonic_relay::Tonic,
 };
 
-const FAN_OUT: usize = 4;
+pub(super) const FAN_OUT: usize = 4;
 const NO_HERMES: &str = "no --hermes-python";
 
 /// How long the trials are, and what this machine offers them.
@@ -79,10 +80,13 @@ pub(super) enum Trial {
     Veto { kib: usize },
     NatsVeto { kib: usize },
     RawVeto { kib: usize },
+    TonicVeto { kib: usize },
     DecisionRate,
     NatsDecisionRate,
+    TonicDecisionRate,
     FanOut,
     NatsFanOut,
+    TonicFanOut,
     TailLatency(Load),
     InHermes(HermesHook),
     Durable,
@@ -118,19 +122,38 @@ impl Trial {
         } = *settings;
         match self {
             Self::Veto { kib } => latency(&Hookwire::start(folder, kib, 1).await?, duration).await,
-            Self::NatsVeto { kib } => latency(&Nats::start(folder, kib).await?, duration).await,
+            Self::NatsVeto { kib } => {
+                latency(&Nats::for_vetoes(folder, kib).await?, duration).await
+            }
             Self::RawVeto { kib } => latency(&Raw::start(folder, kib).await?, duration).await,
             Self::DecisionRate => rate(&Hookwire::start(folder, 1, 1).await?, duration).await,
-            Self::NatsDecisionRate => rate(&Nats::start(folder, 1).await?, duration).await,
-            Self::FanOut => hookwire::deliver(folder, FAN_OUT, Delivery::Memory, events).await,
-            Self::NatsFanOut => nats::fan_out(folder, FAN_OUT, events).await,
+            Self::NatsDecisionRate => rate(&Nats::for_vetoes(folder, 1).await?, duration).await,
+            Self::TonicVeto { kib } => {
+                latency(&Tonic::for_vetoes(folder, kib).await?, duration).await
+            }
+            Self::TonicDecisionRate => rate(&Tonic::for_vetoes(folder, 1).await?, duration).await,
+            Self::FanOut => {
+                let path = Observed::start(folder, FAN_OUT, Delivery::Memory, events).await?;
+                path.rate().await
+            }
+            Self::NatsFanOut => {
+                delivery_rate(&Nats::for_events(folder, FAN_OUT, events).await?).await
+            }
+            Self::TonicFanOut => {
+                delivery_rate(&Tonic::for_events(folder, FAN_OUT, events).await?).await
+            }
             Self::TailLatency(load) => hookwire::tail_latency(folder, load, duration * 2).await,
             Self::InHermes(hook) => {
                 let python = settings.hermes_python.as_deref().context(NO_HERMES)?;
                 hookwire::in_hermes(folder, python, hook, duration).await
             }
-            Self::Durable => hookwire::deliver(folder, 1, Delivery::Durable, events).await,
-            Self::NatsDurable => nats::durable(folder, events).await,
+            Self::Durable => {
+                let path = Observed::start(folder, 1, Delivery::Durable, events).await?;
+                path.rate().await
+            }
+            Self::NatsDurable => {
+                delivery_rate(&Nats::for_durable_events(folder, events).await?).await
+            }
             Self::Memory { sessions } => hookwire::memory(folder, sessions).await,
             Self::ProfilesMemory => profiles::memory(folder).await,
             Self::DecisionCost { profiles } => {
@@ -152,6 +175,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
                 Side::new("hookwire", Trial::Veto { kib: 1 }),
                 Side::new("NATS", Trial::NatsVeto { kib: 1 }).target(AtMost(0.75)),
                 Side::new("raw relay", Trial::RawVeto { kib: 1 }).target(AtMost(2.5)),
+                Side::new("tonic relay", Trial::TonicVeto { kib: 1 }).target(AtMost(1.3)),
             ],
         },
         Measure {
@@ -159,8 +183,9 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             unit: "µs",
             sides: vec![
                 Side::new("hookwire", Trial::Veto { kib: 168 }),
-                Side::new("NATS", Trial::NatsVeto { kib: 168 }).target(AtMost(0.85)),
+                Side::new("NATS", Trial::NatsVeto { kib: 168 }).target(AtMost(0.65)),
                 Side::new("raw relay", Trial::RawVeto { kib: 168 }),
+                Side::new("tonic relay", Trial::TonicVeto { kib: 168 }),
             ],
         },
         Measure {
@@ -169,6 +194,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             sides: vec![
                 Side::new("hookwire", Trial::DecisionRate),
                 Side::new("NATS", Trial::NatsDecisionRate).target(AtLeast(1.25)),
+                Side::new("tonic relay", Trial::TonicDecisionRate),
             ],
         },
         Measure {
@@ -177,6 +203,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             sides: vec![
                 Side::new("hookwire", Trial::FanOut),
                 Side::new("NATS", Trial::NatsFanOut).target(AtLeast(1.0)),
+                Side::new("tonic relay", Trial::TonicFanOut),
             ],
         },
         Measure {
@@ -188,7 +215,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             ],
         },
         in_hermes("policy veto in Hermes", HermesHook::Veto, 1.0 / 15.0),
-        in_hermes("observed hook in Hermes", HermesHook::Observed, 0.01),
+        in_hermes("observed hook in Hermes", HermesHook::Observed, 0.005),
         in_hermes("unwanted hook in Hermes", HermesHook::Unwanted, 0.002),
         Measure {
             name: "durable delivery",
@@ -199,7 +226,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             ],
         },
         memory("memory, idle", 0, 20.0),
-        memory("memory, 100,000 open sessions", 100_000, 100.0),
+        memory("memory, 100,000 open sessions", 100_000, 64.0),
         Measure {
             name: "memory, 200 profiles",
             unit: "MiB",

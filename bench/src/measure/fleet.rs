@@ -52,9 +52,8 @@ pub(super) async fn cost(folder: &Path, part: Part, kib: usize, events: u64) -> 
             session_id: format!("s{}", number % SESSIONS),
             ..envelope.clone()
         };
-        (envelope, payload.clone())
+        (envelope, &payload)
     };
-    let send = async || emit(&gateway, (0..events).map(event)).await;
 
     let pid = match part {
         Part::Publisher => publisher.pid(),
@@ -62,9 +61,8 @@ pub(super) async fn cost(folder: &Path, part: Part, kib: usize, events: u64) -> 
         Part::Consumer => consumer.pid(),
     };
     let before = processor_micros(pid)?;
-    notifications.delivery_rate(1, events, send).await?;
+    let sent = emit(&gateway, (0..2 * events).map(event));
+    tokio::try_join!(sent, notifications.wait_for(2))?;
     let spent = processor_micros(pid)? - before;
-
-    // The events were sent twice, once to warm up, and both runs count here.
     Ok(spent / (2 * events) as f64)
 }

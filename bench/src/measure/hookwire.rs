@@ -23,7 +23,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    method::{Notifications, VetoPath, arguments, samples},
+    method::{
+        EventPath, Notifications, Parties, Pids, VetoPath, arguments, delivery_rate, samples,
+    },
     roles::{LOAD_BYTES_PER_SECOND, LOAD_EVENT_BYTES, text_payload, tool_event},
 };
 use crate::{
@@ -33,8 +35,8 @@ use crate::{
 };
 
 /// The guard's entry under `plugins:`.
-const GUARD: &str =
-    "guard: {command: ['${BENCH}', guard], shared: true, hooks: {pre_tool_call: veto}}";
+const GUARD: &str = "guard: {command: ['${BENCH}', guard], env: {LD_PRELOAD: '${PRELOAD}'}, \
+                     shared: true, hooks: {pre_tool_call: veto}}";
 
 /// A gateway that calls a guard through a broker.
 pub(super) struct Hookwire {
@@ -75,6 +77,20 @@ impl Hookwire {
     }
 }
 
+impl Parties for Hookwire {
+    async fn pids(&self) -> Result<Pids> {
+        pids_of(&self.broker).await
+    }
+}
+
+async fn pids_of(broker: &Broker) -> Result<Pids> {
+    let plugins = broker.plugins().await?;
+    Ok(Pids {
+        middle: broker.pid(),
+        receivers: plugins.iter().filter_map(|plugin| plugin.pid).collect(),
+    })
+}
+
 impl VetoPath for Hookwire {
     async fn round_trip(&self) -> Result<()> {
         let index = self.next_envelope.get();
@@ -93,10 +109,10 @@ impl VetoPath for Hookwire {
 /// Publishes events as a host that can wait would, and returns once the broker has taken them all.
 pub(super) async fn emit(
     gateway: &Gateway,
-    events: impl Iterator<Item = (Event, Payload)>,
+    events: impl Iterator<Item = (Event, &Payload)>,
 ) -> Result<()> {
     for (envelope, payload) in events {
-        gateway.emit(envelope, &payload);
+        gateway.emit(envelope, payload);
         // The client's buffer would drop events if it overflowed.
         while gateway.is_congested() {
             gateway.flush(Duration::from_millis(1)).await;
@@ -127,36 +143,69 @@ pub(super) fn counter_definition(
 ) -> Value {
     json!({
         "command": ["${BENCH}", "counter", notifications.path, every.to_string()],
+        "env": {"LD_PRELOAD": "${PRELOAD}"},
         "hooks": {"post_tool_call": "observe"},
         "delivery": delivery,
         "queue": {"bytes": "1GiB"},
     })
 }
 
-/// Measures how many events a second reach every observer.
-pub(super) async fn deliver(
-    folder: &Path,
-    observers: usize,
-    delivery: Delivery,
+/// A gateway whose events a broker delivers to observers.
+pub(super) struct Observed {
+    gateway: Gateway,
+    event: (Event, Payload),
+    /// How many events each run sends.
     events: u64,
-) -> Result<f64> {
-    let notifications = Notifications::bind(folder)?;
-    let observer = counter_definition(&notifications, events, delivery);
-    let names: Vec<_> = (0..observers).map(|number| format!("o{number}")).collect();
-    let plugins: Value = names.iter().map(|name| (name, observer.clone())).collect();
-    let config = format!("plugins: {plugins}\nprofiles: {{p0: {{plugins: {names:?}}}}}");
-    let broker = Broker::start(folder, &config).await?;
+    observers: usize,
+    notifications: Notifications,
+    broker: Broker,
+}
 
-    let gateway = broker.gateway().await;
-    let event = tool_event("post_tool_call", "p0", arguments(1));
-    let send = async || {
-        let copies = std::iter::repeat_n(event.clone(), events as usize);
-        emit(&gateway, copies).await
-    };
-    let rate = notifications.delivery_rate(observers, events, send).await?;
+impl Observed {
+    pub(super) async fn start(
+        folder: &Path,
+        observers: usize,
+        delivery: Delivery,
+        events: u64,
+    ) -> Result<Self> {
+        let notifications = Notifications::bind(folder)?;
+        let observer = counter_definition(&notifications, events, delivery);
+        let names: Vec<_> = (0..observers).map(|number| format!("o{number}")).collect();
+        let plugins: Value = names.iter().map(|name| (name, observer.clone())).collect();
+        let config = format!("plugins: {plugins}\nprofiles: {{p0: {{plugins: {names:?}}}}}");
+        let broker = Broker::start(folder, &config).await?;
+        Ok(Self {
+            gateway: broker.gateway().await,
+            event: tool_event("post_tool_call", "p0", arguments(1)),
+            events,
+            observers,
+            notifications,
+            broker,
+        })
+    }
 
-    broker.until_delivered().await?;
-    Ok(rate)
+    /// Measures how many events a second reach every observer, and checks that each is acknowledged.
+    pub(super) async fn rate(&self) -> Result<f64> {
+        let rate = delivery_rate(self).await?;
+        self.broker.until_delivered().await?;
+        Ok(rate)
+    }
+}
+
+impl Parties for Observed {
+    async fn pids(&self) -> Result<Pids> {
+        pids_of(&self.broker).await
+    }
+}
+
+impl EventPath for Observed {
+    async fn deliver(&self) -> Result<u64> {
+        let (envelope, payload) = &self.event;
+        let copies = (0..self.events).map(|_| (envelope.clone(), payload));
+        let received = self.notifications.wait_for(self.observers);
+        tokio::try_join!(emit(&self.gateway, copies), received)?;
+        Ok(self.events)
+    }
 }
 
 /// What else the broker does while [`tail_latency`] times vetoes.
@@ -234,7 +283,7 @@ pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<f64> {
         ("platform", "telegram"),
         ("user_message", "What failed in last night's build?"),
     ]);
-    let events = (0..sessions).map(|number| (turn_opening(number), payload.clone()));
+    let events = (0..sessions).map(|number| (turn_opening(number), &payload));
     emit(&path.gateway, events).await?;
     path.broker.until_delivered().await?;
 

@@ -10,14 +10,45 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::{net::UnixDatagram, time::timeout};
 
-use crate::{process::PATIENCE, statistics::median};
+use crate::{
+    process::{PATIENCE, Process},
+    statistics::median,
+};
 
-const IN_FLIGHT: usize = 64;
+pub(super) const IN_FLIGHT: usize = 64;
 
 /// A way from a caller to a guard and back.
 pub(super) trait VetoPath {
     /// Makes one call. The call fails unless the guard itself has answered.
     async fn round_trip(&self) -> Result<()>;
+}
+
+/// A way from a publisher to its observers.
+pub(super) trait EventPath {
+    /// Publishes one run of events, waits until every observer has them all, and returns their
+    /// number.
+    async fn deliver(&self) -> Result<u64>;
+}
+
+/// A way that leads through other processes. This process is the sender.
+pub(super) trait Parties {
+    async fn pids(&self) -> Result<Pids>;
+}
+
+pub(super) struct Pids {
+    /// The broker, or the relay.
+    pub(super) middle: u32,
+    /// The guard, or the observers.
+    pub(super) receivers: Vec<u32>,
+}
+
+impl Pids {
+    pub(super) fn of(middle: &Process, receivers: &[Process]) -> Self {
+        Self {
+            middle: middle.pid(),
+            receivers: receivers.iter().map(Process::pid).collect(),
+        }
+    }
 }
 
 /// A tool's arguments, as a JSON object of exactly `kib` KiB.
@@ -65,6 +96,14 @@ pub(super) async fn rate(path: &impl VetoPath, duration: Duration) -> Result<f64
     Ok(round_trips as f64 / duration.as_secs_f64())
 }
 
+/// The events a second that reach every observer. A first run only warms up.
+pub(super) async fn delivery_rate(path: &impl EventPath) -> Result<f64> {
+    path.deliver().await?;
+    let started = Instant::now();
+    let events = path.deliver().await?;
+    Ok(events as f64 / started.elapsed().as_secs_f64())
+}
+
 /// Sends one notification to the [`Notifications`] at `path`.
 pub(super) fn notify(path: &Path) -> io::Result<()> {
     std::os::unix::net::UnixDatagram::unbound()?.send_to(b"!", path)?;
@@ -91,21 +130,5 @@ impl Notifications {
                 .context("a process lost events, or has failed")??;
         }
         Ok(())
-    }
-
-    /// Measures events a second, from the start of `send` until all `receivers` have notified.
-    ///
-    /// `send` runs twice, and must send `events` events each time. The first run only warms up.
-    pub(super) async fn delivery_rate(
-        &self,
-        receivers: usize,
-        events: u64,
-        send: impl AsyncFn() -> Result<()>,
-    ) -> Result<f64> {
-        tokio::try_join!(send(), self.wait_for(receivers))?;
-
-        let started = Instant::now();
-        tokio::try_join!(send(), self.wait_for(receivers))?;
-        Ok(events as f64 / started.elapsed().as_secs_f64())
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! Every figure comes from fresh processes in a fresh folder, and the sides of a comparison take
 //! turns within each round. `catalogue` lists what is measured and the targets, and `method` holds
-//! the timing code that all sides share. `hookwire`, `fleet`, `nats` and `relay` set the sides up,
-//! and `report` prints the figures.
+//! the timing code that all sides share. `hookwire`, `fleet`, `nats`, `relay` and `tonic_relay` set
+//! the sides up, and `report` prints the figures. `costs` divides the cost of an operation among
+//! the processes.
 
 mod catalogue;
+pub(crate) mod costs;
 mod fleet;
 mod hookwire;
 mod method;
@@ -14,11 +16,14 @@ mod profiles;
 pub(crate) mod relay;
 mod report;
 pub(crate) mod roles;
+pub(crate) mod tonic_relay;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use catalogue::{Measure, Settings};
+use clap::ValueEnum;
+use costs::{Operation, Table};
 use report::{Row, SideResult};
 
 #[derive(clap::Args)]
@@ -44,7 +49,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let settings = Settings::new(args.quick, args.hermes_python.clone());
     let mut rows = Vec::new();
     for measure in catalogue::measures(&settings) {
-        if !args.selects(&measure) {
+        if !args.selects(measure.name) {
             continue;
         }
         let row = run_rounds(&measure, args.rounds(&measure), &settings).await?;
@@ -53,11 +58,20 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         }
         rows.push(row);
     }
-    ensure!(!rows.is_empty(), "no measure's name holds `{}`", args.only);
+    let mut json: Vec<_> = rows.iter().map(Row::json).collect();
+    for &operation in Operation::value_variants() {
+        if args.selects(operation.name()) {
+            let table = Table::measure(operation, args.quick)?;
+            if !args.json {
+                print!("{table}");
+            }
+            json.push(table.json());
+        }
+    }
+    ensure!(!json.is_empty(), "no measure's name holds `{}`", args.only);
 
     if args.json {
-        let json: serde_json::Value = rows.iter().map(Row::json).collect();
-        println!("{json}");
+        println!("{}", serde_json::Value::from(json));
     }
     if let Some(path) = &args.chart {
         std::fs::write(path, report::chart(&rows))?;
@@ -66,12 +80,12 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 impl Args {
-    fn selects(&self, measure: &Measure) -> bool {
+    fn selects(&self, name: &str) -> bool {
         if self.only.is_empty() {
             // A quick run measures a fleet only if it is asked to by name.
-            return !(self.quick && measure.name.starts_with("fleet"));
+            return !(self.quick && name.starts_with("fleet"));
         }
-        measure.name.contains(&self.only)
+        name.contains(&self.only)
     }
 
     fn rounds(&self, measure: &Measure) -> usize {

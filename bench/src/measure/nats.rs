@@ -14,7 +14,7 @@ use async_nats::{
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 
-use super::method::{Notifications, VetoPath, arguments, notify};
+use super::method::{EventPath, Notifications, Parties, Pids, VetoPath, arguments, notify};
 use crate::process::{Process, role, until};
 
 const SUBJECT: &str = "events";
@@ -137,40 +137,82 @@ pub(super) struct Nats {
     client: Client,
     payload: Bytes,
     notifications: Notifications,
+    /// How many events each run sends.
+    events: u64,
+    /// `None` unless the events go through JetStream.
+    jetstream: Option<jetstream::Context>,
+    receivers: Vec<Process>,
     /// The server comes last, so that it is stopped after its clients.
-    _processes: Vec<Process>,
+    server: Process,
 }
 
 impl Nats {
     /// Starts a server and a guard.
-    pub(super) async fn start(folder: &Path, kib: usize) -> Result<Self> {
+    pub(super) async fn for_vetoes(folder: &Path, kib: usize) -> Result<Self> {
         Self::with_clients(folder, kib, &["guard"], u64::MAX).await
     }
 
+    /// Starts a server and `subscribers`, to which each run sends `events`.
+    pub(super) async fn for_events(folder: &Path, subscribers: usize, events: u64) -> Result<Self> {
+        Self::with_clients(folder, 1, &vec!["subscriber"; subscribers], events).await
+    }
+
+    /// Starts a server and a consumer, to which each run sends `events` through JetStream.
+    pub(super) async fn for_durable_events(folder: &Path, events: u64) -> Result<Self> {
+        let mut nats = Self::with_clients(folder, 1, &["consumer"], events).await?;
+        nats.jetstream = Some(jetstream::new(nats.client.clone()));
+        Ok(nats)
+    }
+
     /// Starts a server, and a process for each of `roles`, which are names of [`ClientRole`]s.
-    async fn with_clients(folder: &Path, kib: usize, roles: &[&str], every: u64) -> Result<Self> {
+    async fn with_clients(folder: &Path, kib: usize, roles: &[&str], events: u64) -> Result<Self> {
         let server = serve(folder).await?;
         let notifications = Notifications::bind(folder)?;
 
-        let mut processes = Vec::new();
+        let mut receivers = Vec::new();
         for client_role in roles {
             let mut command = role("nats")?;
             command
                 .arg(client_role)
                 .arg(&server.url)
                 .arg(&notifications.path)
-                .arg(every.to_string());
-            processes.push(Process::start(&mut command)?);
+                .arg(events.to_string());
+            receivers.push(Process::start(&mut command)?);
         }
-        processes.push(server.process);
         notifications.wait_for(roles.len()).await?;
 
         Ok(Self {
             client: async_nats::connect(server.url).await?,
             payload: arguments(kib).into(),
             notifications,
-            _processes: processes,
+            events,
+            jetstream: None,
+            receivers,
+            server: server.process,
         })
+    }
+
+    async fn publish(&self) -> Result<()> {
+        let Some(jetstream) = &self.jetstream else {
+            for _ in 0..self.events {
+                self.client.publish(SUBJECT, self.payload.clone()).await?;
+            }
+            return Ok(self.client.flush().await?);
+        };
+        // Each publication gives a future for its acknowledgement, and WINDOW of those may wait.
+        let acknowledgements = futures::stream::iter(0..self.events)
+            .then(|_| jetstream.publish(SUBJECT, self.payload.clone()))
+            .map_ok(IntoFuture::into_future)
+            .try_buffered(WINDOW);
+        let mut acknowledgements = std::pin::pin!(acknowledgements);
+        while acknowledgements.try_next().await?.is_some() {}
+        Ok(())
+    }
+}
+
+impl Parties for Nats {
+    async fn pids(&self) -> Result<Pids> {
+        Ok(Pids::of(&self.server, &self.receivers))
     }
 }
 
@@ -182,34 +224,10 @@ impl VetoPath for Nats {
     }
 }
 
-/// Measures how many events a second reach every subscriber.
-pub(super) async fn fan_out(folder: &Path, subscribers: usize, events: u64) -> Result<f64> {
-    let nats = Nats::with_clients(folder, 1, &vec!["subscriber"; subscribers], events).await?;
-    let send = async || {
-        for _ in 0..events {
-            nats.client.publish(SUBJECT, nats.payload.clone()).await?;
-        }
-        nats.client.flush().await?;
-        Ok(())
-    };
-    nats.notifications
-        .delivery_rate(subscribers, events, send)
-        .await
-}
-
-/// Measures how many events a second reach a consumer through JetStream.
-pub(super) async fn durable(folder: &Path, events: u64) -> Result<f64> {
-    let nats = Nats::with_clients(folder, 1, &["consumer"], events).await?;
-    let context = jetstream::new(nats.client.clone());
-    let send = async || {
-        // Each publication gives a future for its acknowledgement, and WINDOW of those may wait.
-        let acknowledgements = futures::stream::iter(0..events)
-            .then(|_| context.publish(SUBJECT, nats.payload.clone()))
-            .map_ok(IntoFuture::into_future)
-            .try_buffered(WINDOW);
-        let mut acknowledgements = std::pin::pin!(acknowledgements);
-        while acknowledgements.try_next().await?.is_some() {}
-        Ok(())
-    };
-    nats.notifications.delivery_rate(1, events, send).await
+impl EventPath for Nats {
+    async fn deliver(&self) -> Result<u64> {
+        let received = self.notifications.wait_for(self.receivers.len());
+        tokio::try_join!(self.publish(), received)?;
+        Ok(self.events)
+    }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::until;
+use crate::process::{build_preload, until};
 
 /// The size of the disk while it is not full. A tmpfs takes memory only for what it holds.
 const SIZE: u64 = 4 << 30;
@@ -23,12 +23,7 @@ const FILLER_FILE: &str = "filler";
 /// Returns a command that runs this program where it can [mount](Disk::mount) a disk in `folder`.
 /// The program's brokers and sources inherit the library that stalls their syncs.
 pub(super) fn in_namespace(folder: &Path) -> Result<Command> {
-    let (code, library) = (folder.join("stall.c"), folder.join("stall.so"));
-    fs::write(&code, include_str!("stall.c"))?;
-    run(Command::new("cc")
-        .args(["-shared", "-fPIC", "-o"])
-        .args([&library, &code]))?;
-
+    let library = build_preload(folder, include_str!("stall.c"))?;
     let mut command = Command::new("unshare");
     command
         .args(["--map-root-user", "--mount"])
