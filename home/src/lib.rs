@@ -1,16 +1,18 @@
 //! hookwire's home folder: its paths, the files that gateways and the broker both use, and
 //! connections to its sockets.
 //!
-//! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services.
-//! [`saved_plan`] and the [`ledger`] are the files that keep the promises while the broker or a
-//! gateway is away.
+//! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services,
+//! and [`framing`] carries their messages. [`saved_plan`] and the [`ledger`] are the files that keep
+//! the promises while the broker or a gateway is away.
 
 pub mod channel;
 mod file_id;
+pub mod framing;
 pub mod ledger;
 pub mod loss_note;
 mod paths;
 pub mod saved_plan;
+pub mod socket;
 
 pub use file_id::FileId;
 pub use paths::{Home, check_socket_paths};

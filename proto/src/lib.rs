@@ -15,6 +15,7 @@
 //! - `reply.rs` says which replies of a plugin are legal.
 //! - `plan.rs` reads a plan: who wants an event, and which of its fields.
 //! - `event.rs`, [`encoded`] and [`json`] build and trim events without parsing their payloads.
+//! - `canonical/` reads and writes an encoded event without decoding it.
 //! - [`names`] and [`wire`] hold the rule for names, and the sizes that both ends agree on.
 //!
 //! # Adding a hook
@@ -44,6 +45,8 @@
 //!
 //! An operator can add a hook without a rebuild, in the `hooks` section of `hookwire.yaml`.
 
+#[doc(hidden)]
+pub mod canonical;
 pub mod catalogue;
 mod codec;
 mod decision;

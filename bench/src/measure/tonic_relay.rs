@@ -5,13 +5,14 @@ use std::{
     cell::Cell,
     collections::HashMap,
     path::Path,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use hookwire_sdk::{Connection, channel::Channel, proto::wire};
+use parking_lot::Mutex;
 use tokio::{
     net::UnixListener,
     sync::{mpsc, oneshot},
@@ -61,7 +62,7 @@ struct Relay {
 impl Relay {
     /// Passes each frame on to every receiver, in a task of its own.
     fn forward(&self, mut frames: Streaming<Frame>) {
-        let receivers = self.receivers.lock().expect("nothing panics").clone();
+        let receivers = self.receivers.lock().clone();
         tokio::spawn(async move {
             while let Ok(Some(frame)) = frames.message().await {
                 for receiver in &receivers {
@@ -93,10 +94,7 @@ impl relay_server::Relay for Relay {
 
     async fn attach(&self, answers: Request<Streaming<Frame>>) -> Result<Response<Frames>, Status> {
         let (receiver, frames) = channel();
-        self.receivers
-            .lock()
-            .expect("nothing panics")
-            .push(receiver);
+        self.receivers.lock().push(receiver);
         let (mut answers, asker) = (answers.into_inner(), Arc::clone(&self.asker));
         tokio::spawn(async move {
             while let Ok(Some(answer)) = answers.message().await {
@@ -212,7 +210,7 @@ impl Tonic {
     fn read(&self, answers: Streaming<Frame>) {
         let callers = Arc::clone(&self.callers);
         tokio::spawn(answers.try_for_each(move |Frame { id, body }| {
-            if let Some(caller) = callers.lock().expect("nothing panics").remove(&id) {
+            if let Some(caller) = callers.lock().remove(&id) {
                 drop(caller.send(body));
             }
             std::future::ready(Ok(()))
@@ -238,10 +236,7 @@ impl VetoPath for Tonic {
     async fn round_trip(&self) -> Result<()> {
         let frame = self.next_frame();
         let (caller, answer) = oneshot::channel();
-        self.callers
-            .lock()
-            .expect("nothing panics")
-            .insert(frame.id, caller);
+        self.callers.lock().insert(frame.id, caller);
         self.frames.send(frame).await?;
         let verdict = answer.await.context("the relay has ended")?;
         ensure!(verdict == VERDICT, "the guard gave a wrong verdict");

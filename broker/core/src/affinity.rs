@@ -5,12 +5,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use bytes::Bytes;
 use hashlink::LruCache;
-use prost::{
-    Message,
-    encoding::{DecodeContext, decode_key},
-};
+use hookwire_proto::canonical::Reader;
 
 use crate::fair::Slot;
 
@@ -18,8 +14,9 @@ use crate::fair::Slot;
 const REMEMBERED_SESSIONS: usize = 50_000;
 /// Only this much of a session's id is hashed. Ids that differ only later count as one session.
 const MAX_HASHED_BYTES: usize = 1024;
-/// The number of the last field of [`EncodedIds`].
-const LAST_ID_FIELD: u32 = 7;
+/// The numbers of the fields `session_id` and `parent_session_id` in an `Event`.
+const SESSION_FIELD: usize = 4;
+const PARENT_FIELD: usize = 7;
 
 /// Identifies a replica. The streams of one process have the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,46 +46,22 @@ pub(crate) struct SessionIds {
     pub(crate) root: u64,
 }
 
-/// The two fields of an encoded `Event` that [`SessionIds`] needs. Decoding them copies nothing.
-#[derive(Message)]
-struct EncodedIds {
-    #[prost(bytes = "bytes", tag = "4")]
-    session_id: Bytes,
-    #[prost(bytes = "bytes", tag = "7")]
-    parent_session_id: Bytes,
-}
-
-impl EncodedIds {
-    /// The broker encodes an event's fields in order, so this can stop before the payload. The
-    /// exchange is locked meanwhile, and must not be for a time that grows with the event.
-    fn read(mut event: Bytes) -> Option<Self> {
-        let mut ids = Self::default();
-        while !event.is_empty() {
-            let (number, wire_type) = decode_key(&mut event).ok()?;
-            if number > LAST_ID_FIELD {
-                break;
-            }
-            let context = DecodeContext::default();
-            ids.merge_field(number, wire_type, &mut event, context)
-                .ok()?;
-        }
-        Some(ids)
-    }
-}
-
 impl SessionIds {
     /// The ids of a gap, and of an event that has no session.
     pub(crate) const NONE: Self = Self { own: 0, root: 0 };
 
-    /// Reads the ids of an encoded event. Bytes that are not an event have no session.
-    pub(crate) fn of(event: &Bytes) -> Self {
-        let ids = EncodedIds::read(event.clone()).unwrap_or_default();
-        let hash_of = |id: &Bytes| {
-            let start = &id[..id.len().min(MAX_HASHED_BYTES)];
-            (!id.is_empty()).then(|| hash(start))
+    /// Reads the ids of an event in its canonical encoding, where they come before the payload. Bytes
+    /// that are not an event have no session.
+    pub(crate) fn of(event: &[u8]) -> Self {
+        let mut fields = Reader(event);
+        let ids: [&[u8]; PARENT_FIELD] =
+            std::array::from_fn(|index| fields.bytes(index as u32 + 1));
+        let hash_of = |field: usize| {
+            let id = ids[field - 1];
+            (!id.is_empty()).then(|| hash(&id[..id.len().min(MAX_HASHED_BYTES)]))
         };
-        let own = hash_of(&ids.session_id).unwrap_or(Self::NONE.own);
-        let root = hash_of(&ids.parent_session_id).unwrap_or(own);
+        let own = hash_of(SESSION_FIELD).unwrap_or(Self::NONE.own);
+        let root = hash_of(PARENT_FIELD).unwrap_or(own);
         Self { own, root }
     }
 }

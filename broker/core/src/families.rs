@@ -5,7 +5,7 @@
 //! family in one, so that one observer sees the whole family, in order.
 
 use hashlink::LruCache;
-use hookwire_proto::v1::Event;
+use hookwire_proto::canonical::EncodedEvent;
 
 use crate::id;
 
@@ -36,15 +36,14 @@ impl Default for Families {
 
 impl Families {
     /// Returns the event's family, which is the hash of the session that the family began with.
-    pub fn of(&mut self, event: &Event) -> u64 {
-        let hash = |id: &str| (!id.is_empty()).then(|| id::digest(&[&event.profile, id]));
-        let session = hash(&event.session_id);
-        let parent = hash(&event.parent_session_id);
-        let turn = hash(&event.turn_id);
+    pub fn of(&mut self, event: &EncodedEvent) -> u64 {
+        let hash = |id: &str| (!id.is_empty()).then(|| id::digest(&[event.profile(), id]));
+        let session = hash(event.session_id());
+        let parent = hash(event.parent_session_id());
+        let turn = hash(event.turn_id());
         // A subagent's own events may not name its parent, but the parent's event names the child.
         let child = event
-            .payload
-            .get("child_session_id")
+            .field("child_session_id")
             .and_then(|text| hash(serde_json::from_slice(text).ok()?));
 
         let mut known_ids = [session, parent, turn].into_iter().flatten();
@@ -83,7 +82,7 @@ impl Families {
 
 #[cfg(test)]
 mod tests {
-    use hookwire_proto::json;
+    use hookwire_proto::{json, v1::Event};
 
     use super::*;
 
@@ -91,13 +90,13 @@ mod tests {
     fn subagents_at_any_depth_and_a_renamed_session_stay_with_their_first() {
         let mut families = Families::default();
         let mut family_of = |session: &str, parent: &str, turn: &str, child: &str| {
-            families.of(&Event {
+            families.of(&EncodedEvent::from(&Event {
                 session_id: session.to_owned(),
                 parent_session_id: parent.to_owned(),
                 turn_id: turn.to_owned(),
                 payload: [("child_session_id".to_owned(), json::string(child))].into(),
                 ..Event::new("h", "work")
-            })
+            }))
         };
         let root = family_of("root", "", "t1", "");
         // Brokers of every version must agree on this value.
@@ -118,7 +117,7 @@ mod tests {
                 session_id: session.to_owned(),
                 ..Event::new("h", "work")
             };
-            assert_eq!(restarted.of(&event), root, "{session}");
+            assert_eq!(restarted.of(&(&event).into()), root, "{session}");
         }
     }
 }

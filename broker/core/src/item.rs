@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
+use crate::affinity::SessionIds;
+
 /// One element of an observer's queue.
 #[derive(Debug)]
 pub enum Item {
@@ -40,7 +42,7 @@ impl Item {
 }
 
 /// An event as its observer will get it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ObservedEvent {
     /// The encoded `Event`. All the observers that see the whole event share these bytes.
     pub encoded: Bytes,
@@ -53,6 +55,7 @@ pub struct ObservedEvent {
     /// When the event reaches its durable queue's `age`. This is set for every event that comes
     /// from a store, and for no other.
     pub expires_at: Option<Instant>,
+    pub(crate) ids: SessionIds,
     pub(crate) suspicion: Suspicion,
 }
 
@@ -68,9 +71,10 @@ pub(crate) struct Suspicion {
 }
 
 impl ObservedEvent {
-    /// Returns an event that belongs to no session.
+    /// Returns an event that belongs to no partition.
     pub fn new(encoded: Bytes, is_closing: bool) -> Self {
         Self {
+            ids: SessionIds::of(&encoded),
             encoded,
             is_closing,
             is_synthetic: false,

@@ -3,7 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use hookwire_core::id;
-use hookwire_proto::{unix_nanos, v1::Event};
+use hookwire_proto::{canonical::EncodedEvent, unix_nanos, v1::Event};
 
 /// Reads the runtime's clock, which a test can pause.
 pub(crate) fn now() -> Instant {
@@ -21,6 +21,13 @@ pub(crate) fn unix_seconds() -> i64 {
 }
 
 /// Gives an event the id and the time that a simple gateway has left out.
+pub(crate) fn stamp_encoded(event: &mut EncodedEvent) {
+    if event.id().is_empty() || event.time_unix_nano() == 0 {
+        event.edit(stamp);
+    }
+}
+
+/// The same for an event that has yet to be encoded.
 pub(crate) fn stamp(event: &mut Event) {
     if event.id.is_empty() {
         event.id = id::random();

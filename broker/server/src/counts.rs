@@ -2,7 +2,11 @@
 //!
 //! The counts last through a reload, provided that the subscription keeps its hook and its mode.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use hookwire_proto::{
     Cause,
@@ -55,7 +59,13 @@ impl Latency {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Counts(Mutex<Totals>);
+pub(crate) struct Counts {
+    totals: Mutex<Totals>,
+    // Two threads change these two for each observed event, and need no lock for that.
+    observed: AtomicU64,
+    /// When the plugin last answered, in Unix nanoseconds, or 0 if it never has.
+    last_delivery: AtomicI64,
+}
 
 #[derive(Clone, Debug, Default)]
 struct Totals {
@@ -66,7 +76,7 @@ struct Totals {
 impl Counts {
     /// Counts how one call ended. `fails_open` says whether the host goes on after a failure.
     pub(crate) fn count_step(&self, step: &Step, fails_open: bool) {
-        let Totals { status, latency } = &mut *self.0.lock();
+        let Totals { status, latency } = &mut *self.totals.lock();
         if step.bypassed {
             status.bypassed += 1;
             return;
@@ -81,7 +91,7 @@ impl Counts {
             status.blocks += u64::from(step.verdict() == Verdict::Block);
             status.asks += u64::from(step.verdict() == Verdict::Ask);
             status.rewrites += u64::from(step.changed);
-            status.last_delivery_unix_nano = Some(clock::unix_now());
+            self.last_delivery.store(clock::unix_now(), Relaxed);
         } else {
             increment(&mut status.failures_by_cause, &step.failure);
             if fails_open {
@@ -92,34 +102,37 @@ impl Counts {
 
     /// Counts an event that was queued for the observer.
     pub(crate) fn count_queued(&self) {
-        self.0.lock().status.observed += 1;
+        self.observed.fetch_add(1, Relaxed);
     }
 
     /// Notes that the observer has taken an event.
-    pub(crate) fn count_acknowledgement(&self) {
-        self.0.lock().status.last_delivery_unix_nano = Some(clock::unix_now());
+    pub(crate) fn count_acknowledgement(&self, unix_now: i64) {
+        self.last_delivery.store(unix_now, Relaxed);
     }
 
     /// Counts an event that the observer has answered with an error.
     pub(crate) fn count_rejection(&self) {
-        let status = &mut self.0.lock().status;
-        status.last_delivery_unix_nano = Some(clock::unix_now());
+        let status = &mut self.totals.lock().status;
+        self.last_delivery.store(clock::unix_now(), Relaxed);
         increment(&mut status.failures_by_cause, Cause::Error.code());
     }
 
     /// Counts one request of the observer to be sent an event again later.
     pub(crate) fn count_retry(&self) {
-        self.0.lock().status.retries += 1;
+        self.totals.lock().status.retries += 1;
     }
 
     pub(crate) fn latency(&self) -> Latency {
-        self.0.lock().latency.clone()
+        self.totals.lock().latency.clone()
     }
 
     /// Returns the counts. The caller adds what the subscription is.
     pub(crate) fn status(&self) -> HookStatus {
-        let Totals { status, latency } = self.0.lock().clone();
+        let Totals { status, latency } = self.totals.lock().clone();
+        let last_delivery = self.last_delivery.load(Relaxed);
         HookStatus {
+            observed: self.observed.load(Relaxed),
+            last_delivery_unix_nano: (last_delivery != 0).then_some(last_delivery),
             failures: status.failures_by_cause.values().sum(),
             p50_micros: latency.percentile(50),
             p99_micros: latency.percentile(99),

@@ -11,6 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use hookwire_proto::{
+    canonical::EncodedEvent,
     v1::{Decision, Event, Step, Verdict},
     wire,
 };
@@ -58,7 +59,7 @@ impl Journal {
     /// whether the host goes on when a step's plugin fails.
     pub(crate) fn note_decided(
         &self,
-        event: &Event,
+        event: &EncodedEvent,
         decision: &Decision,
         fails_open: impl Fn(&Step) -> bool,
     ) {
@@ -95,20 +96,20 @@ impl Journal {
     }
 
     /// Notes an event that nobody has decided.
-    pub(crate) fn note_observed(&self, event: &Event) {
+    pub(crate) fn note_observed(&self, event: &EncodedEvent) {
         self.feed(event, None);
     }
 
     /// Notes an event of a hook that the catalogue lacks, which therefore reaches no plugin. The
     /// event is counted and fed to `tail`, and the log gets each name once (promise P9).
-    pub(crate) fn note_unknown_hook(&self, event: &Event) {
+    pub(crate) fn note_unknown_hook(&self, event: &EncodedEvent) {
         self.feed(event, None);
         let mut unknown = self.unknown_hooks.lock();
         unknown.events += 1;
-        if unknown.logged.len() < MAX_UNKNOWN_HOOKS && unknown.logged.insert(short(&event.hook)) {
+        if unknown.logged.len() < MAX_UNKNOWN_HOOKS && unknown.logged.insert(short(event.hook())) {
             tracing::warn!(
-                hook = short(&event.hook),
-                profile = short(&event.profile),
+                hook = short(event.hook()),
+                profile = short(event.profile()),
                 "an event's hook is unknown, so the event reaches no plugin; correct the name in \
                  the gateway, or add the hook under `hooks` in hookwire.yaml"
             );
@@ -134,7 +135,7 @@ impl Journal {
         self.recent.lock().iter().cloned().collect()
     }
 
-    fn feed(&self, event: &Event, decision: Option<&Decision>) {
+    fn feed(&self, event: &EncodedEvent, decision: Option<&Decision>) {
         // A send fails only if the last reader has just left, and then nobody misses the event.
         if self.summary_feed.receiver_count() > 0 {
             let summary = summarize(event, decision);
@@ -153,7 +154,7 @@ fn short(id: &str) -> String {
 }
 
 /// Returns the event without its payload, and without what plugins have said, which may quote it.
-fn summarize(event: &Event, decision: Option<&Decision>) -> Event {
+fn summarize(event: &EncodedEvent, decision: Option<&Decision>) -> Event {
     let decision = decision.map(|decision| Decision {
         verdict: decision.verdict,
         cause: decision.cause.clone(),
@@ -163,19 +164,19 @@ fn summarize(event: &Event, decision: Option<&Decision>) -> Event {
         ..Decision::default()
     });
     Event {
-        id: short(&event.id),
-        session_id: short(&event.session_id),
-        tool: short(&event.tool),
-        time_unix_nano: event.time_unix_nano,
-        synthetic: event.synthetic,
-        close_reason: short(&event.close_reason),
+        id: short(event.id()),
+        session_id: short(event.session_id()),
+        tool: short(event.tool()),
+        time_unix_nano: event.time_unix_nano(),
+        synthetic: event.is_synthetic(),
+        close_reason: short(event.close_reason()),
         decision: decision.map(Box::new),
-        ..Event::new(short(&event.hook), short(&event.profile))
+        ..Event::new(short(event.hook()), short(event.profile()))
     }
 }
 
 /// Returns the event with as much of its payload as a feed may hold.
-fn with_payload(event: &Event, decision: Option<&Decision>) -> Event {
+fn with_payload(event: &EncodedEvent, decision: Option<&Decision>) -> Event {
     // The payload has the final value already.
     let without_value = decision.map(|decision| Decision {
         value: None,
@@ -183,7 +184,7 @@ fn with_payload(event: &Event, decision: Option<&Decision>) -> Event {
     });
     let mut shown = Event {
         decision: without_value.map(Box::new),
-        ..event.clone()
+        ..event.decode()
     };
     if !shown.trim_to(MAX_TAIL_EVENT_BYTES) {
         return summarize(event, decision);

@@ -22,7 +22,7 @@ use tower::ServiceBuilder;
 
 use crate::{
     descriptors::Purpose,
-    framing::{self, Messages, Methods, Served},
+    framing::{self, Decoded, Messages, Methods, Served},
     lifecycle::{Lifecycle, Loopback},
     net::{self, Admission, AuthState, GrpcServer},
     pool::Placement,
@@ -135,7 +135,7 @@ async fn open_stream(
     request: Request<Messages>,
 ) -> Result<impl Stream<Item = Result<framing::ToPlugin, Status>>, Status> {
     let connection = AuthState::of(&request);
-    let mut frames = request.into_inner().decoded(Arc::clone(&placement));
+    let mut frames = Decoded::new(request.into_inner(), Arc::clone(&placement));
 
     let hello = read_hello(&mut frames).await?;
     if !sidecar.exchange().has_room_for(&hello) {

@@ -8,10 +8,10 @@ use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use hookwire_proto::{
     Cause, Failure,
+    canonical::EventParts,
     v1::{self, Decision, Event, FieldSelection, Plan, decide_response::Answer},
     wire,
 };
-use prost::Message;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
@@ -19,6 +19,7 @@ use super::{
     fields::Fields,
     link::{Link, Phase},
     plan::{self, Absence},
+    request::Request,
 };
 use crate::error::Result;
 
@@ -28,15 +29,9 @@ const PLAN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks the broker to decide `event`.
-pub(super) async fn decide(
-    link: &Link,
-    source: &v1::Source,
-    event: &Event,
-    fields: &impl Fields,
-) -> Decision {
+pub(super) async fn decide(link: &Link, event: &Event, fields: &impl Fields) -> Decision {
     let mut call = Call {
         link,
-        source,
         event,
         started: Instant::now(),
         first_tried_in_epoch: None,
@@ -57,7 +52,6 @@ pub(super) async fn decide(
 /// The state of one decision that lasts across its attempts.
 struct Call<'a> {
     link: &'a Link,
-    source: &'a v1::Source,
     event: &'a Event,
     started: Instant,
     /// The link's epoch when this call first waited for a connection.
@@ -78,6 +72,24 @@ struct Attempt {
     epoch: u64,
     /// When the hook's budget is spent.
     expires: Instant,
+}
+
+impl Attempt {
+    /// Returns all of the request but its event.
+    fn options(&self, is_partial: bool) -> v1::DecideRequest {
+        // A partial payload names the plan that selected it, so that a broker with a newer plan can
+        // ask for the rest.
+        let plan_id = match &self.plan {
+            Some(plan) if is_partial => plan.id.clone(),
+            _ => String::new(),
+        };
+        v1::DecideRequest {
+            time_left_ms: wire::millis(self.expires.saturating_duration_since(Instant::now())),
+            plan_id,
+            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
+            ..v1::DecideRequest::default()
+        }
+    }
 }
 
 impl Call<'_> {
@@ -147,19 +159,27 @@ impl Call<'_> {
         stream: &DecideStream,
         fields: &impl Fields,
     ) -> ControlFlow<Decision> {
-        let (request, bytes) = match self.request(attempt, fields) {
-            Ok(request) => request,
-            Err(failure) => return ControlFlow::Break(self.fail(attempt, failure)),
+        let selection = self.selection(attempt);
+        let payload = fields.encode_or_borrow(selection.as_ref());
+        let event = EventParts {
+            envelope: self.event,
+            source: Some(&self.link.encoded_source),
+            payload: &payload,
         };
+        let request = Request::new(event, attempt.options(selection.is_some()));
+        if request.event_bytes > wire::MAX_EVENT_BYTES {
+            let failure = Cause::Oversize.with("the limit is 32 MiB");
+            return ControlFlow::Break(self.fail(attempt, failure));
+        }
         let profile = &self.event.profile;
-        let permit = self.link.shares.take(profile, bytes);
+        let permit = self.link.shares.take(profile, request.event_bytes);
         let is_on_main_stream = permit.is_some() || self.has_side_stream_failed;
         let calling = async {
             if is_on_main_stream {
-                stream.call(request).await
+                stream.call(&request).await
             } else {
                 // The box keeps this rare future from making every call's future larger.
-                Box::pin(self.link.side_streams.call(profile, request, bytes)).await
+                Box::pin(self.link.side_streams.call(profile, &request)).await
             }
         };
 
@@ -175,7 +195,8 @@ impl Call<'_> {
             Err(_) => {
                 // Only silence on the main stream says anything about other profiles' calls. The
                 // probe makes sure that a broker that works has something to answer there.
-                stream.send_unawaited(plan_probe(attempt.plan.as_deref()));
+                let event = plan_probe_event(attempt.plan.as_deref());
+                stream.send_unawaited(&plan_probe(&event));
                 let silent_since = if is_on_main_stream {
                     sent_at
                 } else {
@@ -201,44 +222,13 @@ impl Call<'_> {
         }
     }
 
-    /// Builds the request, with only the fields that the deciders want. Also returns its size.
-    fn request(
-        &self,
-        attempt: &Attempt,
-        fields: &impl Fields,
-    ) -> Result<(v1::DecideRequest, usize), Failure> {
-        let plan = attempt.plan.as_deref();
-        let selection = if self.needs_whole_payload {
-            None
-        } else {
-            let deciders = plan::deciders(plan, self.event);
-            FieldSelection::union(deciders.map(|decider| decider.fields.as_ref()))
-        };
-        // A partial payload names the plan that selected it, so that a broker with a newer plan can
-        // ask for the rest.
-        let plan_id = match plan {
-            Some(plan) if selection.is_some() => plan.id.clone(),
-            _ => String::new(),
-        };
-
-        let event = Event {
-            payload: fields.encode(selection.as_ref()),
-            source: Some(self.source.clone()),
-            ..self.event.clone()
-        };
-        let bytes = event.encoded_len();
-        if bytes > wire::MAX_EVENT_BYTES {
-            return Err(Cause::Oversize.with("the limit is 32 MiB"));
+    /// The fields that the deciders want, or `None` for all.
+    fn selection(&self, attempt: &Attempt) -> Option<FieldSelection> {
+        if self.needs_whole_payload {
+            return None;
         }
-        let time_left = attempt.expires.saturating_duration_since(Instant::now());
-        let request = v1::DecideRequest {
-            event: Some(event),
-            time_left_ms: wire::millis(time_left),
-            plan_id,
-            max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            ..v1::DecideRequest::default()
-        };
-        Ok((request, bytes))
+        let deciders = plan::deciders(attempt.plan.as_deref(), self.event);
+        FieldSelection::union(deciders.map(|decider| decider.fields.as_ref()))
     }
 
     /// Gives up on a broker that let the budget run out, which may spare later calls the wait.
@@ -262,7 +252,8 @@ pub(super) async fn is_current(link: &Link, plan: &Plan) -> bool {
     let Some(stream) = link.state().stream().cloned() else {
         return false;
     };
-    match timeout(PLAN_CHECK_TIMEOUT, stream.call(plan_probe(Some(plan)))).await {
+    let event = plan_probe_event(Some(plan));
+    match timeout(PLAN_CHECK_TIMEOUT, stream.call(&plan_probe(&event))).await {
         Ok(Some(response)) => {
             matches!(response.answer, Some(Answer::StalePlan(stale)) if stale.current_plan_id == plan.id)
         }
@@ -272,21 +263,24 @@ pub(super) async fn is_current(link: &Link, plan: &Plan) -> bool {
 
 /// A request that quotes no real plan, so that any release's broker answers at once with its own
 /// plan's id, and asks no plugin.
-fn plan_probe(plan: Option<&Plan>) -> v1::DecideRequest {
-    // The broker looks at the plan only for a profile that the token names.
-    let profile = plan.and_then(|plan| plan.profiles.keys().next().cloned());
-    v1::DecideRequest {
-        event: Some(Event::new("pre_tool_call", profile.unwrap_or_default())),
+fn plan_probe(event: &Event) -> Request<'_> {
+    let options = v1::DecideRequest {
         plan_id: "none".to_owned(),
         dry_run: true,
         ..v1::DecideRequest::default()
-    }
+    };
+    Request::whole(event, options)
+}
+
+fn plan_probe_event(plan: Option<&Plan>) -> Event {
+    // The broker looks at the plan only for a profile that the token names.
+    let profile = plan.and_then(|plan| plan.profiles.keys().next().cloned());
+    Event::new("pre_tool_call", profile.unwrap_or_default())
 }
 
 /// Sends `event` as a probe. Unlike a decision, a probe that gets no answer is an error.
 pub(super) async fn probe(link: &Link, event: &Event) -> Result<Decision> {
-    let request = v1::DecideRequest {
-        event: Some(event.clone()),
+    let options = v1::DecideRequest {
         dry_run: true,
         probe: true,
         ..v1::DecideRequest::default()
@@ -294,7 +288,7 @@ pub(super) async fn probe(link: &Link, event: &Event) -> Result<Decision> {
     let ask = async {
         link.try_now().await;
         let stream = link.state().stream().cloned()?;
-        stream.call(request).await?.answer
+        stream.call(&Request::whole(event, options)).await?.answer
     };
     let failure = match timeout(PROBE_TIMEOUT, ask).await {
         Ok(Some(Answer::Decision(decision))) => return Ok(decision),

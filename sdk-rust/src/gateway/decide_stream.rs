@@ -5,55 +5,64 @@
 
 use std::{
     collections::HashMap,
-    future::ready,
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use bytes::Bytes;
+use foldhash::fast::FixedState;
+use hookwire_home::{
+    channel::Channel,
+    framing::{self, Messages},
+};
 use hookwire_proto::v1;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
 
-/// The gateway's end of one stream of decisions, whose connection takes requests of type `Sent`.
-pub(super) struct DecideStream<Sent = v1::DecideStreamRequest> {
-    requests: mpsc::Sender<Sent>,
+use super::request::{Framed, Request};
+
+/// A larger request is encoded on the blocking pool, because the caller's thread may be shared.
+const MAX_INLINE_BYTES: usize = 2 << 20;
+
+type Callers = HashMap<u64, oneshot::Sender<v1::DecideResponse>, FixedState>;
+
+/// The gateway's end of one stream of decisions.
+pub(super) struct DecideStream {
+    requests: mpsc::Sender<Framed>,
     /// The callers that wait for an answer, by call id. `None` once the stream has ended.
-    waiting: Mutex<Option<HashMap<u64, oneshot::Sender<v1::DecideResponse>>>>,
+    waiting: Mutex<Option<Callers>>,
     next_id: AtomicU64,
 }
 
-impl DecideStream {
-    /// Returns the broker's answer, or `None` if the stream ends first.
-    pub(super) async fn call(&self, request: v1::DecideRequest) -> Option<v1::DecideResponse> {
-        self.call_encoded(request, |request| ready(Some(request)))
-            .await
-    }
-
-    /// Sends a request whose answer nobody waits for, unless the connection is backed up.
-    pub(super) fn send_unawaited(&self, request: v1::DecideRequest) {
-        // A connection that is backed up has other requests for the broker to answer.
-        let _ = self.requests.try_send(v1::DecideStreamRequest {
-            call_id: self.next_id.fetch_add(1, Ordering::Relaxed),
-            request: Some(request),
-        });
-    }
+/// Opens the RPC for the requests of a [`DecideStream`], and returns its answers.
+pub(super) async fn open(
+    channel: Channel,
+    requests: ReceiverStream<Framed>,
+) -> Result<Messages, Status> {
+    let method = "/hookwire.v1.GatewayService/DecideStream";
+    framing::open_stream(channel, method, tonic::Request::new(requests)).await
 }
 
-impl<Sent> DecideStream<Sent> {
-    pub(super) fn new(requests: mpsc::Sender<Sent>) -> Self {
-        Self {
+impl DecideStream {
+    /// Returns a stream, and the requests that its connection is to [send](open). Up to `queued` of
+    /// those may wait. Further callers wait too, within their budgets.
+    pub(super) fn new(queued: usize) -> (Self, ReceiverStream<Framed>) {
+        let (requests, outbound) = mpsc::channel(queued);
+        let stream = Self {
             requests,
-            waiting: Mutex::new(Some(HashMap::new())),
+            waiting: Mutex::new(Some(Callers::default())),
             next_id: AtomicU64::new(1),
-        }
+        };
+        (stream, ReceiverStream::new(outbound))
     }
 
-    /// Returns the broker's answer, or `None` if the stream ends first. `encode` runs only once the
-    /// connection has room, so a call that waits for room costs no copy.
-    pub(super) async fn call_encoded<Encoding: Future<Output = Option<Sent>>>(
-        &self,
-        request: v1::DecideRequest,
-        encode: impl FnOnce(v1::DecideStreamRequest) -> Encoding,
-    ) -> Option<v1::DecideResponse> {
+    /// Returns the broker's answer, or `None` if the stream ends first. The request is encoded only
+    /// once the connection has room, so a call that waits for room costs no copy.
+    pub(super) async fn call(&self, request: &Request<'_>) -> Option<v1::DecideResponse> {
         let call_id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (answer_sender, answer) = oneshot::channel();
         self.waiting.lock().as_mut()?.insert(call_id, answer_sender);
@@ -64,22 +73,30 @@ impl<Sent> DecideStream<Sent> {
 
         // If the connection is gone, its task is about to call `close`, and that ends the wait
         // below. Returning sooner would make the caller retry on this same dead stream.
-        let request = v1::DecideStreamRequest {
-            call_id,
-            request: Some(request),
-        };
         if let Ok(room) = self.requests.reserve().await {
-            room.send(encode(request).await?);
+            room.send(match request.event_bytes {
+                ..=MAX_INLINE_BYTES => request.encode(call_id),
+                _ => spawn_blocking(request.encoding(call_id)).await.ok()?,
+            });
         }
         answer.await.ok()
     }
 
-    /// Hands an answer to its caller, if the caller still waits.
-    pub(super) fn deliver(&self, answer: v1::DecideStreamResponse) {
+    /// Sends a request whose answer nobody waits for, unless the connection is backed up.
+    pub(super) fn send_unawaited(&self, request: &Request<'_>) {
+        let call_id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        // A connection that is backed up has other requests for the broker to answer.
+        let _ = self.requests.try_send(request.encode(call_id));
+    }
+
+    /// Hands an encoded answer to its caller, if the caller still waits.
+    pub(super) fn deliver(&self, answer: Bytes) -> Result<(), Status> {
+        let answer: v1::DecideStreamResponse = framing::decode(answer)?;
         if let Some(caller) = self.take_caller(answer.call_id) {
             // The send fails if the caller is giving up at this very moment.
             let _ = caller.send(answer.response.unwrap_or_default());
         }
+        Ok(())
     }
 
     /// Ends every waiting call, and refuses new ones.
@@ -101,12 +118,12 @@ impl<Sent> DecideStream<Sent> {
 }
 
 /// Removes a call from `waiting` when the call's future is dropped, as it is on a timeout.
-struct Registration<'a, Sent> {
-    stream: &'a DecideStream<Sent>,
+struct Registration<'a> {
+    stream: &'a DecideStream,
     call_id: u64,
 }
 
-impl<Sent> Drop for Registration<'_, Sent> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
         self.stream.take_caller(self.call_id);
     }

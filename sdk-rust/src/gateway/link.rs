@@ -7,7 +7,7 @@
 
 use std::{collections::HashSet, convert::Infallible, mem, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use hookwire_home::{
     Home,
     channel::{backoff, root_cause},
@@ -17,21 +17,25 @@ use hookwire_proto::{
     v1::{self, Plan, gateway_service_client::GatewayServiceClient},
     wire,
 };
+use prost::Message;
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, watch},
     time::{Instant, sleep},
 };
-use tokio_stream::wrappers::{ReceiverStream, WatchStream};
+use tokio_stream::wrappers::WatchStream;
 
 use super::{
-    decide_stream::DecideStream, plan::Absence, shares::Shares, side_streams::SideStreams,
+    decide_stream::{self, DecideStream},
+    plan::Absence,
+    shares::Shares,
+    side_streams::SideStreams,
 };
 use crate::error::{Error, Result};
 
 /// A broker that owes a plan or an answer, and sends nothing for this long, counts as unresponsive.
 /// One short budget that runs out proves nothing about other profiles' calls (promise P8).
 const MAX_SILENCE: Duration = Duration::from_secs(1);
-/// How many requests may wait for the connection. Further callers wait, within their budgets.
+/// How many requests may wait for the connection.
 const QUEUED_REQUESTS: usize = 64;
 
 /// What the gateway knows of the broker.
@@ -120,6 +124,8 @@ impl State {
 pub(super) struct Link {
     home: Home,
     source: v1::Source,
+    /// The same source, as each call carries it.
+    pub(super) encoded_source: Vec<u8>,
     state: watch::Sender<State>,
     /// Cuts the pause between two attempts short.
     retry_now: Notify,
@@ -145,6 +151,7 @@ impl Link {
         Self {
             side_streams: SideStreams::new(home.connection("gateway")),
             home,
+            encoded_source: source.encode_to_vec(),
             source,
             state,
             retry_now: Notify::new(),
@@ -306,16 +313,12 @@ impl Link {
     /// Opens one connection, and handles its answers and plans until it ends.
     async fn serve(&self) -> Result<Infallible> {
         let channel = self.home.connection("gateway").dial().await?;
+        let (stream, outbound) = DecideStream::new(QUEUED_REQUESTS);
+        let stream = Arc::new(stream);
+        let mut answers = decide_stream::open(channel.clone(), outbound).await?;
+
         let mut client =
             GatewayServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-
-        let (requests, outbound) = mpsc::channel(QUEUED_REQUESTS);
-        let mut answers = client
-            .decide_stream(ReceiverStream::new(outbound))
-            .await?
-            .into_inner();
-        let stream = Arc::new(DecideStream::new(requests));
-
         let source = self.source.clone();
         let confirmations =
             WatchStream::new(self.confirmed_plan_id.subscribe()).map(move |plan_id| {
@@ -330,10 +333,10 @@ impl Link {
             // Answers go first, because a host is waiting for each of them.
             tokio::select! {
                 biased;
-                answer = answers.message() => {
+                answer = answers.try_next() => {
                     self.state.send_if_modified(State::advance_epoch);
                     let answer = answer?.ok_or("the broker is stopping")?;
-                    stream.deliver(answer);
+                    stream.deliver(answer)?;
                 }
                 Some(update) = plans.next() => {
                     let plan = Arc::new(update?.plan.ok_or("the broker sent an empty plan")?);
@@ -381,11 +384,7 @@ mod tests {
             link.state.send_modify(|state| state.phase = phase);
             let event = v1::Event::new("pre_tool_call", "work");
             let payload = hookwire_proto::Payload::default();
-            assert!(
-                decide(&link, &link.source, &event, &payload)
-                    .await
-                    .is_block()
-            );
+            assert!(decide(&link, &event, &payload).await.is_block());
             assert_eq!(link.state().is_unresponsive, unresponsive);
         }
     }
@@ -404,7 +403,7 @@ mod tests {
         };
         let decision = tokio::select! {
             biased;
-            decision = decide(&link, &link.source, &event, &payload) => decision,
+            decision = decide(&link, &event, &payload) => decision,
             never = fail_and_try_again => never,
         };
         assert!(!decision.is_block());

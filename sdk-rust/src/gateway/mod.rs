@@ -28,13 +28,13 @@
 mod decide;
 mod decide_stream;
 mod fields;
-mod framed;
 mod link;
 mod notes;
 mod outbox;
 mod plan;
 mod plan_file;
 mod publish;
+mod request;
 mod shares;
 mod side_streams;
 
@@ -52,7 +52,9 @@ pub mod loss_note {
 }
 
 use std::{
+    borrow::Cow,
     env,
+    fmt::Write,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -69,6 +71,7 @@ use tokio::{task::JoinSet, time::timeout};
 
 use crate::error::Result;
 use link::Link;
+use outbox::EncodedEntry;
 use publish::Publisher;
 
 /// How long [`Gateway::linger`] waits for a receipt, or for the disk.
@@ -77,6 +80,8 @@ const LINGER: Duration = Duration::from_millis(50);
 const DISK_WAIT_IF_LIVE: Duration = Duration::from_millis(100);
 /// How long a gateway waits for a saved plan that it needs, and for its last note to be written.
 const DISK_WAIT: Duration = Duration::from_secs(1);
+/// An event's id is its source's, with a hyphen and a number.
+const MAX_ID_SUFFIX_BYTES: usize = 21;
 
 /// What must be done with an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -206,7 +211,7 @@ impl Gateway {
         let closing_profile = event.is_closing().then(|| event.profile.clone());
         let decision = if self.wants(&event.profile, &event.hook, &event.tool).decided {
             let decision = self.decide(&mut event, fields).await;
-            self.settle(event, fields, decision.clone());
+            self.publish(event, fields, Some(Cow::Borrowed(&decision)));
             decision
         } else {
             self.emit(event, fields);
@@ -252,7 +257,7 @@ impl Gateway {
     /// [`settle`](Self::settle).
     pub async fn decide(&self, event: &mut Event, fields: &impl Fields) -> Decision {
         self.stamp(event);
-        decide::decide(&self.link, &self.source, event, fields).await
+        decide::decide(&self.link, event, fields).await
     }
 
     /// Tests the way to the broker, which blocks `event` without asking a plugin or counting
@@ -265,7 +270,7 @@ impl Gateway {
     /// Publishes a decided event, with the outcome that the host really applied. The call never
     /// blocks.
     pub fn settle(&self, event: Event, fields: &impl Fields, applied: Decision) {
-        self.publish(event, fields, Some(applied));
+        self.publish(event, fields, Some(Cow::Owned(applied)));
     }
 
     /// Publishes an event to its observers, if it has any. The call never blocks: the client holds
@@ -301,7 +306,7 @@ impl Gateway {
         is_flushed || !is_anything_lost
     }
 
-    fn publish(&self, mut event: Event, fields: &impl Fields, decision: Option<Decision>) {
+    fn publish(&self, mut event: Event, fields: &impl Fields, decision: Option<Cow<Decision>>) {
         let plan = self.plan();
 
         // Without a plan, nobody knows what is wanted, so every event is sent whole.
@@ -320,19 +325,25 @@ impl Gateway {
         }
 
         self.stamp(&mut event);
-        event.payload = fields.encode(selection.as_ref());
+        let mut payload = fields.encode_or_borrow(selection.as_ref());
         if let Some(decision) = decision {
-            let traits = plan::traits(plan.as_deref(), &event.hook);
-            event.settle(&traits.field, decision);
+            let mut decision = decision.into_owned();
+            if let Some(value) = decision.value.take() {
+                let traits = plan::traits(plan.as_deref(), &event.hook);
+                payload.to_mut().insert(traits.field.clone(), value);
+            }
+            event.decision = Some(Box::new(decision));
         }
-        self.publisher.push(event);
+        self.publisher.push(EncodedEntry::of_event(event, &payload));
     }
 
     /// Gives the event an id and a time, unless it has them.
     fn stamp(&self, event: &mut Event) {
         if event.id.is_empty() {
             let number = self.next_event.fetch_add(1, Ordering::Relaxed);
-            event.id = format!("{}-{number}", self.source.id);
+            event.id.reserve(self.source.id.len() + MAX_ID_SUFFIX_BYTES);
+            // Writing to a string cannot fail.
+            let _ = write!(event.id, "{}-{number}", self.source.id);
         }
         if event.time_unix_nano == 0 {
             event.time_unix_nano = unix_nanos(SystemTime::now());

@@ -3,6 +3,8 @@
 //!
 //! The plan is `None` if the gateway has never reached a broker and found no saved plan to use.
 
+use std::borrow::Cow;
+
 use hookwire_proto::{
     Failure,
     catalogue::{Catalogue, Hook},
@@ -35,16 +37,16 @@ impl Absence {
 }
 
 /// The hook's budget and field, from the plan if it has them, or else from the bundled catalogue.
-pub(super) fn traits(plan: Option<&Plan>, hook: &str) -> HookTraits {
+pub(super) fn traits<'a>(plan: Option<&'a Plan>, hook: &str) -> Cow<'a, HookTraits> {
     if let Some(plan) = plan
         && let Some(traits) = plan.hooks.get(hook)
     {
-        return traits.clone();
+        return Cow::Borrowed(traits);
     }
-    match Catalogue::bundled().hooks.get(hook) {
+    Cow::Owned(match Catalogue::bundled().hooks.get(hook) {
         Some(bundled) => bundled.traits(),
         None => Hook::default().traits(),
-    }
+    })
 }
 
 fn hook_plan<'a>(plan: Option<&'a Plan>, event: &Event) -> Option<&'a HookPlan> {

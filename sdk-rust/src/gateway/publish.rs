@@ -12,11 +12,17 @@ use std::{
     time::Duration,
 };
 
-use futures::{Stream, StreamExt};
-use hookwire_home::{Home, channel::backoff};
+use bytes::{Bytes, BytesMut};
+use futures::{Stream, StreamExt, TryStreamExt};
+use hookwire_home::{
+    Home,
+    channel::backoff,
+    framing::{self, Messages, Outgoing, PREFIX_BYTES, put_prefix},
+};
 use hookwire_proto::{
+    canonical::start_field,
     encoded::PublishRequest,
-    v1::{Event, OpenSession, PublishResponse, Source},
+    v1::{OpenSession, PublishResponse, Source},
     wire,
 };
 use parking_lot::Mutex;
@@ -25,15 +31,11 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout, timeout_at},
 };
-use tonic::{
-    Streaming,
-    metadata::{MetadataMap, MetadataValue},
-};
+use tonic::{Request, metadata::MetadataValue};
 
 use super::{
-    framed::{self, Framed},
     notes::Notes,
-    outbox::{BATCH_BYTES, EncodedEvent, Outbox},
+    outbox::{BATCH_BYTES, EncodedEntry, Outbox},
 };
 use crate::error::Result;
 
@@ -83,8 +85,7 @@ impl Publisher {
         }
     }
 
-    pub(super) fn push(&self, event: Event) {
-        let event = EncodedEvent::from(event);
+    pub(super) fn push(&self, event: EncodedEntry) {
         let is_newly_at_risk = self.outbox.lock().push(event);
         if is_newly_at_risk {
             self.notes.update();
@@ -163,18 +164,19 @@ impl Publisher {
     async fn serve(self: &Arc<Self>, failures: &mut u32) -> Result<Infallible> {
         let mut acks = self.open_stream().await?;
         loop {
-            let ack = acks.message().await?.ok_or("the broker is stopping")?;
+            let ack = acks.try_next().await?.ok_or("the broker is stopping")?;
             *failures = 0;
-            self.handle_ack(ack);
+            self.handle_ack(framing::decode(ack)?);
         }
     }
 
-    async fn open_stream(self: &Arc<Self>) -> Result<Streaming<PublishResponse>> {
+    async fn open_stream(self: &Arc<Self>) -> Result<Messages> {
         let channel = self.home.connection("gateway").dial().await?;
         let method = "/hookwire.v1.GatewayService/Publish";
-        let mut metadata = MetadataMap::new();
+        let mut request = Request::new(self.batches().map(Batch));
+        let metadata = request.metadata_mut();
         metadata.insert(wire::RECEIPTS_METADATA, MetadataValue::from_static("1"));
-        framed::open(channel, method, metadata, self.batches().map(frame)).await
+        Ok(framing::open_stream(channel, method, request).await?)
     }
 
     fn handle_ack(&self, ack: PublishResponse) {
@@ -262,11 +264,21 @@ impl Publisher {
     }
 }
 
-/// An entry that is larger than a batch is sent without a copy.
-fn frame(mut batch: PublishRequest) -> Framed {
-    match batch.entries.pop_if(|entry| entry.len() > BATCH_BYTES) {
-        Some(entry) => Framed::with_field(&batch, ENTRIES_TAG, entry),
-        None => Framed::new(&batch),
+struct Batch(PublishRequest);
+
+impl Outgoing for Batch {
+    fn write(self, buffer: &mut BytesMut) -> Bytes {
+        let Self(mut batch) = self;
+        let length = batch.encoded_len();
+        // An entry that is larger than a batch is sent without a copy.
+        let large = batch.entries.pop_if(|entry| entry.len() > BATCH_BYTES);
+        buffer.reserve(PREFIX_BYTES + length - large.as_ref().map_or(0, Bytes::len));
+        put_prefix(length, buffer);
+        batch.encode_raw(buffer);
+        if let Some(entry) = &large {
+            start_field(ENTRIES_TAG, entry.len(), buffer);
+        }
+        large.unwrap_or_default()
     }
 }
 

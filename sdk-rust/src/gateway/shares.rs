@@ -3,8 +3,12 @@
 //! A profile's share is small, so that no call on that stream waits long behind another profile's
 //! calls (promise P8).
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+};
 
+use foldhash::fast::FixedState;
 use parking_lot::Mutex;
 
 const MAX_CALLS: usize = 128;
@@ -16,25 +20,29 @@ struct Usage {
     bytes: usize,
 }
 
-/// The usage of each profile that has a call under way.
 #[derive(Default)]
-pub(super) struct Shares(Mutex<HashMap<String, Usage>>);
+pub(super) struct Shares {
+    /// The usage of each profile that has a call under way, by the hash of the profile's name.
+    usages: Mutex<HashMap<u64, Usage, FixedState>>,
+    names: RandomState,
+}
 
 /// One call's part of its profile's share, which is given back when this is dropped.
 pub(super) struct Permit<'a> {
     shares: &'a Shares,
-    profile: &'a str,
+    profile: u64,
     bytes: usize,
 }
 
 impl Shares {
     /// Returns `None` if a call of this size is beyond the profile's share.
-    pub(super) fn take<'a>(&'a self, profile: &'a str, bytes: usize) -> Option<Permit<'a>> {
+    pub(super) fn take(&self, profile: &str, bytes: usize) -> Option<Permit<'_>> {
         if bytes > MAX_BYTES {
             return None;
         }
-        let mut usages = self.0.lock();
-        let usage = usages.entry(profile.to_owned()).or_default();
+        let profile = self.names.hash_one(profile);
+        let mut usages = self.usages.lock();
+        let usage = usages.entry(profile).or_default();
         if usage.calls >= MAX_CALLS || usage.bytes + bytes > MAX_BYTES {
             return None;
         }
@@ -50,12 +58,12 @@ impl Shares {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        let mut usages = self.shares.0.lock();
-        if let Some(usage) = usages.get_mut(self.profile) {
+        let mut usages = self.shares.usages.lock();
+        if let Some(usage) = usages.get_mut(&self.profile) {
             usage.calls -= 1;
             usage.bytes -= self.bytes;
             if usage.calls == 0 {
-                usages.remove(self.profile);
+                usages.remove(&self.profile);
             }
         }
     }

@@ -6,31 +6,29 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::TryStreamExt;
 use hookwire_home::channel::Connection;
 use hookwire_proto::v1;
 use parking_lot::Mutex;
-use tokio::{runtime, sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{runtime, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::metadata::MetadataMap;
 
 use super::{
-    decide_stream::DecideStream,
-    framed::{self, Framed},
+    decide_stream::{self, DecideStream},
+    request::{Framed, Request},
 };
 use crate::error::Result;
 
 /// If more profiles than this need a side stream at once, they share the least busy ones.
 const MAX_STREAMS: usize = 16;
-/// How many requests may wait for one connection. Further callers wait, within their budgets.
+/// How many requests may wait for one connection.
 const QUEUED_REQUESTS: usize = 4;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// A larger request is encoded on the blocking pool, because the caller's thread may be shared.
-const MAX_INLINE_BYTES: usize = 2 << 20;
 
 /// One connection, which ends when its last user lets go of it.
 struct SideStream {
-    calls: Arc<DecideStream<Framed>>,
+    calls: Arc<DecideStream>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -59,17 +57,9 @@ impl SideStreams {
     pub(super) async fn call(
         &self,
         profile: &str,
-        request: v1::DecideRequest,
-        bytes: usize,
+        request: &Request<'_>,
     ) -> Option<v1::DecideResponse> {
-        let stream = self.stream_for(profile);
-        let encode = move |request: v1::DecideStreamRequest| async move {
-            if bytes <= MAX_INLINE_BYTES {
-                return Some(Framed::new(&request));
-            }
-            spawn_blocking(move || Framed::new(&request)).await.ok()
-        };
-        stream.calls.call_encoded(request, encode).await
+        self.stream_for(profile).calls.call(request).await
     }
 
     /// Gives no further call to the present connections. The calls on them may still be answered.
@@ -105,8 +95,8 @@ impl SideStreams {
     }
 
     fn open(&self) -> SideStream {
-        let (requests, outbound) = mpsc::channel(QUEUED_REQUESTS);
-        let calls = Arc::new(DecideStream::new(requests));
+        let (calls, outbound) = DecideStream::new(QUEUED_REQUESTS);
+        let calls = Arc::new(calls);
         let (connection, served) = (self.connection.clone(), Arc::clone(&calls));
         let task = self.runtime.spawn(async move {
             let Err(error) = serve(&connection, outbound, &served).await;
@@ -122,16 +112,13 @@ impl SideStreams {
 
 async fn serve(
     connection: &Connection,
-    outbound: mpsc::Receiver<Framed>,
-    calls: &DecideStream<Framed>,
+    outbound: ReceiverStream<Framed>,
+    calls: &DecideStream,
 ) -> Result<Infallible> {
-    let channel = connection.dial().await?;
-    let method = "/hookwire.v1.GatewayService/DecideStream";
-    let requests = ReceiverStream::new(outbound);
-    let mut answers = framed::open(channel, method, MetadataMap::new(), requests).await?;
+    let mut answers = decide_stream::open(connection.dial().await?, outbound).await?;
     loop {
-        match timeout(IDLE_TIMEOUT, answers.message()).await {
-            Ok(answer) => calls.deliver(answer?.ok_or("the broker is stopping")?),
+        match timeout(IDLE_TIMEOUT, answers.try_next()).await {
+            Ok(answer) => calls.deliver(answer?.ok_or("the broker is stopping")?)?,
             Err(_) if calls.waiting_calls() == 0 => return Err("it is idle".into()),
             Err(_) => {}
         }

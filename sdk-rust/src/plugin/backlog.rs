@@ -72,11 +72,19 @@ impl<T> Backlog<T> {
         }
     }
 
+    /// Has a line stand still until [`Self::finish`], for an item that has not had to wait in it.
+    pub(super) fn occupy(&mut self, line: &str) {
+        if !self.lines.contains_key(line) {
+            self.lines.insert(line.into(), VecDeque::new());
+        }
+    }
+
     /// Lets a line move on, after the item that was taken from it.
     pub(super) fn finish(&mut self, line: &str) {
         match self.lines.get_key_value(line) {
             Some((line, waiting)) if !waiting.is_empty() => self.ready.push_back(Arc::clone(line)),
-            _ => drop(self.lines.remove(line)),
+            Some(_) => drop(self.lines.remove(line)),
+            None => {}
         }
     }
 }

@@ -6,14 +6,14 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use hookwire_home::channel::{Connection, backoff, root_cause};
-use hookwire_proto::{
-    v1::{self, BrokerFrame, plugin_service_client::PluginServiceClient},
-    wire,
+use hookwire_home::{
+    channel::{Connection, backoff, root_cause},
+    framing::{self, Messages},
 };
+use hookwire_proto::v1;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Request, Status};
 
 use super::{
     Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
@@ -136,12 +136,11 @@ impl Dialer {
         }
     }
 
-    async fn attach(&self, lane: v1::Lane) -> Result<(Streaming<BrokerFrame>, Outbound), Status> {
+    async fn attach(&self, lane: v1::Lane) -> Result<(Messages, Outbound), Status> {
         let channel = self.connection.dial().await?;
-        let mut client =
-            PluginServiceClient::new(channel).max_decoding_message_size(wire::MAX_FRAME_BYTES);
         let (outbound, frames) = Outbound::open(&self.plugin, lane);
-        let inbound = client.attach(frames).await?.into_inner();
+        let method = "/hookwire.v1.PluginService/Attach";
+        let inbound = framing::open_stream(channel, method, Request::new(frames)).await?;
         Ok((inbound, outbound))
     }
 
@@ -150,7 +149,7 @@ impl Dialer {
         &self,
         lane: v1::Lane,
         repeats: &Repeats,
-        mut inbound: Streaming<BrokerFrame>,
+        mut inbound: Messages,
         outbound: Outbound,
     ) -> Result<(), Status> {
         let lane = Lane::new(&self.plugin, &self.problems, repeats, lane);
@@ -173,9 +172,12 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use futures::stream::{self, BoxStream};
-    use hookwire_proto::v1::plugin_service_server::{PluginService, PluginServiceServer};
+    use hookwire_proto::v1::{
+        BrokerFrame,
+        plugin_service_server::{PluginService, PluginServiceServer},
+    };
     use tonic::{
-        Request, Response,
+        Response, Streaming,
         transport::{Server, server::TcpIncoming},
     };
 

@@ -3,13 +3,14 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     ops::Deref,
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use bytes::Bytes;
-use hookwire_proto::v1;
+use hookwire_proto::{canonical::EncodedEvent, v1};
 use serde::{Deserialize, de::DeserializeOwned, de::value::MapDeserializer};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
@@ -87,9 +88,11 @@ impl Profile {
 
 /// One event, which dereferences to its [envelope](v1::Event), with `hook`, `profile`,
 /// `session_id`, `tool` and the rest.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Event {
-    pub(super) wire: v1::Event,
+    pub(super) encoded: EncodedEvent,
+    /// The event is decoded only if a handler dereferences it.
+    decoded: OnceLock<Box<v1::Event>>,
     pub(super) call: Option<v1::Call>,
     /// Alive only while an observed event's handler runs or a [`Hold`] exists. The reference is
     /// weak, so that keeping a clone of the event does not hold the event.
@@ -101,14 +104,30 @@ impl Deref for Event {
     type Target = v1::Event;
 
     fn deref(&self) -> &v1::Event {
-        &self.wire
+        self.decoded.get_or_init(|| Box::new(self.encoded.decode()))
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("Event")
+            .field("wire", &**self)
+            .field("call", &self.call)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
     }
 }
 
 impl Event {
-    pub(super) fn new(wire: v1::Event, call: Option<v1::Call>, settings: Arc<Profile>) -> Self {
+    pub(super) fn new(
+        encoded: EncodedEvent,
+        call: Option<v1::Call>,
+        settings: Arc<Profile>,
+    ) -> Self {
         Self {
-            wire,
+            encoded,
+            decoded: OnceLock::new(),
             call,
             acknowledgement: Weak::new(),
             settings,
@@ -118,12 +137,12 @@ impl Event {
     /// The payload as one of the types in [`hooks`](crate::hooks), or as a type of your own. Null
     /// fields count as absent.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut fields = Vec::with_capacity(self.payload.len());
-        for (name, text) in &self.payload {
+        let mut fields = Vec::new();
+        for (name, text) in self.encoded.fields() {
             let text: &RawValue =
                 serde_json::from_slice(text).map_err(|error| unreadable(name, &error))?;
             if text.get() != "null" {
-                fields.push((name.as_str(), text));
+                fields.push((name, text));
             }
         }
         T::deserialize(MapDeserializer::new(fields.into_iter()))
@@ -133,7 +152,7 @@ impl Event {
     /// One payload field, or `None` if it is absent or null. The field's raw JSON text is in
     /// `payload`.
     pub fn field<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Result<Option<T>> {
-        let Some(text) = self.payload.get(name) else {
+        let Some(text) = self.encoded.field(name) else {
             return Ok(None);
         };
         serde_json::from_slice(text).map_err(|error| unreadable(name, &error))

@@ -102,7 +102,7 @@ impl Harness {
     pub async fn observe_held(&self, hook: &str, payload: impl ToString) -> Result<()> {
         catalogue_entry(hook)?;
         let event = self.event(hook, &payload.to_string(), None)?;
-        let settlement = match Item::Event(Box::new(event)).handle(&self.plugin).await {
+        let settlement = match Item::Event(event).handle(&self.plugin).await {
             Handled::Settled(settlement) => settlement,
             Handled::Held(acknowledgement) => {
                 let (sender, released) = oneshot::channel();
@@ -154,7 +154,7 @@ impl Harness {
         wire.payload = event_file::read_payload(payload.as_bytes())
             .map_err(|why| format!("the payload {why}"))?;
         wire.take_own_ids();
-        Ok(Event::new(wire, call, self.settings()))
+        Ok(Event::new((&wire).into(), call, self.settings()))
     }
 }
 

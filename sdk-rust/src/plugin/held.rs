@@ -27,6 +27,10 @@ impl<T> Held<T> {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_delivery.is_empty()
+    }
+
     pub(super) fn insert(&mut self, delivery_id: u64, value: T, release: Release) {
         let release = release.map(move |settlement| (delivery_id, settlement));
         let (release, abort) = abortable(release.boxed());

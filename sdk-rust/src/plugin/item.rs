@@ -1,6 +1,11 @@
 //! The items that an observer gets, which are events and gaps, and what tells one from another.
 
-use std::sync::Arc;
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use futures::FutureExt;
 
 use super::{
     Event, Gap, Plugin,
@@ -11,57 +16,89 @@ use super::{
 /// An observed event or a gap.
 #[derive(Clone)]
 pub(super) enum Item {
-    Event(Box<Event>),
+    Event(Event),
     Gap(Gap),
 }
 
 /// What is the same each time an item is delivered. Sources choose their events' ids, so an id
 /// alone would let one profile's event pass for a repeat of another's.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(super) struct ItemKey {
-    pub(super) profile: String,
-    /// The id of an event's source. A gap has none.
-    source: Option<String>,
-    pub(super) id: String,
+    /// The profile, the source's id, the item's id and its session's, one after another.
+    text: Arc<str>,
+    /// Where each of the first three ends.
+    ends: [u32; 3],
+    is_gap: bool,
+}
+
+impl ItemKey {
+    fn new(parts: [&str; 4], is_gap: bool) -> Self {
+        let mut end = 0;
+        let ends = std::array::from_fn(|part| {
+            end += parts[part].len() as u32;
+            end
+        });
+        Self {
+            text: parts.concat().into(),
+            ends,
+            is_gap,
+        }
+    }
+
+    pub(super) fn profile(&self) -> &str {
+        &self.text[..self.ends[0] as usize]
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.text[self.ends[1] as usize..self.ends[2] as usize]
+    }
+
+    /// The item's session, which plays no part in telling items apart.
+    pub(super) fn session_id(&self) -> &str {
+        &self.text[self.ends[2] as usize..]
+    }
+
+    fn identity(&self) -> &[u8] {
+        &self.text.as_bytes()[..self.ends[2] as usize]
+    }
+}
+
+impl PartialEq for ItemKey {
+    fn eq(&self, other: &Self) -> bool {
+        (self.ends, self.is_gap, self.identity()) == (other.ends, other.is_gap, other.identity())
+    }
+}
+
+impl Eq for ItemKey {}
+
+impl Hash for ItemKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self.identity());
+    }
 }
 
 impl Item {
     pub(super) fn key(&self) -> ItemKey {
         match self {
-            Self::Event(event) => ItemKey {
-                profile: event.profile.clone(),
-                source: Some(match &event.source {
-                    Some(source) => source.id.clone(),
-                    None => String::new(),
-                }),
-                id: event.id.clone(),
-            },
-            Self::Gap(gap) => ItemKey {
-                profile: gap.profile.clone(),
-                source: None,
-                id: gap.id.clone(),
-            },
-        }
-    }
-
-    /// The item's session. The broker counts gaps with the events that have no session.
-    pub(super) fn session_id(&self) -> &str {
-        match self {
-            Self::Event(event) => &event.session_id,
-            Self::Gap(_) => "",
-        }
-    }
-
-    /// Runs the item's handler.
-    pub(super) async fn handle(self, plugin: &Plugin) -> Handled {
-        match self {
-            Self::Event(mut event) => {
-                let acknowledgement = Arc::new(Acknowledgement::default());
-                event.acknowledgement = Arc::downgrade(&acknowledgement);
-                let returned = Settlement::of(plugin.handle_observed(*event).await);
-                acknowledgement.after_handler(returned)
+            Self::Event(Event { encoded, .. }) => {
+                let (source, session) = (encoded.source_id(), encoded.session_id());
+                ItemKey::new([encoded.profile(), source, encoded.id(), session], false)
             }
-            Self::Gap(gap) => Handled::Settled(Settlement::of(plugin.handle_gap(gap).await)),
+            // The broker counts gaps with the events that have no session.
+            Self::Gap(gap) => ItemKey::new([&gap.profile, "", &gap.id, ""], true),
         }
+    }
+
+    /// Calls the item's handler, and returns the rest of its work.
+    pub(super) fn handle(self, plugin: &Plugin) -> impl Future<Output = Handled> + Unpin + use<> {
+        let acknowledgement = Arc::new(Acknowledgement::default());
+        let handling = match self {
+            Self::Event(mut event) => {
+                event.acknowledgement = Arc::downgrade(&acknowledgement);
+                plugin.handle_observed(event)
+            }
+            Self::Gap(gap) => plugin.handle_gap(gap),
+        };
+        handling.map(|returned| acknowledgement.after_handler(Settlement::of(returned)))
     }
 }

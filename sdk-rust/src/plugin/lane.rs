@@ -5,13 +5,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use bytes::Bytes;
+use foldhash::fast::FixedState;
 use futures::{
     FutureExt, Stream, StreamExt,
     future::{AbortHandle, Aborted, BoxFuture, abortable},
     stream::FuturesUnordered,
 };
 use hookwire_proto::{
-    v1::{self, BrokerFrame, broker_frame},
+    v1::{self, broker_frame},
     wire,
 };
 use tonic::Status;
@@ -19,6 +21,7 @@ use tonic::Status;
 use super::{
     Answer, Event, Gap, Plugin, Profile,
     event::Problems,
+    inbound::{self, Delivery},
     item::Item,
     log::log,
     observer::Observer,
@@ -51,7 +54,7 @@ pub(super) struct Lane<'a> {
     plugin: &'a Plugin,
     problems: &'a Problems,
     observer: Observer<'a>,
-    profiles: HashMap<String, Arc<Profile>>,
+    profiles: HashMap<String, Arc<Profile>, FixedState>,
     max_reply_bytes: usize,
     /// The handlers that run: any number of calls, and at the end the drain handler.
     running: FuturesUnordered<BoxFuture<'a, Finished>>,
@@ -74,7 +77,7 @@ impl<'a> Lane<'a> {
             plugin,
             problems,
             observer: Observer::new(plugin, repeats),
-            profiles: HashMap::new(),
+            profiles: HashMap::default(),
             max_reply_bytes: wire::content_limit(0),
             running: FuturesUnordered::new(),
             calls: HashMap::new(),
@@ -87,7 +90,7 @@ impl<'a> Lane<'a> {
     /// Serves the stream until it has been drained. Any other end is an error.
     pub(super) async fn run(
         mut self,
-        inbound: &mut (impl Stream<Item = Result<BrokerFrame, Status>> + Unpin),
+        inbound: &mut (impl Stream<Item = Result<Bytes, Status>> + Unpin),
         outbound: Outbound,
     ) -> Result<(), Status> {
         let mut problems = self.problems.subscribe();
@@ -107,11 +110,20 @@ impl<'a> Lane<'a> {
                 }
                 frame = inbound.next() => {
                     let frame = frame.ok_or_else(stream_ended)??;
-                    if matches!(frame.frame, Some(broker_frame::Frame::Welcome(_))) {
-                        // The broker expects a report of health after each welcome.
-                        problems.mark_changed();
+                    let reply = match Delivery::read(&frame) {
+                        Some(delivery) => self.handle_delivery(delivery),
+                        None => {
+                            let frame = inbound::decode(frame)?;
+                            if matches!(frame, Some(broker_frame::Frame::Welcome(_))) {
+                                // The broker expects a report of health after each welcome.
+                                problems.mark_changed();
+                            }
+                            frame.and_then(|frame| self.handle_frame(frame))
+                        }
+                    };
+                    if let Some(reply) = reply {
+                        outbound.send_reply(reply).await?;
                     }
-                    self.handle_frame(frame);
                 }
                 Ok(()) = problems.changed(), if self.is_welcomed => {
                     let problems = problems.borrow_and_update().clone();
@@ -146,28 +158,28 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn handle_frame(&mut self, frame: BrokerFrame) {
-        match frame.frame {
-            Some(broker_frame::Frame::Welcome(welcome)) => self.handle_welcome(welcome),
-            Some(broker_frame::Frame::Delivery(delivery)) => self.handle_delivery(delivery),
-            Some(broker_frame::Frame::Gap(wire)) => {
-                let settings = self.profile(&wire.profile);
-                self.observer.push(
-                    wire.delivery_id,
-                    wire.resumes,
-                    Item::Gap(Gap { wire, settings }),
-                );
+    /// Returns the frame's reply, if that is ready at once.
+    fn handle_frame(&mut self, frame: broker_frame::Frame) -> Option<v1::Reply> {
+        match frame {
+            broker_frame::Frame::Welcome(welcome) => self.handle_welcome(welcome),
+            broker_frame::Frame::Delivery(delivery) => {
+                return self.handle_delivery(delivery.into());
             }
-            Some(broker_frame::Frame::Cancel(v1::Cancel { delivery_id })) => {
+            broker_frame::Frame::Gap(wire) => {
+                let (delivery_id, resumes) = (wire.delivery_id, wire.resumes);
+                let settings = self.profile(&wire.profile);
+                let gap = Item::Gap(Gap { wire, settings });
+                return self.observer.push(delivery_id, resumes, gap);
+            }
+            broker_frame::Frame::Cancel(v1::Cancel { delivery_id }) => {
                 match self.calls.remove(&delivery_id) {
                     Some(call) => call.abort(),
                     None => self.observer.cancel(delivery_id),
                 }
             }
-            Some(broker_frame::Frame::Drain(_)) => self.drain = Drain::Asked,
-            // A kind of frame from a newer broker.
-            None => {}
+            broker_frame::Frame::Drain(_) => self.drain = Drain::Asked,
         }
+        None
     }
 
     fn handle_welcome(&mut self, welcome: v1::Welcome) {
@@ -192,15 +204,14 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn handle_delivery(&mut self, delivery: v1::Delivery) {
-        let wire = delivery.event.unwrap_or_default();
-        let settings = self.profile(&wire.profile);
-        let event = Event::new(wire, delivery.call, settings);
+    fn handle_delivery(&mut self, delivery: Delivery) -> Option<v1::Reply> {
+        let settings = self.profile(delivery.event.profile());
+        let event = Event::new(delivery.event, delivery.call, settings);
         if event.call.is_some() {
-            self.start_call(delivery.id, event);
+            self.start_call(delivery.id, event)
         } else {
             self.observer
-                .push(delivery.id, delivery.resumes, Item::Event(Box::new(event)));
+                .push(delivery.id, delivery.resumes, Item::Event(event))
         }
     }
 
@@ -216,8 +227,13 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn start_call(&mut self, delivery_id: u64, event: Event) {
-        let (call, abort) = abortable(self.plugin.handle_call(event));
+    fn start_call(&mut self, delivery_id: u64, event: Event) -> Option<v1::Reply> {
+        // Most handlers never wait, and then there is nothing to keep or to cancel.
+        let mut call = self.plugin.handle_call(event);
+        if let Some(answer) = (&mut call).now_or_never() {
+            return Some(Answer::reply(answer, delivery_id, self.max_reply_bytes));
+        }
+        let (call, abort) = abortable(call);
         self.calls.insert(delivery_id, abort);
         self.running
             .push(Box::pin(call.map(move |outcome| match outcome {
@@ -227,6 +243,7 @@ impl<'a> Lane<'a> {
                 },
                 Err(Aborted) => Finished::Cancelled,
             })));
+        None
     }
 
     /// Returns the reply to send now, if there is one.

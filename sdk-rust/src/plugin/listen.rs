@@ -4,22 +4,20 @@
 
 use std::{io, time::Duration};
 
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
+use futures::{StreamExt, stream};
+use hookwire_home::{
+    channel::{Tls, root_cause, token_in},
+    framing::{Messages, Methods, Served, response_body},
 };
-use hookwire_home::channel::{Tls, root_cause, token_in};
 use hookwire_proto::{
-    v1::{
-        self, BrokerFrame, PluginFrame,
-        sidecar_service_server::{SidecarService, SidecarServiceServer},
-    },
+    v1::{self, sidecar_service_server::SERVICE_NAME},
     wire,
 };
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 use tonic::{
-    Request, Response, Status, Streaming,
+    Request, Status,
+    body::Body,
     metadata::MetadataMap,
     service::{Interceptor, interceptor::InterceptedService},
     transport::{self, Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
@@ -72,9 +70,7 @@ impl Plugin {
             problems: Problems::default(),
             repeats: Repeats::default(),
         };
-        let service =
-            SidecarServiceServer::new(sidecar).max_decoding_message_size(wire::MAX_FRAME_BYTES);
-        let service = InterceptedService::new(service, TokenCheck::new(token));
+        let service = InterceptedService::new(Served(sidecar), TokenCheck::new(token));
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
         let served = server(tls)
             .map_err(serve_error)?
@@ -160,7 +156,7 @@ impl Sidecar {
     async fn run_lane(
         self,
         lane: v1::Lane,
-        mut inbound: Streaming<BrokerFrame>,
+        mut inbound: Messages,
         outbound: Outbound,
     ) -> Result<(), ServeError> {
         let served = async move {
@@ -175,27 +171,25 @@ impl Sidecar {
     }
 }
 
-#[tonic::async_trait]
-impl SidecarService for Sidecar {
-    type ServeStream = BoxStream<'static, Result<PluginFrame, Status>>;
+impl Methods for Sidecar {
+    const NAME: &'static str = SERVICE_NAME;
 
-    async fn serve(
-        &self,
-        request: Request<Streaming<BrokerFrame>>,
-    ) -> Result<Response<Self::ServeStream>, Status> {
+    async fn call(self, method: &str, request: Request<Messages>) -> Result<Body, Status> {
+        if method != "Serve" {
+            return Err(Status::unimplemented("this plugin has no such method"));
+        }
         let lane = match metadata_value(request.metadata(), wire::LANE_METADATA) {
             b"decisions" => v1::Lane::Decisions,
             b"observer" => v1::Lane::Observer,
             _ => v1::Lane::Unspecified,
         };
         let (outbound, frames) = Outbound::open(&self.plugin, lane);
-        let served = self.clone().run_lane(lane, request.into_inner(), outbound);
+        let served = self.run_lane(lane, request.into_inner(), outbound);
 
         // The lane is polled as a part of the response that yields no frames, so that the lane ends
         // with the stream. Its result is ignored, since an error only means that the broker hung
         // up.
         let driver = stream::once(served).filter_map(|_| async { None });
-        let response = stream::select(frames.map(Ok), driver);
-        Ok(Response::new(response.boxed()))
+        Ok(response_body(stream::select(frames.map(Ok), driver)))
     }
 }

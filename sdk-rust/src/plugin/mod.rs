@@ -13,6 +13,7 @@ mod event;
 mod harness;
 mod held;
 mod hold;
+mod inbound;
 mod item;
 mod lane;
 mod listen;
@@ -26,9 +27,15 @@ mod runtime;
 mod serve;
 mod settlement;
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    collections::HashMap,
+    future::ready,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
-use futures::{FutureExt, future::BoxFuture};
+use foldhash::fast::FixedState;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use hookwire_proto::v1::Registration;
 
 use crate::error::Result;
@@ -53,8 +60,8 @@ type ProfileHandler = Arc<dyn Fn(&Arc<Profile>) + Send + Sync>;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Plugin {
-    deciders: HashMap<String, Handler<Event, Answer>>,
-    observers: HashMap<String, Handler<Event, ()>>,
+    deciders: HashMap<String, Handler<Event, Answer>, FixedState>,
+    observers: HashMap<String, Handler<Event, ()>, FixedState>,
     on_gap: Option<Handler<Gap, ()>>,
     on_profile: Option<ProfileHandler>,
     on_profile_removed: Option<ProfileHandler>,
@@ -173,29 +180,31 @@ impl Plugin {
         }
     }
 
-    async fn handle_call(&self, event: Event) -> Result<Answer> {
-        let own_handler = self.deciders.get(&event.hook);
-        match own_handler.or_else(|| self.deciders.get("*")) {
-            Some(handler) => handler(event).await,
-            None => Err(format!("it has no handler that decides `{}`", event.hook).into()),
+    fn handle_call(&self, event: Event) -> BoxFuture<'static, Result<Answer>> {
+        let hook = event.encoded.hook();
+        match self.deciders.get(hook).or_else(|| self.deciders.get("*")) {
+            Some(handler) => handler(event),
+            None => ready(Err(
+                format!("it has no handler that decides `{hook}`").into()
+            ))
+            .boxed(),
         }
     }
 
-    async fn handle_observed(&self, event: Event) -> Result<()> {
-        for hook in [event.hook.clone().as_str(), "*"] {
-            if let Some(handler) = self.observers.get(hook) {
-                return handler(event).await;
-            }
-            // A plugin that tracks a closing hook gets the synthetic closes as observed events.
-            if event.synthetic
-                && let Some(handler) = self.deciders.get(hook)
-            {
-                // Nobody waits for a synthetic event, so the answer is not used.
-                let _answer = handler(event).await?;
-                return Ok(());
-            }
+    fn handle_observed(&self, event: Event) -> BoxFuture<'static, Result<()>> {
+        let (hook, is_synthetic) = (event.encoded.hook(), event.encoded.is_synthetic());
+        // A plugin that tracks a closing hook gets the synthetic closes as observed events.
+        let tracker_of = |hook| self.deciders.get(hook).filter(|_| is_synthetic);
+        let mut handlers = (self.observers.get(hook), tracker_of(hook));
+        if let (None, None) = handlers {
+            handlers = (self.observers.get("*"), tracker_of("*"));
         }
-        Ok(())
+        match handlers {
+            (Some(observer), _) => observer(event),
+            // Nobody waits for a synthetic event, so the answer is not used.
+            (None, Some(tracker)) => tracker(event).map_ok(drop).boxed(),
+            (None, None) => ready(Ok(())).boxed(),
+        }
     }
 
     async fn handle_drain(&self) -> Result<()> {
@@ -205,9 +214,9 @@ impl Plugin {
         }
     }
 
-    async fn handle_gap(&self, gap: Gap) -> Result<()> {
+    fn handle_gap(&self, gap: Gap) -> BoxFuture<'static, Result<()>> {
         if let Some(handler) = &self.on_gap {
-            return handler(gap).await;
+            return handler(gap);
         }
         let count = match gap.count {
             Some(count) => count.to_string(),
@@ -218,27 +227,25 @@ impl Plugin {
             gap.profile,
             gap.reason
         );
-        Ok(())
+        ready(Ok(())).boxed()
     }
 }
 
 /// Boxes a handler, and turns its panics into errors.
 fn boxed_handler<In, Out, F>(handler: impl Fn(In) -> F + Send + Sync + 'static) -> Handler<In, Out>
 where
-    In: Send + 'static,
+    Out: Send + 'static,
     F: Future<Output = Result<Out>> + Send + 'static,
 {
-    let handler = Arc::new(handler);
+    let panicked = |_| Err("its handler panicked".into());
     Arc::new(move |input| {
-        let handler = Arc::clone(&handler);
-        Box::pin(async move {
-            // The handler is called inside the future, so that a panic before its first `await` is
-            // caught too.
-            let run = AssertUnwindSafe(async move { handler(input).await });
-            match run.catch_unwind().await {
-                Ok(result) => result,
-                Err(_) => Err("its handler panicked".into()),
-            }
-        })
+        // A handler may also panic before it has returned its future.
+        match catch_unwind(AssertUnwindSafe(|| handler(input))) {
+            Ok(running) => AssertUnwindSafe(running)
+                .catch_unwind()
+                .unwrap_or_else(panicked)
+                .boxed(),
+            Err(panic) => ready(panicked(panic)).boxed(),
+        }
     })
 }

@@ -8,12 +8,11 @@
 use std::{
     collections::VecDeque,
     future::poll_fn,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use hookwire_proto::v1::Reply;
 use tokio::time::{Instant, sleep_until};
 
@@ -37,12 +36,11 @@ const MAX_OWN_PAUSE: Duration = Duration::from_secs(3600);
 struct Ticket {
     /// The broker numbers its deliveries in the order in which it sends them.
     delivery_id: u64,
-    key: Arc<ItemKey>,
-    session_id: String,
+    key: ItemKey,
     /// Whether the broker has marked the delivery as the first of its session after a retry.
     resumes: bool,
     /// A copy of the item, if the broker cannot send it again.
-    copy: Option<Item>,
+    copy: Option<Box<Item>>,
 }
 
 /// An item of the backlog.
@@ -80,12 +78,11 @@ impl<'a> Observer<'a> {
         }
     }
 
-    pub(super) fn push(&mut self, delivery_id: u64, resumes: bool, item: Item) {
-        let key = Arc::new(item.key());
+    /// Takes an item, and returns its reply if that is ready at once.
+    pub(super) fn push(&mut self, delivery_id: u64, resumes: bool, item: Item) -> Option<Reply> {
         let ticket = Ticket {
             delivery_id,
-            key: Arc::clone(&key),
-            session_id: item.session_id().to_owned(),
+            key: item.key(),
             resumes,
             copy: None,
         };
@@ -94,7 +91,12 @@ impl<'a> Observer<'a> {
             item,
             retry_at: None,
         };
+        if self.backlog.is_idle() && self.held.is_empty() {
+            return self.start(waiting);
+        }
+        let key = waiting.ticket.key.clone();
         self.backlog.push(self.line_of(&key), waiting);
+        None
     }
 
     /// Forgets an item that the broker has given to another sidecar, unless its handler has begun.
@@ -144,13 +146,10 @@ impl<'a> Observer<'a> {
             retry_at,
         } = waiting;
         if !self.broker_can_retry {
-            ticket.copy = Some(item.clone());
+            ticket.copy = Some(Box::new(item.clone()));
         }
 
-        let standing = if self
-            .order
-            .admit(&ticket.key, &ticket.session_id, ticket.resumes)
-        {
+        let standing = if self.order.admit(&ticket.key, ticket.resumes) {
             self.repeats.standing(&ticket.key)
         } else {
             Some(Standing::Settled(deferral()))
@@ -160,12 +159,19 @@ impl<'a> Observer<'a> {
         }
 
         let plugin = self.plugin;
-        self.running.push(Box::pin(async move {
-            if let Some(retry_at) = retry_at {
-                sleep_until(retry_at).await;
+        let handling = if let Some(retry_at) = retry_at {
+            sleep_until(retry_at).then(|()| item.handle(plugin)).boxed()
+        } else {
+            // Most handlers never wait, and then there is nothing to keep.
+            let mut handling = item.handle(plugin);
+            if let Some(handled) = (&mut handling).now_or_never() {
+                return self.finish(ticket, handled);
             }
-            (ticket, item.handle(plugin).await)
-        }));
+            handling.boxed()
+        };
+        self.backlog.occupy(self.line_of(&ticket.key));
+        self.running
+            .push(handling.map(|handled| (ticket, handled)).boxed());
         None
     }
 
@@ -185,26 +191,24 @@ impl<'a> Observer<'a> {
 
     /// Lets an item's line move on. Returns the item's reply, unless that has to wait.
     fn conclude(&mut self, ticket: Ticket, standing: Standing) -> Option<Reply> {
-        let key = Arc::clone(&ticket.key);
-        let reply = match standing {
+        self.backlog.finish(self.line_of(&ticket.key));
+        match standing {
             Standing::Settled(settlement) => self.answer(ticket, settlement),
             Standing::Held(release) => {
                 self.held.insert(ticket.delivery_id, ticket, release);
                 None
             }
-        };
-        self.backlog.finish(self.line_of(&key));
-        reply
+        }
     }
 
     /// Returns the reply for a settled item, unless the item is put back to be retried here.
     fn answer(&mut self, mut ticket: Ticket, settlement: Settlement) -> Option<Reply> {
         if let Some(retry) = settlement.retry() {
             if let Some(item) = ticket.copy.take() {
-                self.put_back(ticket, item, &retry);
+                self.put_back(ticket, *item, &retry);
                 return None;
             }
-            self.order.handle_retry(&ticket.key, &ticket.session_id);
+            self.order.handle_retry(&ticket.key);
             self.defer_held_behind(&ticket);
         }
         Some(settlement.into_reply(ticket.delivery_id))
@@ -214,20 +218,21 @@ impl<'a> Observer<'a> {
     /// until it has them, and their holds may be waiting for more events. The holds stay in force.
     fn defer_held_behind(&mut self, retried: &Ticket) {
         let is_of_session = |other: &Ticket| {
-            other.key.profile == retried.key.profile && other.session_id == retried.session_id
+            other.key.profile() == retried.key.profile()
+                && other.key.session_id() == retried.key.session_id()
         };
         for later in self.held.take_from(retried.delivery_id, is_of_session) {
-            self.order.handle_retry(&later.key, &later.session_id);
+            self.order.handle_retry(&later.key);
             self.deferred
                 .push_back(deferral().into_reply(later.delivery_id));
         }
     }
 
     fn put_back(&mut self, ticket: Ticket, item: Item, retry: &Retry) {
-        let key = Arc::clone(&ticket.key);
+        let key = ticket.key.clone();
         let pause = retry.delay().unwrap_or_default();
         let pause = pause.clamp(MIN_OWN_PAUSE, MAX_OWN_PAUSE);
-        log!("trying event {} again in {pause:?}: {retry}", key.id);
+        log!("trying event {} again in {pause:?}: {retry}", key.id());
 
         let delivery_id = ticket.delivery_id;
         let is_later = |other: &Waiting| other.ticket.delivery_id > delivery_id;
@@ -242,7 +247,7 @@ impl<'a> Observer<'a> {
     /// The line in which an item waits: that of its profile, or the one line that all share.
     fn line_of<'k>(&self, key: &'k ItemKey) -> &'k str {
         if self.plugin.observes_profiles_concurrently {
-            &key.profile
+            key.profile()
         } else {
             ""
         }

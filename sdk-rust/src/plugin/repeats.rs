@@ -33,9 +33,9 @@ pub(super) enum Standing {
 pub(super) struct Repeats(Arc<Mutex<Memory>>);
 
 struct Memory {
-    settled: LruCache<Arc<ItemKey>, Settlement>,
+    settled: LruCache<ItemKey, Settlement>,
     /// An entry here lasts exactly as long as the plugin keeps a hold on its event.
-    held: HashMap<Arc<ItemKey>, Release>,
+    held: HashMap<ItemKey, Release>,
 }
 
 impl Default for Repeats {
@@ -50,7 +50,7 @@ impl Default for Repeats {
 impl Repeats {
     /// Items without an id cannot be told apart, and never count as repeats.
     pub(super) fn standing(&self, key: &ItemKey) -> Option<Standing> {
-        if key.id.is_empty() {
+        if key.id().is_empty() {
             return None;
         }
         let memory = self.0.lock();
@@ -61,33 +61,29 @@ impl Repeats {
     }
 
     /// Remembers an item's settlement, and forgets the oldest if there are too many.
-    pub(super) fn settle(&self, key: &Arc<ItemKey>, settlement: &Settlement) {
+    pub(super) fn settle(&self, key: &ItemKey, settlement: &Settlement) {
         // The broker only counts a failure, so the log is the one place where its cause can show.
         if let Settlement::Failed(why) = settlement {
-            log!("failed to observe event {}: {why}", key.id);
+            log!("failed to observe event {}: {why}", key.id());
         }
         let mut memory = self.0.lock();
         memory.held.remove(key);
         if settlement.retry().is_none() {
-            memory.settled.insert(Arc::clone(key), settlement.clone());
+            memory.settled.insert(key.clone(), settlement.clone());
         }
     }
 
     /// Remembers that an event is held, and settles it when its last hold is gone.
-    pub(super) fn hold(
-        &self,
-        key: &Arc<ItemKey>,
-        acknowledgement: Arc<Acknowledgement>,
-    ) -> Release {
+    pub(super) fn hold(&self, key: &ItemKey, acknowledgement: Arc<Acknowledgement>) -> Release {
         let (sender, released) = oneshot::channel();
         let release = released
             .map(|settlement| settlement.unwrap_or(Settlement::Abandoned))
             .boxed()
             .shared();
-        self.0.lock().held.insert(Arc::clone(key), release.clone());
+        self.0.lock().held.insert(key.clone(), release.clone());
 
         let repeats = self.clone();
-        let key = Arc::clone(key);
+        let key = key.clone();
         acknowledgement.on_release(move |settlement| {
             repeats.settle(&key, &settlement);
             // The send fails if no stream waits. The broker then sends the event again.

@@ -20,10 +20,10 @@ struct Session {
 }
 
 impl Session {
-    fn new(key: &ItemKey, session_id: &str) -> Self {
+    fn new(key: &ItemKey) -> Self {
         Self {
-            profile: key.profile.clone(),
-            id: session_id.to_owned(),
+            profile: key.profile().to_owned(),
+            id: key.session_id().to_owned(),
         }
     }
 }
@@ -39,16 +39,16 @@ impl Default for RetryOrder {
 
 impl RetryOrder {
     /// Notes that an item is being answered with a retry.
-    pub(super) fn handle_retry(&mut self, key: &ItemKey, session_id: &str) {
-        self.0.insert(Session::new(key, session_id), ());
+    pub(super) fn handle_retry(&mut self, key: &ItemKey) {
+        self.0.insert(Session::new(key), ());
     }
 
     /// Whether an item may be handled now. If not, it must be deferred.
-    pub(super) fn admit(&mut self, key: &ItemKey, session_id: &str, resumes: bool) -> bool {
+    pub(super) fn admit(&mut self, key: &ItemKey, resumes: bool) -> bool {
         if self.0.is_empty() {
             return true;
         }
-        let session = Session::new(key, session_id);
+        let session = Session::new(key);
         if resumes {
             self.0.remove(&session);
         }

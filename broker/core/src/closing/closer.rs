@@ -11,11 +11,12 @@ use std::{
 
 use bytes::Bytes;
 use hashlink::LruCache;
-use hookwire_proto::v1::Event;
+use hookwire_proto::{canonical::EncodedEvent, v1::Event};
 
 use super::{
-    session::{Activity, Session, SessionKey, Turn},
+    session::{Activity, Session, SessionKey},
     synthetic::{CloseReason, SyntheticEvents},
+    turn::Turn,
 };
 use crate::id;
 
@@ -69,15 +70,14 @@ impl Closer {
 
     /// Returns the event's user message for its turn to hold, if there is room. The room is free
     /// again when the turn is closed.
-    pub(super) fn keep_user_message(&mut self, event: &Event) -> Option<Bytes> {
-        let text = event.payload.get("user_message")?;
+    pub(super) fn keep_user_message(&mut self, event: &EncodedEvent) -> Option<Box<[u8]>> {
+        let text = event.field("user_message")?;
         let total = self.message_bytes + text.len();
         if text.len() > MAX_MESSAGE_BYTES || total > MAX_TOTAL_MESSAGE_BYTES {
             return None;
         }
         self.message_bytes = total;
-        // The text is a slice of its batch, all of which would stay in memory without a copy.
-        Some(Bytes::copy_from_slice(text))
+        Some(text.into())
     }
 
     /// Closes each turn for which `reason_for` gives a reason. `reason_for` is handed the turn's
@@ -132,16 +132,16 @@ impl Closer {
         mut reason: CloseReason,
         mut moment: Instant,
     ) {
-        self.closed
-            .insert(self.hash(key, Some(&turn.state.turn_id)), ());
+        let state = turn.state();
+        self.closed.insert(self.hash(key, Some(&turn.id)), ());
         // An event without a turn id belongs to the newest turn, so it is now late as well.
         self.closed.insert(self.hash(key, Some("")), ());
         self.note_change(key, &turn.last);
-        self.message_bytes -= turn.user_message.as_ref().map_or(0, Bytes::len);
+        self.message_bytes -= turn.user_message.as_ref().map_or(0, |text| text.len());
 
         let has_real_end = matches!(reason, CloseReason::NoAnswer { .. });
         // However the broker came to notice, a turn that ran out of retries ended there and then.
-        if turn.state.gave_up && !has_real_end {
+        if state.gave_up && !has_real_end {
             reason = CloseReason::ApiError;
             moment = turn.last.at;
         }
@@ -150,12 +150,12 @@ impl Closer {
             reason,
             time_unix_nano: turn.last.unix_nano_at(moment),
         };
-        if !turn.state.answered {
-            let answer = events.post_llm_call(&turn.state, turn.user_message);
+        if !state.answered {
+            let answer = events.post_llm_call(&state, turn.user_message.map(Bytes::from));
             self.push_turn_event(answer, &turn.last);
         }
         if !has_real_end {
-            self.push_turn_event(events.on_session_end(&turn.state), &turn.last);
+            self.push_turn_event(events.on_session_end(&state), &turn.last);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The hooks that mark the progress of a turn, and the fields that the tracker reads from them.
 
-use hookwire_proto::{v1::Event, wire};
+use hookwire_proto::{canonical::EncodedEvent, wire};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -80,24 +80,26 @@ pub(crate) const TRACKED_HOOKS: [TrackedHook; 10] = [
 
 impl Milestone {
     /// Returns `None` for an event that only shows that its turn is still running.
-    pub(super) fn of(event: &Event) -> Option<Self> {
-        let hook = TRACKED_HOOKS.iter().find(|hook| hook.name == event.hook)?;
+    pub(super) fn of(event: &EncodedEvent) -> Option<Self> {
+        let hook = TRACKED_HOOKS
+            .iter()
+            .find(|hook| hook.name == event.hook())?;
         Some(hook.milestone)
     }
 }
 
 /// Reads a field of the payload. A field of another type counts as missing.
-pub(super) fn field<T: DeserializeOwned>(event: &Event, name: &str) -> Option<T> {
-    serde_json::from_slice(event.payload.get(name)?).ok()
+pub(super) fn field<T: DeserializeOwned>(event: &EncodedEvent, name: &str) -> Option<T> {
+    serde_json::from_slice(event.field(name)?).ok()
 }
 
 /// Reads a short text, such as the model's name. The text is cut, since the tracker keeps it.
-pub(super) fn label(event: &Event, name: &str) -> Option<String> {
+pub(super) fn label(event: &EncodedEvent, name: &str) -> Option<String> {
     field(event, name).map(|text| wire::cut(text, MAX_LABEL_BYTES))
 }
 
 /// Returns the message of an `api_request_error` event.
-pub(super) fn error_message(event: &Event) -> String {
+pub(super) fn error_message(event: &EncodedEvent) -> String {
     // The error is either an object with a type and a message, or a plain string.
     let error: Value = field(event, "error").unwrap_or_default();
     let parts: Vec<&str> = [&error["type"], &error["message"], &error]
@@ -119,7 +121,7 @@ pub(super) fn error_message(event: &Event) -> String {
 }
 
 /// Whether the host has no retry left after an `api_request_error` event.
-pub(super) fn is_last_attempt(event: &Event) -> bool {
+pub(super) fn is_last_attempt(event: &EncodedEvent) -> bool {
     if field(event, "retryable") == Some(false) {
         return true;
     }

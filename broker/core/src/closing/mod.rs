@@ -12,6 +12,7 @@ mod hooks;
 mod restating;
 mod session;
 mod synthetic;
+mod turn;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,7 +20,10 @@ use std::{
     time::Instant,
 };
 
-use hookwire_proto::v1::{Event, OpenTurn, Source};
+use hookwire_proto::{
+    canonical::EncodedEvent,
+    v1::{Event, OpenTurn, Source},
+};
 
 pub(crate) use self::hooks::TRACKED_HOOKS;
 pub use self::{session::UNARY_CALLERS, synthetic::CloseReason};
@@ -27,7 +31,8 @@ pub use self::{session::UNARY_CALLERS, synthetic::CloseReason};
 use self::{
     closer::Closer,
     hooks::Milestone,
-    session::{Activity, Session, SessionKey, Turn},
+    session::{Activity, Session, SessionKey, SharedLabels},
+    turn::Turn,
 };
 use crate::limits::ClosingLimits;
 
@@ -41,6 +46,7 @@ const EVICTED_ONE_IN: usize = 64;
 pub struct Tracker {
     limits: ClosingLimits,
     sessions: HashMap<SessionKey, Box<Session>>,
+    labels: SharedLabels,
     closer: Closer,
 }
 
@@ -50,6 +56,7 @@ impl Tracker {
         Self {
             limits,
             sessions: HashMap::new(),
+            labels: SharedLabels::new(),
             closer: Closer::new(),
         }
     }
@@ -61,7 +68,7 @@ impl Tracker {
 
     /// Returns the profiles that have an open session.
     pub fn open_profiles(&self) -> HashSet<&str> {
-        self.sessions.keys().map(|key| &*key.profile).collect()
+        self.sessions.keys().map(SessionKey::profile).collect()
     }
 
     /// Takes the events that the tracker has made, in the order in which they are to be delivered.
@@ -72,18 +79,22 @@ impl Tracker {
     /// Follows one event, and returns whether it is late. `source` is `None` for a unary caller.
     pub fn handle_event(
         &mut self,
-        event: &Event,
+        event: &EncodedEvent,
         source: Option<Arc<Source>>,
         now: Instant,
     ) -> bool {
-        let ids = [&event.session_id, &event.turn_id, &event.parent_session_id];
-        if event.session_id.is_empty() || ids.iter().any(|id| id.len() > MAX_ID_BYTES) {
+        let ids = [
+            event.session_id(),
+            event.turn_id(),
+            event.parent_session_id(),
+        ];
+        if event.session_id().is_empty() || ids.iter().any(|id| id.len() > MAX_ID_BYTES) {
             return false;
         }
-        let key = SessionKey::new(&event.profile, &event.session_id);
+        let key = SessionKey::new(event.profile(), event.session_id());
         let activity = Activity {
             at: now,
-            unix_nano: event.time_unix_nano,
+            unix_nano: event.time_unix_nano(),
             source,
         };
         let is_turn_open =
@@ -93,18 +104,18 @@ impl Tracker {
         match milestone {
             Some(Milestone::SessionEnd) => return self.end_session(&key, now),
             Some(Milestone::SessionStart) => {
-                self.claim_session(&key, &activity).learn_from(event);
+                self.claim_session_for(event, &key, &activity);
                 return false;
             }
             Some(Milestone::TurnStart) => self.open_turn(&key, event, &activity),
             _ if is_turn_open => {}
             // Many other hooks fire between turns, so one without a turn id is never late.
             None => {
-                return !event.turn_id.is_empty()
-                    && self.closer.has_closed_turn(&key, &event.turn_id);
+                return !event.turn_id().is_empty()
+                    && self.closer.has_closed_turn(&key, event.turn_id());
             }
-            Some(_) if self.closer.has_closed_turn(&key, &event.turn_id) => return true,
-            Some(_) if event.turn_id.is_empty() => return false,
+            Some(_) if self.closer.has_closed_turn(&key, event.turn_id()) => return true,
+            Some(_) if event.turn_id().is_empty() => return false,
             Some(milestone) => self.open_turn_midway(&key, milestone, event, &activity),
         }
         self.advance_turn(&key, milestone, event, &activity);
@@ -153,10 +164,10 @@ impl Tracker {
         self.closer.news.remove(source_id);
     }
 
-    fn has_open_turn(&self, key: &SessionKey, event: &Event) -> bool {
+    fn has_open_turn(&self, key: &SessionKey, event: &EncodedEvent) -> bool {
         self.sessions
             .get(key)
-            .is_some_and(|session| session.find_turn(&event.turn_id).is_some())
+            .is_some_and(|session| session.find_turn(event.turn_id()).is_some())
     }
 
     /// Moves the event's turn to the event's session if it is open in another, and returns whether
@@ -164,22 +175,28 @@ impl Tracker {
     ///
     /// A host gives a session a new id when it compresses the history, even in mid-turn. The turn
     /// keeps its own id, which begins with the old session's id and a colon.
-    fn follow_rename(&mut self, key: &SessionKey, event: &Event, activity: &Activity) -> bool {
+    fn follow_rename(
+        &mut self,
+        key: &SessionKey,
+        event: &EncodedEvent,
+        activity: &Activity,
+    ) -> bool {
         let Some(source) = &activity.source else {
             return false;
         };
         // The old session's id may itself hold colons, so each one is tried.
-        for (colon, _) in event.turn_id.match_indices(':') {
-            let old_key = SessionKey::new(&key.profile, &event.turn_id[..colon]);
+        for (colon, _) in event.turn_id().match_indices(':') {
+            let old_key = SessionKey::new(key.profile(), &event.turn_id()[..colon]);
             if let Some(old) = self.sessions.get_mut(&old_key)
-                && let Some(index) = old.find_turn(&event.turn_id)
+                && let Some(index) = old.find_turn(event.turn_id())
                 && old.turns[index].last.is_from(&source.id)
             {
                 let turn = old.turns.remove(index);
                 self.closer.note_change(&old_key, activity);
-                let session = self.claim_session(key, activity);
-                session.learn_from(event);
-                session.turns.push(turn);
+                self.claim_session_for(event, key, activity);
+                if let Some(session) = self.sessions.get_mut(key) {
+                    session.turns.push(turn);
+                }
                 return true;
             }
         }
@@ -202,13 +219,21 @@ impl Tracker {
         session
     }
 
-    fn open_turn(&mut self, key: &SessionKey, event: &Event, activity: &Activity) {
-        self.claim_session(key, activity).learn_from(event);
+    /// The same, and keeps what `event` says about the session.
+    fn claim_session_for(&mut self, event: &EncodedEvent, key: &SessionKey, activity: &Activity) {
+        self.claim_session(key, activity);
+        if let Some(session) = self.sessions.get_mut(key) {
+            session.learn_from(event, &mut self.labels);
+        }
+    }
+
+    fn open_turn(&mut self, key: &SessionKey, event: &EncodedEvent, activity: &Activity) {
+        self.claim_session_for(event, key, activity);
         let Some(session) = self.sessions.get_mut(key) else {
             return;
         };
         // A source sends events again after the broker restarts. A repeated start is no new turn.
-        if !event.turn_id.is_empty() && session.find_turn(&event.turn_id).is_some() {
+        if !event.turn_id().is_empty() && session.find_turn(event.turn_id()).is_some() {
             return;
         }
 
@@ -216,7 +241,7 @@ impl Tracker {
         // their events could be told apart.
         let is_full = session.turns.len() >= MAX_TURNS_PER_SESSION;
         let reason_for = |index, turn: &Turn| {
-            if turn.has_failed() || turn.state.turn_id.is_empty() {
+            if turn.has_failed() || turn.id.is_empty() {
                 Some(CloseReason::NewTurn)
             } else if is_full && index == 0 {
                 Some(CloseReason::Evicted)
@@ -229,15 +254,15 @@ impl Tracker {
 
         // Most sessions only ever have one open turn, and `push` alone would allocate four.
         session.turns.reserve_exact(1);
-        session.turns.push(Turn {
-            state: OpenTurn {
-                turn_id: event.turn_id.clone(),
-                task_id: hooks::label(event, "task_id").unwrap_or_default(),
-                ..OpenTurn::default()
-            },
-            last: activity.clone(),
-            user_message: self.closer.keep_user_message(event),
-        });
+        let state = OpenTurn {
+            turn_id: event.turn_id().to_owned(),
+            task_id: hooks::label(event, "task_id").unwrap_or_default(),
+            ..OpenTurn::default()
+        };
+        let user_message = self.closer.keep_user_message(event);
+        session
+            .turns
+            .push(Turn::new(state, activity.clone(), user_message));
     }
 
     /// Opens a turn whose start was lost, or came before anyone observed the profile.
@@ -245,7 +270,7 @@ impl Tracker {
         &mut self,
         key: &SessionKey,
         milestone: Milestone,
-        event: &Event,
+        event: &EncodedEvent,
         activity: &Activity,
     ) {
         self.open_turn(key, event, activity);
@@ -254,7 +279,7 @@ impl Tracker {
             && let Some(session) = self.sessions.get_mut(key)
             && let Some(turn) = session.turns.last_mut()
         {
-            turn.state.answered = hooks::field(event, "completed") != Some(false);
+            turn.is_answered = hooks::field(event, "completed") != Some(false);
         }
     }
 
@@ -262,13 +287,13 @@ impl Tracker {
         &mut self,
         key: &SessionKey,
         milestone: Option<Milestone>,
-        event: &Event,
+        event: &EncodedEvent,
         activity: &Activity,
     ) {
         let Some(session) = self.sessions.get_mut(key) else {
             return;
         };
-        let Some(index) = session.find_turn(&event.turn_id) else {
+        let Some(index) = session.find_turn(event.turn_id()) else {
             return;
         };
         session.last.advance_to(activity);

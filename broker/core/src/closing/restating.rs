@@ -12,7 +12,8 @@ use prost::Message;
 
 use super::{
     MAX_ID_BYTES, MAX_TURNS_PER_SESSION, Tracker, UNARY_CALLERS,
-    session::{Activity, SessionKey, Turn},
+    session::{Activity, Labels, SessionKey},
+    turn::Turn,
 };
 
 /// A restated session or turn that is larger than this was not written by a broker.
@@ -32,8 +33,8 @@ impl Tracker {
         {
             let Some(session) = self.sessions.get(&key) else {
                 news.push(OpenSession {
-                    profile: key.profile.into(),
-                    session_id: key.session_id.into(),
+                    profile: key.profile().into(),
+                    session_id: key.session_id().into(),
                     closed: true,
                     ..OpenSession::default()
                 });
@@ -44,7 +45,7 @@ impl Tracker {
             news.push(OpenSession {
                 // To this source, a session that another source has taken over is closed.
                 closed: !session.involves(source_id),
-                turns: own_turns.map(|turn| turn.state.clone()).collect(),
+                turns: own_turns.map(Turn::state).collect(),
                 ..session.describe(&key)
             });
         }
@@ -91,9 +92,12 @@ impl Tracker {
             if self.closer.has_closed_session(&key) {
                 return;
             }
+            let labels = self.labels.share(Labels {
+                model: restated.model,
+                platform: restated.platform,
+            });
             let session = self.claim_session(&key, &activity);
-            session.model = restated.model.into();
-            session.platform = restated.platform.into();
+            session.labels = Some(labels);
             session.parent_session_id = restated.parent_session_id.into();
         }
         let Some(session) = self.sessions.get_mut(&key) else {
@@ -102,11 +106,8 @@ impl Tracker {
         for state in turns {
             let is_known = session.find_turn(&state.turn_id).is_some();
             if !is_known && session.turns.len() < MAX_TURNS_PER_SESSION {
-                session.turns.push(Turn {
-                    state,
-                    last: activity.clone(),
-                    user_message: None,
-                });
+                session.turns.reserve_exact(1);
+                session.turns.push(Turn::new(state, activity.clone(), None));
             }
         }
     }

@@ -1,35 +1,36 @@
 //! One open session and its open turns.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
+use std::{sync::Arc, time::Instant};
+
+use hashlink::LruCache;
+use hookwire_proto::{
+    canonical::EncodedEvent,
+    v1::{OpenSession, Source},
 };
 
-use bytes::Bytes;
-use hookwire_proto::v1::{Event, OpenSession, OpenTurn, Source};
+use super::{hooks, turn::Turn};
 
-use super::{
-    hooks::{self, Milestone},
-    synthetic::CloseReason,
-};
-use crate::limits::ClosingLimits;
+/// How many pairs of a model and a platform are kept for new sessions to share.
+const SHARED_LABELS: usize = 256;
 
 /// The id that stands for all the unary callers together. No source has an empty id.
 pub const UNARY_CALLERS: &str = "";
 
-/// Identifies a session. Two profiles may use the same session id.
+/// Identifies a session by its profile, a zero byte and its id. Two profiles may use the same id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct SessionKey {
-    pub(super) profile: Box<str>,
-    pub(super) session_id: Box<str>,
-}
+pub(super) struct SessionKey(Box<str>);
 
 impl SessionKey {
     pub(super) fn new(profile: &str, session_id: &str) -> Self {
-        Self {
-            profile: profile.into(),
-            session_id: session_id.into(),
-        }
+        Self([profile, "\0", session_id].concat().into())
+    }
+
+    pub(super) fn profile(&self) -> &str {
+        self.0.split_once('\0').unwrap_or_default().0
+    }
+
+    pub(super) fn session_id(&self) -> &str {
+        self.0.split_once('\0').unwrap_or_default().1
     }
 }
 
@@ -69,78 +70,33 @@ impl Activity {
     }
 }
 
-pub(super) struct Turn {
-    /// The part that a source can restate to another broker.
-    pub(super) state: OpenTurn,
-    pub(super) last: Activity,
-    /// The JSON text that the turn began with, for a synthetic `post_llm_call`.
-    pub(super) user_message: Option<Bytes>,
+/// What a session runs on.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Labels {
+    pub(super) model: String,
+    pub(super) platform: String,
 }
 
-impl Turn {
-    pub(super) fn advance(&mut self, milestone: Milestone, event: &Event) {
-        let state = &mut self.state;
-        // The end keeps the last error, for the answer that the broker may have to make.
-        if milestone == Milestone::TurnEnd {
-            return;
-        }
-        // Any other progress shows that the host has recovered from that error.
-        state.error.clear();
-        state.gave_up = false;
-        state.recovery_wait_seconds = 0;
+/// The labels that were used last. Most sessions have the same, and share one copy.
+pub(super) struct SharedLabels(LruCache<Arc<Labels>, ()>);
 
-        match milestone {
-            // The host asks the model only when every tool has returned. Setting the count, rather
-            // than adding to it, makes up for a tool whose result was never reported.
-            Milestone::ApiRequest => state.open_calls = 1,
-            Milestone::ApiResponse => state.open_calls = 0,
-            Milestone::ApiError => {
-                state.open_calls = 0;
-                state.error = hooks::error_message(event);
-                state.gave_up = hooks::is_last_attempt(event);
-                if state.gave_up {
-                    state.recovery_wait_seconds =
-                        hooks::field(event, "recovery_wait_s").unwrap_or(0);
-                }
-            }
-            Milestone::ToolCall => state.open_calls = state.open_calls.saturating_add(1),
-            Milestone::ToolResult => state.open_calls = state.open_calls.saturating_sub(1),
-            Milestone::Answer => {
-                state.open_calls = 0;
-                state.answered = true;
-            }
-            Milestone::SessionStart
-            | Milestone::TurnStart
-            | Milestone::TurnEnd
-            | Milestone::SessionEnd => {}
-        }
+impl SharedLabels {
+    pub(super) fn new() -> Self {
+        Self(LruCache::new(SHARED_LABELS))
     }
 
-    /// Whether the host has run out of retries, and will not start them over.
-    pub(super) fn has_failed(&self) -> bool {
-        self.state.gave_up && self.state.recovery_wait_seconds == 0
-    }
-
-    /// Returns why the turn is to be closed by `now`, if it is.
-    pub(super) fn expiry(&self, now: Instant, limits: &ClosingLimits) -> Option<CloseReason> {
-        let silence = now - self.last.at;
-        if self.state.gave_up {
-            let recovery_wait = Duration::from_secs(self.state.recovery_wait_seconds.into());
-            let has_expired = silence >= recovery_wait.saturating_add(limits.after_error);
-            return has_expired.then_some(CloseReason::ApiError);
-        }
-        // A call may take any time while its source is alive. The source of an open turn is alive,
-        // because the end of a source closes its turns.
-        let is_busy = self.state.open_calls > 0 && self.last.source.is_some();
-        (!is_busy && silence >= limits.idle_turn).then_some(CloseReason::Idle)
+    pub(super) fn share(&mut self, labels: Labels) -> Arc<Labels> {
+        let known = self.0.remove_entry(&labels).map(|(known, ())| known);
+        let shared = known.unwrap_or_else(|| Arc::new(labels));
+        self.0.insert(Arc::clone(&shared), ());
+        shared
     }
 }
 
 /// An open session. There may be very many, so a session holds nothing that its key does.
 pub(super) struct Session {
     pub(super) parent_session_id: Box<str>,
-    pub(super) model: Box<str>,
-    pub(super) platform: Box<str>,
+    pub(super) labels: Option<Arc<Labels>>,
     pub(super) last: Activity,
     /// The open turns, oldest first. There are several when the host works in the background.
     pub(super) turns: Vec<Turn>,
@@ -150,34 +106,37 @@ impl Session {
     pub(super) fn new(last: Activity) -> Self {
         Self {
             parent_session_id: Box::default(),
-            model: Box::default(),
-            platform: Box::default(),
+            labels: None,
             last,
             turns: Vec::new(),
         }
     }
 
     /// Keeps what `event` says about the session. What the event leaves out stays as it was.
-    pub(super) fn learn_from(&mut self, event: &Event) {
-        if let Some(model) = hooks::label(event, "model") {
-            self.model = model.into();
+    pub(super) fn learn_from(&mut self, event: &EncodedEvent, shared: &mut SharedLabels) {
+        let known = self.labels();
+        self.labels = Some(shared.share(Labels {
+            model: hooks::label(event, "model").unwrap_or(known.model),
+            platform: hooks::label(event, "platform").unwrap_or(known.platform),
+        }));
+        if !event.parent_session_id().is_empty() {
+            self.parent_session_id = event.parent_session_id().into();
         }
-        if let Some(platform) = hooks::label(event, "platform") {
-            self.platform = platform.into();
-        }
-        if !event.parent_session_id.is_empty() {
-            self.parent_session_id = event.parent_session_id.as_str().into();
-        }
+    }
+
+    fn labels(&self) -> Labels {
+        self.labels.as_deref().cloned().unwrap_or_default()
     }
 
     /// Describes the session without its turns.
     pub(super) fn describe(&self, key: &SessionKey) -> OpenSession {
+        let Labels { model, platform } = self.labels();
         OpenSession {
-            profile: key.profile.to_string(),
-            session_id: key.session_id.to_string(),
+            profile: key.profile().to_owned(),
+            session_id: key.session_id().to_owned(),
             parent_session_id: self.parent_session_id.to_string(),
-            model: self.model.to_string(),
-            platform: self.platform.to_string(),
+            model,
+            platform,
             ..OpenSession::default()
         }
     }
@@ -191,6 +150,6 @@ impl Session {
     pub(super) fn find_turn(&self, turn_id: &str) -> Option<usize> {
         self.turns
             .iter()
-            .rposition(|turn| turn_id.is_empty() || turn.state.turn_id == turn_id)
+            .rposition(|turn| turn_id.is_empty() || *turn.id == *turn_id)
     }
 }

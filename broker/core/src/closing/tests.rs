@@ -52,7 +52,7 @@ impl Scenario {
         };
         let is_late = self
             .tracker
-            .handle_event(&event, self.source.clone(), self.now);
+            .handle_event(&(&event).into(), self.source.clone(), self.now);
         self.synthetic() + if is_late { "late" } else { "" }
     }
 

@@ -360,7 +360,7 @@ impl<R> Queue<R> {
 
 fn ids_of(item: &Item) -> SessionIds {
     match item {
-        Item::Event(event) => SessionIds::of(&event.encoded),
+        Item::Event(event) => event.ids,
         Item::Gap(_) => SessionIds::NONE,
     }
 }

@@ -198,12 +198,17 @@ struct Numbers(VecDeque<u64>);
 
 impl Numbers {
     fn insert(&mut self, number: u64) {
+        if self.0.back() < Some(&number) {
+            return self.0.push_back(number);
+        }
         let index = self.0.partition_point(|&other| other < number);
         self.0.insert(index, number);
     }
 
     fn remove(&mut self, number: u64) {
-        if let Ok(index) = self.0.binary_search(&number) {
+        if self.0.front() == Some(&number) {
+            self.0.pop_front();
+        } else if let Ok(index) = self.0.binary_search(&number) {
             self.0.remove(index);
         }
     }

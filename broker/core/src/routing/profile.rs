@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use foldhash::fast::FixedState;
 use hookwire_proto::v1::Registration;
 
 use super::{config::RoutingConfig, key::SidecarKey, route::Route};
@@ -34,7 +35,7 @@ pub struct ProfileRoutes {
     /// The profile's plugins, in configured order.
     pub members: Vec<Member>,
     /// The routes of each hook, in configured order.
-    routes: HashMap<String, Vec<Route>>,
+    routes: HashMap<String, Vec<Route>, FixedState>,
 }
 
 impl ProfileRoutes {
@@ -42,7 +43,7 @@ impl ProfileRoutes {
     pub fn compile(config: &RoutingConfig, name: &str, registrations: Registrations) -> Self {
         let catalogue = &config.catalogue;
         let mut members = Vec::new();
-        let mut routes: HashMap<String, Vec<Route>> = HashMap::new();
+        let mut routes: HashMap<String, Vec<Route>, _> = HashMap::default();
         for configured in config.plugins_of(name) {
             let sidecar = SidecarKey::of(configured, name);
             let registration = registrations(&sidecar);
@@ -74,11 +75,11 @@ impl ProfileRoutes {
 
     /// Returns the routes to the plugins that subscribe to this hook and tool in any role, in
     /// configured order. The empty tool matches every subscription.
-    pub fn routes<'a>(
+    pub fn routes<'a, 'tool>(
         &'a self,
         hook: &str,
-        tool: &'a str,
-    ) -> impl Iterator<Item = &'a Route> + use<'a> {
+        tool: &'tool str,
+    ) -> impl Iterator<Item = &'a Route> + use<'a, 'tool> {
         let routes = self.routes.get(hook).into_iter().flatten();
         routes.filter(move |route| route.subscription().interest.covers(tool))
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hookwire_proto::{
+    canonical::EncodedEvent,
     catalogue::Catalogue,
     v1::{Event, FieldSelection},
 };
@@ -69,13 +70,13 @@ impl Route {
         &self.plugin.subscriptions[self.subscription_index]
     }
 
-    /// Whether events pass unchanged. One encoding of an event serves all such routes.
+    /// Whether events pass unchanged. All such routes share an event's bytes.
     pub fn passes_all(&self) -> bool {
         self.fields.is_none() && matches!(self.subscription().capture, Capture::Full)
     }
 
     /// Returns an observed event as the plugin may see it. This includes any redaction.
-    pub fn observed_view(&self, event: &Event) -> Bytes {
+    pub fn observed_view(&self, event: &EncodedEvent) -> Bytes {
         match self.view(event, None) {
             View::Ready(encoded) => encoded,
             View::Unredacted(redaction) => redaction.run(),
@@ -84,16 +85,16 @@ impl Route {
 
     /// Returns a call's event as the plugin may see it. `field` is the hook's value, which is never
     /// masked for a plugin that judges or rewrites it (promise P4).
-    pub fn call_view(&self, event: &Event, field: &str) -> View {
+    pub fn call_view(&self, event: &EncodedEvent, field: &str) -> View {
         let has_powers = self.subscription().roles.has_powers();
         self.view(event, has_powers.then_some(field))
     }
 
-    fn view(&self, event: &Event, unmasked_field: Option<&str>) -> View {
+    fn view(&self, event: &EncodedEvent, unmasked_field: Option<&str>) -> View {
         if self.passes_all() {
-            return View::Ready(event.encode_to_vec().into());
+            return View::Ready(event.bytes().clone());
         }
-        let mut event = event.clone();
+        let mut event = event.decode();
         if let Some(fields) = &self.fields {
             event.payload = fields.apply(&event.payload);
         }

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use hookwire_proto::{
-    names,
-    v1::{Event, Plan},
-};
+use hookwire_proto::{canonical::EncodedEvent, names, v1::Plan};
 use indexmap::IndexMap;
 
 use super::{
@@ -86,21 +83,21 @@ impl Table {
 
     /// Returns why an event is blocked before any plugin is asked, if it is. `routes` is `None` if
     /// the broker does not serve the event's profile.
-    pub fn refusal(&self, routes: Option<&ProfileRoutes>, event: &Event) -> Option<String> {
+    pub fn refusal(&self, routes: Option<&ProfileRoutes>, event: &EncodedEvent) -> Option<String> {
         if routes.is_some_and(|routes| routes.is_listed) {
             return None;
         }
-        let planned = self.plan.hook(&event.profile, &event.hook)?;
+        let planned = self.plan.hook(event.profile(), event.hook())?;
         if !planned.refusal.is_empty() {
             return Some(planned.refusal.clone());
         }
 
         // The guards of "*" hold for every profile, even one that they cannot be started for.
         let mut deciders = planned.deciders.iter();
-        let is_guarded = deciders.any(|guard| guard.fail_closed && guard.covers(&event.tool));
+        let is_guarded = deciders.any(|guard| guard.fail_closed && guard.covers(event.tool()));
         if routes.is_some() || !is_guarded {
             None
-        } else if names::is_valid(&event.profile) {
+        } else if names::is_valid(event.profile()) {
             Some(TOO_MANY_UNLISTED.to_owned())
         } else {
             Some(format!(

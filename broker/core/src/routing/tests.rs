@@ -106,7 +106,7 @@ fn a_profile_beyond_the_limit_is_refused_and_not_left_unguarded() {
     let table = Table::compile(config.into(), &seen, &|_| None);
     let refusal = |name| {
         let routes = table.profile(name).map(Arc::as_ref);
-        table.refusal(routes, &Event::new("pre_tool_call", name))
+        table.refusal(routes, &(&Event::new("pre_tool_call", name)).into())
     };
     assert_eq!(refusal("first"), None);
     assert!(refusal("second").unwrap().starts_with("too many unlisted"));

@@ -95,8 +95,14 @@ async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), St
         ..Options::for_hook(hook)
     };
     let mut transcript = Transcript::new();
-    let decision =
-        decision::decide(deployment, hook, &mut event, options, Some(&mut transcript)).await;
+    let decision = decision::decide(
+        deployment,
+        hook,
+        &mut (&event).into(),
+        options,
+        Some(&mut transcript),
+    )
+    .await;
 
     // A block that comes from a failure shows nothing about the guard, so no plugin may fail.
     if let Some(step) = decision.steps.iter().find(|step| !step.failure.is_empty()) {

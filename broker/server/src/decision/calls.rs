@@ -11,9 +11,10 @@ use hookwire_core::{
 };
 use hookwire_proto::{
     Cause, Failure,
+    canonical::EncodedEvent,
     catalogue::Hook,
     json::{self, Flaw},
-    v1::{Decision, Event, Reply},
+    v1::{Decision, Reply},
 };
 use prost::Message;
 use tokio::time::timeout_at;
@@ -23,6 +24,7 @@ use crate::{
     clock,
     deployment::{BoundRoute, Subscriber},
     pool::{LARGE_BYTES, Owner, Pool},
+    sidecar::Phase,
 };
 
 /// A failure quotes at most this many characters of a field's name.
@@ -33,7 +35,7 @@ pub(super) async fn ask_all(
     pool: &Pool,
     hook: &Hook,
     deciders: &[BoundRoute<'_>],
-    event: &mut Event,
+    event: &mut EncodedEvent,
     options: Options<'_>,
     mut transcript: Option<&mut Transcript>,
 ) -> Decision {
@@ -49,26 +51,33 @@ pub(super) async fn ask_all(
     let mut pipeline = Pipeline::new(
         hook,
         deciders.iter().map(|decider| decider.subscription()),
-        event.payload.get(&hook.field).cloned(),
+        event.shared_field(&hook.field),
         started_at,
         options.budget,
         options.max_answer_bytes,
     );
     // A block ends the pipeline early. Dropping this then cancels the calls that are still out.
-    let mut calls = FuturesUnordered::new();
+    let mut calls = None::<FuturesUnordered<_>>;
     loop {
+        let mut answered = None;
         while let Some(question) = pipeline.poll_question(clock::now()) {
             let decider = deciders[question.decider];
             let view = decider.route.call_view(event, &hook.field);
-            calls.push(async move {
+            // A decider that is alone needs nothing that runs calls side by side.
+            if deciders.len() == 1 {
+                let answer = ask(pool, decider.subscriber, view, &question).await;
+                answered = Some((question, answer));
+                break;
+            }
+            calls.get_or_insert_default().push(async move {
                 let answer = ask(pool, decider.subscriber, view, &question).await;
                 (question, answer)
             });
         }
-        if pipeline.is_done() {
-            break;
+        if let Some(calls) = calls.as_mut().filter(|_| !pipeline.is_done()) {
+            answered = calls.next().await;
         }
-        let Some((question, answer)) = calls.next().await else {
+        let Some((question, answer)) = answered else {
             break;
         };
         if let Some(progress) = options.progress
@@ -84,6 +93,7 @@ pub(super) async fn ask_all(
         {
             said = [&reply.message, reply.context()].concat();
         }
+        let has_value = answer.as_ref().is_ok_and(|reply| reply.value.is_some());
         let failure = pipeline.handle_answer(&question, answer, clock::now());
         if let Some(transcript) = &mut transcript {
             transcript.push(Remark {
@@ -92,21 +102,22 @@ pub(super) async fn ask_all(
             });
         }
         // The next decider must see what this one has left (promise P4).
-        if question.powers.may_transform
+        if has_value
             && let Some(value) = pipeline.value()
+            && event.field(&hook.field) != Some(value)
         {
-            event.payload.insert(hook.field.clone(), value.clone());
+            event.edit(|event| drop(event.payload.insert(hook.field.clone(), value.clone())));
         }
     }
     pipeline.finish()
 }
 
 /// Fails unless the plugins and the host must all read the payload alike (promise P4).
-fn check_payload(event: &Event, options: Options) -> Result<(), Failure> {
+fn check_payload(event: &EncodedEvent, options: Options) -> Result<(), Failure> {
     if options.has_duplicate_field {
         return Err(Cause::Malformed.with("its payload has two fields of the same name"));
     }
-    for (name, text) in &event.payload {
+    for (name, text) in event.fields() {
         match json::check_strictly(text) {
             Ok(()) => {}
             // Such a value could overflow the stack of a plugin's JSON parser.
@@ -130,12 +141,11 @@ async fn ask(
     view: View,
     question: &Question,
 ) -> Result<Reply, Failure> {
-    let Question {
-        powers,
-        asked_at,
-        deadline,
-        ..
-    } = until_started(subscriber, question).await?;
+    let (asked_at, deadline) = match subscriber.sidecar.startup.phase() {
+        Phase::Settled => (question.asked_at, question.deadline),
+        // The boxes in this function keep rare waits from making every call's future large.
+        _ => Box::pin(until_started(subscriber, question)).await?,
+    };
     if !subscriber.breaker().try_call(asked_at, deadline) {
         return Err(Cause::BreakerOpen.into());
     }
@@ -144,11 +154,13 @@ async fn ask(
         View::Unredacted(redaction) => {
             // Even a small event may take long to redact, by the operator's own patterns.
             let share = pool.share(redactions_of(subscriber));
-            let redacted = timeout_at(deadline.into(), share.run(|| redaction.run())).await;
+            let redacted =
+                Box::pin(timeout_at(deadline.into(), share.run(|| redaction.run()))).await;
             redacted.map_err(|_| Cause::Overloaded.with("it could not be redacted in time"))?
         }
     };
     let sidecar = &subscriber.sidecar;
+    let powers = question.powers.clone();
     let answer = sidecar.call(subscriber.slot, event, powers, deadline).await;
 
     // A plugin that slower ones have left almost no time has not shown itself to be sick.

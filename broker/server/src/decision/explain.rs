@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 
 use hookwire_core::{access::Scope, subscription::Subscription};
 use hookwire_proto::{
+    canonical::EncodedEvent,
     names,
-    v1::{Consideration, Decision, Event, Step},
+    v1::{Consideration, Decision, Step},
     wire,
 };
 
@@ -21,16 +22,16 @@ const MAX_DETAIL_BYTES: usize = 1024;
 pub(crate) fn explain(
     deployment: &Deployment,
     scope: &Scope,
-    event: &Event,
+    event: &EncodedEvent,
     decisions: &[(Decision, Transcript)],
 ) -> Vec<Consideration> {
-    let profile = deployment.known_profile(&event.profile);
+    let profile = deployment.known_profile(event.profile());
     let mut considered = Vec::new();
     if let Some(profile) = &profile {
         let catalogue = &deployment.config.routing.catalogue;
         for member in &profile.members {
             let plugin = member.plugin();
-            let index = plugin.subscription(&event.hook, catalogue);
+            let index = plugin.subscription(event.hook(), catalogue);
             let subject = Subject {
                 profile,
                 member,
@@ -44,7 +45,7 @@ pub(crate) fn explain(
         Some(profile) if profile.table.is_listed => {
             format!("profile `{}` does not list it", profile.name())
         }
-        None if names::is_valid(&event.profile) => {
+        None if names::is_valid(event.profile()) => {
             "this profile is not listed in hookwire.yaml, and has found no place among the \
              unlisted ones; see `limits.unlisted_profiles`, and the limit on open files"
                 .to_owned()
@@ -87,11 +88,15 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     /// Returns a line for each time that the plugin was asked, and one if it observes the event.
-    fn explain(&self, event: &Event, decisions: &[(Decision, Transcript)]) -> Vec<Consideration> {
+    fn explain(
+        &self,
+        event: &EncodedEvent,
+        decisions: &[(Decision, Transcript)],
+    ) -> Vec<Consideration> {
         let Some(subscription) = self.subscription else {
             return vec![self.not_subscribed()];
         };
-        if !subscription.interest.covers(&event.tool) {
+        if !subscription.interest.covers(event.tool()) {
             let tools = subscription.interest.tools.join(", ");
             return vec![self.line("other_tools", format!("its tools are: {tools}"))];
         }

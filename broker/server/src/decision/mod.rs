@@ -15,11 +15,11 @@ use std::time::Duration;
 use hookwire_core::pipeline;
 use hookwire_proto::{
     Cause, Failure,
+    canonical::EncodedEvent,
     catalogue::Hook,
-    v1::{Decision, Event, Step},
+    v1::{Decision, Step},
     wire,
 };
-use prost::Message;
 
 pub(crate) use self::{explain::explain, progress::Progress, shadow::ask_shadows};
 use crate::{
@@ -68,14 +68,14 @@ pub(crate) struct Remark {
 pub(crate) async fn decide(
     deployment: &Deployment,
     hook: &Hook,
-    event: &mut Event,
+    event: &mut EncodedEvent,
     options: Options<'_>,
     transcript: Option<&mut Transcript>,
 ) -> Decision {
-    let profile = deployment.profile_for_event(&event.profile);
+    let profile = deployment.profile_for_event(event.profile());
     let profile = profile.as_deref();
 
-    let original_value = event.payload.get(&hook.field).cloned();
+    let original = event.clone();
     let mut decision = Decision::allow();
     if let Some(reason) = deployment.refusal(profile, event) {
         decision.refuse(&reason, hook.withholds());
@@ -88,10 +88,7 @@ pub(crate) async fn decide(
     {
         // The host has gone on without whatever the transforms have made of the value.
         decision = first.clone();
-        match original_value {
-            Some(value) => event.payload.insert(hook.field.clone(), value),
-            None => event.payload.remove(&hook.field),
-        };
+        *event = original;
     }
 
     if !options.is_dry_run {
@@ -107,15 +104,13 @@ async fn ask_profile(
     pool: &Pool,
     profile: &BoundProfile,
     hook: &Hook,
-    event: &mut Event,
+    event: &mut EncodedEvent,
     options: Options<'_>,
     transcript: Option<&mut Transcript>,
 ) -> Decision {
-    // The routes borrow the tool's name, while the transforms change the event.
-    let tool = event.tool.clone();
     let mut deciders = Vec::new();
     let mut bypassed = Vec::new();
-    for route in profile.routes(&event.hook, &tool) {
+    for route in profile.routes(event.hook(), event.tool()) {
         if !route.subscription().is_awaited() {
             continue;
         }
@@ -129,7 +124,7 @@ async fn ask_profile(
 
     let mut decision = if deciders.is_empty() {
         Decision::allow()
-    } else if let Some(_permit) = profile.try_reserve_call(event.encoded_len()) {
+    } else if let Some(_permit) = profile.try_reserve_call(event.bytes().len()) {
         calls::ask_all(pool, hook, &deciders, event, options, transcript).await
     } else {
         fail_all(hook, &deciders, &Cause::Overloaded.into())
@@ -140,9 +135,14 @@ async fn ask_profile(
 
 /// Returns the decision for an event whose deciders the broker is too busy to ask, and `why` says
 /// how. This goes by the plan, so it needs no payload, and no profile that has joined.
-pub(crate) fn give_up(deployment: &Deployment, hook: &Hook, event: &Event, why: &str) -> Decision {
+pub(crate) fn give_up(
+    deployment: &Deployment,
+    hook: &Hook,
+    event: &EncodedEvent,
+    why: &str,
+) -> Decision {
     let mut decision = Decision::allow();
-    let Some(planned) = deployment.table.plan().hook(&event.profile, &event.hook) else {
+    let Some(planned) = deployment.table.plan().hook(event.profile(), event.hook()) else {
         return decision;
     };
     if !planned.refusal.is_empty() {
@@ -150,7 +150,7 @@ pub(crate) fn give_up(deployment: &Deployment, hook: &Hook, event: &Event, why: 
         return decision;
     }
 
-    let profile = deployment.known_profile(&event.profile);
+    let profile = deployment.known_profile(event.profile());
     let is_bypassed = |plugin| {
         let bypasses = profile.as_deref().map(BoundProfile::bypasses);
         bypasses.is_some_and(|bypasses| bypasses.of(plugin).is_some())
@@ -158,7 +158,7 @@ pub(crate) fn give_up(deployment: &Deployment, hook: &Hook, event: &Event, why: 
     let failure = Cause::Overloaded.with(why);
     for decider in &planned.deciders {
         let plugin = &decider.plugin;
-        if !decider.covers(&event.tool) {
+        if !decider.covers(event.tool()) {
             continue;
         }
         if is_bypassed(plugin) {
@@ -187,12 +187,12 @@ fn fail_all(hook: &Hook, deciders: &[BoundRoute], failure: &Failure) -> Decision
 pub(crate) fn record<'a>(
     deployment: &Deployment,
     profile: Option<&BoundProfile>,
-    event: &Event,
+    event: &EncodedEvent,
     decision: &Decision,
     steps: impl IntoIterator<Item = &'a Step>,
 ) {
     let route_of = |step: &Step| {
-        let mut routes = profile?.routes(&event.hook, "");
+        let mut routes = profile?.routes(event.hook(), "");
         routes.find(|route| route.subscription().plugin() == step.plugin)
     };
     for step in steps {

@@ -221,6 +221,7 @@ impl Rig {
             ..Options::for_hook(hook)
         };
 
+        let mut event = (&event).into();
         let started = Instant::now();
         let decision = calls::ask_all(&self.pool, hook, &deciders, &mut event, options, None).await;
         (decision, started.elapsed().as_millis() as u64)

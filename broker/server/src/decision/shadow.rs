@@ -6,11 +6,7 @@
 
 use std::sync::Arc;
 
-use hookwire_proto::{
-    Cause,
-    v1::{Decision, Event},
-};
-use prost::Message;
+use hookwire_proto::{Cause, canonical::EncodedEvent, v1::Decision};
 use tokio::task::JoinHandle;
 
 use super::{Options, Transcript, calls, fail_all, record};
@@ -23,10 +19,10 @@ use crate::{
 pub(crate) fn ask_shadows(
     deployment: &Arc<Deployment>,
     profile: &Arc<BoundProfile>,
-    event: &Event,
+    event: &EncodedEvent,
 ) -> Vec<JoinHandle<(Decision, Transcript)>> {
     let mut tasks = Vec::new();
-    for route in profile.routes(&event.hook, &event.tool) {
+    for route in profile.routes(event.hook(), event.tool()) {
         if route.subscription().is_shadow {
             tasks.extend(ask_shadow(deployment, profile, route, event));
         }
@@ -39,10 +35,10 @@ fn ask_shadow(
     deployment: &Arc<Deployment>,
     profile: &Arc<BoundProfile>,
     shadow: BoundRoute,
-    event: &Event,
+    event: &EncodedEvent,
 ) -> Option<JoinHandle<(Decision, Transcript)>> {
-    let hook = deployment.hook(&event.hook)?;
-    let Some(permit) = profile.try_reserve_shadow_call(event.encoded_len()) else {
+    let hook = deployment.hook(event.hook())?;
+    let Some(permit) = profile.try_reserve_shadow_call(event.bytes().len()) else {
         let mut decision = fail_all(hook, &[shadow], &Cause::Overloaded.into());
         decision.shadow = true;
         record(deployment, Some(profile), event, &decision, &decision.steps);
@@ -57,13 +53,13 @@ fn ask_shadow(
     let hook = hook.clone();
     let route = shadow.route.clone();
     let subscriber = Arc::clone(shadow.subscriber);
-    // The shadow must not be told what the real guards have decided.
-    let mut event = Event {
-        decision: None,
-        ..event.clone()
-    };
+    let mut event = event.clone();
     let asking = async move {
         let _permit = permit;
+        // The shadow must not be told what the real guards have decided.
+        if event.decision().is_some() {
+            event.edit(|event| event.decision = None);
+        }
         let shadow = BoundRoute {
             route: &route,
             subscriber: &subscriber,

@@ -4,21 +4,21 @@
 //! connected, and its circuit breaker hears nothing of the wait. The budget still holds (promise
 //! P2).
 
+use std::time::Instant;
+
 use hookwire_core::pipeline::Question;
 use hookwire_proto::{Cause, Failure};
 use tokio::time::timeout_at;
 
-use crate::{clock, deployment::Subscriber, sidecar::Phase};
+use crate::{clock, deployment::Subscriber};
 
-/// Waits for the subscriber's sidecar if it is starting, and returns the question to put to it.
+/// Waits for the subscriber's sidecar to start, and returns when the question counts as asked, and
+/// its deadline.
 pub(super) async fn until_started(
     subscriber: &Subscriber,
     question: &Question,
-) -> Result<Question, Failure> {
+) -> Result<(Instant, Instant), Failure> {
     let sidecar = &subscriber.sidecar;
-    if sidecar.startup.phase() == Phase::Settled {
-        return Ok(question.clone());
-    }
     sidecar.startup.note_call();
     let settled = timeout_at(question.latest.into(), sidecar.startup.until_settled()).await;
     if settled.is_err() {
@@ -26,14 +26,13 @@ pub(super) async fn until_started(
     }
     // A plugin that has failed to start gets no more time than one that was down already.
     if !sidecar.exchange().connected_lanes().decisions {
-        return Ok(question.clone());
+        return Ok((question.asked_at, question.deadline));
     }
     let now = clock::now();
-    Ok(Question {
-        asked_at: now,
-        deadline: question.latest.min(now + subscriber.subscription.deadline),
-        ..question.clone()
-    })
+    Ok((
+        now,
+        question.latest.min(now + subscriber.subscription.deadline),
+    ))
 }
 
 #[cfg(test)]
@@ -43,8 +42,10 @@ mod tests {
     use hookwire_proto::v1::{Outcome, Verdict};
     use tokio::time::sleep;
 
-    use super::*;
-    use crate::decision::rig::{NEVER, Rig, TRANSFORM, VETO, says};
+    use crate::{
+        decision::rig::{NEVER, Rig, TRANSFORM, VETO, says},
+        sidecar::Phase,
+    };
 
     /// Returns a rig whose guard is starting, and has a deadline of one second.
     fn starting() -> Rig {

@@ -6,16 +6,16 @@
 use std::{collections::HashSet, sync::Arc};
 
 use hookwire_core::{
+    exchange::Entry,
     item::{Gap, GapReason, Item, ObservedEvent},
     plugin::QueueName,
 };
 use hookwire_home::ledger::{Owed, StoredQueue};
-use hookwire_proto::{
-    names,
-    v1::{Event, Loss},
-};
+use hookwire_proto::{canonical::EncodedEvent, names, v1::Loss};
 
-use super::{debts::Debts, partitioning::Partitioning, stored_queues::StoredQueues};
+use super::{
+    debts::Debts, partitioning::Partitioning, staged::Staged, stored_queues::StoredQueues,
+};
 use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
@@ -35,6 +35,7 @@ pub(super) struct FanOut {
     /// The observers that have had a queue in memory. One that has become durable stays here, since
     /// its sidecar may still hold events that are not stored.
     noted: HashSet<QueueName>,
+    staged: Staged,
     /// What is bound for the durable queues, until the worker hands it to the store.
     arrivals: Arrivals,
     /// Whether the broker itself has made any of those, so that no source would send it again.
@@ -51,6 +52,7 @@ impl FanOut {
             ledger,
             prepared: HashSet::new(),
             noted: HashSet::new(),
+            staged: Staged::default(),
             arrivals: Arrivals::new(),
             has_own_arrivals: false,
         };
@@ -62,8 +64,10 @@ impl FanOut {
         &self.deployment
     }
 
-    /// Takes what is bound for the durable queues.
+    /// Ends a piece of work: fills the queues in memory, and takes what is bound for the durable
+    /// ones.
     pub(super) fn take_arrivals(&mut self) -> Arrivals {
+        self.staged.flush();
         self.has_own_arrivals = false;
         std::mem::take(&mut self.arrivals)
     }
@@ -87,30 +91,33 @@ impl FanOut {
     }
 
     /// Queues `event` for each observer that wants it.
-    pub(super) fn deliver(&mut self, profile: &BoundProfile, event: &Event) {
+    pub(super) fn deliver(&mut self, profile: &BoundProfile, event: &EncodedEvent) {
         let family = self.partitioning.family_of(event);
         // A tracker was called for each real close. Of one that the broker makes, it can only be
         // told.
-        let is_made_by_broker = event.synthetic && event.decision.is_none();
-        // All the observers that see the whole event share one encoding of it.
+        let is_made_by_broker = event.is_synthetic() && event.decision().is_none();
+        // All the observers that see the whole event share its bytes.
         let mut whole = None;
 
-        for bound in profile.routes(&event.hook, &event.tool) {
+        for bound in profile.routes(event.hook(), event.tool()) {
             let subscription = bound.subscription();
             let is_wanted =
                 subscription.roles.observe || (is_made_by_broker && subscription.is_observer());
             if !is_wanted {
                 continue;
             }
-            let view = || bound.route.observed_view(event);
-            let encoded = if bound.route.passes_all() {
+            let view = || {
+                let encoded = bound.route.observed_view(event);
+                let mut observed = ObservedEvent::new(encoded, event.is_closing());
+                observed.session = family;
+                observed.is_synthetic = is_made_by_broker;
+                observed
+            };
+            let observed = if bound.route.passes_all() {
                 whole.get_or_insert_with(view).clone()
             } else {
                 view()
             };
-            let mut observed = ObservedEvent::new(encoded, event.is_closing());
-            observed.session = family;
-            observed.is_synthetic = is_made_by_broker;
 
             let counts = &bound.subscriber.counts;
             counts.count_queued();
@@ -194,6 +201,7 @@ impl FanOut {
     /// The handovers are arranged here, between two events, so that everything in an old sidecar is
     /// older than everything in its successor.
     pub(super) fn switch(&mut self, deployment: Arc<Deployment>) {
+        self.staged.flush();
         let old = std::mem::replace(&mut self.deployment, deployment);
         self.prepared.clear();
         for before in old.profiles() {
@@ -323,7 +331,8 @@ impl FanOut {
             counts: Some(Arc::clone(counts)),
             record: None,
         });
-        member.sidecar().observe(member.slot(), item, receipt);
+        self.staged
+            .push(member.sidecar(), member.slot(), Entry { item, receipt });
     }
 }
 

@@ -11,9 +11,13 @@ use hookwire_core::{
     sources::{SourceState, Sources},
 };
 use hookwire_home::ledger::{Note, Unsent};
-use hookwire_proto::v1::{Event, OpenSession, Source, entry::Entry};
+use hookwire_proto::{
+    canonical::EncodedEvent,
+    v1::{OpenSession, Source},
+};
+use prost::Message;
 
-use super::{fan_out::FanOut, job::SourceBatch, source_notes::SourceNotes};
+use super::{batch::Entry, fan_out::FanOut, job::SourceBatch, source_notes::SourceNotes};
 use crate::{
     clock, decision,
     deployment::{BoundProfile, Deployment},
@@ -90,23 +94,34 @@ impl Intake {
         }
         self.deliver_synthetic();
 
+        let encoded_source = source.encode_to_vec();
+        // The profile of the previous entry, if that was an event. Most events have the same.
+        let mut profile = None;
         for (index, entry) in request.entries.into_iter().enumerate() {
-            match entry.entry {
-                Some(Entry::Event(event)) if index < repeats => {
-                    self.note_if_served(&source, &event.profile);
+            let previous = profile.take();
+            match entry {
+                Entry::Event(event) if index < repeats => {
+                    self.note_if_served(&source, event.profile());
                 }
-                Some(Entry::Loss(loss)) if index < repeats => {
-                    self.note_if_served(&source, &loss.profile);
+                Entry::Loss(loss) if index < repeats => self.note_if_served(&source, &loss.profile),
+                Entry::Event(event) => {
+                    profile = previous
+                        .filter(|previous: &Arc<BoundProfile>| {
+                            previous.name() == event.profile() && !previous.is_evicted()
+                        })
+                        .or_else(|| self.profile_of_source(&source, event.profile()));
+                    if let Some(profile) = &profile {
+                        let event = event.copy_with_source(&encoded_source);
+                        self.handle_event(profile, event, Origin::Stream(&source));
+                    }
                 }
-                _ if index < repeats => {}
-                Some(Entry::Event(event)) => self.handle_event(event, Origin::Stream(&source)),
-                Some(Entry::Loss(loss)) => {
+                Entry::Loss(loss) => {
                     self.fan_out.deliver_loss(&loss);
                     self.note_if_served(&source, &loss.profile);
                 }
-                Some(Entry::Goodbye(_)) => self.handle_goodbye(&source.id),
-                // The entry was out of its token's scope, or is of a kind that this broker lacks.
-                None => {}
+                // Even a repeated goodbye counts, since its batch has made the source live again.
+                Entry::Goodbye => self.handle_goodbye(&source.id),
+                Entry::Ignored => {}
             }
         }
         let news = self.tracker.take_news(&source.id);
@@ -116,10 +131,13 @@ impl Intake {
         news
     }
 
-    pub(super) fn handle_unary(&mut self, event: Event, is_standalone: bool) {
-        match is_standalone {
-            true => self.handle_event(event, Origin::Standalone),
-            false => self.handle_event(event, Origin::Unary),
+    pub(super) fn handle_unary(&mut self, event: EncodedEvent, is_standalone: bool) {
+        let origin = match is_standalone {
+            true => Origin::Standalone,
+            false => Origin::Unary,
+        };
+        if let Some(profile) = self.fan_out.profile(event.profile()) {
+            self.handle_event(&profile, event, origin);
         }
     }
 
@@ -230,37 +248,46 @@ impl Intake {
         self.notes.forget(&source.id);
     }
 
-    fn handle_event(&mut self, mut event: Event, origin: Origin) {
-        let Some(profile) = self.fan_out.profile(&event.profile) else {
-            return;
-        };
-        clock::stamp(&mut event);
-        let mut source = None;
-        if let Origin::Stream(sender) = origin {
-            self.note_profile(sender, profile.name());
-            event.source.get_or_insert_with(|| Source::clone(sender));
-            source = Some(Arc::clone(sender));
-        }
-        // The source comes first, because its labels tell a trial from a host's event.
-        profile.note_event(&event);
-        self.record(&profile, &event);
+    /// Returns the profile of one of a source's events, and notes that the source has that profile.
+    fn profile_of_source(&mut self, source: &Source, name: &str) -> Option<Arc<BoundProfile>> {
+        let profile = self.fan_out.profile(name)?;
+        self.note_profile(source, name);
+        Some(profile)
+    }
 
+    fn handle_event(
+        &mut self,
+        profile: &Arc<BoundProfile>,
+        mut event: EncodedEvent,
+        origin: Origin,
+    ) {
+        clock::stamp_encoded(&mut event);
+        profile.note_event(&event);
+        self.record(profile, &event);
+
+        let mut source = None;
         // A unary call has asked the shadows itself, since its caller may want to hear them.
-        if source.is_some() {
-            decision::ask_shadows(self.fan_out.deployment(), &profile, &event);
+        if let Origin::Stream(sender) = origin {
+            decision::ask_shadows(self.fan_out.deployment(), profile, &event);
+            source = Some(sender);
         }
         if profile.table.is_tracked && !matches!(origin, Origin::Standalone) {
-            event.late = self.tracker.handle_event(&event, source, clock::now());
+            let is_late = self
+                .tracker
+                .handle_event(&event, source.cloned(), clock::now());
+            if is_late != event.is_late() {
+                event.edit(|event| event.late = is_late);
+            }
             self.deliver_synthetic();
         }
-        self.fan_out.deliver(&profile, &event);
+        self.fan_out.deliver(profile, &event);
     }
 
     /// Puts an event in the journal, unless it got there when the broker decided it.
-    fn record(&self, profile: &BoundProfile, event: &Event) {
+    fn record(&self, profile: &BoundProfile, event: &EncodedEvent) {
         let deployment = self.fan_out.deployment();
-        let decision = event.decision.as_deref();
-        if deployment.hook(&event.hook).is_none() {
+        let decision = event.decision();
+        if deployment.hook(event.hook()).is_none() {
             // An event that has a decision was counted when the gateway asked for that.
             if decision.is_none() {
                 deployment.journal.note_unknown_hook(event);
@@ -294,8 +321,9 @@ impl Intake {
     fn deliver_synthetic(&mut self) {
         for mut event in self.tracker.take_synthetic() {
             clock::stamp(&mut event);
+            let event = EncodedEvent::from(&event);
             self.fan_out.deployment().journal.note_observed(&event);
-            if let Some(profile) = self.fan_out.profile(&event.profile) {
+            if let Some(profile) = self.fan_out.profile(event.profile()) {
                 self.fan_out.deliver(&profile, &event);
             }
         }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use hookwire_core::sources::HangUp;
-use hookwire_proto::v1::{Event, OpenSession, PublishRequest, Source};
+use hookwire_proto::{
+    canonical::EncodedEvent,
+    v1::{OpenSession, Source},
+};
 use tokio::{
     sync::{OwnedSemaphorePermit, oneshot},
     time::Instant,
 };
 
-use super::unary_room::UnaryPermit;
+use super::{batch::Batch, unary_room::UnaryPermit};
 use crate::{
     deployment::Deployment,
     ledger::Ledger,
@@ -23,7 +26,7 @@ pub(crate) struct SourceBatch {
     pub(crate) is_first: bool,
     /// The flag that is set if the source closes that stream.
     pub(crate) hang_up: HangUp,
-    pub(crate) request: PublishRequest,
+    pub(crate) request: Batch,
 }
 
 pub(super) enum Work {
@@ -33,7 +36,7 @@ pub(super) enum Work {
     },
     /// The event of a unary `Decide`.
     Unary {
-        event: Box<Event>,
+        event: Box<EncodedEvent>,
         is_standalone: bool,
         room: UnaryPermit,
     },

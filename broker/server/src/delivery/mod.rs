@@ -10,15 +10,18 @@
 //! | `intake.rs` | follows the sources and their turns |
 //! | `source_notes.rs` | keeps those in the ledger |
 //! | `fan_out.rs` | puts an event or a gap in each observer's queue |
+//! | `staged.rs` | hands those to a sidecar in groups |
 //! | `debts.rs` | the gaps that the ledger says observers are owed |
 //! | `stored_queues.rs` | which queues may have records in the store |
 
+mod batch;
 mod debts;
 mod fan_out;
 mod intake;
 mod job;
 mod partitioning;
 mod source_notes;
+mod staged;
 mod stored_queues;
 mod unary_room;
 mod worker;
@@ -28,14 +31,16 @@ use std::{io, sync::Arc, time::Duration};
 use anyhow::bail;
 use hookwire_core::plugin::QueueName;
 use hookwire_home::Home;
-use hookwire_proto::v1::Event;
-use prost::Message;
+use hookwire_proto::canonical::EncodedEvent;
 use tokio::{
     sync::{Semaphore, mpsc, oneshot},
     time::{Instant, timeout_at},
 };
 
-pub(crate) use self::job::{Handled, SourceBatch};
+pub(crate) use self::{
+    batch::{Batch, Entry},
+    job::{Handled, SourceBatch},
+};
 use self::{
     job::{Job, Work},
     unary_room::{UNARY_ROOM_BYTES, UnaryRoom},
@@ -102,12 +107,12 @@ impl Dispatcher {
     /// no turn.
     pub(crate) fn publish_now(
         &self,
-        event: Event,
+        event: EncodedEvent,
         durable: Vec<QueueName>,
         is_standalone: bool,
     ) -> Option<Accepted> {
-        let bytes = room_for(event.encoded_len()).into();
-        let room = self.unary_room.try_take(&event.profile, bytes, durable)?;
+        let bytes = room_for(event.bytes().len()).into();
+        let room = self.unary_room.try_take(event.profile(), bytes, durable)?;
         self.send(Work::Unary {
             event: Box::new(event),
             is_standalone,

@@ -5,7 +5,7 @@
 
 use hookwire_core::families::Families;
 use hookwire_home::ledger::{FamilyMember, Note};
-use hookwire_proto::v1::Event;
+use hookwire_proto::canonical::EncodedEvent;
 
 use crate::ledger::Ledger;
 
@@ -21,7 +21,7 @@ impl Partitioning {
         Self { families, ledger }
     }
 
-    pub(super) fn family_of(&mut self, event: &Event) -> u64 {
+    pub(super) fn family_of(&mut self, event: &EncodedEvent) -> u64 {
         let Some(families) = &mut self.families else {
             return 0;
         };

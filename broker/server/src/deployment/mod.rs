@@ -23,13 +23,15 @@ use std::{
     time::Duration,
 };
 
+use foldhash::fast::FixedState;
 use futures::future::join_all;
 use hookwire_config::Config;
 use hookwire_core::{access::Scope, newcomers::Newcomers, plugin::QueueName, routing::Table};
 use hookwire_proto::{
+    canonical::EncodedEvent,
     catalogue::Hook,
     names,
-    v1::{Event, PluginStatus, Problem, StatusResponse},
+    v1::{PluginStatus, Problem, StatusResponse},
     wire,
 };
 use indexmap::IndexMap;
@@ -51,7 +53,7 @@ pub(crate) struct Deployment {
     pub(crate) config: Arc<Config>,
     pub(crate) table: Table,
     pub(crate) sidecars: SidecarSet,
-    listed: IndexMap<String, Arc<BoundProfile>>,
+    listed: IndexMap<String, Arc<BoundProfile>, FixedState>,
     /// The unlisted profiles that have sent an event, in the order in which they first did.
     unlisted: RwLock<IndexMap<String, Arc<BoundProfile>>>,
     newcomers: Arc<Mutex<Newcomers>>,
@@ -122,7 +124,7 @@ impl Deployment {
         let routing = Arc::clone(&config.routing);
         let table = Table::compile(routing, seen, &|key| sidecars.registration(key));
 
-        let mut listed = IndexMap::new();
+        let mut listed = IndexMap::default();
         let mut unlisted = IndexMap::new();
         for routes in table.profiles() {
             let before = previous.and_then(|previous| previous.known_profile(&routes.name));
@@ -194,11 +196,11 @@ impl Deployment {
     }
 
     /// Returns the durable queues of the plugins that subscribe to this event.
-    pub(crate) fn durable_queues(&self, event: &Event) -> Vec<QueueName> {
-        let Some(profile) = self.known_profile(&event.profile) else {
+    pub(crate) fn durable_queues(&self, event: &EncodedEvent) -> Vec<QueueName> {
+        let Some(profile) = self.known_profile(event.profile()) else {
             return Vec::new();
         };
-        let routes = profile.routes(&event.hook, &event.tool);
+        let routes = profile.routes(event.hook(), event.tool());
         let members = routes.map(|route| profile.member_of(route));
         let durable = members.filter(|member| member.plugin().is_durable());
         durable.map(|member| profile.queue_name(member)).collect()

@@ -12,7 +12,10 @@ use hookwire_core::{
     routing::{Member, ProfileRoutes, Route},
     subscription::Subscription,
 };
-use hookwire_proto::v1::{Event, PluginStatus, ProfileStatus};
+use hookwire_proto::{
+    canonical::EncodedEvent,
+    v1::{PluginStatus, ProfileStatus},
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::{bypass::Bypasses, subscriber::Subscriber, usage::Usage};
@@ -127,11 +130,11 @@ impl BoundProfile {
     }
 
     /// Returns the routes for this hook and tool in any role, in configured order.
-    pub(crate) fn routes<'a>(
+    pub(crate) fn routes<'a, 'tool>(
         &'a self,
         hook: &str,
-        tool: &'a str,
-    ) -> impl Iterator<Item = BoundRoute<'a>> + use<'a> {
+        tool: &'tool str,
+    ) -> impl Iterator<Item = BoundRoute<'a>> + use<'a, 'tool> {
         self.table.routes(hook, tool).map(|route| BoundRoute {
             route,
             subscriber: &self.members[route.member].subscribers[route.subscription_index],
@@ -151,10 +154,10 @@ impl BoundProfile {
     }
 
     /// Notes that a host is sending events. An operator's trial is no proof of that (promise P10).
-    pub(crate) fn note_event(&self, event: &Event) {
+    pub(crate) fn note_event(&self, event: &EncodedEvent) {
         if !self.table.is_listed {
             self.state.usage.note_use();
-            if !event.session_id.is_empty() {
+            if !event.session_id().is_empty() {
                 self.note_session(event);
             }
         }
@@ -164,7 +167,7 @@ impl BoundProfile {
         }
     }
 
-    fn note_session(&self, event: &Event) {
+    fn note_session(&self, event: &EncodedEvent) {
         let may_keep_state = |member: &BoundMember| !member.plugin().is_plain_builtin();
         if self.table.is_tracked {
             // The event may open a session. The delivery thread's next tick says whether it has.

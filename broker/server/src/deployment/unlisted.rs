@@ -12,7 +12,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use hookwire_config::Store;
 use hookwire_core::routing::{ProfileRoutes, TOO_MANY_UNLISTED};
-use hookwire_proto::{names, v1::Event};
+use hookwire_proto::{canonical::EncodedEvent, names};
 use indexmap::IndexMap;
 
 use super::{BoundProfile, Deployment};
@@ -58,11 +58,15 @@ impl Deployment {
 
     /// Returns why an event is blocked before any plugin is asked, if it is. `profile` is `None` if
     /// the event's profile is not served.
-    pub(crate) fn refusal(&self, profile: Option<&BoundProfile>, event: &Event) -> Option<String> {
+    pub(crate) fn refusal(
+        &self,
+        profile: Option<&BoundProfile>,
+        event: &EncodedEvent,
+    ) -> Option<String> {
         let routes = profile.map(|profile| profile.table.as_ref());
         let reason = self.table.refusal(routes, event)?;
         if reason == TOO_MANY_UNLISTED
-            && let Err(shortage) = self.check_descriptors(&event.profile, FOR_GATEWAYS)
+            && let Err(shortage) = self.check_descriptors(event.profile(), FOR_GATEWAYS)
         {
             return Some(format!("the profile's guards cannot start: {shortage}."));
         }

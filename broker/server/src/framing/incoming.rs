@@ -4,68 +4,28 @@
 //! starves no other stream (promise P8).
 
 use std::{
-    marker::PhantomData,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures::{Stream, StreamExt};
-use hookwire_proto::wire::MAX_FRAME_BYTES;
 use prost::Message;
 use tokio::task::coop;
-use tonic::{
-    Code, Status, Streaming,
-    body::Body,
-    codec::{BufferSettings, DecodeBuf, Decoder},
-    codegen::http,
-};
+use tonic::Status;
 
+use super::{Messages, decode};
 use crate::pool::{LARGE_BYTES, Place, Placement};
 
 /// A message costs one unit of its task's budget, and one more for each so many bytes. tokio gives
 /// a task 128 units before the task must yield.
 const BYTES_PER_UNIT: usize = 1024;
-const BUFFER_BYTES: usize = 64 << 10;
 
-/// The undecoded messages of one stream. A message above [`MAX_FRAME_BYTES`] ends the stream.
-pub(crate) struct Messages(Streaming<Bytes>);
+/// The undecoded messages of one stream, each of which is paid for from its task's budget.
+pub(crate) struct Budgeted(pub(crate) Messages);
 
-impl Messages {
-    pub(super) fn of_request(body: Body) -> Self {
-        let limit = Some(MAX_FRAME_BYTES);
-        Self(Streaming::new_request(Undecoded, body, None, limit))
-    }
-
-    pub(super) fn of_response(response: http::Response<Body>) -> Result<Self, Status> {
-        // A response that has its status in its headers has no messages.
-        let messages = match Status::from_header_map(response.headers()) {
-            Some(status) if status.code() != Code::Ok => return Err(status),
-            Some(_) => Streaming::new_empty(Undecoded, response.into_body()),
-            None => {
-                let code = response.status();
-                let limit = Some(MAX_FRAME_BYTES);
-                Streaming::new_response(Undecoded, response.into_body(), code, None, limit)
-            }
-        };
-        Ok(Self(messages))
-    }
-
-    /// Decodes the messages. The future or stream that reads them must be run by its `placement`,
-    /// and is in the pool from the decoding of a large message until it asks for the next one.
-    pub(crate) fn decoded<M>(self, placement: Arc<Placement>) -> Decoded<M> {
-        Decoded {
-            messages: self,
-            placement,
-            large: None,
-            check_large: |_| Ok(()),
-            _type: PhantomData,
-        }
-    }
-}
-
-impl Stream for Messages {
+impl Stream for Budgeted {
     type Item = Result<Bytes, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -89,25 +49,40 @@ impl Stream for Messages {
     }
 }
 
-/// See [`Messages::decoded`].
+/// The decoded messages of one stream. The future or stream that reads them must be run by their
+/// placement, and is in the pool from the decoding of a large message until it asks for the next.
 pub(crate) struct Decoded<M> {
-    messages: Messages,
+    messages: Budgeted,
     placement: Arc<Placement>,
     /// A message that waits for the move to the pool.
     large: Option<Bytes>,
-    check_large: fn(&[u8]) -> Result<(), Status>,
-    _type: PhantomData<fn() -> M>,
+    decode: fn(Bytes) -> Result<M, Status>,
 }
 
 impl<M> Decoded<M> {
-    /// Has each large message pass `check` before it is decoded.
-    pub(crate) fn checking_large(mut self, check: fn(&[u8]) -> Result<(), Status>) -> Self {
-        self.check_large = check;
-        self
+    pub(crate) fn new(messages: Messages, placement: Arc<Placement>) -> Self
+    where
+        M: Message + Default,
+    {
+        Self::by(decode, messages, placement)
+    }
+
+    /// Has the messages decoded by another function than protobuf's.
+    pub(crate) fn by(
+        decode: fn(Bytes) -> Result<M, Status>,
+        messages: Messages,
+        placement: Arc<Placement>,
+    ) -> Self {
+        Self {
+            messages: Budgeted(messages),
+            placement,
+            large: None,
+            decode,
+        }
     }
 }
 
-impl<M: Message + Default> Stream for Decoded<M> {
+impl<M> Stream for Decoded<M> {
     type Item = Result<M, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -115,34 +90,10 @@ impl<M: Message + Default> Stream for Decoded<M> {
             ready!(self.placement.poll_move(context, Place::Home));
             match ready!(self.messages.poll_next_unpin(context)) {
                 Some(Ok(message)) if message.len() > LARGE_BYTES => self.large = Some(message),
-                other => return Poll::Ready(other.map(|message| decode(message?))),
+                other => return Poll::Ready(other.map(|message| (self.decode)(message?))),
             }
         }
         ready!(self.placement.poll_move(context, Place::Pool));
-        Poll::Ready(self.large.take().map(|message| {
-            (self.check_large)(&message)?;
-            decode(message)
-        }))
-    }
-}
-
-/// Decodes a message, with the status that gRPC has for one that cannot be decoded.
-pub(crate) fn decode<M: Message + Default>(message: Bytes) -> Result<M, Status> {
-    M::decode(message).map_err(|error| Status::internal(error.to_string()))
-}
-
-/// Takes a message out of tonic's buffer, without a copy.
-struct Undecoded;
-
-impl Decoder for Undecoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(message.copy_to_bytes(message.remaining())))
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES)
+        Poll::Ready(self.large.take().map(self.decode))
     }
 }

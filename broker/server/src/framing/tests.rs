@@ -4,12 +4,14 @@ use std::{sync::Arc, thread};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use hookwire_home::framing::request_body;
 use hookwire_proto::{
     encoded::{Delivery, Frame},
     v1::{self, Call, Event, broker_frame},
 };
 use http_body_util::BodyExt;
 use prost::Message;
+use tonic::codegen::http;
 
 use super::*;
 use crate::pool::{LARGE_BYTES, Owner, Placement, Pool};
@@ -58,7 +60,7 @@ async fn deliveries_and_the_status_arrive_as_the_contract_has_them() {
 #[tokio::test]
 async fn a_large_event_is_sent_without_a_copy() {
     let event = encoded(1 << 20);
-    let mut body = outgoing::request_body(stream::iter([delivery(event.clone())]));
+    let mut body = request_body(stream::iter([delivery(event.clone())]));
     let _start = body.frame().await;
     let rest = body.frame().await.unwrap().unwrap().into_data().unwrap();
     assert_eq!(rest.as_ptr_range(), event.as_ptr_range());
@@ -67,9 +69,9 @@ async fn a_large_event_is_sent_without_a_copy() {
 #[tokio::test]
 async fn only_large_messages_are_handled_in_the_pool_and_all_keep_their_order() {
     let sizes = [1, LARGE_BYTES, LARGE_BYTES + 1, 2, LARGE_BYTES + 2];
-    let body = outgoing::request_body(stream::iter(sizes.map(encoded)));
+    let body = request_body(stream::iter(sizes.map(encoded)));
     let placement = Arc::new(Placement::default());
-    let events = Messages::of_request(body).decoded::<Event>(Arc::clone(&placement));
+    let events = Decoded::<Event>::new(Messages::of_request(body), Arc::clone(&placement));
     let home = thread::current().id();
     let handled =
         events.map_ok(move |event| (event.payload["args"].len(), thread::current().id() == home));
@@ -83,10 +85,10 @@ async fn only_large_messages_are_handled_in_the_pool_and_all_keep_their_order() 
 #[tokio::test]
 async fn a_flood_of_messages_lets_other_tasks_run() {
     for (bytes, most) in [(1, 128), (30_000, 6)] {
-        let body = outgoing::request_body(stream::repeat(encoded(bytes)).take(1000));
+        let body = request_body(stream::repeat(encoded(bytes)).take(1000));
         let reading = async {
             let other = tokio::spawn(async {});
-            let messages = Messages::of_request(body);
+            let messages = Budgeted(Messages::of_request(body));
             messages.take_until(other).count().await
         };
         assert!(tokio::spawn(reading).await.unwrap() <= most);

@@ -226,7 +226,7 @@ impl DialledLane {
             ));
         };
         let placement = Arc::new(Placement::default());
-        let frames = response?.decoded(Arc::clone(&placement));
+        let frames = PluginFrames::new(response?, Arc::clone(&placement));
         let reading = self.clone().read(frames, attach).boxed();
         let share = self.sidecar.share(&self.pool);
         share.follow(&placement, reading).await

@@ -3,8 +3,9 @@
 use std::{future::ready, io, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
+use hookwire_home::socket::Socket;
 use tokio::{
-    net::{TcpListener, TcpStream, UnixStream},
+    net::{TcpListener, TcpStream},
     time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
@@ -22,10 +23,8 @@ use crate::pool::Share;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Accepts the connections of a Unix socket, whose permissions say who may connect.
-pub(crate) fn unix_connections(
-    listener: impl Into<SocketListener>,
-) -> impl Stream<Item = UnixStream> {
-    without_failures(listener.into())
+pub(crate) fn unix_connections(listener: impl Into<SocketListener>) -> impl Stream<Item = Socket> {
+    without_failures(listener.into().map(|stream| Socket::new(stream?)))
 }
 
 /// Accepts TCP connections, each of which must authenticate in time.

@@ -11,9 +11,10 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
+use hookwire_home::socket::Socket;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpStream, UnixStream},
+    net::TcpStream,
 };
 use tonic::transport::server::Connected;
 
@@ -73,9 +74,9 @@ pub(crate) trait HasPeer {
     fn peer(&self) -> Peer;
 }
 
-impl HasPeer for UnixStream {
+impl HasPeer for Socket {
     fn peer(&self) -> Peer {
-        Peer::Process(self.peer_cred().ok().and_then(|peer| peer.pid()))
+        Peer::Process(self.peer_pid)
     }
 }
 

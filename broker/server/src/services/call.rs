@@ -128,7 +128,7 @@ fn give_up(call: &Call, outline: &DecideRequest, why: &str) -> Option<Decision> 
     if event.profile.is_empty() || !scope.includes(&event.profile) {
         return None;
     }
-    Some(decision::give_up(deployment, hook, event, why))
+    Some(decision::give_up(deployment, hook, &event.into(), why))
 }
 
 fn record(call: &Call, outline: &DecideRequest, decision: &Decision) {
@@ -138,6 +138,12 @@ fn record(call: &Call, outline: &DecideRequest, decision: &Decision) {
     {
         let profile = call.deployment.known_profile(&event.profile);
         let profile = profile.as_deref();
-        decision::record(&call.deployment, profile, event, decision, &decision.steps);
+        decision::record(
+            &call.deployment,
+            profile,
+            &event.into(),
+            decision,
+            &decision.steps,
+        );
     }
 }

@@ -4,7 +4,6 @@
 //! so the broker does that for it. `call.rs` chooses the thread that all this runs on.
 
 use std::{
-    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,11 +15,12 @@ use hookwire_core::{
     id,
 };
 use hookwire_proto::{
+    canonical::EncodedEvent,
     catalogue::Hook,
     names,
     v1::{
-        DecideRequest, DecideResponse, DecideStreamRequest, DecideStreamResponse, Decision, Event,
-        StalePlan, decide_response::Answer,
+        DecideRequest, DecideResponse, DecideStreamResponse, Decision, StalePlan,
+        decide_response::Answer,
     },
     wire,
 };
@@ -28,16 +28,12 @@ use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::{
-    caller::Caller,
-    outline::{self, Method},
-};
+use super::{caller::Caller, outline::Method, request::Request};
 use crate::{
     clock,
     control::Control,
     decision::{self, Options, Progress, Transcript},
     deployment::Deployment,
-    framing,
 };
 
 /// The most that is taken off a budget for the answer's way back to the gateway.
@@ -85,7 +81,7 @@ pub(super) struct Answered {
     /// The encoded response.
     pub(super) response: Bytes,
     /// What is left of the request. The response need not wait for this to be dropped.
-    pub(super) request: DecideRequest,
+    pub(super) request: Request,
 }
 
 /// Why a request got no decision.
@@ -100,25 +96,18 @@ enum Undecided {
 
 /// Decodes a call, decides it, and encodes the response.
 pub(super) async fn answer(call: Arc<Call>) -> Result<Answered, Status> {
-    let message = call.message.clone();
-    let (call_id, mut request) = match call.method {
-        Method::Unary => (0, framing::decode(message)?),
-        Method::Stream => {
-            let DecideStreamRequest { call_id, request } = framing::decode(message)?;
-            (call_id, request.unwrap_or_default())
-        }
-    };
+    let mut request = Request::read(call.method, &call.message)?;
     let scope = call.caller.scope(&call.deployment.config)?;
     let response = match call.method {
         // The box keeps the future of a call on a stream small.
         Method::Unary => Box::pin(unary(&call, scope, &mut request)).await?,
         Method::Stream => streamed(&call, scope, &mut request).await,
     };
-    let response = call.response(call_id, response);
+    let response = call.response(request.call_id, response);
     Ok(Answered { response, request })
 }
 
-async fn streamed(call: &Call, scope: &Scope, request: &mut DecideRequest) -> DecideResponse {
+async fn streamed(call: &Call, scope: &Scope, request: &mut Request) -> DecideResponse {
     response(match decide(call, scope, request, None).await {
         Ok(decision) => Answer::Decision(decision),
         Err(Undecided::StalePlan(stale)) => Answer::StalePlan(stale),
@@ -134,41 +123,38 @@ async fn streamed(call: &Call, scope: &Scope, request: &mut DecideRequest) -> De
 async fn unary(
     call: &Call,
     scope: &Scope,
-    request: &mut DecideRequest,
+    request: &mut Request,
 ) -> Result<DecideResponse, Status> {
     let deployment = &call.deployment;
-    if let Some(event) = &mut request.event {
-        event.take_own_ids();
-    }
     let mut transcript = Transcript::new();
-    let wanted_transcript = request.explain.then_some(&mut transcript);
+    let wanted_transcript = request.options.explain.then_some(&mut transcript);
     let decision = match decide(call, scope, request, wanted_transcript).await {
         Ok(decision) => decision,
         Err(Undecided::StalePlan(stale)) => return Ok(response(Answer::StalePlan(stale))),
         Err(Undecided::UnknownHook) => return Err(unknown_hook(deployment, request)),
         Err(Undecided::OutOfScope { .. }) => return Err(Status::permission_denied(OUT_OF_SCOPE)),
     };
-    let event = request.event.get_or_insert_default();
+    let Request { event, options, .. } = request;
 
     let mut shadows = Vec::new();
-    if !request.dry_run
-        && let Some(profile) = deployment.known_profile(&event.profile)
+    if !options.dry_run
+        && let Some(profile) = deployment.known_profile(event.profile())
     {
         shadows = decision::ask_shadows(deployment, &profile, event);
     }
     let mut explanation = Vec::new();
-    if request.explain {
+    if options.explain {
         let mut decisions = vec![(decision.clone(), transcript)];
         decisions.extend(join_all(shadows).await.into_iter().flatten());
         explanation = decision::explain(deployment, scope, event, &decisions);
     }
-    if !request.dry_run {
+    if !options.dry_run {
         publish(
             &call.control,
             deployment,
             event,
             &decision,
-            request.standalone,
+            options.standalone,
         )
         .await;
     }
@@ -178,9 +164,8 @@ async fn unary(
     })
 }
 
-fn unknown_hook(deployment: &Deployment, request: &DecideRequest) -> Status {
-    let name = request.event.as_ref().map(|event| event.hook.clone());
-    let name = wire::cut(name.unwrap_or_default(), MAX_QUOTED_BYTES);
+fn unknown_hook(deployment: &Deployment, request: &Request) -> Status {
+    let name = wire::cut(request.event.hook().to_owned(), MAX_QUOTED_BYTES);
     let known = deployment.config.routing.catalogue.hooks.keys();
     Status::invalid_argument(names::unknown("hook", &name, known.map(String::as_str)))
 }
@@ -189,19 +174,19 @@ fn unknown_hook(deployment: &Deployment, request: &DecideRequest) -> Status {
 async fn publish(
     control: &Control,
     deployment: &Deployment,
-    event: &mut Event,
+    event: &mut EncodedEvent,
     decision: &Decision,
     is_standalone: bool,
 ) {
-    let planned = deployment.table.plan().hook(&event.profile, &event.hook);
+    let planned = deployment.table.plan().hook(event.profile(), event.hook());
     if planned.is_none_or(|planned| planned.observers.is_empty()) {
         return;
     }
-    let Some(hook) = deployment.hook(&event.hook) else {
+    let Some(hook) = deployment.hook(event.hook()) else {
         return;
     };
     if decision.is_decided() {
-        event.settle(&hook.field, decision.clone());
+        event.edit(|event| event.settle(&hook.field, decision.clone()));
     }
     // If nobody has decided the event, the response only acknowledges it, and may wait for the
     // store. A decision never waits for that (promise P1).
@@ -209,7 +194,7 @@ async fn publish(
     let waits_for_store = !decision.is_decided() && !durable.is_empty();
     let accepted = control
         .dispatcher
-        .publish_now(mem::take(event), durable, is_standalone);
+        .publish_now(event.clone(), durable, is_standalone);
     if waits_for_store && let Some(accepted) = accepted {
         // The event stays on its way to the store, however the wait ends.
         let limit = Duration::from_millis(hook.budget_ms.into()) / 2;
@@ -226,22 +211,24 @@ async fn publish(
 async fn decide(
     call: &Call,
     scope: &Scope,
-    request: &mut DecideRequest,
+    request: &mut Request,
     transcript: Option<&mut Transcript>,
 ) -> Result<Decision, Undecided> {
     let deployment = &call.deployment;
-    let event = request.event.get_or_insert_default();
-    // Only the broker says what was decided.
-    event.decision = None;
+    let Request {
+        event,
+        has_duplicate_field,
+        options: request,
+        ..
+    } = request;
 
-    let Some(hook) = deployment.hook(&event.hook) else {
-        if !request.dry_run && scope.includes(&event.profile) {
-            clock::stamp(event);
+    let Some(hook) = deployment.hook(event.hook()) else {
+        if !request.dry_run && scope.includes(event.profile()) {
             deployment.journal.note_unknown_hook(event);
         }
         return Err(Undecided::UnknownHook);
     };
-    if !scope.includes(&event.profile) {
+    if !scope.includes(event.profile()) {
         let withholds = hook.withholds();
         return Err(Undecided::OutOfScope { withholds });
     }
@@ -255,20 +242,18 @@ async fn decide(
         return Ok(answer_probe(deployment, event));
     }
 
-    clock::stamp(event);
     let limit = time_limit(hook, request.time_left_ms);
-    let fields_sent = outline::count_payload_fields(call.method, &call.message, usize::MAX);
     let options = Options {
         budget: (limit - margin(limit)).saturating_sub(clock::now() - call.arrived_at),
-        has_duplicate_field: fields_sent > event.payload.len(),
+        has_duplicate_field: *has_duplicate_field,
         progress: Some(&call.progress),
         max_answer_bytes: wire::content_limit(request.max_frame_bytes),
         is_dry_run: request.dry_run,
     };
     let decision = decision::decide(deployment, hook, event, options, transcript).await;
     tracing::debug!(
-        hook = event.hook,
-        profile = ?event.profile,
+        hook = event.hook(),
+        profile = ?event.profile(),
         verdict = decision.verdict().name(),
         by = decision.decided_by
     );
@@ -293,12 +278,13 @@ fn margin(limit: Duration) -> Duration {
 
 /// Returns a block that no other broker would word the same way, which proves to the sender of a
 /// probe that it has reached this one. Brokers with the same folder and configuration agree.
-fn answer_probe(deployment: &Deployment, event: &Event) -> Decision {
+fn answer_probe(deployment: &Deployment, event: &EncodedEvent) -> Decision {
     let config = &deployment.config;
     let broker = id::derived(&[&config.folder.display().to_string(), &config.digest]);
     let reason = format!(
         "this call is a test: probe {} of profile `{}` reached {broker}.",
-        event.call_id, event.profile
+        event.call_id(),
+        event.profile()
     );
     refusal(&reason, false)
 }

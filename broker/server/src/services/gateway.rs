@@ -16,16 +16,11 @@ use prost::Message;
 use tonic::{Request, Status, body::Body};
 
 use super::{
-    acknowledging::Receipts,
-    call,
-    caller::Caller,
-    outline::{self, Method},
-    plans::Plans,
-    publishing,
+    acknowledging::Receipts, call, caller::Caller, outline::Method, plans::Plans, publishing,
 };
 use crate::{
     control::Control,
-    framing::{self, Messages, Methods, response_body},
+    framing::{self, Budgeted, Decoded, Messages, Methods, response_body},
     pool::{LARGE_BYTES, Owner, Placement},
 };
 
@@ -62,7 +57,7 @@ impl Gateway {
     }
 
     async fn decide(self, caller: Caller, request: Request<Messages>) -> Result<Body, Status> {
-        let mut messages = request.into_inner();
+        let mut messages = Budgeted(request.into_inner());
         let message = messages.try_next().await?;
         let message = message.ok_or_else(|| Status::internal("the request has no message"))?;
         // Some clients take it for a failure if the response ends before their request has.
@@ -76,7 +71,7 @@ impl Gateway {
     }
 
     fn decide_stream(self, caller: Caller, request: Request<Messages>) -> Body {
-        let messages = self.until_stopping(request.into_inner());
+        let messages = self.until_stopping(Budgeted(request.into_inner()));
         let calls = messages.map_ok(move |message| {
             call::answer(Arc::clone(&self.control), caller, Method::Stream, message)
         });
@@ -89,8 +84,12 @@ impl Gateway {
             false => Receipts::Unwanted,
         };
         let placement = Arc::new(Placement::default());
-        let batches = request.into_inner().decoded(Arc::clone(&placement));
-        let batches = self.until_stopping(batches.checking_large(outline::check_batch));
+        let batches = Decoded::by(
+            publishing::read_batch,
+            request.into_inner(),
+            Arc::clone(&placement),
+        );
+        let batches = self.until_stopping(batches);
         let share = self.control.lifecycle.pool.share(Owner::Batches);
         let responses = publishing::acknowledgements(self.control, caller, receipts, batches);
         let encoded = responses.map_ok(|response| Bytes::from(response.encode_to_vec()));
@@ -99,7 +98,8 @@ impl Gateway {
 
     fn watch_plan(self, caller: Caller, request: Request<Messages>) -> Body {
         let placement = Arc::new(Placement::default());
-        let reports = self.until_stopping(request.into_inner().decoded(Arc::clone(&placement)));
+        let reports =
+            self.until_stopping(Decoded::new(request.into_inner(), Arc::clone(&placement)));
         let watcher = self.control.gateways.register();
         let reading = reports.try_for_each(move |mut report: WatchPlanRequest| {
             // A report is kept until this thread drops it, so a large one loses its details.

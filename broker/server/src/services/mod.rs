@@ -14,6 +14,7 @@ mod outline;
 mod plans;
 mod pooled;
 mod publishing;
+mod request;
 
 use std::sync::Arc;
 

@@ -18,9 +18,11 @@ const MAX_FIELD_BYTES: usize = 1024;
 /// Long texts cost little, so a call that has few fields is small up to this size.
 const LARGE_BYTES_IN_FEW_FIELDS: usize = 256 << 10;
 
-/// The numbers of `DecideStreamRequest.request`, `DecideRequest.event` and `Event.payload`.
-const REQUEST_FIELD: u32 = 2;
-const EVENT_FIELD: u32 = 1;
+/// The numbers of `DecideStreamRequest.call_id` and `request`, of `DecideRequest.event` and of
+/// `Event.payload`.
+pub(super) const CALL_ID_FIELD: u32 = 1;
+pub(super) const REQUEST_FIELD: u32 = 2;
+pub(super) const EVENT_FIELD: u32 = 1;
 const PAYLOAD_FIELD: u32 = 11;
 /// The paths to a `PublishRequest`'s entries, to its restated sessions and to their turns.
 const PARTS_OF_BATCH: [&[u32]; 3] = [&[3], &[4], &[4, 7]];

@@ -6,28 +6,45 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use hookwire_core::{access::Scope, id, sources::HangUp};
-use hookwire_proto::v1::{PublishRequest, PublishResponse, Source, entry::Entry};
-use prost::Message;
+use hookwire_proto::v1::{PublishRequest, PublishResponse, Source};
 use tonic::Status;
 
 use super::{
     acknowledging::{self, HandledBatch, Receipts, Size},
     caller::Caller,
+    outline,
 };
-use crate::{control::Control, delivery::SourceBatch};
+use crate::{
+    control::Control,
+    delivery::{Batch, Entry, SourceBatch},
+    framing,
+    pool::LARGE_BYTES,
+};
 
 /// How many of one stream's batches may wait for the delivery thread. The sources so take turns
 /// there, however much one of them has to send (promise P8).
 const MAX_WAITING_BATCHES: usize = 16;
+
+/// Checks one message of the stream.
+pub(super) fn read_batch(message: Bytes) -> Result<Batch, Status> {
+    if message.len() > LARGE_BYTES {
+        outline::check_batch(&message)?;
+    }
+    match Batch::of_events(&message) {
+        Some(batch) => Ok(batch),
+        None => framing::decode::<PublishRequest>(message).map(Batch::from),
+    }
+}
 
 /// Publishes each request, and returns the stream of their acknowledgements.
 pub(super) fn acknowledgements(
     control: Arc<Control>,
     caller: Caller,
     receipts: Receipts,
-    requests: impl Stream<Item = Result<PublishRequest, Status>> + Send + 'static,
+    requests: impl Stream<Item = Result<Batch, Status>> + Send + 'static,
 ) -> impl Stream<Item = Result<PublishResponse, Status>> {
     let mut stream = PublishStream {
         control: Arc::clone(&control),
@@ -61,7 +78,7 @@ struct CheckedBatch {
 }
 
 impl PublishStream {
-    fn check(&mut self, mut request: PublishRequest) -> Result<CheckedBatch, Status> {
+    fn check(&mut self, mut request: Batch) -> Result<CheckedBatch, Status> {
         let deployment = self.control.deployment();
         let scope = self.caller.scope(&deployment.config)?;
         let is_first = self.source.is_none();
@@ -104,7 +121,7 @@ async fn hand_over(
     let size = Size {
         last_sequence: after_last.saturating_sub(1),
         entries,
-        bytes: batch.request.encoded_len(),
+        bytes: batch.request.bytes,
     };
     let accepted = control.dispatcher.publish(batch, size.bytes).await;
     let accepted = accepted.ok_or_else(stopping)?;
@@ -134,19 +151,19 @@ fn scoped_source(source: Option<Source>, scope: &Scope) -> Result<Source, Status
 
 /// Empties the entries of other profiles, and counts them. They keep their places, since entries
 /// are numbered by position. An error would only have the source send them again for ever.
-fn remove_out_of_scope(request: &mut PublishRequest, scope: &Scope) -> u32 {
+fn remove_out_of_scope(request: &mut Batch, scope: &Scope) -> u32 {
     request
         .restated
         .retain(|session| scope.includes(&session.profile));
     let mut refused = 0;
     for entry in &mut request.entries {
-        let profile = match &entry.entry {
-            Some(Entry::Event(event)) => &event.profile,
-            Some(Entry::Loss(loss)) => &loss.profile,
-            Some(Entry::Goodbye(_)) | None => continue,
+        let profile = match entry {
+            Entry::Event(event) => event.profile(),
+            Entry::Loss(loss) => &loss.profile,
+            Entry::Goodbye | Entry::Ignored => continue,
         };
         if !scope.includes(profile) {
-            entry.entry = None;
+            *entry = Entry::Ignored;
             refused += 1;
         }
     }

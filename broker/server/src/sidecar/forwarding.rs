@@ -55,18 +55,22 @@ impl Sidecar {
         true
     }
 
-    pub(super) fn queue_or_forward(&self, slot: Slot, entry: Entry<Receipt>) {
-        let forwarded = self.drive(|driver| {
-            if let Some(next) = driver.successors.get(&slot)
-                && let Some(sidecar) = next.sidecar.upgrade()
-            {
-                return Some((sidecar, next.slot, entry));
+    /// Queues events and gaps for the plugin. This never waits for the plugin (promise P1).
+    pub(crate) fn observe_all(&self, entries: impl IntoIterator<Item = (Slot, Entry<Receipt>)>) {
+        let mut forwarded = Vec::new();
+        self.drive(|driver| {
+            for (slot, entry) in entries {
+                if let Some(next) = driver.successors.get(&slot)
+                    && let Some(sidecar) = next.sidecar.upgrade()
+                {
+                    forwarded.push((sidecar, next.slot, entry));
+                } else {
+                    driver.exchange.handle_observed(slot, entry);
+                }
             }
-            driver.exchange.handle_observed(slot, entry);
-            None
         });
-        if let Some((sidecar, slot, entry)) = forwarded {
-            sidecar.queue_or_forward(slot, entry);
+        for (sidecar, slot, entry) in forwarded {
+            sidecar.observe(slot, entry.item, entry.receipt);
         }
     }
 }

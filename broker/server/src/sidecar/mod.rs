@@ -15,6 +15,7 @@ mod stream;
 pub(crate) mod test_observer;
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap},
     ops::Deref,
     sync::Arc,
@@ -23,6 +24,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use foldhash::fast::FixedState;
 use hookwire_core::{
     exchange::{CallId, Entry, Exchange, Output, Slot, StreamId},
     item::Item,
@@ -62,7 +64,7 @@ pub(crate) struct Sidecar {
 /// An exchange, with the tasks that are waiting for its outputs.
 struct Driver {
     exchange: Exchange<Receipt>,
-    callers: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>>,
+    callers: HashMap<CallId, oneshot::Sender<Result<Reply, Failure>>, FixedState>,
     /// The task of each stream that has nothing to write.
     wakers: Vec<(StreamId, Waker)>,
     /// Where each profile that has been handed over has gone.
@@ -72,6 +74,7 @@ struct Driver {
 impl Driver {
     /// Acts on the exchange's outputs. This must follow every change, under the same lock.
     fn dispatch(&mut self) {
+        let unix_now = LazyCell::new(clock::unix_now);
         while let Some(output) = self.exchange.poll_output() {
             match output {
                 Output::Answer(id, answer) => {
@@ -80,7 +83,7 @@ impl Driver {
                         drop(caller.send(answer));
                     }
                 }
-                Output::Settled(receipt, settlement) => receipt.settle(settlement),
+                Output::Settled(receipt, settlement) => receipt.settle(settlement, *unix_now),
                 Output::Retried(receipt) => receipt.count_retry(),
                 Output::Wake(stream) => {
                     for (_, waker) in self.wakers.extract_if(.., |(id, _)| *id == stream) {
@@ -96,7 +99,7 @@ impl Sidecar {
     pub(crate) fn new(plugin: &str, queue: QueueLimits) -> Arc<Self> {
         let driver = Driver {
             exchange: Exchange::new(plugin.to_owned(), queue),
-            callers: HashMap::new(),
+            callers: HashMap::default(),
             wakers: Vec::new(),
             successors: BTreeMap::new(),
         };
@@ -120,9 +123,9 @@ impl Sidecar {
         self.drive(|driver| change(&mut driver.exchange))
     }
 
-    /// Queues an event or a gap for the plugin. This never waits for the plugin (promise P1).
+    /// Does what [`Self::observe_all`] does, for one item.
     pub(crate) fn observe(&self, slot: Slot, item: Item, receipt: Option<Receipt>) {
-        self.queue_or_forward(slot, Entry { item, receipt });
+        self.observe_all([(slot, Entry { item, receipt })]);
     }
 
     /// Forgets a profile, unless the sidecar serves it or has items for it. Returns whether the

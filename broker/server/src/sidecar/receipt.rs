@@ -41,10 +41,10 @@ impl Receipt {
         }
     }
 
-    pub(super) fn settle(self, settlement: Settlement) {
+    pub(super) fn settle(self, settlement: Settlement, unix_now: i64) {
         if let Some(counts) = self.counts {
             match settlement {
-                Settlement::Acknowledged => counts.count_acknowledgement(),
+                Settlement::Acknowledged => counts.count_acknowledgement(unix_now),
                 Settlement::Rejected => counts.count_rejection(),
                 Settlement::BecameGap => {}
             }

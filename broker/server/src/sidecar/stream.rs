@@ -1,17 +1,20 @@
 //! The two halves of one gRPC stream to a plugin, whichever side has dialled.
 
 use std::{
+    collections::VecDeque,
+    future::poll_fn,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
 use hookwire_core::exchange::{NextFrame, StreamId};
+use hookwire_home::framing::WRITE_BYTES;
 use hookwire_proto::{
     encoded::{self, Delivery, Frame},
-    v1::{Health, Hello, PluginFrame, plugin_frame},
+    v1::{Health, Hello, PluginFrame, Reply, plugin_frame},
     wire,
 };
 use tokio::time::{Sleep, sleep_until, timeout};
@@ -27,6 +30,8 @@ use crate::{
 /// How long a plugin may take to send its first frame.
 pub(crate) const HELLO_WITHIN: Duration = Duration::from_secs(10);
 const MAX_PROBLEM_BYTES: usize = 1024;
+/// How many frames are taken from the exchange in one hold of its lock.
+const MAX_FRAMES_PER_LOCK: usize = 64;
 
 /// The frames that a plugin sends. Whatever reads them runs in the pool while it has a large one.
 pub(crate) type PluginFrames = Decoded<PluginFrame>;
@@ -61,7 +66,7 @@ impl Sidecar {
         let outbound = Outbound {
             half: half(),
             max_event_bytes: wire::content_limit(hello.max_frame_bytes),
-            resumes: false,
+            taken: VecDeque::new(),
             timer: None,
         };
         (Inbound(half()), outbound)
@@ -88,22 +93,48 @@ pub(crate) struct Inbound(Half);
 impl Inbound {
     /// Reads frames until the plugin ends the stream, or the stream breaks.
     pub(crate) async fn read(self, mut frames: PluginFrames) -> Result<(), Status> {
-        while let Some(frame) = frames.try_next().await? {
-            self.handle(frame);
-        }
-        Ok(())
+        // The replies that have come together are handed over together.
+        let mut replies = Vec::new();
+        poll_fn(|context| {
+            loop {
+                let next = match frames.poll_next_unpin(context) {
+                    Poll::Ready(Some(Ok(PluginFrame {
+                        frame: Some(plugin_frame::Frame::Reply(reply)),
+                    }))) => {
+                        replies.push(reply);
+                        continue;
+                    }
+                    next => next,
+                };
+                if !replies.is_empty() {
+                    self.handle_replies(replies.drain(..));
+                }
+                match ready!(next?) {
+                    Some(frame) => self.handle(frame),
+                    None => return Poll::Ready(Ok(())),
+                }
+            }
+        })
+        .await
     }
 
     pub(crate) fn handle(&self, frame: PluginFrame) {
-        let Half { sidecar, id } = &self.0;
         match frame.frame {
-            Some(plugin_frame::Frame::Reply(reply)) => {
-                sidecar.update(|exchange| exchange.handle_reply(*id, reply, clock::now()));
-            }
+            Some(plugin_frame::Frame::Reply(reply)) => self.handle_replies([reply]),
             Some(plugin_frame::Frame::Health(health)) => self.handle_health(health),
             // A frame that this broker does not know comes from a newer protocol, and is ignored.
             Some(plugin_frame::Frame::Hello(_)) | None => {}
         }
+    }
+
+    fn handle_replies(&self, replies: impl IntoIterator<Item = Reply>) {
+        let Half { sidecar, id } = &self.0;
+        sidecar.update(|exchange| {
+            let now = clock::now();
+            for reply in replies {
+                exchange.handle_reply(*id, reply, now);
+            }
+        });
     }
 
     fn handle_health(&self, health: Health) {
@@ -124,13 +155,13 @@ impl Inbound {
     }
 }
 
-/// Gives the frames for the plugin. HTTP/2 polls this only when it can write, so nothing leaves the
-/// exchange just to wait in another buffer.
+/// Gives the frames for the plugin. HTTP/2 polls this only when it can write, so no more than one
+/// write leaves the exchange just to wait in another buffer.
 pub(crate) struct Outbound {
     half: Half,
     max_event_bytes: usize,
-    /// Whether the last frame is a delivery that resumes its session after a retry.
-    resumes: bool,
+    /// The frames that have been taken from the exchange for the present write.
+    taken: VecDeque<ToPlugin>,
     /// Wakes the stream at the exchange's next timeout. Most streams never need one.
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -138,32 +169,91 @@ pub(crate) struct Outbound {
 impl Outbound {
     /// Returns the frames, with each observed event trimmed to what the plugin accepts. The
     /// trimming is done in the pool.
-    pub(crate) fn trimmed(self, pool: &Pool) -> impl Stream<Item = ToPlugin> + use<> {
+    pub(crate) fn trimmed(mut self, pool: &Pool) -> impl Stream<Item = ToPlugin> + use<> {
         let share = self.half.sidecar.share(pool);
-        stream::unfold((self, share), |(mut outbound, share)| async move {
-            let frame = outbound.next_that_fits(&share).await?;
-            let resumes = outbound.resumes;
-            Some((ToPlugin { frame, resumes }, (outbound, share)))
+        let mut trimming: Option<BoxFuture<Option<ToPlugin>>> = None;
+        futures::stream::poll_fn(move |context| {
+            loop {
+                if let Some(work) = &mut trimming {
+                    let trimmed = ready!(work.poll_unpin(context));
+                    trimming = None;
+                    if trimmed.is_some() {
+                        return Poll::Ready(trimmed);
+                    }
+                }
+                match ready!(self.poll_frame(context)) {
+                    Some(ToPlugin {
+                        frame: Frame::Delivery(delivery),
+                        resumes,
+                    }) if delivery.event.len() > self.max_event_bytes => {
+                        trimming = Some(self.trim(delivery, resumes, share.clone()).boxed());
+                    }
+                    fitting => return Poll::Ready(fitting),
+                }
+            }
         })
     }
 
-    async fn next_that_fits(&mut self, share: &Share) -> Option<Frame> {
+    /// Gives `None` if a gap has had to take the event's place.
+    fn trim(
+        &self,
+        delivery: Delivery,
+        resumes: bool,
+        share: Share,
+    ) -> impl Future<Output = Option<ToPlugin>> + use<> {
+        let (sidecar, stream) = (Arc::clone(&self.half.sidecar), self.half.id);
         let max_bytes = self.max_event_bytes;
-        loop {
-            let delivery = match self.next().await? {
-                Frame::Delivery(delivery) if delivery.event.len() > max_bytes => delivery,
-                fitting => return Some(fitting),
-            };
+        async move {
             let whole = delivery.event;
-            if let Some(event) = share.run(move || encoded::fit(&whole, max_bytes)).await {
-                return Some(Frame::Delivery(Delivery { event, ..delivery }));
-            }
-            let Half {
-                sidecar,
-                id: stream,
-            } = &self.half;
-            sidecar.update(|exchange| exchange.handle_oversize(*stream, delivery.id));
+            let Some(event) = share.run(move || encoded::fit(&whole, max_bytes)).await else {
+                sidecar.update(|exchange| exchange.handle_oversize(stream, delivery.id));
+                return None;
+            };
+            let frame = Frame::Delivery(Delivery { event, ..delivery });
+            Some(ToPlugin { frame, resumes })
         }
+    }
+
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Option<ToPlugin>> {
+        if self.taken.is_empty() {
+            ready!(self.poll_exchange(context));
+        }
+        Poll::Ready(self.taken.pop_front())
+    }
+
+    /// Takes the frames for one write. Is ready with none once the stream is to end.
+    fn poll_exchange(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let Half { sidecar, id } = &self.half;
+        let mut driver = sidecar.driver.lock();
+        let now = clock::now();
+        // An event that may have to go back to the exchange must be the last, or others would pass.
+        let mut room = WRITE_BYTES.min(self.max_event_bytes);
+        let mut has_ended = false;
+        while room > 0 && self.taken.len() < MAX_FRAMES_PER_LOCK {
+            let next = driver.exchange.poll_frame(*id, now);
+            has_ended = next == NextFrame::End;
+            let NextFrame::Send(frame) = next else { break };
+            if let Frame::Delivery(delivery) = &frame {
+                room = room.saturating_sub(delivery.event.len());
+            }
+            let resumes = driver.exchange.resumes(&frame);
+            self.taken.push_back(ToPlugin { frame, resumes });
+        }
+        if has_ended || !self.taken.is_empty() {
+            driver.dispatch();
+            return Poll::Ready(());
+        }
+
+        // The lock is still held, so no wake-up can come before the waker is in place.
+        driver.wakers.retain(|(waiting, _)| waiting != id);
+        driver.wakers.push((*id, context.waker().clone()));
+        driver.dispatch();
+        let timeout = driver.exchange.next_timeout(*id);
+        drop(driver);
+        if let Some(timeout) = timeout {
+            self.wake_at(timeout, context);
+        }
+        Poll::Pending
     }
 
     /// Has the task polled again at `timeout`.
@@ -185,29 +275,6 @@ impl Stream for Outbound {
     type Item = Frame;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Frame>> {
-        let Half { sidecar, id } = &self.half;
-        let mut driver = sidecar.driver.lock();
-        let next = driver.exchange.poll_frame(*id, clock::now());
-        driver.dispatch();
-        match next {
-            NextFrame::Send(frame) => {
-                let resumes = driver.exchange.resumes(&frame);
-                drop(driver);
-                self.resumes = resumes;
-                Poll::Ready(Some(frame))
-            }
-            NextFrame::End => Poll::Ready(None),
-            NextFrame::Wait => {
-                // The lock is still held, so no wake-up can come before the waker is in place.
-                driver.wakers.retain(|(waiting, _)| waiting != id);
-                driver.wakers.push((*id, context.waker().clone()));
-                let timeout = driver.exchange.next_timeout(*id);
-                drop(driver);
-                if let Some(timeout) = timeout {
-                    self.wake_at(timeout, context);
-                }
-                Poll::Pending
-            }
-        }
+        self.poll_frame(context).map(|next| Some(next?.frame))
     }
 }

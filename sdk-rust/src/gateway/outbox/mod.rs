@@ -18,6 +18,8 @@ use std::{
 
 use bytes::Bytes;
 use hookwire_proto::{
+    Payload,
+    canonical::{EventParts, field_len, start_field},
     v1::{Event, Goodbye, Loss, entry},
     wire,
 };
@@ -29,6 +31,8 @@ use self::{
 
 /// The size of a batch, which is small enough that the broker gets to a decision between two.
 pub(super) const BATCH_BYTES: usize = 128 << 10;
+/// The number of the field `event` in an `Entry`.
+const EVENT_FIELD: u32 = 1;
 /// One byte more than a valid name can have, so that cutting a name never makes it valid.
 const MAX_PROFILE_BYTES: usize = 65;
 /// How many profiles are remembered as known to the broker. Any other counts as unknown.
@@ -68,26 +72,55 @@ impl Default for Limits {
 pub(super) struct Ticket(u64);
 
 /// An event that is ready for the outbox. Encoding takes time, so it is done outside any lock.
-pub(super) struct EncodedEvent {
+pub(super) struct EncodedEntry {
     profile: String,
     is_closing: bool,
     /// `None` if even the envelope is too large.
     encoded: Option<Bytes>,
 }
 
-impl From<Event> for EncodedEvent {
-    fn from(mut event: Event) -> Self {
-        let fits = event.trim_to(wire::MAX_EVENT_BYTES);
+impl EncodedEntry {
+    /// Encodes the event that has this envelope and this payload.
+    pub(super) fn of_event(mut envelope: Event, payload: &Payload) -> Self {
+        let parts = EventParts {
+            envelope: &envelope,
+            source: None,
+            payload,
+        };
+        let length = parts.encoded_len();
+        let encoded = if length <= wire::MAX_EVENT_BYTES {
+            let mut entry = Vec::with_capacity(field_len(EVENT_FIELD, length));
+            start_field(EVENT_FIELD, length, &mut entry);
+            parts.encode(&mut entry);
+            Some(entry.into())
+        } else {
+            let mut event = Event {
+                payload: payload.clone(),
+                ..envelope.clone()
+            };
+            let fits = event.trim_to(wire::MAX_EVENT_BYTES);
+            fits.then(|| encode(entry::Entry::Event(event)))
+        };
+        envelope
+            .profile
+            .truncate(queue_name(&envelope.profile).len());
         Self {
-            profile: queue_name(&event.profile).to_owned(),
-            is_closing: event.is_closing(),
-            encoded: fits.then(|| encode(entry::Entry::Event(event))),
+            is_closing: envelope.is_closing(),
+            profile: envelope.profile,
+            encoded,
         }
     }
 }
 
+#[cfg(test)]
+impl From<Event> for EncodedEntry {
+    fn from(event: Event) -> Self {
+        Self::of_event(event.clone(), &event.payload)
+    }
+}
+
 /// A loss that is taken over from another source waits like a closing event of this one.
-impl From<Loss> for EncodedEvent {
+impl From<Loss> for EncodedEntry {
     fn from(mut loss: Loss) -> Self {
         // The outbox keeps only counts, but a loss of any hook is reported without its count.
         if loss.count.is_none() {
@@ -161,7 +194,7 @@ pub(super) struct Outbox {
 impl Outbox {
     /// Queues an event, or counts it as lost. Returns whether its profile may thereby have come to
     /// be [at risk](Self::at_risk).
-    pub(super) fn push(&mut self, event: impl Into<EncodedEvent>) -> bool {
+    pub(super) fn push(&mut self, event: impl Into<EncodedEntry>) -> bool {
         let event = event.into();
         let profile = event.profile.as_str();
         let ticket = self.next_ticket();

@@ -5,10 +5,12 @@ use std::{future::pending, time::Duration};
 
 use futures::channel::mpsc::{Sender, channel};
 use hookwire_proto::v1::{
+    BrokerFrame,
     Outcome::{self, Allow, Error, Retry as Again},
     PluginFrame, plugin_frame,
 };
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::{sync::mpsc, time::sleep};
 
 use super::*;
@@ -100,7 +102,7 @@ impl Subject {
 
 /// The broker's end of one stream, which ends when this value is dropped.
 struct Broker {
-    frames: Sender<Result<BrokerFrame, Status>>,
+    frames: Sender<Result<Bytes, Status>>,
     replies: mpsc::Receiver<PluginFrame>,
     last_id: u64,
     /// Whether the next delivery resumes its session.
@@ -117,7 +119,7 @@ fn event(hook: &str, profile: &str, session: &str, id: &str) -> v1::Event {
 
 impl Broker {
     fn send(&self, frame: broker_frame::Frame) {
-        let frame = BrokerFrame { frame: Some(frame) };
+        let frame = BrokerFrame { frame: Some(frame) }.encode_to_vec().into();
         self.frames.clone().try_send(Ok(frame)).unwrap();
     }
 

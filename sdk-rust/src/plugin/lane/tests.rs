@@ -2,8 +2,9 @@
 
 use std::{future::pending, time::Duration};
 
-use hookwire_proto::v1::{Outcome, PluginFrame, plugin_frame};
+use hookwire_proto::v1::{BrokerFrame, Outcome, PluginFrame, plugin_frame};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::sync::mpsc;
 
 use super::*;
@@ -34,7 +35,7 @@ async fn play(
     let frames = frames
         .into_iter()
         .chain([broker_frame::Frame::Drain(v1::Drain {})]);
-    let frames = frames.map(|frame| Ok(BrokerFrame { frame: Some(frame) }));
+    let frames = frames.map(|frame| Ok(BrokerFrame { frame: Some(frame) }.encode_to_vec().into()));
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
     let (outbound, replies) = mpsc::channel(64);
     let problems = Problems::default();

@@ -130,6 +130,7 @@ impl Rig {
             id: number.to_string(),
             ..Event::new("pre_tool_call", profile)
         };
+        let event = (&event).into();
         let durable = self.control.deployment().durable_queues(&event);
         let accepted = self.control.dispatcher.publish_now(event, durable, true);
         accepted.unwrap().await.unwrap();

@@ -48,7 +48,8 @@ async fn publish_and_fall_silent(
             first_sequence: sequence,
             entries: Vec::from_iter(entry.map(|entry| Entry { entry: Some(entry) })),
             ..PublishRequest::default()
-        },
+        }
+        .into(),
     };
     rig.control.dispatcher.publish(batch, 0).await.unwrap();
     sleep(SILENCE).await;

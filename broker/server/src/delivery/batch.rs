@@ -1,0 +1,78 @@
+//! A batch of a source's entries, whose events stay encoded.
+
+use bytes::Bytes;
+use hookwire_proto::{
+    canonical::{EncodedEvent, Reader},
+    v1::{self, Loss, OpenSession, PublishRequest, Source, entry},
+};
+use prost::Message;
+
+/// The numbers of `PublishRequest.first_sequence` and `entries`, and of `Entry.event`.
+const FIRST_SEQUENCE_FIELD: u32 = 2;
+const ENTRIES_FIELD: u32 = 3;
+const EVENT_FIELD: u32 = 1;
+
+/// A [`PublishRequest`] that has been checked.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub(crate) source: Option<Source>,
+    pub(crate) first_sequence: u64,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) restated: Vec<OpenSession>,
+    /// The size of the request.
+    pub(crate) bytes: usize,
+}
+
+pub(crate) enum Entry {
+    Event(EncodedEvent),
+    Loss(Loss),
+    Goodbye,
+    /// The entry was out of its token's scope, or is of a kind that this broker lacks.
+    Ignored,
+}
+
+impl Batch {
+    /// Returns `None` unless the request has only canonical events, as nearly all have. Each of the
+    /// events is then a slice of `request`.
+    pub(crate) fn of_events(request: &Bytes) -> Option<Self> {
+        let mut fields = Reader(request);
+        let first_sequence = fields.number(FIRST_SEQUENCE_FIELD);
+        let mut entries = Vec::new();
+        while let Some(entry) = fields.message(ENTRIES_FIELD) {
+            let mut entry = Reader(entry);
+            let event = entry.message(EVENT_FIELD).filter(|_| entry.is_done())?;
+            entries.push(Entry::Event(EncodedEvent::canonical(
+                request.slice_ref(event),
+            )?));
+        }
+        fields.is_done().then(|| Self {
+            first_sequence,
+            entries,
+            bytes: request.len(),
+            ..Self::default()
+        })
+    }
+}
+
+impl From<PublishRequest> for Batch {
+    fn from(request: PublishRequest) -> Self {
+        Self {
+            bytes: request.encoded_len(),
+            source: request.source,
+            first_sequence: request.first_sequence,
+            entries: request.entries.into_iter().map(Entry::from).collect(),
+            restated: request.restated,
+        }
+    }
+}
+
+impl From<v1::Entry> for Entry {
+    fn from(entry: v1::Entry) -> Self {
+        match entry.entry {
+            Some(entry::Entry::Event(event)) => Self::Event((&event).into()),
+            Some(entry::Entry::Loss(loss)) => Self::Loss(loss),
+            Some(entry::Entry::Goodbye(_)) => Self::Goodbye,
+            None => Self::Ignored,
+        }
+    }
+}
