@@ -6,17 +6,13 @@ use std::{env, fs, io, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use hookwire_proto::wire;
-use hyper_util::rt::TokioIo;
 use sha2::{Digest, Sha256};
-use tokio::net::UnixStream;
 use tonic::{
     Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
     transport::{self, Certificate, ClientTlsConfig, Endpoint, Identity},
 };
-
-use crate::socket::Socket;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The interval of TCP keepalives. A peer whose machine has gone is noticed after three intervals.
@@ -158,17 +154,10 @@ impl Connection {
     async fn connect(&self) -> Result<transport::Channel, transport::Error> {
         let target = self.target();
         let uses_tls = target.starts_with("https:");
-        let endpoint = Endpoint::from_shared(target)?
+        let mut endpoint = Endpoint::from_shared(target)?
             .max_frame_size(wire::HTTP2_FRAME_BYTES)
             .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
-            .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW);
-        if let Some(path) = self.address.strip_prefix("unix:") {
-            let path = path.strip_prefix("//").unwrap_or(path).to_owned();
-            let connector = tower::service_fn(move |_| connect_unix(path.clone()));
-            return endpoint.connect_with_connector(connector).await;
-        }
-
-        let mut endpoint = endpoint
+            .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW)
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_keepalive(Some(KEEPALIVE))
             .tcp_keepalive_interval(Some(KEEPALIVE))
@@ -178,10 +167,6 @@ impl Connection {
         }
         endpoint.connect().await
     }
-}
-
-async fn connect_unix(path: String) -> io::Result<TokioIo<Socket>> {
-    Socket::new(UnixStream::connect(path).await?).map(TokioIo::new)
 }
 
 /// An interceptor that adds the token, if there is one, to each call.

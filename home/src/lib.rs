@@ -12,7 +12,6 @@ pub mod ledger;
 pub mod loss_note;
 mod paths;
 pub mod saved_plan;
-pub mod socket;
 
 pub use file_id::FileId;
 pub use paths::{Home, check_socket_paths};

@@ -7,6 +7,11 @@ use serde::{
     de::{IgnoredAny, Visitor},
 };
 
+/// Does what `String::from_utf8_lossy` does, in a fraction of the time for valid text.
+pub(crate) fn utf8_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
 pub(crate) fn is_valid(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
@@ -54,6 +59,6 @@ impl Visitor<'_> for LossyString {
     }
 
     fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+        Ok(utf8_lossy(bytes).into_owned())
     }
 }

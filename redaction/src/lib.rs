@@ -14,7 +14,7 @@ use hookwire_proto::json;
 use regex::bytes::Regex;
 
 use escapes::Visible;
-use json_text::{could_be_secret, quote, unquote};
+use json_text::{could_be_secret, quote, unquote, utf8_lossy};
 use patterns::Secret;
 
 /// The text that replaces a secret.
@@ -23,6 +23,8 @@ const MASK_AS_JSON: &str = "\"[REDACTED]\"";
 /// JSON that is embedded in this many strings is searched as plain text, which bounds how often a
 /// byte is read.
 const MAX_EMBEDDING: usize = 6;
+/// Searching this much takes about a quarter of a millisecond.
+const BYTES_PER_STEP: usize = 32 << 10;
 
 /// Masks what the bundled patterns and key names find, and what the operator's own find.
 #[derive(Clone, Debug, Default)]
@@ -65,13 +67,19 @@ impl Redactor {
     /// Masks the secrets in the JSON text of the payload field `name`. Returns `None` if there are
     /// none. The result is valid JSON, even if `text` was not.
     pub fn field(&self, name: &str, text: &[u8]) -> Option<String> {
-        let text = String::from_utf8_lossy(text);
+        self.field_in_steps(name, text, &|| {})
+    }
+
+    /// Does what [`Self::field`] does. In a long field with many strings, this calls `pause` after
+    /// every few of them.
+    pub fn field_in_steps(&self, name: &str, text: &[u8], pause: &dyn Fn()) -> Option<String> {
+        let text = utf8_lossy(text);
         let is_json = json_text::is_valid(&text);
         if self.is_secret_name(name) && (!is_json || could_be_secret(text.trim_start())) {
             return Some(MASK_AS_JSON.to_owned());
         }
         if is_json {
-            splice(&text, self.json_edits(&text, 0))
+            splice(&text, self.json_edits(&text, 0, pause))
         } else {
             self.text(&text).map(quote)
         }
@@ -122,11 +130,15 @@ impl Redactor {
     ///
     /// The scan goes from one string literal to the next and ignores brackets, so that deep nesting
     /// cannot overflow the stack.
-    fn json_edits(&self, text: &str, embedding: usize) -> Vec<Edit> {
+    fn json_edits(&self, text: &str, embedding: usize, pause: &dyn Fn()) -> Vec<Edit> {
         let mut edits = Vec::new();
         let mut masked_keys = MaskedKeys::default();
-        let mut position = 0;
+        let (mut position, mut paused_at) = (0, 0);
         while let Some(offset) = text[position..].find('"') {
+            if position - paused_at >= BYTES_PER_STEP {
+                paused_at = position;
+                pause();
+            }
             let start = position + offset;
             position = start + json::string_length(&text.as_bytes()[start..]);
             let content = unquote(&text[start..position]);
@@ -168,7 +180,7 @@ impl Redactor {
             let masked = self.coloured_json(content, embedding + 1);
             return self.text(masked.as_deref().unwrap_or(content)).or(masked);
         }
-        let masked = splice(content, self.json_edits(content, embedding + 1));
+        let masked = splice(content, self.json_edits(content, embedding + 1, &|| {}));
 
         // The operator's patterns may span members or match a number, so they see the whole text.
         let text = masked.as_deref().unwrap_or(content);
@@ -190,7 +202,7 @@ impl Redactor {
         if !is_embedded_json(&visible.text) {
             return None;
         }
-        let mut edits = self.json_edits(&visible.text, embedding);
+        let mut edits = self.json_edits(&visible.text, embedding, &|| {});
         for edit in &mut edits {
             edit.range = visible.original_range(&edit.range);
         }

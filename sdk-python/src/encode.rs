@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 
+use bytes::Bytes;
 use hookwire_sdk::{
     gateway::Fields,
     proto::{
@@ -22,14 +23,17 @@ use pyo3::{
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
 
+/// Room for the fields of most hooks.
+const INITIAL_BYTES: usize = 4096;
 /// Bounds a chain of objects that each simplify to a new object.
 const MAX_OPEN_VALUES: usize = 4 * MAX_DEPTH;
 
 /// Encodes `value` as the JSON text that a plugin would get for it.
 #[pyfunction]
 pub(crate) fn encode<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-    let text = Encoder::run(value, Ends::WHOLE, MAX_DEPTH + 1)?;
-    Ok(PyBytes::new(value.py(), &text))
+    let mut encoder = Encoder::new(MAX_DEPTH + 1);
+    encoder.field(value, Ends::WHOLE)?;
+    Ok(PyBytes::new(value.py(), &encoder.text))
 }
 
 /// A hook's arguments, encoded when the SDK asks for them.
@@ -69,7 +73,9 @@ impl<'a, 'py> Arguments<'a, 'py> {
     }
 
     fn try_encode(&self, selection: Option<&FieldSelection>) -> PyResult<Payload> {
-        let mut payload = Payload::new();
+        // All the fields share one buffer.
+        let mut encoder = Encoder::new(self.max_depth);
+        let mut lengths = Vec::with_capacity(self.arguments.len());
         for (name, value) in self.arguments.copy()? {
             let name = name.str()?.to_string_lossy().into_owned();
             let wanted_ends = match selection {
@@ -77,9 +83,13 @@ impl<'a, 'py> Arguments<'a, 'py> {
                 None => Some(Ends::WHOLE),
             };
             if let Some(ends) = wanted_ends {
-                let text = Encoder::run(&value, ends, self.max_depth)?;
-                payload.insert(name, text.into());
+                lengths.push((name, encoder.field(&value, ends)?));
             }
+        }
+        let mut text = Bytes::from(encoder.text);
+        let mut payload = Payload::new();
+        for (name, length) in lengths {
+            payload.insert(name, text.split_to(length));
         }
         Ok(payload)
     }
@@ -97,9 +107,11 @@ impl Fields for Arguments<'_, '_> {
     }
 }
 
-/// Writes one value as JSON text.
+/// Writes values as JSON text, one after another.
 struct Encoder {
     text: Vec<u8>,
+    /// Where the present field begins.
+    start: usize,
     /// The addresses of the values that are being written, outermost first. A value that is found
     /// here again is part of a cycle.
     open: Vec<usize>,
@@ -107,23 +119,29 @@ struct Encoder {
 }
 
 impl Encoder {
-    /// Encodes `value`. Of a list, only the wanted `ends` are encoded.
-    fn run(value: &Bound<'_, PyAny>, ends: Ends, max_depth: usize) -> PyResult<Vec<u8>> {
-        let mut encoder = Self {
-            text: Vec::with_capacity(64),
+    fn new(max_depth: usize) -> Self {
+        Self {
+            text: Vec::with_capacity(INITIAL_BYTES),
+            start: 0,
             open: Vec::new(),
             levels_left: max_depth,
-        };
+        }
+    }
+
+    /// Encodes `value`, and returns the length of its text. Of a list, only the wanted `ends` are
+    /// encoded.
+    fn field(&mut self, value: &Bound<'_, PyAny>, ends: Ends) -> PyResult<usize> {
+        self.start = self.text.len();
         if let Ok(list) = value.cast::<PyList>()
             && let Some(middle) = ends.middle(list.len())
         {
             let first = list.get_slice(0, middle.start);
             let last = list.get_slice(middle.end, list.len());
-            encoder.value(&first.add(last)?)?;
+            self.value(&first.add(last)?)?;
         } else {
-            encoder.value(value)?;
+            self.value(value)?;
         }
-        Ok(encoder.text)
+        Ok(self.text.len() - self.start)
     }
 
     fn value(&mut self, value: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -238,7 +256,7 @@ impl Encoder {
         self.text.push(opening);
         for (index, item) in items.enumerate() {
             // No frame can hold this field any more, and shared references could make it endless.
-            if self.text.len() > MAX_FRAME_BYTES {
+            if self.text.len() - self.start > MAX_FRAME_BYTES {
                 break;
             }
             if index > 0 {

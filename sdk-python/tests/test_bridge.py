@@ -5,6 +5,7 @@ These are the cases that a scripted turn cannot stage.
 
 import asyncio
 import contextvars
+import random
 import sys
 from contextlib import contextmanager
 
@@ -125,6 +126,27 @@ def test_a_subagent_that_was_never_announced_has_no_profile(broker):
         args={},
     )
     assert directives[0]["action"] == "block"
+
+
+def test_the_short_way_to_a_turns_scope_agrees_with_the_long_one(monkeypatch):
+    short, long = _scopes.ScopeTracker(), _scopes.ScopeTracker()
+    monkeypatch.setattr(long, "_same_turn_as_before", lambda *_: None)
+    monkeypatch.setattr(profiles, "is_multiplexed", lambda: True)
+    monkeypatch.setattr(profiles, "scoped_profile", lambda: profile)
+    threads = [(contextvars.Context(), contextvars.Context()) for _ in range(2)]
+    hooks = [*sorted(_scopes.HOOKS_WITH_OWN_RULES), *["post_tool_call"] * 60]
+    rng = random.Random(1)
+    for _ in range(5000):
+        profile = rng.choice(["", "", "alpha", "alpha", "beta"])
+        hook = rng.choice(hooks)
+        arguments = {
+            "session_id": rng.choice(["s", "s", "s", "other", ""]),
+            "turn_id": rng.choice(["t", "t", "t", "u", None]),
+            "parent_session_id": rng.choice([None, None, None, "p"]),
+        }
+        ours, theirs = rng.choice(threads)
+        expected = theirs.run(long.envelope, hook, arguments)
+        assert ours.run(short.envelope, hook, arguments) == expected
 
 
 def test_without_multiplexing_the_home_is_the_answer(broker, monkeypatch):

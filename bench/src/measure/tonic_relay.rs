@@ -11,14 +11,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use hookwire_sdk::{Connection, channel::Channel, proto::wire};
+use hookwire_sdk::proto::wire;
 use parking_lot::Mutex;
 use tokio::{
     net::UnixListener,
     sync::{mpsc, oneshot},
 };
 use tokio_stream::wrappers::{ReceiverStream, UnixListenerStream};
-use tonic::{Request, Response, Status, Streaming, transport::Server};
+use tonic::{
+    Request, Response, Status, Streaming,
+    transport::{Channel, Endpoint, Server},
+};
 
 use self::generated::{relay_client::RelayClient, relay_server};
 use super::method::{EventPath, Notifications, Parties, Pids, VetoPath, arguments, notify};
@@ -142,8 +145,11 @@ pub(crate) async fn receiver(relay: &Path, socket: &Path, every: u64) -> Result<
 }
 
 async fn connect(relay: &Path) -> Result<RelayClient<Channel>> {
-    let connection = Connection::new(format!("unix://{}", relay.display()), "");
-    Ok(RelayClient::new(connection.dial().await?))
+    let endpoint = Endpoint::from_shared(format!("unix://{}", relay.display()))?
+        .max_frame_size(wire::HTTP2_FRAME_BYTES)
+        .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
+        .initial_connection_window_size(wire::HTTP2_CONNECTION_WINDOW);
+    Ok(RelayClient::new(endpoint.connect().await?))
 }
 
 /// The relay and its receivers, and a client's stream to them.

@@ -40,6 +40,7 @@ pub mod exchange;
 pub mod families;
 pub mod newcomers;
 pub mod pipeline;
+mod sequence;
 pub mod sources;
 
 // Parts of the exchange.

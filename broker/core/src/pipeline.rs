@@ -26,6 +26,7 @@ use hookwire_proto::{
     v1::{Call, Decision, Reply, Step, Verdict},
     wire,
 };
+use smallvec::SmallVec;
 
 use crate::subscription::Subscription;
 
@@ -66,7 +67,7 @@ enum Stage {
 /// One decision in the making.
 pub struct Pipeline<'a> {
     hook: &'a Hook,
-    deciders: Vec<Decider<'a>>,
+    deciders: SmallVec<[Decider<'a>; 1]>,
     budget: Duration,
     /// When the budget is spent.
     end: Instant,

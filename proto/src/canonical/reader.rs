@@ -2,22 +2,25 @@
 
 use prost::encoding::WireType;
 
+const MAX_VARINT_BYTES: usize = 10;
+
 /// What is left of an encoded message.
 ///
 /// Each method takes the next field only if that field has the given number and is canonical. So a
-/// message is canonical if asking for each of its fields in turn leaves nothing.
+/// message is canonical if asking for each of its fields in turn leaves nothing. The methods
+/// are always inlined, which turns each field's number into a comparison with one byte.
 #[derive(Clone, Copy)]
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     /// Whether the whole message has been read.
-    #[inline]
+    #[inline(always)]
     pub fn is_done(self) -> bool {
         self.0.is_empty()
     }
 
     /// Takes a number, or returns 0. A canonical message leaves a zero out.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, number: u32) -> u64 {
         self.take(number, WireType::Varint, |rest| {
             rest.varint().filter(|&value| value != 0)
@@ -26,7 +29,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes a boolean.
-    #[inline]
+    #[inline(always)]
     pub fn flag(&mut self, number: u32) -> bool {
         self.take(number, WireType::Varint, |rest| {
             rest.varint().filter(|&value| value == 1)
@@ -35,13 +38,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes an embedded message, or one item of a list.
-    #[inline]
+    #[inline(always)]
     pub fn message(&mut self, number: u32) -> Option<&'a [u8]> {
         self.take(number, WireType::LengthDelimited, Self::delimited)
     }
 
     /// Takes a field of bytes. A canonical message leaves an empty one out.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, number: u32) -> &'a [u8] {
         self.take(number, WireType::LengthDelimited, |rest| {
             rest.delimited().filter(|bytes| !bytes.is_empty())
@@ -50,26 +53,31 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes a string. A canonical message leaves an empty one out.
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, number: u32) -> &'a str {
-        self.take(number, WireType::LengthDelimited, |rest| {
-            text(rest.delimited().filter(|bytes| !bytes.is_empty())?)
-        })
-        .unwrap_or_default()
+        let mut rest = *self;
+        let Some(text) = text(rest.bytes(number)) else {
+            return "";
+        };
+        *self = rest;
+        text
     }
 
     /// Takes one entry of a map whose keys are strings.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&mut self, number: u32) -> Option<(&'a str, &'a [u8])> {
-        self.take(number, WireType::LengthDelimited, |rest| {
-            let mut entry = Self(rest.delimited()?);
-            let pair = (entry.text(1), entry.bytes(2));
-            entry.is_done().then_some(pair)
-        })
+        let mut rest = *self;
+        let mut entry = Self(rest.message(number)?);
+        let pair = (entry.text(1), entry.bytes(2));
+        if !entry.is_done() {
+            return None;
+        }
+        *self = rest;
+        Some(pair)
     }
 
     /// Moves past the field with this key, if `value` can read it.
-    #[inline]
+    #[inline(always)]
     fn take<T>(
         &mut self,
         number: u32,
@@ -85,13 +93,13 @@ impl<'a> Reader<'a> {
         Some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn delimited(&mut self) -> Option<&'a [u8]> {
         let length = self.varint()?.try_into().ok()?;
         self.0.split_off(..length)
     }
 
-    #[inline]
+    #[inline(always)]
     fn varint(&mut self) -> Option<u64> {
         match *self.0 {
             [] => None,
@@ -99,21 +107,32 @@ impl<'a> Reader<'a> {
                 self.0 = rest;
                 Some(only.into())
             }
+            [low, high @ 1..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Some(u64::from(high) << 7 | u64::from(low & 0x7f))
+            }
             _ => self.long_varint(),
         }
     }
 
-    /// A canonical varint has no more bytes than it needs.
     fn long_varint(&mut self) -> Option<u64> {
-        let before = self.0.len();
-        let value = prost::encoding::decode_varint(&mut self.0).ok()?;
-        (before - self.0.len() == prost::encoding::encoded_len_varint(value)).then_some(value)
+        let mut value = 0;
+        for (index, &byte) in self.0.iter().take(MAX_VARINT_BYTES).enumerate() {
+            value |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                self.0 = &self.0[index + 1..];
+                // A canonical varint has no more bytes than it needs, and no more than 64 bits.
+                let is_canonical = byte != 0 && (index + 1 < MAX_VARINT_BYTES || byte == 1);
+                return is_canonical.then_some(value);
+            }
+        }
+        None
     }
 }
 
 /// Checks that `bytes` are UTF-8. Ids and names are short and nearly always ASCII, and for those
 /// this takes a fraction of the time of the general check.
-#[inline]
+#[inline(always)]
 #[allow(unsafe_code)]
 pub(super) fn text(bytes: &[u8]) -> Option<&str> {
     if bytes.is_ascii() {

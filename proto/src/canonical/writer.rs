@@ -116,7 +116,14 @@ trait Sink {
 
 impl Sink for Vec<u8> {
     fn start(&mut self, number: u32, length: usize) {
-        start_field(number, length, self);
+        // Nearly every field has a key and a length of one byte each.
+        match (
+            u8::try_from(number << 3 | WireType::LengthDelimited as u32),
+            u8::try_from(length),
+        ) {
+            (Ok(key @ ..0x80), Ok(length @ ..0x80)) => self.extend_from_slice(&[key, length]),
+            _ => start_field(number, length, self),
+        }
     }
 
     fn bytes(&mut self, number: u32, bytes: &[u8]) {

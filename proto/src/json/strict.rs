@@ -180,8 +180,28 @@ impl<'a> Reader<'a> {
 }
 
 /// Returns how many bytes come before the first quote, backslash or control character. Strings are
-/// most of a payload, so this looks at eight bytes at a time.
-fn plain_length(mut text: &[u8]) -> usize {
+/// most of a payload, so this looks at many bytes at a time.
+fn plain_length(text: &[u8]) -> usize {
+    const BLOCK_BYTES: usize = 64;
+
+    // Most strings, and most runs between two escapes, end within the first block.
+    let first = plain_length_by_words(&text[..text.len().min(BLOCK_BYTES)]);
+    if first < BLOCK_BYTES {
+        return first;
+    }
+    // With no branch for each byte, the compiler checks a block in a few vector instructions.
+    let is_plain = |block: &&[u8; BLOCK_BYTES]| {
+        let is_special = |&byte: &u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
+        !block
+            .iter()
+            .fold(false, |found, byte| found | is_special(byte))
+    };
+    let blocks = text.as_chunks().0.iter().take_while(is_plain).count();
+    blocks * BLOCK_BYTES + plain_length_by_words(&text[blocks * BLOCK_BYTES..])
+}
+
+/// Does what [`plain_length`] does, eight bytes at a time.
+fn plain_length_by_words(mut text: &[u8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     const QUOTES: u64 = ONES * b'"' as u64;
     const BACKSLASHES: u64 = ONES * b'\\' as u64;
@@ -271,6 +291,18 @@ mod tests {
         }
         let distinct = r#"{"a":{"a":"a","b":1},"A":[{"b":1},{"b":1}],"b":1,"\\n":1,"\n":1}"#;
         assert_eq!(check_strictly(distinct.as_bytes()), Ok(()));
+    }
+
+    #[test]
+    fn a_long_string_ends_at_its_first_special_byte() {
+        for length in 0..300 {
+            for special in [b'"', b'\\', 0x1f] {
+                let mut text = "é ".repeat(200).into_bytes();
+                text[length] = special;
+                assert_eq!(plain_length(&text), length);
+                assert_eq!(plain_length(&text[..length]), length);
+            }
+        }
     }
 
     #[test]

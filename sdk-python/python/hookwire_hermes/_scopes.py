@@ -54,6 +54,21 @@ MESSAGE_HOOKS = (
     "pre_transcription",
 )
 
+# Every other hook only takes its scope from the turn that it fires in.
+HOOKS_WITH_OWN_RULES = frozenset(
+    (
+        *TURN_OPENING_HOOKS,
+        *SESSION_CLOSING_HOOKS,
+        *SUBAGENT_HOOKS,
+        *KANBAN_DISPATCHER_HOOKS,
+        *KANBAN_RESULT_HOOKS,
+        *MESSAGE_HOOKS,
+        "on_kanban_dispatch_tick",
+        "on_session_end",
+        "pre_gateway_dispatch",
+    )
+)
+
 # The owner of a session id that several profiles have used. Being empty, it also
 # serves as the unknown profile in that session's closing event.
 AMBIGUOUS_OWNER = ""
@@ -91,20 +106,40 @@ class ScopeTracker:
 
     def envelope(self, hook: str, arguments: Mapping[str, Any]) -> Envelope:
         """Returns the envelope for a hook, and remembers what the hook reveals."""
-        given = Envelope.of(hook, "", arguments)
-        scope = self._scope(given, arguments)
+        scope = self._same_turn_as_before(hook, arguments)
+        if scope is None:
+            scope = self._scope(Envelope.of(hook, "", arguments), arguments)
+        profile, session_id, turn_id, parent_session_id = scope
+        call_id = str(arguments.get("tool_call_id") or "")
+        tool = str(arguments.get("tool_name") or "")
         return Envelope(
-            hook=hook,
-            profile=scope.profile,
-            session_id=scope.session_id,
-            turn_id=scope.turn_id,
-            call_id=given.call_id,
-            parent_session_id=scope.parent_session_id,
-            tool=given.tool,
+            hook, profile, session_id, turn_id, call_id, parent_session_id, tool
         )
+
+    def _same_turn_as_before(
+        self, hook: str, arguments: Mapping[str, Any]
+    ) -> Scope | None:
+        """Returns this context's turn if the hook names it, and reveals nothing new.
+
+        Most hooks do, and `_scope` would take twice as long to say the same.
+        """
+        turn = _current_turn.get()
+        if (
+            turn is not None
+            and hook not in HOOKS_WITH_OWN_RULES
+            and arguments.get("turn_id") == turn.turn_id
+            and arguments.get("session_id") == turn.session_id
+            and not arguments.get("parent_session_id")
+            and self._turns.get(turn.turn_id) == turn
+            and _trusted_profile() in ("", turn.profile)
+        ):
+            return turn
+        return None
 
     def _scope(self, given: Envelope, arguments: Mapping[str, Any]) -> Scope:
         hook = given.hook
+        if hook not in HOOKS_WITH_OWN_RULES:
+            return self._turn_scope(given, arguments)
         if hook == "pre_gateway_dispatch":
             return _enter_message(arguments.get("event"))
         if hook in KANBAN_DISPATCHER_HOOKS:

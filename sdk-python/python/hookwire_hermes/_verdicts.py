@@ -43,11 +43,12 @@ _executing_call: ContextVar[Hashable] = ContextVar(
     "hookwire_executing_call", default=None
 )
 
+_sorted_json = json.JSONEncoder(sort_keys=True, default=repr).encode
+
 
 def fingerprint(args: object) -> bytes:
     """Returns a hash of a tool's arguments that ignores the order of their keys."""
-    text = json.dumps(args, sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).digest()
+    return hashlib.sha256(_sorted_json(args).encode()).digest()
 
 
 def _call_key(call: Envelope) -> Hashable:

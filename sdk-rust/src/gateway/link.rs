@@ -7,7 +7,8 @@
 
 use std::{collections::HashSet, convert::Infallible, mem, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt};
+use foldhash::fast::FixedState;
+use futures::{StreamExt, TryStreamExt, stream::select_all};
 use hookwire_home::{
     Home,
     channel::{backoff, root_cause},
@@ -45,7 +46,7 @@ pub(super) struct State {
     /// Why `plan` is `None`, if it is.
     pub(super) absence: Absence,
     /// The hooks that the live plan has in any profile.
-    pub(super) planned_hooks: HashSet<String>,
+    pub(super) planned_hooks: HashSet<String, FixedState>,
     pub(super) phase: Phase,
     /// Whether the broker has been silent for too long, and has sent nothing since.
     pub(super) is_unresponsive: bool,
@@ -141,7 +142,7 @@ impl Link {
         let state = watch::Sender::new(State {
             plan: None,
             absence: Absence::Unusable,
-            planned_hooks: HashSet::new(),
+            planned_hooks: HashSet::default(),
             phase: Phase::Connecting,
             is_unresponsive: false,
             silent_since: None,
@@ -327,7 +328,8 @@ impl Link {
                     applied_plan_id: plan_id.unwrap_or_default(),
                 }
             });
-        let mut plans = client.watch_plan(confirmations).await?.into_inner().fuse();
+        // A `SelectAll` polls the plans only when they have woken it, and not with each answer.
+        let mut plans = select_all([client.watch_plan(confirmations).await?.into_inner()]);
 
         loop {
             // Answers go first, because a host is waiting for each of them.
@@ -359,12 +361,12 @@ impl Link {
     }
 }
 
-fn hooks_in_any_profile(plan: &Plan) -> HashSet<String> {
+fn hooks_in_any_profile(plan: &Plan) -> HashSet<String, FixedState> {
     let mut profiles: Vec<_> = plan.profiles.values().collect();
     profiles.extend(&plan.unlisted_profile);
     profiles.extend(&plan.no_profile);
 
-    let mut hooks = HashSet::new();
+    let mut hooks = HashSet::default();
     for profile in profiles {
         hooks.extend(profile.hooks.keys().cloned());
     }

@@ -86,11 +86,19 @@ impl Publisher {
     }
 
     pub(super) fn push(&self, event: EncodedEntry) {
-        let is_newly_at_risk = self.outbox.lock().push(event);
+        let is_closing = event.is_closing;
+        let mut outbox = self.outbox.lock();
+        let is_newly_at_risk = outbox.push(event);
+        // Waking another thread is much of an event's cost to the host. The broker's response to
+        // the last batch wakes the stream soon enough, unless the host may be about to exit.
+        let can_wait = !is_closing && outbox.can_await_response();
+        drop(outbox);
         if is_newly_at_risk {
             self.notes.update();
         }
-        self.wake_stream();
+        if !can_wait {
+            self.wake_stream();
+        }
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -135,6 +143,7 @@ impl Publisher {
     async fn wait_until(&self, condition: impl Fn(&Outbox) -> bool) {
         let mut progress = self.progress.subscribe();
         self.retry_now.notify_waiters();
+        self.wake_stream();
         while !condition(&self.outbox.lock()) {
             // The wait cannot fail, because `self` holds the sender.
             let _ = progress.changed().await;
@@ -322,7 +331,39 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+    use hookwire_proto::v1::Event;
+
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_event_waits_for_the_last_batchs_response_unless_it_closes_or_is_flushed() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::at(&folder).unwrap();
+        let publisher = Arc::new(Publisher::new(home, Source::default()));
+        let mut batches = std::pin::pin!(publisher.batches().skip(1));
+        // Pushes an event while the stream waits, and returns how many entries are then sent.
+        let mut sent_after = |hook: &str, then: &dyn Fn()| {
+            assert!(batches.next().now_or_never().is_none());
+            publisher.push(Event::new(hook, "work").into());
+            then();
+            let batch = batches.next().now_or_never().flatten();
+            batch.map_or(0, |batch| batch.entries.len())
+        };
+        let respond = || {
+            publisher.handle_ack(PublishResponse {
+                received: 1,
+                ..PublishResponse::default()
+            });
+        };
+        let flush = || assert!(publisher.flush().now_or_never().is_none());
+
+        assert_eq!(sent_after("post_tool_call", &|| {}), 1);
+        assert_eq!(sent_after("post_tool_call", &|| {}), 0);
+        assert_eq!(sent_after("post_tool_call", &respond), 2);
+        assert_eq!(sent_after("on_session_end", &|| {}), 1);
+        assert_eq!(sent_after("post_tool_call", &flush), 1);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn wake_ups_that_bring_nothing_do_not_put_the_heartbeat_off() {

@@ -3,16 +3,16 @@
 //! A plugin that the broker launched ends with that broker. Any other plugin keeps dialling, unless
 //! the broker refuses it.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use hookwire_home::{
     channel::{Connection, backoff, root_cause},
     framing::{self, Messages},
 };
 use hookwire_proto::v1;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Request, Status};
 
 use super::{
@@ -52,8 +52,9 @@ pub(super) async fn dial(
         stopping: stopping.clone(),
     };
 
-    let lanes = dialer.run_lanes();
-    tokio::pin!(lanes);
+    // In a task of their own, the lanes do not have `stop` polled for each of their frames.
+    let lanes = AbortOnDropHandle::new(tokio::spawn(dialer.run_lanes()));
+    let mut lanes = lanes.map(|ended| ended.map_err(io::Error::other)?);
     tokio::select! {
         served = &mut lanes => served,
         () = stop => {

@@ -24,48 +24,61 @@ pub(super) enum Item {
 /// alone would let one profile's event pass for a repeat of another's.
 #[derive(Clone, Debug)]
 pub(super) struct ItemKey {
-    /// The profile, the source's id, the item's id and its session's, one after another.
-    text: Arc<str>,
+    /// The profile, the source's id and the item's id, then a trailer that says whether the item is
+    /// a gap and where the first two end, and last the session's id.
+    bytes: Vec<u8>,
     /// Where each of the first three ends.
     ends: [u32; 3],
-    is_gap: bool,
 }
 
+const TRAILER_BYTES: usize = 1 + 2 * size_of::<u32>();
+
 impl ItemKey {
-    fn new(parts: [&str; 4], is_gap: bool) -> Self {
-        let mut end = 0;
-        let ends = std::array::from_fn(|part| {
-            end += parts[part].len() as u32;
-            end
+    pub(super) fn new(parts: [&str; 4], is_gap: bool) -> Self {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        let mut bytes = Vec::with_capacity(length + TRAILER_BYTES);
+        let [profile, source, id, session] = parts;
+        let ends = [profile, source, id].map(|part| {
+            bytes.extend_from_slice(part.as_bytes());
+            bytes.len() as u32
         });
-        Self {
-            text: parts.concat().into(),
-            ends,
-            is_gap,
-        }
+        bytes.push(is_gap.into());
+        bytes.extend_from_slice(&ends[0].to_le_bytes());
+        bytes.extend_from_slice(&ends[1].to_le_bytes());
+        bytes.extend_from_slice(session.as_bytes());
+        Self { bytes, ends }
     }
 
     pub(super) fn profile(&self) -> &str {
-        &self.text[..self.ends[0] as usize]
+        text(&self.bytes[..self.ends[0] as usize])
+    }
+
+    pub(super) fn has_id(&self) -> bool {
+        self.ends[1] < self.ends[2]
     }
 
     pub(super) fn id(&self) -> &str {
-        &self.text[self.ends[1] as usize..self.ends[2] as usize]
+        text(&self.bytes[self.ends[1] as usize..self.ends[2] as usize])
     }
 
     /// The item's session, which plays no part in telling items apart.
     pub(super) fn session_id(&self) -> &str {
-        &self.text[self.ends[2] as usize..]
+        text(&self.bytes[self.identity().len()..])
     }
 
-    fn identity(&self) -> &[u8] {
-        &self.text.as_bytes()[..self.ends[2] as usize]
+    /// The bytes that are equal exactly if two keys are.
+    pub(super) fn identity(&self) -> &[u8] {
+        &self.bytes[..self.ends[2] as usize + TRAILER_BYTES]
     }
+}
+
+fn text(part: &[u8]) -> &str {
+    str::from_utf8(part).unwrap_or_default()
 }
 
 impl PartialEq for ItemKey {
     fn eq(&self, other: &Self) -> bool {
-        (self.ends, self.is_gap, self.identity()) == (other.ends, other.is_gap, other.identity())
+        self.identity() == other.identity()
     }
 }
 

@@ -20,6 +20,7 @@ mod listen;
 mod log;
 mod observer;
 mod outbound;
+mod recent;
 mod repeats;
 mod retry;
 mod retry_order;

@@ -94,8 +94,8 @@ impl<'a> Observer<'a> {
         if self.backlog.is_idle() && self.held.is_empty() {
             return self.start(waiting);
         }
-        let key = waiting.ticket.key.clone();
-        self.backlog.push(self.line_of(&key), waiting);
+        let line = self.line_of(&waiting.ticket.key).to_owned();
+        self.backlog.push(&line, waiting);
         None
     }
 

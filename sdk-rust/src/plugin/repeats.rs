@@ -10,14 +10,11 @@ use futures::{
     channel::oneshot,
     future::{BoxFuture, Shared},
 };
-use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use super::{hold::Acknowledgement, item::ItemKey, log::log, settlement::Settlement};
-
-/// How many settled items are remembered. The broker can repeat only what is unacknowledged, which
-/// is far less.
-const CAPACITY: usize = 8192;
+use super::{
+    hold::Acknowledgement, item::ItemKey, log::log, recent::Recent, settlement::Settlement,
+};
 
 /// The settlement of a held event, which is ready once the event's last hold is gone.
 pub(super) type Release = Shared<BoxFuture<'static, Settlement>>;
@@ -29,34 +26,26 @@ pub(super) enum Standing {
 }
 
 /// The latest items. Clones share one memory, which outlives each stream.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Repeats(Arc<Mutex<Memory>>);
 
+#[derive(Default)]
 struct Memory {
-    settled: LruCache<ItemKey, Settlement>,
+    settled: Recent,
     /// An entry here lasts exactly as long as the plugin keeps a hold on its event.
     held: HashMap<ItemKey, Release>,
-}
-
-impl Default for Repeats {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Memory {
-            settled: LruCache::new(CAPACITY),
-            held: HashMap::new(),
-        })))
-    }
 }
 
 impl Repeats {
     /// Items without an id cannot be told apart, and never count as repeats.
     pub(super) fn standing(&self, key: &ItemKey) -> Option<Standing> {
-        if key.id().is_empty() {
+        if !key.has_id() {
             return None;
         }
         let memory = self.0.lock();
         match memory.held.get(key) {
             Some(release) => Some(Standing::Held(release.clone())),
-            None => memory.settled.peek(key).cloned().map(Standing::Settled),
+            None => memory.settled.get(key).map(Standing::Settled),
         }
     }
 
@@ -67,9 +56,12 @@ impl Repeats {
             log!("failed to observe event {}: {why}", key.id());
         }
         let mut memory = self.0.lock();
-        memory.held.remove(key);
-        if settlement.retry().is_none() {
-            memory.settled.insert(key.clone(), settlement.clone());
+        // Even a removal from an empty map would hash the key.
+        if !memory.held.is_empty() {
+            memory.held.remove(key);
+        }
+        if settlement.retry().is_none() && key.has_id() {
+            memory.settled.insert(key, settlement);
         }
     }
 

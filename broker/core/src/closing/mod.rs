@@ -252,8 +252,6 @@ impl Tracker {
         self.closer
             .close_turns(key, session, activity.at, reason_for);
 
-        // Most sessions only ever have one open turn, and `push` alone would allocate four.
-        session.turns.reserve_exact(1);
         let state = OpenTurn {
             turn_id: event.turn_id().to_owned(),
             task_id: hooks::label(event, "task_id").unwrap_or_default(),

@@ -95,10 +95,10 @@ impl Tracker {
             let labels = self.labels.share(Labels {
                 model: restated.model,
                 platform: restated.platform,
+                parent_session_id: restated.parent_session_id,
             });
             let session = self.claim_session(&key, &activity);
             session.labels = Some(labels);
-            session.parent_session_id = restated.parent_session_id.into();
         }
         let Some(session) = self.sessions.get_mut(&key) else {
             return;
@@ -106,7 +106,6 @@ impl Tracker {
         for state in turns {
             let is_known = session.find_turn(&state.turn_id).is_some();
             if !is_known && session.turns.len() < MAX_TURNS_PER_SESSION {
-                session.turns.reserve_exact(1);
                 session.turns.push(Turn::new(state, activity.clone(), None));
             }
         }

@@ -7,10 +7,11 @@ use hookwire_proto::{
     canonical::EncodedEvent,
     v1::{OpenSession, Source},
 };
+use smallvec::SmallVec;
 
 use super::{hooks, turn::Turn};
 
-/// How many pairs of a model and a platform are kept for new sessions to share.
+/// How many sets of labels are kept for new sessions to share.
 const SHARED_LABELS: usize = 256;
 
 /// The id that stands for all the unary callers together. No source has an empty id.
@@ -70,11 +71,12 @@ impl Activity {
     }
 }
 
-/// What a session runs on.
+/// What a session runs on, and for whom.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Labels {
     pub(super) model: String,
     pub(super) platform: String,
+    pub(super) parent_session_id: String,
 }
 
 /// The labels that were used last. Most sessions have the same, and share one copy.
@@ -95,20 +97,18 @@ impl SharedLabels {
 
 /// An open session. There may be very many, so a session holds nothing that its key does.
 pub(super) struct Session {
-    pub(super) parent_session_id: Box<str>,
     pub(super) labels: Option<Arc<Labels>>,
     pub(super) last: Activity,
     /// The open turns, oldest first. There are several when the host works in the background.
-    pub(super) turns: Vec<Turn>,
+    pub(super) turns: SmallVec<[Turn; 1]>,
 }
 
 impl Session {
     pub(super) fn new(last: Activity) -> Self {
         Self {
-            parent_session_id: Box::default(),
             labels: None,
             last,
-            turns: Vec::new(),
+            turns: SmallVec::new(),
         }
     }
 
@@ -118,10 +118,11 @@ impl Session {
         self.labels = Some(shared.share(Labels {
             model: hooks::label(event, "model").unwrap_or(known.model),
             platform: hooks::label(event, "platform").unwrap_or(known.platform),
+            parent_session_id: match event.parent_session_id() {
+                "" => known.parent_session_id,
+                named => named.to_owned(),
+            },
         }));
-        if !event.parent_session_id().is_empty() {
-            self.parent_session_id = event.parent_session_id().into();
-        }
     }
 
     fn labels(&self) -> Labels {
@@ -130,11 +131,15 @@ impl Session {
 
     /// Describes the session without its turns.
     pub(super) fn describe(&self, key: &SessionKey) -> OpenSession {
-        let Labels { model, platform } = self.labels();
+        let Labels {
+            model,
+            platform,
+            parent_session_id,
+        } = self.labels();
         OpenSession {
             profile: key.profile().to_owned(),
             session_id: key.session_id().to_owned(),
-            parent_session_id: self.parent_session_id.to_string(),
+            parent_session_id,
             model,
             platform,
             ..OpenSession::default()

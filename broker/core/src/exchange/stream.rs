@@ -2,10 +2,7 @@
 //!
 //! What is in flight never exceeds the stream's window.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Instant,
-};
+use std::{collections::VecDeque, time::Instant};
 
 use hookwire_proto::{
     encoded::Frame,
@@ -23,6 +20,7 @@ use crate::{
     fair::{Position, Slot},
     lanes::Lanes,
     queue::Sent,
+    sequence::SequenceMap,
 };
 
 /// A delivery that has been sent and not answered.
@@ -97,7 +95,7 @@ pub(super) struct Stream<R> {
     pub(super) notices: VecDeque<Frame>,
     pub(super) window: Window,
     /// What is in flight, by the id of its delivery.
-    in_flight: BTreeMap<u64, InFlight<R>>,
+    in_flight: SequenceMap<InFlight<R>>,
 }
 
 impl<R> Stream<R> {
@@ -118,7 +116,7 @@ impl<R> Stream<R> {
             liveness: Liveness::default(),
             notices: VecDeque::new(),
             window: Window::new(hello.max_in_flight),
-            in_flight: BTreeMap::new(),
+            in_flight: SequenceMap::default(),
         }
     }
 
@@ -146,8 +144,8 @@ impl<R> Stream<R> {
 
     /// Returns one profile's observed items in flight, each with the id of its delivery.
     pub(super) fn observed_in_flight(&self, slot: Slot) -> impl Iterator<Item = (u64, &Sent<R>)> {
-        let all = self.in_flight.iter();
-        all.filter_map(move |(&delivery_id, sent)| match sent {
+        let all = self.in_flight.range(..);
+        all.filter_map(move |(delivery_id, sent)| match sent {
             InFlight::Observed(sent) if sent.position.slot == slot => Some((delivery_id, sent)),
             _ => None,
         })
@@ -159,7 +157,7 @@ impl<R> Stream<R> {
     }
 
     pub(super) fn take_in_flight(&mut self, delivery_id: u64) -> Option<InFlight<R>> {
-        let sent = self.in_flight.remove(&delivery_id)?;
+        let sent = self.in_flight.remove(delivery_id)?;
         self.window.remove(sent.slot(), sent.load());
         if self.window.total().observed == 0 && self.isolation != Isolation::GivenUp {
             self.isolation = Isolation::Off;

@@ -3,8 +3,6 @@
 //! Gaps count against no limit. Like gaps that no event separates are joined, and that bounds their
 //! number. A gap that stands for a stored record is never joined, and its store bounds those.
 
-use std::ops::Bound;
-
 use super::{Entry, Queue, Waiting, session::Backlog};
 use crate::{
     affinity::SessionIds,
@@ -50,7 +48,7 @@ impl<R> Queue<R> {
     ///
     /// An observer cannot tell a gap's session, so it sees all gaps as having none.
     pub(super) fn detach_gap(&mut self, position: Position) -> bool {
-        let is_attached = self.waiting.get(&position).is_some_and(|waiting| {
+        let is_attached = self.waiting.get(position).is_some_and(|waiting| {
             matches!(waiting.entry.item, Item::Gap(_)) && waiting.ids.own != SessionIds::NONE.own
         });
         if is_attached && let Some(gap) = self.remove(position) {
@@ -85,13 +83,10 @@ impl<R> Queue<R> {
     }
 
     fn like_neighbours(&self, position: Position, gap: &Gap) -> [Option<Position>; 2] {
-        let earlier = self.waiting.range(..position).rev();
-        let later = self
-            .waiting
-            .range((Bound::Excluded(position), Bound::Unbounded));
+        let Position { slot, number } = position;
         [
-            nearest_like(gap, position.slot, earlier),
-            nearest_like(gap, position.slot, later),
+            nearest_like(gap, self.waiting.range(slot, ..number).rev()),
+            nearest_like(gap, self.waiting.range(slot, number + 1..)),
         ]
     }
 
@@ -102,17 +97,13 @@ impl<R> Queue<R> {
     }
 }
 
-/// Looks through `neighbours` for a gap that `gap` can be joined to, as far as the end of the slot
-/// or the first item that is not an open gap.
+/// Looks through `neighbours` for a gap that `gap` can be joined to, as far as the first item
+/// that is not an open gap.
 fn nearest_like<'a, R: 'a>(
     gap: &Gap,
-    slot: Slot,
-    neighbours: impl Iterator<Item = (&'a Position, &'a Waiting<R>)>,
+    neighbours: impl Iterator<Item = (Position, &'a Waiting<R>)>,
 ) -> Option<Position> {
-    for (&position, waiting) in neighbours {
-        if position.slot != slot {
-            return None;
-        }
+    for (position, waiting) in neighbours {
         if waiting.entry.as_open_gap()?.is_like(gap) {
             return Some(position);
         }

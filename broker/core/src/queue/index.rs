@@ -76,9 +76,12 @@ impl<R> Queue<R> {
     fn reindex(&mut self, key: SessionKey, old: &Summary, new: &Summary) {
         let (slot, _) = key;
         self.size.replace(old.size, new.size);
-        let share = self.share_mut(slot);
-        share.events = share.events - old.size.events + new.size.events;
-        share.retrying = share.retrying - u64::from(old.is_retrying) + u64::from(new.is_retrying);
+        if (old.size.events, old.is_retrying) != (new.size.events, new.is_retrying) {
+            let share = self.share_mut(slot);
+            share.events = share.events - old.size.events + new.size.events;
+            share.retrying =
+                share.retrying - u64::from(old.is_retrying) + u64::from(new.is_retrying);
+        }
 
         if (old.backlog, old.head) != (new.backlog, new.head) {
             if let (Backlog::Ready(owner), Some(number)) = (old.backlog, old.head) {

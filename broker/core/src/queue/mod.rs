@@ -10,6 +10,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `waiting.rs` | the items themselves |
 //! | `session.rs` | one session's items, and whether the oldest may be sent |
 //! | `index.rs` | the totals and indexes over all sessions |
 //! | `retry.rs` | items that the observer wants again later |
@@ -21,6 +22,7 @@ mod index;
 mod overflow;
 mod retry;
 mod session;
+mod waiting;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,6 +32,7 @@ use std::{
 use self::{
     overflow::{Measure, Victims},
     session::{Session, Size, Summary},
+    waiting::{Waiting, WaitingItems},
 };
 use crate::{
     affinity::{Affinity, Owner, ReplicaId, SessionIds},
@@ -56,11 +59,6 @@ pub struct Entry<R> {
     pub item: Item,
     /// `None` if the sender need not hear what becomes of the item.
     pub receipt: Option<R>,
-}
-
-struct Waiting<R> {
-    entry: Entry<R>,
-    ids: SessionIds,
 }
 
 /// An entry that is in flight. It must come back through [`Queue::finish`], [`Queue::put_back`] or
@@ -93,7 +91,7 @@ pub(crate) struct Queue<R> {
     /// Call [`Self::reassign`] after a change to the replicas.
     pub(crate) affinity: Affinity,
     limits: QueueLimits,
-    waiting: BTreeMap<Position, Waiting<R>>,
+    waiting: WaitingItems<R>,
     /// The sessions that have an item, either waiting or in flight.
     sessions: BTreeMap<SessionKey, Box<Session>>,
     first_number: u64,
@@ -117,7 +115,7 @@ impl<R> Queue<R> {
         Self {
             affinity: Affinity::default(),
             limits,
-            waiting: BTreeMap::new(),
+            waiting: WaitingItems::new(),
             sessions: BTreeMap::new(),
             first_number: FIRST_NUMBER,
             last_number: FIRST_NUMBER,
@@ -171,6 +169,7 @@ impl<R> Queue<R> {
     /// Forgets a profile that has no item.
     pub(crate) fn remove_share(&mut self, slot: Slot) {
         self.shares.remove(&slot);
+        self.waiting.remove_slot(slot);
     }
 
     /// Returns one profile's waiting items, oldest first.
@@ -179,13 +178,13 @@ impl<R> Queue<R> {
     }
 
     pub(crate) fn entries(&self, slot: Slot) -> impl Iterator<Item = &Entry<R>> {
-        let entries = self.waiting.range(Position::all_in(slot));
+        let entries = self.waiting.range(slot, ..);
         entries.map(|(_, waiting)| &waiting.entry)
     }
 
     /// Returns a waiting item. The caller must not change the item's kind or size.
     pub(crate) fn item_mut(&mut self, position: Position) -> Option<&mut Item> {
-        Some(&mut self.waiting.get_mut(&position)?.entry.item)
+        Some(&mut self.waiting.get_mut(position)?.entry.item)
     }
 
     /// Adds an entry, and then drops events until the queue is within its limits. Returns the
@@ -194,11 +193,11 @@ impl<R> Queue<R> {
     pub(crate) fn push(&mut self, slot: Slot, entry: Entry<R>) -> Vec<R> {
         self.last_number += 1;
         let number = self.last_number;
-        let share = self.share_mut(slot);
         if entry.item.events().is_none() {
-            share.uncounted_gaps += 1;
+            self.share_mut(slot).uncounted_gaps += 1;
         }
         if let Some(gap) = entry.as_open_gap() {
+            let share = self.share_mut(slot);
             share.dropped = share.dropped.saturating_add(gap.count.unwrap_or(0));
         }
         self.update_reserve(&entry.item);
@@ -222,11 +221,11 @@ impl<R> Queue<R> {
 
     /// Takes all of one profile's waiting entries, oldest first.
     pub(crate) fn take_all(&mut self, slot: Slot) -> Vec<Entry<R>> {
-        let mut entries = Vec::new();
-        while let Some((&position, _)) = self.waiting.range(Position::all_in(slot)).next() {
-            entries.extend(self.remove(position).map(|waiting| waiting.entry));
-        }
-        entries
+        let positions = self.waiting.range(slot, ..).map(|(position, _)| position);
+        let removed = Vec::from_iter(positions).into_iter();
+        removed
+            .filter_map(|position| Some(self.remove(position)?.entry))
+            .collect()
     }
 
     /// Returns the position of the next item for `replica`, from a profile that `has_room`.
@@ -261,7 +260,7 @@ impl<R> Queue<R> {
 
     /// Takes the entry at `position`, which is being sent to `replica`.
     pub(crate) fn send(&mut self, position: Position, replica: ReplicaId) -> Option<Sent<R>> {
-        let Waiting { entry, ids } = self.waiting.remove(&position)?;
+        let Waiting { entry, ids } = self.waiting.remove(position)?;
         let (root, resumes) = self.edit(position.slot, ids, |session| {
             session.remove_waiting(position.number, &entry.item);
             session.add_in_flight(position.number, replica);
@@ -345,7 +344,7 @@ impl<R> Queue<R> {
     }
 
     fn remove(&mut self, position: Position) -> Option<Waiting<R>> {
-        let waiting = self.waiting.remove(&position)?;
+        let waiting = self.waiting.remove(position)?;
         self.edit(position.slot, waiting.ids, |session| {
             session.remove_waiting(position.number, &waiting.entry.item);
             session.end_retry_of(position.number);

@@ -75,11 +75,12 @@ impl Route {
         self.fields.is_none() && matches!(self.subscription().capture, Capture::Full)
     }
 
-    /// Returns an observed event as the plugin may see it. This includes any redaction.
-    pub fn observed_view(&self, event: &EncodedEvent) -> Bytes {
+    /// Returns an observed event as the plugin may see it. This includes any redaction, and a long
+    /// one calls `pause` now and then.
+    pub fn observed_view(&self, event: &EncodedEvent, pause: &dyn Fn()) -> Bytes {
         match self.view(event, None) {
             View::Ready(encoded) => encoded,
-            View::Unredacted(redaction) => redaction.run(),
+            View::Unredacted(redaction) => redaction.run_in_steps(pause),
         }
     }
 
@@ -123,10 +124,14 @@ impl Route {
 
 impl Redaction {
     /// Masks the secrets, and returns the encoded event.
-    pub fn run(mut self) -> Bytes {
+    pub fn run(self) -> Bytes {
+        self.run_in_steps(&|| {})
+    }
+
+    fn run_in_steps(mut self, pause: &dyn Fn()) -> Bytes {
         for (name, text) in &mut self.event.payload {
             if self.unmasked_field.as_ref() != Some(name)
-                && let Some(masked) = self.redactor.field(name, text)
+                && let Some(masked) = self.redactor.field_in_steps(name, text, pause)
             {
                 *text = masked.into();
             }

@@ -20,6 +20,7 @@ use hookwire_proto::{
     v1::{Decision, Step},
     wire,
 };
+use smallvec::SmallVec;
 
 pub(crate) use self::{explain::explain, progress::Progress, shadow::ask_shadows};
 use crate::{
@@ -108,7 +109,7 @@ async fn ask_profile(
     options: Options<'_>,
     transcript: Option<&mut Transcript>,
 ) -> Decision {
-    let mut deciders = Vec::new();
+    let mut deciders = SmallVec::<[_; 4]>::new();
     let mut bypassed = Vec::new();
     for route in profile.routes(event.hook(), event.tool()) {
         if !route.subscription().is_awaited() {

@@ -3,7 +3,7 @@
 //! A queue in memory is noted in the [`Ledger`] before its first event, and each observer is first
 //! given any gap that it is owed. So no restart or reload loses events in silence (promise P7).
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, thread, time::Duration};
 
 use hookwire_core::{
     exchange::Entry,
@@ -13,14 +13,12 @@ use hookwire_core::{
 use hookwire_home::ledger::{Owed, StoredQueue};
 use hookwire_proto::{canonical::EncodedEvent, names, v1::Loss};
 
-use super::{
-    debts::Debts, partitioning::Partitioning, staged::Staged, stored_queues::StoredQueues,
-};
+use super::{debts::Debts, partitioning::Partitioning, stored_queues::StoredQueues};
 use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
     ledger::{Holder, Ledger},
-    sidecar::Receipt,
+    sidecar::{Receipt, Staged},
     store::Arrivals,
 };
 
@@ -107,7 +105,7 @@ impl FanOut {
                 continue;
             }
             let view = || {
-                let encoded = bound.route.observed_view(event);
+                let encoded = bound.route.observed_view(event, &give_way);
                 let mut observed = ObservedEvent::new(encoded, event.is_closing());
                 observed.session = family;
                 observed.is_synthetic = is_made_by_broker;
@@ -334,6 +332,13 @@ impl FanOut {
         self.staged
             .push(member.sidecar(), member.slot(), Entry { item, receipt });
     }
+}
+
+/// Lets any thread run that is waiting for this one's processor. Linux may leave a thread that a
+/// decision has woken waiting for milliseconds behind a redaction (promise P1). A yield would
+/// forfeit this thread's share of a busy machine, and the shortest sleep does not.
+fn give_way() {
+    thread::sleep(Duration::from_nanos(1));
 }
 
 fn unstored_events(member: &BoundMember) -> Option<u64> {

@@ -6,11 +6,11 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `batch.rs` | a source's entries, as that thread gets them |
 //! | `worker.rs` | the thread's loop, and what it does with each job |
 //! | `intake.rs` | follows the sources and their turns |
 //! | `source_notes.rs` | keeps those in the ledger |
 //! | `fan_out.rs` | puts an event or a gap in each observer's queue |
-//! | `staged.rs` | hands those to a sidecar in groups |
 //! | `debts.rs` | the gaps that the ledger says observers are owed |
 //! | `stored_queues.rs` | which queues may have records in the store |
 
@@ -21,7 +21,6 @@ mod intake;
 mod job;
 mod partitioning;
 mod source_notes;
-mod staged;
 mod stored_queues;
 mod unary_room;
 mod worker;

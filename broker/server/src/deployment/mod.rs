@@ -15,7 +15,7 @@ mod unlisted;
 mod usage;
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -53,6 +53,8 @@ pub(crate) struct Deployment {
     pub(crate) config: Arc<Config>,
     pub(crate) table: Table,
     pub(crate) sidecars: SidecarSet,
+    /// The catalogue's hooks, in the form that is quickest to search.
+    hooks: HashMap<String, Hook, FixedState>,
     listed: IndexMap<String, Arc<BoundProfile>, FixedState>,
     /// The unlisted profiles that have sent an event, in the order in which they first did.
     unlisted: RwLock<IndexMap<String, Arc<BoundProfile>>>,
@@ -145,6 +147,7 @@ impl Deployment {
             None => Default::default(),
         };
         Self {
+            hooks: config.routing.catalogue.hooks.clone().into_iter().collect(),
             config,
             table,
             sidecars,
@@ -158,7 +161,7 @@ impl Deployment {
 
     /// Returns the hook called `name`, if the catalogue has it.
     pub(crate) fn hook(&self, name: &str) -> Option<&Hook> {
-        self.config.routing.catalogue.hooks.get(name)
+        self.hooks.get(name)
     }
 
     /// Returns the listed profiles, and then the unlisted ones that have joined.

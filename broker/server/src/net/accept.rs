@@ -3,9 +3,8 @@
 use std::{future::ready, io, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt};
-use hookwire_home::socket::Socket;
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpStream, UnixStream},
     time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig, server::TlsStream};
@@ -23,8 +22,10 @@ use crate::pool::Share;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Accepts the connections of a Unix socket, whose permissions say who may connect.
-pub(crate) fn unix_connections(listener: impl Into<SocketListener>) -> impl Stream<Item = Socket> {
-    without_failures(listener.into().map(|stream| Socket::new(stream?)))
+pub(crate) fn unix_connections(
+    listener: impl Into<SocketListener>,
+) -> impl Stream<Item = UnixStream> {
+    without_failures(listener.into())
 }
 
 /// Accepts TCP connections, each of which must authenticate in time.

@@ -11,10 +11,9 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
-use hookwire_home::socket::Socket;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
+    net::{TcpStream, UnixStream},
 };
 use tonic::transport::server::Connected;
 
@@ -74,9 +73,9 @@ pub(crate) trait HasPeer {
     fn peer(&self) -> Peer;
 }
 
-impl HasPeer for Socket {
+impl HasPeer for UnixStream {
     fn peer(&self) -> Peer {
-        Peer::Process(self.peer_pid)
+        Peer::Process(self.peer_cred().ok().and_then(|peer| peer.pid()))
     }
 }
 

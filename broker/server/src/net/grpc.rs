@@ -4,7 +4,7 @@
 //!
 //! | Layer | Job | Added by |
 //! |---|---|---|
-//! | tracing | puts the request in a `grpc` span | this file |
+//! | tracing | puts the request in a `grpc` span, if the log has the level `debug` | this file |
 //! | load shedding | answers `RESOURCE_EXHAUSTED` while the next layer is full | this file |
 //! | concurrency limit | counts the requests that have no response yet | this file |
 //! | authentication | checks the token, and attaches the caller | each service |
@@ -14,7 +14,7 @@
 use std::{io, time::Duration};
 
 use anyhow::Result;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use hookwire_core::access::TokenDigest;
 use hookwire_proto::wire;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -29,8 +29,9 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tower::ServiceBuilder;
 use tower_http::trace::TraceLayer;
+use tracing::Level;
 
-use super::{paced::Paced, reflection};
+use super::{connection::Connection, reflection};
 
 const MAX_STREAMS_PER_CONNECTION: u32 = 8192;
 /// How many requests one listener works on at once. A stream counts only until its response's
@@ -51,21 +52,22 @@ pub(crate) struct GrpcServer {
 }
 
 impl GrpcServer {
-    pub(crate) async fn serve<Io>(self, connections: impl Stream<Item = Io>) -> Result<()>
-    where
-        Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
-    {
-        self.serve_up_to(MAX_REQUESTS, connections).await
-    }
-
-    async fn serve_up_to<Io>(
+    pub(crate) async fn serve<Io>(
         self,
-        max_requests: usize,
-        connections: impl Stream<Item = Io>,
+        connections: impl Stream<Item = Io> + Send + 'static,
     ) -> Result<()>
     where
         Io: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
     {
+        let connections = connections.map(Connection::new).boxed();
+        self.serve_up_to(MAX_REQUESTS, connections).await
+    }
+
+    async fn serve_up_to(
+        self,
+        max_requests: usize,
+        connections: BoxStream<'static, Connection>,
+    ) -> Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
         health
             .set_service_status(self.name, ServingStatus::Serving)
@@ -82,8 +84,14 @@ impl GrpcServer {
             .on_response(())
             .on_eos(())
             .on_failure(());
+        // A span has a cost for each frame of a stream, even if the log leaves the span out.
+        let trace = tracing::enabled!(Level::DEBUG).then(|| {
+            ServiceBuilder::new()
+                .map_response(|response: http::Response<_>| response.map(Body::new))
+                .layer(trace)
+        });
         let layers = ServiceBuilder::new()
-            .layer(trace)
+            .option_layer(trace)
             .load_shed()
             .concurrency_limit(max_requests);
 
@@ -96,7 +104,7 @@ impl GrpcServer {
                     .await;
             }
         };
-        let connections = connections.map(|io| Ok::<_, io::Error>(Paced::new(io)));
+        let connections = connections.map(Ok::<_, io::Error>);
         Server::builder()
             .max_frame_size(wire::HTTP2_FRAME_BYTES)
             .initial_stream_window_size(wire::HTTP2_STREAM_WINDOW)
@@ -127,7 +135,7 @@ pub(crate) fn bearer_token(request: &Request<()>) -> Option<TokenDigest> {
 mod tests {
     use std::{convert::Infallible, future::pending, sync::Arc};
 
-    use hookwire_home::channel::Connection;
+    use hookwire_home::channel;
     use hookwire_proto::v1::{StatusRequest, admin_service_client::AdminServiceClient};
     use tokio::{net::UnixListener, sync::Semaphore};
     use tonic::Code;
@@ -153,9 +161,11 @@ mod tests {
             unresponsive: Duration::from_secs(600),
             stopping: CancellationToken::new(),
         };
-        tokio::spawn(server.serve_up_to(3, unix_connections(listener)));
+        tokio::spawn(
+            server.serve_up_to(3, unix_connections(listener).map(Connection::new).boxed()),
+        );
 
-        let connection = Connection::new(format!("unix://{}", socket.display()), "");
+        let connection = channel::Connection::new(format!("unix://{}", socket.display()), "");
         let client = AdminServiceClient::new(connection.dial().await.unwrap());
         for _ in 0..3 {
             let mut client = client.clone();

@@ -3,10 +3,10 @@
 
 mod accept;
 mod admission;
+mod connection;
 mod grpc;
 mod home_lock;
 mod inherited;
-mod paced;
 mod reflection;
 mod sockets;
 mod unauthenticated;

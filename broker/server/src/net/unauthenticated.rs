@@ -5,6 +5,7 @@
 //! sends no request.
 
 use std::{
+    any::Any,
     collections::VecDeque,
     io::{self, IoSlice},
     pin::Pin,
@@ -51,10 +52,14 @@ pub(crate) struct AuthState {
 impl AuthState {
     /// Returns the state of the connection that a request came on, if that connection is limited.
     pub(crate) fn of<T>(request: &Request<T>) -> Option<Arc<Self>> {
-        let extensions = request.extensions();
-        match extensions.get::<TlsConnectInfo<Arc<Self>>>() {
+        request.extensions().get::<Option<Arc<Self>>>()?.clone()
+    }
+
+    /// Finds the state in what a connection tells tonic of itself, if that connection is limited.
+    pub(super) fn in_connect_info(info: &dyn Any) -> Option<Arc<Self>> {
+        match info.downcast_ref::<TlsConnectInfo<Arc<Self>>>() {
             Some(tls) => Some(Arc::clone(tls.get_ref())),
-            None => extensions.get::<Arc<Self>>().cloned(),
+            None => info.downcast_ref().cloned(),
         }
     }
 

@@ -18,8 +18,29 @@ pub(super) struct Request {
     pub(super) event: EncodedEvent,
     /// Whether the event came with two payload fields of one name, of which it has only the last.
     pub(super) has_duplicate_field: bool,
-    /// The rest of the request. Its own `event` is empty.
-    pub(super) options: DecideRequest,
+    pub(super) options: Options,
+}
+
+/// The same on the wire as the rest of a [`DecideRequest`], which is much the larger type.
+#[derive(Message)]
+pub(super) struct Options {
+    /// A second part of the event, if one stands among these fields.
+    #[prost(bytes = "vec", optional, tag = "1")]
+    event: Option<Vec<u8>>,
+    #[prost(uint32, tag = "2")]
+    pub(super) time_left_ms: u32,
+    #[prost(string, tag = "3")]
+    pub(super) plan_id: String,
+    #[prost(uint32, tag = "4")]
+    pub(super) max_frame_bytes: u32,
+    #[prost(bool, tag = "5")]
+    pub(super) standalone: bool,
+    #[prost(bool, tag = "6")]
+    pub(super) explain: bool,
+    #[prost(bool, tag = "7")]
+    pub(super) dry_run: bool,
+    #[prost(bool, tag = "8")]
+    pub(super) probe: bool,
 }
 
 impl Request {
@@ -38,7 +59,7 @@ impl Request {
         let call_id = call.number(CALL_ID_FIELD);
         let mut request = Reader(call.message(REQUEST_FIELD)?);
         let event = EncodedEvent::canonical(message.slice_ref(request.message(EVENT_FIELD)?))?;
-        let options = DecideRequest::decode(request.0).ok()?;
+        let options = Options::decode(request.0).ok()?;
 
         let is_whole = call.is_done() && options.event.is_none();
         let is_stamped = !event.id().is_empty() && event.time_unix_nano() != 0;
@@ -52,7 +73,7 @@ impl Request {
 
     fn decode(method: Method, message: &Bytes) -> Result<Self, Status> {
         let (call_id, mut options) = match method {
-            Method::Unary => (0, framing::decode(message.clone())?),
+            Method::Unary => (0, framing::decode::<DecideRequest>(message.clone())?),
             Method::Stream => {
                 let DecideStreamRequest { call_id, request } = framing::decode(message.clone())?;
                 (call_id, request.unwrap_or_default())
@@ -71,7 +92,79 @@ impl Request {
             call_id,
             event: EncodedEvent::from(&event),
             has_duplicate_field: fields_sent > event.payload.len(),
-            options,
+            options: framing::decode(options.encode_to_vec().into())?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hookwire_proto::{
+        canonical::start_field,
+        v1::{Decision, Event},
+    };
+
+    use super::*;
+
+    fn event() -> Event {
+        Event {
+            id: "1".to_owned(),
+            time_unix_nano: 1,
+            payload: [("args".to_owned(), "{}".into())].into(),
+            ..Event::new("pre_tool_call", "work")
+        }
+    }
+
+    fn field(number: u32, content: &[u8]) -> Vec<u8> {
+        let mut field = Vec::new();
+        start_field(number, content.len(), &mut field);
+        [&field, content].concat()
+    }
+
+    /// Reads a call, and returns whether its event is a slice of the message.
+    fn read(call: Vec<u8>) -> (Request, bool) {
+        let message = Bytes::from(call);
+        let request = Request::read(Method::Stream, &message).unwrap();
+        let is_slice = message
+            .as_ptr_range()
+            .contains(&request.event.bytes().as_ptr());
+        (request, is_slice)
+    }
+
+    fn call_with(event: &[u8]) -> Vec<u8> {
+        field(REQUEST_FIELD, &field(EVENT_FIELD, event))
+    }
+
+    #[test]
+    fn a_canonical_event_is_not_copied_unless_the_broker_must_change_it() {
+        assert!(read(call_with(&event().encode_to_vec())).1);
+
+        let claiming = Event {
+            id: String::new(),
+            decision: Some(Box::new(Decision::allow())),
+            ..event()
+        };
+        let (request, is_slice) = read(call_with(&claiming.encode_to_vec()));
+        assert!(!is_slice && request.event.decision().is_none() && !request.event.id().is_empty());
+    }
+
+    #[test]
+    fn a_second_part_of_an_event_counts_wherever_it_stands() {
+        let first = event().encode_to_vec();
+        let second = Event {
+            payload: event().payload,
+            ..Event::new("", "home")
+        };
+        let second = second.encode_to_vec();
+        let two_events = [field(EVENT_FIELD, &first), field(EVENT_FIELD, &second)];
+        for call in [
+            call_with(&[&first[..], &second].concat()),
+            field(REQUEST_FIELD, &two_events.concat()),
+            [call_with(&first), call_with(&second)].concat(),
+        ] {
+            let (request, is_slice) = read(call);
+            assert!(!is_slice && request.has_duplicate_field);
+            assert_eq!(request.event.profile(), "home");
+        }
     }
 }

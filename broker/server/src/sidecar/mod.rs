@@ -8,6 +8,7 @@ mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod receipt;
+mod staged;
 mod startup;
 mod status;
 mod stream;
@@ -40,6 +41,7 @@ use tokio::{sync::oneshot, time::timeout_at};
 
 pub(crate) use self::{
     receipt::{Ack, Receipt, StoredRecord},
+    staged::Staged,
     startup::{Phase, Startup},
     status::{ProcessStatus, StoreStatus},
     stream::{HELLO_WITHIN, Outbound, PluginFrames, read_hello},

@@ -8,15 +8,21 @@ use std::{
     time::Duration,
 };
 
-use hookwire_core::{exchange::Slot, id, item::Item, limits::Retention, plugin::Delivery};
-use hookwire_proto::encoded::Heading;
+use hookwire_core::{
+    exchange::{Entry, Slot},
+    id,
+    item::Item,
+    limits::Retention,
+    plugin::Delivery,
+};
+use hookwire_proto::canonical::Reader;
 
 use super::QueueName;
 use crate::{
     clock,
     counts::Counts,
     deployment::{BoundMember, Deployment},
-    sidecar::{Receipt, Sidecar, StoreStatus, StoredRecord},
+    sidecar::{Receipt, Sidecar, Staged, StoreStatus, StoredRecord},
 };
 
 /// The observer of one queue. A destination holds no lease, so it may outlive its deployment.
@@ -58,13 +64,19 @@ impl Destination {
         })
     }
 
-    /// Queues a stored item for the observer. `record` is acknowledged once the item is settled.
+    /// Stages a stored item for the observer. `record` is acknowledged once the item is settled.
     /// `waited` is how long the item has been in the store, which counts towards `queue.age`.
-    pub(super) fn feed(&self, mut item: Item, record: StoredRecord, waited: Duration) {
+    pub(super) fn feed(
+        &self,
+        mut item: Item,
+        record: StoredRecord,
+        waited: Duration,
+        staged: &mut Staged,
+    ) {
         let counts = match &mut item {
             Item::Event(event) => {
                 event.expires_at = Some(clock::now() + self.retention.age.saturating_sub(waited));
-                self.counts_for(&Heading::of(&event.encoded).hook)
+                self.counts_for(hook_of(&event.encoded))
             }
             Item::Gap(gap) => {
                 // The gap stands for one record, so it must not grow. An id fixes its count.
@@ -76,7 +88,8 @@ impl Destination {
             counts,
             record: Some(record),
         };
-        self.sidecar.observe(self.slot, item, Some(receipt));
+        let receipt = Some(receipt);
+        staged.push(&self.sidecar, self.slot, Entry { item, receipt });
     }
 
     /// Whether the plugin has a stream open for observed events, or opens one when it is fed.
@@ -94,6 +107,13 @@ impl Destination {
         let counts = self.counts.get(hook).or_else(|| self.counts.get("*"));
         counts.cloned()
     }
+}
+
+/// Reads the hook of an encoded event, which is the field after the id.
+fn hook_of(event: &[u8]) -> &str {
+    let mut fields = Reader(event);
+    fields.bytes(1);
+    fields.text(2)
 }
 
 /// Looks a queue's destination up. This is a function so that a test needs no deployment.

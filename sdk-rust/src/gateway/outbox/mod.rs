@@ -74,7 +74,7 @@ pub(super) struct Ticket(u64);
 /// An event that is ready for the outbox. Encoding takes time, so it is done outside any lock.
 pub(super) struct EncodedEntry {
     profile: String,
-    is_closing: bool,
+    pub(super) is_closing: bool,
     /// `None` if even the envelope is too large.
     encoded: Option<Bytes>,
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hookwire_core::sources::HangUp;
-use hookwire_proto::v1::{Entry, Event, Loss, PublishRequest, Source, entry};
+use hookwire_proto::v1::{Entry, Event, Goodbye, Loss, PublishRequest, Source, entry};
 use tokio::time::sleep;
 
 use super::{
@@ -30,11 +30,11 @@ async fn start() -> Rig {
     rig
 }
 
-/// Publishes a batch of at most one entry, and then keeps the source silent.
+/// Publishes a batch, and then keeps the source silent.
 async fn publish_and_fall_silent(
     rig: &Rig,
     sequence: u64,
-    entry: Option<entry::Entry>,
+    entries: impl IntoIterator<Item = entry::Entry>,
     hang_up: &HangUp,
 ) {
     let batch = SourceBatch {
@@ -46,7 +46,11 @@ async fn publish_and_fall_silent(
         hang_up: hang_up.clone(),
         request: PublishRequest {
             first_sequence: sequence,
-            entries: Vec::from_iter(entry.map(|entry| Entry { entry: Some(entry) })),
+            entries: Vec::from_iter(
+                entries
+                    .into_iter()
+                    .map(|entry| Entry { entry: Some(entry) }),
+            ),
             ..PublishRequest::default()
         }
         .into(),
@@ -92,4 +96,14 @@ async fn a_source_that_has_sent_only_a_loss_is_missed() {
     });
     publish_and_fall_silent(&rig, 1, Some(loss), &HangUp::default()).await;
     assert_eq!(rig.delivered("work"), [Read::Gap, Read::Gap]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_repeats_its_goodbye_is_not_missed() {
+    let rig = start().await;
+    for _ in 0..2 {
+        let entries = [event(), entry::Entry::Goodbye(Goodbye {})];
+        publish_and_fall_silent(&rig, 1, entries, &HangUp::default()).await;
+    }
+    assert_eq!(rig.delivered("work"), [Read::Event(0)]);
 }

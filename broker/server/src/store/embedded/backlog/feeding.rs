@@ -9,7 +9,7 @@ use hookwire_core::item::{Gap, GapReason, Item, ObservedEvent};
 
 use super::{Backlog, NumberedGap};
 use crate::{
-    sidecar::StoredRecord,
+    sidecar::{Staged, StoredRecord},
     store::{
         destination::Destination,
         embedded::disk::{Content, Record, Size, UnixSeconds},
@@ -71,6 +71,7 @@ impl Backlog {
         on_disk: Vec<Record>,
         mut allowance: Size,
         now: UnixSeconds,
+        staged: &mut Staged,
     ) -> bool {
         let cursor_before = self.cursor;
         let end = on_disk.last().map_or(self.last_number, |last| last.number);
@@ -93,7 +94,7 @@ impl Backlog {
             } else {
                 allowance.remove_record(record.bytes);
                 can_feed = allowance.records > 0 && allowance.bytes > 0;
-                self.feed(record, now);
+                self.feed(record, now, staged);
             }
             self.cursor = number;
             // A gap must not grow once it has been fed: the observer has the old count.
@@ -181,7 +182,7 @@ impl Backlog {
         }
     }
 
-    fn feed(&mut self, record: Record, now: UnixSeconds) {
+    fn feed(&mut self, record: Record, now: UnixSeconds, staged: &mut Staged) {
         let Some(destination) = &self.destination else {
             return;
         };
@@ -201,7 +202,12 @@ impl Backlog {
             queue: self.pass.clone(),
         };
         let seconds = now.saturating_sub(record.stored_at).max(0);
-        destination.feed(item, stored, Duration::from_secs(seconds.cast_unsigned()));
+        destination.feed(
+            item,
+            stored,
+            Duration::from_secs(seconds.cast_unsigned()),
+            staged,
+        );
     }
 
     fn is_expired(&self, stored_at: UnixSeconds, now: UnixSeconds) -> bool {

@@ -21,7 +21,10 @@ use super::{
     disk::{Disk, Room, UnixSeconds},
     sharing::{self, DiskShare},
 };
-use crate::store::{QueueName, destination::Destinations};
+use crate::{
+    sidecar::Staged,
+    store::{QueueName, destination::Destinations},
+};
 
 /// How long `status` shows damage that has been worked around.
 const DAMAGE_SHOWN_SECONDS: i64 = 3600;
@@ -226,7 +229,10 @@ impl Queues {
                 seen_at: now,
             });
         }
-        backlog.handle_read(records, allowance, now)
+        let mut staged = Staged::default();
+        let has_more_to_do = backlog.handle_read(records, allowance, now, &mut staged);
+        staged.flush();
+        has_more_to_do
     }
 
     /// Brings `status`, the ledger and the sum of fed records into line with the queue.

@@ -168,13 +168,17 @@ pub(super) fn apply_changes(
 ) -> Result<()> {
     let mut put =
         connection.prepare_cached("REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6)")?;
-    let mut remove = connection.prepare_cached("DELETE FROM records WHERE key = ?1")?;
+    let mut remove =
+        connection.prepare_cached("DELETE FROM records WHERE key BETWEEN ?1 AND ?2")?;
 
-    for change in changes {
-        let (number, row) = match change {
+    // Records are mostly removed in runs, and one statement for a run searches the table only once.
+    let continues = |a: &Change, b: &Change| matches!((a, b), (Change::Remove(a), Change::Remove(b)) if a + 1 == *b);
+    for run in changes.chunk_by(continues) {
+        let (number, row) = match &run[0] {
             Change::Put(record) => (record.number, Row::of(name, id, record)),
             Change::Remove(number) => (*number, None),
         };
+        let last = number + run.len() as u64 - 1;
         match row {
             Some(row) => put.execute(params![
                 row.key,
@@ -184,7 +188,7 @@ pub(super) fn apply_changes(
                 row.gap_count,
                 &row.event[..]
             ])?,
-            None => remove.execute([key_of(id, number)])?,
+            None => remove.execute([key_of(id, number), key_of(id, last)])?,
         };
     }
     Ok(())

@@ -21,7 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::consumer::Fetched;
 use crate::{
     clock,
-    sidecar::StoredRecord,
+    sidecar::{Staged, StoredRecord},
     store::{
         QueueName,
         nats::{
@@ -150,7 +150,9 @@ impl Feed {
     fn send(&self, item: Item, record: StoredRecord, waited: Duration) {
         // Without a destination the record stays unanswered, and the next reader feeds it.
         if let Some(destination) = &*self.queue.destination.lock() {
-            destination.feed(item, record, waited);
+            let mut staged = Staged::default();
+            destination.feed(item, record, waited, &mut staged);
+            staged.flush();
         }
     }
 }

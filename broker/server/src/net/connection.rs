@@ -1,11 +1,15 @@
-//! A connection that takes turns with the others.
+//! A connection of any kind, which takes turns with the others.
 //!
 //! HTTP/2 reads and writes for as long as its socket lets it, which for a large message can be many
 //! megabytes. All connections share the thread that decides, so each must yield far sooner.
+//!
+//! The kind of socket is hidden from tonic. The program then has one copy of the HTTP/2 server, and
+//! a decision passes through the same code on its way in and on its way to the guard.
 
 use std::{
     io::{self, IoSlice},
     pin::{Pin, pin},
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -15,19 +19,30 @@ use tokio::{
 };
 use tonic::transport::server::Connected;
 
+use super::unauthenticated::AuthState;
+
 /// A connection that has read or written this much without waiting lets the others run.
 const BYTES_PER_TURN: usize = 256 << 10;
 
-pub(super) struct Paced<Io> {
-    io: Io,
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<Io: AsyncRead + AsyncWrite + Unpin + Send> Socket for Io {}
+
+pub(super) struct Connection {
+    io: Box<dyn Socket>,
+    /// `None` if the connection need not authenticate.
+    auth_state: Option<Arc<AuthState>>,
     reading: Turn,
     writing: Turn,
 }
 
-impl<Io> Paced<Io> {
-    pub(super) fn new(io: Io) -> Self {
+impl Connection {
+    pub(super) fn new(
+        io: impl AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
+    ) -> Self {
         Self {
-            io,
+            auth_state: AuthState::in_connect_info(&io.connect_info()),
+            io: Box::new(io),
             reading: Turn::default(),
             writing: Turn::default(),
         }
@@ -49,7 +64,7 @@ impl Turn {
     }
 }
 
-impl<Io: AsyncRead + Unpin> AsyncRead for Paced<Io> {
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -63,7 +78,7 @@ impl<Io: AsyncRead + Unpin> AsyncRead for Paced<Io> {
     }
 }
 
-impl<Io: AsyncWrite + Unpin> AsyncWrite for Paced<Io> {
+impl AsyncWrite for Connection {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -96,11 +111,11 @@ impl<Io: AsyncWrite + Unpin> AsyncWrite for Paced<Io> {
     }
 }
 
-impl<Io: Connected> Connected for Paced<Io> {
-    type ConnectInfo = Io::ConnectInfo;
+impl Connected for Connection {
+    type ConnectInfo = Option<Arc<AuthState>>;
 
     fn connect_info(&self) -> Self::ConnectInfo {
-        self.io.connect_info()
+        self.auth_state.clone()
     }
 }
 
@@ -113,8 +128,12 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_that_never_waits_still_yields() {
-        let plenty = vec![0; 4 * BYTES_PER_TURN];
-        let mut connection = Paced::new(tokio::io::join(plenty.as_slice(), Vec::new()));
+        let (ours, mut theirs) = tokio::io::duplex(4 * BYTES_PER_TURN);
+        theirs
+            .write_all(&vec![0; 4 * BYTES_PER_TURN])
+            .await
+            .unwrap();
+        let mut connection = Connection::new(ours);
         let mut chunk = vec![0; BYTES_PER_TURN / 2];
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         for _ in 0..4 {
