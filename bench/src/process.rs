@@ -98,6 +98,8 @@ pub(crate) async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Optio
 pub(crate) struct Usage {
     /// The resident memory.
     pub(crate) mebibytes: f64,
+    /// The part of that which is the process's own, and not a cached copy of a file.
+    pub(crate) anonymous_mebibytes: f64,
     pub(crate) threads: f64,
     pub(crate) descriptors: f64,
 }
@@ -110,6 +112,7 @@ impl Usage {
         let field = |name| status_field(&status, name).context("the process has ended");
         Ok(Self {
             mebibytes: field("VmRSS:")? / 1024.0,
+            anonymous_mebibytes: field("RssAnon:")? / 1024.0,
             threads: field("Threads:")?,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64,
         })
@@ -151,5 +154,6 @@ pub(crate) fn processor_micros(pid: u32) -> Result<f64> {
         let figures = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
         nanos += status_field(&figures, "").unwrap_or(0.0);
     }
+    ensure!(nanos > 0.0, "this needs Linux's /proc/PID/schedstat");
     Ok(nanos / 1e3)
 }

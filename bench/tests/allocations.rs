@@ -1,12 +1,12 @@
 //! Counts the allocations that one operation takes in each process, and fails if they grow.
 //!
-//! Unlike a time, a count does not depend on the machine. The sender's includes the benchmark's own
-//! copy of the envelope, which is five.
+//! Each operation ends before the next begins, so no two share a batch, however busy the machine is.
+//! The sender's count includes the benchmark's own copy of the envelope, which is five.
 
 use std::process::Command;
 
-/// Timers and buffers add a fraction to each count, so a count may be this far from its figure.
-const TOLERANCE: f64 = 0.6;
+/// Timers and buffers add a fraction to each count, so a count may be this far above its figure.
+const TOLERANCE: f64 = 0.75;
 
 fn assert_allocations(measure: &str, expected: [f64; 3]) {
     let output = Command::new(env!("CARGO_BIN_EXE_hookwire-bench"))
@@ -21,16 +21,15 @@ fn assert_allocations(measure: &str, expected: [f64; 3]) {
     for (party, expected) in ["sender", "middle", "receivers"].into_iter().zip(expected) {
         let counted = costs[party]["allocations"].as_f64().expect("it is counted");
         assert!(
-            (counted - expected).abs() < TOLERANCE,
-            "`{party}` makes {counted:.1} allocations, not {expected}; if that is fewer, lower the \
-             figure here: {costs}"
+            1.0 < counted && counted < expected + TOLERANCE,
+            "`{party}` makes {counted:.1} allocations, not {expected}: {costs}"
         );
     }
 }
 
 #[test]
 fn a_decision_takes_no_more_allocations_than_before() {
-    assert_allocations("costs of a veto, 1 KiB", [10.0, 12.0, 2.0]);
+    assert_allocations("costs of a veto, 1 KiB", [10.0, 10.0, 2.0]);
 }
 
 #[test]

@@ -71,7 +71,7 @@ impl Redactor {
     }
 
     /// Does what [`Self::field`] does. In a long field with many strings, this calls `pause` after
-    /// every few of them.
+    /// every few of them. One string is always searched in one step.
     pub fn field_in_steps(&self, name: &str, text: &[u8], pause: &dyn Fn()) -> Option<String> {
         let text = utf8_lossy(text);
         let is_json = json_text::is_valid(&text);
@@ -144,7 +144,7 @@ impl Redactor {
             let content = unquote(&text[start..position]);
             // A string that a colon follows is a key.
             let after_colon = text[position..].trim_start().strip_prefix(':');
-            if let Some(mut masked) = self.string(&content, embedding) {
+            if let Some(mut masked) = self.string(&content, embedding, pause) {
                 if after_colon.is_some() {
                     masked = masked_keys.distinguish(&content, masked);
                 }
@@ -172,7 +172,7 @@ impl Redactor {
     }
 
     /// Masks the secrets in the content of a JSON string, which is often JSON itself.
-    fn string(&self, content: &str, embedding: usize) -> Option<String> {
+    fn string(&self, content: &str, embedding: usize, pause: &dyn Fn()) -> Option<String> {
         if embedding >= MAX_EMBEDDING {
             return self.text(content);
         }
@@ -180,7 +180,7 @@ impl Redactor {
             let masked = self.coloured_json(content, embedding + 1);
             return self.text(masked.as_deref().unwrap_or(content)).or(masked);
         }
-        let masked = splice(content, self.json_edits(content, embedding + 1, &|| {}));
+        let masked = splice(content, self.json_edits(content, embedding + 1, pause));
 
         // The operator's patterns may span members or match a number, so they see the whole text.
         let text = masked.as_deref().unwrap_or(content);

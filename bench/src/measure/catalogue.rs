@@ -92,6 +92,7 @@ pub(super) enum Trial {
     Durable,
     NatsDurable,
     Memory { sessions: usize },
+    AnonymousMemory { sessions: usize },
     ProfilesMemory,
     DecisionCost { profiles: usize },
     FleetCost { part: Part, kib: usize, events: u64 },
@@ -154,7 +155,10 @@ impl Trial {
             Self::NatsDurable => {
                 delivery_rate(&Nats::for_durable_events(folder, events).await?).await
             }
-            Self::Memory { sessions } => hookwire::memory(folder, sessions).await,
+            Self::Memory { sessions } => Ok(hookwire::memory(folder, sessions).await?.mebibytes),
+            Self::AnonymousMemory { sessions } => Ok(hookwire::memory(folder, sessions)
+                .await?
+                .anonymous_mebibytes),
             Self::ProfilesMemory => profiles::memory(folder).await,
             Self::DecisionCost { profiles } => {
                 let path = Hookwire::start(folder, 1, profiles).await?;
@@ -270,7 +274,10 @@ fn memory(name: &'static str, sessions: usize, max_mebibytes: f64) -> Measure {
     Measure {
         name,
         unit: "MiB",
-        sides: vec![side],
+        sides: vec![
+            side,
+            Side::new("anonymous part", Trial::AnonymousMemory { sessions }),
+        ],
     }
 }
 

@@ -270,9 +270,9 @@ async fn start_load(
     Ok(publisher)
 }
 
-/// Measures the broker's resident memory in MiB, with a guard, an observer, and this many sessions
-/// that each have a turn open.
-pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<f64> {
+/// Measures the broker's memory, with a guard, an observer, and this many sessions that each have
+/// a turn open.
+pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<Usage> {
     let observer = "audit: {command: ['${BENCH}', guard], hooks: {'*': observe}}";
     let config =
         format!("plugins: {{{GUARD}, {observer}}}\nprofiles: {{p0: {{plugins: [guard, audit]}}}}");
@@ -290,7 +290,7 @@ pub(super) async fn memory(folder: &Path, sessions: usize) -> Result<f64> {
     let usage = Usage::of(path.broker.pid())?;
     let observed = path.broker.plugin("audit").await?.hooks[0].observed;
     ensure!(observed == sessions as u64, "not every session is open");
-    Ok(usage.mebibytes)
+    Ok(usage)
 }
 
 /// The event that opens a turn in the session `number`, with ids as long as Hermes's.

@@ -52,12 +52,10 @@ impl Messages {
                 is_response: true,
                 ..Self::of_request(response.into_body())
             }),
-            (None, http::StatusCode::UNAUTHORIZED) => Err(Status::unauthenticated(
-                "a proxy has refused the token with HTTP status 401",
+            (None, http_status) => Err(Status::new(
+                code_for(http_status),
+                format!("the answer has HTTP status {http_status}, and is not gRPC"),
             )),
-            (None, code) => Err(Status::unavailable(format!(
-                "the answer has HTTP status {code}, and is not gRPC"
-            ))),
         }
     }
 
@@ -142,6 +140,18 @@ impl Stream for Messages {
         let next = ready!(self.poll_message(context));
         self.has_ended = !matches!(next, Ok(Some(_)));
         Poll::Ready(next.transpose())
+    }
+}
+
+/// Returns the code that gRPC gives to a proxy's refusal.
+fn code_for(http_status: http::StatusCode) -> Code {
+    match http_status.as_u16() {
+        400 => Code::Internal,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 | 502..=504 => Code::Unavailable,
+        _ => Code::Unknown,
     }
 }
 

@@ -8,7 +8,10 @@
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -41,6 +44,8 @@ use crate::error::Result;
 
 /// An idle stream sends an empty batch this often, to show the broker that the source lives.
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// After a batch, further events wait for the broker's response, but no longer than this.
+const COLLECTING: Duration = Duration::from_millis(1);
 /// The tag of the field `entries` in a `PublishRequest`.
 const ENTRIES_TAG: u32 = 3;
 /// Keeps the list of open sessions well within a frame. A broker that has restarted does not close
@@ -58,9 +63,9 @@ pub(super) struct Publisher {
     home: Home,
     source: Source,
     outbox: Arc<Mutex<Outbox>>,
-    /// Wakes the present stream. Each stream has its own `Notify`, so that a dead stream cannot
+    /// Wakes the present stream. Each stream has its own, so that a dead stream cannot
     /// take a wake-up from a live one.
-    stream_wakeup: Mutex<Arc<Notify>>,
+    stream_wakeup: Mutex<Arc<Wakeup>>,
     /// Cuts the pause between two attempts short.
     retry_now: Notify,
     /// What the broker last said of each open session. The broker bounds their number.
@@ -87,17 +92,14 @@ impl Publisher {
 
     pub(super) fn push(&self, event: EncodedEntry) {
         let is_closing = event.is_closing;
-        let mut outbox = self.outbox.lock();
-        let is_newly_at_risk = outbox.push(event);
-        // Waking another thread is much of an event's cost to the host. The broker's response to
-        // the last batch wakes the stream soon enough, unless the host may be about to exit.
-        let can_wait = !is_closing && outbox.can_await_response();
-        drop(outbox);
+        let is_newly_at_risk = self.outbox.lock().push(event);
         if is_newly_at_risk {
             self.notes.update();
         }
-        if !can_wait {
-            self.wake_stream();
+        // After a closing event the host may exit at once.
+        let wakeup = self.stream_wakeup.lock();
+        if is_closing || !wakeup.is_collecting.load(SeqCst) {
+            wakeup.notify.notify_one();
         }
     }
 
@@ -213,7 +215,7 @@ impl Publisher {
     }
 
     fn wake_stream(&self) {
-        self.stream_wakeup.lock().notify_one();
+        self.stream_wakeup.lock().notify.notify_one();
     }
 
     fn update_open_sessions(&self, changed: Vec<OpenSession>) {
@@ -248,7 +250,7 @@ impl Publisher {
     /// The requests of a new stream: everything unacknowledged, and then whatever comes. HTTP/2
     /// pulls each batch when it has room, so a stalled broker costs no copies.
     fn batches(self: &Arc<Self>) -> impl Stream<Item = PublishRequest> + use<> {
-        let wakeup = Arc::new(Notify::new());
+        let wakeup = Arc::default();
         *self.stream_wakeup.lock() = Arc::clone(&wakeup);
 
         // The first batch has no entries, since the sessions and a large entry might not fit a
@@ -291,12 +293,21 @@ impl Outgoing for Batch {
     }
 }
 
+/// What wakes one stream.
+#[derive(Default)]
+struct Wakeup {
+    notify: Notify,
+    /// Whether the stream has just sent a batch, and will soon look for more by itself. Waking
+    /// another thread is much of what an event costs the host, and a burst then pays that once.
+    is_collecting: AtomicBool,
+}
+
 /// One stream's position in the outbox.
 struct Cursor {
     /// The reference is weak because the stream belongs to the connection's task, and must end when
     /// the gateway is dropped.
     publisher: Weak<Publisher>,
-    wakeup: Arc<Notify>,
+    wakeup: Arc<Wakeup>,
     /// The number of the last entry that this stream has sent.
     last_sent: u64,
 }
@@ -317,13 +328,22 @@ impl Cursor {
                 .batch_after(self.last_sent);
             if is_due || !batch.entries.is_empty() {
                 self.last_sent = batch.last_sequence();
+                self.wakeup
+                    .is_collecting
+                    .store(!batch.entries.is_empty(), SeqCst);
                 return Some(PublishRequest {
                     first_sequence: batch.first_sequence,
                     entries: batch.entries,
                     ..PublishRequest::default()
                 });
             }
-            let woken = timeout_at(heartbeat, self.wakeup.notified()).await;
+            if self.wakeup.is_collecting.load(SeqCst) {
+                // The outbox is looked at again, whichever way the wait ends.
+                let _ = timeout(COLLECTING, self.wakeup.notify.notified()).await;
+                self.wakeup.is_collecting.store(false, SeqCst);
+                continue;
+            }
+            let woken = timeout_at(heartbeat, self.wakeup.notify.notified()).await;
             is_due = woken.is_err() || Instant::now() >= heartbeat;
         }
     }
@@ -337,7 +357,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn an_event_waits_for_the_last_batchs_response_unless_it_closes_or_is_flushed() {
+    async fn an_event_waits_a_moment_for_the_last_batchs_response_unless_it_closes_or_is_flushed() {
         let folder = tempfile::tempdir().unwrap();
         let home = Home::at(&folder).unwrap();
         let publisher = Arc::new(Publisher::new(home, Source::default()));
@@ -363,6 +383,11 @@ mod tests {
         assert_eq!(sent_after("post_tool_call", &respond), 2);
         assert_eq!(sent_after("on_session_end", &|| {}), 1);
         assert_eq!(sent_after("post_tool_call", &flush), 1);
+
+        let started = Instant::now();
+        assert_eq!(sent_after("post_tool_call", &|| {}), 0);
+        assert_eq!(batches.next().await.unwrap().entries.len(), 1);
+        assert!(started.elapsed() <= 2 * COLLECTING);
     }
 
     #[tokio::test(start_paused = true)]

@@ -120,17 +120,13 @@ impl<'a> Observer<'a> {
         if let Some(reply) = self.deferred.pop_front() {
             return Poll::Ready(Some(reply));
         }
-        loop {
-            // Released holds go first, so that their retries stop their sessions' next events.
-            if let Some((ticket, settlement)) = self.held.take_released(context) {
-                return Poll::Ready(self.answer(ticket, settlement));
-            }
-            let Some(waiting) = self.backlog.take() else {
-                break;
-            };
-            if let Some(reply) = self.start(waiting) {
-                return Poll::Ready(Some(reply));
-            }
+        // Released holds go first, so that their retries stop their sessions' next events.
+        if let Some((ticket, settlement)) = self.held.take_released(context) {
+            return Poll::Ready(self.answer(ticket, settlement));
+        }
+        // Even a start that gives no reply is a step, after which the observer may be idle.
+        if let Some(waiting) = self.backlog.take() {
+            return Poll::Ready(self.start(waiting));
         }
         match ready!(self.running.poll_next_unpin(context)) {
             Some((ticket, handled)) => Poll::Ready(self.finish(ticket, handled)),

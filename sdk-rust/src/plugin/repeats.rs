@@ -49,7 +49,7 @@ impl Repeats {
         }
     }
 
-    /// Remembers an item's settlement, and forgets the oldest if there are too many.
+    /// Remembers an item's settlement, unless the item is to be retried.
     pub(super) fn settle(&self, key: &ItemKey, settlement: &Settlement) {
         // The broker only counts a failure, so the log is the one place where its cause can show.
         if let Settlement::Failed(why) = settlement {

@@ -133,7 +133,7 @@ impl Closer {
         mut moment: Instant,
     ) {
         let state = turn.state();
-        self.closed.insert(self.hash(key, Some(&turn.id)), ());
+        self.closed.insert(self.hash(key, Some(turn.id())), ());
         // An event without a turn id belongs to the newest turn, so it is now late as well.
         self.closed.insert(self.hash(key, Some("")), ());
         self.note_change(key, &turn.last);

@@ -241,7 +241,7 @@ impl Tracker {
         // their events could be told apart.
         let is_full = session.turns.len() >= MAX_TURNS_PER_SESSION;
         let reason_for = |index, turn: &Turn| {
-            if turn.has_failed() || turn.id.is_empty() {
+            if turn.has_failed() || turn.id().is_empty() {
                 Some(CloseReason::NewTurn)
             } else if is_full && index == 0 {
                 Some(CloseReason::Evicted)

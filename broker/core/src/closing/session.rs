@@ -155,6 +155,6 @@ impl Session {
     pub(super) fn find_turn(&self, turn_id: &str) -> Option<usize> {
         self.turns
             .iter()
-            .rposition(|turn| turn_id.is_empty() || *turn.id == *turn_id)
+            .rposition(|turn| turn_id.is_empty() || turn.id() == turn_id)
     }
 }

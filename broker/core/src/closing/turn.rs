@@ -14,8 +14,9 @@ use crate::limits::ClosingLimits;
 /// An open turn. There may be very many, so this is smaller than the [`OpenTurn`] that it stands
 /// for.
 pub(super) struct Turn {
-    pub(super) id: Box<str>,
-    task_id: Box<str>,
+    /// The turn's id, and then its task's.
+    ids: Box<str>,
+    id_bytes: u16,
     pub(super) is_answered: bool,
     /// How many model requests and tool calls have not returned.
     open_calls: u32,
@@ -36,6 +37,7 @@ struct ApiError {
 }
 
 impl Turn {
+    /// The tracker takes no id of more than a few kilobytes.
     pub(super) fn new(state: OpenTurn, last: Activity, user_message: Option<Box<[u8]>>) -> Self {
         let error = ApiError {
             message: state.error,
@@ -43,8 +45,8 @@ impl Turn {
             recovery_wait_seconds: state.recovery_wait_seconds,
         };
         Self {
-            id: state.turn_id.into(),
-            task_id: state.task_id.into(),
+            id_bytes: state.turn_id.len() as u16,
+            ids: [state.turn_id, state.task_id].concat().into(),
             is_answered: state.answered,
             open_calls: state.open_calls,
             error: (error != ApiError::default()).then(|| Box::new(error)),
@@ -53,12 +55,16 @@ impl Turn {
         }
     }
 
+    pub(super) fn id(&self) -> &str {
+        &self.ids[..self.id_bytes.into()]
+    }
+
     /// The part that a source can restate to another broker.
     pub(super) fn state(&self) -> OpenTurn {
         let error = self.error.as_deref().cloned().unwrap_or_default();
         OpenTurn {
-            turn_id: self.id.to_string(),
-            task_id: self.task_id.to_string(),
+            turn_id: self.id().to_owned(),
+            task_id: self.ids[self.id_bytes.into()..].to_owned(),
             answered: self.is_answered,
             open_calls: self.open_calls,
             error: error.message,

@@ -75,8 +75,8 @@ impl Route {
         self.fields.is_none() && matches!(self.subscription().capture, Capture::Full)
     }
 
-    /// Returns an observed event as the plugin may see it. This includes any redaction, and a long
-    /// one calls `pause` now and then.
+    /// Returns an observed event as the plugin may see it. This includes any redaction, which
+    /// calls `pause` between the strings of a long field.
     pub fn observed_view(&self, event: &EncodedEvent, pause: &dyn Fn()) -> Bytes {
         match self.view(event, None) {
             View::Ready(encoded) => encoded,

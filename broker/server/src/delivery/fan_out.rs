@@ -18,6 +18,7 @@ use crate::{
     counts::Counts,
     deployment::{BoundMember, BoundProfile, Deployment},
     ledger::{Holder, Ledger},
+    pool::LARGE_BYTES,
     sidecar::{Receipt, Staged},
     store::Arrivals,
 };
@@ -114,6 +115,10 @@ impl FanOut {
             let observed = if bound.route.passes_all() {
                 whole.get_or_insert_with(view).clone()
             } else {
+                // What is staged must not wait for the redaction of a large event.
+                if event.bytes().len() > LARGE_BYTES {
+                    self.staged.flush();
+                }
                 view()
             };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hookwire_proto::{names, v1::Loss};
 
 use super::{
-    BATCH_BYTES, Numbered, Outbox, Ticket,
+    Numbered, Outbox, Ticket,
     loss::{Counts, LossKind, UNSENT},
     queue::{Queue, Size},
     queue_name,
@@ -48,12 +48,6 @@ impl Outbox {
     pub(in crate::gateway) fn end_stream(&mut self) -> bool {
         self.received = self.acknowledged;
         !std::mem::take(&mut self.known_to_broker).is_empty()
-    }
-
-    /// Whether the broker has yet to respond to entries that were sent, and less than a batch waits
-    /// behind those.
-    pub(in crate::gateway) fn can_await_response(&self) -> bool {
-        self.received < self.last_numbered() && (self.held - self.in_window).bytes < BATCH_BYTES
     }
 
     /// Whether every push up to `last` is acknowledged, as an event or in a count.

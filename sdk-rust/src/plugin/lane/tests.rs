@@ -190,3 +190,28 @@ async fn the_plugin_hears_of_each_profile_that_a_welcome_leaves_out() {
     }
     assert_eq!(*removed.lock(), ["goes"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_drain_handler_runs_after_a_last_event_that_is_held_at_once() {
+    let holds = Arc::new(Mutex::new(Vec::new()));
+    let (kept, released) = (Arc::clone(&holds), holds);
+    let plugin = Plugin::new()
+        .observe("slow", async |_| {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok(())
+        })
+        .observe("held", move |event| {
+            kept.lock().push(event.hold());
+            async { Ok(()) }
+        })
+        .on_drain(move || {
+            released.lock().clear();
+            async { Ok(()) }
+        });
+    let frames = vec![
+        delivery(1, "slow", "a", None),
+        delivery(2, "held", "b", None),
+    ];
+    let replies = play(&plugin, &Repeats::default(), frames).await;
+    assert_eq!(replies, [(1, Outcome::Allow), (2, Outcome::Allow)]);
+}
