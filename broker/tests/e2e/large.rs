@@ -197,7 +197,9 @@ async fn the_plan_and_the_status_of_many_profiles_are_made_elsewhere() {
   audit: {command: ['${SCRIPTED}'], shared: true, hooks: {'*': observe}}
 profiles:\n"
         .to_owned();
-    for number in 0..200 {
+    // With fewer, what any request costs the main thread would come near the limit by itself.
+    const PROFILES: usize = 800;
+    for number in 0..PROFILES {
         config += &format!("  p{number}: {{plugins: [audit]}}\n");
     }
     let broker = Broker::ready(&config);
@@ -210,10 +212,10 @@ profiles:\n"
         let reports = stream::iter([WatchPlanRequest::default()]).chain(stream::pending());
         let plans = gateway.clone().watch_plan(reports).await.unwrap();
         let plan = plans.into_inner().next().await.unwrap().unwrap().plan;
-        assert_eq!(plan.unwrap().profiles.len(), 200);
+        assert_eq!(plan.unwrap().profiles.len(), PROFILES);
         for _ in 0..2 {
             let status = admin.clone().status(StatusRequest::default()).await;
-            assert_eq!(status.unwrap().into_inner().profiles.len(), 200);
+            assert_eq!(status.unwrap().into_inner().profiles.len(), PROFILES);
         }
     })
     .await;
