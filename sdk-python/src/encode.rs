@@ -11,7 +11,7 @@ use hookwire_sdk::{
     gateway::Fields,
     proto::{
         Payload,
-        json::MAX_DEPTH,
+        json::{self, MAX_DEPTH},
         v1::{Ends, FieldSelection},
         wire::MAX_FRAME_BYTES,
     },
@@ -271,7 +271,8 @@ impl Encoder {
 
     fn string(&mut self, text: &Bound<'_, PyString>) -> PyResult<()> {
         if let Ok(text) = text.to_str() {
-            return self.scalar(text);
+            json::write_string(text, &mut self.text);
+            return Ok(());
         }
         // Many JSON parsers refuse a lone surrogate. By way of UTF-16 each becomes one U+FFFD, and
         // a pair is joined.

@@ -3,7 +3,7 @@
 
 mod strict;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, io};
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
@@ -95,6 +95,26 @@ pub fn string(text: &str) -> Bytes {
     serde_json::Value::from(text).to_string().into()
 }
 
+/// Adds to `buffer` what [`string`] returns. serde_json looks at one byte at a time, which is most
+/// of what a long conversation costs its host, so here it gets only the bytes that need an escape.
+#[doc(hidden)]
+pub fn write_string(mut text: &str, buffer: &mut Vec<u8>) {
+    buffer.reserve(text.len() + 2);
+    buffer.push(b'"');
+    loop {
+        let (plain, rest) = text.split_at(strict::plain_length(text.as_bytes()));
+        buffer.extend_from_slice(plain.as_bytes());
+        let Some((special, rest)) = rest.split_at_checked(1) else {
+            return buffer.push(b'"');
+        };
+        // The longest literal is `"\u001f"`.
+        let mut literal = io::Cursor::new([0; 8]);
+        serde_json::to_writer(&mut literal, special).expect("one byte's literal fits");
+        buffer.extend_from_slice(&literal.get_ref()[1..literal.position() as usize - 1]);
+        text = rest;
+    }
+}
+
 /// Keeps only the wanted first and last items of a JSON list. Any other value is returned as it is.
 pub fn ends(text: &Bytes, ends: Ends) -> Bytes {
     if ends.is_whole() {
@@ -132,6 +152,17 @@ mod tests {
 
     fn nested(depth: usize) -> String {
         "[".repeat(depth) + &"]".repeat(depth)
+    }
+
+    #[test]
+    fn a_string_is_written_as_serde_json_writes_it() {
+        let long = "é😀 plain".repeat(20);
+        for character in '\0'..='\u{100}' {
+            let text = format!("{character}{long}{character}{character}a{character}");
+            let mut written = Vec::new();
+            write_string(&text, &mut written);
+            assert_eq!(written, string(&text));
+        }
     }
 
     #[test]

@@ -181,7 +181,7 @@ impl<'a> Reader<'a> {
 
 /// Returns how many bytes come before the first quote, backslash or control character. Strings are
 /// most of a payload, so this looks at many bytes at a time.
-fn plain_length(text: &[u8]) -> usize {
+pub(super) fn plain_length(text: &[u8]) -> usize {
     const BLOCK_BYTES: usize = 64;
 
     // Most strings, and most runs between two escapes, end within the first block.

@@ -66,20 +66,21 @@ class Bridge:
             return self._apply_failure_policy(hook, envelope, arguments, error)
 
     def _handle(self, envelope: Envelope, arguments: dict[str, Any]) -> object:
-        if envelope.hook == "pre_tool_call":
+        hook = envelope.hook
+        if hook == "pre_tool_call":
             return self._handle_tool_call(envelope, arguments)
 
         is_decided, is_observed = self._gateway.wants(envelope)
         if not is_decided and not is_observed:
             return None
-        if envelope.hook == "api_request_error":
+        if hook == "api_request_error":
             arguments = self._retries.annotate(envelope, arguments)
-        payload = _payloads.from_arguments(envelope.hook, arguments)
+        payload = _payloads.from_arguments(hook, arguments)
 
         if not is_decided:
             self._gateway.emit(envelope, payload)
             return None
-        if not _directives.is_supported(envelope.hook) and is_on_event_loop():
+        if not _directives.is_supported(hook) and is_on_event_loop():
             self._track_in_background(envelope, payload)
             return None
         decision = self._decide(envelope, payload)

@@ -73,20 +73,26 @@ class Registration:
             self._ctx.on_unload(lambda: marker_file.remove(profile))
 
     def _make_callback(self, hook: str) -> Callable[..., object]:
+        starts_tool_call = hook in ("tool_request", "pre_tool_call")
+
         # Hermes identifies a callback in its log by the function's name.
         def hookwire(**arguments: Any) -> object:
             if self._manager._hookwire_registration is not self:
                 return None
-            starts_tool_call = hook in ("tool_request", "pre_tool_call")
-            if starts_tool_call and self._needs_execution_wrapper:
-                self._register_execution_wrapper()
-            if hook == "pre_tool_call":
-                return dispatcher.run_after_other_plugins(
-                    lambda: self._bridge.handle(hook, arguments)
-                )
+            if starts_tool_call:
+                return self._start_tool_call(hook, arguments)
             return self._bridge.handle(hook, arguments)
 
         return hookwire
+
+    def _start_tool_call(self, hook: str, arguments: dict[str, Any]) -> object:
+        if self._needs_execution_wrapper:
+            self._register_execution_wrapper()
+        if hook == "pre_tool_call":
+            return dispatcher.run_after_other_plugins(
+                lambda: self._bridge.handle(hook, arguments)
+            )
+        return self._bridge.handle(hook, arguments)
 
     def _register_execution_wrapper(self) -> None:
         """Adds the `tool_execution` middleware, at the first tool call.

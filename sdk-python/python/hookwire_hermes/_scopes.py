@@ -112,9 +112,9 @@ class ScopeTracker:
         profile, session_id, turn_id, parent_session_id = scope
         call_id = str(arguments.get("tool_call_id") or "")
         tool = str(arguments.get("tool_name") or "")
-        return Envelope(
-            hook, profile, session_id, turn_id, call_id, parent_session_id, tool
-        )
+        ids = (hook, profile, session_id, turn_id, call_id, parent_session_id, tool)
+        # A named tuple's own constructor is Python code, and takes twice as long.
+        return tuple.__new__(Envelope, ids)
 
     def _same_turn_as_before(
         self, hook: str, arguments: Mapping[str, Any]

@@ -16,10 +16,11 @@ use crate::{
     },
 };
 
-/// How much is read for one queue in one round, so that each queue gets its turn.
+/// How much is read for one queue in one round, so that each queue gets its turn. With less, one
+/// source could add records faster than its observer is fed.
 const MAX_READ: Size = Size {
-    records: 1024,
-    bytes: 2 << 20,
+    records: 4096,
+    bytes: 4 << 20,
 };
 
 impl Backlog {

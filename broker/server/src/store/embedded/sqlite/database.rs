@@ -30,6 +30,9 @@ const MAX_FORMAT: i64 = 65_535;
 
 /// Up to this many free pages are kept for the next events. More are given back to the system.
 const MAX_FREE_PAGES: u64 = 8192;
+/// Room for all that one source may have unacknowledged, so that a commit writes no page twice, and
+/// its records are fed without being read from the disk.
+const CACHED_PAGES: u64 = 2048;
 
 pub(super) struct Database {
     /// The connection is declared first, so that it is closed before `files`.
@@ -275,6 +278,7 @@ fn connect(path: &Path, may_create: bool, space: Space) -> Result<Connection> {
     connection.execute_batch(&format!(
         "PRAGMA synchronous = FULL;
          PRAGMA cell_size_check = ON;
+         PRAGMA cache_size = {CACHED_PAGES};
          PRAGMA journal_size_limit = {log_bytes};
          PRAGMA wal_autocheckpoint = {checkpoint_pages};"
     ))?;
