@@ -1,7 +1,7 @@
 //! Counts the allocations that one operation takes in each process, and fails if they grow.
 //!
-//! Each operation ends before the next begins, so no two share a batch, however busy the machine is.
-//! The sender's count includes the benchmark's own copy of the envelope, which is five.
+//! Each operation ends before the next begins, so no two share a batch, however busy the machine
+//! is. The sender's count includes the benchmark's own copy of the envelope, which is five.
 
 use std::process::Command;
 

@@ -2,8 +2,8 @@
 //! connections to its sockets.
 //!
 //! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services,
-//! and [`framing`] carries their messages. [`saved_plan`] and the [`ledger`] are the files that keep
-//! the promises while the broker or a gateway is away.
+//! and [`framing`] carries their messages. [`saved_plan`] and the [`ledger`] are the files that
+//! keep the promises while the broker or a gateway is away.
 
 pub mod channel;
 mod file_id;

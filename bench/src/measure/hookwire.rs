@@ -184,7 +184,8 @@ impl Observed {
         })
     }
 
-    /// Measures how many events a second reach every observer, and checks that each is acknowledged.
+    /// Measures how many events a second reach every observer, and checks that each is
+    /// acknowledged.
     pub(super) async fn rate(&self) -> Result<f64> {
         let rate = delivery_rate(self).await?;
         self.broker.until_delivered().await?;

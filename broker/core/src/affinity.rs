@@ -50,8 +50,8 @@ impl SessionIds {
     /// The ids of a gap, and of an event that has no session.
     pub(crate) const NONE: Self = Self { own: 0, root: 0 };
 
-    /// Reads the ids of an event in its canonical encoding, where they come before the payload. Bytes
-    /// that are not an event have no session.
+    /// Reads the ids of an event in its canonical encoding, where they come before the payload.
+    /// Bytes that are not an event have no session.
     pub(crate) fn of(event: &[u8]) -> Self {
         let mut fields = Reader(event);
         let ids: [&[u8]; PARENT_FIELD] =

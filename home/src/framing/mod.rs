@@ -1,9 +1,9 @@
 //! The messages of a gRPC stream, for the streams that carry events.
 //!
 //! tonic's generated code copies each message into a buffer, and decodes or encodes it, on the
-//! thread that serves the socket. Here a message arrives undecoded, as a slice of what was read, and
-//! leaves in whatever form its sender has it. tonic still provides the connections, the routing and
-//! the statuses.
+//! thread that serves the socket. Here a message arrives undecoded, as a slice of what was read,
+//! and leaves in whatever form its sender has it. tonic still provides the connections, the routing
+//! and the statuses.
 
 mod incoming;
 mod outgoing;

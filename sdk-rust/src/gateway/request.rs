@@ -21,8 +21,8 @@ pub(super) struct Request<'a> {
     options: DecideRequest,
 }
 
-/// A `DecideStreamRequest` with its prefix. Having both in one piece keeps a large one in one HTTP/2
-/// frame, out of which the broker need not copy it.
+/// A `DecideStreamRequest` with its prefix. Having both in one piece keeps a large one in one
+/// HTTP/2 frame, out of which the broker need not copy it.
 pub(super) struct Framed(Bytes);
 
 impl Outgoing for Framed {

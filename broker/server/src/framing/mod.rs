@@ -1,7 +1,7 @@
 //! What the broker adds to the [framing](hookwire_home::framing) of its streams.
 //!
-//! The thread that serves the sockets also decides. So it reads a bounded amount at a time, leaves a
-//! large message to the pool, and sends an event without a copy.
+//! The thread that serves the sockets also decides. So it reads a bounded amount at a time, leaves
+//! a large message to the pool, and sends an event without a copy.
 
 mod incoming;
 mod outgoing;

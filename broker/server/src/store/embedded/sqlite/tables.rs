@@ -172,7 +172,10 @@ pub(super) fn apply_changes(
         connection.prepare_cached("DELETE FROM records WHERE key BETWEEN ?1 AND ?2")?;
 
     // Records are mostly removed in runs, and one statement for a run searches the table only once.
-    let continues = |a: &Change, b: &Change| matches!((a, b), (Change::Remove(a), Change::Remove(b)) if a + 1 == *b);
+    let continues = |earlier: &Change, later: &Change| match (earlier, later) {
+        (Change::Remove(earlier), Change::Remove(later)) => earlier + 1 == *later,
+        _ => false,
+    };
     for run in changes.chunk_by(continues) {
         let (number, row) = match &run[0] {
             Change::Put(record) => (record.number, Row::of(name, id, record)),
