@@ -27,6 +27,13 @@
   steps:
     - observe: {hook: post_tool_call, payload: {tool_name: terminal, args: {command: ls}, result: a.txt, status: ok}}
     - reply: {to: post_tool_call}
+- name: replies/each-event-of-a-batch-is-acknowledged
+  needs: [observing, batches]
+  steps:
+    - batch: [{label: a, hook: post_tool_call}, {label: b, hook: post_tool_call}, {label: c, hook: post_tool_call}]
+    - reply: {to: a}
+    - reply: {to: b}
+    - reply: {to: c}
 - name: replies/a-gap-is-acknowledged
   needs: [observing, gap-replies]
   steps: [gap: lost, reply: {to: lost}]

@@ -112,6 +112,39 @@
     - call: *notes
     - reply: {to: notes, message: a}
 
+- name: batches/each-event-is-handled-in-order-and-has-its-own-outcome
+  needs: [batches]
+  steps:
+    - batch:
+        - {label: a, hook: post_tool_call, payload: {script: {note: a}}}
+        - {label: b, hook: post_tool_call, payload: {script: {note: b}}}
+        - {label: failing, hook: post_tool_call, payload: {script: {fail: true}}}
+        - {label: c, hook: post_tool_call, payload: {script: {note: c}}}
+        - {label: d, hook: post_tool_call, payload: {script: {note: d}}}
+    - reply: {to: a, outcome: allow}
+    - reply: {to: b, outcome: allow}
+    - reply: {to: failing, outcome: error}
+    - reply: {to: c, outcome: allow}
+    - reply: {to: d, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: a b c d}
+- name: batches/a-retry-holds-up-only-its-own-session
+  needs: [batches, retry]
+  steps:
+    - batch:
+        - {label: before, hook: post_tool_call, payload: {script: {note: before}}}
+        - *refused
+        - *behind
+        - {label: c, hook: post_tool_call, payload: {session_id: other, script: {note: c}}}
+    - reply: {to: before, outcome: allow}
+    - reply: {to: a, outcome: retry}
+    - reply: {to: b, outcome: retry}
+    - reply: {to: c, outcome: allow}
+    - observe: {label: b, resumes: true, hook: post_tool_call, payload: {script: {note: b}}}
+    - reply: {to: b, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: before c b}
+
 - name: failures/a-handler-fails-one-call
   steps:
     - call: {label: failing, hook: pre_tool_call, payload: {args: {}, script: {fail: true}}}

@@ -39,7 +39,7 @@ pub enum Frame {
     Drain(Drain),
 }
 
-/// The same on the wire as a [`crate::v1::Delivery`] without `resumes`.
+/// The same on the wire as a [`crate::v1::Delivery`] without `resumes` and `following`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Delivery {
     /// The id that the reply quotes.
@@ -131,7 +131,7 @@ mod tests {
                     id: 7,
                     event: Some(event),
                     call,
-                    resumes: false,
+                    ..Default::default()
                 }),
             ),
             (

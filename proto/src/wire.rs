@@ -29,6 +29,9 @@ pub const LANE_METADATA: &str = "hookwire-lane";
 pub const HEALTH: &str = "health";
 /// The feature by which a broker says that an observer may ask for an event to be sent again later.
 pub const RETRY: &str = "retry";
+/// The feature by which a plugin says that it takes several observed events in one delivery, and a
+/// broker that it takes one reply for many.
+pub const BATCHES: &str = "batches";
 /// The metadata by which a source asks to hear that a batch was received, before it is stored.
 pub const RECEIPTS_METADATA: &str = "hookwire-receipts";
 /// The `part` of the problem that a broker has while it stops.

@@ -13,7 +13,7 @@ use pyo3::{
     types::{PyDict, PyString},
 };
 
-use crate::{decision::Decision, encode::Arguments, runtime::Background};
+use crate::{callers::CallersRuntime, decision::Decision, encode::Arguments, runtime::Background};
 
 /// How long each connection may take to flush when Python exits.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -51,6 +51,7 @@ struct Connection {
     pid: u32,
     gateway: Gateway,
     background: Background,
+    callers: CallersRuntime,
 }
 
 impl Connection {
@@ -89,7 +90,8 @@ impl Client {
             return Ok(connection);
         }
 
-        let mut builder = Gateway::builder(self.home.clone());
+        let callers = CallersRuntime::start()?;
+        let mut builder = Gateway::builder(self.home.clone()).callers_runtime(callers.handle());
         for (name, value) in &self.labels {
             builder = builder.label(name, value);
         }
@@ -99,6 +101,7 @@ impl Client {
             pid: process::id(),
             gateway,
             background,
+            callers,
         });
 
         // Another thread may have connected while this one waited without the GIL.
@@ -163,7 +166,7 @@ impl Client {
 
         let connection = self.connect(py)?;
         let deciding = connection.gateway.decide(&mut event, &fields);
-        let decision = connection.background.wait(py, deciding)?;
+        let decision = connection.callers.wait(py, deciding)?;
         fields.finish()?;
         Ok(Decision { event, decision })
     }

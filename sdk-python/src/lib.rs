@@ -6,6 +6,7 @@
 //! No Rust thread ever takes the GIL, so none can hang or crash when the interpreter exits. Python
 //! threads call in, and wait with the GIL released.
 
+mod callers;
 mod decision;
 mod encode;
 mod gateway;

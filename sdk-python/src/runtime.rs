@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use tokio::{runtime, sync::oneshot};
 
 /// Python runs signal handlers only when asked, so this is the longest that Ctrl-C can take.
-const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+pub(crate) const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
 /// A runtime on a background thread. The thread ends when this value is dropped.
 pub(crate) struct Background {
@@ -39,24 +39,34 @@ impl Background {
         })
     }
 
-    /// Runs `future` on the calling Python thread, holding the GIL while the future is polled and
-    /// releasing it while the future waits.
-    ///
-    /// A future that is ready at once never gives up the GIL, which beside a busy thread would take
-    /// milliseconds to get back. No library's `block_on` can release the GIL and check for signals
-    /// between polls, so the loop is our own.
+    /// Runs `future` on the calling Python thread, which sleeps while the future waits.
     pub(crate) fn wait<T>(&self, py: Python<'_>, future: impl Future<Output = T>) -> PyResult<T> {
         // Inside the runtime's context, the future can use its timers and spawn tasks.
         let _context = self.handle.enter();
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        let mut future = pin!(future);
-        loop {
-            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-                return Ok(output);
-            }
-            py.detach(|| thread::park_timeout(SIGNAL_CHECK));
-            py.check_signals()?;
+        poll_attached(py, future, &waker, || thread::park_timeout(SIGNAL_CHECK))
+    }
+}
+
+/// Polls `future` with the GIL held, and between two polls calls `wait` without it. `wait` must
+/// return once `waker` is woken, and within [`SIGNAL_CHECK`].
+///
+/// A future that is ready at once never gives up the GIL, which beside a busy thread would take
+/// milliseconds to get back. No library's `block_on` can release the GIL and check for signals
+/// between polls, so the loop is our own.
+pub(crate) fn poll_attached<T>(
+    py: Python<'_>,
+    future: impl Future<Output = T>,
+    waker: &Waker,
+    wait: impl Fn() + Sync,
+) -> PyResult<T> {
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+            return Ok(output);
         }
+        py.detach(&wait);
+        py.check_signals()?;
     }
 }
 

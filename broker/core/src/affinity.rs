@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hashlink::LruCache;
-use hookwire_proto::canonical::Reader;
+use hookwire_proto::canonical::{Reader, number::event};
 
 use crate::fair::Slot;
 
@@ -14,9 +14,6 @@ use crate::fair::Slot;
 const REMEMBERED_SESSIONS: usize = 50_000;
 /// Only this much of a session's id is hashed. Ids that differ only later count as one session.
 const MAX_HASHED_BYTES: usize = 1024;
-/// The numbers of the fields `session_id` and `parent_session_id` in an `Event`.
-const SESSION_FIELD: usize = 4;
-const PARENT_FIELD: usize = 7;
 
 /// Identifies a replica. The streams of one process have the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,16 +49,16 @@ impl SessionIds {
 
     /// Reads the ids of an event in its canonical encoding, where they come before the payload.
     /// Bytes that are not an event have no session.
-    pub(crate) fn of(event: &[u8]) -> Self {
-        let mut fields = Reader(event);
-        let ids: [&[u8]; PARENT_FIELD] =
+    pub(crate) fn of(encoded: &[u8]) -> Self {
+        let mut fields = Reader(encoded);
+        let ids: [&[u8]; event::PARENT_SESSION_ID as usize] =
             std::array::from_fn(|index| fields.bytes(index as u32 + 1));
-        let hash_of = |field: usize| {
-            let id = ids[field - 1];
+        let hash_of = |field: u32| {
+            let id = ids[field as usize - 1];
             (!id.is_empty()).then(|| hash(&id[..id.len().min(MAX_HASHED_BYTES)]))
         };
-        let own = hash_of(SESSION_FIELD).unwrap_or(Self::NONE.own);
-        let root = hash_of(PARENT_FIELD).unwrap_or(own);
+        let own = hash_of(event::SESSION_ID).unwrap_or(Self::NONE.own);
+        let root = hash_of(event::PARENT_SESSION_ID).unwrap_or(own);
         Self { own, root }
     }
 }

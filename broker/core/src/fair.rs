@@ -42,11 +42,9 @@ impl Rotation {
         self.positions.is_empty()
     }
 
-    pub(crate) fn has_any_in(&self, slot: Slot) -> bool {
-        self.positions
-            .range(Position::all_in(slot))
-            .next()
-            .is_some()
+    /// Returns the oldest position in `slot`.
+    pub(crate) fn first_in(&self, slot: Slot) -> Option<Position> {
+        self.positions.range(Position::all_in(slot)).next().copied()
     }
 
     pub(crate) fn insert(&mut self, position: Position) {
@@ -78,8 +76,8 @@ impl Rotation {
         }
         loop {
             let slot = self.active.next()?;
-            match self.positions.range(Position::all_in(slot)).next() {
-                Some(&position) if has_room(slot) => return Some(position),
+            match self.first_in(slot) {
+                Some(position) if has_room(slot) => return Some(position),
                 Some(_) => {
                     self.paused.slots.insert(slot);
                 }

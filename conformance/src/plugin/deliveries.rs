@@ -3,13 +3,13 @@
 //! A reply must come on the stream of its delivery, come only once, and stay within the powers of
 //! the call. These rules are checked in every case, whatever its steps say.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use bytes::Bytes;
 use hookwire_proto::{
     Cause,
     catalogue::Hook,
-    v1::{Call, Reply},
+    v1::{Call, Outcome, Reply},
 };
 
 use super::streams::Traffic;
@@ -131,7 +131,24 @@ impl Deliveries {
             return Err(Mismatch::new(wanted, failure.detail));
         }
 
+        let acknowledges_from = reply.acknowledges_from;
         sent.reply = Some(reply);
+        if (1..id).contains(&acknowledges_from) {
+            self.acknowledge(stream_id, acknowledges_from..id);
+        }
         Ok(())
+    }
+
+    /// Records an acknowledgement of each of these deliveries that is observed and has no reply.
+    fn acknowledge(&mut self, stream_id: u64, ids: Range<u64>) {
+        for (&delivery_id, sent) in self.by_id.range_mut(ids) {
+            if sent.stream_id == stream_id && sent.call.is_none() {
+                sent.reply.get_or_insert(Reply {
+                    delivery_id,
+                    outcome: Outcome::Allow.into(),
+                    ..Reply::default()
+                });
+            }
+        }
     }
 }

@@ -55,6 +55,8 @@ pub(super) enum Recipient {
 /// What the next delivery on a lane may use.
 pub(super) struct Room {
     pub(super) delivery_id: u64,
+    /// How many more deliveries the plugin takes.
+    pub(super) places: usize,
     pub(super) max_bytes: usize,
 }
 
@@ -78,8 +80,8 @@ pub(super) struct Exchange<'a> {
     has_health: bool,
     /// Whether the kit has drained or closed the streams.
     was_told_to_stop: bool,
-    /// Whether a `Welcome` names the feature `retry`.
-    offers_retry: bool,
+    /// Whether a `Welcome` names the features `retry` and `batches`.
+    offers_later_features: bool,
     trace: Vec<String>,
 }
 
@@ -117,7 +119,7 @@ impl<'a> Exchange<'a> {
             deliveries: Deliveries::default(),
             has_health: false,
             was_told_to_stop: false,
-            offers_retry: true,
+            offers_later_features: true,
             trace: Vec::new(),
         })
     }
@@ -203,7 +205,7 @@ impl<'a> Exchange<'a> {
 
     /// Whether the next case can use the same process and streams.
     pub(super) fn is_reusable(&self) -> bool {
-        !self.was_told_to_stop && self.offers_retry && !self.deliveries.any_awaits_reply()
+        !self.was_told_to_stop && self.offers_later_features && !self.deliveries.any_awaits_reply()
     }
 
     /// Returns the trace since this method was last called.
@@ -225,10 +227,8 @@ impl Exchange<'_> {
     /// Waits until the plugin's `max_in_flight` allows one more delivery of `traffic`.
     pub(super) async fn wait_for_room(&mut self, traffic: Traffic) -> Result<Room, Mismatch> {
         let has_room = |exchange: &Self| {
-            let Some(stream) = exchange.lane(traffic) else {
-                return false;
-            };
-            exchange.deliveries.in_flight(stream.id) < stream.hello.max_in_flight.max(1) as usize
+            let stream = exchange.lane(traffic);
+            stream.is_some_and(|stream| exchange.free_places(stream) > 0)
         };
         self.expect_on_lane(
             "a reply, and so room for the next delivery",
@@ -240,14 +240,26 @@ impl Exchange<'_> {
         let lane = self.lane(traffic);
         Ok(Room {
             delivery_id: self.deliveries.next_id(),
+            places: lane.map_or(0, |stream| self.free_places(stream)),
             max_bytes: lane.map_or(0, |stream| {
                 wire::content_limit(stream.hello.max_frame_bytes)
             }),
         })
     }
 
+    fn free_places(&self, stream: &Stream) -> usize {
+        let window = stream.hello.max_in_flight.max(1) as usize;
+        window.saturating_sub(self.deliveries.in_flight(stream.id))
+    }
+
     /// Sends a frame that the plugin must answer.
     pub(super) fn deliver(&mut self, id: u64, label: &str, call: Option<SentCall>, frame: Kind) {
+        let stream_id = self.record(id, label, call);
+        self.send(Recipient::Stream(stream_id), &frame);
+    }
+
+    /// Records a delivery that is about to be sent, and returns the id of its stream.
+    pub(super) fn record(&mut self, id: u64, label: &str, call: Option<SentCall>) -> u64 {
         let traffic = match call {
             Some(_) => Traffic::Calls,
             None => Traffic::Observed,
@@ -255,7 +267,7 @@ impl Exchange<'_> {
         // No stream has the id 0, so without a lane nothing is sent.
         let stream_id = self.lane(traffic).map_or(0, |stream| stream.id);
         self.deliveries.record(id, label, call, stream_id);
-        self.send(Recipient::Stream(stream_id), &frame);
+        stream_id
     }
 
     pub(super) fn send(&mut self, recipient: Recipient, kind: &Kind) {
@@ -287,8 +299,8 @@ impl Exchange<'_> {
         };
         let features = [wire::GAP_REPLIES, wire::HEALTH, "from-a-later-version"];
         let mut features = features.map(str::to_owned).to_vec();
-        if self.offers_retry {
-            features.push(wire::RETRY.to_owned());
+        if self.offers_later_features {
+            features.extend([wire::RETRY, wire::BATCHES].map(str::to_owned));
         }
         let welcome = v1::Welcome {
             plugin: "subject".to_owned(),
@@ -299,9 +311,9 @@ impl Exchange<'_> {
         self.send(recipient, &Kind::Welcome(welcome));
     }
 
-    /// Sends the `Welcome` of a broker that cannot retry.
+    /// Sends the `Welcome` of the first release, which has neither retries nor batches.
     pub(super) fn withdraw_retry(&mut self) {
-        self.offers_retry = false;
+        self.offers_later_features = false;
         self.welcome(Recipient::AllStreams, &self.kit.config);
     }
 
@@ -463,6 +475,10 @@ impl Exchange<'_> {
                 self.note(format!("<- {:?}", frame.frame));
                 match frame.frame {
                     Some(plugin_frame::Frame::Reply(reply)) => {
+                        if reply.acknowledges_from != 0 && !self.offers_later_features {
+                            let wanted = "no `acknowledges_from`, since Welcome lacks `batches`";
+                            return Err(Mismatch::new(wanted, reply.acknowledges_from));
+                        }
                         self.deliveries.handle_reply(stream_id, reply)?;
                     }
                     Some(plugin_frame::Frame::Health(health)) => {

@@ -44,6 +44,8 @@ pub(super) struct Delivery {
     pub(super) call: Option<Call>,
     #[prost(bool, tag = "4")]
     pub(super) resumes: bool,
+    #[prost(bytes = "bytes", repeated, tag = "5")]
+    pub(super) following: Vec<Bytes>,
 }
 
 /// Fields that no message of the protocol has. When they are appended to an encoded message, a
@@ -73,6 +75,7 @@ impl Kind {
             event,
             call,
             resumes,
+            following,
         }) = self
         else {
             return format!("{self:?}");
@@ -86,6 +89,9 @@ impl Kind {
         }
         if *resumes {
             description += " resumes";
+        }
+        if !following.is_empty() {
+            description += &format!(" and {} following", following.len());
         }
         format!("{description} {call:?}")
     }

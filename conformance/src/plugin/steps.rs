@@ -38,6 +38,8 @@ pub(super) enum Step {
     Ask(Sample),
     /// Sends an observed event.
     Observe(Sample),
+    /// Sends observed events in one delivery, or in as few as the plugin's `max_in_flight` allows.
+    Batch(Vec<Sample>),
     /// Sends a gap with this label.
     Gap(String),
     /// Waits for a reply, and checks it.
@@ -46,7 +48,7 @@ pub(super) enum Step {
     Cancel(String),
     /// Sends another `Welcome`, with this `config`.
     Welcome(Value),
-    /// Sends another `Welcome`, which lacks the feature `retry`.
+    /// Sends another `Welcome`, which lacks the features `retry` and `batches`.
     WithdrawRetry,
     /// Sends a kind of frame that the protocol does not have.
     UnknownFrame,
@@ -114,6 +116,7 @@ impl Step {
                 exchange.expect_reply(sample.label()).await?;
             }
             Self::Observe(sample) => sample.send(exchange, case, Traffic::Observed).await?,
+            Self::Batch(samples) => send_batches(exchange, case, samples).await?,
             Self::Gap(label) => send_gap(exchange, case, label).await?,
             Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
             Self::Cancel(label) => exchange.cancel(label),
@@ -130,6 +133,32 @@ impl Step {
         }
         Ok(())
     }
+}
+
+async fn send_batches(
+    exchange: &mut Exchange<'_>,
+    case: &str,
+    mut samples: &[Sample],
+) -> Result<(), Mismatch> {
+    while let Some((first, others)) = samples.split_first() {
+        let room = exchange.wait_for_room(Traffic::Observed).await?;
+        let (following, later) = others.split_at(others.len().min(room.places - 1));
+        samples = later;
+
+        let id = room.delivery_id;
+        for (id, sample) in (id + 1..).zip(following) {
+            exchange.record(id, sample.label(), None);
+        }
+        let encode = |sample: &Sample| sample.event(case, room.max_bytes).encode_to_vec().into();
+        let delivery = Delivery {
+            id,
+            event: encode(first),
+            following: following.iter().map(encode).collect(),
+            ..Delivery::default()
+        };
+        exchange.deliver(id, first.label(), None, Kind::Delivery(delivery));
+    }
+    Ok(())
 }
 
 async fn send_gap(exchange: &mut Exchange<'_>, case: &str, label: &str) -> Result<(), Mismatch> {
@@ -190,6 +219,7 @@ impl Sample {
             event: encoded.into(),
             call: call.as_ref().map(|call| call.powers.clone()),
             resumes: self.resumes,
+            following: Vec::new(),
         };
         exchange.deliver(id, self.label(), call, Kind::Delivery(delivery));
         Ok(())

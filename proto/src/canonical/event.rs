@@ -6,7 +6,8 @@ use bytes::Bytes;
 use prost::{DecodeError, Message};
 
 use super::{
-    Reader, number,
+    Reader,
+    number::{event, source},
     reader::text,
     writer::{field_len, start_field},
 };
@@ -15,17 +16,12 @@ use crate::{
     v1::{Decision, Event},
 };
 
-/// The numbers of the fields of a `Source`.
-const SOURCE_ID: u32 = 1;
-const SOURCE_CWD: u32 = 2;
-const SOURCE_LABELS: u32 = 3;
-
 /// An encoded [`Event`] that has been checked. Its methods read what the fields of the same names
 /// hold, and copy nothing.
 #[derive(Clone, Debug, Default)]
 pub struct EncodedEvent {
     bytes: Bytes,
-    /// The fields 1 to 8.
+    /// The fields from `id` to `tool`.
     ids: [Span; 8],
     time_unix_nano: i64,
     /// The source's content, without its key and length.
@@ -68,28 +64,28 @@ impl EncodedEvent {
         let mut reader = Reader(&bytes);
 
         let mut ids = [Span::default(); 8];
-        for (number, id) in (1..).zip(&mut ids) {
+        for (number, id) in (event::ID..).zip(&mut ids) {
             let size = reader.text(number).len();
             *id = just_read(reader, size);
         }
-        let time_unix_nano = reader.number(number::TIME).cast_signed();
-        let source = match reader.message(number::SOURCE) {
+        let time_unix_nano = reader.number(event::TIME_UNIX_NANO).cast_signed();
+        let source = match reader.message(event::SOURCE) {
             Some(source) if !is_canonical_source(source) => return None,
             source => source.map(|source| just_read(reader, source.len())),
         };
 
         let before_payload = reader.0.len();
-        skip_map(&mut reader, number::PAYLOAD, |_| true)?;
+        skip_map(&mut reader, event::PAYLOAD, |_| true)?;
         let payload = just_read(reader, before_payload - reader.0.len());
 
-        while let Some(name) = reader.message(number::OMITTED_FIELDS) {
+        while let Some(name) = reader.message(event::OMITTED_FIELDS) {
             text(name)?;
         }
-        let is_synthetic = reader.flag(number::SYNTHETIC);
-        let size = reader.text(number::CLOSE_REASON).len();
+        let is_synthetic = reader.flag(event::SYNTHETIC);
+        let size = reader.text(event::CLOSE_REASON).len();
         let close_reason = just_read(reader, size);
-        let is_late = reader.flag(number::LATE);
-        let decision = match reader.message(number::DECISION) {
+        let is_late = reader.flag(event::LATE);
+        let decision = match reader.message(event::DECISION) {
             Some(decision) => Some(canonical_decision(decision)?),
             None => None,
         };
@@ -130,11 +126,11 @@ impl EncodedEvent {
             self.bytes = Bytes::copy_from_slice(&self.bytes);
             return self;
         }
-        let added = field_len(number::SOURCE, source.len());
+        let added = field_len(event::SOURCE, source.len());
         let (before, after) = self.bytes.split_at(self.payload.start as usize);
         let mut bytes = Vec::with_capacity(self.bytes.len() + added);
         bytes.extend_from_slice(before);
-        start_field(number::SOURCE, source.len(), &mut bytes);
+        start_field(event::SOURCE, source.len(), &mut bytes);
         bytes.extend_from_slice(source);
         bytes.extend_from_slice(after);
 
@@ -152,13 +148,13 @@ impl EncodedEvent {
 
     /// The id of the event's source, or the empty string if the event has none.
     pub fn source_id(&self) -> &str {
-        self.source_reader().text(SOURCE_ID)
+        self.source_reader().text(source::ID)
     }
 
     /// The name and the JSON text of each of the payload's fields, in the order of their names.
     pub fn fields(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let mut payload = Reader(self.at(self.payload));
-        iter::from_fn(move || payload.entry(number::PAYLOAD))
+        iter::from_fn(move || payload.entry(event::PAYLOAD))
     }
 
     /// The JSON text of one of the payload's fields.
@@ -180,9 +176,9 @@ impl EncodedEvent {
     /// See [`Event::is_trial`].
     pub fn is_trial(&self) -> bool {
         let mut source = self.source_reader();
-        source.bytes(SOURCE_ID);
-        source.bytes(SOURCE_CWD);
-        iter::from_fn(|| source.entry(SOURCE_LABELS)).any(|(name, _)| name == COMMAND_LABEL)
+        source.bytes(source::ID);
+        source.bytes(source::CWD);
+        iter::from_fn(|| source.entry(source::LABELS)).any(|(name, _)| name == COMMAND_LABEL)
     }
 
     fn source_reader(&self) -> Reader<'_> {
@@ -194,43 +190,48 @@ impl EncodedEvent {
         &self.bytes[span.start as usize..span.end as usize]
     }
 
-    fn id_field(&self, number: usize) -> &str {
-        text(self.at(self.ids[number - 1])).unwrap_or_default()
+    #[inline]
+    #[allow(unsafe_code)]
+    fn id_field(&self, number: u32) -> &str {
+        let id = self.at(self.ids[(number - event::ID) as usize]);
+        // SAFETY: `canonical` has found these bytes to be UTF-8. Only `copy_with_source` changes
+        // the bytes, and it leaves the ids where they are.
+        unsafe { str::from_utf8_unchecked(id) }
     }
 }
 
 #[allow(missing_docs)]
 impl EncodedEvent {
     pub fn id(&self) -> &str {
-        self.id_field(1)
+        self.id_field(event::ID)
     }
 
     pub fn hook(&self) -> &str {
-        self.id_field(2)
+        self.id_field(event::HOOK)
     }
 
     pub fn profile(&self) -> &str {
-        self.id_field(3)
+        self.id_field(event::PROFILE)
     }
 
     pub fn session_id(&self) -> &str {
-        self.id_field(4)
+        self.id_field(event::SESSION_ID)
     }
 
     pub fn turn_id(&self) -> &str {
-        self.id_field(5)
+        self.id_field(event::TURN_ID)
     }
 
     pub fn call_id(&self) -> &str {
-        self.id_field(6)
+        self.id_field(event::CALL_ID)
     }
 
     pub fn parent_session_id(&self) -> &str {
-        self.id_field(7)
+        self.id_field(event::PARENT_SESSION_ID)
     }
 
     pub fn tool(&self) -> &str {
-        self.id_field(8)
+        self.id_field(event::TOOL)
     }
 
     pub fn time_unix_nano(&self) -> i64 {
@@ -263,9 +264,9 @@ impl From<&Event> for EncodedEvent {
 
 fn is_canonical_source(source: &[u8]) -> bool {
     let mut source = Reader(source);
-    source.text(SOURCE_ID);
-    source.text(SOURCE_CWD);
-    skip_map(&mut source, SOURCE_LABELS, |label| text(label).is_some()).is_some()
+    source.text(source::ID);
+    source.text(source::CWD);
+    skip_map(&mut source, source::LABELS, |label| text(label).is_some()).is_some()
         && source.is_done()
 }
 

@@ -7,6 +7,8 @@
 //! seen (promises P4 and P5). Any other encoding is decoded and encoded again.
 
 mod event;
+#[allow(missing_docs)]
+pub mod number;
 mod reader;
 mod writer;
 
@@ -15,18 +17,6 @@ pub use self::{
     reader::Reader,
     writer::{EventParts, field_len, start_field},
 };
-
-/// The numbers of the fields of an `Event` that come after the ids, which are 1 to 8.
-mod number {
-    pub(super) const TIME: u32 = 9;
-    pub(super) const SOURCE: u32 = 10;
-    pub(super) const PAYLOAD: u32 = 11;
-    pub(super) const OMITTED_FIELDS: u32 = 12;
-    pub(super) const SYNTHETIC: u32 = 13;
-    pub(super) const CLOSE_REASON: u32 = 14;
-    pub(super) const LATE: u32 = 15;
-    pub(super) const DECISION: u32 = 16;
-}
 
 #[cfg(test)]
 mod tests;

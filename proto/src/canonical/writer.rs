@@ -6,7 +6,7 @@ use prost::{
     encoding::{self, WireType, encode_key, encode_varint, encoded_len_varint, key_len},
 };
 
-use super::number;
+use super::number::event;
 use crate::{Payload, v1::Event};
 
 /// The parts of an event.
@@ -64,31 +64,31 @@ impl EventParts<'_> {
             parent_session_id,
             tool,
         ];
-        for (number, id) in (1..).zip(ids) {
+        for (number, id) in (event::ID..).zip(ids) {
             sink.unless_empty(number, id.as_bytes());
         }
-        sink.unless_zero(number::TIME, time_unix_nano.cast_unsigned());
+        sink.unless_zero(event::TIME_UNIX_NANO, time_unix_nano.cast_unsigned());
         match (self.source, source) {
-            (Some(source), _) => sink.bytes(number::SOURCE, source),
-            (None, Some(source)) => sink.message(number::SOURCE, source),
+            (Some(source), _) => sink.bytes(event::SOURCE, source),
+            (None, Some(source)) => sink.message(event::SOURCE, source),
             (None, None) => {}
         }
         for (name, text) in self.payload {
             let mut entry = Length(0);
             entry.unless_empty(1, name.as_bytes());
             entry.unless_empty(2, text);
-            sink.start(number::PAYLOAD, entry.0);
+            sink.start(event::PAYLOAD, entry.0);
             sink.unless_empty(1, name.as_bytes());
             sink.unless_empty(2, text);
         }
         for name in omitted_fields {
-            sink.bytes(number::OMITTED_FIELDS, name.as_bytes());
+            sink.bytes(event::OMITTED_FIELDS, name.as_bytes());
         }
-        sink.unless_zero(number::SYNTHETIC, (*synthetic).into());
-        sink.unless_empty(number::CLOSE_REASON, close_reason.as_bytes());
-        sink.unless_zero(number::LATE, (*late).into());
+        sink.unless_zero(event::SYNTHETIC, (*synthetic).into());
+        sink.unless_empty(event::CLOSE_REASON, close_reason.as_bytes());
+        sink.unless_zero(event::LATE, (*late).into());
         if let Some(decision) = decision {
-            sink.message(number::DECISION, decision);
+            sink.message(event::DECISION, decision);
         }
     }
 }

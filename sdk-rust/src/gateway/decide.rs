@@ -16,6 +16,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     decide_stream::DecideStream,
+    direct_stream::DirectStream,
+    extra_stream::ExtraStream,
     fields::Fields,
     link::{Link, Phase},
     plan::{self, Absence},
@@ -36,7 +38,7 @@ pub(super) async fn decide(link: &Link, event: &Event, fields: &impl Fields) -> 
         started: Instant::now(),
         first_tried_in_epoch: None,
         needs_whole_payload: false,
-        has_side_stream_failed: false,
+        has_extra_stream_failed: false,
     };
     loop {
         // Each attempt looks at the link again, since a reconnect may have brought another plan.
@@ -58,8 +60,15 @@ struct Call<'a> {
     first_tried_in_epoch: Option<u64>,
     /// The broker found our plan stale, so that plan cannot say which fields are needed.
     needs_whole_payload: bool,
-    /// A side stream has ended without an answer, so the main stream must do.
-    has_side_stream_failed: bool,
+    /// A side stream or the direct one has ended without an answer, so the main stream must do.
+    has_extra_stream_failed: bool,
+}
+
+/// The stream that a call takes.
+enum Route {
+    Main,
+    Direct(Arc<ExtraStream>),
+    Side,
 }
 
 /// The link as it was when an attempt began. This is a copy, because the link's lock cannot be held
@@ -173,13 +182,13 @@ impl Call<'_> {
         }
         let profile = &self.event.profile;
         let permit = self.link.shares.take(profile, request.event_bytes);
-        let is_on_main_stream = permit.is_some() || self.has_side_stream_failed;
+        let route = self.route(permit.is_some());
         let calling = async {
-            if is_on_main_stream {
-                stream.call(&request).await
-            } else {
-                // The box keeps this rare future from making every call's future larger.
-                Box::pin(self.link.side_streams.call(profile, &request)).await
+            match &route {
+                Route::Main => stream.call(&request).await,
+                // The boxes keep these futures from making every call's future larger.
+                Route::Direct(direct) => Box::pin(direct.calls().call(&request)).await,
+                Route::Side => Box::pin(self.link.side_streams.call(profile, &request)).await,
             }
         };
 
@@ -189,22 +198,26 @@ impl Call<'_> {
             // The stream ended before the answer came. The next attempt takes the main stream, or
             // waits for a new one.
             Ok(None) => {
-                self.has_side_stream_failed |= !is_on_main_stream;
+                self.has_extra_stream_failed |= !matches!(route, Route::Main);
                 return ControlFlow::Continue(());
             }
             Err(_) => {
-                // Only silence on the main stream says anything about other profiles' calls. The
-                // probe makes sure that a broker that works has something to answer there.
+                // Only silence on a stream that all profiles share says anything about the others'
+                // calls. The probe makes sure that a broker that works has something to answer.
                 let event = plan_probe_event(attempt.plan.as_deref());
                 stream.send_unawaited(&plan_probe(&event));
-                let silent_since = if is_on_main_stream {
-                    sent_at
-                } else {
-                    Instant::now()
+                let silent_since = match route {
+                    Route::Main | Route::Direct(_) => sent_at,
+                    Route::Side => Instant::now(),
                 };
                 return ControlFlow::Break(self.time_out(attempt, silent_since));
             }
         };
+        match (route, &self.link.direct_stream) {
+            (Route::Direct(_), _) => self.link.note_heard(),
+            (Route::Main, Some(direct_stream)) => direct_stream.prepare(),
+            _ => {}
+        }
 
         match response.answer {
             Some(Answer::Decision(decision)) if decision.verdict().name().is_some() => {
@@ -220,6 +233,17 @@ impl Call<'_> {
                 ControlFlow::Break(self.fail(attempt, failure))
             }
         }
+    }
+
+    fn route(&self, is_within_share: bool) -> Route {
+        if self.has_extra_stream_failed {
+            return Route::Main;
+        }
+        if !is_within_share {
+            return Route::Side;
+        }
+        let direct = self.link.direct_stream.as_ref().and_then(DirectStream::get);
+        direct.map_or(Route::Main, Route::Direct)
     }
 
     /// The fields that the deciders want, or `None` for all.

@@ -25,6 +25,8 @@ use tonic::Status;
 
 use super::request::{Framed, Request};
 
+/// How many requests may wait for a connection that all profiles share.
+pub(super) const QUEUED_REQUESTS: usize = 64;
 /// A larger request is encoded on the blocking pool, because the caller's thread may be shared.
 const MAX_INLINE_BYTES: usize = 2 << 20;
 

@@ -26,7 +26,8 @@ use tokio::{
 use tokio_stream::wrappers::WatchStream;
 
 use super::{
-    decide_stream::{self, DecideStream},
+    decide_stream::{self, DecideStream, QUEUED_REQUESTS},
+    direct_stream::DirectStream,
     plan::Absence,
     shares::Shares,
     side_streams::SideStreams,
@@ -36,8 +37,6 @@ use crate::error::{Error, Result};
 /// A broker that owes a plan or an answer, and sends nothing for this long, counts as unresponsive.
 /// One short budget that runs out proves nothing about other profiles' calls (promise P8).
 const MAX_SILENCE: Duration = Duration::from_secs(1);
-/// How many requests may wait for the connection.
-const QUEUED_REQUESTS: usize = 64;
 
 /// What the gateway knows of the broker.
 pub(super) struct State {
@@ -135,6 +134,7 @@ pub(super) struct Link {
     confirmed_plan_id: watch::Sender<Option<String>>,
     pub(super) shares: Shares,
     pub(super) side_streams: SideStreams,
+    pub(super) direct_stream: Option<DirectStream>,
 }
 
 impl Link {
@@ -151,6 +151,7 @@ impl Link {
         });
         Self {
             side_streams: SideStreams::new(home.connection("gateway")),
+            direct_stream: None,
             home,
             encoded_source: source.encode_to_vec(),
             source,
@@ -181,6 +182,11 @@ impl Link {
             state.is_unresponsive = silent_since.elapsed() >= MAX_SILENCE;
             state.is_unresponsive
         });
+    }
+
+    /// Notes that the broker has sent something, and so is not unresponsive.
+    pub(super) fn note_heard(&self) {
+        self.state.send_if_modified(State::advance_epoch);
     }
 
     /// Follows what was read from the disk, unless the broker has sent a plan since `previous`.
@@ -308,6 +314,9 @@ impl Link {
         });
         // Whatever has ended this connection may have cut the others off without a word.
         self.side_streams.retire();
+        if let Some(direct_stream) = &self.direct_stream {
+            direct_stream.retire();
+        }
         was_connected
     }
 
@@ -336,7 +345,7 @@ impl Link {
             tokio::select! {
                 biased;
                 answer = answers.try_next() => {
-                    self.state.send_if_modified(State::advance_epoch);
+                    self.note_heard();
                     let answer = answer?.ok_or("the broker is stopping")?;
                     stream.deliver(answer)?;
                 }

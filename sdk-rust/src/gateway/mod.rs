@@ -22,11 +22,14 @@
 //! A gateway keeps two connections, so that a flood of events cannot delay a decision. `link.rs`
 //! keeps the one for decisions and the plan, and `decide.rs` makes one decision over it.
 //! `publish.rs` keeps the one for observed events, which wait in `outbox/`. A call that is
-//! beyond its profile's share (`shares.rs`) takes a further connection (`side_streams.rs`). Only
-//! `plan_file.rs` and `notes.rs` touch the disk, each from a task of its own.
+//! beyond its profile's share (`shares.rs`) takes a further connection (`side_streams.rs`), and so
+//! may the calls of a host's own threads (`direct_stream.rs`). Only `plan_file.rs` and `notes.rs`
+//! touch the disk, each from a task of its own.
 
 mod decide;
 mod decide_stream;
+mod direct_stream;
+mod extra_stream;
 mod fields;
 mod link;
 mod notes;
@@ -67,9 +70,10 @@ use hookwire_proto::{
     Cause, unix_nanos,
     v1::{Decision, Event, FieldSelection, Plan, Source},
 };
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{runtime, task::JoinSet, time::timeout};
 
 use crate::error::Result;
+use direct_stream::DirectStream;
 use link::Link;
 use outbox::EncodedEntry;
 use publish::Publisher;
@@ -98,6 +102,7 @@ pub struct Wanted {
 pub struct Builder {
     home: Home,
     source: Source,
+    callers_runtime: Option<runtime::Handle>,
 }
 
 impl Builder {
@@ -107,13 +112,25 @@ impl Builder {
         self
     }
 
+    /// Names a runtime that the host's threads run while they wait for decisions. While that
+    /// runtime has tasks, the host must also run it several times a second, to answer pings.
+    #[doc(hidden)]
+    pub fn callers_runtime(mut self, runtime: runtime::Handle) -> Self {
+        self.callers_runtime = Some(runtime);
+        self
+    }
+
     /// Starts the client on the current runtime.
     ///
     /// Connecting cannot fail: while the broker is away, the saved plan says what to do. This waits
     /// for the live plan for a second at most, and not at all if no broker is there. It then waits
     /// for the disk: up to 100 ms if it has the live plan, and otherwise up to a second.
     pub async fn connect(self) -> Gateway {
-        let link = Arc::new(Link::new(self.home.clone(), self.source.clone()));
+        let mut link = Link::new(self.home.clone(), self.source.clone());
+        if let Some(runtime) = self.callers_runtime {
+            link.direct_stream = DirectStream::new(self.home.connection("gateway"), runtime);
+        }
+        let link = Arc::new(link);
         let publisher = Arc::new(Publisher::new(self.home.clone(), self.source.clone()));
         let mut tasks = JoinSet::new();
         tasks.spawn(Arc::clone(&link).keep_connected());
@@ -166,7 +183,11 @@ impl Gateway {
             cwd: cwd.display().to_string(),
             labels: [("pid".to_owned(), std::process::id().to_string())].into(),
         };
-        Builder { home, source }
+        Builder {
+            home,
+            source,
+            callers_runtime: None,
+        }
     }
 
     /// The plan in use: the live one, or else the saved one.

@@ -23,7 +23,7 @@ use hookwire_home::{
     framing::{self, Messages, Outgoing, PREFIX_BYTES, put_prefix},
 };
 use hookwire_proto::{
-    canonical::start_field,
+    canonical::{number::publish_request, start_field},
     encoded::PublishRequest,
     v1::{OpenSession, PublishResponse, Source},
     wire,
@@ -46,8 +46,6 @@ use crate::error::Result;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// After a batch, further events wait for the broker's response, but no longer than this.
 const COLLECTING: Duration = Duration::from_millis(1);
-/// The tag of the field `entries` in a `PublishRequest`.
-const ENTRIES_TAG: u32 = 3;
 /// Keeps the list of open sessions well within a frame. A broker that has restarted does not close
 /// the sessions beyond this limit.
 const MAX_RESTATED_BYTES: usize = 16 << 20;
@@ -287,7 +285,7 @@ impl Outgoing for Batch {
         put_prefix(length, buffer);
         batch.encode_raw(buffer);
         if let Some(entry) = &large {
-            start_field(ENTRIES_TAG, entry.len(), buffer);
+            start_field(publish_request::ENTRIES, entry.len(), buffer);
         }
         large.unwrap_or_default()
     }

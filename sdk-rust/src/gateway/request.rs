@@ -3,15 +3,14 @@
 use bytes::{Bytes, BytesMut};
 use hookwire_home::framing::{Outgoing, PREFIX_BYTES, put_prefix};
 use hookwire_proto::{
-    canonical::{EventParts, field_len, start_field},
+    canonical::{
+        EventParts, field_len,
+        number::{decide_request, decide_stream_request},
+        start_field,
+    },
     v1::{DecideRequest, Event},
 };
 use prost::{Message, encoding::uint64};
-
-/// The numbers of `DecideStreamRequest.call_id`, of its `request`, and of that one's `event`.
-const CALL_ID_FIELD: u32 = 1;
-const REQUEST_FIELD: u32 = 2;
-const EVENT_FIELD: u32 = 1;
 
 pub(super) struct Request<'a> {
     event: EventParts<'a>,
@@ -51,14 +50,15 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn encode(&self, call_id: u64) -> Framed {
-        let request_bytes = field_len(EVENT_FIELD, self.event_bytes) + self.options.encoded_len();
-        let length =
-            uint64::encoded_len(CALL_ID_FIELD, &call_id) + field_len(REQUEST_FIELD, request_bytes);
+        let request_bytes =
+            field_len(decide_request::EVENT, self.event_bytes) + self.options.encoded_len();
+        let length = uint64::encoded_len(decide_stream_request::CALL_ID, &call_id)
+            + field_len(decide_stream_request::REQUEST, request_bytes);
         let mut bytes = Vec::with_capacity(PREFIX_BYTES + length);
         put_prefix(length, &mut bytes);
-        uint64::encode(CALL_ID_FIELD, &call_id, &mut bytes);
-        start_field(REQUEST_FIELD, request_bytes, &mut bytes);
-        start_field(EVENT_FIELD, self.event_bytes, &mut bytes);
+        uint64::encode(decide_stream_request::CALL_ID, &call_id, &mut bytes);
+        start_field(decide_stream_request::REQUEST, request_bytes, &mut bytes);
+        start_field(decide_request::EVENT, self.event_bytes, &mut bytes);
         self.event.encode(&mut bytes);
         self.options.encode_raw(&mut bytes);
         Framed(bytes.into())

@@ -1,9 +1,9 @@
 //! One stream to the broker: frames come in, handlers run, and replies go out.
 //!
-//! Calls run concurrently. Observed events and gaps go to `observer.rs`. Each delivery gets one
-//! reply, unless it is cancelled or the stream ends first.
+//! Calls run concurrently. Observed events and gaps go to `observer.rs`. Each delivery is
+//! answered once, unless it is cancelled or the stream ends first.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, future::ready, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
@@ -13,6 +13,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use hookwire_proto::{
+    canonical::EncodedEvent,
     v1::{self, broker_frame},
     wire,
 };
@@ -21,7 +22,7 @@ use tonic::Status;
 use super::{
     Answer, Event, Gap, Plugin, Profile,
     event::Problems,
-    inbound::{self, Delivery},
+    inbound::{Delivery, Inbound},
     item::Item,
     log::log,
     observer::Observer,
@@ -99,31 +100,22 @@ impl<'a> Lane<'a> {
             tokio::select! {
                 biased;
                 Some(finished) = self.running.next() => {
-                    if let Some(reply) = self.handle_finished(finished) {
-                        outbound.send_reply(reply).await?;
-                    }
+                    outbound.send_reply(self.handle_finished(finished)).await?;
                 }
-                reply = self.observer.step() => {
-                    if let Some(reply) = reply {
-                        outbound.send_reply(reply).await?;
-                    }
-                }
-                frame = inbound.next() => {
-                    let frame = frame.ok_or_else(stream_ended)??;
-                    let reply = match Delivery::read(&frame) {
-                        Some(delivery) => self.handle_delivery(delivery),
-                        None => {
-                            let frame = inbound::decode(frame)?;
-                            if matches!(frame, Some(broker_frame::Frame::Welcome(_))) {
-                                // The broker expects a report of health after each welcome.
-                                problems.mark_changed();
-                            }
-                            frame.and_then(|frame| self.handle_frame(frame))
+                reply = self.observer.step() => outbound.send_reply(reply).await?,
+                frame = inbound.next() => match Inbound::read(frame.ok_or_else(stream_ended)??)? {
+                    Inbound::Delivery(delivery) => self.handle_delivery(delivery, &outbound).await?,
+                    Inbound::Other(Some(frame)) => {
+                        if matches!(*frame, broker_frame::Frame::Welcome(_)) {
+                            // The broker expects a report of health after each welcome.
+                            problems.mark_changed();
                         }
-                    };
-                    if let Some(reply) = reply {
-                        outbound.send_reply(reply).await?;
+                        outbound.send_reply(self.handle_frame(*frame)).await?;
                     }
+                    Inbound::Other(None) => {}
+                },
+                () = ready(()), if !self.observer.acknowledgements.is_empty() => {
+                    outbound.send_reply(self.observer.acknowledgements.take()).await?;
                 }
                 Ok(()) = problems.changed(), if self.is_welcomed => {
                     let problems = problems.borrow_and_update().clone();
@@ -136,11 +128,10 @@ impl<'a> Lane<'a> {
         // The drain handler may have released holds. Events that are still held stay
         // unacknowledged.
         while let Some(reply) = self.observer.step().now_or_never() {
-            if let Some(reply) = reply {
-                outbound.send_reply(reply).await?;
-            }
+            outbound.send_reply(reply).await?;
         }
-        Ok(())
+        let last = self.observer.acknowledgements.take();
+        outbound.send_reply(last).await
     }
 
     fn is_drained(&self) -> bool {
@@ -162,9 +153,8 @@ impl<'a> Lane<'a> {
     fn handle_frame(&mut self, frame: broker_frame::Frame) -> Option<v1::Reply> {
         match frame {
             broker_frame::Frame::Welcome(welcome) => self.handle_welcome(welcome),
-            broker_frame::Frame::Delivery(delivery) => {
-                return self.handle_delivery(delivery.into());
-            }
+            // `Inbound` has a variant of its own for a delivery.
+            broker_frame::Frame::Delivery(_) => {}
             broker_frame::Frame::Gap(wire) => {
                 let (delivery_id, resumes) = (wire.delivery_id, wire.resumes);
                 let settings = self.profile(&wire.profile);
@@ -184,7 +174,9 @@ impl<'a> Lane<'a> {
 
     fn handle_welcome(&mut self, welcome: v1::Welcome) {
         self.is_welcomed = true;
-        self.observer.broker_can_retry = welcome.features.iter().any(|name| name == wire::RETRY);
+        let has_feature = |feature| welcome.features.iter().any(|name| name == feature);
+        self.observer.broker_can_retry = has_feature(wire::RETRY);
+        self.observer.broker_takes_batches = has_feature(wire::BATCHES);
         self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
         let is_removed = |name: &String, _: &mut _| !welcome.profiles.contains_key(name);
         for (_, profile) in self.profiles.extract_if(is_removed) {
@@ -204,15 +196,31 @@ impl<'a> Lane<'a> {
         }
     }
 
-    fn handle_delivery(&mut self, delivery: Delivery) -> Option<v1::Reply> {
-        let settings = self.profile(delivery.event.profile());
-        let event = Event::new(delivery.event, delivery.call, settings);
-        if event.call.is_some() {
-            self.start_call(delivery.id, event)
-        } else {
-            self.observer
-                .push(delivery.id, delivery.resumes, Item::Event(event))
+    async fn handle_delivery(
+        &mut self,
+        delivery: Delivery,
+        outbound: &Outbound,
+    ) -> Result<(), Status> {
+        let mut id = delivery.id;
+        let first = self.event(delivery.event, delivery.call);
+        let reply = match first.call {
+            Some(_) => self.start_call(id, first),
+            None => self.observer.push(id, delivery.resumes, Item::Event(first)),
+        };
+        outbound.send_reply(reply).await?;
+        for event in delivery.following {
+            id = id.wrapping_add(1);
+            let item = Item::Event(self.event(event, None));
+            outbound
+                .send_reply(self.observer.push(id, false, item))
+                .await?;
         }
+        Ok(())
+    }
+
+    fn event(&self, encoded: EncodedEvent, call: Option<v1::Call>) -> Event {
+        let settings = self.profile(encoded.profile());
+        Event::new(encoded, call, settings)
     }
 
     /// A profile that no welcome has named gets empty settings, never another profile's.

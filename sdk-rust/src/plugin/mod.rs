@@ -5,6 +5,7 @@
 //! `lane.rs` serves each stream, and leaves the observed events to `observer.rs`. An error or a
 //! panic in the handler of an event fails only that event.
 
+mod acknowledgements;
 mod answer;
 mod backlog;
 mod dial;

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Plugin, Retry,
+    acknowledgements::Acknowledgements,
     backlog::Backlog,
     held::Held,
     hold::Handled,
@@ -56,6 +57,10 @@ pub(super) struct Observer<'a> {
     repeats: &'a Repeats,
     /// Whether the broker has named the feature `retry`.
     pub(super) broker_can_retry: bool,
+    /// Whether the broker has named the feature `batches`.
+    pub(super) broker_takes_batches: bool,
+    /// The stream must send these before it waits.
+    pub(super) acknowledgements: Acknowledgements,
     backlog: Backlog<Waiting>,
     order: RetryOrder,
     running: FuturesUnordered<BoxFuture<'a, (Ticket, Handled)>>,
@@ -70,6 +75,8 @@ impl<'a> Observer<'a> {
             plugin,
             repeats,
             broker_can_retry: false,
+            broker_takes_batches: false,
+            acknowledgements: Acknowledgements::default(),
             backlog: Backlog::new(),
             order: RetryOrder::default(),
             running: FuturesUnordered::new(),
@@ -78,7 +85,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Takes an item, and returns its reply if that is ready at once.
+    /// Takes an item, and returns a reply if one is ready at once.
     pub(super) fn push(&mut self, delivery_id: u64, resumes: bool, item: Item) -> Option<Reply> {
         let ticket = Ticket {
             delivery_id,
@@ -185,7 +192,7 @@ impl<'a> Observer<'a> {
         self.conclude(ticket, standing)
     }
 
-    /// Lets an item's line move on. Returns the item's reply, unless that has to wait.
+    /// Lets an item's line move on. Returns the reply that is to be sent now, if there is one.
     fn conclude(&mut self, ticket: Ticket, standing: Standing) -> Option<Reply> {
         self.backlog.finish(self.line_of(&ticket.key));
         match standing {
@@ -197,8 +204,12 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Returns the reply for a settled item, unless the item is put back to be retried here.
+    /// Answers a settled item, unless the item is put back to be retried here. Returns the reply
+    /// that is to be sent now, if there is one.
     fn answer(&mut self, mut ticket: Ticket, settlement: Settlement) -> Option<Reply> {
+        if self.broker_takes_batches && matches!(settlement, Settlement::Acknowledged) {
+            return self.acknowledgements.add(ticket.delivery_id);
+        }
         if let Some(retry) = settlement.retry() {
             if let Some(item) = ticket.copy.take() {
                 self.put_back(ticket, *item, &retry);

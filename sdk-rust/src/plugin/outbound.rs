@@ -7,7 +7,7 @@ use hookwire_proto::{
     v1::{self, PluginFrame, plugin_frame::Frame},
     wire,
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::consume_budget};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
@@ -40,8 +40,14 @@ impl Outbound {
         (Self(sender), frames)
     }
 
-    pub(super) async fn send_reply(&self, reply: v1::Reply) -> Result<(), Status> {
-        self.send(Frame::Reply(reply)).await
+    /// Sends the reply to a step of work, if the step has one. Either way the connection's task
+    /// gets a turn from time to time.
+    pub(super) async fn send_reply(&self, reply: Option<v1::Reply>) -> Result<(), Status> {
+        match reply {
+            Some(reply) => self.send(Frame::Reply(reply)).await?,
+            None => consume_budget().await,
+        }
+        Ok(())
     }
 
     /// Reports each profile's problem.
@@ -70,11 +76,14 @@ pub(super) fn stream_ended() -> Status {
 
 fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
     let carries_calls = lane != v1::Lane::Observer && !plugin.deciders.is_empty();
+    let mut features = vec![wire::GAP_REPLIES, wire::HEALTH, wire::RETRY];
     let max_in_flight = if carries_calls {
         plugin
             .max_concurrent_calls
             .unwrap_or(DEFAULT_CONCURRENT_CALLS)
     } else {
+        // On a stream with calls, a finished call would have to wait for a whole batch.
+        features.push(wire::BATCHES);
         OBSERVED_IN_FLIGHT
     };
     v1::Hello {
@@ -82,9 +91,7 @@ fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
         max_in_flight,
         max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
         lane: lane.into(),
-        features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY]
-            .map(str::to_owned)
-            .into(),
+        features: features.into_iter().map(str::to_owned).collect(),
         registration: plugin.registration.clone(),
     }
 }

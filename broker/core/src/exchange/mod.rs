@@ -18,6 +18,7 @@
 //! |---|---|
 //! | `calls.rs` | calls, whose answers a host waits for |
 //! | `observing.rs` | observed events and gaps, and the observer's answers to them |
+//! | `batches.rs` | several events in one delivery, and one reply for many |
 //! | `handover.rs` | passing undelivered items on to another sidecar |
 //! | `connections.rs` | streams that open, drain and close |
 //! | `stream.rs` | one stream, and what it has in flight |
@@ -26,6 +27,7 @@
 //! | `profiles.rs` | the profiles that the sidecar serves, and their settings |
 //! | `poison.rs` | finding the event that crashes an observer |
 
+mod batches;
 mod calls;
 mod connections;
 mod handover;
@@ -51,7 +53,7 @@ use hookwire_proto::{
 pub use self::{
     connections::MAX_REPLICAS,
     observing::QueueStatus,
-    output::{CallId, NextFrame, Output, Settlement, StreamId},
+    output::{CallId, NextFrame, Output, Sending, Settlement, StreamId},
     profiles::ServedProfile,
 };
 pub use crate::{fair::Slot, queue::Entry};
@@ -63,7 +65,7 @@ use self::{
     stream::{InFlight, Isolation, Stream},
     window::Demand,
 };
-use crate::{item::Item, limits::QueueLimits, queue::Queue};
+use crate::{limits::QueueLimits, queue::Queue};
 
 /// The state of the conversation with one sidecar.
 ///
@@ -91,8 +93,6 @@ pub struct Exchange<R> {
     late_replies: u64,
     /// The last id that was given to a stream, a call or a delivery.
     last_id: u64,
-    /// The id of the last observed delivery, if that resumes its session after a retry.
-    last_resumption: Option<u64>,
     outputs: VecDeque<Output<R>>,
 }
 
@@ -113,7 +113,6 @@ impl<R> Exchange<R> {
             connected_at: None,
             late_replies: 0,
             last_id: 0,
-            last_resumption: None,
             outputs: VecDeque::new(),
         }
     }
@@ -208,37 +207,31 @@ impl<R> Exchange<R> {
         let Some(index) = self.index_of(stream_id) else {
             return;
         };
+        if (1..reply.delivery_id).contains(&reply.acknowledges_from) {
+            self.acknowledge_range(index, reply.acknowledges_from..reply.delivery_id);
+        }
         let stream = &mut self.streams[index];
-        let Some(answered) = stream.take_in_flight(reply.delivery_id) else {
-            stream.liveness.note_reply(now);
-            self.late_replies += 1;
-            return;
-        };
         // This may be the last reply that a drain waits for.
         if stream.is_draining {
             stream.wake(&mut self.outputs);
         }
 
-        let slot = answered.slot();
-        match answered {
-            InFlight::Call(call) => {
+        match stream.take_answered(reply.delivery_id) {
+            Some(InFlight::Call(call)) => {
+                let slot = call.id.0.slot;
                 stream.liveness.note_answer(slot, now);
                 self.calls.resume(slot);
                 self.answer(call.id, Ok(reply));
             }
-            InFlight::Observed(sent) => {
-                stream.has_taken_event |= matches!(sent.entry.item, Item::Event(_));
-                self.queue.resume(slot);
-                if reply.outcome() == Outcome::Retry {
-                    self.retry(sent, reply, now);
-                } else {
-                    self.acknowledge(sent, &reply);
-                }
-            }
-            InFlight::Control(suspect) => {
-                stream.has_taken_event = true;
-                self.queue.resume(slot);
-                self.note_control_taken(suspect);
+            Some(InFlight::Observed(sent)) => match reply.outcome() {
+                Outcome::Retry => self.retry(sent, reply, now),
+                Outcome::Error => self.finish([sent], Settlement::Rejected),
+                _ => self.finish([sent], Settlement::Acknowledged),
+            },
+            Some(InFlight::Control(suspect)) => self.note_control_taken(suspect),
+            None => {
+                stream.liveness.note_reply(now);
+                self.late_replies += 1;
             }
         }
         self.wake_for_work();
@@ -311,19 +304,20 @@ impl<R> Exchange<R> {
     }
 
     /// Picks a stream's next frame: settings first, then notices, then calls, then observed items.
-    fn next_frame(&mut self, index: usize, now: Instant) -> Option<Frame> {
+    fn next_frame(&mut self, index: usize, now: Instant) -> Option<Sending> {
         let stream = &mut self.streams[index];
         if stream.profiles_version != Some(self.profiles.version()) {
             stream.profiles_version = Some(self.profiles.version());
-            return Some(self.welcome());
+            return Some(self.welcome().into());
         }
         if let Some(notice) = stream.notices.pop_front() {
-            return Some(notice);
+            return Some(notice.into());
         }
         if stream.is_draining {
             return None;
         }
         self.next_call(index, now)
+            .map(Sending::from)
             .or_else(|| self.next_observed(index, now))
     }
 
@@ -335,7 +329,7 @@ impl<R> Exchange<R> {
             plugin: self.plugin.clone(),
             profiles: profiles.collect(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY]
+            features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY, wire::BATCHES]
                 .map(str::to_owned)
                 .into(),
         })

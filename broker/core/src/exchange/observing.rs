@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use hookwire_proto::{
     encoded::{Delivery, Frame, Heading},
-    v1::{self, Outcome, Reply},
+    v1::{self, Reply},
     wire,
 };
 
 use super::{
     Exchange,
-    output::{Output, Settlement, StreamId},
+    output::{Output, Sending, Settlement, StreamId},
     poison::Trial,
     stream::{InFlight, Isolation},
 };
@@ -44,7 +44,7 @@ pub struct QueueStatus {
 
 /// What has come of one item's turn.
 enum Turn {
-    Sent(Frame),
+    Sent(Sending),
     /// A gap has taken the event's place, and is to be sent in its stead.
     BecameGap,
     /// The stream takes nothing now.
@@ -52,14 +52,13 @@ enum Turn {
 }
 
 impl<R> Exchange<R> {
-    /// Queues an event or a gap for the observer.
-    pub fn handle_observed(&mut self, slot: Slot, entry: Entry<R>) {
+    /// Queues events and gaps for the observer.
+    pub fn handle_observed(&mut self, entries: impl IntoIterator<Item = (Slot, Entry<R>)>) {
         // Only a store can still have the slot of a removed profile. The store keeps the record,
         // and feeds it again once it has heard of the change.
-        if !self.profiles.has(slot) {
-            return;
-        }
-        for receipt in self.queue.push(slot, entry) {
+        let entries = entries.into_iter();
+        let entries = entries.filter(|&(slot, _)| self.profiles.has(slot));
+        for receipt in self.queue.push_all(entries) {
             self.settle(Some(receipt), Settlement::BecameGap);
         }
         self.wake_for_work();
@@ -77,11 +76,6 @@ impl<R> Exchange<R> {
             self.queue.resume(position.slot);
             self.wake_for_work();
         }
-    }
-
-    /// Whether the frame that has just been polled is a delivery that must have `resumes` set.
-    pub fn resumes(&self, frame: &Frame) -> bool {
-        matches!(frame, Frame::Delivery(delivery) if Some(delivery.id) == self.last_resumption)
     }
 
     /// Returns the state of one profile's part of the queue.
@@ -129,17 +123,19 @@ impl<R> Exchange<R> {
         Some(events)
     }
 
-    /// Settles an item that the observer has taken or rejected.
-    pub(super) fn acknowledge(&mut self, sent: Sent<R>, reply: &Reply) {
-        let slot = sent.position.slot;
-        let Entry { item, receipt } = self.queue.finish(sent);
-        let settlement = match reply.outcome() {
-            Outcome::Error => Settlement::Rejected,
-            _ => Settlement::Acknowledged,
-        };
-        self.settle(receipt, settlement);
-        if let Item::Event(event) = item {
-            self.poison_search.note_taken(slot, event.encoded);
+    /// Settles items that the observer has taken or rejected.
+    pub(super) fn finish(
+        &mut self,
+        taken: impl AsRef<[Sent<R>]> + IntoIterator<Item = Sent<R>>,
+        settlement: Settlement,
+    ) {
+        self.queue.finish(taken.as_ref());
+        for sent in taken {
+            self.settle(sent.entry.receipt, settlement);
+            if let Item::Event(event) = sent.entry.item {
+                let slot = sent.position.slot;
+                self.poison_search.note_taken(slot, event.encoded);
+            }
         }
     }
 
@@ -152,6 +148,7 @@ impl<R> Exchange<R> {
             event.suspicion = Suspicion::default();
         }
         let slot = sent.position.slot;
+        self.queue.resume(slot);
         let receipt = sent.entry.receipt.clone();
         let asked = Duration::from_millis(reply.retry_after_ms.into());
         if self.queue.retry(sent, asked, now) {
@@ -164,7 +161,7 @@ impl<R> Exchange<R> {
     }
 
     /// Puts the next observed item in flight on the stream at `index`, and returns its frame.
-    pub(super) fn next_observed(&mut self, index: usize, now: Instant) -> Option<Frame> {
+    pub(super) fn next_observed(&mut self, index: usize, now: Instant) -> Option<Sending> {
         let demand = self.streams[index].share_of(self.demand());
         let replica = self.streams[index].replica;
         loop {
@@ -196,22 +193,22 @@ impl<R> Exchange<R> {
 
     fn take_turn(&mut self, index: usize, position: Position, now: Instant) -> Turn {
         let Some(Item::Event(event)) = self.queue.item_mut(position) else {
-            return self.send(index, position);
+            return self.send(index, position, now);
         };
         let suspicion = event.suspicion;
         if event.expires_at.is_some_and(|expiry| expiry <= now) {
             return self.replace_with_gap(position, GapReason::Expired);
         }
         if suspicion.disconnects == 0 {
-            return self.send(index, position);
+            return self.send(index, position, now);
         }
         match self.try_suspect(index, position, suspicion, now) {
-            Trial::Send => self.send(index, position),
+            Trial::Send => self.send(index, position, now),
             Trial::Wait => Turn::Blocked,
             Trial::SendControl(frame) => {
                 let replica = self.streams[index].replica;
                 self.queue.repeat_turn(replica, position.slot);
-                Turn::Sent(frame)
+                Turn::Sent(frame.into())
             }
             Trial::Condemn => {
                 let heading = match self.queue.item_mut(position) {
@@ -231,8 +228,8 @@ impl<R> Exchange<R> {
         }
     }
 
-    /// Puts the item at `position` in flight.
-    fn send(&mut self, index: usize, position: Position) -> Turn {
+    /// Puts the item at `position` in flight, and with it the rest of its batch.
+    fn send(&mut self, index: usize, position: Position, now: Instant) -> Turn {
         let delivery_id = self.new_id();
         let stream = &mut self.streams[index];
         let Some(mut sent) = self.queue.send(position, stream.replica) else {
@@ -254,15 +251,22 @@ impl<R> Exchange<R> {
             }),
         };
 
-        self.last_resumption = sent.resumes.then_some(delivery_id);
+        let resumes = sent.resumes;
         if matches!(frame, Frame::Gap(_)) && !stream.answers_gaps {
             // No reply will come from this plugin, so sending the gap is all that can be done.
-            let receipt = self.queue.finish(sent).receipt;
-            self.settle(receipt, Settlement::Acknowledged);
+            self.finish([sent], Settlement::Acknowledged);
         } else {
             stream.put_in_flight(delivery_id, InFlight::Observed(sent));
         }
-        Turn::Sent(frame)
+        let following = match &frame {
+            Frame::Delivery(first) => self.fill_batch(index, position.slot, first.event.len(), now),
+            _ => Vec::new(),
+        };
+        Turn::Sent(Sending {
+            frame,
+            resumes,
+            following,
+        })
     }
 
     fn replace_with_gap(&mut self, position: Position, reason: GapReason) -> Turn {

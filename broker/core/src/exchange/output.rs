@@ -1,5 +1,6 @@
 //! What an exchange gives back to the code that drives it.
 
+use bytes::Bytes;
 use hookwire_proto::{Failure, encoded::Frame, v1::Reply};
 
 use crate::fair::Position;
@@ -38,11 +39,42 @@ pub enum Settlement {
     BecameGap,
 }
 
+/// A frame for a plugin, with those fields of a delivery that the published type [`Frame`] lacks.
+#[derive(Debug, PartialEq)]
+pub struct Sending {
+    /// The frame.
+    pub frame: Frame,
+    /// Whether a delivery is the first of its session after a retry.
+    pub resumes: bool,
+    /// The further events of a batch. No event of a batch needs trimming.
+    pub following: Vec<Bytes>,
+}
+
+impl Sending {
+    /// The size of all the events in the frame.
+    pub fn event_bytes(&self) -> usize {
+        let Frame::Delivery(delivery) = &self.frame else {
+            return 0;
+        };
+        delivery.event.len() + self.following.iter().map(Bytes::len).sum::<usize>()
+    }
+}
+
+impl From<Frame> for Sending {
+    fn from(frame: Frame) -> Self {
+        Self {
+            frame,
+            resumes: false,
+            following: Vec::new(),
+        }
+    }
+}
+
 /// What is to be done with a stream that can be written to.
 #[derive(Debug, PartialEq)]
 pub enum NextFrame {
     /// Write this frame, and poll again.
-    Send(Frame),
+    Send(Sending),
     /// Poll again after an [`Output::Wake`] for the stream, or at the exchange's next timeout.
     Wait,
     /// Close the stream.

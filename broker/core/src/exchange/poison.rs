@@ -165,6 +165,7 @@ impl<R> Exchange<R> {
 
     /// The observer has answered the control for the suspect at `position`.
     pub(super) fn note_control_taken(&mut self, position: Position) {
+        self.queue.resume(position.slot);
         let Some(&mut Suspicion { crashes, .. }) = self.suspicion_of(position) else {
             return;
         };

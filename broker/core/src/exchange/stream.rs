@@ -2,7 +2,7 @@
 //!
 //! What is in flight never exceeds the stream's window.
 
-use std::{collections::VecDeque, time::Instant};
+use std::{collections::VecDeque, ops::Range, time::Instant};
 
 use hookwire_proto::{
     encoded::Frame,
@@ -18,6 +18,7 @@ use super::{
 use crate::{
     affinity::ReplicaId,
     fair::{Position, Slot},
+    item::Item,
     lanes::Lanes,
     queue::Sent,
     sequence::SequenceMap,
@@ -78,6 +79,8 @@ pub(super) struct Stream<R> {
     pub(super) lanes: Lanes,
     /// Whether the plugin acknowledges gaps as it does events.
     pub(super) answers_gaps: bool,
+    /// Whether the plugin takes several observed events in one delivery.
+    pub(super) takes_batches: bool,
     pub(super) max_event_bytes: usize,
     /// The version of the profiles' settings in the stream's last `Welcome`.
     pub(super) profiles_version: Option<u64>,
@@ -106,6 +109,7 @@ impl<R> Stream<R> {
             replica: ReplicaId::of(&hello.instance),
             lanes: hello.lane().into(),
             answers_gaps: has_feature(wire::GAP_REPLIES),
+            takes_batches: has_feature(wire::BATCHES),
             max_event_bytes: wire::content_limit(hello.max_frame_bytes),
             profiles_version: None,
             is_starting: has_feature(wire::HEALTH),
@@ -151,6 +155,13 @@ impl<R> Stream<R> {
         })
     }
 
+    /// Returns those of `delivery_ids` that are in flight, and are not calls.
+    pub(super) fn observed_among(&self, delivery_ids: Range<u64>) -> Vec<u64> {
+        let in_flight = self.in_flight.range(delivery_ids);
+        let observed = in_flight.filter(|(_, sent)| !matches!(sent, InFlight::Call(_)));
+        observed.map(|(delivery_id, _)| delivery_id).collect()
+    }
+
     pub(super) fn put_in_flight(&mut self, delivery_id: u64, sent: InFlight<R>) {
         self.window.add(sent.slot(), sent.load());
         self.in_flight.insert(delivery_id, sent);
@@ -163,6 +174,17 @@ impl<R> Stream<R> {
             self.isolation = Isolation::Off;
         }
         Some(sent)
+    }
+
+    /// Does what [`Self::take_in_flight`] does, for a delivery that the plugin has answered.
+    pub(super) fn take_answered(&mut self, delivery_id: u64) -> Option<InFlight<R>> {
+        let answered = self.take_in_flight(delivery_id)?;
+        self.has_taken_event |= match &answered {
+            InFlight::Call(_) => false,
+            InFlight::Observed(sent) => matches!(sent.entry.item, Item::Event(_)),
+            InFlight::Control(_) => true,
+        };
+        Some(answered)
     }
 
     /// Returns all that is in flight, in the order of the deliveries' ids.

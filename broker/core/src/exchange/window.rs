@@ -10,7 +10,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::fair::Slot;
+use crate::{fair::Slot, queue::Size};
 
 const MAX_WINDOW: u32 = 4096;
 /// No observed event is sent while this many bytes of them are in flight.
@@ -102,23 +102,37 @@ impl Window {
 
     /// Whether a window that is open to calls has room for one of this profile.
     pub(super) fn has_room_for_call(&self, slot: Slot, demand: Demand) -> bool {
-        demand.profiles <= 1 || self.is_fair(self.load_of(slot).calls, self.free(), demand)
+        demand.profiles <= 1 || self.fair_places(self.load_of(slot).calls, self.free(), demand) > 0
     }
 
     /// Whether a window that is open to observed items has room for one of this profile.
     pub(super) fn has_room_for_observed(&self, slot: Slot, demand: Demand) -> bool {
-        if demand.profiles <= 1 {
-            return true;
-        }
-        let own = self.load_of(slot);
-        let free_bytes = OBSERVED_BYTES.saturating_sub(self.total.bytes);
-        own.bytes < free_bytes.max(ASSURED_BYTES)
-            && self.is_fair(own.observed, self.free_for_observed(demand), demand)
+        let room = self.room_for_observed(slot, demand);
+        room.events > 0 && room.bytes > 0
     }
 
-    fn is_fair(&self, held: usize, free: usize, demand: Demand) -> bool {
+    /// How many more observed events, and bytes of those, this profile may put in flight.
+    pub(super) fn room_for_observed(&self, slot: Slot, demand: Demand) -> Size {
+        let mut places = self.free_for_observed(demand);
+        let mut bytes = OBSERVED_BYTES.saturating_sub(self.total.bytes);
+        if demand.profiles > 1 {
+            let own = self.load_of(slot);
+            places = self.fair_places(own.observed, places, demand);
+            bytes = half_the_lead(bytes, own.bytes)
+                .max(ASSURED_BYTES.saturating_sub(own.bytes))
+                .min(MAX_SHARED_BYTES.saturating_sub(self.total.bytes));
+        }
+        Size {
+            events: places as u64,
+            bytes: bytes as u64,
+        }
+    }
+
+    /// How many of the `free` places a profile may take that has `held` already.
+    fn fair_places(&self, held: usize, free: usize, demand: Demand) -> usize {
         let kept_for_others = (demand.profiles - 1).min(self.size / 4);
-        held == 0 || held + kept_for_others < free
+        let first = usize::from(held == 0 && free > 0);
+        half_the_lead(free, held + kept_for_others).max(first)
     }
 
     fn free(&self) -> usize {
@@ -132,4 +146,9 @@ impl Window {
         let limit = self.size - (self.size / 4).max(1);
         self.free().min(limit.saturating_sub(self.total.observed))
     }
+}
+
+/// How much can be moved from `free` to `held`, bit by bit, while `held` is still the smaller.
+fn half_the_lead(free: usize, held: usize) -> usize {
+    free.saturating_sub(held).div_ceil(2)
 }

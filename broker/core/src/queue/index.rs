@@ -8,6 +8,7 @@ use std::mem;
 use super::{
     Queue, SessionKey,
     session::{Backlog, Session, Summary},
+    waiting::WaitingItems,
 };
 use crate::{
     affinity::SessionIds,
@@ -48,13 +49,23 @@ impl<R> Queue<R> {
         ids: SessionIds,
         change: impl FnOnce(&mut Session) -> T,
     ) -> T {
+        self.edit_with_items(slot, ids, |session, _| change(session))
+    }
+
+    /// The same, for a change that also adds or removes waiting items of that session.
+    pub(super) fn edit_with_items<T>(
+        &mut self,
+        slot: Slot,
+        ids: SessionIds,
+        change: impl FnOnce(&mut Session, &mut WaitingItems<R>) -> T,
+    ) -> T {
         let is_served = !self.share_mut(slot).is_unserved;
         let key = (slot, ids.own);
         let session = self.sessions.entry(key).or_insert_with(|| {
             let owner = self.affinity.observer_of(slot, ids.root);
             Box::new(Session::new(ids.root, owner))
         });
-        let result = change(session);
+        let result = change(session, &mut self.waiting);
 
         let new = session.summary(is_served);
         let old = mem::replace(&mut session.indexed, new);

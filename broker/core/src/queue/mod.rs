@@ -13,6 +13,7 @@
 //! | `waiting.rs` | the items themselves |
 //! | `session.rs` | one session's items, and whether the oldest may be sent |
 //! | `index.rs` | the totals and indexes over all sessions |
+//! | `runs.rs` | several events of one session at a time |
 //! | `retry.rs` | items that the observer wants again later |
 //! | `gaps.rs` | making and joining gaps |
 //! | `overflow.rs` | which event a full queue drops |
@@ -21,6 +22,7 @@ mod gaps;
 mod index;
 mod overflow;
 mod retry;
+mod runs;
 mod session;
 mod waiting;
 
@@ -29,9 +31,10 @@ use std::{
     time::Instant,
 };
 
+pub(crate) use self::session::Size;
 use self::{
     overflow::{Measure, Victims},
-    session::{Session, Size, Summary},
+    session::{Session, Summary},
     waiting::{Waiting, WaitingItems},
 };
 use crate::{
@@ -148,7 +151,7 @@ impl<R> Queue<R> {
     pub(crate) fn has_ready_in(&self, slot: Slot) -> bool {
         self.ready
             .values()
-            .any(|rotation| rotation.has_any_in(slot))
+            .any(|rotation| rotation.first_in(slot).is_some())
     }
 
     /// How many gaps [`Self::next`] has moved out of their sessions, and so perhaps to another
@@ -273,16 +276,6 @@ impl<R> Queue<R> {
             resumes,
             ids,
         })
-    }
-
-    /// Forgets an entry that the observer has taken.
-    pub(crate) fn finish(&mut self, sent: Sent<R>) -> Entry<R> {
-        let Position { slot, number } = sent.position;
-        self.edit(slot, sent.ids, |session| {
-            session.remove_in_flight(number);
-            session.end_retry_of(number);
-        });
-        sent.entry
     }
 
     /// Returns an unacknowledged entry to its place.

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, time::Instant};
 use super::retry::Retry;
 use crate::{
     affinity::{Owner, ReplicaId},
-    item::Item,
+    item::{Item, ObservedEvent},
 };
 
 /// What a session's waiting items are waiting for.
@@ -23,12 +23,23 @@ pub(super) enum Backlog {
 
 /// A number of events, and their encoded size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Size {
-    pub(super) events: u64,
-    pub(super) bytes: u64,
+pub(crate) struct Size {
+    pub(crate) events: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Size {
+    /// Takes the room for `event` out of this size, and returns whether there was enough.
+    pub(crate) fn take(&mut self, event: &ObservedEvent) -> bool {
+        let bytes = event.encoded.len() as u64;
+        let fits = self.events > 0 && self.bytes >= bytes;
+        if fits {
+            self.events -= 1;
+            self.bytes -= bytes;
+        }
+        fits
+    }
+
     pub(super) fn replace(&mut self, old: Self, new: Self) {
         self.events = self.events - old.events + new.events;
         self.bytes = self.bytes - old.bytes + new.bytes;
@@ -128,6 +139,11 @@ impl Session {
     pub(super) fn note_refusal(&mut self) {
         self.has_refused = true;
         self.awaits_resumption = true;
+    }
+
+    /// Whether anything is left to do about an item that the observer has refused.
+    pub(super) fn is_refusing(&self) -> bool {
+        self.retry.is_some() || self.has_refused || self.awaits_resumption
     }
 
     /// Returns whether the item that is being sent must tell the observer to stop refusing.

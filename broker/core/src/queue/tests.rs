@@ -26,7 +26,8 @@ fn drain(queue: &mut Queue<()>) -> String {
     let replica = ReplicaId::of("");
     while let Some(position) = queue.next(replica, |_| true) {
         let sent = queue.send(position, replica).unwrap();
-        words.push(match queue.finish(sent).item {
+        queue.finish(std::slice::from_ref(&sent));
+        words.push(match sent.entry.item {
             Item::Event(event) => String::from_utf8(event.encoded.into()).unwrap(),
             Item::Gap(gap) => format!("[{}:{}]", position.slot, gap.count.unwrap()),
         });

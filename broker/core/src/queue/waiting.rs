@@ -30,8 +30,12 @@ impl<R> WaitingItems<R> {
     }
 
     pub(super) fn insert(&mut self, position: Position, waiting: Waiting<R>) {
-        let items = self.0.entry(position.slot).or_default();
-        items.insert(position.number, waiting);
+        self.of_slot(position.slot).insert(position.number, waiting);
+    }
+
+    /// Returns one profile's items, by their numbers.
+    pub(super) fn of_slot(&mut self, slot: Slot) -> &mut SequenceMap<Waiting<R>> {
+        self.0.entry(slot).or_default()
     }
 
     pub(super) fn remove(&mut self, position: Position) -> Option<Waiting<R>> {

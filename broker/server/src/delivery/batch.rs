@@ -2,15 +2,16 @@
 
 use bytes::Bytes;
 use hookwire_proto::{
-    canonical::{EncodedEvent, Reader},
+    canonical::{
+        EncodedEvent, Reader,
+        number::{self, publish_request},
+    },
     v1::{self, Loss, OpenSession, PublishRequest, Source, entry},
 };
 use prost::Message;
 
-/// The numbers of `PublishRequest.first_sequence` and `entries`, and of `Entry.event`.
-const FIRST_SEQUENCE_FIELD: u32 = 2;
-const ENTRIES_FIELD: u32 = 3;
-const EVENT_FIELD: u32 = 1;
+/// No real entry, session or turn is encoded in fewer bytes than this.
+pub(crate) const MIN_PART_BYTES: usize = 16;
 
 /// A [`PublishRequest`] that has been checked.
 #[derive(Default)]
@@ -36,11 +37,14 @@ impl Batch {
     /// events is then a slice of `request`.
     pub(crate) fn of_events(request: &Bytes) -> Option<Self> {
         let mut fields = Reader(request);
-        let first_sequence = fields.number(FIRST_SEQUENCE_FIELD);
+        let first_sequence = fields.number(publish_request::FIRST_SEQUENCE);
         let mut entries = Vec::new();
-        while let Some(entry) = fields.message(ENTRIES_FIELD) {
+        while let Some(entry) = fields.message(publish_request::ENTRIES) {
             let mut entry = Reader(entry);
-            let event = entry.message(EVENT_FIELD).filter(|_| entry.is_done())?;
+            let event = entry.message(number::entry::EVENT)?;
+            if !entry.is_done() || event.len() < MIN_PART_BYTES {
+                return None;
+            }
             entries.push(Entry::Event(EncodedEvent::canonical(
                 request.slice_ref(event),
             )?));

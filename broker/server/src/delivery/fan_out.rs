@@ -204,7 +204,6 @@ impl FanOut {
     /// The handovers are arranged here, between two events, so that everything in an old sidecar is
     /// older than everything in its successor.
     pub(super) fn switch(&mut self, deployment: Arc<Deployment>) {
-        self.staged.flush();
         let old = std::mem::replace(&mut self.deployment, deployment);
         self.prepared.clear();
         for before in old.profiles() {

@@ -37,7 +37,7 @@ use tokio::{
 };
 
 pub(crate) use self::{
-    batch::{Batch, Entry},
+    batch::{Batch, Entry, MIN_PART_BYTES},
     job::{Handled, SourceBatch},
 };
 use self::{

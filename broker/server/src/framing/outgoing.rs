@@ -1,46 +1,62 @@
-//! Writes a frame for a plugin around the bytes of its event.
+//! Writes a frame for a plugin around the bytes of its events.
 
 use std::mem;
 
 use bytes::{Bytes, BytesMut};
-use hookwire_home::framing::{Outgoing, put_prefix};
+use hookwire_core::exchange::Sending;
+use hookwire_home::framing::{Outgoing, PREFIX_BYTES, put_prefix};
 use hookwire_proto::{
-    canonical::{field_len, start_field},
+    canonical::{
+        field_len,
+        number::{
+            broker_frame::DELIVERY,
+            delivery::{EVENT, FOLLOWING, RESUMES},
+        },
+        start_field,
+    },
     encoded::{BrokerFrame, Frame},
 };
 use prost::{Message, encoding::bool as flag};
 
-/// The numbers of the fields `BrokerFrame.delivery`, `Delivery.event` and `Delivery.resumes`.
-const DELIVERY_FIELD: u32 = 2;
-const EVENT_FIELD: u32 = 2;
-const RESUMES_FIELD: u32 = 4;
-
 /// A frame for a plugin.
-pub(crate) struct ToPlugin {
-    pub(crate) frame: Frame,
-    /// The field `resumes` of a delivery, which the published type [`Frame`] cannot be given.
-    pub(crate) resumes: bool,
-}
+pub(crate) struct ToPlugin(pub(crate) Sending);
 
 impl Outgoing for ToPlugin {
     fn write(self, buffer: &mut BytesMut) -> Bytes {
-        let Frame::Delivery(mut delivery) = self.frame else {
-            let frame = Some(self.frame);
+        let Sending {
+            frame,
+            resumes,
+            following,
+        } = self.0;
+        let Frame::Delivery(mut delivery) = frame else {
+            let frame = Some(frame);
             return Bytes::from(BrokerFrame { frame }.encode_to_vec()).write(buffer);
         };
-        // Fields may come in any order, so the event goes last.
-        let event = mem::take(&mut delivery.event);
-        let mut length = delivery.encoded_len() + field_len(EVENT_FIELD, event.len());
-        if self.resumes {
-            length += flag::encoded_len(RESUMES_FIELD, &true);
+        // Fields may come in any order, so the events go last.
+        let mut last_event = mem::take(&mut delivery.event);
+        let mut length = delivery.encoded_len() + field_len(EVENT, last_event.len());
+        if resumes {
+            length += flag::encoded_len(RESUMES, &true);
         }
-        put_prefix(field_len(DELIVERY_FIELD, length), buffer);
-        start_field(DELIVERY_FIELD, length, buffer);
+        for event in &following {
+            length += field_len(FOLLOWING, event.len());
+        }
+        if !following.is_empty() {
+            buffer.reserve(PREFIX_BYTES + field_len(DELIVERY, length));
+        }
+
+        put_prefix(field_len(DELIVERY, length), buffer);
+        start_field(DELIVERY, length, buffer);
         delivery.encode_raw(buffer);
-        if self.resumes {
-            flag::encode(RESUMES_FIELD, &true, buffer);
+        if resumes {
+            flag::encode(RESUMES, &true, buffer);
         }
-        start_field(EVENT_FIELD, event.len(), buffer);
-        event
+        start_field(EVENT, last_event.len(), buffer);
+        for event in following {
+            buffer.extend_from_slice(&last_event);
+            start_field(FOLLOWING, event.len(), buffer);
+            last_event = event;
+        }
+        last_event
     }
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, thread};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use hookwire_core::exchange::Sending;
 use hookwire_home::framing::request_body;
 use hookwire_proto::{
     encoded::{Delivery, Frame},
@@ -27,18 +28,25 @@ fn encoded(bytes: usize) -> Bytes {
     event(bytes).encode_to_vec().into()
 }
 
-fn delivery(event: Bytes) -> ToPlugin {
+fn delivery(event: Bytes, following: Vec<Bytes>) -> ToPlugin {
     let call = Some(Call::default());
-    ToPlugin {
+    ToPlugin(Sending {
         frame: Frame::Delivery(Delivery { id: 7, event, call }),
         resumes: true,
-    }
+        following,
+    })
 }
 
 #[tokio::test]
 async fn deliveries_and_the_status_arrive_as_the_contract_has_them() {
     let sizes = [1, 20_000, 20_000, 200_000, 1];
-    let frames = sizes.map(|bytes| Ok(delivery(encoded(bytes))));
+    let following = |bytes| (bytes..4).map(|number| 100 * number);
+    let frames = sizes.map(|bytes| {
+        Ok(delivery(
+            encoded(bytes),
+            following(bytes).map(encoded).collect(),
+        ))
+    });
     let failure = stream::iter([Err(Status::aborted("the end"))]);
     let body = response_body(stream::iter(frames).chain(failure));
     let mut messages = Messages::of_response(http::Response::new(body)).unwrap();
@@ -50,6 +58,7 @@ async fn deliveries_and_the_status_arrive_as_the_contract_has_them() {
             event: Some(event(bytes)),
             call: Some(Call::default()),
             resumes: true,
+            following: following(bytes).map(event).collect(),
         });
         assert!(frame.frame == Some(expected));
     }
@@ -60,7 +69,7 @@ async fn deliveries_and_the_status_arrive_as_the_contract_has_them() {
 #[tokio::test]
 async fn a_large_event_is_sent_without_a_copy() {
     let event = encoded(1 << 20);
-    let mut body = request_body(stream::iter([delivery(event.clone())]));
+    let mut body = request_body(stream::iter([delivery(event.clone(), Vec::new())]));
     let _start = body.frame().await;
     let rest = body.frame().await.unwrap().unwrap().into_data().unwrap();
     assert_eq!(rest.as_ptr_range(), event.as_ptr_range());

@@ -3,14 +3,19 @@
 //! A large call is decoded in the pool. The thread that decides needs only to know whose call it
 //! is, and what to answer if the pool takes too long. The work for that has a fixed bound.
 
-use hookwire_proto::v1::{DecideRequest, DecideStreamRequest};
+use hookwire_proto::{
+    canonical::number::{
+        decide_request, decide_stream_request, event, open_session, publish_request,
+    },
+    v1::{DecideRequest, DecideStreamRequest},
+};
 use prost::{
     Message,
     encoding::{WireType, decode_key, decode_varint},
 };
 use tonic::Status;
 
-use crate::pool::LARGE_BYTES;
+use crate::{delivery::MIN_PART_BYTES, pool::LARGE_BYTES};
 
 /// An outline has no more than this many fields of each message, and no field above this size.
 const MAX_FIELDS: usize = 128;
@@ -18,16 +23,12 @@ const MAX_FIELD_BYTES: usize = 1024;
 /// Long texts cost little, so a call that has few fields is small up to this size.
 const LARGE_BYTES_IN_FEW_FIELDS: usize = 256 << 10;
 
-/// The numbers of `DecideStreamRequest.call_id` and `request`, of `DecideRequest.event` and of
-/// `Event.payload`.
-pub(super) const CALL_ID_FIELD: u32 = 1;
-pub(super) const REQUEST_FIELD: u32 = 2;
-pub(super) const EVENT_FIELD: u32 = 1;
-const PAYLOAD_FIELD: u32 = 11;
 /// The paths to a `PublishRequest`'s entries, to its restated sessions and to their turns.
-const PARTS_OF_BATCH: [&[u32]; 3] = [&[3], &[4], &[4, 7]];
-/// No real entry, session or turn is encoded in fewer bytes than this.
-const MIN_PART_BYTES: usize = 16;
+const PARTS_OF_BATCH: [&[u32]; 3] = [
+    &[publish_request::ENTRIES],
+    &[publish_request::RESTATED],
+    &[publish_request::RESTATED, open_session::TURNS],
+];
 
 /// How a call has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,8 +43,12 @@ impl Method {
     /// Returns the numbers of the fields that lead from the message to its event's payload.
     fn path_to_payload(self) -> &'static [u32] {
         match self {
-            Self::Unary => &[EVENT_FIELD, PAYLOAD_FIELD],
-            Self::Stream => &[REQUEST_FIELD, EVENT_FIELD, PAYLOAD_FIELD],
+            Self::Unary => &[decide_request::EVENT, event::PAYLOAD],
+            Self::Stream => &[
+                decide_stream_request::REQUEST,
+                decide_request::EVENT,
+                event::PAYLOAD,
+            ],
         }
     }
 }
@@ -101,9 +106,9 @@ pub(super) fn outline(method: Method, message: &[u8]) -> DecideStreamRequest {
     let mut request = DecideRequest::default();
     let mut encoded = message;
     if method == Method::Stream {
-        encoded = merge_small_fields(&mut call, message, Some(REQUEST_FIELD));
+        encoded = merge_small_fields(&mut call, message, Some(decide_stream_request::REQUEST));
     }
-    let encoded = merge_small_fields(&mut request, encoded, Some(EVENT_FIELD));
+    let encoded = merge_small_fields(&mut request, encoded, Some(decide_request::EVENT));
     merge_small_fields(request.event.get_or_insert_default(), encoded, None);
     call.request = Some(request);
     call

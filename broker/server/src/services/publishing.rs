@@ -30,13 +30,13 @@ const MAX_WAITING_BATCHES: usize = 16;
 
 /// Checks one message of the stream.
 pub(super) fn read_batch(message: Bytes) -> Result<Batch, Status> {
+    if let Some(batch) = Batch::of_events(&message) {
+        return Ok(batch);
+    }
     if message.len() > LARGE_BYTES {
         outline::check_batch(&message)?;
     }
-    match Batch::of_events(&message) {
-        Some(batch) => Ok(batch),
-        None => framing::decode::<PublishRequest>(message).map(Batch::from),
-    }
+    framing::decode::<PublishRequest>(message).map(Batch::from)
 }
 
 /// Publishes each request, and returns the stream of their acknowledgements.

@@ -2,13 +2,16 @@
 
 use bytes::Bytes;
 use hookwire_proto::{
-    canonical::{EncodedEvent, Reader},
+    canonical::{
+        EncodedEvent, Reader,
+        number::{decide_request, decide_stream_request},
+    },
     v1::{DecideRequest, DecideStreamRequest},
 };
 use prost::Message;
 use tonic::Status;
 
-use super::outline::{self, CALL_ID_FIELD, EVENT_FIELD, Method, REQUEST_FIELD};
+use super::outline::{self, Method};
 use crate::{clock, framing};
 
 pub(super) struct Request {
@@ -56,9 +59,10 @@ impl Request {
     /// Returns `None` unless the event can go on to the plugins byte for byte.
     fn as_it_is(message: &Bytes) -> Option<Self> {
         let mut call = Reader(message);
-        let call_id = call.number(CALL_ID_FIELD);
-        let mut request = Reader(call.message(REQUEST_FIELD)?);
-        let event = EncodedEvent::canonical(message.slice_ref(request.message(EVENT_FIELD)?))?;
+        let call_id = call.number(decide_stream_request::CALL_ID);
+        let mut request = Reader(call.message(decide_stream_request::REQUEST)?);
+        let event =
+            EncodedEvent::canonical(message.slice_ref(request.message(decide_request::EVENT)?))?;
         let options = Options::decode(request.0).ok()?;
 
         let is_whole = call.is_done() && options.event.is_none();
@@ -132,7 +136,10 @@ mod tests {
     }
 
     fn call_with(event: &[u8]) -> Vec<u8> {
-        field(REQUEST_FIELD, &field(EVENT_FIELD, event))
+        field(
+            decide_stream_request::REQUEST,
+            &field(decide_request::EVENT, event),
+        )
     }
 
     #[test]
@@ -156,10 +163,13 @@ mod tests {
             ..Event::new("", "home")
         };
         let second = second.encode_to_vec();
-        let two_events = [field(EVENT_FIELD, &first), field(EVENT_FIELD, &second)];
+        let two_events = [
+            field(decide_request::EVENT, &first),
+            field(decide_request::EVENT, &second),
+        ];
         for call in [
             call_with(&[&first[..], &second].concat()),
-            field(REQUEST_FIELD, &two_events.concat()),
+            field(decide_stream_request::REQUEST, &two_events.concat()),
             [call_with(&first), call_with(&second)].concat(),
         ] {
             let (request, is_slice) = read(call);

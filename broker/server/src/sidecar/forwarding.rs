@@ -59,15 +59,16 @@ impl Sidecar {
     pub(crate) fn observe_all(&self, entries: impl IntoIterator<Item = (Slot, Entry<Receipt>)>) {
         let mut forwarded = Vec::new();
         self.drive(|driver| {
-            for (slot, entry) in entries {
+            let staying = entries.into_iter().filter_map(|(slot, entry)| {
                 if let Some(next) = driver.successors.get(&slot)
                     && let Some(sidecar) = next.sidecar.upgrade()
                 {
                     forwarded.push((sidecar, next.slot, entry));
-                } else {
-                    driver.exchange.handle_observed(slot, entry);
+                    return None;
                 }
-            }
+                Some((slot, entry))
+            });
+            driver.exchange.handle_observed(staying);
         });
         for (sidecar, slot, entry) in forwarded {
             sidecar.observe(slot, entry.item, entry.receipt);

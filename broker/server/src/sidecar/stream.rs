@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture};
-use hookwire_core::exchange::{NextFrame, StreamId};
+use hookwire_core::exchange::{NextFrame, Sending, StreamId};
 use hookwire_home::framing::WRITE_BYTES;
 use hookwire_proto::{
     encoded::{self, Delivery, Frame},
@@ -161,7 +161,7 @@ pub(crate) struct Outbound {
     half: Half,
     max_event_bytes: usize,
     /// The frames that have been taken from the exchange for the present write.
-    taken: VecDeque<ToPlugin>,
+    taken: VecDeque<Sending>,
     /// Wakes the stream at the exchange's next timeout. Most streams never need one.
     timer: Option<Pin<Box<Sleep>>>,
 }
@@ -182,13 +182,14 @@ impl Outbound {
                     }
                 }
                 match ready!(self.poll_frame(context)) {
-                    Some(ToPlugin {
+                    Some(Sending {
                         frame: Frame::Delivery(delivery),
                         resumes,
+                        ..
                     }) if delivery.event.len() > self.max_event_bytes => {
                         trimming = Some(self.trim(delivery, resumes, share.clone()).boxed());
                     }
-                    fitting => return Poll::Ready(fitting),
+                    fitting => return Poll::Ready(fitting.map(ToPlugin)),
                 }
             }
         })
@@ -210,11 +211,14 @@ impl Outbound {
                 return None;
             };
             let frame = Frame::Delivery(Delivery { event, ..delivery });
-            Some(ToPlugin { frame, resumes })
+            Some(ToPlugin(Sending {
+                resumes,
+                ..frame.into()
+            }))
         }
     }
 
-    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Option<ToPlugin>> {
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<Option<Sending>> {
         if self.taken.is_empty() {
             ready!(self.poll_exchange(context));
         }
@@ -232,12 +236,11 @@ impl Outbound {
         while room > 0 && self.taken.len() < MAX_FRAMES_PER_LOCK {
             let next = driver.exchange.poll_frame(*id, now);
             has_ended = next == NextFrame::End;
-            let NextFrame::Send(frame) = next else { break };
-            if let Frame::Delivery(delivery) = &frame {
-                room = room.saturating_sub(delivery.event.len());
-            }
-            let resumes = driver.exchange.resumes(&frame);
-            self.taken.push_back(ToPlugin { frame, resumes });
+            let NextFrame::Send(sending) = next else {
+                break;
+            };
+            room = room.saturating_sub(sending.event_bytes());
+            self.taken.push_back(sending);
         }
         if has_ended || !self.taken.is_empty() {
             driver.dispatch();

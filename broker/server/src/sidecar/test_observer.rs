@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use hookwire_core::{
-    exchange::{NextFrame, Slot, StreamId},
+    exchange::{NextFrame, Sending, Slot, StreamId},
     item::{Item, ObservedEvent},
     limits::QueueLimits,
 };
@@ -132,7 +132,7 @@ impl Observer {
     }
 
     fn read(&mut self, stream: StreamId) {
-        while let NextFrame::Send(frame) = self
+        while let NextFrame::Send(Sending { frame, .. }) = self
             .sidecar
             .update(|exchange| exchange.poll_frame(stream, clock::now()))
         {

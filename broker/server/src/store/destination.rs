@@ -15,7 +15,7 @@ use hookwire_core::{
     limits::Retention,
     plugin::Delivery,
 };
-use hookwire_proto::canonical::Reader;
+use hookwire_proto::canonical::{Reader, number};
 
 use super::QueueName;
 use crate::{
@@ -110,10 +110,10 @@ impl Destination {
 }
 
 /// Reads the hook of an encoded event, which is the field after the id.
-fn hook_of(event: &[u8]) -> &str {
-    let mut fields = Reader(event);
-    fields.bytes(1);
-    fields.text(2)
+fn hook_of(encoded: &[u8]) -> &str {
+    let mut fields = Reader(encoded);
+    fields.bytes(number::event::ID);
+    fields.text(number::event::HOOK)
 }
 
 /// Looks a queue's destination up. This is a function so that a test needs no deployment.

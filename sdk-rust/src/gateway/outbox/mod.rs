@@ -19,7 +19,7 @@ use std::{
 use bytes::Bytes;
 use hookwire_proto::{
     Payload,
-    canonical::{EventParts, field_len, start_field},
+    canonical::{EventParts, field_len, number, start_field},
     v1::{Event, Goodbye, Loss, entry},
     wire,
 };
@@ -31,8 +31,6 @@ use self::{
 
 /// The size of a batch, which is small enough that the broker gets to a decision between two.
 pub(super) const BATCH_BYTES: usize = 128 << 10;
-/// The number of the field `event` in an `Entry`.
-const EVENT_FIELD: u32 = 1;
 /// One byte more than a valid name can have, so that cutting a name never makes it valid.
 const MAX_PROFILE_BYTES: usize = 65;
 /// How many profiles are remembered as known to the broker. Any other counts as unknown.
@@ -89,8 +87,8 @@ impl EncodedEntry {
         };
         let length = parts.encoded_len();
         let encoded = if length <= wire::MAX_EVENT_BYTES {
-            let mut entry = Vec::with_capacity(field_len(EVENT_FIELD, length));
-            start_field(EVENT_FIELD, length, &mut entry);
+            let mut entry = Vec::with_capacity(field_len(number::entry::EVENT, length));
+            start_field(number::entry::EVENT, length, &mut entry);
             parts.encode(&mut entry);
             Some(entry.into())
         } else {

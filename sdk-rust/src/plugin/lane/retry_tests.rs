@@ -137,8 +137,8 @@ impl Broker {
         self.send(broker_frame::Frame::Delivery(v1::Delivery {
             id: self.last_id,
             event: Some(event),
-            call: None,
             resumes: self.resumes,
+            ..v1::Delivery::default()
         }));
         self.resumes = false;
     }

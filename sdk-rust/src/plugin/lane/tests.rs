@@ -18,7 +18,7 @@ fn delivery(id: u64, hook: &str, event_id: &str, call: Option<v1::Call>) -> brok
         id,
         event: Some(event),
         call,
-        resumes: false,
+        ..v1::Delivery::default()
     })
 }
 

@@ -1,3 +1,4 @@
+mod batches;
 mod poison;
 mod replicas;
 mod retries;
@@ -91,7 +92,13 @@ impl Rig {
     fn connect(&mut self, hello: &Hello) {
         self.stream = self.exchange.handle_hello(hello, self.now);
         self.unanswered.clear();
-        assert!(matches!(self.poll(), NextFrame::Send(Frame::Welcome(_))));
+        assert!(matches!(
+            self.poll(),
+            NextFrame::Send(Sending {
+                frame: Frame::Welcome(_),
+                ..
+            })
+        ));
     }
 
     /// The plugin ends its stream, and opens another.
@@ -119,7 +126,7 @@ impl Rig {
             item: Item::Event(event),
             receipt: Some(name.to_owned()),
         };
-        self.exchange.handle_observed(slot, entry);
+        self.exchange.handle_observed([(slot, entry)]);
     }
 
     /// Asks for a retry of the oldest delivery, and returns what that lets through.
@@ -151,7 +158,7 @@ impl Rig {
             item: Item::Event(ObservedEvent::new(encoded(name, bytes), false)),
             receipt: Some(name.to_owned()),
         };
-        self.exchange.handle_observed(0, entry);
+        self.exchange.handle_observed([(0, entry)]);
     }
 
     fn observe_all(&mut self, names: &[&str]) {
@@ -174,8 +181,8 @@ impl Rig {
     /// Takes all the frames that can be sent now, and returns them as words.
     fn sent(&mut self) -> String {
         let mut words = Vec::new();
-        while let NextFrame::Send(frame) = self.poll() {
-            words.push(match frame {
+        while let NextFrame::Send(sending) = self.poll() {
+            words.push(match sending.frame {
                 Frame::Delivery(delivery) => {
                     let index = self.exchange.index_of(self.stream).unwrap();
                     let max_bytes = self.exchange.streams[index].max_event_bytes;
@@ -185,7 +192,12 @@ impl Rig {
                     };
                     self.unanswered.push_back(delivery.id);
                     let event = Event::decode(event).unwrap();
-                    [vec![event.id], event.omitted_fields].concat().join("-")
+                    let mut word = [vec![event.id], event.omitted_fields].concat().join("-");
+                    for (id, event) in (delivery.id + 1..).zip(sending.following) {
+                        self.unanswered.push_back(id);
+                        word = format!("{word}+{}", Event::decode(event).unwrap().id);
+                    }
+                    word
                 }
                 Frame::Gap(gap) => {
                     self.unanswered.push_back(gap.delivery_id);
@@ -338,7 +350,7 @@ fn a_gap_is_kept_only_for_a_plugin_that_answers_gaps() {
             item: Item::Gap(Gap::new(GapReason::Oversize, None)),
             receipt: None,
         };
-        rig.exchange.handle_observed(0, gap);
+        rig.exchange.handle_observed([(0, gap)]);
         rig.observe("a", 0);
         assert_eq!(rig.sent(), first);
         rig.connect(&hello);
@@ -462,7 +474,7 @@ fn a_stored_gap_counts_as_unacknowledged_while_it_is_in_flight() {
         item: Item::Gap(Gap::new(GapReason::Expired, Some(3))),
         receipt: Some("gap".to_owned()),
     };
-    rig.exchange.handle_observed(0, gap);
+    rig.exchange.handle_observed([(0, gap)]);
     assert_eq!(rig.sent(), "[expired]");
     assert_eq!(rig.exchange.queue_status(0).unacknowledged, 1);
     rig.reply();
@@ -479,7 +491,7 @@ fn a_profile_that_awaits_a_handover_or_is_not_served_holds_back_no_other() {
         item: Item::Event(ObservedEvent::new(encoded("other", 0), false)),
         receipt: None,
     };
-    rig.exchange.handle_observed(1, entry);
+    rig.exchange.handle_observed([(1, entry)]);
     assert_eq!(rig.sent(), "other");
 
     rig.exchange.set_settings(0, None);

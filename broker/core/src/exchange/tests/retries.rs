@@ -48,11 +48,13 @@ fn only_the_first_delivery_after_a_refusal_resumes_the_session() {
     rig.refuse(AT_ONCE);
     rig.wait();
     for resumes in [true, false] {
-        let NextFrame::Send(Frame::Delivery(delivery)) = rig.poll() else {
+        let NextFrame::Send(sending) = rig.poll() else {
             panic!("nothing was sent");
         };
-        let frame = Frame::Delivery(delivery.clone());
-        assert_eq!(rig.exchange.resumes(&frame), resumes);
+        assert_eq!(sending.resumes, resumes);
+        let Frame::Delivery(delivery) = sending.frame else {
+            panic!("no event was sent");
+        };
         let reply = Reply {
             delivery_id: delivery.id,
             ..Reply::default()
@@ -112,7 +114,7 @@ fn a_retried_gap_holds_up_later_gaps_and_events_without_a_session() {
     let mut rig = observing(1, QueueLimits::NONE, &[]);
     let item = Item::Gap(Gap::new(GapReason::SourceLost, None));
     let receipt = None;
-    rig.exchange.handle_observed(0, Entry { item, receipt });
+    rig.exchange.handle_observed([(0, Entry { item, receipt })]);
     rig.observe("sessionless", 0);
     rig.observe_in(0, "a1");
     let sent = [rig.sent(), rig.refuse(AT_ONCE), rig.reply()];

@@ -45,10 +45,13 @@ struct Simulation {
 
 impl Simulation {
     fn connect(&mut self, index: usize) {
-        let hello = Hello {
+        let mut hello = Hello {
             instance: index.to_string(),
             ..window(self.rng.u32(1..12))
         };
+        if self.rng.bool() {
+            hello.features.push(wire::BATCHES.into());
+        }
         let replica = Replica {
             stream: self.exchange.handle_hello(&hello, self.now),
             is_woken: true,
@@ -62,19 +65,28 @@ impl Simulation {
         }
     }
 
-    fn make_event(&mut self) {
-        let slot = self.rng.usize(..2);
-        let name = format!("{}{slot}{}", self.rng.char('a'..='e'), self.made);
-        let mut event = ObservedEvent::new(in_session(&name), self.rng.u8(..8) == 0);
-        if self.seed.is_multiple_of(3) {
-            event.expires_at = Some(self.now + 20 * SECOND);
+    /// Queues a few events at once, of which many follow one of their own session.
+    fn make_events(&mut self) {
+        let mut entries = Vec::new();
+        let mut session = (0, 'a');
+        for _ in 0..self.rng.u8(1..5) {
+            if entries.is_empty() || self.rng.bool() {
+                session = (self.rng.usize(..2), self.rng.char('a'..='e'));
+            }
+            let (slot, letter) = session;
+            let name = format!("{letter}{slot}{}", self.made);
+            let mut event = ObservedEvent::new(in_session(&name), self.rng.u8(..8) == 0);
+            if self.seed.is_multiple_of(3) {
+                event.expires_at = Some(self.now + 20 * SECOND);
+            }
+            let entry = Entry {
+                item: Item::Event(event),
+                receipt: Some(self.made),
+            };
+            self.made += 1;
+            entries.push((slot, entry));
         }
-        let entry = Entry {
-            item: Item::Event(event),
-            receipt: Some(self.made),
-        };
-        self.made += 1;
-        self.exchange.handle_observed(slot, entry);
+        self.exchange.handle_observed(entries);
     }
 
     /// Acts on the outputs, and polls each stream that is due, until none is.
@@ -95,8 +107,8 @@ impl Simulation {
                 return;
             };
             let replica = &mut self.replicas[index];
-            while let NextFrame::Send(frame) = self.exchange.poll_frame(replica.stream, self.now) {
-                replica.held.extend(read(frame));
+            while let NextFrame::Send(sent) = self.exchange.poll_frame(replica.stream, self.now) {
+                replica.held.extend(read(sent));
             }
             replica.is_woken = false;
             replica.timeout = self.exchange.next_timeout(replica.stream);
@@ -126,6 +138,32 @@ impl Simulation {
         self.exchange.handle_reply(stream, reply, self.now);
     }
 
+    /// Acknowledges with one reply the oldest deliveries, as far as none has to be given back.
+    fn answer_several(&mut self, index: usize) {
+        let mut ids = Vec::new();
+        for _ in 0..self.rng.u8(1..6) {
+            let Replica {
+                held, given_back, ..
+            } = &mut self.replicas[index];
+            let is_free =
+                |held: &mut Held| given_back.get(&held.session).is_none_or(BTreeSet::is_empty);
+            let Some(held) = held.pop_front_if(is_free) else {
+                break;
+            };
+            self.take(&held);
+            ids.push(held.delivery_id);
+        }
+        if let (Some(&acknowledges_from), Some(&delivery_id)) = (ids.first(), ids.last()) {
+            let reply = Reply {
+                delivery_id,
+                acknowledges_from,
+                ..Reply::default()
+            };
+            let stream = self.replicas[index].stream;
+            self.exchange.handle_reply(stream, reply, self.now);
+        }
+    }
+
     fn take(&mut self, held: &Held) {
         if let Some(missing) = held.missing {
             self.missing += missing;
@@ -142,7 +180,8 @@ impl Simulation {
     fn step(&mut self) {
         let index = self.rng.usize(..self.replicas.len());
         match self.rng.u8(..100) {
-            0..35 => self.make_event(),
+            0..20 => self.make_events(),
+            20..35 => self.answer_several(index),
             35..75 => self.answer(index, false),
             75..85 => self.answer(index, true),
             85..95 => self.now += SECOND * self.rng.u32(..3000) / 1000,
@@ -177,30 +216,34 @@ impl Simulation {
     }
 }
 
-fn read(frame: Frame) -> Option<Held> {
-    match frame {
-        Frame::Delivery(delivery) => {
-            let id = Event::decode(delivery.event).unwrap().id;
-            Some(Held {
-                delivery_id: delivery.id,
-                session: (id[1..2].parse().unwrap(), id.chars().next().unwrap()),
-                id,
-                missing: None,
-            })
+fn read(sent: Sending) -> Vec<Held> {
+    let event = |(delivery_id, event): (u64, Bytes)| {
+        let id = Event::decode(event).unwrap().id;
+        Held {
+            delivery_id,
+            session: (id[1..2].parse().unwrap(), id.chars().next().unwrap()),
+            id,
+            missing: None,
         }
-        Frame::Gap(gap) => Some(Held {
+    };
+    match sent.frame {
+        Frame::Delivery(delivery) => {
+            let events = [delivery.event].into_iter().chain(sent.following);
+            (delivery.id..).zip(events).map(event).collect()
+        }
+        Frame::Gap(gap) => vec![Held {
             delivery_id: gap.delivery_id,
             session: (gap.profile.parse().unwrap(), '-'),
             id: gap.id,
             missing: gap.count,
-        }),
-        _ => None,
+        }],
+        _ => Vec::new(),
     }
 }
 
 #[test]
 fn each_event_is_taken_in_its_sessions_order_or_counted_in_a_gap() {
-    for seed in 0..60 {
+    for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let limits = QueueLimits {
             events: rng.u64(1..60),
