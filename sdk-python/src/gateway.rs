@@ -3,7 +3,7 @@
 //! The client is safe across `fork`: a child never uses or closes its parent's connection, and
 //! makes its own on first use. Connections that are still open when Python exits are closed then.
 
-use std::{collections::BTreeMap, mem, path::PathBuf, process, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
 use hookwire_sdk::{Gateway, Home, proto::v1};
 use parking_lot::Mutex;
@@ -13,7 +13,9 @@ use pyo3::{
     types::{PyDict, PyString},
 };
 
-use crate::{callers::CallersRuntime, decision::Decision, encode::Arguments, runtime::Background};
+use crate::{
+    callers::CallersRuntime, decision::Decision, encode::Arguments, fork, runtime::Background,
+};
 
 /// How long each connection may take to flush when Python exits.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -47,18 +49,18 @@ fn to_event(envelope: Envelope<'_>) -> v1::Event {
 
 /// One process's connection to the broker.
 struct Connection {
-    /// The process that made the connection.
-    pid: u32,
+    /// The [generation](fork::generation) of the process that made the connection.
+    generation: u64,
     gateway: Gateway,
     background: Background,
     callers: CallersRuntime,
 }
 
 impl Connection {
-    /// Whether the connection came to this process through a fork. Its runtime's thread is then
+    /// Whether the connection came to this process through a fork. Its runtimes' threads are then
     /// gone, and its sockets are the parent's.
     fn is_inherited(&self) -> bool {
-        self.pid != process::id()
+        self.generation != fork::generation()
     }
 }
 
@@ -98,7 +100,7 @@ impl Client {
         let background = Background::start()?;
         let gateway = background.wait(py, builder.connect())?;
         let fresh = Arc::new(Connection {
-            pid: process::id(),
+            generation: fork::generation(),
             gateway,
             background,
             callers,

@@ -9,6 +9,7 @@
 mod callers;
 mod decision;
 mod encode;
+mod fork;
 mod gateway;
 mod job;
 mod plugin;
@@ -21,6 +22,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::fork::start_counting()?;
         crate::gateway::close_at_exit(module.py())
     }
 }

@@ -272,6 +272,7 @@ fn is_canonical_source(source: &[u8]) -> bool {
 
 /// Moves past a map. Returns `None` unless each value `is_valid` and the keys ascend, which also
 /// means that no key is there twice.
+#[inline(always)]
 fn skip_map(reader: &mut Reader, number: u32, is_valid: impl Fn(&[u8]) -> bool) -> Option<()> {
     let mut previous = None;
     while let Some((key, value)) = reader.entry(number) {

@@ -135,44 +135,9 @@ impl<'a> Reader<'a> {
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(super) fn text(bytes: &[u8]) -> Option<&str> {
-    if is_ascii(bytes) {
+    if bytes.is_ascii() {
         // SAFETY: ASCII is UTF-8.
         return Some(unsafe { str::from_utf8_unchecked(bytes) });
     }
     str::from_utf8(bytes).ok()
-}
-
-/// The standard library takes a short text byte by byte. This takes it in words, of which the last
-/// overlaps the one before.
-#[inline(always)]
-fn is_ascii(mut bytes: &[u8]) -> bool {
-    const HIGH_BITS: u64 = u64::from_ne_bytes([0x80; 8]);
-    let is_ascii = |word: &[u8; 8]| u64::from_ne_bytes(*word) & HIGH_BITS == 0;
-    let Some(last) = bytes.last_chunk() else {
-        return bytes.iter().all(u8::is_ascii);
-    };
-    while let Some((word, rest)) = bytes.split_first_chunk() {
-        if !is_ascii(word) {
-            return false;
-        }
-        bytes = rest;
-    }
-    is_ascii(last)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_byte_that_is_not_utf_8_is_found_at_any_place_in_a_text_of_any_length() {
-        for length in 0..40 {
-            assert!(text(&vec![b'a'; length]).is_some());
-            for place in 0..length {
-                let mut bytes = vec![b'a'; length];
-                bytes[place] = 0x80;
-                assert_eq!(text(&bytes), None, "{place} of {length}");
-            }
-        }
-    }
 }

@@ -25,7 +25,8 @@ pub enum Flaw {
 /// Checks that `text` is one JSON value within [`MAX_DEPTH`], and that no object in it has the same
 /// key twice.
 pub fn check_strictly(text: &[u8]) -> Result<(), Flaw> {
-    let text = str::from_utf8(text).map_err(|error| Flaw::Malformed(error.valid_up_to()))?;
+    let text =
+        simdutf8::compat::from_utf8(text).map_err(|error| Flaw::Malformed(error.valid_up_to()))?;
     let mut reader = Reader {
         text,
         position: 0,

@@ -75,6 +75,8 @@ enum Route {
 /// across an `await`.
 struct Attempt {
     plan: Option<Arc<Plan>>,
+    /// The fields that the deciders want, or `None` for all.
+    selection: Option<FieldSelection>,
     absence: Absence,
     phase: Phase,
     is_unresponsive: bool,
@@ -85,11 +87,11 @@ struct Attempt {
 
 impl Attempt {
     /// Returns all of the request but its event.
-    fn options(&self, is_partial: bool) -> v1::DecideRequest {
+    fn options(&self) -> v1::DecideRequest {
         // A partial payload names the plan that selected it, so that a broker with a newer plan can
         // ask for the rest.
         let plan_id = match &self.plan {
-            Some(plan) if is_partial => plan.id.clone(),
+            Some(plan) if self.selection.is_some() => plan.id.clone(),
             _ => String::new(),
         };
         v1::DecideRequest {
@@ -106,12 +108,16 @@ impl Call<'_> {
     fn next_attempt(&self) -> Option<Attempt> {
         let event = self.event;
         let state = self.link.state();
-        if !state.needs_decision(&event.profile, &event.hook, &event.tool) {
+        let planned = state.hook_plan(&event.profile, &event.hook);
+        if !state.needs_decision(planned, &event.hook, &event.tool) {
             return None;
         }
+        let deciders = plan::deciders(planned, &event.tool);
+        let selection = FieldSelection::union(deciders.map(|decider| decider.fields.as_ref()));
         let budget_ms = plan::traits(state.plan.as_deref(), &event.hook).budget_ms;
         Some(Attempt {
             plan: state.plan.clone(),
+            selection: selection.filter(|_| !self.needs_whole_payload),
             absence: state.absence,
             phase: state.phase.clone(),
             is_unresponsive: state.is_unresponsive,
@@ -168,14 +174,13 @@ impl Call<'_> {
         stream: &DecideStream,
         fields: &impl Fields,
     ) -> ControlFlow<Decision> {
-        let selection = self.selection(attempt);
-        let payload = fields.encode_or_borrow(selection.as_ref());
+        let payload = fields.encode_or_borrow(attempt.selection.as_ref());
         let event = EventParts {
             envelope: self.event,
             source: Some(&self.link.encoded_source),
             payload: &payload,
         };
-        let request = Request::new(event, attempt.options(selection.is_some()));
+        let request = Request::new(event, attempt.options());
         if request.event_bytes > wire::MAX_EVENT_BYTES {
             let failure = Cause::Oversize.with("the limit is 32 MiB");
             return ControlFlow::Break(self.fail(attempt, failure));
@@ -244,15 +249,6 @@ impl Call<'_> {
         }
         let direct = self.link.direct_stream.as_ref().and_then(DirectStream::get);
         direct.map_or(Route::Main, Route::Direct)
-    }
-
-    /// The fields that the deciders want, or `None` for all.
-    fn selection(&self, attempt: &Attempt) -> Option<FieldSelection> {
-        if self.needs_whole_payload {
-            return None;
-        }
-        let deciders = plan::deciders(attempt.plan.as_deref(), self.event);
-        FieldSelection::union(deciders.map(|decider| decider.fields.as_ref()))
     }
 
     /// Gives up on a broker that let the budget run out, which may spare later calls the wait.

@@ -15,7 +15,7 @@ use hookwire_home::{
 };
 use hookwire_proto::{
     catalogue::Catalogue,
-    v1::{self, Plan, gateway_service_client::GatewayServiceClient},
+    v1::{self, HookPlan, Plan, gateway_service_client::GatewayServiceClient},
     wire,
 };
 use prost::Message;
@@ -83,13 +83,21 @@ impl State {
         matches!(self.phase, Phase::Connecting)
     }
 
-    /// Whether the host must wait for a decision on such an event.
-    pub(super) fn needs_decision(&self, profile: &str, hook: &str, tool: &str) -> bool {
-        if let Some(plan) = &self.plan
-            && let Some(wanted) = plan.hook(profile, hook)
-        {
-            let has_decider = wanted.deciders.iter().any(|decider| decider.covers(tool));
-            if has_decider || !wanted.refusal.is_empty() {
+    /// Who wants this hook in this profile, according to the plan.
+    pub(super) fn hook_plan(&self, profile: &str, hook: &str) -> Option<&HookPlan> {
+        self.plan.as_ref()?.hook(profile, hook)
+    }
+
+    /// Whether the host must wait for a decision on an event that has this [plan](Self::hook_plan).
+    pub(super) fn needs_decision(
+        &self,
+        planned: Option<&HookPlan>,
+        hook: &str,
+        tool: &str,
+    ) -> bool {
+        if let Some(planned) = planned {
+            let has_decider = planned.deciders.iter().any(|decider| decider.covers(tool));
+            if has_decider || !planned.refusal.is_empty() {
                 return true;
             }
         }
@@ -98,17 +106,9 @@ impl State {
     }
 
     /// Whether such an event must be published. Without a plan, any event may have an observer.
-    pub(super) fn is_observed(&self, profile: &str, hook: &str, tool: &str) -> bool {
-        let Some(plan) = &self.plan else {
-            return true;
-        };
-        let Some(wanted) = plan.hook(profile, hook) else {
-            return false;
-        };
-        wanted
-            .observers
-            .iter()
-            .any(|observer| observer.covers(tool))
+    pub(super) fn is_observed(&self, planned: Option<&HookPlan>, tool: &str) -> bool {
+        let mut observers = planned.iter().flat_map(|planned| &planned.observers);
+        self.plan.is_none() || observers.any(|observer| observer.covers(tool))
     }
 
     /// Records that the broker was heard from, or is gone. Either way it is no longer unresponsive.

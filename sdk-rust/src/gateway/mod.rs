@@ -57,7 +57,6 @@ pub mod loss_note {
 use std::{
     borrow::Cow,
     env,
-    fmt::Write,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -84,8 +83,6 @@ const LINGER: Duration = Duration::from_millis(50);
 const DISK_WAIT_IF_LIVE: Duration = Duration::from_millis(100);
 /// How long a gateway waits for a saved plan that it needs, and for its last note to be written.
 const DISK_WAIT: Duration = Duration::from_secs(1);
-/// An event's id is its source's, with a hyphen and a number.
-const MAX_ID_SUFFIX_BYTES: usize = 21;
 
 /// What must be done with an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -220,9 +217,10 @@ impl Gateway {
     /// What must be done with an event. Ask first if building the event has a cost.
     pub fn wants(&self, profile: &str, hook: &str, tool: &str) -> Wanted {
         let state = self.link.state();
+        let planned = state.hook_plan(profile, hook);
         Wanted {
-            decided: state.needs_decision(profile, hook, tool),
-            observed: state.is_observed(profile, hook, tool),
+            decided: state.needs_decision(planned, hook, tool),
+            observed: state.is_observed(planned, tool),
         }
     }
 
@@ -362,9 +360,8 @@ impl Gateway {
     fn stamp(&self, event: &mut Event) {
         if event.id.is_empty() {
             let number = self.next_event.fetch_add(1, Ordering::Relaxed);
-            event.id.reserve(self.source.id.len() + MAX_ID_SUFFIX_BYTES);
-            // Writing to a string cannot fail.
-            let _ = write!(event.id, "{}-{number}", self.source.id);
+            let mut digits = itoa::Buffer::new();
+            event.id = [&self.source.id, "-", digits.format(number)].concat();
         }
         if event.time_unix_nano == 0 {
             event.time_unix_nano = unix_nanos(SystemTime::now());

@@ -49,22 +49,13 @@ pub(super) fn traits<'a>(plan: Option<&'a Plan>, hook: &str) -> Cow<'a, HookTrai
     })
 }
 
-fn hook_plan<'a>(plan: Option<&'a Plan>, event: &Event) -> Option<&'a HookPlan> {
-    plan?.hook(&event.profile, &event.hook)
-}
-
-/// The plugins that the host must wait for on this event.
+/// The plugins that the host must wait for, on an event of this tool.
 pub(super) fn deciders<'a>(
-    plan: Option<&'a Plan>,
-    event: &'a Event,
+    planned: Option<&'a HookPlan>,
+    tool: &'a str,
 ) -> impl Iterator<Item = &'a Interest> {
-    let deciders: &[Interest] = match hook_plan(plan, event) {
-        Some(wanted) => &wanted.deciders,
-        None => &[],
-    };
-    deciders
-        .iter()
-        .filter(|decider| decider.covers(&event.tool))
+    let deciders = planned.map_or(&[][..], |planned| &planned.deciders);
+    deciders.iter().filter(|decider| decider.covers(tool))
 }
 
 /// The plugins that observe this event.
@@ -72,10 +63,8 @@ pub(super) fn observers<'a>(
     plan: &'a Plan,
     event: &'a Event,
 ) -> impl Iterator<Item = &'a Interest> {
-    let observers: &[Interest] = match hook_plan(Some(plan), event) {
-        Some(wanted) => &wanted.observers,
-        None => &[],
-    };
+    let planned = plan.hook(&event.profile, &event.hook);
+    let observers = planned.map_or(&[][..], |planned| &planned.observers);
     observers
         .iter()
         .filter(|observer| observer.covers(&event.tool))
@@ -92,7 +81,8 @@ pub(super) fn without_broker(
     let mut decision = Decision::allow();
     let withholds = traits(plan, &event.hook).withholds;
 
-    if let Some(wanted) = hook_plan(plan, event)
+    let planned = plan.and_then(|plan| plan.hook(&event.profile, &event.hook));
+    if let Some(wanted) = planned
         && !wanted.refusal.is_empty()
     {
         decision.refuse(&wanted.refusal, withholds);
@@ -105,7 +95,7 @@ pub(super) fn without_broker(
         );
         decision.refuse(&reason, withholds);
     }
-    for decider in deciders(plan, event) {
+    for decider in deciders(planned, &event.tool) {
         decision.fail(&decider.plugin, failure, decider.fail_closed, withholds);
     }
     decision

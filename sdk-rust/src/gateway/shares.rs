@@ -3,12 +3,9 @@
 //! A profile's share is small, so that no call on that stream waits long behind another profile's
 //! calls (promise P8).
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, RandomState},
-};
+use std::{collections::HashMap, hash::BuildHasher};
 
-use foldhash::fast::FixedState;
+use foldhash::fast::{FixedState, RandomState};
 use parking_lot::Mutex;
 
 const MAX_CALLS: usize = 128;
