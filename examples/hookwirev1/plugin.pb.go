@@ -398,6 +398,7 @@ type Hello struct {
 	Lane          Lane   `protobuf:"varint,4,opt,name=lane,proto3,enum=hookwire.v1.Lane" json:"lane,omitempty"`
 	// What this plugin can do beyond the minimum. "gap-replies": it answers each Gap as it would an observed event.
 	// "health": it answers its first Welcome with a Health for all profiles, and counts as starting until then.
+	// "batches": it reads each Delivery's `following`.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// For a plugin that learns its hooks by loading code. The broker uses this where the configuration gives the plugin
 	// one `role` for whichever hooks it has.
@@ -542,7 +543,7 @@ type Welcome struct {
 	Profiles map[string]*ProfileSettings `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The largest frame that the broker accepts. A larger one ends the stream, so check before you send.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
-	// What the broker can do: "gap-replies", "health", "retry".
+	// What the broker can do: "gap-replies", "health", "retry", "batches".
 	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -672,7 +673,10 @@ type Delivery struct {
 	// if the stream ends before their reply. One that keeps crashing a plugin that takes others becomes a gap.
 	Call *Call `protobuf:"bytes,3,opt,name=call,proto3" json:"call,omitempty"`
 	// The first delivery of its session since you last answered one with OUTCOME_RETRY.
-	Resumes       bool `protobuf:"varint,4,opt,name=resumes,proto3" json:"resumes,omitempty"`
+	Resumes bool `protobuf:"varint,4,opt,name=resumes,proto3" json:"resumes,omitempty"`
+	// Further observed events of the same profile, only for a plugin whose Hello names the feature "batches". Each is a
+	// delivery of its own, without `resumes`: the first has the id `id` + 1, the next `id` + 2, and so on.
+	Following     []*Event `protobuf:"bytes,5,rep,name=following,proto3" json:"following,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -733,6 +737,13 @@ func (x *Delivery) GetResumes() bool {
 		return x.Resumes
 	}
 	return false
+}
+
+func (x *Delivery) GetFollowing() []*Event {
+	if x != nil {
+		return x.Following
+	}
+	return nil
 }
 
 // What a reply may do, and by when. A call with no powers is for tracking: answer it with ALLOW.
@@ -838,9 +849,12 @@ type Reply struct {
 	// Plain text to add to the model's context.
 	Context *string `protobuf:"bytes,5,opt,name=context,proto3,oneof" json:"context,omitempty"`
 	// With RETRY: the least time to wait before the event is sent again. If unset, the broker chooses.
-	RetryAfterMs  uint32 `protobuf:"varint,6,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RetryAfterMs uint32 `protobuf:"varint,6,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
+	// If set, the reply also acknowledges each unanswered observed event and gap of this stream whose id is at least this
+	// and below `delivery_id`. It never answers a call that way. Set it only if Welcome names the feature "batches".
+	AcknowledgesFrom uint64 `protobuf:"varint,7,opt,name=acknowledges_from,json=acknowledgesFrom,proto3" json:"acknowledges_from,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
@@ -911,6 +925,13 @@ func (x *Reply) GetContext() string {
 func (x *Reply) GetRetryAfterMs() uint32 {
 	if x != nil {
 		return x.RetryAfterMs
+	}
+	return 0
+}
+
+func (x *Reply) GetAcknowledgesFrom() uint64 {
+	if x != nil {
+		return x.AcknowledgesFrom
 	}
 	return 0
 }
@@ -1181,12 +1202,13 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x1c.hookwire.v1.ProfileSettingsR\x05value:\x028\x01\"D\n" +
 	"\x0fProfileSettings\x12\x16\n" +
 	"\x06config\x18\x01 \x01(\fR\x06config\x12\x19\n" +
-	"\bdata_dir\x18\x02 \x01(\tR\adataDir\"\x85\x01\n" +
+	"\bdata_dir\x18\x02 \x01(\tR\adataDir\"\xb7\x01\n" +
 	"\bDelivery\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
 	"\x05event\x18\x02 \x01(\v2\x12.hookwire.v1.EventR\x05event\x12%\n" +
 	"\x04call\x18\x03 \x01(\v2\x11.hookwire.v1.CallR\x04call\x12\x18\n" +
-	"\aresumes\x18\x04 \x01(\bR\aresumes\"\xc1\x01\n" +
+	"\aresumes\x18\x04 \x01(\bR\aresumes\x120\n" +
+	"\tfollowing\x18\x05 \x03(\v2\x12.hookwire.v1.EventR\tfollowing\"\xc1\x01\n" +
 	"\x04Call\x12\x1b\n" +
 	"\tmay_block\x18\x01 \x01(\bR\bmayBlock\x12\x17\n" +
 	"\amay_ask\x18\x02 \x01(\bR\x06mayAsk\x12#\n" +
@@ -1194,7 +1216,7 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x0fmay_add_context\x18\x04 \x01(\bR\rmayAddContext\x12\x14\n" +
 	"\x05field\x18\x05 \x01(\tR\x05field\x12 \n" +
 	"\ftime_left_ms\x18\x06 \x01(\rR\n" +
-	"timeLeftMs\"\xe8\x01\n" +
+	"timeLeftMs\"\x95\x02\n" +
 	"\x05Reply\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12.\n" +
@@ -1202,7 +1224,8 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x19\n" +
 	"\x05value\x18\x04 \x01(\fH\x00R\x05value\x88\x01\x01\x12\x1d\n" +
 	"\acontext\x18\x05 \x01(\tH\x01R\acontext\x88\x01\x01\x12$\n" +
-	"\x0eretry_after_ms\x18\x06 \x01(\rR\fretryAfterMsB\b\n" +
+	"\x0eretry_after_ms\x18\x06 \x01(\rR\fretryAfterMs\x12+\n" +
+	"\x11acknowledges_from\x18\a \x01(\x04R\x10acknowledgesFromB\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
 	"\b_context\"\xa7\x01\n" +
@@ -1286,17 +1309,18 @@ var file_hookwire_v1_plugin_proto_depIdxs = []int32{
 	15, // 10: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
 	16, // 11: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
 	9,  // 12: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
-	1,  // 13: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
-	7,  // 14: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
-	2,  // 15: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
-	3,  // 16: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
-	3,  // 17: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
-	2,  // 18: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 13: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
+	1,  // 14: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
+	7,  // 15: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
+	2,  // 16: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
+	3,  // 17: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
+	3,  // 18: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
+	2,  // 19: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
+	18, // [18:20] is the sub-list for method output_type
+	16, // [16:18] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_plugin_proto_init() }

@@ -194,6 +194,47 @@ async fn a_retry_defers_the_later_events_of_its_session_only() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_joined_acknowledgement_covers_no_event_that_is_held_failed_refused_or_running() {
+    let subject = Subject::refusing(&["refused"]);
+    let mut broker = subject.connect_as(subject.plugin(), &[wire::RETRY, wire::BATCHES]);
+    let mut events = Vec::new();
+    for (hook, id) in [
+        ("h", "1"),
+        ("h", "2"),
+        ("hold", "held"),
+        ("h", "4"),
+        ("fail", "failed"),
+        ("h", "refused"),
+        ("h", "7"),
+        ("h", "8"),
+        ("h", "9"),
+        ("hang", "running"),
+        ("h", "waiting"),
+    ] {
+        events.push(event(hook, "work", id, id));
+    }
+    broker.send(broker_frame::Frame::Delivery(v1::Delivery {
+        id: 1,
+        event: Some(events.remove(0)),
+        following: events,
+        ..v1::Delivery::default()
+    }));
+
+    let mut answered = async || {
+        let replies = broker.replies().await.into_iter();
+        let parts = replies.map(|it| (it.delivery_id, it.acknowledges_from, it.outcome()));
+        let mut parts: Vec<_> = parts.collect();
+        parts.sort();
+        parts
+    };
+    let (failed, refused) = ((5, 0, Outcome::Error), (6, 0, Again));
+    let expected = [(2, 1, Allow), (4, 0, Allow), failed, refused, (9, 7, Allow)];
+    assert_eq!(answered().await, expected);
+    subject.hold().acknowledge();
+    assert_eq!(answered().await, [(3, 0, Allow)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_session_goes_on_if_its_retried_event_never_comes_again() {
     let subject = Subject::refusing(&["a", "c"]);
     let mut broker = subject.connect();
