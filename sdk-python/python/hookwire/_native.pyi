@@ -12,6 +12,9 @@ from typing import Any, Literal, final
 def encode(value: object) -> bytes:
     """Encodes a value as JSON, with the help of `_values.simplify`."""
 
+def getenv(name: str) -> str | None:
+    """Reads an environment variable, in less time than `os.environ` takes."""
+
 @final
 class Decision:
     """The combined answer of all the plugins that decide one event."""
