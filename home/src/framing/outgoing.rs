@@ -12,7 +12,8 @@ use hookwire_proto::v1::PluginFrame;
 use prost::Message;
 use tonic::{Status, body::Body, codegen::http::HeaderMap};
 
-/// This many bytes are gathered for one write. More than this is never copied.
+/// This many bytes are gathered for one write. A message that is larger, and is encoded already,
+/// is never copied.
 pub const WRITE_BYTES: usize = 32 << 10;
 /// Before each message comes a byte that says whether it is compressed, and four with its length.
 pub const PREFIX_BYTES: usize = 5;

@@ -8,7 +8,7 @@ use super::settlement::Settlement;
 
 /// A reply stands for at most this many deliveries, so that the broker can refill the window while
 /// a backlog is being handled.
-const MAX_DELIVERIES: u64 = 64;
+const MAX_DELIVERIES: u64 = 256;
 
 /// The ids of the deliveries that are acknowledged, and whose reply has yet to be sent.
 #[derive(Default)]

@@ -17,9 +17,11 @@ use crate::{
     item::{Item, ObservedEvent},
 };
 
-/// A batch is one profile's turn, so it must be small. It also fits the frames of any plugin.
+/// A batch is one profile's turn, and one write on the thread that decides, so it must be small.
 const MAX_EVENTS: u64 = 128;
-const MAX_BYTES: usize = 32 << 10;
+const MAX_BYTES: usize = 128 << 10;
+/// A batch is made by copying, so a larger event goes alone.
+const MAX_EVENT_BYTES: usize = 32 << 10;
 
 impl<R> Exchange<R> {
     /// Puts the profile's next events in flight on the stream at `index`, and returns them. They
@@ -34,16 +36,19 @@ impl<R> Exchange<R> {
         let demand = self.streams[index].share_of(self.demand());
         let stream = &mut self.streams[index];
         let mut following = Vec::new();
-        if !stream.takes_batches || matches!(stream.isolation, Isolation::Until(_)) {
+        let is_isolating = matches!(stream.isolation, Isolation::Until(_));
+        if !stream.takes_batches || is_isolating || first_bytes > MAX_EVENT_BYTES {
             return following;
         }
+        let max_bytes = MAX_BYTES.min(stream.max_event_bytes);
         let mut room = stream.window.room_for_observed(slot, demand);
         room.events = room.events.min(MAX_EVENTS - 1);
-        room.bytes = room.bytes.min(MAX_BYTES.saturating_sub(first_bytes) as u64);
+        room.bytes = room.bytes.min(max_bytes.saturating_sub(first_bytes) as u64);
 
         // An event that has expired or is a suspect needs a turn of its own.
         let mut accepted = |event: &ObservedEvent| {
             event.suspicion.disconnects == 0
+                && event.encoded.len() <= MAX_EVENT_BYTES
                 && event.expires_at.is_none_or(|expiry| now < expiry)
                 && room.take(event)
         };

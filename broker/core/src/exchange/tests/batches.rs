@@ -59,12 +59,33 @@ fn a_batch_ends_before_a_gap_an_expired_event_and_a_large_one() {
     rig.exchange.handle_observed([(0, Entry { item, receipt })]);
     rig.observe_each(0, "a3 a4");
     rig.observe_expiring(0, "a5", Some(rig.now));
-    rig.observe("small", 20_000);
-    rig.observe("large", 20_000);
-    rig.observe("huge", 40_000);
+    rig.observe("small", 0);
+    rig.observe("large", 40_000);
     rig.observe("last", 0);
-    let sent = "a1+a2 [source_lost] a3+a4 [expired] small large huge last";
+    let sent = "a1+a2 [source_lost] a3+a4 [expired] small large last";
     assert_eq!(rig.sent(), sent);
+}
+
+#[test]
+fn a_batch_has_at_most_128_events_and_128_kib_and_fits_the_plugins_frames() {
+    let small_frames = Hello {
+        max_frame_bytes: 64 << 10,
+        ..batching(999)
+    };
+    for (hello, bytes, first_batch) in [
+        (batching(999), 0, 128),
+        (batching(999), 10_000, 13),
+        (small_frames, 10_000, 3),
+    ] {
+        let mut rig = Rig::new(&hello).unshared();
+        for _ in 0..200 {
+            rig.observe("e", bytes);
+        }
+        let NextFrame::Send(batch) = rig.poll() else {
+            panic!("nothing was sent");
+        };
+        assert_eq!(1 + batch.following.len(), first_batch);
+    }
 }
 
 #[test]
