@@ -106,29 +106,12 @@
 - name: retries/an-older-broker-gets-none
   needs: [retry]
   steps:
-    - withdraw_retry
+    - older_broker
     - observe: *refused
     - reply: {to: a, outcome: allow}
     - call: *notes
     - reply: {to: notes, message: a}
-
-- name: batches/each-event-is-handled-in-order-and-has-its-own-outcome
-  needs: [batches]
-  steps:
-    - batch:
-        - {label: a, hook: post_tool_call, payload: {script: {note: a}}}
-        - {label: b, hook: post_tool_call, payload: {script: {note: b}}}
-        - {label: failing, hook: post_tool_call, payload: {script: {fail: true}}}
-        - {label: c, hook: post_tool_call, payload: {script: {note: c}}}
-        - {label: d, hook: post_tool_call, payload: {script: {note: d}}}
-    - reply: {to: a, outcome: allow}
-    - reply: {to: b, outcome: allow}
-    - reply: {to: failing, outcome: error}
-    - reply: {to: c, outcome: allow}
-    - reply: {to: d, outcome: allow}
-    - call: *notes
-    - reply: {to: notes, message: a b c d}
-- name: batches/a-retry-holds-up-only-its-own-session
+- name: retries/the-other-sessions-of-a-batch-go-on
   needs: [batches, retry]
   steps:
     - batch:
@@ -157,3 +140,19 @@
     - observe: {label: next, hook: post_tool_call}
     - reply: {to: failing, outcome: error}
     - reply: {to: next, outcome: allow}
+- name: failures/an-observer-fails-one-event-of-a-batch
+  needs: [batches]
+  steps:
+    - batch:
+        - {label: a, hook: post_tool_call, payload: {script: {note: a}}}
+        - {label: b, hook: post_tool_call, payload: {script: {note: b}}}
+        - {label: failing, hook: post_tool_call, payload: {script: {fail: true}}}
+        - {label: c, hook: post_tool_call, payload: {script: {note: c}}}
+        - {label: d, hook: post_tool_call, payload: {script: {note: d}}}
+    - reply: {to: a, outcome: allow}
+    - reply: {to: b, outcome: allow}
+    - reply: {to: failing, outcome: error}
+    - reply: {to: c, outcome: allow}
+    - reply: {to: d, outcome: allow}
+    - call: *notes
+    - reply: {to: notes, message: a b c d}

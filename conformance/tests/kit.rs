@@ -70,6 +70,17 @@ async fn each_group_for_plugins_finds_its_own_fault() {
 }
 
 #[tokio::test]
+async fn a_plugin_that_names_batches_must_answer_each_event_of_one() {
+    let command = vec![example("broken"), "Plugin".into(), "following".into()];
+    let results = run(Subject::Command(command), Suite::Plugin).await;
+    let failed = results.iter().filter(|result| result.is_failure());
+    assert_eq!(
+        Vec::from_iter(failed.map(|result| &result.name)),
+        ["replies/each-event-of-a-batch-is-acknowledged"]
+    );
+}
+
+#[tokio::test]
 async fn each_group_for_sdks_finds_its_own_fault() {
     let of_plugins = [
         "handshake",

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyRuntimeError, PyValueError},
     prelude::*,
-    types::{PyDict, PyString},
+    types::{PyDict, PyString, PyTuple},
 };
 
 use crate::{
@@ -24,27 +24,22 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Python has ended.
 static OPEN: Mutex<Vec<Arc<Connection>>> = Mutex::new(Vec::new());
 
-/// An event's hook, profile, session, turn, call, parent session and tool.
-type Envelope<'py> = [Bound<'py, PyString>; 7];
+/// A `hookwire.Envelope`.
+type Envelope<'a, 'py> = &'a Bound<'py, PyTuple>;
 
-fn to_event(envelope: Envelope<'_>) -> v1::Event {
-    let [
-        hook,
-        profile,
-        session_id,
-        turn_id,
-        call_id,
-        parent_session_id,
-        tool,
-    ] = envelope.map(|text| text.to_string_lossy().into_owned());
-    v1::Event {
-        session_id,
-        turn_id,
-        call_id,
-        parent_session_id,
-        tool,
-        ..v1::Event::new(hook, profile)
-    }
+fn to_event(envelope: Envelope) -> PyResult<v1::Event> {
+    let text = |index| -> PyResult<String> {
+        let item = envelope.get_borrowed_item(index)?;
+        Ok(item.cast::<PyString>()?.to_string_lossy().into_owned())
+    };
+    Ok(v1::Event {
+        session_id: text(2)?,
+        turn_id: text(3)?,
+        call_id: text(4)?,
+        parent_session_id: text(5)?,
+        tool: text(6)?,
+        ..v1::Event::new(text(0)?, text(1)?)
+    })
 }
 
 /// One process's connection to the broker.
@@ -161,9 +156,9 @@ impl Client {
         Ok((wanted.decided, wanted.observed))
     }
 
-    fn decide(&self, envelope: Envelope<'_>, arguments: &Bound<'_, PyDict>) -> PyResult<Decision> {
+    fn decide(&self, envelope: Envelope, arguments: &Bound<'_, PyDict>) -> PyResult<Decision> {
         let py = arguments.py();
-        let mut event = to_event(envelope);
+        let mut event = to_event(envelope)?;
         let fields = Arguments::for_deciders(arguments);
 
         let connection = self.connect(py)?;
@@ -174,8 +169,8 @@ impl Client {
     }
 
     /// Returns the message of the broker's block.
-    fn probe(&self, py: Python<'_>, envelope: Envelope<'_>) -> PyResult<String> {
-        let event = to_event(envelope);
+    fn probe(&self, py: Python<'_>, envelope: Envelope) -> PyResult<String> {
+        let event = to_event(envelope)?;
         let connection = self.connect(py)?;
         let probing = connection.gateway.probe(&event);
         match connection.background.wait(py, probing)? {
@@ -184,8 +179,8 @@ impl Client {
         }
     }
 
-    fn undecided(&self, py: Python<'_>, envelope: Envelope<'_>, why: &str) -> PyResult<Decision> {
-        let event = to_event(envelope);
+    fn undecided(&self, py: Python<'_>, envelope: Envelope, why: &str) -> PyResult<Decision> {
+        let event = to_event(envelope)?;
         let decision = self.connect(py)?.gateway.undecided(&event, why);
         Ok(Decision { event, decision })
     }
@@ -207,8 +202,8 @@ impl Client {
     }
 
     /// Publishes an event, and returns whether it is a closing event.
-    fn emit(&self, envelope: Envelope<'_>, arguments: &Bound<'_, PyDict>) -> PyResult<bool> {
-        let event = to_event(envelope);
+    fn emit(&self, envelope: Envelope, arguments: &Bound<'_, PyDict>) -> PyResult<bool> {
+        let event = to_event(envelope)?;
         let is_closing = event.is_closing();
         let fields = Arguments::for_observers(arguments);
         self.connect(arguments.py())?.gateway.emit(event, &fields);

@@ -20,12 +20,6 @@ mod _native {
     #[pymodule_export]
     use crate::{decision::Decision, encode::encode, gateway::Client, job::Job, plugin::Server};
 
-    /// Reads an environment variable. `os.environ` takes several times as long.
-    #[pyo3::pyfunction]
-    fn getenv(name: &str) -> Option<std::ffi::OsString> {
-        std::env::var_os(name)
-    }
-
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::fork::start_counting()?;

@@ -106,7 +106,16 @@ impl Deliveries {
     }
 
     /// Records a reply, or fails if it breaks a rule.
-    pub(super) fn handle_reply(&mut self, stream_id: u64, reply: Reply) -> Result<(), Mismatch> {
+    pub(super) fn handle_reply(
+        &mut self,
+        stream_id: u64,
+        reply: Reply,
+        offers_batches: bool,
+    ) -> Result<(), Mismatch> {
+        if reply.acknowledges_from != 0 && !offers_batches {
+            let wanted = "no `acknowledges_from`, since the Welcome lacks `batches`";
+            return Err(Mismatch::new(wanted, reply.acknowledges_from));
+        }
         let id = reply.delivery_id;
         let sent = match self.by_id.get_mut(&id) {
             Some(sent) if sent.stream_id == stream_id => sent,
@@ -150,5 +159,34 @@ impl Deliveries {
                 });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_needs_the_feature_and_answers_only_the_observed_events_of_its_stream() {
+        let call = SentCall {
+            hook: Hook::default(),
+            powers: Call::default(),
+            value: None,
+        };
+        let mut deliveries = Deliveries::default();
+        deliveries.record(1, "before", None, 1);
+        deliveries.record(2, "first", None, 1);
+        deliveries.record(3, "call", Some(call), 1);
+        deliveries.record(4, "elsewhere", None, 2);
+        deliveries.record(5, "last", None, 1);
+        let reply = Reply {
+            delivery_id: 5,
+            acknowledges_from: 2,
+            ..Reply::default()
+        };
+        assert!(deliveries.handle_reply(1, reply.clone(), false).is_err());
+        assert!(deliveries.handle_reply(1, reply, true).is_ok());
+        let answered = (1..=5).filter(|&id| deliveries.reply_to(id).is_some());
+        assert_eq!(Vec::from_iter(answered), [2, 5]);
     }
 }

@@ -312,7 +312,7 @@ impl Exchange<'_> {
     }
 
     /// Sends the `Welcome` of the first release, which has neither retries nor batches.
-    pub(super) fn withdraw_retry(&mut self) {
+    pub(super) fn welcome_as_older_broker(&mut self) {
         self.offers_later_features = false;
         self.welcome(Recipient::AllStreams, &self.kit.config);
     }
@@ -475,11 +475,9 @@ impl Exchange<'_> {
                 self.note(format!("<- {:?}", frame.frame));
                 match frame.frame {
                     Some(plugin_frame::Frame::Reply(reply)) => {
-                        if reply.acknowledges_from != 0 && !self.offers_later_features {
-                            let wanted = "no `acknowledges_from`, since Welcome lacks `batches`";
-                            return Err(Mismatch::new(wanted, reply.acknowledges_from));
-                        }
-                        self.deliveries.handle_reply(stream_id, reply)?;
+                        let offers_batches = self.offers_later_features;
+                        self.deliveries
+                            .handle_reply(stream_id, reply, offers_batches)?;
                     }
                     Some(plugin_frame::Frame::Health(health)) => {
                         self.has_health |= health.profile.is_empty();

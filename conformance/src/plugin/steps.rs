@@ -49,7 +49,7 @@ pub(super) enum Step {
     /// Sends another `Welcome`, with this `config`.
     Welcome(Value),
     /// Sends another `Welcome`, which lacks the features `retry` and `batches`.
-    WithdrawRetry,
+    OlderBroker,
     /// Sends a kind of frame that the protocol does not have.
     UnknownFrame,
     /// Waits for the plugin to report its health.
@@ -121,7 +121,7 @@ impl Step {
             Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
             Self::Cancel(label) => exchange.cancel(label),
             Self::Welcome(config) => exchange.welcome(Recipient::AllStreams, &config.to_string()),
-            Self::WithdrawRetry => exchange.withdraw_retry(),
+            Self::OlderBroker => exchange.welcome_as_older_broker(),
             Self::UnknownFrame => {
                 exchange.send(Recipient::AllStreams, &Kind::Unknown(Unknown::new()))
             }

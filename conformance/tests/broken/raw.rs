@@ -20,6 +20,9 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
         "handshake" => plugin_frame::Frame::Reply(Reply::default()),
         _ => plugin_frame::Frame::Hello(Hello {
             max_frame_bytes,
+            // With the fault `following`, the plugin names the feature and never reads that field.
+            features: Vec::from_iter((fault == "following").then(|| "batches".to_owned())),
+            max_in_flight: if fault == "following" { 8 } else { 0 },
             ..Hello::default()
         }),
     })

@@ -5,15 +5,11 @@ Every method that waits releases the GIL while it does.
 """
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, final
 
 def encode(value: object) -> bytes:
     """Encodes a value as JSON, with the help of `_values.simplify`."""
-
-def getenv(name: str) -> str | None:
-    """Reads an environment variable, in less time than `os.environ` takes."""
 
 @final
 class Decision:
@@ -65,14 +61,14 @@ class Client:
     def ignores(self, hook: str) -> bool: ...
     def wants(self, profile: str, hook: str, tool: str) -> tuple[bool, bool]: ...
     def decide(
-        self, envelope: Sequence[str], arguments: dict[str, Any]
+        self, envelope: tuple[str, ...], arguments: dict[str, Any]
     ) -> Decision: ...
-    def probe(self, envelope: Sequence[str]) -> str: ...
-    def undecided(self, envelope: Sequence[str], why: str) -> Decision: ...
+    def probe(self, envelope: tuple[str, ...]) -> str: ...
+    def undecided(self, envelope: tuple[str, ...], why: str) -> Decision: ...
     def settle(self, decided: Decision, arguments: dict[str, Any]) -> str | None:
         """Publishes a decided event. Returns its profile if it is a closing event."""
 
-    def emit(self, envelope: Sequence[str], arguments: dict[str, Any]) -> bool:
+    def emit(self, envelope: tuple[str, ...], arguments: dict[str, Any]) -> bool:
         """Publishes an event, and returns whether it is a closing event."""
 
     def linger(self, profile: str) -> None:

@@ -211,6 +211,10 @@ impl Call<'_> {
                 // calls. The probe makes sure that a broker that works has something to answer.
                 let event = plan_probe_event(attempt.plan.as_deref());
                 stream.send_unawaited(&plan_probe(&event));
+                // The probe cannot show that the direct stream works, so later calls avoid that.
+                if matches!(route, Route::Direct(_)) {
+                    self.link.retire_direct_stream();
+                }
                 let silent_since = match route {
                     Route::Main | Route::Direct(_) => sent_at,
                     Route::Side => Instant::now(),

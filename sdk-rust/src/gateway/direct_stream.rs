@@ -7,18 +7,27 @@
 //!
 //! Nothing depends on this stream. While it is not open, calls take the main stream.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hookwire_home::channel::Connection;
 use parking_lot::Mutex;
-use tokio::runtime;
+use tokio::{runtime, time::Instant};
 
 use super::{decide_stream::QUEUED_REQUESTS, extra_stream::ExtraStream};
+
+/// The least time between two attempts to open the stream. A broker that is short of descriptors
+/// refuses the connection, and must not be dialled again with each call.
+const REOPEN_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct DirectStream {
     connection: Connection,
     runtime: runtime::Handle,
-    stream: Mutex<Option<Arc<ExtraStream>>>,
+    latest: Mutex<Option<Attempt>>,
+}
+
+struct Attempt {
+    stream: Arc<ExtraStream>,
+    began_at: Instant,
 }
 
 impl DirectStream {
@@ -27,31 +36,57 @@ impl DirectStream {
         connection.address().starts_with("unix:").then(|| Self {
             connection,
             runtime,
-            stream: Mutex::default(),
+            latest: Mutex::default(),
         })
     }
 
     /// Returns the stream, if it is open.
     pub(super) fn get(&self) -> Option<Arc<ExtraStream>> {
-        self.stream.lock().clone().filter(|stream| stream.is_open())
+        let latest = self.latest.lock();
+        let Attempt { stream, .. } = latest.as_ref()?;
+        stream.is_open().then(|| Arc::clone(stream))
     }
 
-    /// Begins to open the stream for later calls, unless that has been done.
+    /// Begins to open the stream for later calls, unless it is open or has just been tried.
     pub(super) fn prepare(&self) {
-        let mut stream = self.stream.lock();
-        stream.take_if(|stream| stream.calls().is_closed());
-        stream.get_or_insert_with(|| {
-            let connection = self.connection.clone();
-            Arc::new(ExtraStream::open(
-                connection,
-                &self.runtime,
-                QUEUED_REQUESTS,
-            ))
+        let mut latest = self.latest.lock();
+        latest.take_if(|attempt| {
+            attempt.stream.calls().is_closed() && attempt.began_at.elapsed() >= REOPEN_AFTER
+        });
+        latest.get_or_insert_with(|| {
+            let stream = ExtraStream::open(self.connection.clone(), &self.runtime, QUEUED_REQUESTS);
+            Attempt {
+                stream: Arc::new(stream),
+                began_at: Instant::now(),
+            }
         });
     }
 
     /// Gives no further call to the present connection. The calls on it may still be answered.
     pub(super) fn retire(&self) {
-        *self.stream.lock() = None;
+        *self.latest.lock() = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_has_ended_is_opened_again_but_not_at_once() {
+        let nowhere = Connection::new("unix:///nowhere/gateway.sock", "");
+        let direct = DirectStream::new(nowhere, runtime::Handle::current()).unwrap();
+        let prepared = || {
+            direct.prepare();
+            Arc::clone(&direct.latest.lock().as_ref().unwrap().stream)
+        };
+        let first = prepared();
+        sleep(REOPEN_AFTER / 2).await;
+        assert!(first.calls().is_closed() && direct.get().is_none());
+        assert!(Arc::ptr_eq(&prepared(), &first));
+        sleep(REOPEN_AFTER / 2).await;
+        assert!(!Arc::ptr_eq(&prepared(), &first));
     }
 }

@@ -314,10 +314,14 @@ impl Link {
         });
         // Whatever has ended this connection may have cut the others off without a word.
         self.side_streams.retire();
+        self.retire_direct_stream();
+        was_connected
+    }
+
+    pub(super) fn retire_direct_stream(&self) {
         if let Some(direct_stream) = &self.direct_stream {
             direct_stream.retire();
         }
-        was_connected
     }
 
     /// Opens one connection, and handles its answers and plans until it ends.

@@ -1,7 +1,8 @@
-//! How much each profile has on the main stream of decisions.
+//! How much each profile has on the streams of decisions that all profiles share: the main one, and
+//! the direct one.
 //!
-//! A profile's share is small, so that no call on that stream waits long behind another profile's
-//! calls (promise P8).
+//! A profile's share is small, so that no call there waits long behind another profile's calls
+//! (promise P8).
 
 use std::{collections::HashMap, hash::BuildHasher};
 

@@ -96,7 +96,8 @@ impl<'a> Lane<'a> {
     ) -> Result<(), Status> {
         let mut problems = self.problems.subscribe();
         while !self.is_drained() {
-            // Finished work goes before new work, so that a flood of frames cannot delay a reply.
+            // Finished work goes before new work, so that a flood of frames cannot delay a call's
+            // reply. Acknowledgements that are not due yet go once there is nothing else to do.
             tokio::select! {
                 biased;
                 Some(finished) = self.running.next() => {
@@ -139,7 +140,8 @@ impl<'a> Lane<'a> {
     }
 
     fn start_drain_if_due(&mut self) {
-        if self.drain != Drain::Asked || !self.observer.is_idle() {
+        let is_answered = self.observer.is_idle() && self.observer.acknowledgements.is_empty();
+        if self.drain != Drain::Asked || !is_answered {
             return;
         }
         self.drain = Drain::Started;

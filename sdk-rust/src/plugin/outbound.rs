@@ -76,14 +76,11 @@ pub(super) fn stream_ended() -> Status {
 
 fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
     let carries_calls = lane != v1::Lane::Observer && !plugin.deciders.is_empty();
-    let mut features = vec![wire::GAP_REPLIES, wire::HEALTH, wire::RETRY];
     let max_in_flight = if carries_calls {
         plugin
             .max_concurrent_calls
             .unwrap_or(DEFAULT_CONCURRENT_CALLS)
     } else {
-        // On a stream with calls, a finished call would have to wait for a whole batch.
-        features.push(wire::BATCHES);
         OBSERVED_IN_FLIGHT
     };
     v1::Hello {
@@ -91,7 +88,9 @@ fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
         max_in_flight,
         max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
         lane: lane.into(),
-        features: features.into_iter().map(str::to_owned).collect(),
+        features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY, wire::BATCHES]
+            .map(str::to_owned)
+            .into(),
         registration: plugin.registration.clone(),
     }
 }

@@ -48,7 +48,7 @@ const MAX_CONTROL_BYTES: usize = 1 << 20;
 const RESPITE: Duration = Duration::from_secs(30);
 
 /// How long an observer may keep a suspect at first. An observer that keeps it for longer is taken
-/// to acknowledge in batches, and to be waiting for more events.
+/// to hold its replies, and to be waiting for more events.
 const FIRST_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

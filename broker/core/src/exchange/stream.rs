@@ -69,7 +69,7 @@ pub(super) enum Isolation {
     Off,
     /// Nothing is sent until all observed items are answered, or until this time.
     Until(Instant),
-    /// The observer is taken to answer in batches, and to be waiting for more events.
+    /// The observer is taken to hold its replies, and to be waiting for more events.
     GivenUp,
 }
 

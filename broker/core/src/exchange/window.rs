@@ -90,7 +90,7 @@ impl Window {
     }
 
     /// Whether an observed item of any profile could be sent. The size of the next event plays no
-    /// part: an observer that answers in batches may need that event before it lets go of others.
+    /// part: an observer that holds its replies may need that event before it lets go of others.
     pub(super) fn is_open_to_observed(&self, demand: Demand) -> bool {
         let max_bytes = if demand.profiles > 1 {
             MAX_SHARED_BYTES

@@ -202,7 +202,8 @@ impl FanOut {
     /// sidecar leaves undelivered.
     ///
     /// The handovers are arranged here, between two events, so that everything in an old sidecar is
-    /// older than everything in its successor.
+    /// older than everything in its successor. Nothing is staged then, because each piece of work
+    /// ends with [`Self::take_arrivals`].
     pub(super) fn switch(&mut self, deployment: Arc<Deployment>) {
         let old = std::mem::replace(&mut self.deployment, deployment);
         self.prepared.clear();

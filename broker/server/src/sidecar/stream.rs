@@ -185,8 +185,9 @@ impl Outbound {
                     Some(Sending {
                         frame: Frame::Delivery(delivery),
                         resumes,
-                        ..
+                        following,
                     }) if delivery.event.len() > self.max_event_bytes => {
+                        debug_assert!(following.is_empty(), "a batch fits its stream's frames");
                         trimming = Some(self.trim(delivery, resumes, share.clone()).boxed());
                     }
                     fitting => return Poll::Ready(fitting.map(ToPlugin)),

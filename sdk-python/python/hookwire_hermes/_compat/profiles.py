@@ -6,9 +6,9 @@ what they derive from paths.
 """
 
 import functools
+import os
 from pathlib import Path
 
-from hookwire._native import getenv
 from hookwire_hermes._compat.internals import find
 
 
@@ -20,7 +20,7 @@ def is_multiplexed() -> bool:
 
 def home_profile() -> str:
     """Returns the profile that this thread is scoped to, or else the process's own."""
-    return scoped_profile() or _process_profile(getenv("HERMES_HOME"))
+    return scoped_profile() or _process_profile(os.environ.get("HERMES_HOME"))
 
 
 def scoped_profile() -> str:

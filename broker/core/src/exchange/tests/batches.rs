@@ -104,7 +104,7 @@ fn after_a_crash_the_events_of_a_batch_come_one_at_a_time() {
 }
 
 #[test]
-fn a_refused_event_comes_again_alone() {
+fn a_refused_event_comes_again_without_the_rest_of_its_session() {
     let mut rig = Rig::new(&batching(9)).unshared();
     rig.observe_each(0, "a1 a2");
     assert_eq!(rig.sent(), "a1+a2");

@@ -11,7 +11,7 @@ const MAX_KEPT_FREE: u64 = 64 << 20;
 const BACKLOG_TO_ROOM: u64 = 8;
 
 /// How much of one queue may be with its sidecar. This is no less than an observer can hold
-/// unanswered, or an observer that answers in batches would wait for ever.
+/// unanswered, or an observer that holds its replies would wait for ever.
 const MAX_FED: Size = Size {
     records: 4096,
     bytes: 16 << 20,

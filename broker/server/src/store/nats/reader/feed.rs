@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// How much of a queue may be with the sidecar at once. This is no less than an observer can hold
-/// unanswered, or an observer that answers in batches would wait for ever.
+/// unanswered, or an observer that holds its replies would wait for ever.
 const MAX_FED_BYTES: usize = 16 << 20;
 /// An item counts for at least this much, which limits the number of fed items to 4096.
 const MIN_ITEM_BYTES: usize = MAX_FED_BYTES / 4096;
