@@ -10,6 +10,7 @@ import sys
 from contextlib import contextmanager
 
 import hermes_constants
+import model_tools
 import pytest
 from agent import secret_scope
 from hermes_cli import plugins
@@ -17,7 +18,7 @@ from hermes_cli import plugins
 import hookwire_hermes
 from hookwire import Gateway
 from hookwire_hermes import _bridge, _lru, _registration, _scopes
-from hookwire_hermes._compat import profiles
+from hookwire_hermes._compat import profiles, tool_calls
 from rig import until
 from rig.broker import Broker, scripted
 
@@ -232,3 +233,27 @@ def test_any_folder_can_be_the_default_profiles_home():
         profiles.profile_at(home) for home in ("/opt/data", "/opt/data/profiles/work")
     ]
     assert names == ["default", "work"]
+
+
+@pytest.mark.parametrize(
+    ("given", "converted"),
+    [
+        ({"name": "7"}, {"name": "7"}),
+        ({"name": "7", "count": "7"}, {"name": "7", "count": 7}),
+        ({"rows": '{"a": 1}'}, {"rows": [{"a": 1}]}),
+        ({"rows": ['{"a": 1}']}, {"rows": [{"a": 1}]}),
+    ],
+)
+def test_hermes_has_nothing_left_to_convert_in_what_the_guards_see(
+    monkeypatch, given, converted
+):
+    properties = {
+        "name": {"type": "string"},
+        "count": {"type": "integer"},
+        "rows": {"type": "array", "items": {"type": "object"}},
+    }
+    schema = {"parameters": {"properties": properties}}
+    monkeypatch.setattr(model_tools.registry, "get_schema", lambda _: schema)
+    tool_calls.coerce_args("tool", given)
+    assert given == converted
+    assert model_tools.coerce_tool_args("tool", given) == converted

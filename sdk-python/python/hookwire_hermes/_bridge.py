@@ -14,6 +14,7 @@ In later versions of Hermes, a model's own calls take the second step inside the
 
 import json
 import logging
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,8 @@ MAX_BACKGROUND_CALLS = 64
 # `hookwire doctor` pretends to call this tool, which does not exist and is always
 # blocked.
 PROBE_TOOL = "hookwire_probe"
+
+_failure_of_step = operator.itemgetter(1)
 
 
 class Bridge:
@@ -221,10 +224,10 @@ class Bridge:
         return _directives.block_tool(message)
 
     def _record_verdict(self, call: Envelope, args: object, decision: Decision) -> None:
-        any_plugin_answered = any(not failure for _, failure in decision.steps)
-        if decision.verdict == "block":
+        verdict = decision.verdict
+        if verdict == "block":
             self._verdicts.record_blocked(call, args, decision.message or BRIDGE_FAILED)
-        elif decision.verdict == "allow" and not any_plugin_answered:
+        elif verdict == "allow" and all(map(_failure_of_step, decision.steps)):
             # No guard saw the arguments, so a later change to them evades nothing.
             self._verdicts.record_unguarded(call)
         else:

@@ -89,9 +89,8 @@ class Registration:
         if self._needs_execution_wrapper:
             self._register_execution_wrapper()
         if hook == "pre_tool_call":
-            return dispatcher.run_after_other_plugins(
-                lambda: self._bridge.handle(hook, arguments)
-            )
+            judge = dispatcher.Judgement(self._bridge.handle, hook, arguments)
+            return dispatcher.run_after_other_plugins(judge)
         return self._bridge.handle(hook, arguments)
 
     def _register_execution_wrapper(self) -> None:

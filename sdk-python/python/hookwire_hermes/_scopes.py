@@ -131,7 +131,7 @@ class ScopeTracker:
             and arguments.get("session_id") == turn.session_id
             and not arguments.get("parent_session_id")
             and self._turns.get(turn.turn_id) == turn
-            and _trusted_profile() in ("", turn.profile)
+            and profiles.trusted_profile() in ("", turn.profile)
         ):
             return turn
         return None
@@ -241,7 +241,7 @@ class ScopeTracker:
                 return subagent._replace(turn_id=given.turn_id)
 
         # A subagent that was never announced must not pass for the gateway's profile.
-        profile = _trusted_profile() if is_subagent else profiles.home_profile()
+        profile = profiles.trusted_profile() if is_subagent else profiles.home_profile()
         scope = Scope(profile, given.session_id, given.turn_id, given.parent_session_id)
         self._record_session_owner(scope)
         return scope
@@ -251,7 +251,7 @@ class ScopeTracker:
 
         `fallback_profile` applies if neither Hermes nor a known turn gives a profile.
         """
-        profile = _trusted_profile()
+        profile = profiles.trusted_profile()
         known = self._find_turn(given)
         # A turn of another profile must not lend its ids to this hook.
         if known is None or (profile and profile != known.profile):
@@ -301,13 +301,3 @@ def _enter_message(message_event: Any) -> Scope:
 def _assignee(arguments: Mapping[str, Any]) -> str:
     """Returns the profile that a kanban task is assigned to, or the empty string."""
     return str(arguments.get("assignee") or "")
-
-
-def _trusted_profile() -> str:
-    """Returns the profile that Hermes reports, or the empty string if it may be wrong.
-
-    Outside any scope, a multiplexed gateway reports its own home for every profile.
-    """
-    if profiles.is_multiplexed():
-        return profiles.scoped_profile()
-    return profiles.home_profile()

@@ -87,10 +87,10 @@ class VerdictCache:
         args_fingerprint = fingerprint(args)
 
         def add_verdict(old: dict[bytes, Verdict] | None) -> dict[bytes, Verdict]:
-            earlier = dict(old or {})
             # An earlier unguarded call with the same id must not exempt this one.
-            earlier.pop(ANY_ARGUMENTS, None)
-            verdicts = dict(list(earlier.items())[-MAX_EARLIER_VERDICTS:])
+            verdicts = {} if old is None or ANY_ARGUMENTS in old else old.copy()
+            if len(verdicts) > MAX_EARLIER_VERDICTS:
+                del verdicts[next(iter(verdicts))]
             verdicts[args_fingerprint] = verdict
             return verdicts
 

@@ -9,10 +9,11 @@ The patches wrap two methods of a manager instance, and guarantee two things:
 Other plugins' callbacks are called exactly as they would be without the patches.
 """
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from hookwire_hermes._compat.internals import find
 
@@ -24,10 +25,11 @@ SENTINEL_MESSAGE_PREFIX = "Blocked by the hookwire sentinel"
 _can_defer: ContextVar[bool] = ContextVar("hookwire_can_defer", default=False)
 
 
-class _Deferred(NamedTuple):
-    """What the bridge's `pre_tool_call` callback returns in place of a directive."""
+class Judgement(functools.partial[object]):
+    """A call that judges a tool call.
 
-    judge: Callable[[], object]
+    The bridge's `pre_tool_call` callback returns this in place of a directive.
+    """
 
 
 def known_hooks() -> list[str]:
@@ -48,10 +50,10 @@ def patch(manager: Any, *, callback_module: str) -> None:
         _patch_callback_runner(manager, callback_module)
 
 
-def run_after_other_plugins(judge: Callable[[], object]) -> object:
+def run_after_other_plugins(judge: Judgement) -> object:
     """Returns the result for a `pre_tool_call` callback that must run last."""
     if _can_defer.get():
-        return _Deferred(judge)
+        return judge
     # The hook did not come through the patch, so nothing would run a deferred call.
     return judge()
 
@@ -96,7 +98,7 @@ def _patch_invoke_hook(manager: Any) -> None:
             _can_defer.reset(token)
 
         for result in results:
-            if isinstance(result, _Deferred):
+            if isinstance(result, Judgement):
                 return _judge_last(result, results, arguments)
         # The bridge's callback did not run, so a block by the sentinel stays in place.
         return results
@@ -105,17 +107,14 @@ def _patch_invoke_hook(manager: Any) -> None:
 
 
 def _judge_last(
-    deferred: _Deferred, results: list[object], arguments: Mapping[str, Any]
+    judge: Judgement, results: list[object], arguments: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Applies other plugins' rewrites, judges the call, and returns all directives."""
-    supports_modify = (
-        find("hermes_cli.plugins", "_dispatch_pre_tool_call_hooks") is not None
-    )
     directives: list[dict[str, Any]] = []
     for result in results:
         if not isinstance(result, dict):
             continue
-        if supports_modify and _is_rewrite(result):
+        if _is_rewrite(result) and _supports_modify():
             # Hermes would apply the rewrite after the guards had judged the call. So it
             # is applied here, and Hermes never sees the directive.
             arguments["args"].update(result["args"])
@@ -128,11 +127,15 @@ def _judge_last(
     # Some versions of Hermes obey only the first directive. So blocks go first, and the
     # bridge's ask precedes another plugin's, which a human may have approved for good.
     # The sort is stable, and keeps that second order.
-    our_directive = deferred.judge()
+    our_directive = judge()
     if isinstance(our_directive, dict):
         directives.insert(0, our_directive)
     directives.sort(key=lambda directive: directive.get("action") != "block")
     return directives
+
+
+def _supports_modify() -> bool:
+    return find("hermes_cli.plugins", "_dispatch_pre_tool_call_hooks") is not None
 
 
 def _is_rewrite(directive: dict[str, Any]) -> bool:

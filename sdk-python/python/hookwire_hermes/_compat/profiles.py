@@ -18,6 +18,17 @@ def is_multiplexed() -> bool:
     return is_active is not None and bool(is_active())
 
 
+def trusted_profile() -> str:
+    """Returns the profile that Hermes reports, or the empty string if it may be wrong.
+
+    Outside any scope, a multiplexed gateway reports its own home for every profile.
+    """
+    profile = scoped_profile()
+    if profile or is_multiplexed():
+        return profile
+    return _process_profile(os.environ.get("HERMES_HOME"))
+
+
 def home_profile() -> str:
     """Returns the profile that this thread is scoped to, or else the process's own."""
     return scoped_profile() or _process_profile(os.environ.get("HERMES_HOME"))

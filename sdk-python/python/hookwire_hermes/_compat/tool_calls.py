@@ -6,6 +6,8 @@ from typing import Any
 
 from hookwire_hermes._compat.internals import find
 
+_SCALAR_TYPES = frozenset((str, int, float, bool, type(None)))
+
 
 @functools.cache
 def middleware_wraps_pre_tool_call() -> bool:
@@ -35,6 +37,9 @@ def coerce_args(tool: str, args: dict[str, Any]) -> None:
     coerce_tool_args = find("model_tools", "coerce_tool_args")
     if coerce_tool_args is None:
         return
+    before = dict(args)
+    args.update(coerce_tool_args(tool, args))
     # One pass may wrap a string in a list, whose items only the next pass converts.
-    for _ in range(2):
+    # Scalars that the first pass has left alone would come through another unchanged.
+    if args != before or not _SCALAR_TYPES.issuperset(map(type, args.values())):
         args.update(coerce_tool_args(tool, args))
