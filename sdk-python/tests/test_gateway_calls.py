@@ -107,6 +107,17 @@ def test_the_connection_answers_pings_between_calls(connect):
         assert sockets() <= before
 
 
+def test_idle_connections_are_closed_and_opened_again(connect):
+    with guarded() as broker:
+        caller = connect(broker)
+        # A call of this size takes a connection of its own too.
+        assert fire(caller.gateway, "x" * 300_000).steps == ANSWERED
+        busy = sockets()
+        time.sleep(30)
+        until(lambda: len(busy - sockets()) == 2, "both connections are closed")
+        caller.until_direct()
+
+
 def test_a_frozen_broker_blocks_a_call_and_is_used_again_once_it_runs(connect):
     with guarded(budget="2s") as broker:
         caller = connect(broker)

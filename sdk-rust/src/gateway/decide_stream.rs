@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
+use futures::Stream;
 use hookwire_home::{
     channel::Channel,
     framing::{self, Messages},
@@ -43,7 +44,7 @@ pub(super) struct DecideStream {
 /// Opens the RPC for the requests of a [`DecideStream`], and returns its answers.
 pub(super) async fn open(
     channel: Channel,
-    requests: ReceiverStream<Framed>,
+    requests: impl Stream<Item = Framed> + Send + 'static,
 ) -> Result<Messages, Status> {
     let method = "/hookwire.v1.GatewayService/DecideStream";
     framing::open_stream(channel, method, tonic::Request::new(requests)).await

@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use hookwire_home::channel::Connection;
-use tokio::{runtime, time::timeout};
+use tokio::{runtime, sync::oneshot, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -70,6 +70,9 @@ impl Shared {
         connection: &Connection,
         outbound: ReceiverStream<Framed>,
     ) -> Result<Infallible> {
+        // The connection stays open for as long as its requests go on, so they must end with this.
+        let (_serving, has_ended) = oneshot::channel::<()>();
+        let outbound = outbound.take_until(has_ended);
         let mut answers = decide_stream::open(connection.dial().await?, outbound).await?;
         self.has_opened.store(true, Relaxed);
         loop {
