@@ -127,14 +127,15 @@ fn check_status(episode: &DiskEpisode) -> Vec<String> {
 }
 
 /// Checks that each turn that was opened got both of its closing events. A disk fault may
-/// have taken those, so a turn is excused if a gap for a disk fault follows its opening.
+/// have taken those, so a turn is excused if a gap for a disk fault follows its opening. For a
+/// durable observer, that includes the gap of a broker that ended before its store took the events.
 fn check_closes(timeline: &Timeline, log: &ObserverLog) -> Vec<String> {
     let mut source_by_opened_turn = HashMap::new();
     let mut other_events = HashSet::new();
     for record in &log.records {
         if record
             .gap_reason()
-            .is_some_and(|reason| DISK_FAULTS.contains(&reason))
+            .is_some_and(|reason| DISK_FAULTS.contains(&reason) || reason == "broker_restart")
         {
             source_by_opened_turn.clear();
         }
