@@ -23,10 +23,9 @@ def trusted_profile() -> str:
 
     Outside any scope, a multiplexed gateway reports its own home for every profile.
     """
-    profile = scoped_profile()
-    if profile or is_multiplexed():
-        return profile
-    return _process_profile(os.environ.get("HERMES_HOME"))
+    if is_multiplexed():
+        return scoped_profile()
+    return home_profile()
 
 
 def home_profile() -> str:
