@@ -11,7 +11,7 @@ const FILES: [&str; 3] = [
     "hookwire/v1/plugin.proto",
 ];
 /// The messages that commands print as JSON, and that therefore derive `Serialize`.
-const PRINTED_AS_JSON: [&str; 7] = [
+const PRINTED_AS_JSON: [&str; 8] = [
     "Consideration",
     "BypassStatus",
     "StatusResponse",
@@ -19,6 +19,7 @@ const PRINTED_AS_JSON: [&str; 7] = [
     "ProfileStatus",
     "PluginStatus",
     "HookStatus",
+    "RuleCount",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

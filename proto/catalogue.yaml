@@ -10,6 +10,7 @@
 #   transform    what a transform may do: replace `field` with an `object` or a `text`, or add `context`
 #   field        the payload field that is judged or transformed; list it under `content` too
 #   fail_closed  a failed guard blocks, unless its subscription says otherwise
+#   explicit_veto  a plugin with `role: decide` is no guard here; one that is given `veto` fails closed
 #   tool         events name a tool, so subscriptions may filter by `tools`
 #   by_name      a subscription to "*" leaves this hook out, so a plugin must name it
 #   budget_ms    the default time for a whole decision, if it is not 5000 ms
@@ -27,7 +28,7 @@ hooks:
     field: args
     fail_closed: true
     tool: true
-    content: [args, middleware_trace]
+    content: [args, middleware_trace, cwd, sender_id]  # The bridge adds `cwd`, `sender_id` and `platform`.
   post_tool_call:
     tool: true
     metadata: [duration_ms, status, error_type]
@@ -76,7 +77,7 @@ hooks:
     metadata:
       [provider, api_mode, api_call_count, api_duration, started_at, ended_at, finish_reason, response_model, usage,
        message_count, assistant_content_chars, assistant_tool_call_count]
-    content: [base_url, response, assistant_message]
+    content: [base_url, response, assistant_message, sender_id]
   api_request_error:
     metadata:
       [provider, api_mode, api_call_count, api_duration, started_at, ended_at, status_code, retry_count, max_retries,
@@ -121,11 +122,13 @@ hooks:
     by_name: true
     content: [args, original_args]
   llm_request:
+    veto: [block, ask]
+    explicit_veto: true
     transform: object
     field: request
     by_name: true
     metadata: [provider, api_mode, api_call_count]
-    content: [base_url, request, original_request]
+    content: [base_url, request, original_request, sender_id]
 
   # Hooks that only versions of Hermes after 0.19.0 send.
   post_gateway_admission:
@@ -168,7 +171,7 @@ hooks:
       [aux_task, streaming, provider, api_mode, api_call_count, retry_count, started_at, ended_at, api_duration,
        message_count, finish_reason, response_model, usage, assistant_content_chars, assistant_tool_call_count,
        error_type]
-    content: [base_url, response, error]
+    content: [base_url, response, error, sender_id]
 
   on_human_input_request:
     metadata: [kind, request_id]

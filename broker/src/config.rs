@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use hookwire_config::{Builtin, BuiltinMistake, Loader, Mistakes};
+use hookwire_config::{Builtin, BuiltinMistake, BuiltinNeeds, Loader, Mistakes};
 use hookwire_core::template::Environment;
 use hookwire_home::Home;
-use hookwire_plugins::BUILTINS;
+use hookwire_plugins::{BUILTINS, ConfigMistake};
 use serde_json::Value;
 
 use crate::hosts;
@@ -56,14 +56,21 @@ pub(crate) fn loader() -> Loader {
     Loader::new(builtins, hosts::configuration())
 }
 
-/// Runs a bundled plugin's check, and gives its mistakes the type that the loader takes.
-fn check(builtin: &hookwire_plugins::Builtin, config: &Value) -> Result<(), Vec<BuiltinMistake>> {
-    let Err(mistakes) = (builtin.check)(config) else {
-        return Ok(());
-    };
-    let mistakes = mistakes.into_iter().map(|mistake| BuiltinMistake {
-        pointer: mistake.pointer,
-        message: mistake.message,
-    });
-    Err(mistakes.collect())
+/// Runs a bundled plugin's check, and gives its result the types that the loader takes.
+fn check(
+    builtin: &hookwire_plugins::Builtin,
+    config: &Value,
+) -> Result<BuiltinNeeds, Vec<BuiltinMistake>> {
+    let convert = |ConfigMistake { pointer, message }| BuiltinMistake { pointer, message };
+    let convert_all = |mistakes: Vec<_>| mistakes.into_iter().map(convert).collect::<Vec<_>>();
+    let review = builtin.review(config).map_err(convert_all)?;
+    let expected = review.expected_hooks.into_iter();
+    Ok(BuiltinNeeds {
+        warnings: convert_all(review.warnings),
+        hooks: review.hooks,
+        fields: review.fields,
+        expected_hooks: expected
+            .map(|(hooks, warning)| (hooks, convert(warning)))
+            .collect(),
+    })
 }

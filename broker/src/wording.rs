@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use hookwire_core::text::printable;
 use hookwire_proto::{
     unix_nanos,
     v1::{Decision, HookStatus, PluginStatus, ProfileStatus, StatusResponse, Step},
@@ -138,6 +139,16 @@ fn step(step: &Step) -> String {
         Some(verdict) => verdict.to_owned(),
     };
     let mut text = format!("{}: {outcome}", step.plugin);
+    if !step.rule.is_empty() {
+        text += &format!(" by {}", printable(&step.rule));
+    }
+    for shadow in &step.shadow_rules {
+        text += &format!(
+            " (shadow {}: {})",
+            printable(&shadow.rule),
+            shadow.outcome()
+        );
+    }
     if step.duration_micros > 0 {
         text += &format!(" in {}", micros(step.duration_micros));
     }

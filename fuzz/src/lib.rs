@@ -14,10 +14,11 @@ use serde_json::value::RawValue;
 pub type Parser = fn(&[u8]);
 
 /// Every parser, with the name of its folder in `inputs/`.
-pub const PARSERS: [(&str, Parser); 5] = [
+pub const PARSERS: [(&str, Parser); 6] = [
     ("configuration", configuration),
     ("event-file", event_line),
     ("shell-reply", shell_reply),
+    ("shell-command", shell_command),
     ("redaction", redaction),
     ("frames", hookwire::read_plugin_frames),
 ];
@@ -67,6 +68,13 @@ fn shell_reply(input: &[u8]) {
 
     let answer = hookwire_plugins::read_shell_reply(2, input).expect("exit code 2 is an answer");
     assert_eq!(answer.verdict().name(), Some("block"));
+}
+
+/// Checks that the facts about a command are of the form that rules rely on.
+fn shell_command(input: &[u8]) {
+    if let Ok(command) = str::from_utf8(input) {
+        hookwire_plugins::analyse_command(command);
+    }
 }
 
 /// Checks that redacted JSON is still JSON, and that a token is masked whatever text precedes it.

@@ -48,18 +48,28 @@
 mod by_profile;
 mod config;
 mod exec;
+mod facts;
 mod jsonl;
+mod limits;
 mod numbers;
+mod origin;
 mod policy;
 mod redact;
 mod registry;
+mod review;
+mod stack;
 mod tracer;
+mod usage;
 
 pub use config::ConfigMistake;
 #[cfg(feature = "fuzzing")]
 pub use exec::read_shell_reply;
+#[cfg(feature = "fuzzing")]
+pub use facts::analyse_command;
 pub use hookwire_redaction::Redactor;
+pub use policy::{PRESETS, Preset};
 pub use registry::{BUILTINS, Builtin, EXEC, REDACT, builtin};
+pub use review::Review;
 
 /// The former name of [`ConfigMistake`].
 #[deprecated(note = "renamed to `ConfigMistake`")]

@@ -5,7 +5,9 @@ use serde_json::Value;
 
 use crate::{
     config::{ConfigMistake, check_shape},
-    exec, jsonl, policy, redact, tracer,
+    exec, jsonl, limits, policy, redact,
+    review::Review,
+    tracer,
 };
 
 /// A bundled plugin, as `builtin: NAME` and `hookwire plugin NAME` know it.
@@ -23,8 +25,19 @@ pub struct Builtin {
     pub plugin: fn() -> Plugin,
 }
 
+impl Builtin {
+    /// Does what [`check`](Self::check) does, and also says what a valid `config` needs.
+    pub fn review(&self, config: &Value) -> Result<Review, Vec<ConfigMistake>> {
+        match self.name {
+            "limits" => limits::review(config),
+            "policy" => policy::review(config),
+            _ => (self.check)(config).map(|()| Review::default()),
+        }
+    }
+}
+
 /// Every bundled plugin.
-pub const BUILTINS: &[&Builtin] = &[EXEC, JSONL, POLICY, REDACT, TRACER];
+pub const BUILTINS: &[&Builtin] = &[EXEC, JSONL, LIMITS, POLICY, REDACT, TRACER];
 
 /// The builtin that runs a shell hook. The configuration's `exec` key is short for it.
 pub const EXEC: &Builtin = &Builtin {
@@ -43,11 +56,19 @@ const JSONL: &Builtin = &Builtin {
     plugin: jsonl::plugin,
 };
 
+const LIMITS: &Builtin = &Builtin {
+    name: "limits",
+    defaults: limits::DEFAULTS,
+    decides: true,
+    check: |config| limits::review(config).map(drop),
+    plugin: limits::plugin,
+};
+
 const POLICY: &Builtin = &Builtin {
     name: "policy",
     defaults: policy::DEFAULTS,
     decides: true,
-    check: policy::check,
+    check: |config| policy::review(config).map(drop),
     plugin: policy::plugin,
 };
 

@@ -54,6 +54,9 @@ pub struct Hook {
     pub field: String,
     /// Whether a guard that fails blocks the event, unless its subscription says otherwise.
     pub fail_closed: bool,
+    /// Whether a plugin guards this hook only if its `role` there says `veto`. Such a guard blocks
+    /// when it fails, unless its subscription says otherwise.
+    pub explicit_veto: bool,
     /// Whether the hook's events name a tool.
     pub tool: bool,
     /// Whether a plugin must name this hook to get it. A subscription to `"*"` leaves it out.
@@ -73,6 +76,7 @@ impl Default for Hook {
             transform: None,
             field: String::new(),
             fail_closed: false,
+            explicit_veto: false,
             tool: false,
             by_name: false,
             budget_ms: 5000,
@@ -113,7 +117,7 @@ impl Hook {
             may_transform: transform && self.replaces_value(),
             may_add_context: transform && self.transform == Some(Transform::Context),
             field: self.field.clone(),
-            time_left_ms: 0,
+            ..Call::default()
         }
     }
 

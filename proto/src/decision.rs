@@ -6,7 +6,7 @@
 use crate::{
     failure::{Cause, Failure},
     json,
-    v1::{Decision, Step, Verdict},
+    v1::{Decision, ShadowRule, Step, Verdict},
 };
 
 /// The value of [`Decision::cause`] when a plugin chose the verdict.
@@ -41,6 +41,13 @@ impl Decision {
             .filter(move |step| codes.contains(&step.failure.as_str()))
     }
 
+    /// Lists what the rules that are only being tried would have said, as in `NAME:block`.
+    pub fn describe_shadow_rules(&self) -> Vec<String> {
+        let rules = self.steps.iter().flat_map(|step| &step.shadow_rules);
+        let describe = |shadow: &ShadowRule| format!("{}:{}", shadow.rule, shadow.outcome());
+        rules.map(describe).collect()
+    }
+
     /// Records that `plugin` failed, and blocks if the plugin fails closed. An earlier block keeps
     /// its message. For `withholds`, see [`refuse`](Self::refuse).
     pub fn fail(&mut self, plugin: &str, failure: &Failure, fail_closed: bool, withholds: bool) {
@@ -71,6 +78,7 @@ impl Decision {
     /// the message also replaces the hook's text.
     pub fn refuse(&mut self, reason: &str, withholds: bool) {
         self.set_verdict(Verdict::Block);
+        self.rule.clear();
         CAUSE_FAILURE.clone_into(&mut self.cause);
         if withholds {
             self.message = format!("Withheld by hookwire because {reason}");
@@ -78,6 +86,13 @@ impl Decision {
         } else {
             self.message = format!("Blocked by hookwire because {reason}");
         }
+    }
+}
+
+impl ShadowRule {
+    /// Returns the name of the rule's verdict, or "failed".
+    pub fn outcome(&self) -> &'static str {
+        self.verdict().name().unwrap_or("failed")
     }
 }
 

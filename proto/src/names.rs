@@ -21,6 +21,17 @@ pub fn is_valid(name: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
 }
 
+/// Whether `text` can be an item of `tools`: a tool's name, with `*` and `?` as wildcards.
+///
+/// Anything that looks like a regular expression is refused. Taken as a glob it would match no
+/// tool, and so switch a guard off without a word.
+pub fn is_glob(text: &str) -> bool {
+    let is_allowed =
+        |character: char| character.is_alphanumeric() || "_-.:/@*?".contains(character);
+    let looks_like_regex = text.contains(".*") || text.contains(".?");
+    !text.is_empty() && text.chars().all(is_allowed) && !looks_like_regex
+}
+
 /// Says that `name` is an unknown `kind` of thing, and suggests the nearest of the `valid` names.
 pub fn unknown<'a>(kind: &str, name: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
     let name = crate::wire::cut(name.to_owned(), MAX_QUOTED_BYTES);

@@ -44,6 +44,11 @@ impl Decision {
     }
 
     #[getter]
+    fn rule(&self) -> Option<&str> {
+        unless_empty(&self.decision.rule)
+    }
+
+    #[getter]
     fn context(&self) -> Option<&str> {
         self.decision.context.as_deref()
     }
@@ -72,6 +77,8 @@ impl Decision {
         let mut decision = self.decision.clone();
         decision.value = None;
         decision.refuse(reason, false);
+        // An ask that no human could answer is still its rule's doing.
+        decision.rule.clone_from(&self.decision.rule);
         self.with(decision)
     }
 

@@ -69,7 +69,7 @@ def unscoped(manager, hook, **arguments):
 def test_it_covers_every_hook_and_a_second_registration_repeats_nothing(broker):
     manager = register(register())
     assert set(manager._hooks) == plugins.VALID_HOOKS
-    assert set(manager._middleware) == {"tool_request", "llm_request"}
+    assert set(manager._middleware) == {"tool_request", "llm_request", "llm_execution"}
     with scoped(broker, "alpha"):
         assert len(manager.invoke_hook("pre_tool_call", **BLOCKED)) == 1
         assert len(register().invoke_hook("pre_tool_call", **BLOCKED)) == 1

@@ -14,8 +14,23 @@ pub struct Builtin {
     pub check: BuiltinCheck,
 }
 
-/// A function that returns everything that is wrong with a bundled plugin's `config`.
-pub type BuiltinCheck = Box<dyn Fn(&Value) -> Result<(), Vec<BuiltinMistake>> + Send + Sync>;
+/// A function that returns everything that is wrong with a bundled plugin's `config`, or else what
+/// that `config` needs.
+pub type BuiltinCheck =
+    Box<dyn Fn(&Value) -> Result<BuiltinNeeds, Vec<BuiltinMistake>> + Send + Sync>;
+
+/// What a valid `config` asks of the rest of its plugin's entry.
+#[derive(Debug, Default)]
+pub struct BuiltinNeeds {
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<BuiltinMistake>,
+    /// Entries of `hooks`, each as one line of YAML, for the hooks that the operator leaves out.
+    pub hooks: Vec<&'static str>,
+    /// Payload fields that the plugin gets besides those in `fields`.
+    pub fields: Vec<&'static str>,
+    /// Hooks of which the operator must subscribe to one, with the warning to give otherwise.
+    pub expected_hooks: Vec<(Vec<String>, BuiltinMistake)>,
+}
 
 /// One thing that is wrong with a bundled plugin's `config`.
 #[derive(Debug)]

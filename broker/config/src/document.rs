@@ -51,7 +51,13 @@ pub(crate) fn read(
         valid_configs: Default::default(),
     };
     let profiles = profiles::read(&plugin_reader, &top);
-    let canaries = canary::read_all(reader, &top, &catalogue, host.as_ref(), &host_home);
+    let canaries = canary::read_all(
+        reader,
+        reader.list_at(&top, "canaries"),
+        &catalogue,
+        host.as_ref(),
+        &host_home,
+    );
 
     let (limits, max_unlisted) = limits::read_limits(reader, &top);
     let unlisted_policy = optional(&top, "unlisted_profiles", |node| {

@@ -44,6 +44,8 @@ pub struct PluginDraft<'a> {
     pub config: serde_json::Map<String, Value>,
     /// The settings as they were written, so that a mistake in one can be given its line.
     pub(crate) written_config: Map<'a>,
+    /// The settings that an amendment has replaced, from the earliest layer on.
+    pub(crate) replaced_config: Vec<(&'a str, &'a Node)>,
 }
 
 impl PluginDraft<'_> {

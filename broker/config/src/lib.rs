@@ -33,6 +33,7 @@
 
 mod builtin;
 mod canary;
+mod cases;
 mod config;
 mod document;
 mod draft;
@@ -53,17 +54,17 @@ mod store;
 mod tls;
 pub mod yaml;
 
-pub use builtin::{Builtin, BuiltinCheck, BuiltinMistake};
+pub use builtin::{Builtin, BuiltinCheck, BuiltinMistake, BuiltinNeeds};
 pub use canary::Canary;
 pub use config::Config;
 pub use draft::PluginDraft;
 pub use hookwire_core::template::Environment;
+pub use hookwire_proto::names::is_glob;
 pub use host::{HostConfig, HostKeys, NoHost};
 pub use launch::{LaunchCommand, LaunchRecipe};
 pub use listen::{Endpoint, Listen, Service};
 pub use loader::{Loader, environment};
 pub use mistakes::Mistakes;
-pub use plugin::is_glob;
 pub use store::Store;
 #[cfg(feature = "nats")]
 pub use store::nats::{NatsAccess, NatsSettings};

@@ -115,7 +115,7 @@ fn read_file(path: &Path) -> Result<String, FileError> {
 }
 
 /// Words the parser's error, and adds a hint if the line shows one of the usual slips.
-fn syntax_mistake(source: &str, path: &Path, error: &yaml::Error) -> Mistakes {
+pub(crate) fn syntax_mistake(source: &str, path: &Path, error: &yaml::Error) -> Mistakes {
     let line = error.location().map_or(1, |location| location.line());
     let index = line.saturating_sub(1);
     let text = source.lines().nth(index).unwrap_or_default();

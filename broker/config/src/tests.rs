@@ -37,13 +37,13 @@ fn loader() -> Loader {
         name: "exec",
         defaults: "",
         decides: true,
-        check: Box::new(|_| Ok(())),
+        check: Box::new(|_| Ok(Default::default())),
     };
     let jsonl = Builtin {
         name: "jsonl",
         defaults: "hooks: {'*': observe}",
         decides: false,
-        check: Box::new(check_jsonl),
+        check: Box::new(|config| check_jsonl(config).map(|()| Default::default())),
     };
     Loader::new(vec![exec, jsonl], Arc::new(NoHost))
 }

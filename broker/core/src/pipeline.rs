@@ -17,7 +17,10 @@
 //! Call [`Pipeline::poll_question`] until it gives `None`, hand in one answer, and repeat until
 //! [`Pipeline::is_done`]. Each question must be answered by its `latest`, if only with a failure.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use hookwire_proto::{
@@ -29,6 +32,10 @@ use hookwire_proto::{
 use smallvec::SmallVec;
 
 use crate::subscription::Subscription;
+
+/// These keep a step small, since every observer and the log get it.
+const MAX_RULE_BYTES: usize = 100;
+const MAX_SHADOW_RULES: usize = 32;
 
 /// One call to make, about the pipeline's present [value](Pipeline::value).
 #[derive(Clone, Debug)]
@@ -51,9 +58,15 @@ struct Decider<'a> {
     is_sequential: bool,
     /// The version of the value that the decider last saw or made.
     judged_version: Option<u32>,
-    /// The decider's message, if its last answer was to ask a human.
-    ask: Option<String>,
+    /// The decider's reason, if its last answer was to ask a human.
+    ask: Option<Reason>,
     context: Option<String>,
+}
+
+/// Why a plugin has blocked or asked.
+struct Reason {
+    message: String,
+    rule: String,
 }
 
 /// How far the asking has got. `next` is the index from which to look for the next decider.
@@ -208,9 +221,9 @@ impl<'a> Pipeline<'a> {
         // The host asks once. The configured order picks the message, whichever came first.
         if !decision.is_block() {
             for decider in self.deciders {
-                if let Some(message) = decider.ask {
+                if let Some(reason) = decider.ask {
                     let plugin = decider.subscription.plugin();
-                    give_verdict(&mut decision, Verdict::Ask, plugin, message);
+                    give_verdict(&mut decision, Verdict::Ask, plugin, reason);
                     break;
                 }
             }
@@ -296,20 +309,37 @@ impl<'a> Pipeline<'a> {
         decider.context = reply.context.filter(|context| !context.is_empty());
         // A second answer replaces the first, which was about a value that will not run.
         decider.ask = None;
-        match verdict {
-            Verdict::Ask => {
-                decider.ask = Some(message_or(reply.message, "Approval requested", plugin));
+        let mut rule = String::new();
+        if verdict != Verdict::Allow {
+            rule = wire::cut(reply.rule, MAX_RULE_BYTES);
+            let is_block = verdict == Verdict::Block;
+            let default = if is_block {
+                "Blocked"
+            } else {
+                "Approval requested"
+            };
+            let reason = Reason {
+                message: message_or(reply.message, default, plugin),
+                rule: rule.clone(),
+            };
+            if is_block {
+                give_verdict(&mut self.decision, verdict, plugin, reason);
+            } else {
+                decider.ask = Some(reason);
             }
-            Verdict::Block => {
-                let message = message_or(reply.message, "Blocked", plugin);
-                give_verdict(&mut self.decision, verdict, plugin, message);
-            }
-            _ => {}
+        }
+
+        let mut shadow_rules = reply.shadow_rules;
+        shadow_rules.truncate(MAX_SHADOW_RULES);
+        for shadow in &mut shadow_rules {
+            shadow.rule = wire::cut(mem::take(&mut shadow.rule), MAX_RULE_BYTES);
         }
         self.decision.steps.push(Step {
             plugin: plugin.to_owned(),
             verdict: verdict.into(),
             changed,
+            rule,
+            shadow_rules,
             ..Step::default()
         });
         Ok(())
@@ -360,9 +390,10 @@ fn apply_failure_policy(
     );
 }
 
-fn give_verdict(decision: &mut Decision, verdict: Verdict, plugin: &str, message: String) {
+fn give_verdict(decision: &mut Decision, verdict: Verdict, plugin: &str, reason: Reason) {
     decision.set_verdict(verdict);
-    decision.message = message;
+    decision.message = reason.message;
+    decision.rule = reason.rule;
     decision.cause = CAUSE_POLICY.to_owned();
     decision.decided_by = plugin.to_owned();
 }

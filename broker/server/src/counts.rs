@@ -10,7 +10,7 @@ use std::{
 
 use hookwire_proto::{
     Cause,
-    v1::{HookStatus, Step, Verdict},
+    v1::{HookStatus, RuleCount, Step, Verdict},
 };
 use parking_lot::Mutex;
 
@@ -21,6 +21,9 @@ pub(crate) const LATENCY_BOUNDS: [u64; 18] = [
     25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
     1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
+
+/// How many counts of rules one subscription keeps. A plugin chooses the names, so there is a bound.
+const MAX_RULE_COUNTS: usize = 256;
 
 /// A histogram of how long calls took. `status` needs its percentiles and its maximum, neither of
 /// which a Prometheus histogram gives.
@@ -91,6 +94,12 @@ impl Counts {
             status.blocks += u64::from(step.verdict() == Verdict::Block);
             status.asks += u64::from(step.verdict() == Verdict::Ask);
             status.rewrites += u64::from(step.changed);
+            if let Some(verdict) = step.verdict().name().filter(|_| !step.rule.is_empty()) {
+                count_rule(&mut status.rules, &step.rule, verdict, false);
+            }
+            for shadow in &step.shadow_rules {
+                count_rule(&mut status.rules, &shadow.rule, shadow.outcome(), true);
+            }
             self.last_delivery.store(clock::unix_now(), Relaxed);
         } else {
             increment(&mut status.failures_by_cause, &step.failure);
@@ -138,6 +147,24 @@ impl Counts {
             p99_micros: latency.percentile(99),
             ..status
         }
+    }
+}
+
+fn count_rule(counts: &mut Vec<RuleCount>, rule: &str, verdict: &str, shadow: bool) {
+    let is_meant = |known: &RuleCount| {
+        known.rule == rule && known.verdict == verdict && known.shadow == shadow
+    };
+    match counts.iter().position(is_meant) {
+        Some(index) => counts[index].count += 1,
+        None if counts.len() >= MAX_RULE_COUNTS && rule != "other" => {
+            count_rule(counts, "other", verdict, shadow);
+        }
+        None => counts.push(RuleCount {
+            rule: rule.to_owned(),
+            verdict: verdict.to_owned(),
+            shadow,
+            count: 1,
+        }),
     }
 }
 

@@ -65,13 +65,16 @@ impl Journal {
     ) {
         self.feed(event, Some(decision));
         let has_failed = |step: &Step| !step.failure.is_empty();
-        let is_notable = |step: &Step| step.changed || step.bypassed || has_failed(step);
+        let is_notable = |step: &Step| {
+            step.changed || step.bypassed || has_failed(step) || !step.shadow_rules.is_empty()
+        };
         if decision.verdict() == Verdict::Allow && !decision.steps.iter().any(is_notable) {
             return;
         }
 
         // A field whose value is `None` is left out of the record.
         let summary = summarize(event, Some(decision));
+        let shadow_rules = decision.describe_shadow_rules().join(",");
         tracing::info!(
             target: RECORD,
             profile = summary.profile,
@@ -80,6 +83,8 @@ impl Journal {
             verdict = decision.verdict().name(),
             cause = non_empty(&decision.cause),
             decided_by = non_empty(&decision.decided_by),
+            rule = non_empty(&decision.rule),
+            shadow_rules = non_empty(&shadow_rules),
             rewritten_by = list_plugins(decision, |step| step.changed),
             failed = list_plugins(decision, |step| has_failed(step) && !fails_open(step)),
             failed_open = list_plugins(decision, |step| has_failed(step) && fails_open(step)),
@@ -159,6 +164,7 @@ fn summarize(event: &EncodedEvent, decision: Option<&Decision>) -> Event {
         verdict: decision.verdict,
         cause: decision.cause.clone(),
         decided_by: decision.decided_by.clone(),
+        rule: decision.rule.clone(),
         steps: decision.steps.clone(),
         shadow: decision.shadow,
         ..Decision::default()

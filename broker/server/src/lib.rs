@@ -51,11 +51,12 @@ mod signals;
 mod store;
 mod threads;
 
+pub use control::canaries::Judgement;
 pub use descriptors::descriptor_shortage;
 pub use http::RenderPage;
 pub use journal::RECORD;
 pub use lifecycle::run_reaper;
 pub use net::InheritedSockets;
-pub use run::{Options, serve};
+pub use run::{Options, judge_canaries, serve};
 #[cfg(feature = "fuzzing")]
 pub use sidecar::fuzzing::read_plugin_frames;

@@ -27,7 +27,10 @@ use tokio::{
 use tracing_appender::non_blocking::ErrorCounter;
 
 use crate::{
-    control::Control,
+    control::{
+        Control,
+        canaries::{self, Judgement},
+    },
     deployment::Deployment,
     descriptors::{OpenFileLimit, Shortage},
     http::{self, RenderPage},
@@ -65,6 +68,24 @@ pub struct Options {
 
 /// Runs a broker on this thread until SIGTERM or SIGINT, and then drains it. SIGHUP reloads it.
 pub fn serve(options: Options) -> Result<()> {
+    serve_until(options, async |_| std::future::pending().await)
+}
+
+/// Runs a broker only for as long as it takes to decide the canaries of its configuration.
+pub fn judge_canaries(options: Options) -> Result<Vec<Judgement>> {
+    let mut judgements = Err(anyhow!("stopped before every case was judged"));
+    serve_until(options, async |control| {
+        let deployment = control.deployment();
+        deployment
+            .until_started(deployment.config.limits.unresponsive)
+            .await;
+        judgements = canaries::judge_all(&deployment).await;
+    })?;
+    judgements
+}
+
+/// Runs a broker until `work` is done, or until a signal stops it.
+fn serve_until(options: Options, work: impl AsyncFnOnce(&Control)) -> Result<()> {
     // Under a very low limit, the first steps would fail without saying why.
     Shortage::check_config(&options.config, OpenFileLimit::raise().current)?;
     // Most of the work is passing frames on, which one thread does faster than a pool.
@@ -76,13 +97,18 @@ pub fn serve(options: Options) -> Result<()> {
     // The handlers come first, so that an early signal still leads to an orderly stop.
     let watchdog = threads.start_watchdog()?;
     let requests = signals::handle_on(&watchdog)?;
-    let outcome = network.block_on(run(options, threads, requests));
+    let outcome = network.block_on(run(options, threads, requests, work));
     // A read that hangs on the blocking pool must not keep the process.
     network.shutdown_background();
     outcome
 }
 
-async fn run(options: Options, threads: Threads, requests: Requests) -> Result<()> {
+async fn run(
+    options: Options,
+    threads: Threads,
+    requests: Requests,
+    work: impl AsyncFnOnce(&Control),
+) -> Result<()> {
     *requests.drain.lock() = options.config.limits.drain;
     let home = options.home;
     let config = Arc::new(options.config);
@@ -141,6 +167,7 @@ async fn run(options: Options, threads: Threads, requests: Requests) -> Result<(
     // A broker that has lost a service stops, rather than look healthy without it.
     let outcome = tokio::select! {
         () = requests.stop.cancelled() => Ok(()),
+        () = work(&control) => Ok(()),
         () = reloading => Ok(()),
         () = following_drain_limit => Ok(()),
         Some(ended) = tasks.gateway.join_next() => {

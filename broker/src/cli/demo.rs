@@ -19,7 +19,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{
     client,
     output::{say, say_aside},
-    recording,
+    recording, temporary_folder,
 };
 
 const CONFIG: &str = include_str!("demo.yaml");
@@ -31,8 +31,7 @@ const WRITE_CALL: &[u8] = br#"{"hook": "pre_tool_call", "profile": "alpha", "pay
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) async fn run() -> Result<()> {
-    // The user's own temporary folder may have a path that is too long for a socket.
-    let folder = tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir())?;
+    let folder = temporary_folder()?;
     let home = Home::at(folder.path())?;
     fs::write(home.config_file(), CONFIG)?;
 

@@ -66,6 +66,9 @@ fn describe_change(recorded: Verdict, decision: &Decision) -> Option<String> {
             if !decision.decided_by.is_empty() {
                 change += &format!(" by {}", decision.decided_by);
             }
+            if !decision.rule.is_empty() {
+                change += &format!(" ({})", decision.rule);
+            }
             change += &format!(": {}", decision.message);
         }
         return Some(change);

@@ -23,7 +23,7 @@ use serde_json::value::RawValue;
 use super::{
     client::DecisionClient,
     output::{print_json, say},
-    table::{self, row},
+    table::{self, Row, row},
 };
 use crate::wording;
 
@@ -48,8 +48,8 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Show every plugin that was considered, why it was or was not called, what it said and how
-    /// long it took
+    /// Show every plugin that was considered, why it was or was not called, what it said, how
+    /// long it took, and the facts that its rules saw
     #[arg(long)]
     explain: bool,
 }
@@ -62,6 +62,10 @@ struct Summary<'a> {
     cause: Option<&'a str>,
     value: Option<Cow<'a, RawValue>>,
     context: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shadow_rules: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     bypassed: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +81,8 @@ impl<'a> Summary<'a> {
             cause: non_empty(&decision.cause),
             value: decision.value.as_deref().map(json::embeddable),
             context: decision.context.as_deref(),
+            rule: non_empty(&decision.rule),
+            shadow_rules: decision.describe_shadow_rules(),
             bypassed: bypassed.map(|step| step.plugin.as_str()).collect(),
             explanation: None,
         }
@@ -135,6 +141,7 @@ fn print_decision(decision: &Decision, summary: &Summary) -> io::Result<()> {
     let mut rows = vec![row!["verdict:", summary.verdict]];
     let details = [
         ("plugin:", non_empty(&decision.decided_by)),
+        ("rule:", summary.rule),
         ("cause:", summary.cause),
         ("message:", summary.message),
         ("value:", summary.value.as_deref().map(RawValue::get)),
@@ -151,6 +158,9 @@ fn print_decision(decision: &Decision, summary: &Summary) -> io::Result<()> {
             let failure = format!("{} ({})", step.plugin, step.failure);
             rows.push(row!["failed:", failure]);
         }
+    }
+    for rule in &summary.shadow_rules {
+        rows.push(row!["shadow:", printable(rule)]);
     }
     for plugin in &summary.bypassed {
         rows.push(row!["bypassed:", plugin]);
@@ -174,7 +184,31 @@ fn print_explanation(explanation: &[Consideration]) -> io::Result<()> {
             printable(&considered.detail)
         ]);
     }
-    table::print(&rows)
+    table::print(&rows)?;
+
+    for considered in explanation.iter().filter(|it| !it.facts.is_empty()) {
+        say!("\nWhat {} saw:", considered.plugin)?;
+        table::print(&fact_rows(considered))?;
+    }
+    Ok(())
+}
+
+/// Returns a row for each fact. A list of objects, such as commands, gets a row for each object.
+fn fact_rows(considered: &Consideration) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (name, text) in &considered.facts {
+        let name = format!("  {}", printable(name));
+        let items = serde_json::from_str::<Vec<&RawValue>>(text).unwrap_or_default();
+        if items
+            .first()
+            .is_some_and(|item| item.get().starts_with('{'))
+        {
+            rows.extend(items.iter().map(|item| row![name, printable(item.get())]));
+        } else {
+            rows.push(row![name, printable(text)]);
+        }
+    }
+    rows
 }
 
 fn non_empty(text: &str) -> Option<&str> {

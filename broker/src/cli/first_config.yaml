@@ -12,9 +12,8 @@ plugins:
   rules:
     builtin: policy
     config:
-      rules:
-        - when: 'tool == "terminal" && args.command.matches("git[^;&|]* push[^;&|]* (--force|-[a-z]*f|[+])")'
-          block: No forced pushes.
+      # `hookwire policy show` prints these rules. To switch one off, add `except: [NAME]`.
+      presets: [git, filesystem, secrets, self]
 
 profiles:
   # Every profile gets these, ahead of its own.

@@ -20,6 +20,7 @@ mod host_context;
 mod init;
 mod new;
 mod output;
+mod policy;
 mod recording;
 mod reload;
 mod replay;
@@ -28,6 +29,7 @@ mod setup;
 mod status;
 mod table;
 mod tail;
+mod test;
 
 use std::{
     ffi::OsString,
@@ -68,6 +70,11 @@ enum Command {
     Init,
     /// Report every mistake in the configuration
     Check(check::Args),
+    /// Check that the guards give each case in a file its verdict, with no broker running
+    Test(test::Args),
+    /// Look at the presets of the bundled policy
+    #[command(subcommand, after_help = "Example:\n  hookwire policy show git")]
+    Policy(policy::Command),
     /// Run the broker and its plugins in the foreground, until SIGTERM or Ctrl-C
     Serve(serve::Args),
     /// Put a changed configuration in force, unless anything fails
@@ -144,6 +151,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Setup(args) => block_on(setup::run(&Home::from_env()?, args))?,
         Command::Init => init::run(&Home::from_env()?)?,
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
+        Command::Test(args) => return test::run(&Home::from_env()?, args),
+        Command::Policy(command) => policy::run(command)?,
         Command::Serve(args) => serve::run(&Home::from_env()?, args)?,
         Command::Reload(args) => block_on(reload::run(&Home::from_env()?, args))?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
@@ -163,6 +172,12 @@ fn run(command: Command) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Makes a folder for a throwaway home. The user's own temporary folder comes second, because its
+/// path may be too long for a socket.
+fn temporary_folder() -> io::Result<tempfile::TempDir> {
+    tempfile::tempdir_in("/tmp").or_else(|_| tempfile::tempdir())
 }
 
 /// Runs a command on this thread. The broker and the bundled plugins build their own runtimes.

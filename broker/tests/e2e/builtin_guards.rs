@@ -23,7 +23,8 @@ profiles: {work: {plugins: [rules]}}",
     );
     let printed = broker.fails(&["check"]);
     assert!(
-        printed.contains("yaml:10: ") && printed.contains("rule 2: unknown variable `tol`"),
+        printed.contains("yaml:10: ")
+            && printed.contains("rule 2: in its `when`: unknown variable `tol`"),
         "{printed}"
     );
     assert!(

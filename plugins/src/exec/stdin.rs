@@ -11,6 +11,16 @@ use super::python_style;
 /// The payload fields that have a place of their own, and so are left out of `extra`.
 const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
 
+/// The payload fields that the bridge adds to Hermes's own, each with its hook.
+const ADDED: [(&str, &str); 6] = [
+    ("pre_tool_call", "cwd"),
+    ("pre_tool_call", "platform"),
+    ("pre_tool_call", "sender_id"),
+    ("llm_request", "sender_id"),
+    ("post_api_request", "sender_id"),
+    ("post_auxiliary_call", "sender_id"),
+];
+
 #[derive(Serialize)]
 struct Stdin<'a> {
     hook_event_name: &'a str,
@@ -31,7 +41,7 @@ pub(super) fn encode(event: &Event) -> Result<Vec<u8>> {
         if name == "args" && text.trim_ascii_start().starts_with(b"{") {
             let args = json::check(text).map_err(|invalid| format!("`args` {invalid}"))?;
             tool_input = Some(args);
-        } else if !NOT_EXTRA.contains(&name.as_str()) {
+        } else if !NOT_EXTRA.contains(&name.as_str()) && !ADDED.contains(&(&event.hook, name)) {
             extra.insert(name.as_str(), json::embeddable(text));
         }
     }

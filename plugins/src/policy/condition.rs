@@ -3,8 +3,6 @@
 //! A condition that reads an argument which the call lacks does not hold. Any other error, such as
 //! an argument of the wrong type, fails the rule, so that odd arguments cannot slip past a guard.
 
-use std::thread;
-
 use cel::{
     ExecutionError, IdedExpr, Value,
     common::ast::{Expr, operators},
@@ -12,22 +10,20 @@ use cel::{
 use hookwire_sdk::proto::wire;
 
 use super::{
-    inspect::inspect,
-    language::{Call, Language},
-    trial::cheap_copy,
+    call::{Call, Unevaluable},
+    expression::Expression,
+    inspect::Inspection,
+    language::Language,
+    prefilter::Prefilter,
 };
 
-const MAX_SOURCE_BYTES: usize = 8 << 10;
 const MAX_ERROR_BYTES: usize = 300;
-/// The parser uses much stack for each level of nesting before it refuses one level too many.
-const PARSER_STACK_BYTES: usize = 256 << 20;
 const ADVICE: &str = "Test what you read first, as in \
     `has(args.a.b) && type(args.a.b) == string && args.a.b.contains(\"c\")`";
 
 pub(super) struct Condition {
-    expression: IdedExpr,
-    /// The arguments that the expression reads by name.
-    arguments: Vec<String>,
+    expression: Expression,
+    prefilter: Option<Prefilter>,
 }
 
 /// The value of an expression. The order matters: where neither side settles `&&` or `||`, the
@@ -42,52 +38,30 @@ enum Truth {
 impl Condition {
     /// Compiles `source`, and checks it as far as is possible before any call.
     pub(super) fn compile(source: &str, language: &Language) -> Result<Self, String> {
-        // The work gets a thread of its own, for the sake of a larger stack.
-        thread::scope(|scope| {
-            let parser = thread::Builder::new()
-                .stack_size(PARSER_STACK_BYTES)
-                .spawn_scoped(scope, || Self::parse(source, language))
-                .map_err(|error| error.to_string())?;
-            match parser.join() {
-                Ok(parsed) => parsed,
-                Err(_panic) => Err("its `when` is not CEL".to_owned()),
-            }
+        let expression = Expression::compile(source, language, &Value::Bool(true))?;
+        let prefilter = Prefilter::of(&expression.tree);
+        Ok(Self {
+            expression,
+            prefilter,
         })
     }
 
-    fn parse(source: &str, language: &Language) -> Result<Self, String> {
-        if source.len() > MAX_SOURCE_BYTES {
-            return Err(
-                "its `when` is over the limit of 8 KiB; split it into several rules".to_owned(),
-            );
-        }
-        let expression = language.parse(source)?;
-
-        let no_args = serde_json::json!({});
-        let sample = language.call("", &no_args, "", "");
-        let arguments = inspect(&expression, language, &sample)?;
-
-        // Only the arguments vary in type, so a type that is wrong without them is wrong for every
-        // call.
-        match sample.variables.resolve(&cheap_copy(&expression)) {
-            Err(ExecutionError::NoSuchOverload(error)) => Err(error.to_string()),
-            Ok(Value::Bool(_)) | Err(_) => Ok(Self {
-                expression,
-                arguments,
-            }),
-            Ok(other) => Err(format!(
-                "its `when` gives a {}, and must give true or false",
-                other.type_of()
-            )),
-        }
+    pub(super) fn inspection(&self) -> &Inspection {
+        &self.expression.inspection
     }
 
-    /// Whether the condition is true of `call`. An error says why it cannot be evaluated.
-    pub(super) fn holds(&self, call: &Call) -> Result<bool, String> {
-        match self.evaluate(&self.expression, call) {
+    /// Whether the condition is true of `call`.
+    pub(super) fn holds(&self, call: &mut Call) -> Result<bool, Unevaluable> {
+        if let Some(prefilter) = &self.prefilter
+            && !prefilter.passes(call)?
+        {
+            return Ok(false);
+        }
+        call.provide(&self.inspection().variables)?;
+        match self.evaluate(&self.expression.tree, call) {
             Truth::Is(truth) => Ok(truth),
             Truth::LacksArgument => Ok(false),
-            Truth::Fails(why) => Err(format!("{why}. {ADVICE}")),
+            Truth::Fails(why) => Err(Unevaluable::Rule(why)),
         }
     }
 
@@ -133,20 +107,29 @@ impl Condition {
     }
 
     fn evaluate_in_cel(&self, expression: &IdedExpr, call: &Call) -> Truth {
-        match call.variables.resolve(expression) {
+        match call.scope.resolve(expression) {
             Ok(Value::Bool(truth)) => Truth::Is(truth),
-            Ok(other) => Truth::Fails(format!("it gave a {}, not true or false", other.type_of())),
+            Ok(other) => {
+                let actual = other.type_of();
+                Truth::Fails(format!("it gave a {actual}, not true or false. {ADVICE}"))
+            }
             Err(ExecutionError::NoSuchKey(key)) if self.is_missing_argument(&key, call) => {
                 Truth::LacksArgument
             }
-            Err(error) => Truth::Fails(wire::cut(error.to_string(), MAX_ERROR_BYTES)),
+            Err(ExecutionError::Interrupted) => {
+                Truth::Fails("its loops ran out of time. Make the rule simpler".to_owned())
+            }
+            Err(error) => {
+                let why = wire::cut(error.to_string(), MAX_ERROR_BYTES);
+                Truth::Fails(format!("{why}. {ADVICE}"))
+            }
         }
     }
 
     /// Whether `key` is a top-level argument that the call lacks. A key that is missing deeper
     /// inside an argument is an error.
     fn is_missing_argument(&self, key: &str, call: &Call) -> bool {
-        let is_argument = self.arguments.iter().any(|argument| argument == key);
+        let is_argument = self.inspection().arguments.iter().any(|name| name == key);
         is_argument && call.args.is_object() && call.args.get(key).is_none()
     }
 }

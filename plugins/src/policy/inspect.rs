@@ -1,22 +1,29 @@
-//! Finds the mistakes in a `when` before any call: unknown variables and functions, bad patterns,
-//! and deep nesting.
+//! Finds the mistakes in an expression before any call: unknown variables, fields and functions,
+//! bad patterns, deep nesting, and tests that can never succeed.
 //!
 //! The `cel` crate has no checker, and reports an unknown name only when evaluation reaches it. So
 //! this module walks the whole expression.
 
+use std::collections::BTreeSet;
+
 use cel::{
-    ExecutionError, IdedExpr,
+    Context, ExecutionError, IdedExpr,
     common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 use hookwire_sdk::proto::names;
 
-use super::language::{Call, Language, VARIABLES};
+use super::{
+    language::Language,
+    lint,
+    syntax::{identifier, string_literal},
+    variables::{self, VARIABLES},
+};
 
 const MAX_DEPTH: usize = 50;
 /// What stands before the dot of a function such as `lists.range`.
-const NAMESPACES: [&str; 3] = ["lists", "optional", "strings"];
+const NAMESPACES: [&str; 5] = ["lists", "math", "optional", "sets", "strings"];
 /// The functions that are suggested in place of an unknown one.
-const COMMON_FUNCTIONS: [&str; 8] = [
+const COMMON_FUNCTIONS: [&str; 9] = [
     "contains",
     "startsWith",
     "endsWith",
@@ -25,50 +32,68 @@ const COMMON_FUNCTIONS: [&str; 8] = [
     "lowerAscii",
     "split",
     "exists",
+    "within",
 ];
 
-/// Checks `expression`, and returns the arguments that it reads by name. `sample` is any call.
+/// What an expression reads, and what is doubtful about it.
+#[derive(Default)]
+pub(super) struct Inspection {
+    pub(super) variables: BTreeSet<&'static str>,
+    /// The arguments that the expression reads by name.
+    pub(super) arguments: Vec<String>,
+    /// The hooks with which the expression compares `hook`.
+    pub(super) hooks: Vec<String>,
+    /// Whether the expression has `tool == ""`, which singles out the hooks without a tool.
+    pub(super) tests_for_no_tool: bool,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Checks `expression`. `sample` has a value for each variable.
 pub(super) fn inspect(
     expression: &IdedExpr,
     language: &Language,
-    sample: &Call,
-) -> Result<Vec<String>, String> {
+    sample: &Context,
+) -> Result<Inspection, String> {
     let mut inspector = Inspector {
         language,
         sample,
         loop_variables: Vec::new(),
-        arguments: Vec::new(),
+        found: Inspection::default(),
     };
     inspector.visit(expression, 0)?;
-    Ok(inspector.arguments)
+    Ok(inspector.found)
 }
 
 struct Inspector<'a> {
     language: &'a Language,
-    sample: &'a Call<'a>,
-    /// The variables of the loops around the expression that is being visited.
-    loop_variables: Vec<&'a str>,
-    arguments: Vec<String>,
+    sample: &'a Context<'a, 'a>,
+    /// The variables of the loops around the expression that is being visited, each with the name
+    /// of the list that it runs over, if that has one.
+    loop_variables: Vec<(&'a str, Option<&'a str>)>,
+    found: Inspection,
 }
 
 impl<'a> Inspector<'a> {
     fn visit(&mut self, expression: &'a IdedExpr, depth: usize) -> Result<(), String> {
         if depth > MAX_DEPTH {
-            return Err(format!(
-                "its `when` nests over {MAX_DEPTH} levels; split it"
-            ));
+            return Err(format!("it nests over {MAX_DEPTH} levels; split it"));
         }
         let inner = depth + 1;
         match &expression.expr {
-            Expr::Ident(name) => {
-                let is_loop_variable = self.loop_variables.contains(&name.as_str());
-                if !is_loop_variable && self.sample.variables.resolve(expression).is_err() {
-                    return Err(names::unknown("variable", name, VARIABLES));
-                }
-            }
+            Expr::Ident(name) => self.visit_name(name, expression)?,
             Expr::Select(select) => {
                 if identifier(&select.operand) == Some("args") {
-                    self.arguments.push(select.field.clone());
+                    self.found.arguments.push(select.field.clone());
+                }
+                let fields = self.list_of(&select.operand).map(variables::item_fields);
+                if let Some(fields @ [_, ..]) = fields
+                    && !fields.contains(&select.field.as_str())
+                {
+                    return Err(names::unknown(
+                        "field",
+                        &select.field,
+                        fields.iter().copied(),
+                    ));
                 }
                 self.visit(&select.operand, inner)?;
             }
@@ -95,11 +120,70 @@ impl<'a> Inspector<'a> {
         Ok(())
     }
 
+    fn visit_name(&mut self, name: &str, expression: &IdedExpr) -> Result<(), String> {
+        if self.loop_variables.iter().any(|(bound, _)| *bound == name) {
+            return Ok(());
+        }
+        // A name such as `string` is no variable, but CEL knows it.
+        if self.sample.resolve(expression).is_err() {
+            let valid = VARIABLES.iter().map(|variable| variable.name);
+            return Err(names::unknown("variable", name, valid));
+        }
+        let variable = variables::find(name.trim_start_matches('.'));
+        self.found.variables.extend(variable.map(|it| it.name));
+        Ok(())
+    }
+
+    /// Returns the list that `expression` is an item of, if it is a loop's variable.
+    fn list_of(&self, expression: &IdedExpr) -> Option<&'a str> {
+        let name = identifier(expression)?;
+        let (_, list) = self
+            .loop_variables
+            .iter()
+            .rfind(|(bound, _)| *bound == name)?;
+        *list
+    }
+
+    /// Names what `expression` holds: a variable, `LIST.FIELD`, or `LIST` for an item of that.
+    fn subject(&self, expression: &IdedExpr) -> Option<String> {
+        match &expression.expr {
+            Expr::Select(select) => Some(format!(
+                "{}.{}",
+                self.list_of(&select.operand)?,
+                select.field
+            )),
+            _ => Some(self.list_of(expression).or(identifier(expression))?.into()),
+        }
+    }
+
+    /// Looks at a call that compares something with strings that the rule spells out.
+    fn visit_comparison(&mut self, call: &CallExpr) {
+        let Some((other, texts)) = lint::compared(call) else {
+            return;
+        };
+        let Some(subject) = self.subject(other) else {
+            return;
+        };
+        for text in texts {
+            self.found
+                .warnings
+                .extend(lint::never_equal(&subject, text));
+            if call.func_name == operators::EQUALS || call.func_name == operators::IN {
+                self.found.tests_for_no_tool |= subject == "tool" && text.is_empty();
+                if subject == "hook" {
+                    self.found.hooks.push(text.to_owned());
+                }
+            }
+        }
+    }
+
     fn visit_call(&mut self, call: &'a CallExpr, depth: usize) -> Result<(), String> {
+        self.visit_comparison(call);
         if let Some(text) = call.args.last().and_then(string_literal) {
             if call.func_name == operators::INDEX && identifier(&call.args[0]) == Some("args") {
-                self.arguments.push(text.to_owned());
+                self.found.arguments.push(text.to_owned());
             } else if call.func_name == "matches" {
+                self.found.warnings.extend(lint::pattern(text));
                 self.language
                     .add_pattern(text)
                     .map_err(|why| format!("its pattern is wrong: {why}"))?;
@@ -129,15 +213,20 @@ impl<'a> Inspector<'a> {
         comprehension: &'a ComprehensionExpr,
         depth: usize,
     ) -> Result<(), String> {
+        self.visit(&comprehension.iter_range, depth)?;
         let outer_variables = self.loop_variables.len();
-        self.loop_variables.push(&comprehension.iter_var);
-        self.loop_variables.push(&comprehension.accu_var);
-        if let Some(second) = &comprehension.iter_var2 {
-            self.loop_variables.push(second);
+        let list = identifier(&comprehension.iter_range);
+        match &comprehension.iter_var2 {
+            // The first of two variables is the index.
+            Some(item) => {
+                let both = [(&*comprehension.iter_var, None), (item, list)];
+                self.loop_variables.extend(both);
+            }
+            None => self.loop_variables.push((&comprehension.iter_var, list)),
         }
+        self.loop_variables.push((&comprehension.accu_var, None));
 
         for part in [
-            &comprehension.iter_range,
             &comprehension.accu_init,
             &comprehension.loop_cond,
             &comprehension.loop_step,
@@ -165,25 +254,11 @@ impl<'a> Inspector<'a> {
             id: 0,
             expr: Expr::Call(with_nulls),
         };
-        match self.sample.variables.resolve(&trial) {
+        match self.sample.resolve(&trial) {
             Err(ExecutionError::UndeclaredReference(name)) => {
                 Err(names::unknown("function", &name, COMMON_FUNCTIONS))
             }
             _ => Ok(()),
         }
-    }
-}
-
-fn identifier(expression: &IdedExpr) -> Option<&str> {
-    match &expression.expr {
-        Expr::Ident(name) => Some(name),
-        _ => None,
-    }
-}
-
-fn string_literal(expression: &IdedExpr) -> Option<&str> {
-    match &expression.expr {
-        Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
-        _ => None,
     }
 }

@@ -1,19 +1,21 @@
-//! The CEL that rules are written in: its functions, and the variables that describe a call.
+//! The CEL that rules are written in: the standard language, its usual extensions, and `within`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
-use cel::{Context, Env, ExecutionError, IdedExpr, Value, extractors::This};
+use cel::{
+    Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value, extensions, extractors::This,
+};
 use parking_lot::RwLock;
 use regex::Regex;
 use serde_json::Value as Json;
 
-/// The variables that [`Language::call`] defines.
-pub(super) const VARIABLES: [&str; 4] = ["tool", "args", "profile", "session"];
+/// How many rounds of a rule's loops pass between two looks at the clock.
+const ROUNDS_PER_CLOCK_READING: u64 = 16;
 
 /// Compiled regular expressions, by their source.
 type Patterns = RwLock<HashMap<String, Regex>>;
 
-/// CEL with its extensions for strings and lists.
+/// What compiles and evaluates expressions.
 pub(super) struct Language {
     env: Arc<Env>,
     functions: Context<'static, 'static>,
@@ -21,19 +23,22 @@ pub(super) struct Language {
     patterns: Arc<Patterns>,
 }
 
-/// One tool call, as the variables of a condition.
-pub(super) struct Call<'a> {
-    pub(super) variables: Context<'a, 'static>,
-    pub(super) args: &'a Json,
-}
-
 impl Language {
     pub(super) fn new() -> Self {
         let mut env = Env::stdlib();
-        env.add_extension(cel::extensions::strings)
-            .expect("the extension's names are new");
-        env.add_extension(cel::extensions::lists)
-            .expect("the extension's names are new");
+        for extension in [
+            extensions::bindings,
+            extensions::lists,
+            extensions::math,
+            extensions::sets,
+            extensions::strings,
+            extensions::two_var_comprehensions,
+        ] {
+            env.add_extension(extension)
+                .expect("the extension's names are new");
+        }
+        let options = RuntimeOptions::default();
+        env.set_options(options.with_interrupt_check_frequency(ROUNDS_PER_CLOCK_READING));
         let env = Arc::new(env);
 
         // The `cel` crate's own `matches` compiles its pattern on every call, so ours replaces it.
@@ -46,6 +51,12 @@ impl Language {
         functions
             .add_function("matches", matches)
             .expect("the crate's own `matches` is switched off");
+        let within = |This(path): This<Arc<String>>, folder: Arc<String>| {
+            !folder.is_empty() && Path::new(&*path).starts_with(&*folder)
+        };
+        functions
+            .add_function("within", within)
+            .expect("the name is new");
 
         Self {
             env,
@@ -61,32 +72,48 @@ impl Language {
                 // Only the text has the excerpt with its caret. Its prefix is replaced for display,
                 // and nothing depends on the result.
                 let errors = errors.to_string().replace("ERROR: <input>:", "at ");
-                Err(format!("its `when` is not CEL: {errors}"))
+                Err(format!("it is not CEL: {errors}"))
             }
         }
     }
 
     /// Compiles a pattern that a rule spells out, and keeps it for `matches`.
     pub(super) fn add_pattern(&self, pattern: &str) -> Result<(), regex::Error> {
-        let compiled = Regex::new(pattern)?;
+        let compiled = compile_re2(pattern)?;
         self.patterns.write().insert(pattern.to_owned(), compiled);
         Ok(())
     }
 
-    pub(super) fn call<'a>(
-        &'a self,
-        tool: &str,
-        args: &'a Json,
-        profile: &str,
-        session: &str,
-    ) -> Call<'a> {
-        let mut variables = self.functions.new_inner_scope();
-        variables.add_variable_from_value("tool", Value::from(tool));
-        variables.add_variable_from_value("args", to_cel(args));
-        variables.add_variable_from_value("profile", Value::from(profile));
-        variables.add_variable_from_value("session", Value::from(session));
-        Call { variables, args }
+    /// Returns a scope that has the functions, and no variable yet.
+    pub(super) fn new_scope(&self) -> Context<'_, '_> {
+        self.functions.new_inner_scope()
     }
+}
+
+/// Compiles a pattern as CEL specifies. That is RE2's syntax, in which `\b`, `\d`, `\s` and `\w`
+/// know only ASCII, whereas the `regex` crate's know all of Unicode.
+fn compile_re2(pattern: &str) -> Result<Regex, regex::Error> {
+    let mut translated = String::new();
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            translated.push(character);
+            continue;
+        }
+        match characters.next() {
+            Some('b') => translated += r"(?-u:\b)",
+            Some('B') => translated += r"(?-u:\B)",
+            Some('d') => translated += "[0-9]",
+            Some('D') => translated += "[^0-9]",
+            Some('s') => translated += r"[\t\n\f\r\x20]",
+            Some('S') => translated += r"[^\t\n\f\r\x20]",
+            Some('w') => translated += "[0-9A-Za-z_]",
+            Some('W') => translated += "[^0-9A-Za-z_]",
+            other => translated.extend(['\\'].into_iter().chain(other)),
+        }
+    }
+    // An error quotes the pattern, which should be the one that the operator wrote.
+    Regex::new(&translated).map_err(|error| Regex::new(pattern).err().unwrap_or(error))
 }
 
 fn is_match(known: &Patterns, pattern: &str, text: &str) -> Result<bool, ExecutionError> {
@@ -94,7 +121,7 @@ fn is_match(known: &Patterns, pattern: &str, text: &str) -> Result<bool, Executi
         return Ok(compiled.is_match(text));
     }
     // A pattern that a rule computes is not kept, since calls could then fill the memory.
-    match Regex::new(pattern) {
+    match compile_re2(pattern) {
         Ok(compiled) => Ok(compiled.is_match(text)),
         Err(_) => Err(ExecutionError::function_error(
             "matches",
@@ -105,7 +132,7 @@ fn is_match(known: &Patterns, pattern: &str, text: &str) -> Result<bool, Executi
 
 /// Converts JSON to CEL. The `cel` crate's own conversion makes a positive number a `uint`, to
 /// which `1` cannot be added.
-fn to_cel(value: &Json) -> Value {
+pub(super) fn to_cel(value: &Json) -> Value {
     match value {
         Json::Null => Value::Null,
         Json::Bool(flag) => Value::Bool(*flag),

@@ -1,123 +1,168 @@
 //! The `policy` builtin: a guard whose rules are CEL expressions and JSON Schemas.
 //!
 //! Every rule counts, whatever their order. A block outranks a rule that cannot be evaluated, and
-//! such a rule outranks an ask. `rule.rs` has one rule; `language.rs`, `inspect.rs`,
-//! `trial.rs` and `condition.rs` compile, check and evaluate its `when`.
+//! such a rule outranks an ask.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `config.rs`, `presets.rs`, `rule.rs` | from the `config` to a list of rules |
+//! | `expression.rs`, `inspect.rs`, `lint.rs`, `trial.rs` | check an expression before any call |
+//! | `condition.rs`, `prefilter.rs` | evaluate a `when` |
+//! | `language.rs`, `variables.rs`, `call.rs` | CEL's functions and variables |
+//!
+//! The facts about a tool call come from [`crate::facts`].
 
+mod call;
 mod condition;
+mod config;
+mod expression;
 mod inspect;
 mod language;
+mod lint;
+mod prefilter;
+mod presets;
 mod rule;
+mod syntax;
 mod trial;
+mod variables;
 
+use std::{env, sync::Arc, time::Duration};
+
+use cel::Deadline;
 use hookwire_sdk::{Answer, Event, Plugin, Result, proto::v1::Verdict};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::presets::{PRESETS, Preset};
+use self::{
+    call::{Call, Surroundings, Unevaluable},
+    config::{PlacedRule, Policy},
+};
 use crate::{
     by_profile::ByProfile,
     config::ConfigMistake,
+    facts::Environment,
     numbers::{self, Huge},
+    origin::{Origins, TURN_START},
+    review::Review,
 };
-use language::Language;
-use rule::Rule;
 
 pub(crate) const DEFAULTS: &str = "{fields: [args], hooks: {pre_tool_call: veto}}";
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Config {
-    /// Each rule is read by itself, so that a mistake in one does not hide those in the others.
-    rules: Vec<Value>,
-}
+/// The rule that is named when a call is blocked because its facts cannot be found.
+const UNREADABLE_RULE: &str = "unreadable-call";
+/// The hooks on which rules about tools are left out.
+const HOOKS_WITHOUT_TOOL: [&str; 2] = ["llm_request", "pre_gateway_dispatch"];
 
-/// One profile's compiled rules.
-struct Policy {
-    language: Language,
-    rules: Vec<Rule>,
-}
-
-pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
-    Policy::compile(config)?;
-    Ok(())
+pub(crate) fn review(config: &Value) -> Result<Review, Vec<ConfigMistake>> {
+    Ok(Policy::compile(config)?.review())
 }
 
 pub(crate) fn plugin() -> Plugin {
+    let mut environment = Environment::inherited();
+    // The broker says where its own settings are, and the host's.
+    for (name, given_as) in [
+        ("HOOKWIRE_HOME", "HOOKWIRE_HOME"),
+        ("HERMES_HOME", "HOOKWIRE_HOST_HOME"),
+    ] {
+        environment.set(name, &env::var(given_as).unwrap_or_default());
+    }
+    plugin_in(environment)
+}
+
+fn plugin_in(environment: Environment) -> Plugin {
+    let surroundings = Arc::new(Surroundings {
+        environment,
+        origins: Origins::new(),
+    });
     let policies = ByProfile::new(Policy::compile);
     policies.plugin().decide("*", move |event| {
         let policy = policies.get(event.settings());
         let is_shared = policies.is_shared();
+        let surroundings = Arc::clone(&surroundings);
         async move {
+            if event.hook == TURN_START {
+                surroundings.origins.remember(&event);
+                return Ok(Answer::allow());
+            }
             // Another thread takes longer to reach than most rules take, so a call goes there
             // only if it could hold up another profile.
             if is_shared {
-                return policy?.run(move |policy| policy.judge(&event)).await?;
+                let judge = move |policy: &Policy| policy.judge(&event, &surroundings);
+                return policy?.run(judge).await?;
             }
-            policy?.compiled.judge(&event)
+            policy?.compiled.judge(&event, &surroundings)
         }
     })
 }
 
 impl Policy {
-    fn compile(config: &Value) -> Result<Self, Vec<ConfigMistake>> {
-        let example = r#"write `rules: [{when: 'tool == "terminal"', block: No terminal.}]`"#;
-        let config = Config::deserialize(config)
-            .map_err(|error| vec![ConfigMistake::new("", format!("{error}; {example}"))])?;
-
-        let language = Language::new();
-        let mut rules = Vec::new();
-        let mut mistakes = Vec::new();
-        for (index, written) in config.rules.iter().enumerate() {
-            match Rule::compile(written, &language) {
-                Ok(rule) => rules.push(rule),
-                Err(mistake) => {
-                    let pointer = format!("/rules/{index}/{}", mistake.key);
-                    let message = format!("rule {}: {}", index + 1, mistake.message);
-                    mistakes.push(ConfigMistake::new(pointer, message));
-                }
-            }
-        }
-        if !mistakes.is_empty() {
-            return Err(mistakes);
-        }
-        Ok(Self { language, rules })
-    }
-
-    fn judge(&self, event: &Event) -> Result<Answer> {
-        if event.call().is_some_and(|call| !call.may_block) {
+    fn judge(&self, event: &Event, surroundings: &Surroundings) -> Result<Answer> {
+        let Some(powers) = event.call().filter(|call| call.may_block) else {
             return Err(
                 "it can only guard; give it `role: veto` on this hook, or remove the hook".into(),
             );
-        }
-        let args = numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({}));
-        let call = self
-            .language
-            .call(&event.tool, &args, &event.profile, &event.session_id);
+        };
+        // The shadows have a deadline of their own, so that none can make the call time out.
+        let time_left = Duration::from_millis(powers.time_left_ms.into());
+        let (deadline, shadows_deadline) =
+            (Deadline::after(time_left), Deadline::after(time_left / 4));
 
-        // Only a block ends the loop, since a later rule may outrank anything else.
-        let mut first_failure = None;
-        let mut first_ask = None;
-        for (index, rule) in self.rules.iter().enumerate() {
-            match rule.objection(&call) {
-                Ok(None) => {}
-                Ok(Some(answer)) if answer.verdict() == Verdict::Block => return Ok(answer),
-                Ok(Some(ask)) => {
-                    if first_ask.is_none() {
-                        first_ask = Some(ask);
-                    }
-                }
-                Err(why) => {
-                    let number = index + 1;
-                    first_failure
-                        .get_or_insert(format!("rule {number} cannot be evaluated: {why}"));
-                }
+        let args = numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({}));
+        let mut call = Call::new(event, args, self.language.new_scope(), surroundings);
+        let has_tool = !HOOKS_WITHOUT_TOOL.contains(&event.hook.as_str());
+        let rules = self.rules.iter();
+        let rules = rules.filter(|placed| has_tool || !placed.rule.is_about_tools);
+
+        call.scope.set_interrupt(&deadline);
+        let enforced = rules.clone().filter(|placed| !placed.rule.is_shadow);
+        let mut answer = enforce(enforced, &mut call)?;
+        if answer.verdict() == Verdict::Ask && !powers.may_ask {
+            // Nobody can be asked on this hook (promise P4).
+            answer = Answer::block(answer.message()).with_rule(answer.rule());
+        }
+
+        call.scope.set_interrupt(&shadows_deadline);
+        for PlacedRule { rule, .. } in rules.filter(|placed| placed.rule.is_shadow) {
+            match rule.objects_to(&mut call) {
+                Ok(false) => {}
+                Ok(true) => answer = answer.with_shadow_rule(&rule.name, rule.verdict),
+                Err(_) => answer = answer.with_shadow_rule(&rule.name, Verdict::Unspecified),
             }
         }
 
-        if let Some(failure) = first_failure {
-            return Err(failure.into());
+        if powers.explain {
+            for (name, value) in call.facts() {
+                answer = answer.with_fact(name, &value);
+            }
         }
-        Ok(first_ask.unwrap_or_else(Answer::allow))
+        Ok(answer)
+    }
+}
+
+fn enforce<'a>(rules: impl Iterator<Item = &'a PlacedRule>, call: &mut Call) -> Result<Answer> {
+    // Only a block ends the loop, since a later rule may outrank anything else.
+    let mut first_failure = None;
+    let mut first_ask = None;
+    for PlacedRule { rule, label, .. } in rules {
+        match rule.objects_to(call) {
+            Ok(false) => {}
+            Ok(true) if rule.verdict == Verdict::Block => {
+                return Ok(Answer::block(rule.message(call)).with_rule(&rule.name));
+            }
+            Ok(true) => drop(first_ask.get_or_insert(rule)),
+            Err(Unevaluable::Call(why)) => {
+                return Ok(Answer::block(why.to_string()).with_rule(UNREADABLE_RULE));
+            }
+            Err(Unevaluable::Rule(why)) => {
+                first_failure.get_or_insert(format!("{label} cannot be evaluated: {why}"));
+            }
+        }
+    }
+
+    match (first_failure, first_ask) {
+        (Some(failure), _) => Err(failure.into()),
+        (None, Some(rule)) => Ok(Answer::ask(rule.message(call)).with_rule(&rule.name)),
+        (None, None) => Ok(Answer::allow()),
     }
 }
 

@@ -1,14 +1,18 @@
 //! One rule. A rule objects to a call if its `when` holds and the arguments break its `schema`. A
 //! rule may leave out either part, but not both.
 
-use hookwire_sdk::{Answer, proto::wire};
+use hookwire_sdk::proto::{names, v1::Verdict, wire};
 use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    call::{Call, Unevaluable},
     condition::Condition,
-    language::{Call, Language},
+    expression::Expression,
+    inspect::Inspection,
+    language::Language,
+    variables::{self, Hooks},
 };
 
 const MAX_LISTED_VIOLATIONS: usize = 10;
@@ -19,10 +23,22 @@ const MAX_PATH_BYTES: usize = 200;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
+    name: Option<String>,
+    #[serde(default)]
+    mode: Mode,
     when: Option<Value>,
     schema: Option<Value>,
     block: Option<String>,
     ask: Option<String>,
+    message_expression: Option<String>,
+}
+
+#[derive(Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    #[default]
+    Enforce,
+    Shadow,
 }
 
 /// What is wrong with a rule.
@@ -41,17 +57,19 @@ impl RuleMistake {
     }
 }
 
-/// What a rule does when it objects.
-enum Action {
-    Block,
-    Ask,
-}
-
 pub(super) struct Rule {
+    /// The empty string if the rule has no name.
+    pub(super) name: String,
+    /// Whether the rule is only being tried, so that its verdict has no effect.
+    pub(super) is_shadow: bool,
+    /// What the rule says when it objects.
+    pub(super) verdict: Verdict,
+    /// Whether the rule makes sense only for a tool call.
+    pub(super) is_about_tools: bool,
     when: Option<Condition>,
     schema: Option<Validator>,
-    action: Action,
     message: String,
+    message_expression: Option<Expression>,
 }
 
 impl Rule {
@@ -60,11 +78,11 @@ impl Rule {
         if written.when.is_none() && written.schema.is_none() {
             return Err(RuleMistake::new("", "give it a `when`, a `schema` or both"));
         }
-        let (action, message) = match (written.block, written.ask) {
-            (Some(message), None) => (Action::Block, message),
-            (None, Some(message)) => (Action::Ask, message),
-            // A schema's violations are message enough.
-            (None, None) if written.schema.is_some() => (Action::Block, String::new()),
+        let has_other_message = written.schema.is_some() || written.message_expression.is_some();
+        let (verdict, message) = match (written.block, written.ask) {
+            (Some(message), None) => (Verdict::Block, message),
+            (None, Some(message)) => (Verdict::Ask, message),
+            (None, None) if has_other_message => (Verdict::Block, String::new()),
             _ => {
                 return Err(RuleMistake::new(
                     "",
@@ -72,43 +90,94 @@ impl Rule {
                 ));
             }
         };
+        if written
+            .name
+            .as_deref()
+            .is_some_and(|name| !is_valid_name(name))
+        {
+            let message = format!("in its `name`, {}", names::RULE);
+            return Err(RuleMistake::new("name", message));
+        }
 
         let mut rule = Self {
+            name: written.name.unwrap_or_default(),
+            is_shadow: written.mode == Mode::Shadow,
+            verdict,
+            is_about_tools: written.schema.is_some(),
             when: None,
             schema: None,
-            action,
             message,
+            message_expression: None,
         };
         if let Some(when) = written.when {
-            rule.when = Some(compile_when(when, language)?);
+            let when = compile_when(when, language)?;
+            rule.is_about_tools |= reads_tool_call(when.inspection());
+            rule.when = Some(when);
         }
         if let Some(schema) = written.schema {
             rule.schema = Some(compile_schema(&schema)?);
         }
+        if let Some(source) = written.message_expression {
+            let compiled = Expression::compile(&source, language, &"".into());
+            let compiled = compiled.map_err(|why| wrong_expression("message_expression", &why))?;
+            rule.message_expression = Some(compiled);
+        }
         Ok(rule)
     }
 
-    /// Returns the rule's block or ask, or `None` if the rule has nothing against the call. An
-    /// error says why the rule cannot be evaluated.
-    pub(super) fn objection(&self, call: &Call) -> Result<Option<Answer>, String> {
+    /// What is known of the rule's expressions, each with its key.
+    pub(super) fn inspections(&self) -> impl Iterator<Item = (&'static str, &Inspection)> {
+        let when = self.when.iter().map(|when| ("when", when.inspection()));
+        let message = self.message_expression.iter();
+        when.chain(message.map(|message| ("message_expression", &message.inspection)))
+    }
+
+    pub(super) fn objects_to(&self, call: &mut Call) -> Result<bool, Unevaluable> {
         if let Some(when) = &self.when
             && !when.holds(call)?
         {
-            return Ok(None);
+            return Ok(false);
         }
-        let message = match &self.schema {
-            Some(schema) if schema.is_valid(call.args) => return Ok(None),
-            Some(schema) => {
-                let message = format!("{} {}", self.message, list_violations(schema, call.args));
-                message.trim_start().to_owned()
-            }
-            None => self.message.clone(),
-        };
-        match self.action {
-            Action::Block => Ok(Some(Answer::block(message))),
-            Action::Ask => Ok(Some(Answer::ask(message))),
-        }
+        let schema = self.schema.as_ref();
+        Ok(schema.is_none_or(|schema| !schema.is_valid(&call.args)))
     }
+
+    /// Returns the message for a call that the rule objects to.
+    pub(super) fn message(&self, call: &mut Call) -> String {
+        let mut message = self.message.clone();
+        if let Some(expression) = &self.message_expression {
+            // The verdict stands whatever becomes of its wording.
+            match expression.text(call) {
+                Some(text) => message = text,
+                None if message.is_empty() => {
+                    message = "Refused by a rule whose `message_expression` failed.".to_owned();
+                }
+                None => {}
+            }
+        }
+        if let Some(schema) = &self.schema {
+            message = format!("{message} {}", list_violations(schema, &call.args));
+            return message.trim_start().to_owned();
+        }
+        message
+    }
+}
+
+/// Dots and slashes may group names, as in `team/no-deploys`.
+fn is_valid_name(name: &str) -> bool {
+    names::is_valid(&name.replace(['.', '/', ':', ' '], "-"))
+}
+
+fn reads_tool_call(when: &Inspection) -> bool {
+    let mut read = when
+        .variables
+        .iter()
+        .filter_map(|name| variables::find(name));
+    !when.tests_for_no_tool && read.any(|variable| variable.hooks == Hooks::Tool)
+}
+
+fn wrong_expression(key: &'static str, why: &str) -> RuleMistake {
+    RuleMistake::new(key, format!("in its `{key}`: {why}"))
 }
 
 fn compile_when(when: Value, language: &Language) -> Result<Condition, RuleMistake> {
@@ -117,7 +186,7 @@ fn compile_when(when: Value, language: &Language) -> Result<Condition, RuleMista
         // YAML has already read a bare `true` as a boolean.
         other => other.to_string(),
     };
-    Condition::compile(&source, language).map_err(|why| RuleMistake::new("when", why))
+    Condition::compile(&source, language).map_err(|why| wrong_expression("when", &why))
 }
 
 fn compile_schema(schema: &Value) -> Result<Validator, RuleMistake> {

@@ -10,6 +10,8 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use serde::Deserialize;
 
+use crate::usage::Prices;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
@@ -36,17 +38,6 @@ pub(super) struct LangfuseConfig {
 pub(super) struct OtlpConfig {
     pub(super) endpoint: Option<String>,
     pub(super) headers: BTreeMap<String, String>,
-}
-
-/// A model's prices, in US dollars for a million tokens. Cached tokens without a price of their own
-/// cost as much as other input.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Prices {
-    pub(super) input: f64,
-    pub(super) output: f64,
-    pub(super) cache_read: Option<f64>,
-    pub(super) cache_write: Option<f64>,
 }
 
 impl Config {

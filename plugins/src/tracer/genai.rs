@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::{
     attributes::Attributes,
     settings::Settings,
-    span::{Generation, Kind, Span, Usage},
+    span::{Generation, Kind, Span},
 };
+use crate::usage::Usage;
 
 /// The conventions' names for a kind of span.
 struct Names<'a> {

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::{
     attributes::Attributes,
     settings::Settings,
-    span::{Generation, Kind, Span, Usage},
+    span::{Generation, Kind, Span},
 };
+use crate::usage::Usage;
 
 /// Adds the span's attributes, and returns its name.
 pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attributes) -> String {

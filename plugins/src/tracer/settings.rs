@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use hookwire_sdk::Result;
 
 use super::{
-    config::{Config, Prices, Variables, parse_pairs},
+    config::{Config, Variables, parse_pairs},
     target::Target,
 };
+use crate::usage::Prices;
 
 const DEFAULT_MAX_CHARS: usize = 12_000;
 /// The resource attribute by which Phoenix sorts traces into projects.

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use hookwire_sdk::Event;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::{holds::HeldEvents, settings::Settings};
+use crate::usage::{Cost, Prices, Usage};
 
 pub(super) type SpanId = [u8; 8];
 
@@ -69,65 +69,12 @@ pub(super) struct Generation {
     pub(super) usage: Option<Usage>,
 }
 
-/// Tokens as Hermes counts them: input leaves out cached tokens, and output includes reasoning.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(default)]
-pub(super) struct Usage {
-    pub(super) input_tokens: u32,
-    pub(super) output_tokens: u32,
-    pub(super) cache_read_tokens: u32,
-    pub(super) cache_write_tokens: u32,
-    pub(super) reasoning_tokens: u32,
-}
-
-impl Usage {
-    /// The input tokens, including the cached ones.
-    pub(super) fn all_input(self) -> u64 {
-        u64::from(self.input_tokens)
-            + u64::from(self.cache_read_tokens)
-            + u64::from(self.cache_write_tokens)
-    }
-}
-
-/// The cost of a generation, in US dollars.
-pub(super) struct Cost {
-    pub(super) input: f64,
-    pub(super) cache_read: f64,
-    pub(super) cache_write: f64,
-    pub(super) output: f64,
-}
-
-impl Cost {
-    pub(super) fn total(&self) -> f64 {
-        self.input + self.cache_read + self.cache_write + self.output
-    }
-}
-
 impl Generation {
-    /// Returns `None` unless the usage is known and the operator has priced the model. The price of
-    /// the model that answered goes before that of the model that was asked.
+    /// Returns `None` unless the usage is known and the operator has priced the model.
     pub(super) fn cost(&self, settings: &Settings) -> Option<Cost> {
-        let usage = self.usage?;
-        let answering_model = self.response_model.as_ref().unwrap_or(&self.model);
-        let prices = match settings.prices.get(answering_model) {
-            Some(prices) => prices,
-            None => settings.prices.get(&self.model)?,
-        };
-
-        let dollars =
-            |tokens: u32, price_per_million: f64| f64::from(tokens) * price_per_million / 1e6;
-        Some(Cost {
-            input: dollars(usage.input_tokens, prices.input),
-            cache_read: dollars(
-                usage.cache_read_tokens,
-                prices.cache_read.unwrap_or(prices.input),
-            ),
-            cache_write: dollars(
-                usage.cache_write_tokens,
-                prices.cache_write.unwrap_or(prices.input),
-            ),
-            output: dollars(usage.output_tokens, prices.output),
-        })
+        let answered = self.response_model.as_deref();
+        let prices = Prices::find(&settings.prices, &self.model, answered)?;
+        Some(prices.cost(self.usage?))
     }
 }
 

@@ -30,6 +30,10 @@ class Decision:
         """The name of the plugin that the verdict comes from."""
 
     @property
+    def rule(self) -> str | None:
+        """The name of the rule that gave the verdict, if the plugin named one."""
+
+    @property
     def context(self) -> str | None:
         """The text that plugins added to the model's context."""
 

@@ -21,12 +21,14 @@ from typing import Any
 
 from hookwire import Decision, Envelope, Gateway
 from hookwire._gateway import is_on_event_loop
-from hookwire_hermes import _directives, _payloads
-from hookwire_hermes._compat import approvals, tool_calls
+from hookwire_hermes import _directives, _payloads, _refusals
+from hookwire_hermes._compat import approvals, folders, tool_calls
+from hookwire_hermes._lru import LruCache
 from hookwire_hermes._marker_file import MarkerFile
+from hookwire_hermes._origins import ORIGIN_HOOKS, REQUEST_HOOKS, OriginTracker
 from hookwire_hermes._retries import RetryCounter
 from hookwire_hermes._scopes import SCOPE_DEFINING_HOOKS, ScopeTracker
-from hookwire_hermes._verdicts import VerdictCache, fingerprint
+from hookwire_hermes._verdicts import MAX_CALLS, VerdictCache, fingerprint
 
 log = logging.getLogger("hookwire")
 
@@ -52,6 +54,9 @@ class Bridge:
         self._bypass = bypass
         self._scopes = ScopeTracker()
         self._verdicts = VerdictCache()
+        self._origins = OriginTracker()
+        # The message of each blocked model request, by the thread that is to send it.
+        self._blocked_requests: LruCache[str] = LruCache(MAX_CALLS)
         self._retries = RetryCounter()
         self._background_permits = threading.BoundedSemaphore(MAX_BACKGROUND_CALLS)
         self.marker_file = MarkerFile()
@@ -60,6 +65,8 @@ class Bridge:
         """Handles one hook, and returns the directive for Hermes or None."""
         envelope = None
         try:
+            if hook == "llm_request":
+                self._blocked_requests.pop(threading.get_ident())
             if hook not in SCOPE_DEFINING_HOOKS and self._gateway.ignores(hook):
                 return None
             envelope = self._scopes.envelope(hook, arguments)
@@ -72,6 +79,8 @@ class Bridge:
         hook = envelope.hook
         if hook == "pre_tool_call":
             return self._handle_tool_call(envelope, arguments)
+        if hook in ORIGIN_HOOKS:
+            self._origins.note(envelope, arguments)
 
         is_decided, is_observed = self._gateway.wants(envelope)
         if not is_decided and not is_observed:
@@ -83,10 +92,15 @@ class Bridge:
         if not is_decided:
             self._gateway.emit(envelope, payload)
             return None
+        if hook in REQUEST_HOOKS:
+            sender = self._origins.of(envelope)["sender_id"]
+            payload = {**payload, "sender_id": sender}
         if not _directives.is_supported(hook) and is_on_event_loop():
             self._track_in_background(envelope, payload)
             return None
         decision = self._decide(envelope, payload)
+        if hook == "llm_request" and decision.verdict == "ask":
+            decision = _ask_about_request(envelope, decision)
         return self._apply(envelope, decision, payload)
 
     def _track_in_background(self, envelope: Envelope, payload: dict[str, Any]) -> None:
@@ -133,6 +147,9 @@ class Bridge:
     ) -> object:
         """Publishes the final decision, and returns its directive for Hermes."""
         directive = _directives.from_decision(envelope, decision)
+        if envelope.hook == "llm_request" and decision.verdict == "block":
+            message = decision.message or BRIDGE_FAILED
+            self._blocked_requests.put(threading.get_ident(), message)
         if decision.cause == "failure":
             # The message stays out of the log, as a plugin may have quoted the payload.
             log.warning(
@@ -201,17 +218,19 @@ class Bridge:
         else:
             # The guards must see the values that the tool will get.
             tool_calls.coerce_args(call.tool, args)
+            cwd = folders.working_directory(call.tool, arguments.get("task_id") or "")
+            arguments = {**arguments, **self._origins.of(call), "cwd": cwd}
             decision = self._decide(call, arguments)
 
         if decision.verdict == "ask" and not approvals.can_ask_human():
-            decision = decision.refused(
-                "a human must agree, and this Hermes cannot ask one: "
-                f"{decision.message}"
-            )
+            decision = _unasked(decision)
         if decision.verdict != "block":
             decision = _rewrite_args(call, args, decision)
         self._record_verdict(call, args, decision)
-        return self._apply(call, decision, arguments)
+        directive = self._apply(call, decision, arguments)
+        if isinstance(directive, dict) and directive["action"] == "approve":
+            _directives.show_call(directive, call.tool, args)
+        return directive
 
     def _answer_probe(self, call: Envelope) -> object:
         """Blocks the probe, with a message that shows `doctor` how far it got."""
@@ -232,6 +251,19 @@ class Bridge:
             self._verdicts.record_unguarded(call)
         else:
             self._verdicts.record_allowed(call, args)
+
+    # `llm_execution`
+
+    def call_model(
+        self, *, next_call: Callable[[Any], object], request: Any, **arguments: Any
+    ) -> object:
+        """Sends a model request, unless it was blocked. The user then reads why."""
+        message = self._blocked_requests.pop(threading.get_ident())
+        if message is None:
+            return next_call(request)
+        return _refusals.response(
+            message, arguments.get("api_mode"), arguments.get("model")
+        )
 
     # `tool_execution`
 
@@ -293,6 +325,26 @@ def _rewrite_args(call: Envelope, args: dict[str, Any], decision: Decision) -> D
     args.clear()
     args.update(rewritten)
     return decision
+
+
+def _ask_about_request(request: Envelope, ask: Decision) -> Decision:
+    """Asks a human about a model request, which Hermes would not do by itself."""
+    try:
+        if not approvals.can_ask_human():
+            return _unasked(ask)
+        rule_key = _directives.approval_rule_key(request, ask)
+        if approvals.ask_human("model request", ask.message or "", rule_key):
+            return ask
+    except Exception:
+        # The failure policy may be to go on, which an ask must never come to.
+        log.exception("cannot ask about a model request")
+    return ask.refused(f"no human agreed to this: {ask.message}")
+
+
+def _unasked(ask: Decision) -> Decision:
+    return ask.refused(
+        f"a human must agree, and this Hermes cannot ask one: {ask.message}"
+    )
 
 
 def _broker_failed(decision: Decision) -> bool:

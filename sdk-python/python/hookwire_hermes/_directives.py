@@ -6,9 +6,14 @@ support another hook, write its function and list it in `_BUILDERS`.
 """
 
 import hashlib
+import json
 from collections.abc import Callable
+from typing import Any
 
 from hookwire import Decision, Envelope
+
+# How much of a call an approval prompt shows. A chat message holds little more.
+MAX_SHOWN_CHARACTERS = 1000
 
 
 def is_supported(hook: str) -> bool:
@@ -29,6 +34,25 @@ def block_tool(message: str | None) -> object:
     return {"action": "block", "message": message}
 
 
+def show_call(directive: dict[str, Any], tool: str, args: object) -> None:
+    """Adds the call to the question of an `approve` directive.
+
+    Hermes's prompt names only the tool, and a human must see what they agree to.
+    """
+    call = json.dumps(args, ensure_ascii=False, default=repr)
+    if tool == "terminal" and isinstance(args, dict) and args.keys() == {"command"}:
+        call = str(args["command"])
+    if len(call) > MAX_SHOWN_CHARACTERS:
+        hidden = len(call) - MAX_SHOWN_CHARACTERS
+        call = f"{call[:MAX_SHOWN_CHARACTERS]} … and {hidden} more characters"
+    # A control character could make the prompt show another command than will run.
+    shown = "".join(
+        character if character.isprintable() else repr(character)[1:-1]
+        for character in call
+    )
+    directive["message"] = f"{directive['message']} ({tool}: {shown})"
+
+
 def _pre_tool_call(envelope: Envelope, decision: Decision) -> object:
     if decision.verdict == "block":
         return block_tool(decision.message)
@@ -37,7 +61,7 @@ def _pre_tool_call(envelope: Envelope, decision: Decision) -> object:
         return {
             "action": "approve",
             "message": decision.message,
-            "rule_key": _approval_rule_key(envelope, decision),
+            "rule_key": approval_rule_key(envelope, decision),
         }
     args = decision.value
     if args is None:
@@ -47,7 +71,7 @@ def _pre_tool_call(envelope: Envelope, decision: Decision) -> object:
     return {"action": "modify", "args": args}
 
 
-def _approval_rule_key(envelope: Envelope, decision: Decision) -> str:
+def approval_rule_key(envelope: Envelope, decision: Decision) -> str:
     """Returns the key under which Hermes remembers a human's "always allow".
 
     Hermes's default key covers the whole tool. This key covers only one question, from
@@ -87,8 +111,8 @@ def _error_classification(_: Envelope, decision: Decision) -> object:
 
 def _llm_request(_: Envelope, decision: Decision) -> object:
     if decision.verdict == "block":
-        # Hermes has no veto here. But a request with no model and no messages fails in
-        # Hermes's client, before anything is sent.
+        # `Bridge.call_model` answers in place of the model. Should that be skipped, a
+        # request with no model and no messages fails before anything is sent.
         request = {"blocked_by_hookwire": decision.message}
     else:
         request = decision.value

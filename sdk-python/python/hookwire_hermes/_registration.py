@@ -63,6 +63,7 @@ class Registration:
         if self._has_middleware:
             for kind in REQUEST_MIDDLEWARE:
                 self._ctx.register_middleware(kind, self._make_callback(kind))
+            self._ctx.register_middleware("llm_execution", self._bridge.call_model)
 
         # The marker tells `hookwire doctor` that the profile is guarded, so it comes
         # only after every callback is in place.

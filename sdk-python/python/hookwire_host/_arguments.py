@@ -20,6 +20,14 @@ from hookwire_host._errors import UnavailableObject
 
 RESPONSE_MODULE = "agent.transports.types"
 MESSAGE_MODULE = "gateway.platforms.base"
+# The fields that the bridge adds to each hook, and that a callback does not expect.
+ADDED_FIELDS = {
+    "pre_tool_call": ("cwd", "platform", "sender_id"),
+    "llm_request": ("sender_id",),
+    "post_api_request": ("sender_id",),
+    "post_auxiliary_call": ("sender_id",),
+    "transform_api_error_classification": ("classification",),
+}
 
 
 class _EnumStandIn(str):
@@ -49,6 +57,9 @@ def from_event(event: Event) -> dict[str, Any]:
     for name, text in event.raw.items():
         arguments[name] = json.loads(text)
 
+    for name in ADDED_FIELDS.get(event.hook, ()):
+        arguments.pop(name, None)
+
     if event.hook == "post_api_request":
         message = arguments.get("assistant_message")
         if isinstance(message, dict):
@@ -59,9 +70,6 @@ def from_event(event: Event) -> dict[str, Any]:
         # The bridge added `options`, which holds any earlier plugin's changes.
         options = arguments.pop("options", None) or {}
         arguments.update(options)
-    elif event.hook == "transform_api_error_classification":
-        # The bridge added this field only for a transform to replace.
-        arguments.pop("classification", None)
     return arguments
 
 

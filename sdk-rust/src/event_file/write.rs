@@ -82,15 +82,22 @@ fn decision_json(decision: &v1::Decision) -> Value {
         ("cause", decision.cause.as_str().into()),
         ("context", decision.context.as_deref().into()),
         ("decided_by", decision.decided_by.as_str().into()),
+        ("rule", decision.rule.as_str().into()),
         ("shadow", decision.shadow.into()),
         ("steps", decision.steps.iter().map(step_json).collect()),
     ]))
 }
 
 fn step_json(step: &v1::Step) -> Value {
+    let shadow_json = |it: &v1::ShadowRule| json!({"rule": it.rule, "verdict": it.outcome()});
     Value::from(without_blanks([
         ("plugin", step.plugin.as_str().into()),
         ("verdict", step.verdict().name().into()),
+        ("rule", step.rule.as_str().into()),
+        (
+            "shadow_rules",
+            step.shadow_rules.iter().map(shadow_json).collect(),
+        ),
         ("changed", step.changed.into()),
         ("failure", step.failure.as_str().into()),
         ("bypassed", step.bypassed.into()),

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use hookwire_proto::{
-    v1::{Outcome, Reply, Verdict},
+    v1::{Outcome, Reply, ShadowRule, Verdict},
     wire,
 };
 use prost::Message;
@@ -57,6 +57,45 @@ impl Answer {
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
         self
+    }
+
+    /// Names the rule that gave this block or ask, for logs, metrics and traces. Put nothing from
+    /// the payload in the name.
+    pub fn with_rule(mut self, name: impl Into<String>) -> Self {
+        self.0.rule = name.into();
+        self
+    }
+
+    /// Records what a rule that is only being tried would have said. [`Verdict::Unspecified`] means
+    /// that the rule could not be evaluated.
+    pub fn with_shadow_rule(mut self, name: impl Into<String>, verdict: Verdict) -> Self {
+        self.0.shadow_rules.push(ShadowRule {
+            rule: name.into(),
+            verdict: verdict.into(),
+        });
+        self
+    }
+
+    /// Adds something that the plugin knew, for `hookwire emit --explain`. Facts are wanted only if
+    /// the call has [`explain`](hookwire_proto::v1::Call::explain). A value of over 16 KiB is cut,
+    /// and is then shown as a string.
+    pub fn with_fact(mut self, name: impl Into<String>, value: &serde_json::Value) -> Self {
+        let mut text = value.to_string();
+        if text.len() > wire::MAX_MESSAGE_BYTES {
+            text = serde_json::Value::from(wire::cut(text, wire::MAX_MESSAGE_BYTES)).to_string();
+        }
+        self.0.facts.insert(name.into(), text);
+        self
+    }
+
+    /// The name of the rule that gave the verdict, or the empty string.
+    pub fn rule(&self) -> &str {
+        &self.0.rule
+    }
+
+    /// What the rules that are only being tried would have said.
+    pub fn shadow_rules(&self) -> &[ShadowRule] {
+        &self.0.shadow_rules
     }
 
     /// The answer's verdict: allow, ask or block.

@@ -2,12 +2,15 @@
 //!
 //! A builtin's `config` is checked when the file is read, so a wrong one never reaches a process.
 
+use std::rc::Rc;
+
 use hookwire_core::program::Program;
+use hookwire_proto::v1::Ends;
 use serde_json::Value;
 
-use super::PluginReader;
+use super::{PluginReader, policy};
 use crate::{
-    builtin::Builtin,
+    builtin::{Builtin, BuiltinMistake, BuiltinNeeds},
     draft::PluginDraft,
     reader::Reader,
     yaml::{self, Kind, Node},
@@ -53,8 +56,15 @@ pub(super) fn program(
         );
     }
 
-    // The check comes first, so that it sees only values that have a line under this plugin.
-    check_config(builtin, plugins, draft);
+    if builtin.name == policy::NAME {
+        policy::complete(draft);
+    }
+    match check_config(builtin, plugins, draft) {
+        Some(needs) => meet(&needs, plugins, draft),
+        // The `config` that was meant may bring hooks of its own.
+        None => draft.has_hooks = true,
+    }
+    // These come after the check, which must see only values that have a line under this plugin.
     if builtin.name == REDACT {
         append(&mut draft.config, "patterns", plugins.redactor.patterns());
         append(&mut draft.config, "keys", plugins.redactor.keys());
@@ -62,24 +72,76 @@ pub(super) fn program(
     Program::Builtin(builtin.name)
 }
 
-fn check_config(builtin: &Builtin, plugins: &PluginReader, draft: &PluginDraft) {
+/// Reports the mistakes in the `config`. Returns what the `config` needs, if it has none.
+fn check_config(
+    builtin: &Builtin,
+    plugins: &PluginReader,
+    draft: &PluginDraft,
+) -> Option<Rc<BuiltinNeeds>> {
     let config = draft.placeholders.json(&draft.config.clone().into());
     let text = format!("{}{config}", builtin.name);
-    if plugins.valid_configs.borrow().contains(&text) {
-        return;
+    if let Some(needs) = plugins.valid_configs.borrow().get(&text) {
+        return Some(Rc::clone(needs));
     }
-    let Err(mistakes) = (builtin.check)(&config) else {
-        plugins.valid_configs.borrow_mut().insert(text);
-        return;
+    match (builtin.check)(&config) {
+        Ok(needs) => {
+            let needs = Rc::new(needs);
+            plugins
+                .valid_configs
+                .borrow_mut()
+                .insert(text, Rc::clone(&needs));
+            Some(needs)
+        }
+        Err(mistakes) => {
+            for BuiltinMistake { pointer, message } in mistakes {
+                let name = draft.name;
+                let message = format!("the `config` of plugin `{name}` is wrong: {message}");
+                draft.reader.report(node_at(&pointer, draft), message);
+            }
+            None
+        }
+    }
+}
+
+/// Adds the hooks and fields that a `config` needs, and gives its warnings.
+fn meet(needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut PluginDraft) {
+    let mut hooks =
+        yaml::parse(&needs.hooks.join("\n")).unwrap_or_else(|_| Node::blank_at(draft.at));
+    hooks.move_to(draft.at);
+    let subscriptions = plugins.subscription_reader(draft.name, &draft.keys);
+    for (hook, entry) in draft.reader.map(&hooks) {
+        let mut written = draft.subscriptions.iter();
+        if !written.any(|subscription| subscription.hook == hook) {
+            draft
+                .subscriptions
+                .extend(subscriptions.read(hook, entry, None));
+            draft.has_hooks = true;
+        }
+    }
+
+    for subscription in &mut draft.subscriptions {
+        if let Some(selection) = &mut subscription.interest.fields {
+            let fields = needs
+                .fields
+                .iter()
+                .map(|name| ((*name).to_owned(), Ends::WHOLE));
+            selection.fields.extend(fields);
+        }
+    }
+
+    let guards = |hook: &String| {
+        let mut subscriptions = draft.subscriptions.iter();
+        subscriptions.any(|subscription| subscription.hook == *hook && subscription.roles.veto)
     };
-    for mistake in mistakes {
-        let message = format!(
-            "the `config` of plugin `{}` is wrong: {}",
-            draft.name, mistake.message
-        );
-        draft
-            .reader
-            .report(node_at(&mistake.pointer, draft), message);
+    let unmet = needs.expected_hooks.iter();
+    let unmet = unmet.filter(|(hooks, _)| !hooks.iter().any(guards));
+    for warning in needs
+        .warnings
+        .iter()
+        .chain(unmet.map(|(_, warning)| warning))
+    {
+        let message = format!("plugin `{}`: {}", draft.name, warning.message);
+        draft.reader.warn(node_at(&warning.pointer, draft), message);
     }
 }
 

@@ -11,17 +11,6 @@ use crate::{
     yaml::{Kind, Node},
 };
 
-/// Whether `text` can be an item of `tools`: a tool's name, with `*` and `?` as wildcards.
-///
-/// Anything that looks like a regular expression is refused. Taken as a glob it would match no
-/// tool, and so switch a guard off without a word.
-pub fn is_glob(text: &str) -> bool {
-    let is_allowed =
-        |character: char| character.is_alphanumeric() || "_-.:/@*?".contains(character);
-    let looks_like_regex = text.contains(".*") || text.contains(".?");
-    !text.is_empty() && text.chars().all(is_allowed) && !looks_like_regex
-}
-
 /// Reads `tools`.
 pub(super) fn read_tools(reader: &Reader, node: &Node) -> Vec<String> {
     let items = reader.list(node);
@@ -35,7 +24,7 @@ pub(super) fn read_tools(reader: &Reader, node: &Node) -> Vec<String> {
     let mut globs = Vec::new();
     for item in items {
         match reader.text(item) {
-            Some(glob) if is_glob(&glob) => globs.push(glob),
+            Some(glob) if names::is_glob(&glob) => globs.push(glob),
             Some(_) => reader.report(
                 item,
                 "`tools` is a list of globs with `*` and `?` only, as in `[terminal, \"mcp_*\"]`",

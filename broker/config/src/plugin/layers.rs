@@ -69,6 +69,8 @@ pub(super) struct Merged<'n> {
     pub(super) keys: Map<'n>,
     pub(super) hooks: Map<'n>,
     pub(super) config: Map<'n>,
+    /// The entries of `config` that a later layer has replaced.
+    pub(super) replaced_config: Vec<(&'n str, &'n Node)>,
     pub(super) env: Map<'n>,
 }
 
@@ -160,7 +162,11 @@ impl<'n> Merged<'n> {
         }
 
         self.hooks.extend(reader.map_at(&layer, "hooks"));
-        self.config.extend(reader.map_at(&layer, "config"));
+        for (key, entry) in reader.map_at(&layer, "config") {
+            if let Some(replaced) = self.config.insert(key, entry) {
+                self.replaced_config.push((key, replaced.value));
+            }
+        }
         self.env.extend(reader.map_at(&layer, "env"));
         self.keys.extend(layer);
     }

@@ -11,13 +11,14 @@ mod bundled;
 mod command;
 mod filters;
 mod layers;
+mod policy;
 mod program;
 mod remote;
 mod roles;
 mod settings;
 mod subscription;
 
-use std::{cell::RefCell, collections::HashSet, path::Path, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc, sync::Arc};
 
 use hookwire_core::{
     plugin::Plugin,
@@ -28,13 +29,12 @@ use hookwire_proto::catalogue::Catalogue;
 use hookwire_redaction::Redactor;
 
 use crate::{
-    builtin::Builtin,
+    builtin::{Builtin, BuiltinNeeds},
     draft::PluginDraft,
     host::HostConfig,
-    reader::{Entry, Reader, optional},
+    reader::{Entry, Map, Reader, optional},
     yaml::Node,
 };
-pub use filters::is_glob;
 use subscription::SubscriptionReader;
 
 /// Everything outside a plugin's own entry that is needed to read it.
@@ -45,9 +45,9 @@ pub(crate) struct PluginReader<'a> {
     pub(crate) host_home: &'a Path,
     pub(crate) catalogue: &'a Catalogue,
     pub(crate) redactor: &'a Arc<Redactor>,
-    /// Each `config` that a builtin has found valid, as JSON after the builtin's name. Rules that
-    /// many profiles have are thus compiled once.
-    pub(crate) valid_configs: RefCell<HashSet<String>>,
+    /// Each `config` that a builtin has found valid, as JSON after the builtin's name, with its
+    /// needs. Rules that many profiles have are thus compiled once.
+    pub(crate) valid_configs: RefCell<HashMap<String, Rc<BuiltinNeeds>>>,
 }
 
 impl PluginReader<'_> {
@@ -108,13 +108,7 @@ impl PluginReader<'_> {
     ) -> PluginDraft<'a> {
         let profile_name = profile.unwrap_or_default();
         let profile_home = self.host.profile_home(self.host_home, profile_name);
-        let subscriptions = SubscriptionReader {
-            reader: self.reader,
-            catalogue: self.catalogue,
-            redactor: self.redactor,
-            plugin_name: name,
-            plugin_keys: &merged.keys,
-        };
+        let subscriptions = self.subscription_reader(name, &merged.keys);
 
         PluginDraft {
             reader: self.reader,
@@ -128,7 +122,18 @@ impl PluginReader<'_> {
             env: settings::env(self.reader, &merged.env),
             config: self.reader.json_object(&merged.config),
             written_config: merged.config,
+            replaced_config: merged.replaced_config,
             keys: merged.keys,
+        }
+    }
+
+    fn subscription_reader<'a>(&'a self, name: &'a str, keys: &'a Map) -> SubscriptionReader<'a> {
+        SubscriptionReader {
+            reader: self.reader,
+            catalogue: self.catalogue,
+            redactor: self.redactor,
+            plugin_name: name,
+            plugin_keys: keys,
         }
     }
 

@@ -47,10 +47,8 @@ pub(super) fn read(
     let (kind, value) = find_kind(draft, host_keys)?;
     check_keys_suit_kind(draft, kind, host_keys);
 
-    // A host words this mistake itself. An unknown builtin has been reported, and the one that was
-    // meant may bring hooks of its own.
-    let is_unknown_builtin = kind == ProgramKind::Builtin && builtin.is_none();
-    if !draft.has_hooks && kind != ProgramKind::Hosted && !is_unknown_builtin {
+    // A host words this mistake itself, and a builtin's `config` may bring hooks of its own.
+    if !draft.has_hooks && !matches!(kind, ProgramKind::Hosted | ProgramKind::Builtin) {
         report_no_hooks(draft);
     }
 
@@ -60,7 +58,13 @@ pub(super) fn read(
     }
 
     match kind {
-        ProgramKind::Builtin => Some(bundled::program(builtin?, value, plugins, draft)),
+        ProgramKind::Builtin => {
+            let program = bundled::program(builtin?, value, plugins, draft);
+            if !draft.has_hooks {
+                report_no_hooks(draft);
+            }
+            Some(program)
+        }
         ProgramKind::Command => command::read(value, draft).map(Program::Command),
         ProgramKind::Exec => read_exec(plugins, value, draft),
         ProgramKind::Hosted => plugins.host.read_plugin(value, draft).map(Program::Hosted),

@@ -31,6 +31,7 @@ impl PluginRole {
             };
         };
         let mut roles = powers_of(hook);
+        roles.veto &= !hook.explicit_veto;
         if !roles.has_powers() {
             // A hook that must be asked for by name may fire for each token of a stream, and the
             // host cannot wait for a plugin that often.

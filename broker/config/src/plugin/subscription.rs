@@ -133,7 +133,7 @@ impl SubscriptionReader<'_> {
         }
     }
 
-    fn read(
+    pub(super) fn read(
         &self,
         hook_name: &str,
         entry: Entry,
@@ -148,7 +148,7 @@ impl SubscriptionReader<'_> {
         let roles = written.roles;
         let fail_closed = match written.on_failure {
             Some(policy) => policy == OnFailure::Block,
-            None => roles.veto && hook.fail_closed,
+            None => roles.veto && (hook.fail_closed || hook.explicit_veto),
         };
         let fields = self
             .own_or_plugins(&written.keys, "fields")

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use crate::{lanes::Lanes, plugin::Plugin};
 
 /// Which hooks exist, and which plugins each profile has.
+#[derive(Clone)]
 pub struct RoutingConfig {
     /// The bundled hooks, with the configured hooks and budgets.
     pub catalogue: Catalogue,

@@ -9,6 +9,7 @@ use anyhow::Result;
 use futures::future::join_all;
 use hookwire_config::Canary;
 use hookwire_core::program::Program;
+use hookwire_proto::v1::Decision;
 use tokio::task::spawn_blocking;
 
 use crate::{
@@ -16,6 +17,9 @@ use crate::{
     decision::{self, Options, Transcript},
     deployment::Deployment,
 };
+
+/// A canary's decision, or else how a plugin failed on it.
+pub type Judgement = Result<Decision, String>;
 
 /// What the canaries have shown.
 #[derive(Default)]
@@ -86,7 +90,27 @@ fn outdated_deciders(trial: &Deployment, canary: &Canary) -> Vec<String> {
     plugins
 }
 
+/// Decides each canary of a deployment, as `hookwire test` needs.
+pub(crate) async fn judge_all(deployment: &Arc<Deployment>) -> Result<Vec<Judgement>> {
+    let trial = start_trial(deployment).await?;
+    let mut judgements = Vec::new();
+    for canary in &trial.config.canaries {
+        judgements.push(judge(&trial, canary).await);
+    }
+    Ok(judgements)
+}
+
 async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), String> {
+    let decision = judge(deployment, canary).await?;
+    if decision.verdict() != canary.expected {
+        let expected = canary.expected.name().unwrap_or_default();
+        let got = decision.verdict().name().unwrap_or_default();
+        return Err(format!("expected {expected}, got {got}"));
+    }
+    Ok(())
+}
+
+async fn judge(deployment: &Deployment, canary: &Canary) -> Judgement {
     let mut event = canary.event.clone();
     clock::stamp(&mut event);
     let hook = deployment.hook(&event.hook).ok_or("the hook is unknown")?;
@@ -112,10 +136,5 @@ async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), St
         let why = remark.map_or(&step.failure, |remark| &remark.text);
         return Err(format!("plugin `{}` failed: {why}", step.plugin));
     }
-    if decision.verdict() != canary.expected {
-        let expected = canary.expected.name().unwrap_or_default();
-        let got = decision.verdict().name().unwrap_or_default();
-        return Err(format!("expected {expected}, got {got}"));
-    }
-    Ok(())
+    Ok(decision)
 }

@@ -4,7 +4,7 @@
 //! code has registered other hooks. A change begins only when the handovers of the one before it
 //! are over.
 
-mod canaries;
+pub(crate) mod canaries;
 mod commit;
 mod eviction;
 mod gateways;

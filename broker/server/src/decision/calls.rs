@@ -4,6 +4,8 @@
 //! Every call ends by its deadline, if only with a failure, and that includes the time that it
 //! waits to be redacted.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, stream::FuturesUnordered};
 use hookwire_core::{
     pipeline::{Pipeline, Question},
@@ -29,6 +31,7 @@ use crate::{
 
 /// A failure quotes at most this many characters of a field's name.
 const MAX_QUOTED_CHARS: usize = 64;
+const MAX_FACT_BYTES: usize = 256 << 10;
 
 /// Asks `deciders` about `event`, and leaves the final value in its payload.
 pub(super) async fn ask_all(
@@ -60,7 +63,9 @@ pub(super) async fn ask_all(
     let mut calls = None::<FuturesUnordered<_>>;
     loop {
         let mut answered = None;
-        while let Some(question) = pipeline.poll_question(clock::now()) {
+        while let Some(mut question) = pipeline.poll_question(clock::now()) {
+            question.powers.dry_run = options.is_dry_run;
+            question.powers.explain = options.wants_facts;
             let decider = deciders[question.decider];
             let view = decider.route.call_view(event, &hook.field);
             // A decider that is alone needs nothing that runs calls side by side.
@@ -88,10 +93,12 @@ pub(super) async fn ask_all(
         }
 
         let mut said = String::new();
+        let mut facts = BTreeMap::new();
         if transcript.is_some()
             && let Ok(reply) = &answer
         {
             said = [&reply.message, reply.context()].concat();
+            facts = limited(&reply.facts);
         }
         let has_value = answer.as_ref().is_ok_and(|reply| reply.value.is_some());
         let failure = pipeline.handle_answer(&question, answer, clock::now());
@@ -99,6 +106,7 @@ pub(super) async fn ask_all(
             transcript.push(Remark {
                 plugin: deciders[question.decider].subscription().plugin().into(),
                 text: failure.map_or(said, |failure| failure.to_string()),
+                facts,
             });
         }
         // The next decider must see what this one has left (promise P4).
@@ -110,6 +118,19 @@ pub(super) async fn ask_all(
         }
     }
     pipeline.finish()
+}
+
+/// Returns as many of a plugin's facts as an explanation has room for.
+fn limited(facts: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut room = MAX_FACT_BYTES;
+    let mut kept = BTreeMap::new();
+    for (name, text) in facts {
+        if let Some(left) = room.checked_sub(name.len() + text.len()) {
+            room = left;
+            kept.insert(name.clone(), text.clone());
+        }
+    }
+    kept
 }
 
 /// Fails unless the plugins and the host must all read the payload alike (promise P4).

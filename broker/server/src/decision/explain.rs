@@ -109,9 +109,14 @@ impl Subject<'_> {
                 // Only a step that made a call has a duration, and only such a step has a remark.
                 let remark = match step.duration_micros {
                     0 => None,
-                    _ => remarks.next().map(|remark| remark.text.clone()),
+                    _ => remarks.next(),
                 };
-                lines.push(self.step_line(subscription, step, remark));
+                let text = remark.map(|remark| remark.text.clone());
+                lines.push(Consideration {
+                    rule: step.rule.clone(),
+                    facts: remark.map(|it| it.facts.clone()).unwrap_or_default(),
+                    ..self.step_line(subscription, step, text)
+                });
             }
         }
         if lines.is_empty() && subscription.roles.decides() {

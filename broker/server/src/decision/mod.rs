@@ -10,7 +10,7 @@ mod progress;
 mod shadow;
 mod starting;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use hookwire_core::pipeline;
 use hookwire_proto::{
@@ -36,6 +36,8 @@ pub(crate) struct Options<'a> {
     pub(crate) max_answer_bytes: usize,
     /// In a dry run nothing is counted or recorded, and no bypass applies.
     pub(crate) is_dry_run: bool,
+    /// Whether the plugins are asked for the facts that they went by.
+    pub(crate) wants_facts: bool,
     /// Whether the event came with two payload fields of one name, of which it has only the last.
     pub(crate) has_duplicate_field: bool,
     /// Lets the decision move to the pool. Without this, the decision stays on its thread.
@@ -49,6 +51,7 @@ impl Options<'_> {
             budget: Duration::from_millis(hook.budget_ms.into()),
             max_answer_bytes: wire::MAX_EVENT_BYTES,
             is_dry_run: false,
+            wants_facts: false,
             has_duplicate_field: false,
             progress: None,
         }
@@ -63,6 +66,7 @@ pub(crate) type Transcript = Vec<Remark>;
 pub(crate) struct Remark {
     pub(crate) plugin: String,
     pub(crate) text: String,
+    pub(crate) facts: BTreeMap<String, String>,
 }
 
 /// Decides `event`, and leaves the final value in its payload.

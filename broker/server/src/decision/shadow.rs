@@ -20,11 +20,12 @@ pub(crate) fn ask_shadows(
     deployment: &Arc<Deployment>,
     profile: &Arc<BoundProfile>,
     event: &EncodedEvent,
+    wants_facts: bool,
 ) -> Vec<JoinHandle<(Decision, Transcript)>> {
     let mut tasks = Vec::new();
     for route in profile.routes(event.hook(), event.tool()) {
         if route.subscription().is_shadow {
-            tasks.extend(ask_shadow(deployment, profile, route, event));
+            tasks.extend(ask_shadow(deployment, profile, route, event, wants_facts));
         }
     }
     tasks
@@ -36,6 +37,7 @@ fn ask_shadow(
     profile: &Arc<BoundProfile>,
     shadow: BoundRoute,
     event: &EncodedEvent,
+    wants_facts: bool,
 ) -> Option<JoinHandle<(Decision, Transcript)>> {
     let hook = deployment.hook(event.hook())?;
     let Some(permit) = profile.try_reserve_shadow_call(event.bytes().len()) else {
@@ -64,7 +66,10 @@ fn ask_shadow(
             route: &route,
             subscriber: &subscriber,
         };
-        let options = Options::for_hook(&hook);
+        let options = Options {
+            wants_facts,
+            ..Options::for_hook(&hook)
+        };
         let mut transcript = Transcript::new();
         let mut decision = calls::ask_all(
             &pool,

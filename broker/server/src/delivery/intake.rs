@@ -268,7 +268,7 @@ impl Intake {
         let mut source = None;
         // A unary call has asked the shadows itself, since its caller may want to hear them.
         if let Origin::Stream(sender) = origin {
-            decision::ask_shadows(self.fan_out.deployment(), profile, &event);
+            decision::ask_shadows(self.fan_out.deployment(), profile, &event, false);
             source = Some(sender);
         }
         if profile.table.is_tracked && !matches!(origin, Origin::Standalone) {

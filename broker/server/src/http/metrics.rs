@@ -142,6 +142,11 @@ const FAIL_OPEN: Metric = Metric(
     COUNTER,
     "Failed calls after which the host went on without the plugin's verdict or transform.",
 );
+const RULE_VERDICTS: Metric = Metric(
+    "rule_verdicts_total",
+    COUNTER,
+    "Blocks and asks, by the name of the plugin's rule that gave them.",
+);
 const BREAKER_OPEN: Metric = Metric(
     "breaker_open",
     GAUGE,
@@ -230,6 +235,15 @@ impl Scrape {
         self.add(UNCOUNTED_GAPS, labels, plugin.uncounted_gaps);
         for hook in &plugin.hooks {
             self.add_hook(&labels.with_hook(&hook.hook, hook.shadow), hook);
+            for counted in &hook.rules {
+                let labels = labels.with_hook(&hook.hook, hook.shadow || counted.shadow);
+                let labels = labels.with("rule", &counted.rule);
+                self.add(
+                    RULE_VERDICTS,
+                    &labels.with("verdict", &counted.verdict),
+                    counted.count,
+                );
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use tokio::net::UnixListener;
 
 /// The sockets that a service manager holds for the broker. They outlast the broker, so their
 /// callers wait through a restart instead of failing.
+#[derive(Default)]
 pub struct InheritedSockets(HashMap<&'static str, net::UnixListener>);
 
 impl InheritedSockets {

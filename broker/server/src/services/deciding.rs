@@ -140,7 +140,7 @@ async fn unary(
     if !options.dry_run
         && let Some(profile) = deployment.known_profile(event.profile())
     {
-        shadows = decision::ask_shadows(deployment, &profile, event);
+        shadows = decision::ask_shadows(deployment, &profile, event, options.explain);
     }
     let mut explanation = Vec::new();
     if options.explain {
@@ -249,6 +249,7 @@ async fn decide(
         progress: Some(&call.progress),
         max_answer_bytes: wire::content_limit(request.max_frame_bytes),
         is_dry_run: request.dry_run,
+        wants_facts: request.explain,
     };
     let decision = decision::decide(deployment, hook, event, options, transcript).await;
     tracing::debug!(

@@ -66,7 +66,9 @@ impl Turn {
             }
             slowest_micros = step.duration_micros.max(slowest_micros);
         }
+        let shadow_rules = decision.describe_shadow_rules();
         let is_plain_allow = decision.verdict() == Verdict::Allow
+            && shadow_rules.is_empty()
             && rewritten_by.is_empty()
             && failed.is_empty()
             && decision.context.is_none();
@@ -85,6 +87,8 @@ impl Turn {
         span.note("verdict", decision.verdict().name());
         span.note("cause", decision.cause.as_str());
         span.note("decided_by", decision.decided_by.as_str());
+        span.note("rule", decision.rule.as_str());
+        span.note("shadow_rules", shadow_rules.join(", "));
         span.note("rewritten_by", rewritten_by.join(", "));
         span.note("failed", failed.join(", "));
 

@@ -7,8 +7,9 @@ use super::Turn;
 use crate::tracer::{
     content,
     fields::{field, label, optional_label, shorten, time},
-    span::{Generation, Kind, Span, Usage, derive_id},
+    span::{Generation, Kind, Span, derive_id},
 };
+use crate::usage::Usage;
 
 /// How many of a request's last messages `defaults.yaml` asks for, besides the first message.
 const LAST_MESSAGES: usize = 12;

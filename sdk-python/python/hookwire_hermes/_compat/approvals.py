@@ -19,6 +19,12 @@ def can_ask_human() -> bool:
     )
 
 
+def ask_human(subject: str, question: str, rule_key: str) -> bool:
+    """Asks through Hermes's own prompt, and returns whether a human agreed."""
+    request_approval = find("tools.approval", "request_tool_approval")
+    return bool(request_approval(subject, question, rule_key=rule_key).get("approved"))
+
+
 def _approvals_are_off() -> bool:
     # Hermes reads HERMES_YOLO_MODE once, on import, so the variable's present value
     # may not be the one that Hermes acts on.

@@ -2,7 +2,7 @@
 
 use hookwire_sdk::Harness;
 
-use super::*;
+use crate::policy::*;
 
 async fn judge(rules: Value, args: Value) -> Result<Answer> {
     let harness = Harness::new(plugin())
@@ -204,7 +204,7 @@ fn a_costly_rule_is_checked_without_being_run() {
         format!("{}'a'{} == ''", "strings.quote(".repeat(28), ")".repeat(28)),
         format!("['a']{} == []", ".map(a, a + a + a + a + a + a)".repeat(20)),
     ] {
-        let checked = check(&json!({"rules": [{"when": when, "block": "No."}]}));
+        let checked = review(&json!({"rules": [{"when": when, "block": "No."}]}));
         assert!(checked.is_ok(), "{when}: {checked:?}");
     }
 }

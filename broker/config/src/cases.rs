@@ -1,0 +1,84 @@
+//! Makes the configuration with which `hookwire test` judges a file of cases.
+
+use std::{collections::HashSet, path::Path, sync::Arc};
+
+use hookwire_core::{plugin::Plugin, routing::RoutingConfig};
+
+use crate::{
+    canary,
+    config::Config,
+    listen::Listen,
+    loader::syntax_mistake,
+    mistakes::Mistakes,
+    reader::{Map, Reader},
+    store::Store,
+    yaml,
+};
+
+impl Config {
+    /// Returns this configuration with the cases in `source`, the text of the file at `path`, as
+    /// its canaries.
+    ///
+    /// The result can run beside the real broker: it has no port and no shared store, and only the
+    /// plugins that decide a case.
+    pub fn for_cases(self, source: &str, path: &Path) -> Result<Self, Mistakes> {
+        let source = source.strip_prefix('\u{feff}').unwrap_or(source);
+        let root = yaml::parse(source).map_err(|error| syntax_mistake(source, path, &error))?;
+        let reader = Reader::new(&self.environment, &self.folder);
+        let list = reader.list(&root);
+        if list.is_empty() {
+            reader.report(
+                &root,
+                "the file has no case; write `- {command: git push -f, expect: block}`",
+            );
+        }
+        let catalogue = &self.routing.catalogue;
+        let canaries = canary::read_all(&reader, list, catalogue, &*self.host, &self.host_home);
+        let mistakes = reader.mistakes.messages(path, source);
+        if !mistakes.is_empty() {
+            return Err(Mistakes(mistakes));
+        }
+
+        let events = canaries.iter().map(|canary| &canary.event);
+        let profiles = events.clone().map(|event| event.profile.as_str()).collect();
+        let hooks = events.map(|event| event.hook.as_str()).collect();
+        let routing = narrow(&self.routing, &profiles, &hooks);
+        let listen = Listen::read(&reader, &Map::new());
+        Ok(Self {
+            routing: Arc::new(routing),
+            listen,
+            store: Store::Embedded,
+            canaries,
+            ..self
+        })
+    }
+}
+
+fn narrow(
+    routing: &RoutingConfig,
+    profiles: &HashSet<&str>,
+    hooks: &HashSet<&str>,
+) -> RoutingConfig {
+    let decides = |plugin: &Arc<Plugin>| {
+        let mut subscriptions = plugin.subscriptions.iter();
+        subscriptions.any(|it| it.is_awaited() && hooks.contains(it.hook.as_str()))
+    };
+    let mut narrowed = routing.clone();
+    for plugins in narrowed
+        .profiles
+        .values_mut()
+        .chain(&mut narrowed.every_profile)
+    {
+        plugins.retain(decides);
+    }
+    // What becomes of an unlisted profile depends on what the listed ones guard.
+    if profiles
+        .iter()
+        .all(|name| routing.profiles.contains_key(*name))
+    {
+        narrowed
+            .profiles
+            .retain(|name, _| profiles.contains(name.as_str()));
+    }
+    narrowed
+}

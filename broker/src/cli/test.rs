@@ -1,0 +1,162 @@
+//! `hookwire test`: checks that the configured guards give each case in a file its verdict.
+//!
+//! The command runs a broker of its own for a moment, in a temporary home. So a case is decided by
+//! the same table, pipeline and plugins as a real call, and a running broker is not touched.
+
+use std::{
+    env, fs, io,
+    path::{self, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use hookwire_config::{Canary, Config};
+use hookwire_core::text::printable;
+use hookwire_home::Home;
+use hookwire_proto::{
+    COMMAND_LABEL,
+    v1::{Decision, Event, Source},
+    wire,
+};
+use hookwire_server::{InheritedSockets, Judgement, Options};
+use serde_json::Value;
+
+use super::{
+    output::{say, say_aside},
+    temporary_folder,
+};
+use crate::{config, hosts, page};
+
+const MAX_SHOWN_BYTES: usize = 300;
+
+const AFTER_HELP: &str = "\
+The file is a YAML list of cases such as:
+  - {command: git push -f, expect: block}
+  - {hook: pre_tool_call, profile: work, payload: {tool_name: read_file, args: {path: a}}, expect: allow}
+
+No command is run. The exit code is 1 if any case gets another verdict.
+
+Example:
+  hookwire test cases.yaml --config ./hookwire.yaml";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub(super) struct Args {
+    /// The file of cases
+    file: PathBuf,
+    /// The configuration, if it is not the home's hookwire.yaml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub(super) fn run(home: &Home, args: Args) -> Result<ExitCode> {
+    let config_path = path::absolute(args.config.unwrap_or_else(|| home.config_file()))?;
+    let config = config::loader().load(&config_path)?;
+    for warning in &config.warnings {
+        say_aside!("warning: {warning}");
+    }
+    let file = args.file.display();
+    let source = fs::read_to_string(&args.file).with_context(|| format!("cannot read {file}"))?;
+    let mut config = config.for_cases(&source, &args.file)?;
+    let event_source = event_source(&config)?;
+    for case in &mut config.canaries {
+        case.event.source = Some(event_source.clone());
+    }
+
+    let cases = config.canaries.clone();
+    let mut failed = 0;
+    for (case, judgement) in cases.iter().zip(judge(config)?) {
+        if let Some(mismatch) = mismatch(case, judgement) {
+            failed += 1;
+            say!(
+                "{file}:{}: {}",
+                case.line_in(&source),
+                describe(&case.event)
+            )?;
+            say!("  {}", printable(&mismatch))?;
+        }
+    }
+    say!("{} passed, {failed} failed.", cases.len() - failed)?;
+    Ok(if failed == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// The cases come from a host that runs in the current directory.
+fn event_source(config: &Config) -> Result<Source> {
+    let cwd = env::current_dir().context("cannot find the current directory")?;
+    let host = hosts::find(Some(config)).names().subcommand;
+    let labels = [(COMMAND_LABEL, "test"), ("host", host)];
+    Ok(Source {
+        id: "test".to_owned(),
+        cwd: cwd.display().to_string(),
+        labels: labels
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .into(),
+    })
+}
+
+fn judge(config: Config) -> Result<Vec<Judgement>> {
+    let folder = temporary_folder()?;
+    // A plugin's failure is reported with its case, so the broker's log is not wanted.
+    let (log, _log_thread) = tracing_appender::non_blocking(io::sink());
+    hookwire_server::judge_canaries(Options {
+        config,
+        loader: config::loader(),
+        home: Home::at(folder.path())?,
+        inherited: InheritedSockets::default(),
+        hookwire: env::current_exe()?,
+        dropped_log_lines: log.error_counter(),
+        render_page: page::render,
+    })
+}
+
+/// Says what is wrong with a case's outcome, if anything is.
+fn mismatch(case: &Canary, judgement: Judgement) -> Option<String> {
+    let expected = case.expected.name().unwrap_or_default();
+    match judgement {
+        Ok(decision) if decision.verdict() == case.expected => None,
+        Ok(decision) => Some(format!("expected {expected}, got {}", outcome(&decision))),
+        Err(failure) => Some(format!("expected {expected}, but {failure}")),
+    }
+}
+
+fn outcome(decision: &Decision) -> String {
+    let verdict = decision.verdict().name().unwrap_or_default();
+    let Decision {
+        decided_by: plugin,
+        rule,
+        message,
+        ..
+    } = decision;
+    if !rule.is_empty() {
+        format!("{verdict} from rule `{rule}` of plugin `{plugin}`: {message}")
+    } else if !plugin.is_empty() {
+        format!("{verdict} from plugin `{plugin}`: {message}")
+    } else if decision.is_block() {
+        format!("{verdict}: {message}")
+    } else if decision.steps.is_empty() {
+        format!("{verdict}, because no guard of this profile was asked; see `hookwire check`")
+    } else {
+        format!("{verdict}, because no rule objected")
+    }
+}
+
+/// Names a case by its command, or else by its hook, tool and arguments.
+fn describe(event: &Event) -> String {
+    let args = event.payload.get("args").map_or(&[][..], |text| text);
+    let parsed: Value = serde_json::from_slice(args).unwrap_or_default();
+    let what = match parsed["command"].as_str() {
+        Some(command) => command.to_owned(),
+        None => format!(
+            "{} {} {}",
+            event.hook,
+            event.tool,
+            String::from_utf8_lossy(args)
+        ),
+    };
+    let what = printable(&wire::cut(what, MAX_SHOWN_BYTES));
+    format!("{} (profile {})", what.trim_end(), event.profile)
+}

@@ -1,0 +1,195 @@
+//! Follows a command line as a shell would, without running any of it.
+//!
+//! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
+//! every branch, and assumes that each command succeeds.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `parse.rs`, `documents.rs` | call `brush-parser`, within limits |
+//! | `walk.rs` | lists, pipelines, loops, functions and redirections |
+//! | `expand.rs` | turns what was written into words |
+//! | `run.rs` | one simple command, with the wrappers and scripts in it |
+//! | `builtins.rs`, `find.rs` | the programs that need code of their own |
+//! | `programs.yaml` | what the arguments of well-known programs mean. **Add a program here.** |
+//! | `programs.rs`, `arguments.rs` | read that table, and sort a command's arguments by it |
+
+mod arguments;
+mod builtins;
+mod documents;
+mod expand;
+mod find;
+mod parse;
+mod programs;
+mod run;
+mod walk;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use brush_parser::ast::FunctionBody;
+
+pub(crate) use self::programs::load as load_programs;
+use super::{Access, Effects, Environment, Unreadable, word::Word};
+
+/// Linux takes no longer argument, and a host passes the command to its shell as one.
+const MAX_COMMAND_BYTES: usize = 128 << 10;
+/// How deeply substitutions, compound commands, functions and wrappers may nest in all.
+const MAX_DEPTH: usize = 24;
+/// The work that one call may cause, in units of about one byte parsed.
+const MAX_WORK: usize = 2_000_000;
+/// The work of handling one word or one command, whatever its length.
+const WORK_PER_ITEM: usize = 24;
+
+type Result<T> = std::result::Result<T, Unreadable>;
+
+/// What a command prints, or `None` if only running it would show that.
+type Output = Option<Word>;
+
+/// Where a command's standard input comes from.
+#[derive(Clone, Default)]
+enum Input {
+    #[default]
+    Nothing,
+    /// A here-document or a here-string.
+    Document(Word),
+    /// Another command or a file.
+    Pipe(Output),
+}
+
+impl Input {
+    fn text(&self) -> Option<&Word> {
+        match self {
+            Self::Nothing => None,
+            Self::Document(text) => Some(text),
+            Self::Pipe(output) => output.as_ref(),
+        }
+    }
+}
+
+/// The state that a subshell copies, and whose changes end with the subshell.
+#[derive(Clone, Default)]
+struct Scope {
+    folder: Word,
+    /// The folders that `pushd` has left.
+    folder_stack: Vec<Word>,
+    /// The variables that the command has set. Each is an array, which mostly has one item.
+    variables: BTreeMap<String, Arc<[Word]>>,
+    /// The assignments that stand before the command that is being followed.
+    assignments: Vec<String>,
+    /// `$1`, `$2` and so on.
+    arguments: Arc<[Word]>,
+    /// Whether paths name a container's files, and so none of this machine's.
+    is_in_container: bool,
+}
+
+struct Function {
+    body: Arc<FunctionBody>,
+    /// The script that defined the function, to which the positions in `body` refer.
+    source: Arc<str>,
+    was_called: bool,
+}
+
+struct Shell<'a> {
+    environment: &'a Environment,
+    effects: Effects,
+    scope: Scope,
+    functions: BTreeMap<String, Function>,
+    /// The text that the command has written to each path, in case it goes on to run that file.
+    written: BTreeMap<String, Word>,
+    /// The script that is being walked.
+    source: Arc<str>,
+    depth: usize,
+    work_left: usize,
+}
+
+/// Returns what `command` would do if it were started in `folder`.
+pub(super) fn effects(command: &str, folder: Word, environment: &Environment) -> Result<Effects> {
+    if command.len() > MAX_COMMAND_BYTES {
+        return Err(Unreadable::TooLong);
+    }
+    let mut shell = Shell {
+        environment,
+        effects: Effects::default(),
+        scope: Scope {
+            folder,
+            ..Scope::default()
+        },
+        functions: BTreeMap::new(),
+        written: BTreeMap::new(),
+        source: Arc::default(),
+        depth: 0,
+        work_left: MAX_WORK,
+    };
+    shell.script(command, &Input::Nothing)?;
+    shell.call_remaining_functions()?;
+    Ok(shell.effects)
+}
+
+/// Returns the folder that `~USER` stands for. Another user's is taken to be in the usual place.
+pub(super) fn home_of(user: &str, environment: &Environment) -> String {
+    let home = environment.get("HOME");
+    if user.is_empty() || user == environment.get("USER") || Path::new(home).ends_with(user) {
+        home.to_owned()
+    } else if user == "root" {
+        "/root".to_owned()
+    } else {
+        format!("/home/{user}")
+    }
+}
+
+impl Shell<'_> {
+    fn spend(&mut self, work: usize) -> Result<()> {
+        let left = self.work_left.checked_sub(work);
+        self.work_left = left.ok_or(Unreadable::TooMuch)?;
+        Ok(())
+    }
+
+    fn spend_on(&mut self, words: &[Word]) -> Result<()> {
+        let bytes: usize = words.iter().map(|word| word.text.len()).sum();
+        // Copying a byte costs much less than parsing it.
+        self.spend(words.len() * WORK_PER_ITEM + bytes / 4)
+    }
+
+    /// Does `work` one level deeper.
+    fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_DEPTH {
+            return Err(Unreadable::TooDeep);
+        }
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn subshell<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let Scope {
+            folder,
+            folder_stack,
+            variables,
+            assignments,
+            ..
+        } = &self.scope;
+        let names = variables.keys().chain(assignments);
+        let names: usize = names.map(|name| name.len() / 4 + 1).sum();
+        let folders: usize = folder_stack
+            .iter()
+            .map(|left| left.text.len() / 4 + 1)
+            .sum();
+        self.spend(names + folders + folder.text.len() / 4)?;
+
+        let outer = self.scope.clone();
+        let result = work(self);
+        self.scope = outer;
+        result
+    }
+
+    /// Notes an access whose path is relative to the current folder.
+    fn add_access(&mut self, mut access: Access) -> Result<()> {
+        if self.scope.is_in_container || access.path.text.is_empty() {
+            return Ok(());
+        }
+        access.path = access.path.inside(&self.scope.folder);
+        self.spend(WORK_PER_ITEM + access.path.text.len())?;
+        self.effects.add_access(access);
+        Ok(())
+    }
+}

@@ -1,0 +1,321 @@
+//! One simple command: notes what its arguments mean, and follows the commands that it starts.
+
+use std::path::Path;
+
+use super::{
+    Input, Output, Result, Shell,
+    arguments::Arguments,
+    programs::{Program, Role},
+    walk::{SUBSTITUTED_FILE, silence},
+};
+use crate::facts::{Access, Action, Command, hosts, paths::normalise, word::Word};
+
+const SHELLS: [&str; 8] = ["ash", "bash", "dash", "fish", "ksh", "mksh", "sh", "zsh"];
+
+impl Shell<'_> {
+    /// Follows a command that is no function.
+    pub(super) fn run(&mut self, words: &[Word], input: &Input) -> Result<Output> {
+        let Some((first, args)) = words.split_first() else {
+            return Ok(silence());
+        };
+        self.spend_on(words)?;
+        self.spend(self.scope.assignments.iter().map(String::len).sum())?;
+        self.spend_on(input.text().cloned().as_slice())?;
+        self.effects.is_opaque |= first.has_computed_name || first.is_pattern;
+
+        let name = first.base_name();
+        let args = &with_dashed_mode(name, args);
+        let sorted = Arguments::sort(Program::named(name), args);
+        let text_of = |word: &Word| word.text.clone();
+        self.effects.commands.push(Command {
+            program: name.to_owned(),
+            args: words[1..].iter().map(text_of).collect(),
+            flags: sorted.flags.iter().cloned().collect(),
+            subcommand: sorted.subcommand.to_owned(),
+            operands: sorted.operands.iter().copied().map(text_of).collect(),
+            input: input.text().map(text_of).unwrap_or_default(),
+            env: self.scope.assignments.clone(),
+        });
+
+        if first.text.contains('/')
+            && let Some(script) = self.text_of_file(first)?
+        {
+            let interpreter = script.text.lines().next().filter(|it| it.starts_with("#!"));
+            if interpreter.is_none_or(|line| line.contains("sh")) {
+                return self.run_in_new_shell(&script, args, input);
+            }
+        }
+        match name {
+            _ if SHELLS.contains(&name) => self.run_shell(&sorted, input),
+            "find" => self.find(args, input),
+            "xargs" | "parallel" => self.xargs(&sorted, input),
+            "git" if self.run_git_alias(&sorted, input)? => Ok(None),
+            // These two run their command in the shell itself, so that a `cd` in it lasts.
+            "builtin" | "command" if sorted.rest.is_some() => {
+                let command = sorted.wrapped();
+                self.nested(|shell| shell.run(command, input))
+            }
+            _ => match self.builtin(name, args, &sorted, input)? {
+                Some(output) => Ok(output),
+                None => {
+                    let output = self.subshell(|sub| sub.apply_roles(&sorted, input))?;
+                    Ok(output.or(self.predict_output(name, &sorted, input)?))
+                }
+            },
+        }
+    }
+
+    /// Notes what the table says of the arguments. Returns the output of a wrapped command.
+    fn apply_roles(&mut self, sorted: &Arguments, input: &Input) -> Result<Output> {
+        let options = sorted.option_roles();
+        let operands = sorted.operand_roles();
+        let mut scripts = Vec::new();
+
+        // A file among the options is opened before the program changes its folder, as in `tar`.
+        for (role, value) in &options {
+            let is_recursive = sorted.is_recursive() && *role == Role::Target;
+            self.apply_role(*role, value, &operands, is_recursive)?;
+        }
+        for (role, value) in &options {
+            match role {
+                Role::Folder => self.enter(value),
+                Role::Script => scripts.push(value.clone()),
+                _ => {}
+            }
+        }
+        let sources = &operands[..operands.len().saturating_sub(1)];
+        for (role, operand) in &operands {
+            self.apply_role(*role, operand, sources, sorted.is_recursive())?;
+        }
+
+        self.scope.is_in_container |= sorted.program.container;
+        match sorted.rest {
+            Some((Role::Script, words)) => scripts.push(Word::join(words, " ")),
+            Some((_, words)) => return self.run_wrapped(words, input),
+            None if sorted.program.shell && scripts.is_empty() => return self.run_input(input),
+            None => {}
+        }
+        for script in scripts {
+            self.run_in_new_shell(&script, &[], input)?;
+        }
+        Ok(None)
+    }
+
+    /// Notes one argument. If that is a target, `sources` are what is copied there.
+    fn apply_role(
+        &mut self,
+        role: Role,
+        word: &Word,
+        sources: &[(Role, Word)],
+        is_recursive: bool,
+    ) -> Result<()> {
+        let access = |action, path: &Word| Access {
+            is_recursive,
+            ..Access::new(action, path.clone())
+        };
+        if matches!(role, Role::Address | Role::Remote)
+            && let Some(path) = hosts::local_path(word)
+        {
+            return self.add_access(access(Action::Read, &path));
+        }
+        match role {
+            Role::File(_) if word.text == "-" => {}
+            Role::File(action) => self.add_access(access(action, word))?,
+            // A socket's path or an option of `dig`, such as `+short`, names no host.
+            Role::Address if word.text.starts_with(['/', '+']) => {}
+            Role::Address => self.effects.add_host(hosts::of_address(word)),
+            Role::Source | Role::Target | Role::Mirror | Role::Remote
+                if hosts::is_remote(&word.text) =>
+            {
+                self.effects.add_host(hosts::of_address(word));
+            }
+            Role::Source => self.add_access(access(Action::Read, word))?,
+            Role::Target | Role::Mirror | Role::Link => {
+                for (_, source) in sources {
+                    self.add_copy(role, source, access(Action::Overwrite, word))?;
+                }
+            }
+            Role::Request if hosts::after_scheme(&word.text).is_some() => {
+                self.effects.add_host(hosts::of_address(word));
+            }
+            Role::Upload | Role::Request => {
+                if let Some(path) = uploaded_file(&word.text) {
+                    self.add_access(access(Action::Read, &word.part(path)))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add_copy(&mut self, role: Role, source: &Word, mut target: Access) -> Result<()> {
+        // `folder/.` stands for the folder's contents, and to `rsync` so does `folder/`.
+        let name = source.base_name().rsplit(':').next().unwrap_or_default();
+        let is_contents = name == "." || (role == Role::Mirror && source.text.ends_with('/'));
+        target.entry = (!is_contents).then(|| name.to_owned());
+        match role {
+            Role::Mirror => self.add_access(Access {
+                action: Action::Delete,
+                ..target.clone()
+            })?,
+            Role::Link if !source.starts_unknown() => {
+                let link = target.path.inside(&self.scope.folder);
+                // What is named as the link may be a folder in which to make it.
+                if !Path::new(&link.text).exists() {
+                    let links = &mut self.effects.links;
+                    links.insert(link.text.into(), source.text.clone().into());
+                }
+                target.is_link = true;
+            }
+            _ => {}
+        }
+        self.add_access(target)
+    }
+
+    /// Follows the command of a wrapper such as `env` or `sudo`, which may begin with variables.
+    pub(super) fn run_wrapped(&mut self, words: &[Word], input: &Input) -> Result<Output> {
+        let mut command = words;
+        while let [first, rest @ ..] = command
+            && (self.set_from(first) || first.text == "-")
+        {
+            self.scope.assignments.push(first.text.clone());
+            command = rest;
+        }
+        self.nested(|shell| shell.run(command, input))
+    }
+
+    fn run_shell(&mut self, sorted: &Arguments, input: &Input) -> Result<Output> {
+        let operands = sorted.wrapped();
+        // With `-n` a shell only checks the syntax.
+        if sorted.has("-n") || sorted.has("--version") {
+            return Ok(None);
+        }
+        match operands {
+            [script, arguments @ ..] if sorted.has("-c") => {
+                // The first argument is `$0`.
+                self.run_in_new_shell(script, arguments.get(1..).unwrap_or_default(), input)
+            }
+            [file, arguments @ ..] if !sorted.has("-s") => self.subshell(|sub| {
+                sub.scope.arguments = arguments.into();
+                sub.run_file(file, input)
+            }),
+            _ => self.subshell(|sub| {
+                sub.scope.arguments = operands.into();
+                sub.run_input(input)
+            }),
+        }
+    }
+
+    /// Follows a script file. A script on the disk is a program like any other, and is not read.
+    pub(super) fn run_file(&mut self, file: &Word, input: &Input) -> Result<Output> {
+        if ["-", "/dev/stdin"].contains(&file.text.as_str()) {
+            return self.run_input(input);
+        }
+        self.effects.is_opaque |= file.text == SUBSTITUTED_FILE || file.has_unknown;
+        self.add_access(Access::new(Action::Read, file.clone()))?;
+        match self.text_of_file(file)? {
+            Some(script) => self.evaluate(&script, input),
+            None => Ok(None),
+        }
+    }
+
+    /// Follows the script that a shell reads from its standard input.
+    fn run_input(&mut self, input: &Input) -> Result<Output> {
+        self.effects.is_opaque |= matches!(input, Input::Pipe(_));
+        match input.text() {
+            Some(script) => self.evaluate(script, &Input::Nothing),
+            None => Ok(None),
+        }
+    }
+
+    fn run_in_new_shell(
+        &mut self,
+        script: &Word,
+        arguments: &[Word],
+        input: &Input,
+    ) -> Result<Output> {
+        self.subshell(|sub| {
+            sub.scope.arguments = arguments.into();
+            sub.evaluate(script, input)
+        })
+    }
+
+    /// Follows shell text that is itself the result of expansion.
+    pub(super) fn evaluate(&mut self, script: &Word, input: &Input) -> Result<Output> {
+        // Whatever the unknown part holds will be read as shell syntax.
+        self.effects.is_opaque |= script.has_unknown;
+        self.script(&script.text, input)
+    }
+
+    /// Follows `git -c alias.NAME=… NAME`. Returns false if the command uses no such alias.
+    fn run_git_alias(&mut self, sorted: &Arguments, input: &Input) -> Result<bool> {
+        let prefix = format!("alias.{}=", sorted.subcommand);
+        let setting = sorted.value(&["-c"]);
+        let Some(alias) = setting.and_then(|setting| setting.text.strip_prefix(&prefix)) else {
+            return Ok(false);
+        };
+        let script = match alias.strip_prefix('!') {
+            Some(script) => format!("{script} \"$@\""),
+            None => format!("git {alias} \"$@\""),
+        };
+        let flags = sorted.flags.iter().filter(|flag| *flag != "-c");
+        let mut arguments: Vec<Word> = flags.map(Word::literal).collect();
+        arguments.extend(sorted.operands.iter().copied().cloned());
+        self.run_in_new_shell(&Word::literal(script), &arguments, input)?;
+        Ok(true)
+    }
+
+    /// Changes the current folder. Like `cd`, this takes `..` back over a link.
+    pub(super) fn enter(&mut self, folder: &Word) {
+        let mut entered = folder.inside(&self.scope.folder);
+        if !entered.has_unknown {
+            entered.text = normalise(Path::new(&entered.text)).display().to_string();
+        }
+        self.scope.folder = entered;
+    }
+
+    pub(super) fn note_written(&mut self, path: &Word, text: &Word) {
+        let key = self.key_of(path);
+        // Text that a later command replaces stays, since judging too much of a script is safe.
+        self.written.entry(key).or_default().push(text);
+    }
+
+    /// Returns what the command itself has written to a file.
+    pub(super) fn text_of_file(&mut self, path: &Word) -> Result<Output> {
+        if self.written.is_empty() {
+            return Ok(None);
+        }
+        let text = self.written.get(&self.key_of(path)).cloned();
+        self.spend_on(text.as_slice())?;
+        Ok(text)
+    }
+
+    fn key_of(&self, path: &Word) -> String {
+        let path = path.inside(&self.scope.folder);
+        normalise(Path::new(&path.text)).display().to_string()
+    }
+}
+
+/// Turns `tar czf A` into `tar -czf A`. The `f` goes last, because the next word is its value.
+fn with_dashed_mode(program: &str, args: &[Word]) -> Vec<Word> {
+    let mut args = args.to_vec();
+    if program == "tar"
+        && let Some(mode) = args.first_mut()
+        && !mode.text.starts_with('-')
+    {
+        let file = if mode.text.contains('f') { "f" } else { "" };
+        mode.text = format!("-{}{file}", mode.text.replace('f', ""));
+    }
+    args
+}
+
+/// Returns the file in `@FILE`, `NAME@FILE`, `NAME=@FILE` or `NAME=<FILE`.
+fn uploaded_file(value: &str) -> Option<&str> {
+    let (name, rest) = value.split_once(['@', '<'])?;
+    let name = name.strip_suffix('=').unwrap_or(name);
+    let is_name = name
+        .chars()
+        .all(|it| it.is_alphanumeric() || "_-[]".contains(it));
+    let path = rest.split(';').next()?;
+    (is_name && path != "-").then_some(path)
+}

@@ -1,0 +1,311 @@
+//! Checks the facts about commands and tools. No command is ever run.
+
+use std::{fs, os::unix::fs::symlink};
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::*;
+
+fn environment() -> Environment {
+    Environment::new("/nonexistent/home", "/nonexistent/tmp")
+}
+
+fn try_effects(command: &str) -> Result<Effects, Unreadable> {
+    Effects::of(
+        "terminal",
+        &json!({"command": command}),
+        "/w",
+        &environment(),
+    )
+}
+
+fn effects(command: &str) -> Effects {
+    try_effects(command).unwrap()
+}
+
+fn describe_files(effects: &Effects, cwd: &str) -> String {
+    let files = effects.files(cwd, &environment());
+    let files = files
+        .iter()
+        .map(|file| format!("{} {}", file.action.name(), file.path));
+    Vec::from_iter(files).join(", ")
+}
+
+#[test]
+fn a_command_has_its_program_arguments_flags_and_subcommand() {
+    let command = r#"A=1 /usr/bin/git -C "a b" push -fu --repo=x -o -z origin -- -n <<< text"#;
+    assert_eq!(
+        json!(effects(command).commands),
+        json!([{
+            "program": "git",
+            "args": ["-C", "a b", "push", "-fu", "--repo=x", "-o", "-z", "origin", "--", "-n"],
+            "flags": ["-C", "-f", "-u", "--repo", "-o"],
+            "subcommand": "push",
+            "operands": ["origin", "-n"],
+            "input": "text",
+            "env": ["A=1"],
+        }])
+    );
+}
+
+#[test]
+fn commands_are_found_wherever_they_would_run_and_nowhere_else() {
+    for (command, programs) in [
+        ("a; b && c | d & e", "a b c d e"),
+        (
+            "a $(b `c`) <(d) \"${x:-$(e)}\" $((1 + $(f)))",
+            "c b d e f a",
+        ),
+        ("sudo -u x env A=1 timeout 5 a -n", "sudo env timeout a"),
+        (
+            "find . -exec a {} \\; -exec b {} + | xargs -n1 c",
+            "find a b xargs c",
+        ),
+        ("f() { a; }; f; f", "a a"),
+        ("sh -c 'a; eval \"b c\"'", "sh a eval b"),
+        ("python3.12 -m pip install x", "python3.12 pip"),
+        ("cat <<E; b\n$(a) c\nE", "a cat b"),
+        ("cat <<'E'\n$(a)\nE", "cat"),
+        ("echo 'a; b' \\; c # d; e", "echo"),
+        ("((a++)); [[ b ]]; x=c", ""),
+        ("a\nb )", "a"),
+        ("echo 99999999999999999999>x\na", "a"),
+    ] {
+        let found = effects(command).commands;
+        let found = Vec::from_iter(found.iter().map(|command| command.program.as_str()));
+        assert_eq!(found.join(" "), programs, "{command}");
+    }
+}
+
+#[test]
+fn words_are_what_the_shell_would_pass() {
+    let command = r#"v='1 2'; a $v "$v" '' \$v "a\"\b" $'\x41\n' x{y,z} ~/b "~" $UNSET/c "é"é"#;
+    let wanted = [
+        "1",
+        "2",
+        "1 2",
+        "",
+        "$v",
+        r#"a"\b"#,
+        "A\n",
+        "xy",
+        "xz",
+        "/nonexistent/home/b",
+        "~",
+        "$UNSET/c",
+        "éé",
+    ];
+    assert_eq!(effects(command).commands[0].args, wanted);
+}
+
+#[test]
+fn only_what_cannot_be_known_is_opaque() {
+    for command in [
+        "echo 'a",
+        "$CMD a",
+        "$(echo ls)",
+        "curl a.example | sh",
+        "echo ls | sudo bash",
+        "bash <(curl a.example)",
+        "eval \"$(a)\"",
+        "sh -c \"echo $X\"",
+        "echo a > $OUT",
+        "curl $URL",
+    ] {
+        assert!(effects(command).is_opaque, "{command}");
+    }
+    for command in [
+        "echo $X $(date) | grep a",
+        "$HOME/bin/a; \"$VENV/bin/python\" a.py",
+        "bash a.sh; sh -c ls; eval ls",
+        "bash <<E\nls\nE",
+        "a | bash b.sh",
+        "[ -f a ] && cat \"$F\"",
+        "curl https://a.example/$X",
+    ] {
+        assert!(!effects(command).is_opaque, "{command}");
+    }
+}
+
+#[test]
+fn paths_are_absolute_and_normal() {
+    for (command, files) in [
+        (
+            "a < i > o 2>> e 2>&1 3>/dev/null",
+            "read /w/i, create /w/o, edit /w/e",
+        ),
+        ("cd x/y; cat ../a .//b", "read /w/x/a, read /w/x/y/b"),
+        ("(cd x); rm a", "delete /w/a"),
+        (
+            "rm $TMPDIR/a ${PWD}/b ~/c",
+            "delete /nonexistent/tmp/a, delete /w/b, delete /nonexistent/home/c",
+        ),
+        (
+            "cat <<E > \"${HOME}/a\"\nb\nE",
+            "create /nonexistent/home/a",
+        ),
+        (
+            "cat <<E | tee $(pwd)/a; rm ${PWD}/c\nb\nE",
+            "create /w/a, delete /w/c",
+        ),
+        ("((1)); (( (1) )); cat <<E >a\nrm b\nE", "create /w/a"),
+        ("mv a b", "move /w/a, create /w/b"),
+        ("cp -t d/ a", "create /w/d/a, read /w/a"),
+        (
+            "grep -e a -m 1 b; sed -i.bak s/a/b/ c",
+            "read /w/b, edit /w/c",
+        ),
+        ("tar cfz a.tgz -C x b", "create /w/a.tgz, read /w/x/b"),
+        ("dd if=a of=~/b", "read /w/a, create /nonexistent/home/b"),
+        ("docker exec c rm /a; echo b; ls c", ""),
+    ] {
+        assert_eq!(describe_files(&effects(command), "/w"), files, "{command}");
+    }
+}
+
+#[test]
+fn links_are_followed_as_the_kernel_would() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    fs::create_dir_all(root.join("a/b")).unwrap();
+    for (target, link) in [("a/b", "link"), ("a/new", "dangling"), ("loop", "loop")] {
+        symlink(target, root.join(link)).unwrap();
+    }
+    let root = root.to_str().unwrap();
+    let patch = "*** Delete File: link/c\r\n*** Move File: link/d -> link/../e\r\n";
+    for (tool, args, files) in [
+        (
+            "terminal",
+            json!({"command": "cat link/c link/../d"}),
+            "read /a/b/c, read /a/d",
+        ),
+        (
+            "terminal",
+            json!({"command": "rm link link/"}),
+            "delete /link, delete /a/b",
+        ),
+        (
+            "terminal",
+            json!({"command": "cd link/..; cat loop"}),
+            "read /loop",
+        ),
+        ("write_file", json!({"path": "dangling"}), "create /a/new"),
+        (
+            "patch",
+            json!({"patch": patch}),
+            "delete /a/b/c, move /a/b/d, create /a/e",
+        ),
+    ] {
+        let effects = Effects::of(tool, &args, root, &environment()).unwrap();
+        assert_eq!(
+            describe_files(&effects, root).replace(root, ""),
+            files,
+            "{args}"
+        );
+    }
+}
+
+#[test]
+fn domains_are_bare_hosts() {
+    let domains = |effects: Effects| Vec::from_iter(effects.domains).join(" ");
+    for (command, wanted) in [
+        (
+            "curl -H 'Host: z' -o z.txt HTTPS://b.example@A.Example.:8/x c.example/y",
+            "a.example c.example",
+        ),
+        (
+            "wget -qO- 'http://[::1]:80/' http://0x7f.1/",
+            "127.0.0.1 [::1]",
+        ),
+        (
+            "git clone git@a.example:x.git; git push origin a:b",
+            "a.example",
+        ),
+        (
+            "ssh -p 22 me@a.example curl b.example",
+            "a.example b.example",
+        ),
+        (
+            "scp x me@a.example:; rsync b.example::y .; nc c.example 1",
+            "a.example b.example c.example",
+        ),
+        (
+            "echo https://a.example > /dev/tcp/b.example/80",
+            "b.example",
+        ),
+    ] {
+        assert_eq!(domains(effects(command)), wanted, "{command}");
+    }
+    let args = json!({"urls": ["https://a.example/x", "bücher.example"]});
+    let of_tool = Effects::of("web_extract", &args, "", &environment()).unwrap();
+    assert_eq!(domains(of_tool), "a.example xn--bcher-kva.example");
+}
+
+#[test]
+fn input_beyond_the_limits_is_refused() {
+    let nest = |open: &str, close: &str, times| open.repeat(times) + "a" + &close.repeat(times);
+    for command in [
+        "a".repeat((128 << 10) + 1),
+        nest("$(", ")", 30),
+        nest("$(", ")", 30_000),
+        nest("$(')'", ")", 3_000),
+        nest("(", "", 30_000),
+        nest("{ ", "; }", 30),
+        nest("case a in a) ", "; esac", 22),
+        nest("${a[", "]}", 12),
+        nest("{a,", "}", 30),
+        nest("sudo ", "", 30),
+        nest("eval ", "", 30),
+        format!("cat <<E\n{}\nE", "$(".repeat(30)),
+        "{a,b}".repeat(40),
+        "a=$a$a; ".repeat(60),
+        "for a in 1 2 3 4 5 6 7 8 9; do ".repeat(9) + "b" + &"; done".repeat(9),
+        ":(){ :|:& };:".to_owned(),
+        format!("rm {}", "a ".repeat(10_001)),
+    ] {
+        let refusal = try_effects(&command).err();
+        assert!(
+            refusal.is_some_and(|why| why != Unreadable::Bug),
+            "{command:.60}"
+        );
+    }
+}
+
+#[test]
+fn long_and_deep_commands_within_the_limits_are_read() {
+    let line = "const a = `${b(c[0])}` || $(d); // it's (fine\n";
+    for command in [
+        format!("cat > a.js <<'E'\n{}E", line.repeat(2500)),
+        format!("git commit -m \"$(cat <<'E'\n{}E\n)\"", line.repeat(200)),
+        format!("python3 -c '{}'", "print((1, [2]))\n".repeat(5000)),
+        "a -b c && ".repeat(3000) + "d",
+        format!("[[ {}a ]]", "! ".repeat(20_000)),
+        "a \"$(".repeat(6) + "b" + &")\"".repeat(6),
+    ] {
+        assert!(
+            try_effects(&command).is_ok_and(|it| !it.is_opaque),
+            "{command:.60}"
+        );
+    }
+}
+
+#[test]
+fn no_mixture_of_shell_syntax_breaks_the_analysis() {
+    let pieces = [
+        "$( ) ${ } $(( )) ` ' \" \\ ( { [[ ]] [ ] <<E \nE\n \n ; ;; & && || | < > >& <( = , .. ~",
+        "* / - -- é $ $a $@ a= 1 if then fi for in do done case esac f() f cd rm mv ln -s -c -I",
+        "sh eval echo printf %s find -exec {} xargs tar curl git",
+    ];
+    let pieces: Vec<&str> = pieces.iter().flat_map(|line| line.split(' ')).collect();
+    for seed in 0..5000 {
+        let mut rng = Rng::with_seed(seed);
+        let mut command = String::new();
+        for _ in 0..rng.u8(1..16) {
+            command += pieces[rng.usize(..pieces.len())];
+            command += if rng.u8(..3) == 0 { "" } else { " " };
+        }
+        println!("{command:?}");
+        analyse_command(&command);
+    }
+}

@@ -1,0 +1,157 @@
+//! What the arguments of the host's own tools mean.
+
+use serde_json::Value;
+
+use super::{Access, Action, Effects, Environment, Unreadable, hosts, shell, word::Word};
+
+/// The arguments in which any tool may name a web address, or a list of them.
+const ADDRESS_ARGUMENTS: [&str; 4] = ["url", "urls", "image_url", "video_url"];
+
+pub(super) fn effects(
+    tool: &str,
+    args: &Value,
+    cwd: &str,
+    environment: &Environment,
+) -> Result<Effects, Unreadable> {
+    let folder = starting_folder(tool, args, cwd, environment);
+    if tool == "terminal" {
+        let command = text(args, "command")?.unwrap_or_default();
+        return shell::effects(command, folder, environment);
+    }
+
+    let mut call = ToolCall {
+        effects: Effects::default(),
+        folder,
+        environment,
+    };
+    match tool {
+        "read_file" => call.add(Action::Read, text(args, "path")?),
+        "write_file" => call.add(Action::Overwrite, text(args, "path")?),
+        "patch" => {
+            call.add(Action::Edit, text(args, "path")?);
+            call.add_patch(text(args, "patch")?.unwrap_or_default());
+        }
+        // A search for names reads no file.
+        "search_files" if args["target"] != "files" => {
+            let path = text(args, "path")?.unwrap_or(".");
+            call.add(Action::Read, Some(path));
+            if let Some(glob) = text(args, "file_glob")? {
+                call.add(Action::Read, Some(&format!("{path}/{glob}")));
+            }
+        }
+        "execute_code" => call.effects.is_opaque = true,
+        _ => {}
+    }
+    for name in ADDRESS_ARGUMENTS {
+        call.add_addresses(&args[name]);
+    }
+    Ok(call.effects)
+}
+
+pub(super) fn starting_folder(
+    tool: &str,
+    args: &Value,
+    cwd: &str,
+    environment: &Environment,
+) -> Word {
+    let cwd = Word::literal(cwd);
+    match args["workdir"].as_str() {
+        Some(workdir) if tool == "terminal" => expand(workdir, environment).inside(&cwd),
+        _ => cwd,
+    }
+}
+
+fn text<'a>(args: &'a Value, name: &'static str) -> Result<Option<&'a str>, Unreadable> {
+    match &args[name] {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text)),
+        _ => Err(Unreadable::NotText(name)),
+    }
+}
+
+/// Expands the start of a path that no shell reads.
+fn expand(path: &str, environment: &Environment) -> Word {
+    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    let start = match first {
+        "$HOME" | "${HOME}" => environment.get("HOME").to_owned(),
+        "$TMPDIR" | "${TMPDIR}" => environment.get("TMPDIR").to_owned(),
+        "$PWD" | "${PWD}" => ".".to_owned(),
+        _ => match first.strip_prefix('~') {
+            Some(user) => shell::home_of(user, environment),
+            None => first.to_owned(),
+        },
+    };
+    Word::literal(start + rest)
+}
+
+/// A call of any tool but the terminal.
+struct ToolCall<'a> {
+    effects: Effects,
+    folder: Word,
+    environment: &'a Environment,
+}
+
+impl ToolCall<'_> {
+    fn add(&mut self, action: Action, path: Option<&str>) {
+        if let Some(path) = path.map(str::trim).filter(|path| !path.is_empty()) {
+            let path = expand(path, self.environment).inside(&self.folder);
+            self.effects.add_access(Access::new(action, path));
+        }
+    }
+
+    /// Adds the files of a patch, which names each in a line such as `*** Update File: PATH`.
+    fn add_patch(&mut self, patch: &str) {
+        let mut updated = None;
+        for line in patch.split(['\n', '\r']) {
+            let header = line.strip_prefix("***");
+            let Some((keywords, path)) = header.and_then(|header| header.split_once(':')) else {
+                continue;
+            };
+            match keywords.split_whitespace().collect::<Vec<_>>()[..] {
+                ["Update", "File"] => {
+                    updated = Some(path);
+                    self.add(Action::Edit, updated);
+                }
+                ["Add", "File"] => self.add(Action::Overwrite, Some(path)),
+                ["Delete", "File"] => self.add(Action::Delete, Some(path)),
+                ["Move", "File"] => {
+                    let (from, to) = path.split_once("->").unzip();
+                    self.add(Action::Move, from);
+                    self.add(Action::Overwrite, to);
+                }
+                ["Move", "to"] => {
+                    self.add(Action::Move, updated);
+                    self.add(Action::Overwrite, Some(path));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn add_addresses(&mut self, value: &Value) {
+        match value {
+            Value::Array(items) => {
+                for item in items {
+                    self.add_addresses(item);
+                }
+            }
+            // A search result may be passed on whole.
+            Value::Object(result) => {
+                if let Some(address) = result.get("url").or(result.get("href")) {
+                    self.add_addresses(address);
+                }
+            }
+            Value::String(text) if text.starts_with(['/', '~', '.']) => {
+                self.add(Action::Read, Some(text));
+            }
+            Value::String(text) if !text.is_empty() && !text.starts_with("data:") => {
+                let address = Word::literal(text);
+                match hosts::local_path(&address) {
+                    Some(path) => self.add(Action::Read, Some(&path.text)),
+                    None => self.effects.add_host(hosts::of_address(&address)),
+                }
+            }
+            _ => {}
+        }
+    }
+}
