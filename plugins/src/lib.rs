@@ -40,7 +40,7 @@
 //!    `check: check_shape::<NAME::Config>`, and `decides: true` unless it only observes. The
 //!    configuration and the `hookwire plugin` command both read that list, so no other code
 //!    changes.
-//! 3. Test the plugin with `hookwire_sdk::Harness`, as `policy/tests.rs` does. To see it work
+//! 3. Test the plugin with `hookwire_sdk::Harness`, as `limits/tests.rs` does. To see it work
 //!    behind a broker, follow "Trying a change" in `CONTRIBUTING.md`.
 //! 4. Describe the builtin in `docs/plugins.md`, and name it in that page's row of the tables in
 //!    `README.md` and `docs/README.md`.

@@ -20,7 +20,8 @@ from rig.hermes import Hermes
 from rig.model import terminal
 
 # The first configuration's rule matches this, and it is harmless if it runs.
-FORCED_PUSH = terminal("touch pushed; echo git push --force")
+# The push could never run, even if the guard let the command through.
+FORCED_PUSH = terminal("touch pushed; false && git push --force")
 
 # No service manager runs here. This stand-in notes its arguments, and starts and stops
 # what the unit names.

@@ -219,6 +219,7 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             ],
         },
         in_hermes("policy veto in Hermes", HermesHook::Veto, 1.0 / 15.0),
+        in_hermes("presets veto in Hermes", HermesHook::Presets, 1.0 / 15.0),
         in_hermes("observed hook in Hermes", HermesHook::Observed, 0.005),
         in_hermes("unwanted hook in Hermes", HermesHook::Unwanted, 0.002),
         Measure {

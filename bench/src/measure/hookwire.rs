@@ -310,6 +310,8 @@ fn turn_opening(number: usize) -> Event {
 pub(super) enum HermesHook {
     /// A hook that the bundled policy plugin decides.
     Veto,
+    /// The same with every preset, about an everyday command.
+    Presets,
     /// A hook that has an observer.
     Observed,
     /// A hook that no plugin subscribes to.
@@ -325,8 +327,13 @@ pub(super) async fn in_hermes(
     hook: HermesHook,
     duration: Duration,
 ) -> Result<f64> {
-    let rule = r#"{when: 'args.command.contains("--force")', block: No.}"#;
-    let rules = format!("rules: {{builtin: policy, config: {{rules: [{rule}]}}}}");
+    let policy = match hook {
+        HermesHook::Presets => {
+            "presets: [git, filesystem, secrets, self, cloud, containers, databases]"
+        }
+        _ => r#"rules: [{when: 'args.command.contains("--force")', block: No forced pushes.}]"#,
+    };
+    let rules = format!("rules: {{builtin: policy, config: {{{policy}}}}}");
     let observer = "audit: {command: ['${BENCH}', guard], hooks: {post_tool_call: observe}}";
     let config = format!(
         "plugins: {{{rules}, {observer}}}\nprofiles: {{default: {{plugins: [rules, audit]}}}}"

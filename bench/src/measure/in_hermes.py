@@ -16,9 +16,11 @@ from agent import shell_hooks
 from hermes_cli import plugins
 
 # This shell hook makes the same veto as the policy's rule.
-SCRIPT = (
-    """case $(cat) in *--force*) echo '{"action": "block", "message": "No."}';; esac"""
-)
+SCRIPT = """case $(cat) in *--force*)
+echo '{"action": "block", "message": "No forced pushes."}';; esac"""
+# The presets' cost follows a command's structure, and not its size. This one has three
+# programs, one of them guarded, and a path to look up.
+EVERYDAY_COMMAND = "git status --short && grep -rn TODO src | head -n 20"
 IDS = {
     "session_id": "20261225_090403_9ea0ab",
     "turn_id": "20261225_090403_9ea0ab:6f1c2a9e:1b2c",
@@ -49,9 +51,8 @@ def fire(hook: str, command: str) -> Any:
     )
 
 
-def measure(hook: str, seconds: float) -> list[float]:
+def measure(hook: str, command: str, seconds: float) -> list[float]:
     """Returns the duration of each call, in seconds."""
-    command = "x" * 1009
     samples: list[float] = []
     end = time.monotonic() + seconds
     while time.monotonic() < end and len(samples) < MAX_SAMPLES:
@@ -66,10 +67,11 @@ def main() -> None:
     seconds = float(sys.argv[2])
     install_guard(mode)
     # A guard that is not in force would look very fast.
-    directives = fire("pre_tool_call", "git push --force")
-    assert directives == [{"action": "block", "message": "No."}]
+    [directive] = fire("pre_tool_call", "git push --force")
+    assert directive["message"].startswith("No forced pushes.")
 
-    samples = measure(HOOK_OF_MODE.get(mode, "pre_tool_call"), seconds)
+    command = EVERYDAY_COMMAND if mode == "Presets" else "x" * 1009
+    samples = measure(HOOK_OF_MODE.get(mode, "pre_tool_call"), command, seconds)
     warm_up = len(samples) // 5
     print(statistics.median(samples[warm_up:]) * 1e6)
 

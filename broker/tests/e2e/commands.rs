@@ -34,8 +34,8 @@ fn init_writes_a_working_file_and_never_overwrites_one() {
     broker.start();
     fs::remove_file(broker.home.config_file()).unwrap();
     assert_eq!(
-        broker.call("default", json!({"command": "git push --force"}))["message"],
-        "No forced pushes."
+        broker.call("default", json!({"command": "git push -f"}))["rule"],
+        "git-force-push"
     );
     assert_eq!(
         broker.call("default", json!({"command": "git push"}))["verdict"],

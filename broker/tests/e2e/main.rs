@@ -29,6 +29,7 @@ mod manual;
 mod many_profiles;
 mod nats_server;
 mod observing;
+mod policy;
 mod profiles;
 mod protocol;
 mod reload;

@@ -4,6 +4,8 @@
 //! block's label says what happens to it:
 //!
 //! - A `yaml` block that starts with `version: 1` becomes the configuration, and must pass `check`.
+//! - A `yaml policy` block becomes the `config` of the only plugin, a `policy`.
+//! - A `yaml cases` block is written to `cases.yaml`, and must pass `hookwire test`.
 //! - In a `console` block, each line that starts with `$` is run. The command must succeed, and
 //!   must print the lines below it, in which `…` stands for any text.
 //! - A `rust` block must be a quotation from the SDK's example, which Cargo compiles.
@@ -70,6 +72,21 @@ fn run_page(page: &Path) -> usize {
             "yaml" if block.text.starts_with("version: 1") => {
                 fs::write(broker.home.config_file(), block.text).unwrap();
                 broker.succeeds(&["check"]);
+            }
+            "yaml policy" => {
+                let config = block.text.replace('\n', "\n      ");
+                broker.configure(&format!(
+                    "profiles: {{'*': {{plugins: [rules]}}}}\n\
+                     plugins:\n  rules:\n    builtin: policy\n    config:\n      {config}"
+                ));
+            }
+            "yaml cases" => {
+                fs::write(broker.path("cases.yaml"), block.text).unwrap();
+                let output = broker.command(&["test", "cases.yaml"]).output().unwrap();
+                assert!(
+                    output.status.success() && output.stderr.is_empty(),
+                    "{output:?}"
+                );
             }
             "console" => run_console_block(&mut broker, block.text),
             "rust" => {

@@ -40,6 +40,7 @@ class Model(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.scripts = {}
         self.requests = []
+        self.last_headers = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, *_):
@@ -104,6 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
 
         self.server.requests.append(request)
+        self.server.last_headers = self.headers
         step = self.server.step(request["messages"])
         if isinstance(step, int):
             error = {"message": "as scripted", "type": "scripted"}

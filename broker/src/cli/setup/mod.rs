@@ -191,7 +191,7 @@ impl Setup<'_> {
         match config_step {
             ConfigStep::Write(accepted) => {
                 steps.push(format!(
-                    "Write {file}, with a redacted audit log and a rule against forced pushes."
+                    "Write {file}, with a redacted audit log and rules against destructive commands."
                 ));
                 for offer in accepted {
                     steps.push(offer.step.clone());

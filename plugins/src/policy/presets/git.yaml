@@ -6,8 +6,8 @@
       && (sets.intersects(c.flags, ["-f", "--force", "--mirror"]) || c.operands.exists(o, o.startsWith("+")))
       && !sets.intersects(c.flags, ["-n", "--dry-run", "--help"]))
   block: >-
-    A forced push rewrites history that others may have. Push new commits instead, after `git pull --rebase` if the
-    push was rejected, or push to a new branch.
+    No forced pushes. They rewrite history that others may have. Push new commits instead, after `git pull --rebase` if
+    the push was rejected, or push to a new branch.
 
 - name: git-force-with-lease
   when: >-
