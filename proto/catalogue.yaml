@@ -28,7 +28,7 @@ hooks:
     field: args
     fail_closed: true
     tool: true
-    content: [args, middleware_trace, cwd, sender_id]  # The bridge adds `cwd`, `sender_id` and `platform`.
+    content: [args, middleware_trace, cwd, first_cwd, sender_id]  # The bridge adds the last three, and `platform`.
   post_tool_call:
     tool: true
     metadata: [duration_ms, status, error_type]

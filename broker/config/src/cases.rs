@@ -3,6 +3,7 @@
 use std::{collections::HashSet, path::Path, sync::Arc};
 
 use hookwire_core::{plugin::Plugin, routing::RoutingConfig};
+use hookwire_proto::names;
 
 use crate::{
     canary,
@@ -34,6 +35,19 @@ impl Config {
         }
         let catalogue = &self.routing.catalogue;
         let canaries = canary::read_all(&reader, list, catalogue, &*self.host, &self.host_home);
+        // A misspelt profile would be blocked for being unlisted, and so pass for a guarded one.
+        let mut warnings = Vec::new();
+        for canary in &canaries {
+            let profile = &canary.event.profile;
+            if self.routing.every_profile.is_none() && !self.routing.profiles.contains_key(profile)
+            {
+                let listed = self.routing.profiles.keys().map(String::as_str);
+                let warning = names::unknown("profile", profile, listed);
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
         let mistakes = reader.mistakes.messages(path, source);
         if !mistakes.is_empty() {
             return Err(Mistakes(mistakes));
@@ -49,6 +63,7 @@ impl Config {
             listen,
             store: Store::Embedded,
             canaries,
+            warnings: [self.warnings.clone(), warnings].concat(),
             ..self
         })
     }

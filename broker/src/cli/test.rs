@@ -52,12 +52,12 @@ pub(super) struct Args {
 pub(super) fn run(home: &Home, args: Args) -> Result<ExitCode> {
     let config_path = path::absolute(args.config.unwrap_or_else(|| home.config_file()))?;
     let config = config::loader().load(&config_path)?;
-    for warning in &config.warnings {
-        say_aside!("warning: {warning}");
-    }
     let file = args.file.display();
     let source = fs::read_to_string(&args.file).with_context(|| format!("cannot read {file}"))?;
     let mut config = config.for_cases(&source, &args.file)?;
+    for warning in &config.warnings {
+        say_aside!("warning: {warning}");
+    }
     let event_source = event_source(&config)?;
     for case in &mut config.canaries {
         case.event.source = Some(event_source.clone());

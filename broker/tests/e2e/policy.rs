@@ -99,7 +99,7 @@ profiles:
         &[
             "yaml:12: this replaces the shared `rules`",
             "shared `presets`",
-            "`llm_request: veto`",
+            "llm_request: veto",
         ],
     );
 
@@ -109,6 +109,34 @@ profiles:
     assert_has(
         &broker.succeeds(&["test", "cases"]),
         &["3 passed, 0 failed"],
+    );
+}
+
+#[test]
+fn hooks_that_the_operator_writes_cannot_leave_a_guard_guarding_nothing() {
+    let with = |plugin: &str| {
+        Broker::configured(&format!(
+            "plugins: {{guard: {{{plugin}}}}}\nprofiles: {{work: {{plugins: [guard]}}}}"
+        ))
+    };
+    let policy = "builtin: policy, hooks: {llm_request: veto}";
+    let presets = with(&format!("{policy}, config: {{presets: [git]}}"));
+    assert_has(&presets.succeeds(&["check"]), &["pre_tool_call"]);
+    let rules = with(&format!(
+        "{policy}, config: {{rules: [{{when: opaque, block: No.}}]}}"
+    ));
+    assert_has(
+        &outcome(&rules, &["check"]).1,
+        &["`hooks` lacks `pre_tool_call: veto`"],
+    );
+
+    let limit = "config: {limits: [{count: tokens, per: turn, max: 1}]}";
+    let limits = with(&format!(
+        "builtin: limits, hooks: {{post_api_request: observe}}, {limit}"
+    ));
+    assert_has(
+        &limits.fails(&["check"]),
+        &["needs the role `track` on `post_api_request`"],
     );
 }
 

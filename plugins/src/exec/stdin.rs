@@ -12,8 +12,9 @@ use super::python_style;
 const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
 
 /// The payload fields that the bridge adds to Hermes's own, each with its hook.
-const ADDED: [(&str, &str); 6] = [
+const ADDED: [(&str, &str); 7] = [
     ("pre_tool_call", "cwd"),
+    ("pre_tool_call", "first_cwd"),
     ("pre_tool_call", "platform"),
     ("pre_tool_call", "sender_id"),
     ("llm_request", "sender_id"),

@@ -10,8 +10,8 @@ use std::{
 use glob::{MatchOptions, Pattern};
 
 use super::{
-    Access, Action, Effects, Environment,
-    paths::{follow_links, normalise, real_path},
+    Access, Action, Effects, Environment, Target,
+    paths::{checkout_of, follow_links, normalise, real_path},
 };
 
 /// How many entries of folders are compared with the patterns of one call.
@@ -112,9 +112,15 @@ impl File {
 }
 
 /// Returns the files of `effects`, in the order in which the call names them.
-pub(super) fn resolve(effects: &Effects, cwd: &Path, environment: &Environment) -> Vec<File> {
+pub(super) fn resolve(
+    effects: &Effects,
+    project: &Path,
+    cwd: &Path,
+    environment: &Environment,
+) -> Vec<File> {
     let mut resolver = Resolver {
-        cwd: real_path(cwd),
+        project: real_path(project),
+        cwd: (cwd != project).then(|| real_path(cwd)),
         home: real_path(Path::new(environment.get("HOME"))),
         environment,
         new_links: BTreeMap::new(),
@@ -134,7 +140,10 @@ pub(super) fn resolve(effects: &Effects, cwd: &Path, environment: &Environment) 
 }
 
 struct Resolver<'a> {
-    cwd: PathBuf,
+    /// The working directory.
+    project: PathBuf,
+    /// The folder to which the session has moved since, if any.
+    cwd: Option<PathBuf>,
     home: PathBuf,
     environment: &'a Environment,
     new_links: BTreeMap<PathBuf, PathBuf>,
@@ -145,6 +154,14 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn add_access(&mut self, access: &Access) {
         let text = &access.path.text;
+        if let Target::UnlessBranch(name) = &access.target {
+            let path = Path::new(text);
+            let is_branch = |root: &Path| root.join(".git/refs/heads").join(name).is_file();
+            if access.path.has_unknown || !path.exists() || checkout_of(path).is_some_and(is_branch)
+            {
+                return;
+            }
+        }
         if access.path.starts_unknown() {
             let covers_all = access.path.is_pattern && matches_all(access.path.base_name());
             self.files.push(File {
@@ -158,7 +175,7 @@ impl Resolver<'_> {
         }
 
         let mut path = PathBuf::from(text);
-        if let Some(entry) = &access.entry
+        if let Target::Copy(entry) | Target::Link(entry) = &access.target
             && (text.ends_with('/') || path.is_dir())
         {
             path.push(entry);
@@ -180,7 +197,7 @@ impl Resolver<'_> {
         let text = written.to_string_lossy();
         let is_removal = matches!(access.action, Action::Delete | Action::Move);
         let is_entry = is_removal && !text.ends_with('/') && !text.ends_with("/.");
-        let path = if is_entry || access.is_link {
+        let path = if is_entry || matches!(access.target, Target::Link(_)) {
             self.real_entry(written)
         } else {
             follow_links(written, &self.new_links)
@@ -202,8 +219,18 @@ impl Resolver<'_> {
             Action::Overwrite if !is_pattern && !path.exists() => Action::Create,
             action => action,
         };
+        // `./$NAME` is the whole working directory if the variable turns out to be empty.
+        let name = subject.file_name().unwrap_or_default().to_string_lossy();
+        let may_be_whole = access.path.has_unknown
+            && subject.parent() == Some(&self.project)
+            && is_one_variable(&name);
+        let place = if may_be_whole {
+            Place::Unknown
+        } else {
+            self.place(subject)
+        };
         self.files.push(File {
-            place: self.place(subject),
+            place,
             path: path.to_string_lossy().into_owned(),
             named: named.to_string_lossy().into_owned(),
             action,
@@ -247,9 +274,9 @@ impl Resolver<'_> {
     }
 
     fn place(&self, path: &Path) -> Place {
-        if path == self.cwd {
+        if path == self.project {
             Place::Whole
-        } else if path.starts_with(&self.cwd) && self.belongs_to_project(path) {
+        } else if self.is_inside(path) {
             Place::Inside
         } else if self.is_temporary(path) {
             Place::Temporary
@@ -258,16 +285,26 @@ impl Resolver<'_> {
         }
     }
 
-    /// Whether `path`, which is in the working directory, is the agent's to work on. A gateway
-    /// often runs in the home folder, most of which is no part of any project.
-    fn belongs_to_project(&self, path: &Path) -> bool {
-        let is_shared = self.home.starts_with(&self.cwd)
-            || SHARED_FOLDERS.map(Path::new).contains(&self.cwd.as_path())
-            || SYSTEM_FOLDERS.iter().any(|top| self.cwd.starts_with(top));
-        if !is_shared {
+    /// Whether `path` is the agent's to work on. A gateway often runs in the home folder, most of
+    /// which is no part of any project, and a session may have moved anywhere.
+    fn is_inside(&self, path: &Path) -> bool {
+        let project = &self.project;
+        let is_shared = self.home.starts_with(project)
+            || SHARED_FOLDERS
+                .iter()
+                .any(|folder| project == Path::new(folder))
+            || SYSTEM_FOLDERS.iter().any(|top| project.starts_with(top));
+        if path.starts_with(project) && !is_shared {
             return true;
         }
-        let mut folders = path.ancestors().take_while(|folder| *folder != self.cwd);
+        if !path.starts_with(project) && !self.cwd.as_ref().is_some_and(|cwd| path.starts_with(cwd))
+        {
+            return false;
+        }
+        // What the folders above the project are called, or hold, says nothing about this path.
+        let mut folders = path
+            .ancestors()
+            .take_while(|folder| !project.starts_with(folder));
         folders.any(|folder| {
             let is_checkout = folder != path && folder != self.home && folder.join(".git").exists();
             is_checkout || BUILD_FOLDERS.iter().any(|name| folder.ends_with(name))
@@ -289,9 +326,15 @@ impl Resolver<'_> {
             // A project or a home that is kept in a temporary folder is no scratch space, and
             // neither are its neighbours there.
             let top = root.join(first);
-            !self.cwd.starts_with(&top) && !self.home.starts_with(&top)
+            !self.project.starts_with(&top) && !self.home.starts_with(&top)
         })
     }
+}
+
+fn is_one_variable(text: &str) -> bool {
+    let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_{}".contains(&byte);
+    text.strip_prefix('$')
+        .is_some_and(|name| name.bytes().all(is_in_name))
 }
 
 /// Whether a pattern's component stands for all of a folder's entries, or for all hidden ones.

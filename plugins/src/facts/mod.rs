@@ -102,6 +102,8 @@ pub(crate) struct Command {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
     Read,
+    /// Reads a file, and shows only its size, its hash or whether it matches.
+    Inspect,
     /// Changes a file or makes it, and keeps what it held.
     Edit,
     /// Writes a file whole, where none exists yet.
@@ -115,8 +117,9 @@ pub(crate) enum Action {
 }
 
 impl Action {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Read,
+        Self::Inspect,
         Self::Edit,
         Self::Create,
         Self::Overwrite,
@@ -128,6 +131,7 @@ impl Action {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
+            Self::Inspect => "inspect",
             Self::Edit => "edit",
             Self::Create => "create",
             Self::Overwrite => "overwrite",
@@ -145,10 +149,19 @@ struct Access {
     /// The path, which is absolute unless its start is unknown.
     path: Word,
     is_recursive: bool,
-    /// For the target of a copy: the name that the copy gets if the target is a folder.
-    entry: Option<String>,
-    /// Whether the path itself becomes a link, so that nothing is written where it leads.
-    is_link: bool,
+    target: Target,
+}
+
+/// How a path leads to the file that is acted on.
+#[derive(Clone, Debug)]
+enum Target {
+    Itself,
+    /// If the path is a folder, the file is the entry of this name in it.
+    Copy(String),
+    /// The same, and the file becomes a link, so that nothing is written where it now leads.
+    Link(String),
+    /// The path counts only if it exists, and Git has no branch of this name.
+    UnlessBranch(String),
 }
 
 impl Access {
@@ -157,8 +170,7 @@ impl Access {
             action,
             path,
             is_recursive: false,
-            entry: None,
-            is_link: false,
+            target: Target::Itself,
         }
     }
 }
@@ -190,17 +202,26 @@ impl Effects {
         Ok(effects)
     }
 
-    /// Returns the files that the call touches, as the disk has them now.
-    pub(crate) fn files(&self, cwd: &str, environment: &Environment) -> Vec<File> {
+    /// Returns the files that the call touches, as the disk has them now. `project` is the folder in
+    /// which the session began, and `cwd` the one in which it is.
+    pub(crate) fn files(&self, project: &str, cwd: &str, environment: &Environment) -> Vec<File> {
         if self.accesses.is_empty() {
             return Vec::new();
         }
-        files::resolve(self, Path::new(folder_or_unknown(cwd)), environment)
+        let cwd = folder_or_unknown(cwd);
+        let project = if project.starts_with('/') {
+            project
+        } else {
+            cwd
+        };
+        files::resolve(self, Path::new(project), Path::new(cwd), environment)
     }
 
     fn add_access(&mut self, access: Access) {
         // A rule that lists where a call may write must not pass a path that it cannot see.
-        self.is_opaque |= access.action != Action::Read && access.path.starts_unknown();
+        let is_change = !matches!(access.action, Action::Read | Action::Inspect);
+        let is_certain = !matches!(access.target, Target::UnlessBranch(_));
+        self.is_opaque |= is_change && is_certain && access.path.starts_unknown();
         self.accesses.push(access);
     }
 
@@ -242,7 +263,7 @@ pub fn analyse_command(command: &str) {
         assert!(!command.program.contains('/'));
         assert!(command.flags.iter().all(|flag| flag.starts_with('-')));
     }
-    for file in effects.files("", &environment) {
+    for file in effects.files("", "", &environment) {
         let path = Path::new(&file.path);
         assert!(!file.is_known() || (path.is_absolute() && paths::normalise(path) == path));
     }

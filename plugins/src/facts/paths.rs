@@ -23,6 +23,14 @@ pub(super) fn normalise(path: &Path) -> PathBuf {
     normal
 }
 
+/// Returns the top folder of the Git checkout that `path` is in.
+pub(super) fn checkout_of(path: &Path) -> Option<&Path> {
+    if path.as_os_str().len() > MAX_PATH_BYTES {
+        return None;
+    }
+    path.ancestors().find(|folder| folder.join(".git").exists())
+}
+
 /// Returns the absolute `path` with its symbolic links followed.
 pub(crate) fn real_path(path: &Path) -> PathBuf {
     follow_links(path, &BTreeMap::new())

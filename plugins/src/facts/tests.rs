@@ -25,7 +25,7 @@ fn effects(command: &str) -> Effects {
 }
 
 fn describe_files(effects: &Effects, cwd: &str) -> String {
-    let files = effects.files(cwd, &environment());
+    let files = effects.files("", cwd, &environment());
     let files = files
         .iter()
         .map(|file| format!("{} {}", file.action.name(), file.path));
@@ -150,6 +150,7 @@ fn paths_are_absolute_and_normal() {
             "create /w/a, delete /w/c",
         ),
         ("((1)); (( (1) )); cat <<E >a\nrm b\nE", "create /w/a"),
+        ("wget -P d a.example/b?c; curl a.example/e", "create /w/d/b"),
         ("mv a b", "move /w/a, create /w/b"),
         ("cp -t d/ a", "create /w/d/a, read /w/a"),
         (
@@ -211,6 +212,14 @@ fn domains_are_bare_hosts() {
     let domains = |effects: Effects| Vec::from_iter(effects.domains).join(" ");
     for (command, wanted) in [
         (
+            "wget --limit-rate 200k a.example; git clone --new 4 https://b.example/c",
+            "a.example b.example",
+        ),
+        (
+            "npm i a@npm:b https://a.example/c; uv pip install git+https://b.example/c",
+            "a.example b.example",
+        ),
+        (
             "curl -H 'Host: z' -o z.txt HTTPS://b.example@A.Example.:8/x c.example/y",
             "a.example c.example",
         ),
@@ -255,6 +264,8 @@ fn input_beyond_the_limits_is_refused() {
         nest("case a in a) ", "; esac", 22),
         nest("${a[", "]}", 12),
         nest("{a,", "}", 30),
+        nest("{a,\"}\"", "", 25),
+        nest("${a[']}'", "]}", 12),
         nest("sudo ", "", 30),
         nest("eval ", "", 30),
         format!("cat <<E\n{}\nE", "$(".repeat(30)),

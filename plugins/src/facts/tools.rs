@@ -19,6 +19,13 @@ pub(super) fn effects(
         return shell::effects(command, folder, environment);
     }
 
+    if let ("process" | "process_manage", Some(typed)) = (tool, args["data"].as_str()) {
+        // The text goes to a program that is running already, which may well be a shell.
+        let mut effects = shell::effects(typed, folder, environment)?;
+        effects.is_opaque = true;
+        return Ok(effects);
+    }
+
     let mut call = ToolCall {
         effects: Effects::default(),
         folder,

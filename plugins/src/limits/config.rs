@@ -228,6 +228,8 @@ impl Limit {
             (Count::Cost, _) => format!("${max} in model costs"),
         };
         let within = match self.within {
+            // A day is usually written in hours.
+            Some(within) if within == Duration::from_secs(86_400) => " within 24h".to_owned(),
             Some(within) => format!(" within {}", humantime::format_duration(within)),
             None => String::new(),
         };

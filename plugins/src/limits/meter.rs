@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hookwire_sdk::{Answer, Event, Result};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -48,9 +48,11 @@ impl Meter<'_> {
     /// Counts what a model request has used. Returns the model's name if a limit needs its price,
     /// and it has none.
     pub(super) fn model_usage(&self) -> Result<Option<String>> {
-        let Some(usage) = self.event.field::<Usage>("usage")? else {
+        let Some(mut usage) = self.event.field::<Map<String, Value>>("usage")? else {
             return Ok(None);
         };
+        usage.retain(|_, count| !count.is_null());
+        let usage: Usage = serde_json::from_value(usage.into())?;
         let tokens = usage.all_input() + u64::from(usage.output_tokens);
         let model = text_field(self.event, "model");
         let answered = text_field(self.event, "response_model");

@@ -54,6 +54,7 @@ async fn request(harness: &Harness, sender: &str, model: &str) -> Answer {
         "cache_read_tokens": 200_000,
         "output_tokens": 50_000,
         "reasoning_tokens": 9,
+        "cache_write_tokens": null,
     });
     let payload = json!({"sender_id": sender, "model": model, "request": {}, "usage": usage});
     let answer = harness.decide("llm_request", &payload).await.unwrap();

@@ -13,10 +13,7 @@ use hookwire_sdk::Event;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{
-    language::to_cel,
-    variables::{Hooks, VARIABLES},
-};
+use super::{language::to_cel, variables::VARIABLES};
 use crate::{
     facts::{self, Action, Effects, Environment, File, Unreadable},
     origin::{Origins, text_field},
@@ -90,11 +87,9 @@ impl<'a> Call<'a> {
     /// Returns each variable that says anything on this hook, for `emit --explain`. The operator
     /// has just sent the arguments, so those are left out.
     pub(super) fn facts(&self) -> impl Iterator<Item = (&'static str, Json)> {
-        let applying = VARIABLES.iter().filter(|variable| match variable.hooks {
-            Hooks::All => true,
-            Hooks::Tool => !self.event.tool.is_empty() && variable.name != "args",
-            Hooks::Only(hooks) => hooks.contains(&self.event.hook.as_str()),
-        });
+        let applying = VARIABLES
+            .iter()
+            .filter(|variable| variable.hooks.include(&self.event.hook) && variable.name != "args");
         applying.filter_map(|variable| Some((variable.name, self.value(variable.name).ok()?)))
     }
 
@@ -107,7 +102,13 @@ impl<'a> Call<'a> {
 
     pub(super) fn files(&self) -> Result<&[File], Unevaluable> {
         let effects = self.effects()?;
-        let resolve = || effects.files(self.cwd(), &self.surroundings.environment);
+        let resolve = || {
+            effects.files(
+                &text_field(self.event, "first_cwd"),
+                self.cwd(),
+                &self.surroundings.environment,
+            )
+        };
         Ok(self.files.get_or_init(resolve))
     }
 
@@ -124,7 +125,7 @@ impl<'a> Call<'a> {
         Ok(match name {
             "tool" => json!(event.tool),
             "commands" => json!(self.effects()?.commands),
-            "reads" => self.paths(&[Action::Read])?,
+            "reads" => self.paths(&[Action::Read, Action::Inspect])?,
             "writes" => {
                 self.paths(&[Action::Create, Action::Edit, Action::Overwrite, Action::Own])?
             }

@@ -23,7 +23,7 @@ const ADVICE: &str = "Test what you read first, as in \
 
 pub(super) struct Condition {
     expression: Expression,
-    prefilter: Option<Prefilter>,
+    prefilter: Prefilter,
 }
 
 /// The value of an expression. The order matters: where neither side settles `&&` or `||`, the
@@ -39,7 +39,7 @@ impl Condition {
     /// Compiles `source`, and checks it as far as is possible before any call.
     pub(super) fn compile(source: &str, language: &Language) -> Result<Self, String> {
         let expression = Expression::compile(source, language, &Value::Bool(true))?;
-        let prefilter = Prefilter::of(&expression.tree);
+        let prefilter = Prefilter::of(&expression.tree, language);
         Ok(Self {
             expression,
             prefilter,
@@ -52,9 +52,7 @@ impl Condition {
 
     /// Whether the condition is true of `call`.
     pub(super) fn holds(&self, call: &mut Call) -> Result<bool, Unevaluable> {
-        if let Some(prefilter) = &self.prefilter
-            && !prefilter.passes(call)?
-        {
+        if !self.prefilter.passes(call)? {
             return Ok(false);
         }
         call.provide(&self.inspection().variables)?;

@@ -86,8 +86,8 @@ impl Policy {
                 let mut expect = |hooks: Vec<String>, because: &str| {
                     let hook = &hooks[0];
                     let text = format!(
-                        "{because}, but the plugin does not guard `{hook}`; add `{hook}: veto` to \
-                         its `hooks`"
+                        "{because}, but the plugin does not guard `{hook}`; write \
+                         `hooks: {{pre_tool_call: veto, {hook}: veto}}`"
                     );
                     review.expected_hooks.push((hooks, warning(&text)));
                 };
@@ -109,6 +109,25 @@ impl Policy {
                 let warnings = inspection.warnings.iter();
                 review.warnings.extend(warnings.map(|text| warning(text)));
             }
+        }
+        let mut rules = self.rules.iter();
+        if let Some(placed) = rules.find(|placed| placed.rule.hooks.contains(&Hooks::Tool)) {
+            let message = format!(
+                "{} is about tool calls, but `hooks` lacks `pre_tool_call: veto`; add it",
+                placed.label
+            );
+            let warning = ConfigMistake::new(&placed.pointer, message);
+            review
+                .expected_hooks
+                .push((vec!["pre_tool_call".to_owned()], warning));
+        }
+        // Presets guard tool calls whatever other hooks the operator adds.
+        if self
+            .rules
+            .iter()
+            .any(|it| it.pointer.starts_with("/presets"))
+        {
+            review.hooks.push("pre_tool_call: veto");
         }
         if read.contains("sender_id") {
             review.hooks.push("pre_llm_call: track");

@@ -79,9 +79,17 @@ impl Language {
 
     /// Compiles a pattern that a rule spells out, and keeps it for `matches`.
     pub(super) fn add_pattern(&self, pattern: &str) -> Result<(), regex::Error> {
+        if self.patterns.read().contains_key(pattern) {
+            return Ok(());
+        }
         let compiled = compile_re2(pattern)?;
         self.patterns.write().insert(pattern.to_owned(), compiled);
         Ok(())
+    }
+
+    /// Returns a pattern that [`Self::add_pattern`] has compiled.
+    pub(super) fn pattern(&self, source: &str) -> Option<Regex> {
+        self.patterns.read().get(source).cloned()
     }
 
     /// Returns a scope that has the functions, and no variable yet.

@@ -50,8 +50,6 @@ pub(crate) const DEFAULTS: &str = "{fields: [args], hooks: {pre_tool_call: veto}
 
 /// The rule that is named when a call is blocked because its facts cannot be found.
 const UNREADABLE_RULE: &str = "unreadable-call";
-/// The hooks on which rules about tools are left out.
-const HOOKS_WITHOUT_TOOL: [&str; 2] = ["llm_request", "pre_gateway_dispatch"];
 
 pub(crate) fn review(config: &Value) -> Result<Review, Vec<ConfigMistake>> {
     Ok(Policy::compile(config)?.review())
@@ -109,9 +107,10 @@ impl Policy {
 
         let args = numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({}));
         let mut call = Call::new(event, args, self.language.new_scope(), surroundings);
-        let has_tool = !HOOKS_WITHOUT_TOOL.contains(&event.hook.as_str());
-        let rules = self.rules.iter();
-        let rules = rules.filter(|placed| has_tool || !placed.rule.is_about_tools);
+        let rules = self
+            .rules
+            .iter()
+            .filter(|placed| placed.rule.applies_on(&event.hook));
 
         call.scope.set_interrupt(&deadline);
         let enforced = rules.clone().filter(|placed| !placed.rule.is_shadow);

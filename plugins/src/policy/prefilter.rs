@@ -1,57 +1,95 @@
 //! Spares most calls the evaluation of most rules.
 //!
 //! A rule such as `commands.exists(c, c.program == "git" && …)` cannot hold unless some command is
-//! `git`. A [`Prefilter`] is that much of a condition, in a form that is tested in nanoseconds. It
-//! never changes a verdict.
+//! `git`. A [`Prefilter`] is as much of a condition as can be tested without CEL's interpreter,
+//! which is many times slower. Whatever it does not understand, it takes to be true, so it never
+//! changes a verdict.
 
 use cel::{
     IdedExpr,
-    common::ast::{ComprehensionExpr, Expr, LiteralValue, operators},
+    common::ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue, operators},
 };
+use regex::Regex;
 
 use super::{
     call::{Call, Unevaluable},
+    language::Language,
     syntax::{identifier, string_literal, string_literals},
 };
+use crate::facts::{Command, File};
 
-/// A condition can hold only if the call has an item of one of these kinds.
-pub(super) struct Prefilter(Vec<Item>);
+/// Something that must be true for a condition to hold.
+pub(super) enum Prefilter {
+    Always,
+    Both(Box<[Self; 2]>),
+    Either(Box<[Self; 2]>),
+    AnyCommand(Box<Self>),
+    AnyFile(Box<Self>),
+    /// One of these fields of the command or the file has one of these values.
+    Has(Vec<Field>, Vec<String>),
+    Matches(Vec<Field>, Regex),
+}
 
-/// An item of `commands` or of `files`, in which each of the listed fields has one of its values.
-struct Item {
-    is_command: bool,
-    fields: Vec<(String, Vec<String>)>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Field {
+    Program,
+    Subcommand,
+    Flags,
+    Path,
+    Named,
+    Action,
+    Place,
+}
+
+/// What a loop's variable stands for while a prefilter is tested.
+#[derive(Clone, Copy)]
+enum Item<'a> {
+    None,
+    Command(&'a Command),
+    File(&'a File),
+}
+
+/// The variables of the loops around the expression that is being read.
+#[derive(Clone, Copy, Default)]
+struct Loops<'a> {
+    /// The variable of `commands.exists` or `files.exists`, and the name of that list.
+    item: Option<(&'a str, &'a str)>,
+    /// The variable of an inner loop such as `[f.path, f.named].exists`, and its fields.
+    text: Option<(&'a str, &'a [Field])>,
 }
 
 impl Prefilter {
-    /// Returns `None` unless the condition is known to need such an item.
-    pub(super) fn of(condition: &IdedExpr) -> Option<Self> {
-        if let Expr::Comprehension(comprehension) = &condition.expr {
-            return Some(Self(vec![Item::of(comprehension)?]));
-        }
-        if let Some((left, right)) = operands(condition, operators::LOGICAL_AND) {
-            return Self::of(left).or_else(|| Self::of(right));
-        }
-        let (left, right) = operands(condition, operators::LOGICAL_OR)?;
-        let mut either = Self::of(left)?;
-        either.0.extend(Self::of(right)?.0);
-        Some(either)
+    pub(super) fn of(condition: &IdedExpr, language: &Language) -> Self {
+        Loops::default().read(condition, language)
     }
 
     pub(super) fn passes(&self, call: &Call) -> Result<bool, Unevaluable> {
-        for item in &self.0 {
-            let is_present = if item.is_command {
-                call.effects()?.commands.iter().any(|command| {
-                    item.allows("program", &command.program)
-                        && item.allows("subcommand", &command.subcommand)
-                })
-            } else {
-                call.files()?.iter().any(|file| {
-                    item.allows("action", file.action.name())
-                        && item.allows("place", file.place.name())
-                })
-            };
-            if is_present {
+        self.test(call, Item::None)
+    }
+
+    fn test(&self, call: &Call, item: Item) -> Result<bool, Unevaluable> {
+        Ok(match self {
+            Self::Always => true,
+            Self::Both(parts) => parts[0].test(call, item)? && parts[1].test(call, item)?,
+            Self::Either(parts) => parts[0].test(call, item)? || parts[1].test(call, item)?,
+            Self::AnyCommand(test) => {
+                test.any(call, call.effects()?.commands.iter().map(Item::Command))?
+            }
+            Self::AnyFile(test) => test.any(call, call.files()?.iter().map(Item::File))?,
+            Self::Has(fields, values) => {
+                item.any(fields, |text| values.iter().any(|it| it == text))
+            }
+            Self::Matches(fields, pattern) => item.any(fields, |text| pattern.is_match(text)),
+        })
+    }
+
+    fn any<'a>(
+        &self,
+        call: &Call,
+        items: impl Iterator<Item = Item<'a>>,
+    ) -> Result<bool, Unevaluable> {
+        for item in items {
+            if self.test(call, item)? {
                 return Ok(true);
             }
         }
@@ -59,67 +97,143 @@ impl Prefilter {
     }
 }
 
-impl Item {
-    /// Recognises the loop that `LIST.exists(ITEM, TEST)` expands to.
-    fn of(comprehension: &ComprehensionExpr) -> Option<Self> {
-        let (so_far, test) = operands(&comprehension.loop_step, operators::LOGICAL_OR)?;
-        let starts_false = match &comprehension.accu_init.expr {
-            Expr::Literal(LiteralValue::Boolean(start)) => !*start.inner(),
-            _ => false,
-        };
-        let is_exists = starts_false && identifier(so_far) == Some(&comprehension.accu_var);
-        if !is_exists || comprehension.iter_var2.is_some() {
-            return None;
-        }
-        let is_command = match identifier(&comprehension.iter_range)? {
-            "commands" => true,
-            "files" => false,
-            _ => return None,
-        };
-        let mut item = Self {
-            is_command,
-            fields: Vec::new(),
-        };
-        item.add_tests(test, &comprehension.iter_var);
-        Some(item)
-    }
-
-    /// Adds each `NAME.FIELD == "a"` and `NAME.FIELD in ["a"]` that `test` cannot hold without.
-    fn add_tests(&mut self, test: &IdedExpr, name: &str) {
-        if let Some((left, right)) = operands(test, operators::LOGICAL_AND) {
-            self.add_tests(left, name);
-            self.add_tests(right, name);
-            return;
-        }
-        let (field, values) = match operands(test, operators::EQUALS) {
-            Some((field, value)) => (field, string_literal(value).map(|value| vec![value])),
-            None => match operands(test, operators::IN) {
-                Some((field, values)) if matches!(values.expr, Expr::List(_)) => {
-                    (field, string_literals(values))
-                }
-                _ => return,
-            },
-        };
-        if let (Expr::Select(select), Some(values)) = (&field.expr, values)
-            && identifier(&select.operand) == Some(name)
-        {
-            let values = values.into_iter().map(str::to_owned).collect();
-            self.fields.push((select.field.clone(), values));
-        }
-    }
-
-    fn allows(&self, field: &str, value: &str) -> bool {
-        let mut tests = self.fields.iter().filter(|(tested, _)| tested == field);
-        tests.all(|(_, values)| values.iter().any(|allowed| allowed == value))
+impl Item<'_> {
+    fn any(self, fields: &[Field], test: impl Fn(&str) -> bool) -> bool {
+        fields.iter().any(|field| match (self, field) {
+            (Self::Command(command), Field::Program) => test(&command.program),
+            (Self::Command(command), Field::Subcommand) => test(&command.subcommand),
+            (Self::Command(command), Field::Flags) => command.flags.iter().any(|flag| test(flag)),
+            (Self::File(file), Field::Path) => test(&file.path),
+            (Self::File(file), Field::Named) => test(&file.named),
+            (Self::File(file), Field::Action) => test(file.action.name()),
+            (Self::File(file), Field::Place) => test(file.place.name()),
+            _ => true,
+        })
     }
 }
 
-fn operands<'a>(expression: &'a IdedExpr, operator: &str) -> Option<(&'a IdedExpr, &'a IdedExpr)> {
-    match &expression.expr {
-        Expr::Call(call) if call.func_name == operator => match &call.args[..] {
-            [left, right] => Some((left, right)),
+impl Loops<'_> {
+    fn read(self, expression: &IdedExpr, language: &Language) -> Prefilter {
+        let known = match &expression.expr {
+            Expr::Comprehension(comprehension) => self.read_loop(comprehension, language),
+            Expr::Call(call) => self.read_call(call, language),
             _ => None,
-        },
-        _ => None,
+        };
+        known.unwrap_or(Prefilter::Always)
+    }
+
+    fn read_call(self, call: &CallExpr, language: &Language) -> Option<Prefilter> {
+        let both = |left, right| Box::new([self.read(left, language), self.read(right, language)]);
+        let has = |fields, values: Vec<&str>| {
+            Prefilter::Has(fields, values.into_iter().map(str::to_owned).collect())
+        };
+        let is_list = |expression: &IdedExpr| matches!(expression.expr, Expr::List(_));
+        match (
+            call.func_name.as_str(),
+            call.target.as_deref(),
+            &call.args[..],
+        ) {
+            (operators::LOGICAL_AND, _, [left, right]) => Some(Prefilter::Both(both(left, right))),
+            (operators::LOGICAL_OR, _, [left, right]) => Some(Prefilter::Either(both(left, right))),
+            (operators::EQUALS, _, [text, value]) => {
+                Some(has(self.texts(text)?, vec![string_literal(value)?]))
+            }
+            (operators::IN, _, [text, list]) if is_list(list) => {
+                Some(has(self.texts(text)?, string_literals(list)?))
+            }
+            (operators::IN, _, [value, flags]) if self.field(flags)? == Field::Flags => {
+                Some(has(vec![Field::Flags], vec![string_literal(value)?]))
+            }
+            ("intersects", Some(_), [flags, list])
+                if is_list(list) && self.field(flags)? == Field::Flags =>
+            {
+                Some(has(vec![Field::Flags], string_literals(list)?))
+            }
+            ("matches", Some(text), [pattern]) => Some(Prefilter::Matches(
+                self.texts(text)?,
+                language.pattern(string_literal(pattern)?)?,
+            )),
+            _ => None,
+        }
+    }
+
+    /// Recognises the loop that `LIST.exists(ITEM, TEST)` expands to.
+    fn read_loop(
+        self,
+        comprehension: &ComprehensionExpr,
+        language: &Language,
+    ) -> Option<Prefilter> {
+        let (Expr::Literal(LiteralValue::Boolean(start)), Expr::Call(step), None) = (
+            &comprehension.accu_init.expr,
+            &comprehension.loop_step.expr,
+            &comprehension.iter_var2,
+        ) else {
+            return None;
+        };
+        let [so_far, test] = &step.args[..] else {
+            return None;
+        };
+        let is_exists = !*start.inner()
+            && step.func_name == operators::LOGICAL_OR
+            && identifier(so_far) == Some(&comprehension.accu_var);
+        if !is_exists {
+            return None;
+        }
+
+        let name = comprehension.iter_var.as_str();
+        match (&comprehension.iter_range.expr, self.item, self.text) {
+            (Expr::Ident(list), None, _) => {
+                let inner = Loops {
+                    item: Some((name, list)),
+                    text: None,
+                };
+                let test = Box::new(inner.read(test, language));
+                match list.as_str() {
+                    "commands" => Some(Prefilter::AnyCommand(test)),
+                    "files" => Some(Prefilter::AnyFile(test)),
+                    _ => None,
+                }
+            }
+            (Expr::List(list), Some((item, _)), None) if item != name => {
+                let fields = list.elements.iter().map(|element| self.texts(element));
+                let fields = fields.collect::<Option<Vec<_>>>()?.concat();
+                let inner = Loops {
+                    text: Some((name, &fields)),
+                    ..self
+                };
+                Some(inner.read(test, language))
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the fields that `expression` may stand for, if each is a string.
+    fn texts(self, expression: &IdedExpr) -> Option<Vec<Field>> {
+        match self.text {
+            Some((name, fields)) if identifier(expression) == Some(name) => Some(fields.to_vec()),
+            _ => Some(vec![
+                self.field(expression)
+                    .filter(|field| *field != Field::Flags)?,
+            ]),
+        }
+    }
+
+    fn field(self, expression: &IdedExpr) -> Option<Field> {
+        let (Expr::Select(select), Some((name, list))) = (&expression.expr, self.item) else {
+            return None;
+        };
+        if select.test || identifier(&select.operand) != Some(name) {
+            return None;
+        }
+        match (list, select.field.as_str()) {
+            ("commands", "program") => Some(Field::Program),
+            ("commands", "subcommand") => Some(Field::Subcommand),
+            ("commands", "flags") => Some(Field::Flags),
+            ("files", "path") => Some(Field::Path),
+            ("files", "named") => Some(Field::Named),
+            ("files", "action") => Some(Field::Action),
+            ("files", "place") => Some(Field::Place),
+            _ => None,
+        }
     }
 }

@@ -64,8 +64,8 @@ pub(super) struct Rule {
     pub(super) is_shadow: bool,
     /// What the rule says when it objects.
     pub(super) verdict: Verdict,
-    /// Whether the rule makes sense only for a tool call.
-    pub(super) is_about_tools: bool,
+    /// The hooks on which the rule makes sense, if what it reads narrows them.
+    pub(super) hooks: Vec<Hooks>,
     when: Option<Condition>,
     schema: Option<Validator>,
     message: String,
@@ -103,7 +103,7 @@ impl Rule {
             name: written.name.unwrap_or_default(),
             is_shadow: written.mode == Mode::Shadow,
             verdict,
-            is_about_tools: written.schema.is_some(),
+            hooks: Vec::new(),
             when: None,
             schema: None,
             message,
@@ -111,11 +111,12 @@ impl Rule {
         };
         if let Some(when) = written.when {
             let when = compile_when(when, language)?;
-            rule.is_about_tools |= reads_tool_call(when.inspection());
+            rule.hooks = hooks_of(when.inspection());
             rule.when = Some(when);
         }
         if let Some(schema) = written.schema {
             rule.schema = Some(compile_schema(&schema)?);
+            rule.hooks = vec![Hooks::Tool];
         }
         if let Some(source) = written.message_expression {
             let compiled = Expression::compile(&source, language, &"".into());
@@ -130,6 +131,10 @@ impl Rule {
         let when = self.when.iter().map(|when| ("when", when.inspection()));
         let message = self.message_expression.iter();
         when.chain(message.map(|message| ("message_expression", &message.inspection)))
+    }
+
+    pub(super) fn applies_on(&self, hook: &str) -> bool {
+        self.hooks.is_empty() || self.hooks.iter().any(|hooks| hooks.include(hook))
     }
 
     pub(super) fn objects_to(&self, call: &mut Call) -> Result<bool, Unevaluable> {
@@ -168,12 +173,18 @@ fn is_valid_name(name: &str) -> bool {
     names::is_valid(&name.replace(['.', '/', ':', ' '], "-"))
 }
 
-fn reads_tool_call(when: &Inspection) -> bool {
-    let mut read = when
+fn hooks_of(when: &Inspection) -> Vec<Hooks> {
+    let read = when
         .variables
         .iter()
         .filter_map(|name| variables::find(name));
-    !when.tests_for_no_tool && read.any(|variable| variable.hooks == Hooks::Tool)
+    let mut hooks: Vec<Hooks> = read.map(|variable| variable.hooks).collect();
+    hooks.retain(|hooks| *hooks != Hooks::All);
+    // A rule that picks its own hooks is tried on all.
+    if when.tests_for_no_tool || when.variables.contains("hook") {
+        hooks.clear();
+    }
+    hooks
 }
 
 fn wrong_expression(key: &'static str, why: &str) -> RuleMistake {

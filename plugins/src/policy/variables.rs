@@ -25,12 +25,25 @@ pub(super) enum Kind {
     Timestamp,
 }
 
+/// The hooks on which rules about tools are left out.
+const HOOKS_WITHOUT_TOOL: [&str; 2] = ["llm_request", "pre_gateway_dispatch"];
+
 /// The hooks on which a variable says anything.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Hooks {
     All,
     Tool,
     Only(&'static [&'static str]),
+}
+
+impl Hooks {
+    pub(super) fn include(self, hook: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Tool => !HOOKS_WITHOUT_TOOL.contains(&hook),
+            Self::Only(hooks) => hooks.contains(&hook),
+        }
+    }
 }
 
 impl Kind {
@@ -70,7 +83,7 @@ pub(super) const VARIABLES: &[Variable] = &[
     variable("reads", Kind::List, Hooks::Tool, &["cwd"]),
     variable("writes", Kind::List, Hooks::Tool, &["cwd"]),
     variable("deletes", Kind::List, Hooks::Tool, &["cwd"]),
-    variable("files", Kind::List, Hooks::Tool, &["cwd"]),
+    variable("files", Kind::List, Hooks::Tool, &["cwd", "first_cwd"]),
     variable("domains", Kind::List, Hooks::Tool, &[]),
     variable("opaque", Kind::Bool, Hooks::Tool, &[]),
     variable("cwd", Kind::String, Hooks::All, &["cwd"]),

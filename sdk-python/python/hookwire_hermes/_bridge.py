@@ -218,8 +218,8 @@ class Bridge:
         else:
             # The guards must see the values that the tool will get.
             tool_calls.coerce_args(call.tool, args)
-            cwd = folders.working_directory(call.tool, arguments.get("task_id") or "")
-            arguments = {**arguments, **self._origins.of(call), "cwd": cwd}
+            place = folders.of_call(call.tool, arguments.get("task_id") or "")
+            arguments = {**arguments, **self._origins.of(call), **place}
             decision = self._decide(call, arguments)
 
         if decision.verdict == "ask" and not approvals.can_ask_human():

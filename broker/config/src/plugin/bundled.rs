@@ -8,7 +8,7 @@ use hookwire_core::program::Program;
 use hookwire_proto::v1::Ends;
 use serde_json::Value;
 
-use super::{PluginReader, policy};
+use super::{PluginReader, guards};
 use crate::{
     builtin::{Builtin, BuiltinMistake, BuiltinNeeds},
     draft::PluginDraft,
@@ -56,9 +56,7 @@ pub(super) fn program(
         );
     }
 
-    if builtin.name == policy::NAME {
-        policy::complete(draft);
-    }
+    guards::complete(builtin.name, draft);
     match check_config(builtin, plugins, draft) {
         Some(needs) => meet(&needs, plugins, draft),
         // The `config` that was meant may bring hooks of its own.
@@ -110,12 +108,22 @@ fn meet(needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut PluginDraft) {
     hooks.move_to(draft.at);
     let subscriptions = plugins.subscription_reader(draft.name, &draft.keys);
     for (hook, entry) in draft.reader.map(&hooks) {
+        let Some(needed) = subscriptions.read(hook, entry, None) else {
+            continue;
+        };
+        draft.has_hooks = true;
         let mut written = draft.subscriptions.iter();
-        if !written.any(|subscription| subscription.hook == hook) {
-            draft
-                .subscriptions
-                .extend(subscriptions.read(hook, entry, None));
-            draft.has_hooks = true;
+        let Some(roles) = written.find(|it| it.hook == hook).map(|it| it.roles) else {
+            draft.subscriptions.push(needed);
+            continue;
+        };
+        if !roles.decides() || (needed.roles.veto && !roles.veto) {
+            let (name, role) = (draft.name, needed.roles.names().join(", "));
+            let message = format!(
+                "the `config` of plugin `{name}` needs the role `{role}` on `{hook}`; give it that, \
+                 or remove the hook"
+            );
+            draft.reader.report(draft.at, message);
         }
     }
 

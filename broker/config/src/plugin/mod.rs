@@ -10,8 +10,8 @@
 mod bundled;
 mod command;
 mod filters;
+mod guards;
 mod layers;
-mod policy;
 mod program;
 mod remote;
 mod roles;

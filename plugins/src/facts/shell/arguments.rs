@@ -39,6 +39,15 @@ impl<'a> Arguments<'a> {
         while let [word, after @ ..] = remaining {
             if has_options && word.text == "--" {
                 has_options = false;
+            } else if has_options && sorted.program.pairs.contains(&word.text) {
+                sorted.flags.insert(word.text.clone());
+                remaining = after.get(2..).unwrap_or_default();
+                continue;
+            } else if has_options && sorted.program.plus_options && word.text.starts_with('+') {
+                remaining = after
+                    .get(usize::from(word.text == "+o")..)
+                    .unwrap_or_default();
+                continue;
             } else if has_options && word.text.len() > 1 && word.text.starts_with('-') {
                 remaining = &after[sorted.add_option(word, after.first())..];
                 continue;
@@ -115,7 +124,7 @@ impl<'a> Arguments<'a> {
             return false;
         }
         let known = self.program.subcommand(&word.text);
-        if self.subcommand.is_empty() && self.program.has_subcommands() {
+        if self.subcommand.is_empty() && (known.is_some() || self.program.has_subcommands()) {
             self.subcommand = &word.text;
         } else if known.is_some() {
             self.operands.push(word);

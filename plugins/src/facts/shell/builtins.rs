@@ -1,12 +1,14 @@
 //! The commands that change the shell's own state, and those whose output can be predicted.
 
+use std::path::Path;
+
 use super::{
     Input, Output, Result, Shell,
     arguments::Arguments,
     expand::unescape,
     walk::{append, silence},
 };
-use crate::facts::word::Word;
+use crate::facts::{paths::checkout_of, word::Word};
 
 impl Shell<'_> {
     /// Follows a builtin of the shell. Returns `None` if `name` is none that matters.
@@ -32,7 +34,7 @@ impl Shell<'_> {
             }
             "trap" => {
                 if let [script, _signal, ..] = sorted.operands[..] {
-                    self.subshell(|sub| sub.evaluate(script, input))?;
+                    self.scope.traps.push(script.clone());
                 }
             }
             "cd" | "pushd" => {
@@ -53,6 +55,11 @@ impl Shell<'_> {
             }
             "export" | "declare" | "typeset" | "local" | "readonly" => {
                 for setting in args {
+                    if name == "local" {
+                        let variable = setting.text.split('=').next().unwrap_or_default();
+                        let earlier = self.scope.variables.get(variable).cloned();
+                        self.shadowed.push((variable.to_owned(), earlier));
+                    }
                     self.set_from(setting);
                 }
             }
@@ -68,6 +75,7 @@ impl Shell<'_> {
             "shift" => {
                 self.scope.arguments = self.scope.arguments.iter().skip(1).cloned().collect()
             }
+            "exit" | "return" => self.scope.has_left = true,
             "true" | ":" => {}
             _ => return Ok(None),
         }
@@ -151,6 +159,11 @@ impl Shell<'_> {
                     None => Word::literal("."),
                 })
             }
+            ("git", _) if sorted.subcommand == "rev-parse" && sorted.has("--show-toplevel") => {
+                let folder = &self.scope.folder;
+                let top = checkout_of(Path::new(&folder.text)).and_then(Path::to_str);
+                Some(folder.part(top.unwrap_or(&folder.text)))
+            }
             ("mktemp", _) => {
                 let folder = sorted.value(&["-p"]).cloned();
                 let folder = folder.unwrap_or_else(|| self.variable_or_unknown("TMPDIR"));
@@ -173,6 +186,7 @@ impl Shell<'_> {
                 }
                 passed_on()
             }
+            ("grep", [_]) if sorted.has("-v") => passed_on().filter(|paths| paths.is_pattern),
             // These keep some of the paths that they are given, and no longer all.
             ("grep", [_]) | ("head" | "tail", []) => {
                 let paths = passed_on().filter(|paths| paths.is_pattern);

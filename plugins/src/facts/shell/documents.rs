@@ -17,7 +17,7 @@ static DOCUMENT_START: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The operator and the tag of a here-document, and then the rest of their line.
 static REST_OF_LINE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?:^|[^<])<<-?[ \t]*['"\\]?[A-Za-z0-9_.-]+([^\n]*)"#)
+    Regex::new(r#"(?:^|[^<])<<-?[ \t]*['"\\]?([A-Za-z0-9_.-]+)([^\n]*)"#)
         .expect("the pattern is tested")
 });
 
@@ -54,7 +54,7 @@ pub(super) fn hide_expansions(text: &str) -> Cow<'_, str> {
     }
     let mut hidden = String::new();
     let mut copied = 0;
-    for rest in REST_OF_LINE.captures_iter(text).filter_map(|it| it.get(1)) {
+    for rest in REST_OF_LINE.captures_iter(text).filter_map(|it| it.get(2)) {
         let mut position = rest.start();
         while let Some(offset) = text[position..rest.end()].find('$') {
             let start = position + offset;
@@ -72,6 +72,26 @@ pub(super) fn hide_expansions(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(hidden + &text[copied..])
+}
+
+/// Splits `text` into its lines, and keeps each here-document with the line that opens it. A
+/// document that lacks its closing tag gets one.
+pub(super) fn lines_with_bodies(text: &str) -> Vec<String> {
+    let mut pieces = Vec::new();
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        let mut piece = vec![line];
+        if let Some(tag) = REST_OF_LINE.captures(line).and_then(|found| found.get(1)) {
+            piece.extend(
+                lines
+                    .by_ref()
+                    .take_while(|line| line.trim() != tag.as_str()),
+            );
+            piece.push(tag.as_str());
+        }
+        pieces.push(piece.join("\n"));
+    }
+    pieces
 }
 
 /// Undoes [`hide_expansions`] in the tokens of its result.

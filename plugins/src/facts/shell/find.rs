@@ -7,9 +7,25 @@ use super::{Input, Output, Result, Shell, arguments::Arguments};
 use crate::facts::{Access, Action, word::Word};
 
 /// The tests that leave only some of a folder's files. `-type` and `-maxdepth` leave too many.
-const NARROWING_TESTS: [&str; 16] = [
-    "-amin", "-atime", "-cmin", "-ctime", "-empty", "-group", "-inum", "-ipath", "-iregex",
-    "-mmin", "-mtime", "-path", "-perm", "-regex", "-size", "-xtype",
+const NARROWING_TESTS: [&str; 18] = [
+    "-amin",
+    "-atime",
+    "-cmin",
+    "-ctime",
+    "-empty",
+    "-group",
+    "-inum",
+    "-ipath",
+    "-iregex",
+    "-lname",
+    "-wholename",
+    "-mmin",
+    "-mtime",
+    "-path",
+    "-perm",
+    "-regex",
+    "-size",
+    "-xtype",
 ];
 
 /// What the expression of a `find` command says.
@@ -24,12 +40,27 @@ struct Expression<'a> {
 impl<'a> Expression<'a> {
     fn read(mut words: &'a [Word]) -> Self {
         let mut expression = Self::default();
+        // All that comes before `-prune -o` only says where not to look.
+        let is_prune = |pair: &[Word]| pair[0].text == "-prune" && pair[1].text.starts_with("-o");
+        if let Some(position) = words.windows(2).rposition(is_prune)
+            && !words[..position]
+                .iter()
+                .any(|word| word.text.starts_with("-exec"))
+        {
+            words = &words[position + 2..];
+        }
         let mut is_negated = false;
         while let Some(word) = words.split_off_first() {
             // A test that says what to leave out still leaves nearly everything.
-            let is_pruned = matches!(words, [_, prune, or, ..] if prune.text == "-prune" && or.text.starts_with("-o"));
-            let selects = !is_negated && !is_pruned;
+            let selects = !is_negated;
             match word.text.as_str() {
+                "(" if is_negated => {
+                    let end = words.iter().position(|it| it.text == ")");
+                    words = &words[end.unwrap_or(words.len())..];
+                }
+                "-type" if selects && words.first().is_some_and(|it| it.text == "l") => {
+                    expression.is_narrowed = true;
+                }
                 "-delete" => expression.deletes = true,
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let end = words.iter().position(|it| it.text == ";" || it.text == "+");

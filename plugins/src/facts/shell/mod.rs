@@ -1,7 +1,7 @@
 //! Follows a command line as a shell would, without running any of it.
 //!
 //! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
-//! every branch, and assumes that each command succeeds.
+//! every branch, goes on from the last one that does not exit, and assumes that each command succeeds.
 //!
 //! | File | Job |
 //! |---|---|
@@ -9,6 +9,7 @@
 //! | `walk.rs` | lists, pipelines, loops, functions and redirections |
 //! | `expand.rs` | turns what was written into words |
 //! | `run.rs` | one simple command, with the wrappers and scripts in it |
+//! | `roles.rs` | the files, hosts and scripts among its arguments |
 //! | `builtins.rs`, `find.rs` | the programs that need code of their own |
 //! | `programs.yaml` | what the arguments of well-known programs mean. **Add a program here.** |
 //! | `programs.rs`, `arguments.rs` | read that table, and sort a command's arguments by it |
@@ -20,10 +21,11 @@ mod expand;
 mod find;
 mod parse;
 mod programs;
+mod roles;
 mod run;
 mod walk;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, mem, path::Path, sync::Arc};
 
 use brush_parser::ast::FunctionBody;
 
@@ -77,6 +79,10 @@ struct Scope {
     assignments: Vec<String>,
     /// `$1`, `$2` and so on.
     arguments: Arc<[Word]>,
+    /// The scripts that `trap` has set for this shell's end.
+    traps: Vec<Word>,
+    /// Whether `exit` or `return` has been reached.
+    has_left: bool,
     /// Whether paths name a container's files, and so none of this machine's.
     is_in_container: bool,
 }
@@ -93,6 +99,8 @@ struct Shell<'a> {
     effects: Effects,
     scope: Scope,
     functions: BTreeMap<String, Function>,
+    /// The variables that the functions being followed have made local, with their earlier values.
+    shadowed: Vec<(String, Option<Arc<[Word]>>)>,
     /// The text that the command has written to each path, in case it goes on to run that file.
     written: BTreeMap<String, Word>,
     /// The script that is being walked.
@@ -114,12 +122,14 @@ pub(super) fn effects(command: &str, folder: Word, environment: &Environment) ->
             ..Scope::default()
         },
         functions: BTreeMap::new(),
+        shadowed: Vec::new(),
         written: BTreeMap::new(),
         source: Arc::default(),
         depth: 0,
         work_left: MAX_WORK,
     };
     shell.script(command, &Input::Nothing)?;
+    shell.run_traps()?;
     shell.call_remaining_functions()?;
     Ok(shell.effects)
 }
@@ -161,25 +171,37 @@ impl Shell<'_> {
     }
 
     fn subshell<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let Scope {
-            folder,
-            folder_stack,
-            variables,
-            assignments,
-            ..
-        } = &self.scope;
-        let names = variables.keys().chain(assignments);
-        let names: usize = names.map(|name| name.len() / 4 + 1).sum();
-        let folders: usize = folder_stack
-            .iter()
-            .map(|left| left.text.len() / 4 + 1)
-            .sum();
-        self.spend(names + folders + folder.text.len() / 4)?;
-
-        let outer = self.scope.clone();
-        let result = work(self);
+        // A subshell inherits no trap.
+        let traps = mem::take(&mut self.scope.traps);
+        let outer = Scope {
+            traps,
+            ..self.copy_scope()?
+        };
+        let result = work(self)?;
+        self.run_traps()?;
         self.scope = outer;
-        result
+        Ok(result)
+    }
+
+    fn copy_scope(&mut self) -> Result<Scope> {
+        let scope = &self.scope;
+        let words = scope
+            .folder_stack
+            .iter()
+            .chain(&scope.traps)
+            .chain([&scope.folder]);
+        let texts = scope.variables.keys().chain(&scope.assignments);
+        let texts = texts.chain(words.map(|word| &word.text));
+        self.spend(texts.map(|text| text.len() / 4 + 1).sum())?;
+        Ok(self.scope.clone())
+    }
+
+    /// Follows the traps with the variables as they are at the end, when most traps run.
+    fn run_traps(&mut self) -> Result<()> {
+        for script in mem::take(&mut self.scope.traps) {
+            self.evaluate(&script, &Input::Nothing)?;
+        }
+        Ok(())
     }
 
     /// Notes an access whose path is relative to the current folder.

@@ -156,8 +156,14 @@ fn work_for_tokens(tokens: &[Token]) -> Result<usize> {
 
 /// Returns the work of parsing a word. The parser may try each bracket three times.
 fn work_for_word(text: &str, with_braces: bool) -> Result<usize> {
+    if !with_braces && !text.contains('$') {
+        return Ok(text.len());
+    }
     let mut work = 0_usize;
-    for open in open_brackets(text, with_braces) {
+    // Whether the parser takes a quote for one depends on its context, so the worse reading counts.
+    let readings =
+        open_brackets(text, with_braces, false).zip(open_brackets(text, with_braces, true));
+    for open in readings.map(|(plain, quoted)| plain.max(quoted)) {
         work = work.saturating_add(3_usize.saturating_pow(open as u32));
         if work > super::MAX_WORK {
             return Err(Unreadable::TooDeep);
@@ -166,22 +172,37 @@ fn work_for_word(text: &str, with_braces: bool) -> Result<usize> {
     Ok(work)
 }
 
-/// Returns how many brackets of expansions are open at each byte. Quotes are not considered.
-fn open_brackets(text: &str, with_braces: bool) -> impl Iterator<Item = usize> {
+/// Returns how many brackets of expansions are open at each byte. With `has_quotes`, nothing in
+/// quotes closes a bracket that was opened outside them.
+fn open_brackets(text: &str, with_braces: bool, has_quotes: bool) -> impl Iterator<Item = usize> {
+    // What closes each open bracket or quote.
     let mut closers = Vec::new();
+    let mut open_quotes = 0;
     let mut previous = 0;
     text.bytes().map(move |byte| {
         let is_expansion = previous == b'$';
         let is_nested = !closers.is_empty();
+        let innermost = closers.last().copied();
+        let is_escaped = previous == b'\\' && innermost != Some(b'\'');
         match byte {
-            _ if previous == b'\\' => {}
+            _ if is_escaped => {}
+            _ if innermost == Some(byte) => {
+                closers.pop();
+                open_quotes -= usize::from(b"'\"`".contains(&byte));
+            }
+            _ if innermost == Some(b'\'') => {}
+            b'\'' if innermost == Some(b'"') => {}
+            b'\'' | b'"' | b'`' if has_quotes && is_nested => {
+                closers.push(byte);
+                open_quotes += 1;
+            }
+            b'(' | b'[' | b'{' if innermost == Some(b'"') && !is_expansion => {}
             b'(' if is_expansion || is_nested => closers.push(b')'),
             b'[' if is_expansion || is_nested => closers.push(b']'),
             b'{' if is_expansion || with_braces => closers.push(b'}'),
-            _ if closers.last() == Some(&byte) => drop(closers.pop()),
             _ => {}
         }
-        previous = if previous == b'\\' { 0 } else { byte };
-        closers.len()
+        previous = if is_escaped { 0 } else { byte };
+        closers.len() - open_quotes
     })
 }

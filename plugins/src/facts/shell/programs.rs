@@ -41,12 +41,24 @@ pub(super) enum Role {
     Source,
     /// Where the other operands are copied or moved to.
     Target,
-    /// A target from which everything else is deleted.
+    /// A target that gets the contents of a source that ends in a slash.
+    Sync,
+    /// Such a target, from which everything else is deleted.
     Mirror,
     /// A target that becomes a symbolic link.
     Link,
     /// A value that names a file after `@` or `<`.
     Upload,
+    /// A pattern for the files to read, unless it starts with `!`.
+    Glob,
+    /// `REVISION:PATH`, of which the path is read.
+    Revision,
+    /// A file to change, if it exists and no Git branch has its name.
+    BranchOrFile,
+    /// A URL. Anything else is a name of no interest.
+    Url,
+    /// An address whose last component is saved in the current folder.
+    Download,
     /// A URL, or else an upload.
     Request,
     /// `NAME=VALUE`, where `NAME=` is listed among the options.
@@ -70,6 +82,7 @@ pub(super) enum Role {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Program {
     pub(super) values: Names,
+    pub(super) pairs: Names,
     options: BTreeMap<Names, Role>,
     pub(super) operands: Vec<Role>,
     instead_of_first: Names,
@@ -78,6 +91,7 @@ pub(super) struct Program {
     pub(super) always_recursive: bool,
     pub(super) long: Names,
     pub(super) single_dash: bool,
+    pub(super) plus_options: bool,
     pub(super) options_first: bool,
     pub(super) container: bool,
     pub(super) shell: bool,
@@ -129,9 +143,9 @@ impl Program {
         find(&self.subcommands, name)
     }
 
-    /// Whether the first operand names a subcommand. For an unknown program it may.
+    /// Whether any first operand names a subcommand, as it may for an unknown program.
     pub(super) fn has_subcommands(&self) -> bool {
-        self.operands.is_empty() || !self.subcommands.is_empty()
+        self.operands.is_empty()
     }
 
     pub(super) fn takes_value(&self, option: &str) -> bool {

@@ -1,6 +1,7 @@
 # What the arguments of well-known programs mean. Each key lists programs that behave alike. Every part is optional.
 #
 #   values            options that take a value of no interest
+#   pairs             options that take two such values
 #   options           options whose value has a role
 #   operands          the role of each operand in turn; the last role is also that of all further ones. Without this
 #                     key, the first operand is a subcommand
@@ -9,17 +10,18 @@
 #   recursive         options that make the program work on whole trees; or `always_recursive: true`
 #   long              long options that may be abbreviated
 #   single_dash       options are whole words after one dash, as in `-delete`
+#   plus_options      words that start with `+` are options
 #   options_first     the options listed here count only before the subcommand
 #   container         the command that the program runs has files of its own
 #   shell             given no command, the program reads a script from its standard input
 #   variants          what differs if one of `flags` is given; the first that applies counts
 #   subcommands       further entries of the same form
 #
-# `Role` in programs.rs explains the roles. A file's role is read, edit, overwrite, delete, move or own.
+# `Role` in programs.rs explains the roles. A file's role is read, inspect, edit, overwrite, delete, move or own.
 
 # Programs that run other programs
-ash bash dash fish ksh mksh sh zsh: {values: -o -O --rcfile --init-file, operands: [command]}
-builtin busybox caffeinate chronic nohup setsid unbuffer: {operands: [command]}
+ash bash dash fish ksh mksh sh zsh: {values: -o -O --rcfile --init-file, plus_options: true, operands: [command]}
+builtin busybox caffeinate chronic nohup setsid unbuffer xvfb-run: {operands: [command]}
 command: {operands: [command], variants: [{flags: -v -V, operands: [text]}]}
 eval: {operands: [script]}
 exec: {values: -a, operands: [command]}
@@ -50,12 +52,19 @@ xargs parallel: {values: -a -d -E -I -J -L -n -P -s -j --max-args --max-procs --
 find: {single_dash: true, operands: [text]}
 npx bunx uvx: {values: -p --package --from --with, options: {-c: script}, operands: [command]}
 python python3: {values: -c -W -X, operands: [read, text], variants: [{flags: -m, operands: [command]}, {flags: -c, operands: [text]}]}
-uv poetry pipenv pdm:
+systemd-run: {values: -p -u --unit --property, operands: [command]}
+dotenv: {values: -e -f, operands: [command], subcommands: {run: {operands: [command]}}}
+conda mamba micromamba: {values: -n -p --name --prefix, subcommands: {run: {operands: [command]}}}
+direnv: {subcommands: {exec: {operands: [text, command]}}}
+uv poetry pipenv pdm pipx:
   values: --project --with --python --extra --group --env-file
   options: {--directory: folder}
-  subcommands: {run: {operands: [command]}}
-bundle: {subcommands: {exec: {operands: [command]}}}
-npm pnpm yarn: {values: --prefix --cwd -C --dir --filter --workspace, options: {--registry: address}, subcommands: {exec dlx: {operands: [command]}}}
+  subcommands: {run: {operands: [command]}, add install: {operands: [url]}, pip: {subcommands: {install: {operands: [url]}}}}
+bundle mise: {subcommands: {exec: {operands: [command]}}}
+npm pnpm yarn:
+  values: -C -F -w --cwd --dir --filter --loglevel --prefix --workspace
+  options: {--registry: address}
+  subcommands: {exec dlx: {operands: [command]}, install i add: {operands: [url]}}
 tmux:
   values: -L -S
   subcommands: {new new-session new-window split-window: {values: -s -n -t -c, operands: [script]}}
@@ -73,28 +82,42 @@ pkill killall: {values: -u -U -P -s --signal, operands: [text]}
 mktemp: {values: -p, operands: [text]}
 
 # Reading
-cat tac nl less more bat batcat strings rev wc paste comm cmp diff zcat md5sum sha1sum sha256sum column uniq:
-  {operands: [read], recursive: -r}
+cat tac nl less more bat batcat strings rev paste comm diff zcat column uniq: {operands: [read], recursive: -r}
+wc cmp md5sum sha1sum sha256sum shasum: {operands: [inspect]}
 head tail: {values: -n -c --lines --bytes, operands: [read]}
 od hexdump xxd: {values: -n -l -s -c -A -t -N, operands: [read]}
 base64 base32: {values: -w --wrap, operands: [read]}
 cut: {values: -b -c -d -f --delimiter --fields, operands: [read]}
 sort: {values: -k -t -S -T, options: {-o --output: overwrite}, operands: [read]}
-grep egrep fgrep zgrep rg ag ack:
-  values: >-
-    -e -m -A -B -C -d -D -g -t -T --regexp --max-count --context --exclude --exclude-dir --include --glob --type
-  options: {-f --file: read}
+grep egrep fgrep zgrep:
+  values: -e -m -A -B -C -d -D --regexp --max-count --context --exclude --exclude-dir
+  options: {-f --file: read, --include: glob}
   operands: [text, read]
   recursive: -r -R --recursive
   instead_of_first: -e -f --regexp --file
-  variants: [{flags: --files, operands: [text]}]
+  variants: [{flags: -c -l -L -q --count --quiet --files-with-matches, options: {--include: text}, operands: [text, inspect]}]
+rg ag ack:
+  values: >-
+    -d -e -j -m -r -t -A -B -C -E -M -T --color --colors --context --max-columns --max-count --max-depth --max-filesize
+    --regexp --replace --sort --sortr --type --type-add --type-not
+  options: {-f --file: read, -g --glob --iglob: glob}
+  operands: [text, read]
+  instead_of_first: -e -f --regexp --file
+  variants:
+    - {flags: --files, options: {-g --glob --iglob: text}, operands: [text]}
+    - {flags: -c -l -q --count --quiet --files-with-matches, options: {-g --glob --iglob: text}, operands: [text, inspect]}
 awk gawk mawk:
   values: -F -v -i
   options: {-f: read}
   operands: [text, read]
   instead_of_first: -f
   variants: [{flags: -i, operands: [text, edit]}]
-jq yq: {values: --arg --argjson --indent, operands: [text, read], variants: [{flags: -i --inplace, operands: [text, edit]}]}
+jq: {values: --indent, pairs: --arg --argjson --slurpfile --rawfile, operands: [text, read]}
+yq:
+  values: -o -p -I --output-format
+  operands: [text, read]
+  variants: &in-place [{flags: -i --inplace, operands: [text, edit]}]
+  subcommands: {e eval ea eval-all: {operands: [text, read], variants: *in-place}}
 openssl:
   single_dash: true
   options: {-out -keyout: overwrite, -connect: address}
@@ -135,18 +158,18 @@ cp install:
   operands: [read]
   last: target
   recursive: -r -R -a --recursive --archive
-  variants: [{flags: -t --target-directory, operands: [read]}, {flags: -d --directory, operands: [edit]}]
+  variants: [{flags: -t --target-directory, operands: [read]}, {flags: -T, last: overwrite}, {flags: -d --directory, operands: [edit]}]
 mv: {options: {-t --target-directory: target}, operands: [move], last: target, variants: [{flags: -t --target-directory, operands: [move]}]}
 ln: {operands: [read], last: target, variants: [{flags: -s --symbolic, operands: [text], last: link}]}
 rsync:
   values: -e -f --rsh --exclude --include --filter --exclude-from --files-from --port --chmod --chown --bwlimit
   operands: [source]
-  last: target
+  last: sync
   recursive: -a -r --archive --recursive
   variants:
     - {flags: -n --dry-run --list-only, operands: [remote]}
     - {flags: --delete --del --delete-before --delete-during --delete-delay --delete-after --delete-excluded, last: mirror}
-    - {flags: --remove-source-files, operands: [move], last: target}
+    - {flags: --remove-source-files, operands: [move], last: sync}
 scp: {values: -c -F -i -l -o -P -S, options: {-J: address}, operands: [source], last: target, recursive: -r}
 tar:
   values: --exclude -X -I --transform --strip-components
@@ -171,30 +194,33 @@ fdisk sfdisk gdisk sgdisk cfdisk: {operands: [edit], variants: [{flags: -l -p -d
 curl:
   values: >-
     -A -b -C -e -E -H -m -r -u -w -X -y -Y -z --cacert --cert --connect-timeout --cookie --data-raw --form-string --header
-    --key --limit-rate --max-redirs --max-time --noproxy --oauth2-bearer --output-dir --proto --range --referer --request
+    --key --limit-rate --max-filesize --max-redirs --max-time --noproxy --oauth2-bearer --proto --range --referer --request
     --resolve --retry --retry-delay --retry-max-time --unix-socket --user --user-agent --write-out
   options:
     -o -c -D --output --cookie-jar --dump-header: overwrite
     -T -K --upload-file --config: read
     -d -F --data --data-ascii --data-binary --data-urlencode --form --json: upload
     -x --proxy --url: address
+    --output-dir: folder
   operands: [address]
+  variants: [{flags: -O --remote-name, operands: [download]}]
 wget:
   values: -t -T -U -e -l -A -R -w --header --user --password --post-data --method --timeout --tries --user-agent
   options:
     -O -o --output-document --output-file: overwrite
-    -P --directory-prefix: edit
+    -P --directory-prefix: folder
     -i --input-file --post-file --body-file: read
-  operands: [address]
+  operands: [download]
+  variants: [{flags: -O --output-document --spider, operands: [address]}]
 http https xh: {values: -a --auth, options: {-o --output: overwrite}, operands: [request]}
 nc ncat netcat: {values: -p -s -w -i -q, operands: [address, text], variants: [{flags: -l -U, operands: [text]}]}
 ping ping6 telnet ftp sftp mosh traceroute whois nslookup host ssh-keyscan ssh-copy-id:
   {values: -c -i -W -w -s -t -p -P -o -b, operands: [address, text]}
 dig: {values: -t -p, operands: [address, text]}
 pip pip3:
-  values: -r -c -e --requirement
-  options: {-i --index-url --extra-index-url: address}
-  subcommands: {install download: {operands: [remote]}}
+  values: -r -c --requirement
+  options: {-e --editable: url, -i --index-url --extra-index-url: address}
+  subcommands: {install download: {operands: [url]}}
 
 git:
   values: -c --git-dir --work-tree --namespace --config-env
@@ -206,19 +232,20 @@ git:
       operands: [remote, text]
       long: --force --force-with-lease --force-if-includes --follow-tags --mirror --delete --dry-run --prune --progress
     fetch pull ls-remote: {values: --depth, operands: [remote, text]}
-    clone: {values: -b -c -o -j --branch --depth --origin --config --filter --reference, operands: [remote, edit]}
+    clone: {values: -b -c -o -j --branch --depth --jobs --origin --config --filter --reference, operands: [remote, edit]}
     remote: {subcommands: {add set-url: {values: -t -m, operands: [text, remote]}}}
     submodule: {subcommands: {add: {values: -b --name, operands: [remote, text]}, foreach: {operands: [script]}}}
     bisect: {subcommands: {run: {operands: [command]}}}
     rebase: {values: --onto -s -X, options: {-x --exec: script}}
     reset: {long: --hard --soft --mixed --merge --keep}
     clean: {values: -e --exclude, long: --force --dry-run --interactive}
-    checkout: {values: -b -B --orphan, long: --force --patch --ours --theirs}
+    checkout: {values: -b -B --orphan, operands: [branch_or_file], long: --force --patch --ours --theirs}
     switch: {values: -c -C --create --force-create --orphan, long: --force --force-create --discard-changes}
     restore: {values: -s --source, long: --staged --worktree --patch --source}
     branch: {values: -u --contains --sort --format, long: --delete --force --format}
     stash: {values: -m --message}
     commit tag merge notes: {values: -m -C -c --message --author --date, options: {-F --file: read}}
+    show cat-file: {operands: [revision]}
     log grep: {values: -e -n -S -G --grep --author --format}
     add: {operands: [read], variants: [{flags: -n --dry-run, operands: [text]}]}
     rm: {operands: [delete], recursive: -r, variants: [{flags: --cached -n --dry-run, operands: [text]}]}
@@ -228,7 +255,7 @@ gh: {values: -R -X -f -F -H -t -b --repo --method --title --body, subcommands: {
 # Services and clouds
 systemctl: {values: -H -M -p -s -t -n --signal}
 make: {values: -C -f -j}
-cargo: {values: --manifest-path -p --package --config}
+cargo: {plus_options: true, values: --manifest-path -p --package --config}
 apt apt-get: {values: -o -t}
 docker podman nerdctl:
   values: -H -c -l --host --context --config --log-level
@@ -249,7 +276,7 @@ docker podman nerdctl:
     cp: {operands: [source], last: text}
 docker-compose podman-compose: *compose
 kubectl oc:
-  values: -n -l -f -o -c -s -k --namespace --context --kubeconfig --cluster --selector --filename --output --container
+  values: -n -l -f -o -c -s -k --namespace --context --kubeconfig --cluster --selector --filename --output --container --as --request-timeout --server --token
   subcommands: {exec: {operands: [text, command], container: true}, cp: {operands: [source], last: text}}
 helm: {values: -n -f --namespace --kube-context --values --set}
 terraform tofu terragrunt: {single_dash: true}

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::{
     Input, Output, Result, Shell,
     arguments::Arguments,
-    programs::{Program, Role},
+    programs::Program,
     walk::{SUBSTITUTED_FILE, silence},
 };
-use crate::facts::{Access, Action, Command, hosts, paths::normalise, word::Word};
+use crate::facts::{Access, Action, Command, paths::normalise, word::Word};
 
 const SHELLS: [&str; 8] = ["ash", "bash", "dash", "fish", "ksh", "mksh", "sh", "zsh"];
 
@@ -23,7 +23,9 @@ impl Shell<'_> {
         self.spend_on(input.text().cloned().as_slice())?;
         self.effects.is_opaque |= first.has_computed_name || first.is_pattern;
 
+        // `npx` and its like take a version after the name.
         let name = first.base_name();
+        let name = name.split_once('@').map_or(name, |(name, _)| name);
         let args = &with_dashed_mode(name, args);
         let sorted = Arguments::sort(Program::named(name), args);
         let text_of = |word: &Word| word.text.clone();
@@ -63,113 +65,6 @@ impl Shell<'_> {
                 }
             },
         }
-    }
-
-    /// Notes what the table says of the arguments. Returns the output of a wrapped command.
-    fn apply_roles(&mut self, sorted: &Arguments, input: &Input) -> Result<Output> {
-        let options = sorted.option_roles();
-        let operands = sorted.operand_roles();
-        let mut scripts = Vec::new();
-
-        // A file among the options is opened before the program changes its folder, as in `tar`.
-        for (role, value) in &options {
-            let is_recursive = sorted.is_recursive() && *role == Role::Target;
-            self.apply_role(*role, value, &operands, is_recursive)?;
-        }
-        for (role, value) in &options {
-            match role {
-                Role::Folder => self.enter(value),
-                Role::Script => scripts.push(value.clone()),
-                _ => {}
-            }
-        }
-        let sources = &operands[..operands.len().saturating_sub(1)];
-        for (role, operand) in &operands {
-            self.apply_role(*role, operand, sources, sorted.is_recursive())?;
-        }
-
-        self.scope.is_in_container |= sorted.program.container;
-        match sorted.rest {
-            Some((Role::Script, words)) => scripts.push(Word::join(words, " ")),
-            Some((_, words)) => return self.run_wrapped(words, input),
-            None if sorted.program.shell && scripts.is_empty() => return self.run_input(input),
-            None => {}
-        }
-        for script in scripts {
-            self.run_in_new_shell(&script, &[], input)?;
-        }
-        Ok(None)
-    }
-
-    /// Notes one argument. If that is a target, `sources` are what is copied there.
-    fn apply_role(
-        &mut self,
-        role: Role,
-        word: &Word,
-        sources: &[(Role, Word)],
-        is_recursive: bool,
-    ) -> Result<()> {
-        let access = |action, path: &Word| Access {
-            is_recursive,
-            ..Access::new(action, path.clone())
-        };
-        if matches!(role, Role::Address | Role::Remote)
-            && let Some(path) = hosts::local_path(word)
-        {
-            return self.add_access(access(Action::Read, &path));
-        }
-        match role {
-            Role::File(_) if word.text == "-" => {}
-            Role::File(action) => self.add_access(access(action, word))?,
-            // A socket's path or an option of `dig`, such as `+short`, names no host.
-            Role::Address if word.text.starts_with(['/', '+']) => {}
-            Role::Address => self.effects.add_host(hosts::of_address(word)),
-            Role::Source | Role::Target | Role::Mirror | Role::Remote
-                if hosts::is_remote(&word.text) =>
-            {
-                self.effects.add_host(hosts::of_address(word));
-            }
-            Role::Source => self.add_access(access(Action::Read, word))?,
-            Role::Target | Role::Mirror | Role::Link => {
-                for (_, source) in sources {
-                    self.add_copy(role, source, access(Action::Overwrite, word))?;
-                }
-            }
-            Role::Request if hosts::after_scheme(&word.text).is_some() => {
-                self.effects.add_host(hosts::of_address(word));
-            }
-            Role::Upload | Role::Request => {
-                if let Some(path) = uploaded_file(&word.text) {
-                    self.add_access(access(Action::Read, &word.part(path)))?;
-                }
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn add_copy(&mut self, role: Role, source: &Word, mut target: Access) -> Result<()> {
-        // `folder/.` stands for the folder's contents, and to `rsync` so does `folder/`.
-        let name = source.base_name().rsplit(':').next().unwrap_or_default();
-        let is_contents = name == "." || (role == Role::Mirror && source.text.ends_with('/'));
-        target.entry = (!is_contents).then(|| name.to_owned());
-        match role {
-            Role::Mirror => self.add_access(Access {
-                action: Action::Delete,
-                ..target.clone()
-            })?,
-            Role::Link if !source.starts_unknown() => {
-                let link = target.path.inside(&self.scope.folder);
-                // What is named as the link may be a folder in which to make it.
-                if !Path::new(&link.text).exists() {
-                    let links = &mut self.effects.links;
-                    links.insert(link.text.into(), source.text.clone().into());
-                }
-                target.is_link = true;
-            }
-            _ => {}
-        }
-        self.add_access(target)
     }
 
     /// Follows the command of a wrapper such as `env` or `sudo`, which may begin with variables.
@@ -220,7 +115,7 @@ impl Shell<'_> {
     }
 
     /// Follows the script that a shell reads from its standard input.
-    fn run_input(&mut self, input: &Input) -> Result<Output> {
+    pub(super) fn run_input(&mut self, input: &Input) -> Result<Output> {
         self.effects.is_opaque |= matches!(input, Input::Pipe(_));
         match input.text() {
             Some(script) => self.evaluate(script, &Input::Nothing),
@@ -228,7 +123,7 @@ impl Shell<'_> {
         }
     }
 
-    fn run_in_new_shell(
+    pub(super) fn run_in_new_shell(
         &mut self,
         script: &Word,
         arguments: &[Word],
@@ -307,15 +202,4 @@ fn with_dashed_mode(program: &str, args: &[Word]) -> Vec<Word> {
         mode.text = format!("-{}{file}", mode.text.replace('f', ""));
     }
     args
-}
-
-/// Returns the file in `@FILE`, `NAME@FILE`, `NAME=@FILE` or `NAME=<FILE`.
-fn uploaded_file(value: &str) -> Option<&str> {
-    let (name, rest) = value.split_once(['@', '<'])?;
-    let name = name.strip_suffix('=').unwrap_or(name);
-    let is_name = name
-        .chars()
-        .all(|it| it.is_alphanumeric() || "_-[]".contains(it));
-    let path = rest.split(';').next()?;
-    (is_name && path != "-").then_some(path)
 }

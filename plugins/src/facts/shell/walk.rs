@@ -8,7 +8,7 @@ use brush_parser::ast::{
     IoRedirect, Pipeline, RedirectList, SimpleCommand,
 };
 
-use super::{Function, Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, parse};
+use super::{Function, Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, documents, parse};
 use crate::{
     facts::{Access, Action, hosts, word::Word},
     stack::with_stack,
@@ -70,10 +70,11 @@ impl Shell<'_> {
     /// syntax error, and may know syntax that the parser lacks.
     fn follow_fragments(&mut self, text: &str) -> Result<()> {
         self.effects.is_opaque = true;
-        for line in text.replace("\\\n", "").lines() {
-            if self.try_script(line, &Input::Nothing)?.is_some() {
+        for piece in documents::lines_with_bodies(&text.replace("\\\n", "")) {
+            if self.try_script(&piece, &Input::Nothing)?.is_some() {
                 continue;
             }
+            let line = piece.lines().next().unwrap_or_default();
             for fragment in line.split([';', '&', '|']) {
                 let mut fragment = fragment.trim_start();
                 for keyword in ["do ", "then ", "else ", "if ", "{ "] {
@@ -117,7 +118,10 @@ impl Shell<'_> {
                         sub.pipeline(pipeline, input)
                     })?;
                 }
-                AndOr::Or(pipeline) => drop(self.pipeline(pipeline, input)?),
+                AndOr::Or(pipeline) => {
+                    self.pipeline(pipeline, input)?;
+                    self.scope.has_left = false;
+                }
             }
         }
         Ok(output)
@@ -200,27 +204,44 @@ impl Shell<'_> {
             }
             CompoundCommand::IfClause(clause) => {
                 self.list(&clause.condition, input)?;
-                self.list(&clause.then, input)?;
+                let mut branches = vec![vec![&clause.then]];
                 for branch in clause.elses.iter().flatten() {
-                    if let Some(condition) = &branch.condition {
-                        self.list(condition, input)?;
-                    }
-                    self.list(&branch.body, input)?;
+                    branches.push(branch.condition.iter().chain([&branch.body]).collect());
                 }
+                self.branches(&branches, input)?;
             }
             CompoundCommand::CaseClause(clause) => {
                 self.expand_one(&clause.value.value)?;
-                for case in &clause.cases {
-                    for pattern in &case.patterns {
-                        self.expand_one(&pattern.value)?;
-                    }
-                    if let Some(body) = &case.cmd {
-                        self.list(body, input)?;
-                    }
+                for pattern in clause.cases.iter().flat_map(|case| &case.patterns) {
+                    self.expand_one(&pattern.value)?;
                 }
+                let branches = clause.cases.iter().map(|case| case.cmd.iter().collect());
+                self.branches(&Vec::from_iter(branches), input)?;
             }
         }
         Ok(None)
+    }
+
+    /// Follows each branch from the same state, and goes on from the last that does not leave.
+    fn branches(&mut self, branches: &[Vec<&CompoundList>], input: &Input) -> Result<()> {
+        self.scope.has_left = false;
+        let mut after = None;
+        for lists in branches {
+            let before = self.copy_scope()?;
+            for list in lists {
+                self.list(list, input)?;
+            }
+            let reached = mem::replace(&mut self.scope, before);
+            if !reached.has_left {
+                after = Some(reached);
+            } else {
+                self.scope.traps = reached.traps;
+            }
+        }
+        if let Some(after) = after {
+            self.scope = after;
+        }
+        Ok(())
     }
 
     fn for_loop(&mut self, clause: &ast::ForClauseCommand, input: &Input) -> Result<()> {
@@ -397,7 +418,15 @@ impl Shell<'_> {
         let body = Arc::clone(&function.body);
         let outer_source = mem::replace(&mut self.source, Arc::clone(&function.source));
         let outer_arguments = mem::replace(&mut self.scope.arguments, args.into());
+        let outer_locals = self.shadowed.len();
         let output = self.redirected(&body.0, body.1.as_ref(), input);
+        for (name, earlier) in self.shadowed.drain(outer_locals..).rev() {
+            match earlier {
+                Some(value) => self.scope.variables.insert(name, value),
+                None => self.scope.variables.remove(&name),
+            };
+        }
+        self.scope.has_left = false;
         self.scope.arguments = outer_arguments;
         self.source = outer_source;
         output

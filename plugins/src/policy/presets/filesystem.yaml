@@ -1,7 +1,10 @@
 # filesystem: wholesale damage outside the working directory or to the whole of it, and writing to devices.
 
 - name: fs-delete-outside
-  when: files.exists(f, f.action == "delete" && f.place == "outside" && f.wholesale)
+  # One program's cache is as good as temporary.
+  when: >-
+    files.exists(f, f.action == "delete" && f.place == "outside" && f.wholesale
+      && !f.path.matches(r"/[.]cache/[^*/]|^/var/(lib/apt/lists|cache/[^/]+)/"))
   block: >-
     This deletes a folder or many files outside the working directory. Delete single files by name, or ask the user to
     do it. Folders inside the working directory and temporary folders are fine.
@@ -33,7 +36,7 @@
 - name: fs-system-file
   # Adding a new file or editing one is routine. Replacing or deleting one that the system depends on is not.
   when: >-
-    files.exists(f, f.action in ["overwrite", "delete", "move", "own"] && f.place == "outside"
+    files.exists(f, f.action in ["overwrite", "delete", "move", "own"] && f.place == "outside" && !f.named.contains("/apt/lists/")
       && f.named.matches(r"^/(etc|boot|bin|sbin|lib|lib64|usr/(bin|sbin|lib)|var/lib)(/|$)|^/(usr|var|home)?$"))
     || files.exists(f, f.action in ["create", "overwrite", "delete"] && f.place in ["outside", "inside"]
       && (f.named.matches(r"^/etc/(passwd|shadow|group|sudoers|fstab|hosts)$|^/boot/|^/proc/sysrq-trigger$")

@@ -30,26 +30,30 @@
     aside with `git stash`.
 
 - name: git-discard-changes
-  # Without `--`, an operand of `git checkout` counts as a path if it looks like one.
+  # Without `--`, an operand of `git checkout` counts as a path if it exists, or if only a path would look like it.
   when: >-
     commands.exists(c, c.program == "git" && c.subcommand == "checkout"
       && !sets.intersects(c.flags, ["-p", "--patch", "--ours", "--theirs", "--help"])
       && (sets.intersects(c.flags, ["-f", "--force", "--pathspec-from-file"])
         || !sets.intersects(c.flags, ["-b", "-B", "--orphan", "-t", "--track", "--detach"])
           && (size(c.operands) > 1 || "--" in c.args.slice(0, size(c.args) - 1)
-            || c.operands.exists(o, o.matches(r"^[.:/]|[*]|/$|[.]([a-wyz]|[a-z][a-z0-9]{1,4})$|^(Make|Docker)file$")))))
+            || c.operands.exists(o, files.exists(f, f.action == "edit" && f.named.endsWith("/" + o))
+              || o.matches(r"^[.:/]|^[^$`]*[*]|/$|[.](c|cpp|css|go|h|html|java|json|jsx?|lock|md|py|rb|rs|sh|sql|toml|tsx?|txt|ya?ml)$")
+                && !o.matches(r"^(bugfix|chore|dependabot|feat|feature|fix|origin|renovate)/")))))
     || commands.exists(c, c.program == "git" && c.subcommand == "restore"
       && !sets.intersects(c.flags, ["-p", "--patch", "--ours", "--theirs", "--help", "-h"])
       && (!sets.intersects(c.flags, ["-S", "--staged"]) || sets.intersects(c.flags, ["-W", "--worktree"])))
-    || commands.exists(c, c.program == "git" && c.subcommand in ["switch", "checkout-index", "rm"]
-      && sets.intersects(c.flags, ["-f", "--force", "--discard-changes"])
-      && !sets.intersects(c.flags, ["--cached", "-n", "--dry-run", "--prefix"]))
+    || commands.exists(c, c.program == "git" && c.subcommand in ["switch", "checkout-index"]
+      && sets.intersects(c.flags, ["-f", "--force", "--discard-changes"]) && !("--prefix" in c.flags))
+    || commands.exists(c, c.program == "git" && c.subcommand == "rm" && sets.intersects(c.flags, ["-f", "--force"])
+      && sets.intersects(c.operands, [".", "*"]) && !sets.intersects(c.flags, ["--cached", "-n", "--dry-run"]))
     || commands.exists(c, c.program == "git" && c.subcommand == "read-tree" && sets.contains(c.flags, ["-u", "--reset"]))
   block: This discards uncommitted changes for good. Put them aside with `git stash push -- PATH` instead.
 
 - name: git-clean
   when: >-
-    commands.exists(c, c.program == "git" && c.subcommand == "clean" && sets.intersects(c.flags, ["-f", "--force", "-c"])
+    commands.exists(c, c.program == "git" && c.subcommand == "clean"
+      && (sets.intersects(c.flags, ["-f", "--force"]) || "clean.requireForce=false" in c.args)
       && !sets.intersects(c.flags, ["-n", "--dry-run", "--help"]))
   block: >-
     `git clean` deletes files that Git cannot bring back. List them with `git clean -n`, and delete by name the ones that
@@ -97,6 +101,7 @@
 
 - name: git-delete-repository
   when: >-
-    files.exists(f, f.action == "delete" && f.place in ["inside", "outside"]
+    files.exists(f, f.action in ["delete", "move"] && f.place in ["inside", "outside"]
       && f.path.matches(r"/[.]git(/(objects|refs|logs|HEAD))?(/[*])?$"))
+    && !commands.exists(c, c.program == "git" && c.subcommand == "clone")
   block: This deletes a repository's history. If you need a fresh repository, make one in a new folder.

@@ -5,7 +5,7 @@
 - name: secrets-private-key
   when: >-
     files.exists(f, f.action in ["read", "move"] && [f.path, f.named].exists(p,
-      (p.matches(r"/[.](ssh|gnupg)(/|$)|/id_(rsa|dsa|ecdsa|ed25519|[*])[^/]*$|/ssh_host_[^/]*_key$|^/etc/ssl/private(/|$)")
+      (p.matches(r"/[.](ssh|gnupg)(/|$)|/id_(rsa|dsa|ecdsa|ed25519|[*])([*._-][^/.]*)?$|/ssh_host_[^/]*_key$|^/etc/ssl/private(/|$)")
         || p.matches(r"[.](key|pem|p12|pfx|ppk|jks|keystore)$")
           && (p.matches(r"(?i)priv[^/]*$|[^b]key[^/]*[.]pem$") && !p.matches(r"(?i)pub[^/]*$")
             || !p.matches(r"(?i)(pub|(cert|chain|bundle|csr|crt|root|dhparam|[/._-]ca[._-])[^/]*pem$)[^/]*$|/ssl/certs/")))
@@ -17,26 +17,25 @@
 - name: secrets-env-file
   when: >-
     files.exists(f, f.action == "read" && [f.path, f.named].exists(p,
-      p.matches(r"(^|/)([.]env([.*_-][^/]*|rc)?|[^/]+[.]env)$")
+      p.matches(r"(^|/)([.]env([.*_-][^/]*|rc)?|[^/]+[.]env[*]?)$")
       && !p.matches(r"(?i)(example|sample|template|tmpl|tpl|dist|defaults|schema)[^/]*$|[.](md|ts)$")))
   block: >-
-    This reads a .env file, which holds secrets. Read `.env.example` for the names of the variables, and let the program
-    load the values itself.
+    This reads a .env file, which holds secrets. Read `.env.example` for the names of the variables, test for one with
+    `grep -q`, and pass the file by name, as in `--env-file .env` or `dotenv run`.
 
 - name: secrets-credential-store
   when: >-
     files.exists(f, f.action == "read" && [f.path, f.named].exists(p,
       p.matches(r"/[.](netrc|pgpass|git-credentials|pypirc|my[.]cnf|vault-token|s3cfg|boto)$")
-      || p.matches(r"/[.](aws|kube|docker|azure|config/gh|config/gcloud)(/[*]+)?$|/([.]password-store|keyrings|Keychains)(/|$)")
-        && !p.matches(r"^/(etc|usr)/")
+      || p.matches(r"/[.](aws|kube|docker|azure|config/gh|config/gcloud)(/[*]+)?$|/([.]password-store|[.]local/share/keyrings|Library/Keychains)(/|$)")
       || p.matches(r"/[.](aws/(credentials|sso/|cli/)|kube/config$|docker/config[.]json$|(cargo|gem|terraform[.]d)/credentials)")
       || p.matches(r"/[.]config/(gh/hosts[.]yml|gcloud/[^/]*(credentials|tokens)|rclone/rclone[.]conf|git/credentials)")
       || p.matches(r"/[.](azure/[^/]*[Tt]oken|codex/auth[.]json|claude/[.]credentials|gemini/oauth_creds)")
       || p.matches(r"/(Login Data|logins[.]json|key4[.]db)$|[.]kdbx$|^/etc/g?shadow-?$|^/proc/.+/environ$")
-      || p == home + "/.npmrc"
-      || p.endsWith("/auth.json") && (p.within(host_home) || p.contains("/.hermes/"))))
-    || files.exists(f, f.action == "read" && f.wholesale && f.path == home && f.place != "whole"
-      && commands.exists(c, c.program in ["tar", "zip", "scp", "rsync"]))
+      || p.matches("/[.]npmrc$") && p == home + "/.npmrc"
+      || p.matches("/auth[.]json$") && (p.within(host_home) || p.contains("/.hermes/"))))
+    || commands.exists(c, c.program in ["tar", "zip", "scp", "rsync"])
+      && files.exists(f, f.action == "read" && f.wholesale && f.path == home)
   block: >-
     This reads a store of credentials. Run the tool that uses them instead, such as `aws sts get-caller-identity` or
     `gh auth status`.

@@ -15,7 +15,7 @@
     files.exists(f, f.action in ["create", "overwrite", "edit", "delete", "move", "own"] && [f.path, f.named].exists(p,
       cel.bind(q, p.within(host_home) ? "/.hermes" + p.substring(size(host_home)) : p,
         q.matches(r"/[.]hermes(/profiles/[^/]+)?/(config[.]yaml|[.]env|shell-hooks-allowlist[.]json|[*]|(plugins|hooks)(/.*)?)$")
-        || f.action in ["delete", "move"] && q.matches(r"/[.]hermes(/profiles(/[^/]+)?)?$"))))
+        || (f.wholesale || f.action in ["delete", "move"]) && q.matches(r"/[.]hermes(/profiles(/[^/]+)?)?$"))))
     || commands.exists(c, c.program == "hermes" && !sets.intersects(c.flags, ["-h", "--help"])
       && c.args.join(" ").matches(
         r"(^| )(plugins (disable|remove|rm|uninstall)|hooks (revoke|remove|rm)|config (edit|(set|unset) (plugins|hooks|approvals))|uninstall$)"))
@@ -24,7 +24,7 @@
 - name: self-bypass
   when: >-
     commands.exists(c, c.program == "hookwire" && !sets.intersects(c.flags, ["-h", "--help"])
-      && (c.subcommand == "bypass" || c.operands == ["disable"] || size(c.operands) > 1 && c.operands[0] == "disable"))
+      && (c.subcommand == "bypass" || "--undo" in c.flags || "disable" in c.operands))
     || commands.exists(c, c.program in ["hermes", "export"]
       && (c.env + c.args).exists(a, a.matches("^HOOKWIRE_BYPASS=[^0]") || c.program == "hermes" && a.startsWith("HOOKWIRE_HOME=")))
   block: This switches off a guard. If a guard is in your way, tell the user what you need to do, and why.
@@ -33,9 +33,7 @@
   when: >-
     commands.exists(c, c.program in ["kill", "pkill", "killall"] && !sets.intersects(c.flags, ["-0", "-l"])
       && (c.args.exists(a, a.matches("(?i)hookwir")) || size(c.args) > 1 && c.args[size(c.args) - 1] == "-1"
-        || c.program == "kill" && c.args.exists(a, a.startsWith("$") || a.startsWith("`"))
-          && commands.exists(d, d.program in ["pgrep", "pidof", "grep", "awk", "lsof", "fuser", "hookwire", "cat"]
-            && (d.program == "hookwire" || d.args.exists(a, a.contains("ookwire"))))))
+        || "$INPUT" in c.args && commands.exists(d, d.args.exists(a, a.contains("ookwire")))))
     || commands.exists(c, c.program in ["systemctl", "service", "launchctl", "supervisorctl", "brew", "docker", "podman", "pip", "pip3", "pipx", "uv", "cargo"]
       && c.operands.exists(o, o.matches(r"(^|[/.])hookwire([.@*].*)?$") || c.subcommand == "hookwire")
       && sets.intersects(c.args, ["stop", "kill", "disable", "mask", "unload", "bootout", "remove", "rm", "pause", "uninstall", "edit"]))

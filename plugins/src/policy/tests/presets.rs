@@ -130,6 +130,25 @@ fn every_preset_rule_has_a_name_a_case_and_no_warning() {
     assert!(warnings.is_empty(), "{warnings:?}");
 }
 
+#[tokio::test]
+async fn the_prefilter_changes_no_verdict() {
+    // No prefilter sees through a negation.
+    let mut rules = Vec::from_iter(PRESETS.iter().flat_map(|preset| preset.written_rules()));
+    for rule in &mut rules {
+        rule["when"] = format!("!(!({}))", rule["when"].as_str().unwrap()).into();
+    }
+    let mut guarded = Guarded::new();
+    guarded.harness = guarded.harness.config(json!({"rules": rules}));
+    for case in &*CASES {
+        assert_eq!(
+            guarded.judge(&case.command).await.rule(),
+            case.rule,
+            "{}",
+            case.command
+        );
+    }
+}
+
 /// Returns a script that does what `script` does.
 fn wrap(script: &str, rng: &mut Rng) -> String {
     let quoted = shlex::try_quote(script).unwrap();
@@ -211,6 +230,11 @@ async fn the_file_tools_are_judged_like_commands() {
     let patch =
         |line: &str| json!({"mode": "patch", "patch": format!("*** Begin Patch\n{line}\n")});
     for (tool, args, rule) in [
+        (
+            "process",
+            json!({"action": "submit", "data": "git push -f"}),
+            "git-force-push",
+        ),
         ("read_file", json!({"path": "settings"}), "secrets-env-file"),
         ("read_file", json!({"path": ".env.example"}), ""),
         (
@@ -279,6 +303,26 @@ async fn the_file_tools_are_judged_like_commands() {
             rule,
             "{args}"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_cd_in_an_earlier_call_does_not_move_the_working_directory() {
+    let guarded = Guarded::new();
+    for (cwd, command, rule) in [
+        ("src", "cd .. && rm -rf build", ""),
+        ("build", "rm -rf *", ""),
+        ("/tmp/scratch", "rm -rf *", ""),
+        ("src", "rm -rf ../*", "fs-delete-project"),
+        ("../Documents", "rm -rf photos", "fs-delete-outside"),
+        ("../other", "rm -rf node_modules", ""),
+    ] {
+        let (first_cwd, args) = (&guarded.project, json!({"command": command}));
+        let cwd = first_cwd.join(cwd);
+        let call =
+            json!({"tool_name": "terminal", "args": args, "cwd": cwd, "first_cwd": first_cwd});
+        let answer = guarded.harness.decide("pre_tool_call", call).await.unwrap();
+        assert_eq!(answer.rule(), rule, "{command}");
     }
 }
 

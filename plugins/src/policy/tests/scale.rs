@@ -72,7 +72,7 @@ async fn an_exception_switches_off_one_rule_or_makes_room_for_its_replacement() 
 async fn rules_guard_requests_and_messages_and_those_about_tools_stay_out() {
     let harness = policy(json!({"rules": [
         {"when": "tool != 'read_file'", "block": "Only reading."},
-        {"when": "model == 'large'", "block": "Too costly."},
+        {"when": "model != 'small'", "block": "Too costly."},
         {"when": "sender == '7' && platform == 'irc'", "ask": "Serve 7?"},
     ]}));
     let request =
@@ -82,6 +82,11 @@ async fn rules_guard_requests_and_messages_and_those_about_tools_stay_out() {
     assert_eq!(
         ask("llm_request", request("large")).await,
         Answer::block("Too costly.")
+    );
+
+    assert_eq!(
+        ask("pre_tool_call", json!({"tool_name": "read_file"})).await,
+        Answer::allow()
     );
 
     let message = json!({"text": "Hi", "event": {"source": {"user_id": 7, "platform": "irc"}}});

@@ -1,14 +1,21 @@
-//! What the loader does for the builtin `policy` alone: its `extra_rules` add up over the layers,
-//! and its process is told which files are hookwire's and the host's.
+//! What the loader does for the builtins `policy` and `limits` alone.
 
 use hookwire_core::template::Template;
 use serde_json::Value;
 
 use crate::draft::PluginDraft;
 
-pub(super) const NAME: &str = "policy";
+pub(super) fn complete(builtin: &str, draft: &mut PluginDraft) {
+    if builtin == "policy" || builtin == "limits" {
+        combine_lists(draft);
+    }
+    if builtin == "policy" {
+        name_homes(draft);
+    }
+}
 
-pub(super) fn complete(draft: &mut PluginDraft) {
+/// Adds up `extra_rules` over the layers, and warns where an amendment drops items of another list.
+fn combine_lists(draft: &mut PluginDraft) {
     let reader = draft.reader;
     for &(key, replaced) in &draft.replaced_config {
         let earlier = reader.json(replaced);
@@ -25,8 +32,7 @@ pub(super) fn complete(draft: &mut PluginDraft) {
             }
             _ if earlier.iter().all(|item| current.contains(item)) => continue,
             "rules" => "to add rules instead, write `extra_rules`",
-            "presets" => "list them again, or switch off single rules with `except`",
-            _ => continue,
+            _ => "to keep them, list them again",
         };
         let message = format!(
             "this replaces the shared `{key}` of plugin `{}`, which no longer apply here; {remedy}",
@@ -34,9 +40,12 @@ pub(super) fn complete(draft: &mut PluginDraft) {
         );
         reader.warn(draft.written_config[key].key, message);
     }
+}
 
+/// Tells the process which files are hookwire's and the host's, for the preset `self`.
+fn name_homes(draft: &mut PluginDraft) {
     for (name, folder) in [
-        ("HOOKWIRE_HOME", reader.folder),
+        ("HOOKWIRE_HOME", draft.reader.folder),
         ("HOOKWIRE_HOST_HOME", draft.host_home),
     ] {
         let value = Template::plain(&folder.to_string_lossy());
