@@ -25,7 +25,12 @@ from hookwire_hermes import _directives, _payloads, _refusals
 from hookwire_hermes._compat import approvals, folders, tool_calls
 from hookwire_hermes._lru import LruCache
 from hookwire_hermes._marker_file import MarkerFile
-from hookwire_hermes._origins import ORIGIN_HOOKS, REQUEST_HOOKS, OriginTracker
+from hookwire_hermes._origins import (
+    ORIGIN_HOOKS,
+    REQUEST_HOOKS,
+    OriginTracker,
+    turn_key,
+)
 from hookwire_hermes._retries import RetryCounter
 from hookwire_hermes._scopes import SCOPE_DEFINING_HOOKS, ScopeTracker
 from hookwire_hermes._verdicts import MAX_CALLS, VerdictCache, fingerprint
@@ -218,7 +223,8 @@ class Bridge:
         else:
             # The guards must see the values that the tool will get.
             tool_calls.coerce_args(call.tool, args)
-            place = folders.of_call(call.tool, arguments.get("task_id") or "")
+            task_id = arguments.get("task_id") or ""
+            place = folders.of_call(turn_key(call), call.tool, task_id)
             arguments = {**arguments, **self._origins.of(call), **place}
             decision = self._decide(call, arguments)
 

@@ -38,13 +38,14 @@ class OriginTracker:
             origin = self._origins.get((envelope.profile, envelope.session_id))
         if origin is None:
             origin = {name: arguments.get(name) or "" for name in _UNKNOWN}
-        self._origins.put(_turn_key(envelope), origin)
+        self._origins.put(turn_key(envelope), origin)
 
     def of(self, envelope: Envelope) -> Mapping[str, Any]:
         """Returns the `sender_id` and the `platform` of an event's turn."""
-        return self._origins.get(_turn_key(envelope)) or _UNKNOWN
+        return self._origins.get(turn_key(envelope)) or _UNKNOWN
 
 
-def _turn_key(envelope: Envelope) -> Hashable:
+def turn_key(envelope: Envelope) -> Hashable:
+    """Returns a key for an event's turn."""
     # Early versions of Hermes have no ids for turns.
     return (envelope.profile, envelope.turn_id or envelope.session_id)
