@@ -72,7 +72,12 @@ fn shell_reply(input: &[u8]) {
 
 /// Checks that the facts about a command are of the form that rules rely on.
 fn shell_command(input: &[u8]) {
-    if let Ok(command) = str::from_utf8(input) {
+    // The shell's parser panics at a huge number. The analysis catches that, but a fuzzer
+    // would stop there.
+    let mut numbers = input.split(|byte| !byte.is_ascii_digit());
+    if numbers.all(|digits| digits.len() < 10)
+        && let Ok(command) = str::from_utf8(input)
+    {
         hookwire_plugins::analyse_command(command);
     }
 }

@@ -40,8 +40,9 @@ impl Origins {
     }
 
     pub(crate) fn of(&self, event: &Event) -> Origin {
-        if event.hook == "pre_gateway_dispatch" {
-            let message = field(event, "event");
+        // A chat message comes before its turn, and names its sender in its own way.
+        let message = field(event, "event");
+        if event.hook == "pre_gateway_dispatch" && message["source"].is_object() {
             return Origin {
                 sender: text(&message["source"]["user_id"]),
                 platform: text(&message["source"]["platform"]),

@@ -35,12 +35,17 @@ impl Config {
         }
         let catalogue = &self.routing.catalogue;
         let canaries = canary::read_all(&reader, list, catalogue, &*self.host, &self.host_home);
-        // A misspelt profile would be blocked for being unlisted, and so pass for a guarded one.
+        // A misspelt profile is judged as an unlisted one, and may pass for the wrong reason.
+        let routing = &self.routing;
+        let is_meant = |profile: &String| {
+            let can_only_be_unlisted = profile == "default" || routing.profiles.is_empty();
+            routing.profiles.contains_key(profile)
+                || (routing.every_profile.is_some() && can_only_be_unlisted)
+        };
         let mut warnings = Vec::new();
         for canary in &canaries {
             let profile = &canary.event.profile;
-            if self.routing.every_profile.is_none() && !self.routing.profiles.contains_key(profile)
-            {
+            if !is_meant(profile) {
                 let listed = self.routing.profiles.keys().map(String::as_str);
                 let warning = names::unknown("profile", profile, listed);
                 if !warnings.contains(&warning) {

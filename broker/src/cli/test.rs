@@ -131,6 +131,7 @@ fn outcome(decision: &Decision) -> String {
         message,
         ..
     } = decision;
+    let shadows = decision.describe_shadow_rules().join(", ");
     if !rule.is_empty() {
         format!("{verdict} from rule `{rule}` of plugin `{plugin}`: {message}")
     } else if !plugin.is_empty() {
@@ -139,6 +140,8 @@ fn outcome(decision: &Decision) -> String {
         format!("{verdict}: {message}")
     } else if decision.steps.is_empty() {
         format!("{verdict}, because no guard of this profile was asked; see `hookwire check`")
+    } else if !shadows.is_empty() {
+        format!("{verdict}, because only shadow rules objected: {shadows}")
     } else {
         format!("{verdict}, because no rule objected")
     }

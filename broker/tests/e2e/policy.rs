@@ -175,6 +175,15 @@ profiles: {default: {plugins: [audit, once, rules, script]}}"#,
     assert_eq!(broker.plugin("default", "audit")["hooks"][0]["observed"], 0);
     assert_eq!(broker.call("default", json!({}))["verdict"], "allow");
 
+    fs::write(
+        broker.path("cases"),
+        "- {command: ls, profile: defalt, expect: block}",
+    )
+    .unwrap();
+    assert_has(
+        &outcome(&broker, &["test", "cases"]).1,
+        &["did you mean `default`"],
+    );
     for (text, words) in [
         ("", "has no case"),
         ("- {command: a}", "cases:1: write `{command"),

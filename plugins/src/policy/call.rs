@@ -20,10 +20,13 @@ use crate::{
 };
 
 /// Why a rule cannot be evaluated.
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Unevaluable {
     /// The call is at fault, so the model must hear of it.
+    #[error(transparent)]
     Call(Unreadable),
     /// The rule is at fault, so the operator must.
+    #[error("{0}")]
     Rule(String),
 }
 

@@ -11,13 +11,12 @@ use hookwire_sdk::proto::wire;
 
 use super::{
     call::{Call, Unevaluable},
-    expression::Expression,
+    expression::{Expression, MAX_ERROR_BYTES},
     inspect::Inspection,
     language::Language,
     prefilter::Prefilter,
 };
 
-const MAX_ERROR_BYTES: usize = 300;
 const ADVICE: &str = "Test what you read first, as in \
     `has(args.a.b) && type(args.a.b) == string && args.a.b.contains(\"c\")`";
 

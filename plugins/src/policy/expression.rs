@@ -3,6 +3,7 @@
 use std::mem::discriminant;
 
 use cel::{ExecutionError, IdedExpr, Value};
+use hookwire_sdk::proto::wire;
 
 use super::{
     call::Call,
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::stack::with_stack;
 
+pub(super) const MAX_ERROR_BYTES: usize = 300;
 const MAX_SOURCE_BYTES: usize = 8 << 10;
 /// The parser uses much stack for each level of nesting before it refuses one level too many.
 const PARSER_STACK_BYTES: usize = 256 << 20;
@@ -62,12 +64,14 @@ impl Expression {
         }
     }
 
-    /// Returns the expression's value, unless that is no string or an empty one.
-    pub(super) fn text(&self, call: &mut Call) -> Option<String> {
-        call.provide(&self.inspection.variables).ok()?;
+    /// Returns the expression's value. An error says why that is no text.
+    pub(super) fn text(&self, call: &mut Call) -> Result<String, String> {
+        let provided = call.provide(&self.inspection.variables);
+        provided.map_err(|why| why.to_string())?;
         match call.scope.resolve(&self.tree) {
-            Ok(Value::String(text)) if !text.trim().is_empty() => Some(text.to_string()),
-            _ => None,
+            Ok(Value::String(text)) if !text.trim().is_empty() => Ok(text.to_string()),
+            Ok(_) => Err("it gave no text".to_owned()),
+            Err(error) => Err(wire::cut(error.to_string(), MAX_ERROR_BYTES)),
         }
     }
 }

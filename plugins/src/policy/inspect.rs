@@ -179,6 +179,7 @@ impl<'a> Inspector<'a> {
 
     fn visit_call(&mut self, call: &'a CallExpr, depth: usize) -> Result<(), String> {
         self.visit_comparison(call);
+        self.found.warnings.extend(lint::number_for_text(call));
         if let Some(text) = call.args.last().and_then(string_literal) {
             if call.func_name == operators::INDEX && identifier(&call.args[0]) == Some("args") {
                 self.found.arguments.push(text.to_owned());

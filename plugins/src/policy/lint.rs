@@ -1,13 +1,18 @@
 //! Recognises tests that can never succeed, so that `check` can warn of a rule that guards nothing
 //! (promise P10).
 
+use std::slice;
+
 use cel::{
     IdedExpr,
-    common::ast::{CallExpr, operators},
+    common::ast::{CallExpr, Expr, LiteralValue, operators},
 };
 use hookwire_sdk::proto::{catalogue::Catalogue, names};
 
-use super::syntax::{identifier, string_literals};
+use super::{
+    syntax::{identifier, string_literals},
+    variables::{self, Kind},
+};
 use crate::facts::{Action, Place};
 
 /// If `call` compares something with strings that are spelt out, returns it and the strings.
@@ -31,6 +36,26 @@ pub(super) fn compared(call: &CallExpr) -> Option<(&IdedExpr, Vec<&str>)> {
     }
 }
 
+/// Says why `call` can never be true, if it compares a text variable with a number.
+pub(super) fn number_for_text(call: &CallExpr) -> Option<String> {
+    let (operators::EQUALS | operators::NOT_EQUALS | operators::IN, [left, right]) =
+        (call.func_name.as_str(), &call.args[..])
+    else {
+        return None;
+    };
+    let variable = variables::find(identifier(left)?).filter(|it| it.kind == Kind::String)?;
+    let values = match &right.expr {
+        Expr::List(list) => &list.elements[..],
+        _ => slice::from_ref(right),
+    };
+    let is_number = |value: &IdedExpr| matches!(value.expr, Expr::Literal(LiteralValue::Int(_)));
+    let name = variable.name;
+    values
+        .iter()
+        .any(is_number)
+        .then(|| format!("`{name}` is a string, and so equals no number; put the number in quotes"))
+}
+
 /// Says why `subject` can never be or hold `text`, if that is so.
 pub(super) fn never_equal(subject: &str, text: &str) -> Option<String> {
     let one_of = |kind, valid: &[&str]| {
@@ -41,6 +66,10 @@ pub(super) fn never_equal(subject: &str, text: &str) -> Option<String> {
         "reads" | "writes" | "deletes" | "files.named" | "cwd" if !text.starts_with('/') => Some(
             format!("paths are absolute, so none is `{quoted}`; start with `home +` or `cwd +`"),
         ),
+        "commands" | "files" => Some(format!(
+            "an item of `{subject}` is never the string `{quoted}`; test one of its fields with \
+             `{subject}.exists(…)`"
+        )),
         "files.path" if text.starts_with(['~', '.']) => never_equal("reads", text),
         "commands.program" if text.contains(['/', ' ']) => Some(format!(
             "`program` is one base name, so it is never `{quoted}`"

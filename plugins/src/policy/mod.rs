@@ -125,7 +125,13 @@ impl Policy {
             match rule.objects_to(&mut call) {
                 Ok(false) => {}
                 Ok(true) => answer = answer.with_shadow_rule(&rule.name, rule.verdict),
-                Err(_) => answer = answer.with_shadow_rule(&rule.name, Verdict::Unspecified),
+                Err(why) => {
+                    answer = answer.with_shadow_rule(&rule.name, Verdict::Unspecified);
+                    if powers.explain {
+                        let name = format!("failure of {}", rule.name);
+                        answer = answer.with_fact(name, &json!(why.to_string()));
+                    }
+                }
             }
         }
 

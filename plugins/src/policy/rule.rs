@@ -153,11 +153,11 @@ impl Rule {
         if let Some(expression) = &self.message_expression {
             // The verdict stands whatever becomes of its wording.
             match expression.text(call) {
-                Some(text) => message = text,
-                None if message.is_empty() => {
-                    message = "Refused by a rule whose `message_expression` failed.".to_owned();
+                Ok(text) => message = text,
+                Err(why) if message.is_empty() => {
+                    message = format!("Refused by a rule whose `message_expression` failed: {why}");
                 }
-                None => {}
+                Err(_) => {}
             }
         }
         if let Some(schema) = &self.schema {

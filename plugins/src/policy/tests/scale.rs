@@ -52,6 +52,14 @@ async fn a_message_is_computed_and_its_failure_keeps_the_verdict() {
 }
 
 #[tokio::test]
+async fn a_rule_without_a_plain_message_says_why_its_expression_failed() {
+    let harness = policy(json!({"rules": [{"when": true, "message_expression": "args.none"}]}));
+    let answer = run(&harness, "ls").await;
+    assert_eq!(answer.verdict(), Verdict::Block);
+    assert!(answer.message().contains("none"), "{}", answer.message());
+}
+
+#[tokio::test]
 async fn an_exception_switches_off_one_rule_or_makes_room_for_its_replacement() {
     let own = json!({"name": "git-clean", "when": "args.command == 'git clean -f'", "ask": "?"});
     let except = ["git-force-with-lease", "git-clean", "mine"];
@@ -148,6 +156,8 @@ fn a_test_that_can_never_succeed_gets_a_warning() {
         ),
         ("writes.exists(p, p.startsWith('~/a'))", "absolute"),
         ("'.env' in reads", "absolute"),
+        ("sender in ['1', 2]", "in quotes"),
+        ("'npm' in commands", "one of its fields"),
         ("'https://a.example' in domains", "bare host"),
         ("files.exists(f, f.action == 'remove')", "unknown action"),
     ] {
