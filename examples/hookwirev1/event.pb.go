@@ -342,7 +342,9 @@ type Decision struct {
 	// What became of each call, in the order in which they ended.
 	Steps []*Step `protobuf:"bytes,7,rep,name=steps,proto3" json:"steps,omitempty"`
 	// This is what a plugin in `mode: shadow` would have decided. Only an operator's tools see such a decision.
-	Shadow        bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	Shadow bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// The rule of `decided_by` that gave the verdict, if the plugin named one.
+	Rule          string `protobuf:"bytes,9,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -433,6 +435,13 @@ func (x *Decision) GetShadow() bool {
 	return false
 }
 
+func (x *Decision) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
 // One plugin's part in a decision. A step holds nothing from the payload.
 type Step struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -447,7 +456,10 @@ type Step struct {
 	Failure        string `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	DurationMicros uint64 `protobuf:"varint,5,opt,name=duration_micros,json=durationMicros,proto3" json:"duration_micros,omitempty"`
 	// An operator has bypassed the plugin, so it was not asked.
-	Bypassed      bool `protobuf:"varint,6,opt,name=bypassed,proto3" json:"bypassed,omitempty"`
+	Bypassed bool `protobuf:"varint,6,opt,name=bypassed,proto3" json:"bypassed,omitempty"`
+	// As in Reply.
+	Rule          string        `protobuf:"bytes,7,opt,name=rule,proto3" json:"rule,omitempty"`
+	ShadowRules   []*ShadowRule `protobuf:"bytes,8,rep,name=shadow_rules,json=shadowRules,proto3" json:"shadow_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -524,6 +536,74 @@ func (x *Step) GetBypassed() bool {
 	return false
 }
 
+func (x *Step) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Step) GetShadowRules() []*ShadowRule {
+	if x != nil {
+		return x.ShadowRules
+	}
+	return nil
+}
+
+// A rule that is only being tried, and that would have changed a plugin's answer.
+type ShadowRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// What the rule would have said. Unspecified if it could not be evaluated.
+	Verdict       Verdict `protobuf:"varint,2,opt,name=verdict,proto3,enum=hookwire.v1.Verdict" json:"verdict,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShadowRule) Reset() {
+	*x = ShadowRule{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShadowRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShadowRule) ProtoMessage() {}
+
+func (x *ShadowRule) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShadowRule.ProtoReflect.Descriptor instead.
+func (*ShadowRule) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ShadowRule) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *ShadowRule) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
 // The payload fields that somebody wants. Where this message is absent, all are wanted.
 type FieldSelection struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -534,7 +614,7 @@ type FieldSelection struct {
 
 func (x *FieldSelection) Reset() {
 	*x = FieldSelection{}
-	mi := &file_hookwire_v1_event_proto_msgTypes[4]
+	mi := &file_hookwire_v1_event_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +626,7 @@ func (x *FieldSelection) String() string {
 func (*FieldSelection) ProtoMessage() {}
 
 func (x *FieldSelection) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_event_proto_msgTypes[4]
+	mi := &file_hookwire_v1_event_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +639,7 @@ func (x *FieldSelection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldSelection.ProtoReflect.Descriptor instead.
 func (*FieldSelection) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{4}
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FieldSelection) GetFields() map[string]*Ends {
@@ -581,7 +661,7 @@ type Ends struct {
 
 func (x *Ends) Reset() {
 	*x = Ends{}
-	mi := &file_hookwire_v1_event_proto_msgTypes[5]
+	mi := &file_hookwire_v1_event_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +673,7 @@ func (x *Ends) String() string {
 func (*Ends) ProtoMessage() {}
 
 func (x *Ends) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_event_proto_msgTypes[5]
+	mi := &file_hookwire_v1_event_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +686,7 @@ func (x *Ends) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ends.ProtoReflect.Descriptor instead.
 func (*Ends) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{5}
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ends) GetFirst() uint32 {
@@ -656,7 +736,7 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\x06labels\x18\x03 \x03(\v2\x1f.hookwire.v1.Source.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x02\n" +
 	"\bDecision\x12.\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
@@ -666,17 +746,24 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"decided_by\x18\x06 \x01(\tR\tdecidedBy\x12'\n" +
 	"\x05steps\x18\a \x03(\v2\x11.hookwire.v1.StepR\x05steps\x12\x16\n" +
-	"\x06shadow\x18\b \x01(\bR\x06shadowB\b\n" +
+	"\x06shadow\x18\b \x01(\bR\x06shadow\x12\x12\n" +
+	"\x04rule\x18\t \x01(\tR\x04ruleB\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
-	"\b_context\"\xc7\x01\n" +
+	"\b_context\"\x97\x02\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06plugin\x18\x01 \x01(\tR\x06plugin\x12.\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\x12\x18\n" +
 	"\achanged\x18\x03 \x01(\bR\achanged\x12\x18\n" +
 	"\afailure\x18\x04 \x01(\tR\afailure\x12'\n" +
 	"\x0fduration_micros\x18\x05 \x01(\x04R\x0edurationMicros\x12\x1a\n" +
-	"\bbypassed\x18\x06 \x01(\bR\bbypassed\"\x9f\x01\n" +
+	"\bbypassed\x18\x06 \x01(\bR\bbypassed\x12\x12\n" +
+	"\x04rule\x18\a \x01(\tR\x04rule\x12:\n" +
+	"\fshadow_rules\x18\b \x03(\v2\x17.hookwire.v1.ShadowRuleR\vshadowRules\"P\n" +
+	"\n" +
+	"ShadowRule\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12.\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\"\x9f\x01\n" +
 	"\x0eFieldSelection\x12?\n" +
 	"\x06fields\x18\x01 \x03(\v2'.hookwire.v1.FieldSelection.FieldsEntryR\x06fields\x1aL\n" +
 	"\vFieldsEntry\x12\x10\n" +
@@ -706,34 +793,37 @@ func file_hookwire_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_hookwire_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hookwire_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_hookwire_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_hookwire_v1_event_proto_goTypes = []any{
 	(Verdict)(0),           // 0: hookwire.v1.Verdict
 	(*Event)(nil),          // 1: hookwire.v1.Event
 	(*Source)(nil),         // 2: hookwire.v1.Source
 	(*Decision)(nil),       // 3: hookwire.v1.Decision
 	(*Step)(nil),           // 4: hookwire.v1.Step
-	(*FieldSelection)(nil), // 5: hookwire.v1.FieldSelection
-	(*Ends)(nil),           // 6: hookwire.v1.Ends
-	nil,                    // 7: hookwire.v1.Event.PayloadEntry
-	nil,                    // 8: hookwire.v1.Source.LabelsEntry
-	nil,                    // 9: hookwire.v1.FieldSelection.FieldsEntry
+	(*ShadowRule)(nil),     // 5: hookwire.v1.ShadowRule
+	(*FieldSelection)(nil), // 6: hookwire.v1.FieldSelection
+	(*Ends)(nil),           // 7: hookwire.v1.Ends
+	nil,                    // 8: hookwire.v1.Event.PayloadEntry
+	nil,                    // 9: hookwire.v1.Source.LabelsEntry
+	nil,                    // 10: hookwire.v1.FieldSelection.FieldsEntry
 }
 var file_hookwire_v1_event_proto_depIdxs = []int32{
-	2, // 0: hookwire.v1.Event.source:type_name -> hookwire.v1.Source
-	7, // 1: hookwire.v1.Event.payload:type_name -> hookwire.v1.Event.PayloadEntry
-	3, // 2: hookwire.v1.Event.decision:type_name -> hookwire.v1.Decision
-	8, // 3: hookwire.v1.Source.labels:type_name -> hookwire.v1.Source.LabelsEntry
-	0, // 4: hookwire.v1.Decision.verdict:type_name -> hookwire.v1.Verdict
-	4, // 5: hookwire.v1.Decision.steps:type_name -> hookwire.v1.Step
-	0, // 6: hookwire.v1.Step.verdict:type_name -> hookwire.v1.Verdict
-	9, // 7: hookwire.v1.FieldSelection.fields:type_name -> hookwire.v1.FieldSelection.FieldsEntry
-	6, // 8: hookwire.v1.FieldSelection.FieldsEntry.value:type_name -> hookwire.v1.Ends
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	2,  // 0: hookwire.v1.Event.source:type_name -> hookwire.v1.Source
+	8,  // 1: hookwire.v1.Event.payload:type_name -> hookwire.v1.Event.PayloadEntry
+	3,  // 2: hookwire.v1.Event.decision:type_name -> hookwire.v1.Decision
+	9,  // 3: hookwire.v1.Source.labels:type_name -> hookwire.v1.Source.LabelsEntry
+	0,  // 4: hookwire.v1.Decision.verdict:type_name -> hookwire.v1.Verdict
+	4,  // 5: hookwire.v1.Decision.steps:type_name -> hookwire.v1.Step
+	0,  // 6: hookwire.v1.Step.verdict:type_name -> hookwire.v1.Verdict
+	5,  // 7: hookwire.v1.Step.shadow_rules:type_name -> hookwire.v1.ShadowRule
+	0,  // 8: hookwire.v1.ShadowRule.verdict:type_name -> hookwire.v1.Verdict
+	10, // 9: hookwire.v1.FieldSelection.fields:type_name -> hookwire.v1.FieldSelection.FieldsEntry
+	7,  // 10: hookwire.v1.FieldSelection.FieldsEntry.value:type_name -> hookwire.v1.Ends
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_event_proto_init() }
@@ -748,7 +838,7 @@ func file_hookwire_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookwire_v1_event_proto_rawDesc), len(file_hookwire_v1_event_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -758,7 +758,11 @@ type Call struct {
 	// The payload field that is being judged or transformed, such as "args".
 	Field string `protobuf:"bytes,5,opt,name=field,proto3" json:"field,omitempty"`
 	// After this long the call has failed, and a reply is ignored.
-	TimeLeftMs    uint32 `protobuf:"varint,6,opt,name=time_left_ms,json=timeLeftMs,proto3" json:"time_left_ms,omitempty"`
+	TimeLeftMs uint32 `protobuf:"varint,6,opt,name=time_left_ms,json=timeLeftMs,proto3" json:"time_left_ms,omitempty"`
+	// The event is not real: only the verdict is wanted, as for a canary. Do not count or remember the event.
+	DryRun bool `protobuf:"varint,7,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// An operator wants to know why, so fill in the reply's `facts`.
+	Explain       bool `protobuf:"varint,8,opt,name=explain,proto3" json:"explain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -835,6 +839,20 @@ func (x *Call) GetTimeLeftMs() uint32 {
 	return 0
 }
 
+func (x *Call) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *Call) GetExplain() bool {
+	if x != nil {
+		return x.Explain
+	}
+	return false
+}
+
 // The answer to one delivery. Using a power that the call lacked is a failure, as ERROR is, and the operator's failure
 // policy then applies.
 type Reply struct {
@@ -853,8 +871,16 @@ type Reply struct {
 	// If set, the reply also acknowledges each unanswered observed event and gap of this stream whose id is at least this
 	// and below `delivery_id`. It never answers a call that way. Set it only if Welcome names the feature "batches".
 	AcknowledgesFrom uint64 `protobuf:"varint,7,opt,name=acknowledges_from,json=acknowledgesFrom,proto3" json:"acknowledges_from,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The name of the rule that gave a block or an ask, for logs, metrics and traces. Put nothing from the payload in it.
+	// Cut to 100 bytes.
+	Rule string `protobuf:"bytes,8,opt,name=rule,proto3" json:"rule,omitempty"`
+	// Only the first 32 are kept.
+	ShadowRules []*ShadowRule `protobuf:"bytes,9,rep,name=shadow_rules,json=shadowRules,proto3" json:"shadow_rules,omitempty"`
+	// For a call with `explain`: what the plugin knew when it decided, as a name and JSON text. Only the operator who
+	// asked sees these, and at most 256 KiB of them.
+	Facts         map[string]string `protobuf:"bytes,10,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
@@ -934,6 +960,27 @@ func (x *Reply) GetAcknowledgesFrom() uint64 {
 		return x.AcknowledgesFrom
 	}
 	return 0
+}
+
+func (x *Reply) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Reply) GetShadowRules() []*ShadowRule {
+	if x != nil {
+		return x.ShadowRules
+	}
+	return nil
+}
+
+func (x *Reply) GetFacts() map[string]string {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
 }
 
 // Stands where observed events are missing.
@@ -1208,7 +1255,7 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05event\x18\x02 \x01(\v2\x12.hookwire.v1.EventR\x05event\x12%\n" +
 	"\x04call\x18\x03 \x01(\v2\x11.hookwire.v1.CallR\x04call\x12\x18\n" +
 	"\aresumes\x18\x04 \x01(\bR\aresumes\x120\n" +
-	"\tfollowing\x18\x05 \x03(\v2\x12.hookwire.v1.EventR\tfollowing\"\xc1\x01\n" +
+	"\tfollowing\x18\x05 \x03(\v2\x12.hookwire.v1.EventR\tfollowing\"\xf4\x01\n" +
 	"\x04Call\x12\x1b\n" +
 	"\tmay_block\x18\x01 \x01(\bR\bmayBlock\x12\x17\n" +
 	"\amay_ask\x18\x02 \x01(\bR\x06mayAsk\x12#\n" +
@@ -1216,7 +1263,9 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x0fmay_add_context\x18\x04 \x01(\bR\rmayAddContext\x12\x14\n" +
 	"\x05field\x18\x05 \x01(\tR\x05field\x12 \n" +
 	"\ftime_left_ms\x18\x06 \x01(\rR\n" +
-	"timeLeftMs\"\x95\x02\n" +
+	"timeLeftMs\x12\x17\n" +
+	"\adry_run\x18\a \x01(\bR\x06dryRun\x12\x18\n" +
+	"\aexplain\x18\b \x01(\bR\aexplain\"\xd4\x03\n" +
 	"\x05Reply\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12.\n" +
@@ -1225,7 +1274,15 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05value\x18\x04 \x01(\fH\x00R\x05value\x88\x01\x01\x12\x1d\n" +
 	"\acontext\x18\x05 \x01(\tH\x01R\acontext\x88\x01\x01\x12$\n" +
 	"\x0eretry_after_ms\x18\x06 \x01(\rR\fretryAfterMs\x12+\n" +
-	"\x11acknowledges_from\x18\a \x01(\x04R\x10acknowledgesFromB\b\n" +
+	"\x11acknowledges_from\x18\a \x01(\x04R\x10acknowledgesFrom\x12\x12\n" +
+	"\x04rule\x18\b \x01(\tR\x04rule\x12:\n" +
+	"\fshadow_rules\x18\t \x03(\v2\x17.hookwire.v1.ShadowRuleR\vshadowRules\x123\n" +
+	"\x05facts\x18\n" +
+	" \x03(\v2\x1d.hookwire.v1.Reply.FactsEntryR\x05facts\x1a8\n" +
+	"\n" +
+	"FactsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
 	"\b_context\"\xa7\x01\n" +
@@ -1275,7 +1332,7 @@ func file_hookwire_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_hookwire_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_hookwire_v1_plugin_proto_goTypes = []any{
 	(Lane)(0),               // 0: hookwire.v1.Lane
 	(Outcome)(0),            // 1: hookwire.v1.Outcome
@@ -1293,7 +1350,9 @@ var file_hookwire_v1_plugin_proto_goTypes = []any{
 	(*Drain)(nil),           // 13: hookwire.v1.Drain
 	(*Health)(nil),          // 14: hookwire.v1.Health
 	nil,                     // 15: hookwire.v1.Welcome.ProfilesEntry
-	(*Event)(nil),           // 16: hookwire.v1.Event
+	nil,                     // 16: hookwire.v1.Reply.FactsEntry
+	(*Event)(nil),           // 17: hookwire.v1.Event
+	(*ShadowRule)(nil),      // 18: hookwire.v1.ShadowRule
 }
 var file_hookwire_v1_plugin_proto_depIdxs = []int32{
 	4,  // 0: hookwire.v1.PluginFrame.hello:type_name -> hookwire.v1.Hello
@@ -1307,20 +1366,22 @@ var file_hookwire_v1_plugin_proto_depIdxs = []int32{
 	0,  // 8: hookwire.v1.Hello.lane:type_name -> hookwire.v1.Lane
 	5,  // 9: hookwire.v1.Hello.registration:type_name -> hookwire.v1.Registration
 	15, // 10: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
-	16, // 11: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
+	17, // 11: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
 	9,  // 12: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
-	16, // 13: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
+	17, // 13: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
 	1,  // 14: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
-	7,  // 15: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
-	2,  // 16: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
-	3,  // 17: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
-	3,  // 18: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
-	2,  // 19: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
-	18, // [18:20] is the sub-list for method output_type
-	16, // [16:18] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	18, // 15: hookwire.v1.Reply.shadow_rules:type_name -> hookwire.v1.ShadowRule
+	16, // 16: hookwire.v1.Reply.facts:type_name -> hookwire.v1.Reply.FactsEntry
+	7,  // 17: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
+	2,  // 18: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
+	3,  // 19: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
+	3,  // 20: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
+	2,  // 21: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
+	20, // [20:22] is the sub-list for method output_type
+	18, // [18:20] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_plugin_proto_init() }
@@ -1349,7 +1410,7 @@ func file_hookwire_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookwire_v1_plugin_proto_rawDesc), len(file_hookwire_v1_plugin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -22,7 +22,7 @@ pub(crate) const LATENCY_BOUNDS: [u64; 18] = [
     1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
 
-/// How many counts of rules one subscription keeps. A plugin chooses the names, so there is a bound.
+/// How many counts of rules one subscription keeps. A plugin chooses the names.
 const MAX_RULE_COUNTS: usize = 256;
 
 /// A histogram of how long calls took. `status` needs its percentiles and its maximum, neither of

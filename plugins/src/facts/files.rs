@@ -213,6 +213,10 @@ impl Resolver<'_> {
         }
         let is_wholesale = match access.action {
             Action::Move => subject.is_dir(),
+            // Permissions on a few files of one folder are easily put right.
+            Action::Own => {
+                access.is_recursive || subject != path || (is_pattern && text.contains("**"))
+            }
             _ => access.is_recursive || is_pattern,
         };
         let action = match access.action {

@@ -202,8 +202,8 @@ impl Effects {
         Ok(effects)
     }
 
-    /// Returns the files that the call touches, as the disk has them now. `project` is the folder in
-    /// which the session began, and `cwd` the one in which it is.
+    /// Returns the files that the call touches, as the disk has them now. `project` is the folder
+    /// in which the session began, and `cwd` the one in which it is.
     pub(crate) fn files(&self, project: &str, cwd: &str, environment: &Environment) -> Vec<File> {
         if self.accesses.is_empty() {
             return Vec::new();

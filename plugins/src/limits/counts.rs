@@ -12,8 +12,8 @@ use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, 
 pub(super) const FILE_NAME: &str = "counts.sqlite";
 /// The version of the stored format, which is kept in SQLite's `user_version`.
 const VERSION: i64 = 1;
-/// How long to wait for the plugin's other process.
-const BUSY_TIMEOUT: Duration = Duration::from_millis(800);
+/// How long to wait for the plugin's other process. The call's own deadline may end sooner.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `totals` has what is in use now. A count with a window also has a row in `amounts` for each
 /// addition, which is taken off the total again when it expires. Times are Unix milliseconds.

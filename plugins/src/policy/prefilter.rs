@@ -1,7 +1,7 @@
 //! Spares most calls the evaluation of most rules.
 //!
-//! A rule such as `commands.exists(c, c.program == "git" && …)` cannot hold unless some command is
-//! `git`. A [`Prefilter`] is as much of a condition as can be tested without CEL's interpreter,
+//! A rule such as `commands.exists(c, c.program == "git" && …)` cannot hold unless some command
+//! is `git`. A [`Prefilter`] is as much of a condition as can be tested without CEL's interpreter,
 //! which is many times slower. Whatever it does not understand, it takes to be true, so it never
 //! changes a verdict.
 

@@ -56,9 +56,7 @@ impl Shell<'_> {
             "export" | "declare" | "typeset" | "local" | "readonly" => {
                 for setting in args {
                     if name == "local" {
-                        let variable = setting.text.split('=').next().unwrap_or_default();
-                        let earlier = self.scope.variables.get(variable).cloned();
-                        self.shadowed.push((variable.to_owned(), earlier));
+                        self.shadow_variable(setting.text.split('=').next().unwrap_or_default());
                     }
                     self.set_from(setting);
                 }

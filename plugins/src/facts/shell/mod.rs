@@ -1,12 +1,13 @@
 //! Follows a command line as a shell would, without running any of it.
 //!
 //! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
-//! every branch, goes on from the last one that does not exit, and assumes that each command succeeds.
+//! every branch, goes on from the last one that does not exit, and assumes that each
+//! command succeeds.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `parse.rs`, `documents.rs` | call `brush-parser`, within limits |
-//! | `walk.rs` | lists, pipelines, loops, functions and redirections |
+//! | `walk.rs`, `functions.rs`, `redirect.rs` | walk the syntax tree |
 //! | `expand.rs` | turns what was written into words |
 //! | `run.rs` | one simple command, with the wrappers and scripts in it |
 //! | `roles.rs` | the files, hosts and scripts among its arguments |
@@ -19,16 +20,17 @@ mod builtins;
 mod documents;
 mod expand;
 mod find;
+mod functions;
 mod parse;
 mod programs;
+mod redirect;
 mod roles;
 mod run;
 mod walk;
 
 use std::{collections::BTreeMap, mem, path::Path, sync::Arc};
 
-use brush_parser::ast::FunctionBody;
-
+use self::functions::Function;
 pub(crate) use self::programs::load as load_programs;
 use super::{Access, Effects, Environment, Unreadable, word::Word};
 
@@ -87,19 +89,12 @@ struct Scope {
     is_in_container: bool,
 }
 
-struct Function {
-    body: Arc<FunctionBody>,
-    /// The script that defined the function, to which the positions in `body` refer.
-    source: Arc<str>,
-    was_called: bool,
-}
-
 struct Shell<'a> {
     environment: &'a Environment,
     effects: Effects,
     scope: Scope,
     functions: BTreeMap<String, Function>,
-    /// The variables that the functions being followed have made local, with their earlier values.
+    /// The variables that are local to a function or a command, with their earlier values.
     shadowed: Vec<(String, Option<Arc<[Word]>>)>,
     /// The text that the command has written to each path, in case it goes on to run that file.
     written: BTreeMap<String, Word>,

@@ -1,28 +1,18 @@
-//! Walks a script's syntax tree: lists, pipelines, compound commands, functions and redirections.
+//! Walks a script's syntax tree: lists, pipelines, compound commands and assignments.
 
-use std::{mem, sync::Arc};
+use std::mem;
 
 use brush_parser::ast::{
     self, AndOr, Assignment, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item,
-    CompoundCommand, CompoundList, ExtendedTestExpr, IoFileRedirectKind, IoFileRedirectTarget,
-    IoRedirect, Pipeline, RedirectList, SimpleCommand,
+    CompoundCommand, CompoundList, ExtendedTestExpr, IoRedirect, Pipeline, RedirectList,
+    SimpleCommand,
 };
 
-use super::{Function, Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, documents, parse};
-use crate::{
-    facts::{Access, Action, hosts, word::Word},
-    stack::with_stack,
-};
+use super::{Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, documents, parse};
+use crate::{facts::word::Word, stack::with_stack};
 
 /// The path under which the shell passes a process substitution to a command.
 pub(super) const SUBSTITUTED_FILE: &str = "/dev/fd/63";
-
-/// A command's standard streams, after its redirections.
-struct Streams {
-    input: Input,
-    /// The file that takes the standard output.
-    output_file: Option<Word>,
-}
 
 /// Adds the output of one more command to that of those before it.
 pub(super) fn append(so_far: &mut Output, more: Output) {
@@ -151,14 +141,7 @@ impl Shell<'_> {
                 self.redirected(compound, redirects.as_ref(), input)
             }
             ast::Command::Function(definition) => {
-                self.spend(definition.body.to_string().len())?;
-                let function = Function {
-                    body: Arc::new(definition.body.clone()),
-                    source: Arc::clone(&self.source),
-                    was_called: false,
-                };
-                let name = definition.fname.value.clone();
-                self.functions.insert(name, function);
+                self.define_function(definition)?;
                 Ok(silence())
             }
             ast::Command::ExtendedTest(test, redirects) => {
@@ -169,7 +152,7 @@ impl Shell<'_> {
         }
     }
 
-    fn redirected(
+    pub(super) fn redirected(
         &mut self,
         compound: &CompoundCommand,
         redirects: Option<&RedirectList>,
@@ -317,28 +300,32 @@ impl Shell<'_> {
         }
 
         let streams = self.streams(redirects, input)?;
-        let run = |shell: &mut Self| {
-            for assignment in &assignments {
-                shell.assign(assignment)?;
-                if !words.is_empty() {
-                    let name = assignment.name.to_string();
-                    let value = shell.variable_or_unknown(&name).text;
-                    shell.scope.assignments.push(format!("{name}={value}"));
-                }
+        let Some((name, args)) = words.split_first() else {
+            for assignment in assignments {
+                self.assign(assignment)?;
             }
-            match words.split_first() {
-                Some((name, args)) if shell.functions.contains_key(&name.text) => {
-                    shell.call_function(&name.text, args, &streams.input)
-                }
-                _ => shell.run(&words, &streams.input),
-            }
+            return Ok(silence());
         };
+
         // An assignment before a command holds for that command only.
-        let output = if assignments.is_empty() || words.is_empty() {
-            run(self)?
+        let (outer_variables, outer_assignments) =
+            (self.shadowed.len(), self.scope.assignments.len());
+        for assignment in &assignments {
+            let variable = assignment.name.to_string();
+            self.shadow_variable(&variable);
+            self.assign(assignment)?;
+            let value = self.variable_or_unknown(&variable).text;
+            self.scope.assignments.push(format!("{variable}={value}"));
+        }
+        let output = if self.functions.contains_key(&name.text) {
+            self.call_function(&name.text, args, &streams.input)?
         } else {
-            self.subshell(run)?
+            self.run(&words, &streams.input)?
         };
+        if !assignments.is_empty() {
+            self.restore_variables(outer_variables);
+            self.scope.assignments.truncate(outer_assignments);
+        }
         Ok(self.deliver(output, streams))
     }
 
@@ -372,7 +359,11 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn substitute_process(&mut self, list: &CompoundList, input: &Input) -> Result<Output> {
+    pub(super) fn substitute_process(
+        &mut self,
+        list: &CompoundList,
+        input: &Input,
+    ) -> Result<Output> {
         self.nested(|shell| shell.subshell(|sub| sub.list(list, input)))
     }
 
@@ -403,133 +394,5 @@ impl Shell<'_> {
         }
         self.set_variable(name, values);
         Ok(())
-    }
-
-    pub(super) fn call_function(
-        &mut self,
-        name: &str,
-        args: &[Word],
-        input: &Input,
-    ) -> Result<Output> {
-        let Some(function) = self.functions.get_mut(name) else {
-            return Ok(None);
-        };
-        function.was_called = true;
-        let body = Arc::clone(&function.body);
-        let outer_source = mem::replace(&mut self.source, Arc::clone(&function.source));
-        let outer_arguments = mem::replace(&mut self.scope.arguments, args.into());
-        let outer_locals = self.shadowed.len();
-        let output = self.redirected(&body.0, body.1.as_ref(), input);
-        for (name, earlier) in self.shadowed.drain(outer_locals..).rev() {
-            match earlier {
-                Some(value) => self.scope.variables.insert(name, value),
-                None => self.scope.variables.remove(&name),
-            };
-        }
-        self.scope.has_left = false;
-        self.scope.arguments = outer_arguments;
-        self.source = outer_source;
-        output
-    }
-
-    /// Follows the functions that the command only defines. The host's shell keeps them, and a
-    /// later call would show nothing but their names.
-    pub(super) fn call_remaining_functions(&mut self) -> Result<()> {
-        let names: Vec<String> = self.functions.keys().cloned().collect();
-        for name in names {
-            if !self.functions[&name].was_called {
-                self.subshell(|sub| sub.call_function(&name, &[], &Input::Nothing))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn streams<'r>(
-        &mut self,
-        redirects: impl IntoIterator<Item = &'r IoRedirect>,
-        input: &Input,
-    ) -> Result<Streams> {
-        let mut streams = Streams {
-            input: input.clone(),
-            output_file: None,
-        };
-        for redirect in redirects {
-            self.redirect(redirect, &mut streams)?;
-        }
-        Ok(streams)
-    }
-
-    fn redirect(&mut self, redirect: &IoRedirect, streams: &mut Streams) -> Result<()> {
-        use IoFileRedirectKind as Kind;
-        use IoFileRedirectTarget as Target;
-
-        let (descriptor, action, written) = match redirect {
-            IoRedirect::HereDocument(_, document) => {
-                streams.input = Input::Document(if document.requires_expansion {
-                    self.expand_document(&document.doc.value)?
-                } else {
-                    Word::literal(&document.doc.value)
-                });
-                return Ok(());
-            }
-            IoRedirect::HereString(_, word) => {
-                streams.input = Input::Document(self.expand_one(&word.value)?);
-                return Ok(());
-            }
-            IoRedirect::File(_, kind, Target::ProcessSubstitution(_, group)) => {
-                let output = self.substitute_process(&group.list, &Input::Pipe(None))?;
-                if let Kind::Read = kind {
-                    streams.input = Input::Pipe(output);
-                }
-                return Ok(());
-            }
-            IoRedirect::File(_, _, Target::Fd(_)) => return Ok(()),
-            IoRedirect::File(
-                descriptor,
-                kind,
-                Target::Filename(word) | Target::Duplicate(word),
-            ) => {
-                let is_descriptor = word
-                    .value
-                    .bytes()
-                    .all(|byte| b"0123456789-".contains(&byte));
-                let action = match kind {
-                    Kind::DuplicateInput | Kind::DuplicateOutput if is_descriptor => return Ok(()),
-                    Kind::Read | Kind::DuplicateInput => Action::Read,
-                    Kind::Append | Kind::ReadAndWrite => Action::Edit,
-                    Kind::Write | Kind::Clobber | Kind::DuplicateOutput => Action::Overwrite,
-                };
-                (*descriptor, action, word)
-            }
-            IoRedirect::OutputAndError(word, true) => (None, Action::Edit, word),
-            IoRedirect::OutputAndError(word, false) => (None, Action::Overwrite, word),
-        };
-
-        let path = self.expand_one(&written.value)?;
-        // Bash opens a connection for these paths.
-        let connections = ["/dev/tcp/", "/dev/udp/"];
-        if let Some(host) = connections.iter().find_map(|at| path.text.strip_prefix(at)) {
-            self.effects.add_host(hosts::of_address(&path.part(host)));
-            return Ok(());
-        }
-        if action == Action::Read && path.text == "/dev/null" {
-            streams.input = Input::Nothing;
-        } else if action == Action::Read {
-            streams.input = Input::Pipe(self.text_of_file(&path)?);
-        } else if descriptor.is_none_or(|descriptor| descriptor == 1) {
-            streams.output_file = Some(path.clone());
-        }
-        self.add_access(Access::new(action, path))
-    }
-
-    /// Sends `output` to its file, if it has one. Returns what is left for a pipe.
-    fn deliver(&mut self, output: Output, streams: Streams) -> Output {
-        let Some(path) = streams.output_file else {
-            return output;
-        };
-        if let Some(text) = output {
-            self.note_written(&path, &text);
-        }
-        silence()
     }
 }

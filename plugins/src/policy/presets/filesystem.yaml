@@ -28,7 +28,8 @@
   ask: This moves the working directory away, or a folder outside it. A copy would leave the original in place.
 
 - name: fs-change-owner
-  when: files.exists(f, f.action == "own" && f.place in ["outside", "whole"] && f.wholesale)
+  when: >-
+    files.exists(f, f.action == "own" && f.place in ["outside", "whole"] && f.wholesale && !f.path.endsWith("/.ssh/*"))
   block: >-
     This changes the owner or the permissions of a whole tree, which cannot be undone. Change only the files that need
     it, by name.
