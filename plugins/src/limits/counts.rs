@@ -4,7 +4,7 @@
 //! even while a reload has the plugin's old and new processes running side by side. A commit is
 //! not synced: it survives the end of any process, but the last few may not survive a power cut.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use hookwire_sdk::Result;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
@@ -58,6 +58,9 @@ pub(super) struct Update<'a> {
 
 impl Counts {
     pub(super) fn open(path: &Path) -> Result<Self> {
+        // SQLite fails without waiting if two processes switch a new file to WAL at once.
+        let folder = File::open(path.parent().unwrap_or(path))?;
+        folder.lock()?;
         let mut connection = Connection::open(path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
