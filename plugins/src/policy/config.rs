@@ -68,10 +68,17 @@ impl Policy {
         if !compiler.mistakes.is_empty() {
             return Err(compiler.mistakes);
         }
-        if compiler.policy.review().fields.contains(&"cwd") {
+        if compiler.policy.reads_paths_or_commands() {
             facts::load_programs();
         }
         Ok(compiler.policy)
+    }
+
+    fn reads_paths_or_commands(&self) -> bool {
+        let inspections = self.rules.iter().flat_map(|it| it.rule.inspections());
+        let names = inspections.flat_map(|(_, inspection)| &inspection.variables);
+        let mut read = names.filter_map(|name| variables::find(name));
+        read.any(|variable| variable.fields.contains(&"cwd"))
     }
 
     pub(super) fn review(&self) -> Review {

@@ -27,13 +27,17 @@ pub(super) fn defaults(reader: &Reader, builtin: Option<&Builtin>, at: &Node) ->
     let Some(builtin) = builtin else {
         return Node::blank_at(at);
     };
-    match yaml::parse(builtin.defaults) {
-        Ok(mut defaults) => {
-            defaults.move_to(at);
-            defaults
+    parse_at(reader, builtin.name, builtin.defaults, at)
+}
+
+/// Parses YAML that the builtin called `name` supplies, as if it were written at `at`.
+fn parse_at(reader: &Reader, name: &str, text: &str, at: &Node) -> Node {
+    match yaml::parse(text) {
+        Ok(mut parsed) => {
+            parsed.move_to(at);
+            parsed
         }
         Err(error) => {
-            let name = builtin.name;
             let message = format!("the defaults of builtin `{name}` cannot be read: {error}");
             reader.report(at, message);
             Node::blank_at(at)
@@ -58,7 +62,7 @@ pub(super) fn program(
 
     guards::complete(builtin.name, draft);
     match check_config(builtin, plugins, draft) {
-        Some(needs) => meet(&needs, plugins, draft),
+        Some(needs) => meet(builtin.name, &needs, plugins, draft),
         // The `config` that was meant may bring hooks of its own.
         None => draft.has_hooks = true,
     }
@@ -102,10 +106,8 @@ fn check_config(
 }
 
 /// Adds the hooks and fields that a `config` needs, and gives its warnings.
-fn meet(needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut PluginDraft) {
-    let mut hooks =
-        yaml::parse(&needs.hooks.join("\n")).unwrap_or_else(|_| Node::blank_at(draft.at));
-    hooks.move_to(draft.at);
+fn meet(builtin: &str, needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut PluginDraft) {
+    let hooks = parse_at(draft.reader, builtin, &needs.hooks.join("\n"), draft.at);
     let subscriptions = plugins.subscription_reader(draft.name, &draft.keys);
     for (hook, entry) in draft.reader.map(&hooks) {
         let Some(needed) = subscriptions.read(hook, entry, None) else {

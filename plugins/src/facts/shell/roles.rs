@@ -58,7 +58,8 @@ impl Shell<'_> {
             is_recursive,
             ..Access::new(action, path.clone())
         };
-        if names_host(role, &word.text) {
+        let is_host = names_host(role, &word.text);
+        if is_host {
             match hosts::local_path(word) {
                 Some(path) => return self.add_access(access(Action::Read, &path)),
                 None => self.effects.add_host(hosts::of_address(word)),
@@ -73,7 +74,7 @@ impl Shell<'_> {
                 let name = path.rsplit_once('/').map_or("", |(_, name)| name);
                 (Action::Overwrite, Some(name))
             }
-            _ if names_host(role, &word.text) => return Ok(()),
+            _ if is_host => return Ok(()),
             Role::File(action) => (action, Some(word.text.as_str())),
             Role::Source => (Action::Read, Some(word.text.as_str())),
             Role::Glob if !word.text.starts_with('!') => (Action::Read, Some(word.text.as_str())),

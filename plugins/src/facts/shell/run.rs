@@ -1,6 +1,6 @@
 //! One simple command: notes what its arguments mean, and follows the commands that it starts.
 
-use std::path::Path;
+use std::{borrow::Cow, path::Path, slice};
 
 use super::{
     Input, Output, Result, Shell,
@@ -20,7 +20,7 @@ impl Shell<'_> {
         };
         self.spend_on(words)?;
         self.spend(self.scope.assignments.iter().map(String::len).sum())?;
-        self.spend_on(input.text().cloned().as_slice())?;
+        self.spend_on(input.text().map_or(&[], slice::from_ref))?;
         self.effects.is_opaque |= first.has_computed_name || first.is_pattern;
 
         // `npx` and its like take a version after the name.
@@ -192,14 +192,12 @@ impl Shell<'_> {
 }
 
 /// Turns `tar czf A` into `tar -czf A`. The `f` goes last, because the next word is its value.
-fn with_dashed_mode(program: &str, args: &[Word]) -> Vec<Word> {
-    let mut args = args.to_vec();
-    if program == "tar"
-        && let Some(mode) = args.first_mut()
-        && !mode.text.starts_with('-')
-    {
-        let file = if mode.text.contains('f') { "f" } else { "" };
-        mode.text = format!("-{}{file}", mode.text.replace('f', ""));
+fn with_dashed_mode<'a>(program: &str, args: &'a [Word]) -> Cow<'a, [Word]> {
+    let mut args = Cow::Borrowed(args);
+    if program == "tar" && args.first().is_some_and(|mode| !mode.text.starts_with('-')) {
+        let mode = &mut args.to_mut()[0].text;
+        let file = if mode.contains('f') { "f" } else { "" };
+        *mode = format!("-{}{file}", mode.replace('f', ""));
     }
     args
 }
