@@ -26,7 +26,7 @@ pub(super) async fn check(jetstream: &Context, stream: &Stream, cursor: &Cursor)
     {
         cursor.progress().handle_lost_unread(end.number);
     }
-    cursor.progress().handle_newest(end);
+    cursor.note_newest(end);
     Ok(())
 }
 

@@ -59,6 +59,13 @@ impl Cursor {
         self.progressed.notify_one();
     }
 
+    /// Notes the stream's newest message, and has that saved although the observer may be stalled.
+    /// After a crash, only the saved cursor shows that the stream has had the message.
+    pub(super) fn note_newest(&self, newest: Stamp) {
+        self.progress().handle_newest(newest);
+        self.progressed.notify_one();
+    }
+
     /// Returns the record for an item that is about to be fed. The item keeps `room` until the
     /// record is acknowledged.
     pub(super) fn record(

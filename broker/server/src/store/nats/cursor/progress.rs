@@ -34,8 +34,9 @@ pub(crate) struct Progress {
     /// The newest message that the stream is known to have had.
     newest: Option<Stamp>,
     has_reused_numbers: bool,
-    /// The highest number that the stream is known to have given out.
-    last_in_stream: u64,
+    /// Where the reader last heard that the stream ends. A consumer may overstate that, so only
+    /// `newest` can prove a loss.
+    estimated_end: u64,
     /// A loss of unknown size, of which the observer must be told.
     owed_gap: Option<GapReason>,
     /// Whether there has been another such loss since that gap was fed.
@@ -94,7 +95,7 @@ impl Progress {
             newest_read: None,
             newest: None,
             has_reused_numbers: false,
-            last_in_stream: 0,
+            estimated_end: 0,
             owed_gap: None,
             is_owed_again: false,
             counted_until: 0,
@@ -130,7 +131,8 @@ impl Progress {
 
     /// How many messages have yet to be passed. Those of other shares are among them.
     pub(crate) fn unread(&self) -> u64 {
-        self.unsettled_before(self.last_in_stream.saturating_add(1))
+        let newest = self.newest.map_or(0, |newest| newest.number);
+        self.unsettled_before(newest.max(self.estimated_end).saturating_add(1))
     }
 
     /// Counts the messages from [`Self::next`] to just before `end` that are not settled.
@@ -162,9 +164,9 @@ impl Progress {
         self.next - 1 > last || self.settled.last() > last
     }
 
-    /// Notes that the stream has a message with this number.
+    /// Notes that the stream is said to end at this number, which may be lower than before.
     pub(crate) fn handle_end(&mut self, last: u64) {
-        self.last_in_stream = self.last_in_stream.max(last);
+        self.estimated_end = last;
     }
 
     /// Returns the newest message that is known of, unless that has been passed.
@@ -174,7 +176,6 @@ impl Progress {
 
     /// Notes which message is the stream's newest.
     pub(crate) fn handle_newest(&mut self, newest: Stamp) {
-        self.handle_end(newest.number);
         if self
             .newest
             .is_none_or(|known| known.number <= newest.number)
@@ -186,7 +187,7 @@ impl Progress {
     /// Notes that the stream has lost messages that were not read yet, and now ends at `last`.
     pub(crate) fn handle_lost_unread(&mut self, last: u64) {
         self.newest = None;
-        self.last_in_stream = last;
+        self.estimated_end = last;
         self.owe_gap(GapReason::StoreDamaged);
     }
 

@@ -1,10 +1,15 @@
 //! Tests what a cursor feeds after restarts, after changes of the shares, and after losses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use futures::FutureExt;
 use hookwire_core::item::GapReason;
+use tokio::sync::Notify;
 
-use super::{Progress, SavedCursor, Share, Stamp};
+use super::{Cursor, Progress, SavedCursor, Share, Stamp};
 
 const PARTITIONS: u32 = 6;
 
@@ -132,4 +137,36 @@ fn another_shares_cursor_hides_neither_a_deleted_stream_nor_a_number_that_is_use
     progress.handle_lost_end(3);
     let progress = resume("s", &[half(0, "s"), half(1, "s"), progress.to_saved("")]);
     assert!(progress.needs(4, Some(0)));
+}
+
+#[test]
+fn an_overstated_backlog_is_corrected_and_one_that_was_seen_stays_until_its_loss_is_noted() {
+    let mut progress = five_answered();
+    progress.handle_end(9);
+    assert_eq!(progress.unread(), 4);
+    progress.handle_end(5);
+    assert_eq!((progress.unread(), progress.gap_to_feed()), (0, None));
+
+    progress.handle_newest(Stamp {
+        number: 7,
+        unix_nanos: 70,
+    });
+    // The stream's end is checked only while something is unread.
+    progress.handle_end(5);
+    assert_eq!(progress.unread(), 2);
+    progress.handle_lost_unread(5);
+    assert_eq!(progress.unread(), 0);
+}
+
+#[test]
+fn a_newer_end_is_saved_although_the_observer_answers_nothing() {
+    let progressed = Arc::new(Notify::new());
+    let cursor = Cursor::new(five_answered(), Arc::clone(&progressed));
+    let newest = Stamp {
+        number: 7,
+        unix_nanos: 70,
+    };
+    cursor.note_newest(newest);
+    assert!(progressed.notified().now_or_never().is_some());
+    assert_eq!(cursor.progress().to_saved("").newest, Some(newest));
 }

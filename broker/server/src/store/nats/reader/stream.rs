@@ -82,6 +82,7 @@ impl<'a> StreamReader<'a> {
                 !cursor.progress().is_beyond(last),
                 "its stream has lost its newest messages"
             );
+            cursor.progress().handle_end(last);
             // If everything has expired, no later message comes to reveal that.
             let next = self.pass_expired(attachment, last + 1).await?;
             if next > last {

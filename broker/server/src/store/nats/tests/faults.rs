@@ -65,12 +65,16 @@ pub(super) fn until_saved(rig: &mut Rig, count: u64) {
 }
 
 fn until_saved_as(rig: &mut Rig, settled: &[u64]) {
+    until_cursor(rig, |saved| saved.settled == settled);
+}
+
+fn until_cursor(rig: &mut Rig, holds: impl Fn(&SavedCursor) -> bool) {
     on_nats(server(rig), async |jetstream| {
         let cursors = jetstream.get_stream("test~cursors").await?;
         let subject = "test.~cursors.alpha.audit.v2.0of1";
         let message = cursors.get_last_raw_message_by_subject(subject).await?;
         let saved = SavedCursor::decode(message.payload)?;
-        ensure!(saved.settled == settled, "{saved:?}");
+        ensure!(holds(&saved), "{saved:?}");
         Ok(())
     });
 }
@@ -164,9 +168,9 @@ fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
     send(&rig, 0..24);
     server(&mut rig).restart_after("cp -r data earlier");
     send(&rig, 24..26);
-    until("the reader knows of the newest events", || {
-        let fed = rig.observer.sidecar.exchange().undelivered_events(0);
-        status(&rig).is_some_and(|status| Some(26 - status.waiting) == fed && status.waiting > 0)
+    // `status` may count these events before the broker has seen them in the stream itself.
+    until_cursor(&mut rig, |saved| {
+        saved.newest.is_some_and(|newest| newest.number == 26)
     });
     server(&mut rig).restart_after("rm -r data && mv earlier data");
 
@@ -174,6 +178,9 @@ fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
     until("the gap has come", || {
         rig.observer.work(1);
         rig.observer.told[0].contains(&damaged())
+    });
+    until("nothing is said to wait", || {
+        status(&rig).is_some_and(|status| status.waiting == 0)
     });
 }
 
