@@ -1,6 +1,6 @@
 //! Checks the facts about commands and tools. No command is ever run.
 
-use std::{fs, os::unix::fs::symlink};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -62,6 +62,8 @@ fn commands_are_found_wherever_they_would_run_and_nowhere_else() {
             "find . -exec a {} \\; -exec b {} + | xargs -n1 c",
             "find a b xargs c",
         ),
+        ("fd -e rs -x a {} \\; -t f; fd b", "fd a fd"),
+        ("if a; then x=1; else x=2; fi; b; c $x", "a b c c"),
         ("f() { a; }; f; f", "a a"),
         ("sh -c 'a; eval \"b c\"'", "sh a eval b"),
         ("python3.12 -m pip install x", "python3.12 pip"),
@@ -163,6 +165,56 @@ fn paths_are_absolute_and_normal() {
     ] {
         assert_eq!(describe_files(&effects(command), "/w"), files, "{command}");
     }
+}
+
+#[test]
+fn what_follows_a_condition_is_followed_from_each_branch() {
+    for (command, deleted) in [
+        (
+            "if a; then x=b; elif c; then x=d; else x=e; fi; rm $x",
+            "b d e",
+        ),
+        ("x=a; case $1 in b) x=b;; c) x=c; exit;; esac; rm $x", "a b"),
+        ("if a; then cd b; fi; x=c; rm $x", "b/c c"),
+        ("x=a; (if b; then x=b; fi); rm $x", "a"),
+        ("x=a; for i in b c; do rm $i$x; d || x=e; done", "ba ca ce"),
+        ("x=a; f() { local x=b; c || x=d; }; f; rm $x", "a"),
+        ("f() { a || cd b; }; set -- c; f d; rm $1", "b/c c"),
+        ("trap 'rm $x' EXIT; if a; then x=b; else x=c; fi", "b c"),
+        ("if a; then trap 'rm b' EXIT; exit; else x=c; fi", "b"),
+    ] {
+        let files = effects(command).files("", "/w", &environment());
+        let known = files.iter().filter(|file| !file.path.contains('$'));
+        let found = BTreeSet::from_iter(known.map(|file| file.path.clone()));
+        let wanted = deleted.split(' ').map(|name| format!("/w/{name}"));
+        assert_eq!(found, wanted.collect(), "{command}");
+    }
+}
+
+#[test]
+fn beyond_eight_outcomes_a_path_becomes_unknown_and_is_not_dropped() {
+    let deleted = |first: &str, more_choices, last: &str| {
+        let choices = (0..more_choices).map(|n| format!("if a; then y{n}=b; else y{n}=c; fi; "));
+        let filler = "a -b c; ".repeat(300);
+        let command = format!("{first}; {}{filler}{last}", choices.collect::<String>());
+        let files = effects(&command).files("", "/w", &environment());
+        BTreeSet::from_iter(files.into_iter().map(|file| file.path))
+    };
+    for (first, last, unknown) in [
+        ("if a; then x=b/f; else x=c/f; fi", "rm $x", "$x"),
+        ("if a; then cd b; else cd c; fi", "rm f", "$PWD/f"),
+        ("if a; then set -- b/f; else set -- c/f; fi", "rm $1", "$@"),
+    ] {
+        assert_eq!(
+            Vec::from_iter(deleted(first, 2, last)),
+            ["/w/b/f", "/w/c/f"]
+        );
+        for more_choices in [3, 40] {
+            let found = deleted(first, more_choices, last);
+            assert!(found.contains(unknown), "{first}: {found:?}");
+        }
+    }
+    assert_eq!(Vec::from_iter(deleted("x=f", 40, "rm $x")), ["/w/f"]);
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! Follows a command line as a shell would, without running any of it.
 //!
 //! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
-//! every branch, goes on from the last one that does not exit, and assumes that each
-//! command succeeds.
+//! every branch, goes on from each one that does not exit, and assumes that each command succeeds.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `parse.rs`, `documents.rs` | call `brush-parser`, within limits |
-//! | `walk.rs`, `functions.rs`, `redirect.rs` | walk the syntax tree |
+//! | `walk.rs`, `branches.rs`, `functions.rs`, `redirect.rs` | walk the syntax tree |
 //! | `expand.rs` | turns what was written into words |
 //! | `run.rs` | one simple command, with the wrappers and scripts in it |
 //! | `roles.rs` | the files, hosts and scripts among its arguments |
@@ -16,6 +15,7 @@
 //! | `programs.rs`, `arguments.rs` | read that table, and sort a command's arguments by it |
 
 mod arguments;
+mod branches;
 mod builtins;
 mod documents;
 mod expand;
@@ -70,7 +70,7 @@ impl Input {
 }
 
 /// The state that a subshell copies, and whose changes end with the subshell.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct Scope {
     folder: Word,
     /// The folders that `pushd` has left.
@@ -87,6 +87,19 @@ struct Scope {
     has_left: bool,
     /// Whether paths name a container's files, and so none of this machine's.
     is_in_container: bool,
+    /// The other states that the shell may be in after a condition. They have no alternatives.
+    alternatives: Vec<Scope>,
+}
+
+impl Scope {
+    /// The work of copying this scope.
+    fn cost(&self) -> usize {
+        let words = self.folder_stack.iter().chain(&self.traps);
+        let words = words.chain([&self.folder]).map(|word| &word.text);
+        let texts = self.variables.keys().chain(&self.assignments).chain(words);
+        let own: usize = texts.map(|text| text.len() / 4 + 1).sum();
+        own + self.alternatives.iter().map(Self::cost).sum::<usize>()
+    }
 }
 
 struct Shell<'a> {
@@ -179,15 +192,7 @@ impl Shell<'_> {
     }
 
     fn copy_scope(&mut self) -> Result<Scope> {
-        let scope = &self.scope;
-        let words = scope
-            .folder_stack
-            .iter()
-            .chain(&scope.traps)
-            .chain([&scope.folder]);
-        let texts = scope.variables.keys().chain(&scope.assignments);
-        let texts = texts.chain(words.map(|word| &word.text));
-        self.spend(texts.map(|text| text.len() / 4 + 1).sum())?;
+        self.spend(self.scope.cost())?;
         Ok(self.scope.clone())
     }
 

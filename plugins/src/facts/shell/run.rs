@@ -50,6 +50,7 @@ impl Shell<'_> {
         match name {
             _ if SHELLS.contains(&name) => self.run_shell(&sorted, input),
             "find" => self.find(args, input),
+            "fd" | "fdfind" => self.fd(args, input),
             "xargs" | "parallel" => self.xargs(&sorted, input),
             "git" if self.run_git_alias(&sorted, input)? => Ok(None),
             // These two run their command in the shell itself, so that a `cd` in it lasts.

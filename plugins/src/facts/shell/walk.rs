@@ -76,13 +76,13 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn list(&mut self, list: &CompoundList, input: &Input) -> Result<Output> {
+    pub(super) fn list(&mut self, list: &CompoundList, input: &Input) -> Result<Output> {
         let mut output = silence();
         for ast::CompoundListItem(chain, separator) in &list.0 {
-            let more = match separator {
-                ast::SeparatorOperator::Sequence => self.chain(chain, input)?,
-                ast::SeparatorOperator::Async => self.subshell(|sub| sub.chain(chain, input))?,
-            };
+            let more = self.in_each_scope(|shell| match separator {
+                ast::SeparatorOperator::Sequence => shell.chain(chain, input),
+                ast::SeparatorOperator::Async => shell.subshell(|sub| sub.chain(chain, input)),
+            })?;
             append(&mut output, more);
         }
         Ok(output)
@@ -99,19 +99,22 @@ impl Shell<'_> {
             match next {
                 AndOr::And(pipeline) => {
                     folder_before = self.scope.folder.clone();
-                    append(&mut output, self.pipeline(pipeline, input)?);
+                    let more = self.in_each_scope(|shell| shell.pipeline(pipeline, input))?;
+                    append(&mut output, more);
                 }
                 // This runs only if the command before it has failed, which may have been a `cd`.
                 AndOr::Or(pipeline) if folder_before != self.scope.folder => {
                     self.subshell(|sub| {
                         sub.scope.folder = folder_before.clone();
-                        sub.pipeline(pipeline, input)
+                        sub.in_each_scope(|shell| shell.pipeline(pipeline, input))
                     })?;
                 }
-                AndOr::Or(pipeline) => {
-                    self.pipeline(pipeline, input)?;
-                    self.scope.has_left = false;
-                }
+                AndOr::Or(pipeline) => self.branch([false, true], |shell, has_failed| {
+                    if has_failed {
+                        shell.in_each_scope(|shell| shell.pipeline(pipeline, input))?;
+                    }
+                    Ok(())
+                })?,
             }
         }
         Ok(output)
@@ -185,66 +188,10 @@ impl Shell<'_> {
                 self.list(&clause.0, input)?;
                 self.list(&clause.1.list, input)?;
             }
-            CompoundCommand::IfClause(clause) => {
-                self.list(&clause.condition, input)?;
-                let mut branches = vec![vec![&clause.then]];
-                for branch in clause.elses.iter().flatten() {
-                    branches.push(branch.condition.iter().chain([&branch.body]).collect());
-                }
-                self.branches(&branches, input)?;
-            }
-            CompoundCommand::CaseClause(clause) => {
-                self.expand_one(&clause.value.value)?;
-                for pattern in clause.cases.iter().flat_map(|case| &case.patterns) {
-                    self.expand_one(&pattern.value)?;
-                }
-                let branches = clause.cases.iter().map(|case| case.cmd.iter().collect());
-                self.branches(&Vec::from_iter(branches), input)?;
-            }
+            CompoundCommand::IfClause(clause) => self.if_clause(clause, input)?,
+            CompoundCommand::CaseClause(clause) => self.case_clause(clause, input)?,
         }
         Ok(None)
-    }
-
-    /// Follows each branch from the same state, and goes on from the last that does not leave.
-    fn branches(&mut self, branches: &[Vec<&CompoundList>], input: &Input) -> Result<()> {
-        self.scope.has_left = false;
-        let mut after = None;
-        for lists in branches {
-            let before = self.copy_scope()?;
-            for list in lists {
-                self.list(list, input)?;
-            }
-            let reached = mem::replace(&mut self.scope, before);
-            if !reached.has_left {
-                after = Some(reached);
-            } else {
-                self.scope.traps = reached.traps;
-            }
-        }
-        if let Some(after) = after {
-            self.scope = after;
-        }
-        Ok(())
-    }
-
-    fn for_loop(&mut self, clause: &ast::ForClauseCommand, input: &Input) -> Result<()> {
-        let mut values = Vec::new();
-        match &clause.values {
-            Some(written) => {
-                for word in written {
-                    values.extend(self.expand(&word.value)?);
-                }
-            }
-            None => values.extend_from_slice(&self.scope.arguments),
-        }
-        if values.is_empty() {
-            values.push(Word::unknown(&format!("${}", clause.variable_name)));
-        }
-        for value in values {
-            self.set_variable(&clause.variable_name, vec![value]);
-            self.list(&clause.body.list, input)?;
-        }
-        Ok(())
     }
 
     /// Follows `((…))`. The parser also takes `( (…) )` for arithmetic, but a shell runs that.
@@ -324,7 +271,8 @@ impl Shell<'_> {
         };
         if !assignments.is_empty() {
             self.restore_variables(outer_variables);
-            self.scope.assignments.truncate(outer_assignments);
+            self.scope
+                .change_all(|scope| scope.assignments.truncate(outer_assignments));
         }
         Ok(self.deliver(output, streams))
     }
