@@ -258,6 +258,26 @@ def test_verdicts_say_who_blocked_or_rewrote_and_why(langfuse):
     )
 
 
+def test_verdicts_name_the_rule_and_the_shadow_rules(langfuse):
+    rules = [
+        {"name": "trial", "mode": "shadow", "when": "size(commands) > 0", "ask": "?"},
+        {"name": "no-b", "when": 'args.path == "b.txt"', "block": "Not b."},
+    ]
+    policy = {"builtin": "policy", "config": {"rules": rules}}
+    with tracing(langfuse, {"rules": policy}) as broker:
+        replay(broker, recording("tools"))
+    named = {
+        (
+            span.attributes["metadata.verdict"],
+            span.attributes.get("metadata.rule"),
+            span.attributes.get("metadata.shadow_rules"),
+        )
+        for span in langfuse.spans
+        if span.attributes["type"] == "guardrail"
+    }
+    assert named == {("allow", None, "trial:ask"), ("block", "no-b", None)}
+
+
 def test_a_secret_reaches_neither_the_backend_nor_our_logs(langfuse):
     events = recording("retry-exhaustion")
     for payload in (event["payload"] for event in events):

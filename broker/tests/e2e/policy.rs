@@ -75,6 +75,34 @@ profiles: {work: {plugins: [rules, audit]}}",
 }
 
 #[test]
+fn status_says_what_each_shadow_rule_would_have_done_and_that_one_fails() {
+    let broker = Broker::ready(
+        r#"plugins:
+  rules:
+    builtin: policy
+    config:
+      rules:
+        - {name: strict, mode: shadow, when: 'size(commands) > 0', block: No.}
+        - {name: curious, mode: shadow, when: 'size(writes) > 0', ask: Sure?}
+        - {name: broken, mode: shadow, when: 'args.command.name == "a"', block: No.}
+profiles: {work: {plugins: [rules]}}"#,
+    );
+    for command in ["ls", "touch a"] {
+        let answer = broker.call("work", json!({"command": command}));
+        assert_eq!(answer["verdict"], "allow");
+    }
+    let status = broker.succeeds(&["status"]);
+    assert_has(
+        &Vec::from_iter(status.split_whitespace()).join(" "),
+        &[
+            "shadow rule `strict` would have blocked 2 calls",
+            "shadow rule `curious` would have asked about 1 call",
+            "shadow rule `broken` failed on 2 calls",
+        ],
+    );
+}
+
+#[test]
 fn extra_rules_add_up_and_check_warns_of_what_is_replaced_or_cannot_match() {
     let broker = Broker::configured(
         r#"plugins:

@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use hookwire_core::text::printable;
-use hookwire_proto::v1::{HookStatus, PluginStatus, StatusResponse};
+use hookwire_proto::v1::{HookStatus, PluginStatus, RuleCount, StatusResponse, Verdict};
 
 use super::{WIDTH, is_idle};
 use crate::{
@@ -120,6 +120,8 @@ fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
         if hook.failures > 0 {
             facts.push(describe_failures(hook));
         }
+        let shadow_rules = hook.rules.iter().filter(|rule| rule.shadow);
+        facts.extend(shadow_rules.filter_map(describe_shadow_rule));
     }
     if !plugin.ignored.is_empty() {
         let ignored = printable(&plugin.ignored.join(", "));
@@ -141,6 +143,17 @@ fn describe_failures(hook: &HookStatus) -> String {
         causes += ", breaker open";
     }
     format!("{} failed ({causes})", hook.hook)
+}
+
+/// A shadow rule that fails would block every such call once it is enforced (promise P10).
+fn describe_shadow_rule(rule: &RuleCount) -> Option<String> {
+    let outcome = match Verdict::named(&rule.verdict) {
+        Some(Verdict::Block) => "would have blocked",
+        Some(Verdict::Ask) => "would have asked about",
+        _ => "failed on",
+    };
+    let (name, calls) = (printable(&rule.rule), counted(rule.count, "call", "calls")?);
+    Some(format!("shadow rule `{name}` {outcome} {calls}"))
 }
 
 #[cfg(test)]
