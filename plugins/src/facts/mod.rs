@@ -13,8 +13,9 @@ mod tools;
 mod word;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     env,
+    hash::Hash,
     path::{Path, PathBuf},
 };
 
@@ -81,7 +82,7 @@ impl Environment {
 }
 
 /// One simple command, as a rule sees it.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Command {
     /// The program's base name.
     pub(crate) program: String,
@@ -98,7 +99,7 @@ pub(crate) struct Command {
 }
 
 /// What is done to a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
     Read,
@@ -143,7 +144,7 @@ impl Action {
 }
 
 /// One use of a path, before the disk has been looked at.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Access {
     action: Action,
     /// The path, which is absolute unless its start is unknown.
@@ -153,7 +154,7 @@ struct Access {
 }
 
 /// How a path leads to the file that is acted on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Target {
     Itself,
     /// If the path is a folder, the file is the entry of this name in it.
@@ -217,6 +218,15 @@ impl Effects {
         files::resolve(self, Path::new(project), Path::new(cwd), environment)
     }
 
+    /// Adds what another way through the same command line would do.
+    fn merge(&mut self, other: Self) {
+        add_new(&mut self.commands, other.commands);
+        add_new(&mut self.accesses, other.accesses);
+        self.domains.extend(other.domains);
+        self.links.extend(other.links);
+        self.is_opaque |= other.is_opaque;
+    }
+
     fn add_access(&mut self, access: Access) {
         // A rule that lists where a call may write must not pass a path that it cannot see.
         let is_change = !matches!(access.action, Action::Read | Action::Inspect);
@@ -267,6 +277,12 @@ pub fn analyse_command(command: &str) {
         let path = Path::new(&file.path);
         assert!(!file.is_known() || (path.is_absolute() && paths::normalise(path) == path));
     }
+}
+
+fn add_new<T: Eq + Hash>(items: &mut Vec<T>, mut more: Vec<T>) {
+    let known: HashSet<&T> = items.iter().collect();
+    more.retain(|item| !known.contains(item));
+    items.append(&mut more);
 }
 
 fn folder_or_unknown(cwd: &str) -> &str {

@@ -168,53 +168,80 @@ fn paths_are_absolute_and_normal() {
 }
 
 #[test]
-fn what_follows_a_condition_is_followed_from_each_branch() {
-    for (command, deleted) in [
+fn what_follows_a_choice_is_followed_from_each_branch() {
+    let unrelated = "p=0; q=0; r=0; s=0; a || p=1; a || q=1; a || r=1; a || s=1; ";
+    for (choice, then, deleted) in [
         (
-            "if a; then x=b; elif c; then x=d; else x=e; fi; rm $x",
+            "if a; then x=b; elif c; then x=d; else x=e; fi",
+            "rm $x",
             "b d e",
         ),
-        ("x=a; case $1 in b) x=b;; c) x=c; exit;; esac; rm $x", "a b"),
-        ("if a; then cd b; fi; x=c; rm $x", "b/c c"),
-        ("x=a; (if b; then x=b; fi); rm $x", "a"),
-        ("x=a; for i in b c; do rm $i$x; d || x=e; done", "ba ca ce"),
-        ("x=a; f() { local x=b; c || x=d; }; f; rm $x", "a"),
-        ("f() { a || cd b; }; set -- c; f d; rm $1", "b/c c"),
-        ("trap 'rm $x' EXIT; if a; then x=b; else x=c; fi", "b c"),
-        ("if a; then trap 'rm b' EXIT; exit; else x=c; fi", "b"),
+        (
+            "x=a; case $1 in b) x=b;; c) x=c; exit;; esac",
+            "rm $x",
+            "a b",
+        ),
+        (
+            "if a; then if b; then x=b; else x=c; fi; else x=d; fi",
+            "rm $x",
+            "b c d",
+        ),
+        ("if a; then cd b; fi", "rm c", "b/c c"),
+        ("if a; then set -- b; else set -- c; fi", "rm $1", "b c"),
+        ("x=a; (if b; then x=b; fi)", "rm $x", "a"),
+        ("x=a; b || { x=c; exit; }", "rm $x", "a"),
+        // A variable that has no value otherwise.
+        ("if a; then x=b; fi", "rm $x", "b"),
+        ("x=; [ -n \"$x\" ] || x=b", "rm \"$x\"/c", "b/c"),
+        ("if a; then x=b; else c; fi", "rm ${x:-d}", "b d"),
+        // Functions and jumps.
+        ("x=a; f() { local x=b; c || x=d; }; f", "rm $x", "a"),
+        ("x=a; f() { b || { x=c; return; }; }; f", "rm $x", "a c"),
+        ("f() { a || return; cd b; }; f", "rm c", "b/c"),
+        ("f() { exit; }; if a; then f; else cd b; fi", "rm c", "b/c"),
+        ("if a; then x=b; c && exit; else x=d; fi", "rm $x", "b d"),
+        (
+            "for i in b; do if a; then x=$i; break; fi; done",
+            "rm $x",
+            "b",
+        ),
+        (
+            "for i in b; do if a; then continue; else cd $i; fi; cd ..; done",
+            "rm c",
+            "c",
+        ),
+        // Traps, output and written files.
+        ("if a; then x=b; else x=c; fi", "trap \"rm $x\" EXIT", "b c"),
+        ("if a; then x=b; trap 'rm $x' EXIT; else x=c; fi", "d", "b"),
+        ("if a; then trap 'rm b' EXIT; exit; fi", "d", "b"),
+        ("trap 'rm $x' EXIT; a || exit", "x=b", "b"),
+        ("f() { x=a; : || x=c; echo $x; }", "rm $(f)", "a c"),
+        (
+            "x=a; b || x=c",
+            "echo \"rm $x\" > /dev/shm/s; sh /dev/shm/s",
+            "a c",
+        ),
     ] {
-        let files = effects(command).files("", "/w", &environment());
-        let known = files.iter().filter(|file| !file.path.contains('$'));
-        let found = BTreeSet::from_iter(known.map(|file| file.path.clone()));
-        let wanted = deleted.split(' ').map(|name| format!("/w/{name}"));
-        assert_eq!(found, wanted.collect(), "{command}");
+        for between in ["", unrelated] {
+            let command = format!("{choice}; {between}{then}");
+            let files = effects(&command).files("", "/w", &environment());
+            let files = files.into_iter().filter(|it| it.action == Action::Delete);
+            let found = BTreeSet::from_iter(files.map(|file| file.path));
+            let wanted = deleted.split(' ').map(|name| format!("/w/{name}"));
+            assert_eq!(found, wanted.collect(), "{command}");
+        }
     }
 }
 
 #[test]
-fn beyond_eight_outcomes_a_path_becomes_unknown_and_is_not_dropped() {
-    let deleted = |first: &str, more_choices, last: &str| {
-        let choices = (0..more_choices).map(|n| format!("if a; then y{n}=b; else y{n}=c; fi; "));
-        let filler = "a -b c; ".repeat(300);
-        let command = format!("{first}; {}{filler}{last}", choices.collect::<String>());
-        let files = effects(&command).files("", "/w", &environment());
-        BTreeSet::from_iter(files.into_iter().map(|file| file.path))
+fn a_command_whose_branches_are_not_all_followed_is_opaque_and_not_refused() {
+    let is_opaque = |branches, commands| {
+        let cases = String::from_iter((0..branches).map(|n| format!("{n}) x={n};; ")));
+        let rest = "a -b c; ".repeat(commands);
+        effects(&format!("case $1 in {cases}*) x=;; esac; {rest}")).is_opaque
     };
-    for (first, last, unknown) in [
-        ("if a; then x=b/f; else x=c/f; fi", "rm $x", "$x"),
-        ("if a; then cd b; else cd c; fi", "rm f", "$PWD/f"),
-        ("if a; then set -- b/f; else set -- c/f; fi", "rm $1", "$@"),
-    ] {
-        assert_eq!(
-            Vec::from_iter(deleted(first, 2, last)),
-            ["/w/b/f", "/w/c/f"]
-        );
-        for more_choices in [3, 40] {
-            let found = deleted(first, more_choices, last);
-            assert!(found.contains(unknown), "{first}: {found:?}");
-        }
-    }
-    assert_eq!(Vec::from_iter(deleted("x=f", 40, "rm $x")), ["/w/f"]);
+    assert!(!is_opaque(31, 100) && is_opaque(32, 100));
+    assert!(!is_opaque(1, 3_000) && is_opaque(9, 3_000));
 }
 
 #[test]

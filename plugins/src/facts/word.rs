@@ -1,7 +1,7 @@
 //! One argument, as far as it can be known without running anything.
 
 /// A word after expansion and quote removal.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Word {
     /// The text. A part that cannot be known stands here as it was written, such as `$NAME`.
     pub(super) text: String,

@@ -76,9 +76,13 @@ impl<'a> Arguments<'a> {
 
     /// Returns the value of the first of `options` that was given.
     pub(super) fn value(&self, options: &[&str]) -> Option<&Word> {
-        let mut values = self.values.iter();
-        let (_, _, value) = values.find(|(_, name, _)| options.contains(&name.as_str()))?;
-        Some(value)
+        self.values(options).next()
+    }
+
+    /// Returns the value of each of `options` that was given.
+    pub(super) fn values(&self, options: &[&str]) -> impl Iterator<Item = &Word> {
+        let values = self.values.iter();
+        values.filter_map(|(_, name, value)| options.contains(&name.as_str()).then_some(value))
     }
 
     pub(super) fn is_recursive(&self) -> bool {

@@ -1,48 +1,49 @@
-//! Conditions and loops, after which the shell may be in one of several states.
+//! Choices: `if`, `case` and `||`.
 //!
-//! Nobody knows which branch will run, so each leaves a [`Scope`] of its own. Whatever comes next
-//! is followed once in each of those scopes, and the order of the branches changes no verdict.
+//! Nobody knows which branch will run, so the commands of all of them count. Only one can decide
+//! the folder and the variables for what comes next, however. If the branches differ in those, the
+//! whole command line is therefore followed in several passes, and each pass goes on from another
+//! branch. That covers every branch, but not every combination of branches.
 
-use std::{collections::BTreeMap, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
-use brush_parser::ast::{CaseClauseCommand, CompoundList, ForClauseCommand, IfClauseCommand};
+use brush_parser::ast::{CaseClauseCommand, CompoundList, IfClauseCommand};
 
-use super::{Input, Output, Result, Scope, Shell};
-use crate::facts::word::Word;
+use super::{Departure, Input, Result, Scope, Shell};
 
-/// How many scopes are followed side by side. Any more are merged into the last.
-const MAX_SCOPES: usize = 8;
+/// Says from which branch each choice goes on in one pass over a command line.
+///
+/// The pass's number is read as digits. The lowest selects the branch of every outermost choice,
+/// the next one that of every choice inside those, and so on.
+pub(super) struct Pass {
+    number: usize,
+    /// The place value of the digit for the choice that is met next.
+    place_value: usize,
+    /// How many passes it takes to go on from every branch that this pass has met.
+    pub(super) needed: usize,
+}
+
+impl Pass {
+    pub(super) fn new(number: usize) -> Self {
+        Self {
+            number,
+            place_value: 1,
+            needed: 1,
+        }
+    }
+}
 
 impl Scope {
-    /// Makes a change to this scope and to each of its alternatives.
-    pub(super) fn change_all(&mut self, change: impl Fn(&mut Self)) {
-        change(self);
-        self.alternatives.iter_mut().for_each(change);
-    }
-
-    /// Makes this scope stand for `other` too. What differs between the two becomes unknown.
-    fn merge(&mut self, other: &Self) {
-        if self.folder != other.folder {
-            self.folder = Word::unknown("$PWD");
-        }
-        if self.folder_stack != other.folder_stack {
-            self.folder_stack = vec![Word::unknown("$PWD")];
-        }
-        if self.arguments != other.arguments {
-            self.arguments = [Word::unknown("$@")].into();
-        }
-        let names = self.variables.keys().chain(other.variables.keys());
-        let differing =
-            names.filter(|name| self.variables.get(*name) != other.variables.get(*name));
-        for name in Vec::from_iter(differing.cloned()) {
-            let unknown = Word::unknown(&format!("${name}"));
-            self.variables.insert(name, [unknown].into());
-        }
-    }
-
-    fn into_all(mut self) -> impl Iterator<Item = Self> {
-        let alternatives = mem::take(&mut self.alternatives);
-        [self].into_iter().chain(alternatives)
+    /// Whether the commands after this scope and after `other` would do the same. Values are
+    /// compared by address, so that this costs no more than copying a scope.
+    fn is_like(&self, other: &Self) -> bool {
+        let mut values = self.variables.values().zip(other.variables.values());
+        self.folder == other.folder
+            && self.folder_stack == other.folder_stack
+            && self.traps == other.traps
+            && Arc::ptr_eq(&self.arguments, &other.arguments)
+            && self.variables.keys().eq(other.variables.keys())
+            && values.all(|(own, others)| Arc::ptr_eq(own, others))
     }
 }
 
@@ -55,7 +56,7 @@ impl Shell<'_> {
             branches.push(branch.condition.iter().chain([&branch.body]).collect());
             has_default |= branch.condition.is_none();
         }
-        self.choose(branches, has_default, input)
+        self.choose(&branches, has_default, |shell, it| shell.lists(it, input))
     }
 
     pub(super) fn case_clause(&mut self, clause: &CaseClauseCommand, input: &Input) -> Result<()> {
@@ -65,139 +66,86 @@ impl Shell<'_> {
             self.expand_one(&pattern.value)?;
             has_default |= pattern.value == "*";
         }
-        let branches = clause.cases.iter().map(|case| case.cmd.iter().collect());
-        self.choose(branches.collect(), has_default, input)
+        let branches = Vec::from_iter(clause.cases.iter().map(|case| Vec::from_iter(&case.cmd)));
+        self.choose(&branches, has_default, |shell, it| shell.lists(it, input))
     }
 
-    pub(super) fn for_loop(&mut self, clause: &ForClauseCommand, input: &Input) -> Result<()> {
-        let mut values = Vec::new();
-        match &clause.values {
-            Some(written) => {
-                for word in written {
-                    values.extend(self.expand(&word.value)?);
-                }
-            }
-            None => values.extend_from_slice(&self.scope.arguments),
-        }
-        if values.is_empty() {
-            values.push(Word::unknown(&format!("${}", clause.variable_name)));
-        }
-        for value in values {
-            self.in_each_scope(|shell| {
-                shell.set_variable(&clause.variable_name, vec![value.clone()]);
-                shell.list(&clause.body.list, input)
-            })?;
+    fn lists(&mut self, lists: &[&CompoundList], input: &Input) -> Result<()> {
+        for list in lists {
+            self.list(list, input)?;
         }
         Ok(())
     }
 
-    /// Follows a choice between `branches`. Without a default branch, none of them may run.
-    fn choose(
+    /// Follows each branch from the present scope, and goes on from the one that this pass selects.
+    /// Without a default branch, skipping them all is one more way to go on.
+    pub(super) fn choose<Branch>(
         &mut self,
-        mut branches: Vec<Vec<&CompoundList>>,
+        branches: &[Branch],
         has_default: bool,
-        input: &Input,
+        follow: impl Fn(&mut Self, &Branch) -> Result<()>,
     ) -> Result<()> {
-        if !has_default {
-            branches.push(Vec::new());
-        }
-        self.branch(branches, |shell, lists| {
-            let mut lists = lists.into_iter();
-            lists.try_for_each(|list| shell.list(list, input).map(drop))
-        })
-    }
+        let earlier_departure = self.scope.departure.take();
+        let place_value = self.pass.place_value;
+        let next_place = place_value.saturating_mul(branches.len() + usize::from(!has_default));
 
-    /// Follows each branch from the same state, and goes on from all those that do not leave.
-    pub(super) fn branch<Branch>(
-        &mut self,
-        branches: impl IntoIterator<Item = Branch>,
-        follow: impl Fn(&mut Self, Branch) -> Result<()>,
-    ) -> Result<()> {
-        self.scope.change_all(|scope| scope.has_left = false);
-        let mut reached = Vec::new();
+        self.pass.place_value = next_place;
+        let mut outcomes = Vec::new();
         for branch in branches {
-            let before = self.copy_scope()?;
-            follow(self, branch)?;
-            reached.extend(mem::replace(&mut self.scope, before).into_all());
+            outcomes.extend(self.outcome_of(|shell| follow(shell, branch))?);
+        }
+        self.pass.place_value = place_value;
+        if !has_default {
+            outcomes.push(self.outcome_of_skipping(&outcomes)?);
         }
 
-        // A trap runs even if the branch that has set it leaves.
-        let mut traps = Vec::new();
-        for trap in reached.iter().flat_map(|scope| &scope.traps) {
-            self.spend(traps.len())?;
-            if !traps.contains(trap) {
-                traps.push(trap.clone());
-            }
+        if outcomes.windows(2).any(|pair| !pair[0].is_like(&pair[1])) {
+            self.pass.needed = self.pass.needed.max(next_place);
         }
-        reached.retain(|scope| !scope.has_left);
-        self.go_on_from(reached)?;
-        self.scope
-            .change_all(|scope| scope.traps.clone_from(&traps));
+        match (self.pass.number / place_value).checked_rem(outcomes.len()) {
+            Some(selected) => {
+                self.scope = outcomes.swap_remove(selected);
+                self.scope.departure = earlier_departure;
+            }
+            None => self.scope.departure = earlier_departure.or(Some(Departure::Jump)),
+        }
         Ok(())
     }
 
-    /// Does `work` once in each scope that the shell may be in.
-    pub(super) fn in_each_scope(
-        &mut self,
-        work: impl Fn(&mut Self) -> Result<Output>,
-    ) -> Result<Output> {
-        let alternatives = mem::take(&mut self.scope.alternatives);
-        let start = self.effects.commands.len();
-        let mut output = work(self)?;
-        if alternatives.is_empty() {
-            return Ok(output);
-        }
-
-        let first_commands = start..self.effects.commands.len();
-        let mut reached = Vec::from_iter(mem::take(&mut self.scope).into_all());
-        for scope in alternatives {
-            self.scope = scope;
-            let start = self.effects.commands.len();
-            if work(self)? != output {
-                output = None;
+    /// Follows one branch, and returns the scope that it leaves for later commands, if any.
+    fn outcome_of(&mut self, follow: impl Fn(&mut Self) -> Result<()>) -> Result<Option<Scope>> {
+        let before = self.copy_scope()?;
+        follow(self)?;
+        let goes_on = match self.scope.departure {
+            None => true,
+            // What a branch has changed before a `break` or a `return` lasts beyond it.
+            Some(Departure::Jump) => !self.scope.is_like(&before),
+            // The earlier traps run at the end, when the variables that they name have been set.
+            Some(Departure::Exit) => {
+                self.scope.traps.drain(..before.traps.len());
+                self.run_traps()?;
+                false
             }
-            reached.extend(mem::take(&mut self.scope).into_all());
-            // Most commands are the same in every scope, and are listed once.
-            let commands = &mut self.effects.commands;
-            if commands[start..] == commands[first_commands.clone()] {
-                commands.truncate(start);
-            }
-        }
-        self.go_on_from(reached)?;
-        Ok(output)
+        };
+        let reached = mem::replace(&mut self.scope, before);
+        Ok(goes_on.then_some(reached))
     }
 
-    /// Makes the distinct ones among `scopes` the shell's scope and its alternatives.
-    fn go_on_from(&mut self, scopes: Vec<Scope>) -> Result<()> {
-        // A script that sets a variable in one branch alone uses it only after that branch. Taking
-        // the value as unknown in the other scopes would stop such a script for nothing.
-        let mut set_somewhere = BTreeMap::new();
-        for scope in &scopes {
-            set_somewhere.extend(scope.variables.clone());
-        }
-        set_somewhere.retain(|name, _| self.environment.get(name).is_empty());
-
-        let mut distinct: Vec<Scope> = Vec::new();
-        for mut scope in scopes {
-            for (name, value) in &set_somewhere {
-                if !scope.variables.contains_key(name) {
-                    scope.variables.insert(name.clone(), Arc::clone(value));
-                }
-            }
-            self.spend(scope.cost())?;
-            if distinct.contains(&scope) {
-                continue;
-            }
-            match distinct.get_mut(MAX_SCOPES - 1) {
-                Some(last) => last.merge(&scope),
-                None => distinct.push(scope),
+    /// Returns the scope after a choice in which no branch has run.
+    ///
+    /// A variable without a value takes the one that a branch gives it. A script either supplies a
+    /// default in that way, or tests the variable before it uses it.
+    fn outcome_of_skipping(&mut self, others: &[Scope]) -> Result<Scope> {
+        let mut skipped = self.copy_scope()?;
+        for (name, value) in others.iter().flat_map(|other| &other.variables) {
+            let has_value = match self.scope.variables.get(name) {
+                Some(words) => words.first().is_some_and(|word| !word.text.is_empty()),
+                None => !self.environment.get(name).is_empty(),
+            };
+            if !has_value {
+                skipped.variables.insert(name.clone(), Arc::clone(value));
             }
         }
-
-        if !distinct.is_empty() {
-            self.scope = distinct.remove(0);
-            self.scope.alternatives = distinct;
-        }
-        Ok(())
+        Ok(skipped)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{
-    Input, Output, Result, Shell,
+    Departure, Input, Output, Result, Shell,
     arguments::Arguments,
     expand::unescape,
     walk::{append, silence},
@@ -73,7 +73,8 @@ impl Shell<'_> {
             "shift" => {
                 self.scope.arguments = self.scope.arguments.iter().skip(1).cloned().collect()
             }
-            "exit" | "return" => self.scope.has_left = true,
+            "exit" => self.scope.departure = Some(Departure::Exit),
+            "break" | "continue" | "return" => self.scope.departure = Some(Departure::Jump),
             "true" | ":" => {}
             _ => return Ok(None),
         }

@@ -1,9 +1,9 @@
-//! `find`, `fd` and `xargs`, which run a command on paths that the command line does not spell out.
+//! `find` and `xargs`, which run a command on paths that the command line does not spell out.
 //!
 //! What `find` would match is described by a pattern: `ROOT/**` for everything, `ROOT/**/NAME` for
 //! a test of the name, and `ROOT/**/?*` for any other test.
 
-use super::{Input, Output, Result, Shell, arguments::Arguments, programs::Program};
+use super::{Input, Output, Result, Shell, arguments::Arguments};
 use crate::facts::{Access, Action, word::Word};
 
 /// The tests that leave only some of a folder's files. `-type` and `-maxdepth` leave too many.
@@ -28,25 +28,13 @@ const NARROWING_TESTS: [&str; 18] = [
     "-xtype",
 ];
 
-const FD_NARROWING_OPTIONS: [&str; 8] = [
-    "-e",
-    "--extension",
-    "-S",
-    "--size",
-    "--changed-before",
-    "--changed-within",
-    "--older",
-    "--newer",
-];
-const FD_COMMAND_OPTIONS: [&str; 4] = ["-x", "--exec", "-X", "--exec-batch"];
-
 /// What the expression of a `find` command says.
 #[derive(Default)]
-struct Expression<'a> {
-    names: Vec<&'a Word>,
-    is_narrowed: bool,
-    deletes: bool,
-    commands: Vec<&'a [Word]>,
+pub(super) struct Expression<'a> {
+    pub(super) names: Vec<&'a Word>,
+    pub(super) is_narrowed: bool,
+    pub(super) deletes: bool,
+    pub(super) commands: Vec<&'a [Word]>,
 }
 
 impl<'a> Expression<'a> {
@@ -112,35 +100,13 @@ impl Shell<'_> {
         self.search(roots, &Expression::read(expression), input)
     }
 
-    /// Follows `fd [PATTERN [ROOT…]] -x COMMAND`, whose pattern is a regular expression.
-    pub(super) fn fd(&mut self, args: &[Word], input: &Input) -> Result<Output> {
-        let mut parts = args.splitn(2, |word| FD_COMMAND_OPTIONS.contains(&word.text.as_str()));
-        let before = parts.next().unwrap_or_default();
-        let mut rest = parts
-            .next()
-            .unwrap_or_default()
-            .splitn(2, |it| it.text == ";");
-        let mut command = rest.next().unwrap_or_default().to_vec();
-        if !command.is_empty() && !command.iter().any(|word| word.text.contains('{')) {
-            command.push(Word::literal("{}"));
-        }
-
-        let own = [before, rest.next().unwrap_or_default()].concat();
-        let sorted = Arguments::sort(Program::named("fd"), &own);
-        let mut operands = sorted.operands.iter().copied();
-        let pattern = operands.next().map_or("", |word| &word.text);
-        let roots = operands.chain(sorted.value(&["--search-path", "--base-directory"]));
-        let expression = Expression {
-            is_narrowed: !["", ".", ".*", "*"].contains(&pattern)
-                || FD_NARROWING_OPTIONS.iter().any(|option| sorted.has(option)),
-            commands: vec![&command],
-            ..Expression::default()
-        };
-        self.search(&Vec::from_iter(roots.cloned()), &expression, input)
-    }
-
     /// Follows what `expression` does under `roots`, and returns the paths that it would print.
-    fn search(&mut self, roots: &[Word], expression: &Expression, input: &Input) -> Result<Output> {
+    pub(super) fn search(
+        &mut self,
+        roots: &[Word],
+        expression: &Expression,
+        input: &Input,
+    ) -> Result<Output> {
         let here = [Word::literal(".")];
         let mut found = Vec::new();
         for root in if roots.is_empty() { &here } else { roots } {

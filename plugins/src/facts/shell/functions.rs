@@ -43,10 +43,8 @@ impl Shell<'_> {
         let outer_locals = self.shadowed.len();
         let output = self.redirected(&body.0, body.1.as_ref(), input);
         self.restore_variables(outer_locals);
-        self.scope.change_all(|scope| {
-            scope.has_left = false;
-            scope.arguments = Arc::clone(&outer_arguments);
-        });
+        self.scope.end_jump();
+        self.scope.arguments = outer_arguments;
         self.source = outer_source;
         output
     }
@@ -72,12 +70,10 @@ impl Shell<'_> {
     /// Gives their earlier values back to all shadowed variables but the first `kept`.
     pub(super) fn restore_variables(&mut self, kept: usize) {
         for (name, earlier) in self.shadowed.drain(kept..).rev() {
-            self.scope.change_all(|scope| {
-                match &earlier {
-                    Some(value) => scope.variables.insert(name.clone(), Arc::clone(value)),
-                    None => scope.variables.remove(&name),
-                };
-            });
+            match earlier {
+                Some(value) => self.scope.variables.insert(name, value),
+                None => self.scope.variables.remove(&name),
+            };
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Follows a command line as a shell would, without running any of it.
 //!
 //! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
-//! every branch, goes on from each one that does not exit, and assumes that each command succeeds.
+//! every branch, and assumes that each command succeeds.
 //!
 //! | File | Job |
 //! |---|---|
@@ -10,7 +10,7 @@
 //! | `expand.rs` | turns what was written into words |
 //! | `run.rs` | one simple command, with the wrappers and scripts in it |
 //! | `roles.rs` | the files, hosts and scripts among its arguments |
-//! | `builtins.rs`, `find.rs` | the programs that need code of their own |
+//! | `builtins.rs`, `find.rs`, `fd.rs` | the programs that need code of their own |
 //! | `programs.yaml` | what the arguments of well-known programs mean. **Add a program here.** |
 //! | `programs.rs`, `arguments.rs` | read that table, and sort a command's arguments by it |
 
@@ -19,6 +19,7 @@ mod branches;
 mod builtins;
 mod documents;
 mod expand;
+mod fd;
 mod find;
 mod functions;
 mod parse;
@@ -30,8 +31,8 @@ mod walk;
 
 use std::{collections::BTreeMap, mem, path::Path, sync::Arc};
 
-use self::functions::Function;
 pub(crate) use self::programs::load as load_programs;
+use self::{branches::Pass, functions::Function};
 use super::{Access, Effects, Environment, Unreadable, word::Word};
 
 /// Linux takes no longer argument, and a host passes the command to its shell as one.
@@ -42,6 +43,8 @@ const MAX_DEPTH: usize = 24;
 const MAX_WORK: usize = 2_000_000;
 /// The work of handling one word or one command, whatever its length.
 const WORK_PER_ITEM: usize = 24;
+/// How often a command line is followed at most, for the sake of its branches.
+const MAX_PASSES: usize = 32;
 
 type Result<T> = std::result::Result<T, Unreadable>;
 
@@ -69,8 +72,16 @@ impl Input {
     }
 }
 
+/// How a command keeps those after it from running.
+#[derive(Clone, Copy, PartialEq)]
+enum Departure {
+    /// The shell may go on elsewhere, as it does after `break`, `continue` and `return`.
+    Jump,
+    Exit,
+}
+
 /// The state that a subshell copies, and whose changes end with the subshell.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 struct Scope {
     folder: Word,
     /// The folders that `pushd` has left.
@@ -83,28 +94,22 @@ struct Scope {
     arguments: Arc<[Word]>,
     /// The scripts that `trap` has set for this shell's end.
     traps: Vec<Word>,
-    /// Whether `exit` or `return` has been reached.
-    has_left: bool,
+    departure: Option<Departure>,
     /// Whether paths name a container's files, and so none of this machine's.
     is_in_container: bool,
-    /// The other states that the shell may be in after a condition. They have no alternatives.
-    alternatives: Vec<Scope>,
 }
 
 impl Scope {
-    /// The work of copying this scope.
-    fn cost(&self) -> usize {
-        let words = self.folder_stack.iter().chain(&self.traps);
-        let words = words.chain([&self.folder]).map(|word| &word.text);
-        let texts = self.variables.keys().chain(&self.assignments).chain(words);
-        let own: usize = texts.map(|text| text.len() / 4 + 1).sum();
-        own + self.alternatives.iter().map(Self::cost).sum::<usize>()
+    /// Notes the end of a function or of a loop's body, which is where a jump leads.
+    fn end_jump(&mut self) {
+        self.departure.take_if(|it| *it == Departure::Jump);
     }
 }
 
 struct Shell<'a> {
     environment: &'a Environment,
     effects: Effects,
+    pass: Pass,
     scope: Scope,
     functions: BTreeMap<String, Function>,
     /// The variables that are local to a function or a command, with their earlier values.
@@ -122,24 +127,48 @@ pub(super) fn effects(command: &str, folder: Word, environment: &Environment) ->
     if command.len() > MAX_COMMAND_BYTES {
         return Err(Unreadable::TooLong);
     }
-    let mut shell = Shell {
-        environment,
-        effects: Effects::default(),
-        scope: Scope {
-            folder,
-            ..Scope::default()
-        },
-        functions: BTreeMap::new(),
-        shadowed: Vec::new(),
-        written: BTreeMap::new(),
-        source: Arc::default(),
-        depth: 0,
-        work_left: MAX_WORK,
+    let follow = |number, work_left| {
+        let mut shell = Shell {
+            environment,
+            effects: Effects::default(),
+            pass: Pass::new(number),
+            scope: Scope {
+                folder: folder.clone(),
+                ..Scope::default()
+            },
+            functions: BTreeMap::new(),
+            shadowed: Vec::new(),
+            written: BTreeMap::new(),
+            source: Arc::default(),
+            depth: 0,
+            work_left,
+        };
+        shell.script(command, &Input::Nothing)?;
+        shell.run_traps()?;
+        shell.call_remaining_functions()?;
+        Ok(shell)
     };
-    shell.script(command, &Input::Nothing)?;
-    shell.run_traps()?;
-    shell.call_remaining_functions()?;
-    Ok(shell.effects)
+
+    let Shell {
+        mut effects,
+        pass: Pass { mut needed, .. },
+        mut work_left,
+        ..
+    } = follow(0, MAX_WORK)?;
+    let mut done = 1;
+    while done < needed.min(MAX_PASSES) {
+        let shell = match follow(done, work_left) {
+            // The first pass has seen every command, so a long script is not refused for this.
+            Err(Unreadable::TooMuch) => break,
+            outcome => outcome?,
+        };
+        effects.merge(shell.effects);
+        needed = needed.max(shell.pass.needed);
+        work_left = shell.work_left;
+        done += 1;
+    }
+    effects.is_opaque |= done < needed;
+    Ok(effects)
 }
 
 /// Returns the folder that `~USER` stands for. Another user's is taken to be in the usual place.
@@ -192,7 +221,15 @@ impl Shell<'_> {
     }
 
     fn copy_scope(&mut self) -> Result<Scope> {
-        self.spend(self.scope.cost())?;
+        let scope = &self.scope;
+        let words = scope
+            .folder_stack
+            .iter()
+            .chain(&scope.traps)
+            .chain([&scope.folder]);
+        let texts = scope.variables.keys().chain(&scope.assignments);
+        let texts = texts.chain(words.map(|word| &word.text));
+        self.spend(texts.map(|text| text.len() / 4 + 1).sum())?;
         Ok(self.scope.clone())
     }
 

@@ -8,7 +8,7 @@ use brush_parser::ast::{
     SimpleCommand,
 };
 
-use super::{Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, documents, parse};
+use super::{Departure, Input, Output, Result, Shell, Unreadable, WORK_PER_ITEM, documents, parse};
 use crate::{facts::word::Word, stack::with_stack};
 
 /// The path under which the shell passes a process substitution to a command.
@@ -79,10 +79,10 @@ impl Shell<'_> {
     pub(super) fn list(&mut self, list: &CompoundList, input: &Input) -> Result<Output> {
         let mut output = silence();
         for ast::CompoundListItem(chain, separator) in &list.0 {
-            let more = self.in_each_scope(|shell| match separator {
-                ast::SeparatorOperator::Sequence => shell.chain(chain, input),
-                ast::SeparatorOperator::Async => shell.subshell(|sub| sub.chain(chain, input)),
-            })?;
+            let more = match separator {
+                ast::SeparatorOperator::Sequence => self.chain(chain, input)?,
+                ast::SeparatorOperator::Async => self.subshell(|sub| sub.chain(chain, input))?,
+            };
             append(&mut output, more);
         }
         Ok(output)
@@ -99,21 +99,22 @@ impl Shell<'_> {
             match next {
                 AndOr::And(pipeline) => {
                     folder_before = self.scope.folder.clone();
-                    let more = self.in_each_scope(|shell| shell.pipeline(pipeline, input))?;
-                    append(&mut output, more);
+                    let earlier_departure = self.scope.departure;
+                    append(&mut output, self.pipeline(pipeline, input)?);
+                    // An `exit` after a test, as in `[ -z "$A" ] && exit`, may not be reached.
+                    if self.scope.departure != earlier_departure {
+                        self.scope.departure = Some(Departure::Jump);
+                    }
                 }
                 // This runs only if the command before it has failed, which may have been a `cd`.
                 AndOr::Or(pipeline) if folder_before != self.scope.folder => {
                     self.subshell(|sub| {
                         sub.scope.folder = folder_before.clone();
-                        sub.in_each_scope(|shell| shell.pipeline(pipeline, input))
+                        sub.pipeline(pipeline, input)
                     })?;
                 }
-                AndOr::Or(pipeline) => self.branch([false, true], |shell, has_failed| {
-                    if has_failed {
-                        shell.in_each_scope(|shell| shell.pipeline(pipeline, input))?;
-                    }
-                    Ok(())
+                AndOr::Or(pipeline) => self.choose(&[pipeline], false, |shell, pipeline| {
+                    shell.pipeline(pipeline, input).map(drop)
                 })?,
             }
         }
@@ -181,17 +182,43 @@ impl Shell<'_> {
                 for expression in parts.into_iter().flatten() {
                     self.expand_document(&expression.value)?;
                 }
-                self.list(&clause.body.list, input)?;
+                self.loop_body(&clause.body.list, input)?;
             }
             CompoundCommand::ForClause(clause) => self.for_loop(clause, input)?,
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
                 self.list(&clause.0, input)?;
-                self.list(&clause.1.list, input)?;
+                self.loop_body(&clause.1.list, input)?;
             }
             CompoundCommand::IfClause(clause) => self.if_clause(clause, input)?,
             CompoundCommand::CaseClause(clause) => self.case_clause(clause, input)?,
         }
         Ok(None)
+    }
+
+    fn loop_body(&mut self, body: &CompoundList, input: &Input) -> Result<()> {
+        self.list(body, input)?;
+        self.scope.end_jump();
+        Ok(())
+    }
+
+    fn for_loop(&mut self, clause: &ast::ForClauseCommand, input: &Input) -> Result<()> {
+        let mut values = Vec::new();
+        match &clause.values {
+            Some(written) => {
+                for word in written {
+                    values.extend(self.expand(&word.value)?);
+                }
+            }
+            None => values.extend_from_slice(&self.scope.arguments),
+        }
+        if values.is_empty() {
+            values.push(Word::unknown(&format!("${}", clause.variable_name)));
+        }
+        for value in values {
+            self.set_variable(&clause.variable_name, vec![value]);
+            self.loop_body(&clause.body.list, input)?;
+        }
+        Ok(())
     }
 
     /// Follows `((…))`. The parser also takes `( (…) )` for arithmetic, but a shell runs that.
@@ -271,8 +298,7 @@ impl Shell<'_> {
         };
         if !assignments.is_empty() {
             self.restore_variables(outer_variables);
-            self.scope
-                .change_all(|scope| scope.assignments.truncate(outer_assignments));
+            self.scope.assignments.truncate(outer_assignments);
         }
         Ok(self.deliver(output, streams))
     }
