@@ -22,7 +22,7 @@ use serde_json::value::RawValue;
 
 use super::{
     client::DecisionClient,
-    output::{print_json, say},
+    output::{print_json, say, say_aside},
     table::{self, Row, row},
 };
 use crate::wording;
@@ -95,6 +95,12 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         ..Event::new(args.hook, args.profile)
     };
     ensure!(event.encoded_len() <= wire::MAX_EVENT_BYTES, TOO_LARGE);
+    // Guards allow such a call, which must not pass for their verdict on a command in it.
+    if event.hook == "pre_tool_call" && !event.payload.contains_key("tool_name") {
+        say_aside!(
+            r#"warning: the payload names no tool; a host sends {{"tool_name": "terminal", "args": {{"command": "ls"}}}}"#
+        );
+    }
 
     let options = DecideRequest {
         explain: args.explain,

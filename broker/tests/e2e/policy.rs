@@ -97,9 +97,33 @@ profiles: {work: {plugins: [rules]}}"#,
         &[
             "shadow rule `strict` would have blocked 2 calls",
             "shadow rule `curious` would have asked about 1 call",
-            "shadow rule `broken` failed on 2 calls",
+            "shadow rule `broken` failed on 2 calls (`hookwire emit --explain` says why)",
         ],
     );
+}
+
+#[test]
+fn emit_warns_of_a_tool_call_that_names_no_tool() {
+    let broker = Broker::ready(
+        "plugins: {rules: {builtin: policy, config: {presets: [git]}}}
+profiles: {work: {plugins: [rules]}}",
+    );
+    let warns = |payload| {
+        let args = [
+            "emit",
+            "pre_tool_call",
+            "--profile=work",
+            "--payload",
+            payload,
+        ];
+        let (code, printed) = outcome(&broker, &args);
+        assert_eq!(code, 0);
+        printed.contains("warning: the payload names no tool")
+    };
+    assert!(warns(r#"{"command": "git push -f"}"#));
+    assert!(!warns(
+        r#"{"tool_name": "terminal", "args": {"command": "ls"}}"#
+    ));
 }
 
 #[test]

@@ -147,13 +147,13 @@ fn describe_failures(hook: &HookStatus) -> String {
 
 /// A shadow rule that fails would block every such call once it is enforced (promise P10).
 fn describe_shadow_rule(rule: &RuleCount) -> Option<String> {
+    let calls = counted(rule.count, "call", "calls")?;
     let outcome = match Verdict::named(&rule.verdict) {
-        Some(Verdict::Block) => "would have blocked",
-        Some(Verdict::Ask) => "would have asked about",
-        _ => "failed on",
+        Some(Verdict::Block) => format!("would have blocked {calls}"),
+        Some(Verdict::Ask) => format!("would have asked about {calls}"),
+        _ => format!("failed on {calls} (`hookwire emit --explain` says why)"),
     };
-    let (name, calls) = (printable(&rule.rule), counted(rule.count, "call", "calls")?);
-    Some(format!("shadow rule `{name}` {outcome} {calls}"))
+    Some(format!("shadow rule `{}` {outcome}", printable(&rule.rule)))
 }
 
 #[cfg(test)]
