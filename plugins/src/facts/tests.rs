@@ -177,7 +177,7 @@ fn what_follows_a_choice_is_followed_from_each_branch() {
             "b d e",
         ),
         (
-            "x=a; case $1 in b) x=b;; c) x=c; exit;; esac",
+            "x=a; case $A in b) x=b;; c) x=c; exit;; esac",
             "rm $x",
             "a b",
         ),
@@ -193,13 +193,43 @@ fn what_follows_a_choice_is_followed_from_each_branch() {
         // A variable that has no value otherwise.
         ("if a; then x=b; fi", "rm $x", "b"),
         ("x=; [ -n \"$x\" ] || x=b", "rm \"$x\"/c", "b/c"),
-        ("if a; then x=b; else c; fi", "rm ${x:-d}", "b d"),
+        ("if a; then x=b; else c; fi", "rm $x", "b"),
+        ("x=$1; if [ -z \"$x\" ]; then x=b; fi", "rm $x", "b"),
+        (
+            "x=b; while getopts o: i; do case $i in o) x=$OPTARG;; esac; done",
+            "rm $x",
+            "b",
+        ),
+        ("if a; then x=; else x=b; fi", "rm c$x", "c cb"),
+        // A test before `&&`, and a `case` whose word is known.
+        ("x=a; [ -n \"$A\" ] && x=b", "rm $x", "a b"),
+        ("[[ -n $A ]] && cd a || cd b", "rm c", "a/c b/c"),
+        ("[ -d a ] && cd a || exit", "rm b", "a/b"),
+        (
+            "f() { case $1 in -a|-b) x=$2;; -*) x=c;; *) x=d;; esac; }; f -b e",
+            "rm $x",
+            "e",
+        ),
+        (
+            "f() { case $1 in -a) x=b;; [0-9]) x=c;; -*) x=d;; esac; }; f -e",
+            "rm $x",
+            "c d",
+        ),
+        ("x=a; case \"$1\" in -b) x=b;; *) exit;; esac", "rm $x", "a"),
         // Functions and jumps.
         ("x=a; f() { local x=b; c || x=d; }; f", "rm $x", "a"),
         ("x=a; f() { b || { x=c; return; }; }; f", "rm $x", "a c"),
         ("f() { a || return; cd b; }; f", "rm c", "b/c"),
-        ("f() { exit; }; if a; then f; else cd b; fi", "rm c", "b/c"),
-        ("if a; then x=b; c && exit; else x=d; fi", "rm $x", "b d"),
+        (
+            "f() { echo && exit; }; if a; then f; else cd b; fi",
+            "rm c",
+            "b/c",
+        ),
+        (
+            "if a; then x=b; [ -f c ] && exit; else x=d; fi",
+            "rm $x",
+            "b d",
+        ),
         (
             "for i in b; do if a; then x=$i; break; fi; done",
             "rm $x",
@@ -209,6 +239,26 @@ fn what_follows_a_choice_is_followed_from_each_branch() {
             "for i in b; do if a; then continue; else cd $i; fi; cd ..; done",
             "rm c",
             "c",
+        ),
+        (
+            "f() { if a; then cd b; else x=1; return; fi; rm c; }; f",
+            "rm d",
+            "b/c b/d d",
+        ),
+        (
+            "for i in a b; do cd $i; [ -f c ] || { cd ..; continue; }; rm d; cd ..; done",
+            "rm e",
+            "a/d b/d e",
+        ),
+        (
+            "f() { cd a; for i in b; do c || { cd ..; return; }; done; cd ..; }; f",
+            "rm d",
+            "d",
+        ),
+        (
+            "f() { if a; then exit; else exit; fi; }; if b; then f; else cd c; fi",
+            "rm d",
+            "c/d",
         ),
         // Traps, output and written files.
         ("if a; then x=b; else x=c; fi", "trap \"rm $x\" EXIT", "b c"),
@@ -238,9 +288,9 @@ fn a_command_whose_branches_are_not_all_followed_is_opaque_and_not_refused() {
     let is_opaque = |branches, commands| {
         let cases = String::from_iter((0..branches).map(|n| format!("{n}) x={n};; ")));
         let rest = "a -b c; ".repeat(commands);
-        effects(&format!("case $1 in {cases}*) x=;; esac; {rest}")).is_opaque
+        effects(&format!("case $A in {cases}*) x=;; esac; {rest}")).is_opaque
     };
-    assert!(!is_opaque(31, 100) && is_opaque(32, 100));
+    assert!(!is_opaque(127, 1) && is_opaque(128, 1));
     assert!(!is_opaque(1, 3_000) && is_opaque(9, 3_000));
 }
 

@@ -1,15 +1,14 @@
-//! Choices: `if`, `case` and `||`.
+//! Follows the branches of a choice, such as an `if`.
 //!
 //! Nobody knows which branch will run, so the commands of all of them count. Only one can decide
 //! the folder and the variables for what comes next, however. If the branches differ in those, the
 //! whole command line is therefore followed in several passes, and each pass goes on from another
 //! branch. That covers every branch, but not every combination of branches.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
-use brush_parser::ast::{CaseClauseCommand, CompoundList, IfClauseCommand};
-
-use super::{Departure, Input, Result, Scope, Shell};
+use super::{Departure, Result, Scope, Shell};
+use crate::facts::word::Word;
 
 /// Says from which branch each choice goes on in one pass over a command line.
 ///
@@ -48,35 +47,6 @@ impl Scope {
 }
 
 impl Shell<'_> {
-    pub(super) fn if_clause(&mut self, clause: &IfClauseCommand, input: &Input) -> Result<()> {
-        self.list(&clause.condition, input)?;
-        let mut branches = vec![vec![&clause.then]];
-        let mut has_default = false;
-        for branch in clause.elses.iter().flatten() {
-            branches.push(branch.condition.iter().chain([&branch.body]).collect());
-            has_default |= branch.condition.is_none();
-        }
-        self.choose(&branches, has_default, |shell, it| shell.lists(it, input))
-    }
-
-    pub(super) fn case_clause(&mut self, clause: &CaseClauseCommand, input: &Input) -> Result<()> {
-        self.expand_one(&clause.value.value)?;
-        let mut has_default = false;
-        for pattern in clause.cases.iter().flat_map(|case| &case.patterns) {
-            self.expand_one(&pattern.value)?;
-            has_default |= pattern.value == "*";
-        }
-        let branches = Vec::from_iter(clause.cases.iter().map(|case| Vec::from_iter(&case.cmd)));
-        self.choose(&branches, has_default, |shell, it| shell.lists(it, input))
-    }
-
-    fn lists(&mut self, lists: &[&CompoundList], input: &Input) -> Result<()> {
-        for list in lists {
-            self.list(list, input)?;
-        }
-        Ok(())
-    }
-
     /// Follows each branch from the present scope, and goes on from the one that this pass selects.
     /// Without a default branch, skipping them all is one more way to go on.
     pub(super) fn choose<Branch>(
@@ -92,60 +62,115 @@ impl Shell<'_> {
         self.pass.place_value = next_place;
         let mut outcomes = Vec::new();
         for branch in branches {
-            outcomes.extend(self.outcome_of(|shell| follow(shell, branch))?);
+            outcomes.push(self.outcome_of(|shell| follow(shell, branch))?);
         }
         self.pass.place_value = place_value;
+        let nearest_departure = outcomes.iter().filter_map(|it| it.departure).min();
+        outcomes.retain(|outcome| self.has_later_effect(outcome));
         if !has_default {
-            outcomes.push(self.outcome_of_skipping(&outcomes)?);
+            outcomes.push(self.copy_scope()?);
         }
+        self.share_values(&mut outcomes, has_default)?;
 
         if outcomes.windows(2).any(|pair| !pair[0].is_like(&pair[1])) {
             self.pass.needed = self.pass.needed.max(next_place);
         }
+        // There are no more outcomes than the digit has values, so each outcome gets its turn.
         match (self.pass.number / place_value).checked_rem(outcomes.len()) {
-            Some(selected) => {
-                self.scope = outcomes.swap_remove(selected);
-                self.scope.departure = earlier_departure;
+            Some(selected) => self.go_on_from(outcomes.swap_remove(selected), outcomes),
+            None => self.scope.departure = nearest_departure,
+        }
+        self.scope.departure = earlier_departure.or(self.scope.departure);
+        Ok(())
+    }
+
+    /// Does `work`, which is a function's or a loop's body, at whose end a `jump` in it arrives.
+    pub(super) fn up_to_jump<T>(
+        &mut self,
+        jump: Departure,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outer_jumped = self.scope.jumped.take();
+        let result = work(self)?;
+        if let Some(jumped) = self.scope.jumped.take_if(|it| it.departure <= Some(jump)) {
+            self.scope = Arc::unwrap_or_clone(jumped);
+        }
+        self.scope.departure.take_if(|it| *it <= jump);
+        self.scope.jumped = outer_jumped.or(self.scope.jumped.take());
+        Ok(result)
+    }
+
+    /// Follows one branch, and returns the scope at its end.
+    fn outcome_of(&mut self, follow: impl Fn(&mut Self) -> Result<()>) -> Result<Scope> {
+        let before = self.copy_scope()?;
+        follow(self)?;
+        if self.scope.departure == Some(Departure::Exit) {
+            // The earlier traps run at the end, when the variables that they name have been set.
+            self.scope.traps = self
+                .scope
+                .traps
+                .iter()
+                .skip(before.traps.len())
+                .cloned()
+                .collect();
+            self.run_traps()?;
+        }
+        Ok(mem::replace(&mut self.scope, before))
+    }
+
+    fn has_later_effect(&self, outcome: &Scope) -> bool {
+        match outcome.departure {
+            None => true,
+            // A branch that only gives up tells the caller so, and the caller does not go on.
+            Some(Departure::Loop | Departure::Return) => !outcome.is_like(&self.scope),
+            Some(Departure::Exit) => false,
+        }
+    }
+
+    /// Gives a variable that has no value in one outcome the value that it has in another.
+    ///
+    /// A script with such a variable either supplies a default in that way, or tests the variable
+    /// before it uses it. An empty variable has no value only where no branch has run.
+    fn share_values(&mut self, outcomes: &mut [Scope], has_default: bool) -> Result<()> {
+        let mut values = BTreeMap::new();
+        for (name, value) in outcomes.iter().flat_map(|outcome| &outcome.variables) {
+            if !is_parameter(value) && !is_empty(value) && self.environment.get(name).is_empty() {
+                values.insert(name.clone(), Arc::clone(value));
             }
-            None => self.scope.departure = earlier_departure.or(Some(Departure::Jump)),
+        }
+        self.spend(values.keys().map(|name| name.len() / 4 + 1).sum::<usize>() * outcomes.len())?;
+
+        let skipped = (!has_default).then(|| outcomes.len() - 1);
+        for (index, outcome) in outcomes.iter_mut().enumerate() {
+            for (name, value) in &values {
+                let own = outcome.variables.get(name);
+                if own.is_none_or(|own| {
+                    is_parameter(own) || (skipped == Some(index) && is_empty(own))
+                }) {
+                    outcome.variables.insert(name.clone(), Arc::clone(value));
+                }
+            }
         }
         Ok(())
     }
 
-    /// Follows one branch, and returns the scope that it leaves for later commands, if any.
-    fn outcome_of(&mut self, follow: impl Fn(&mut Self) -> Result<()>) -> Result<Option<Scope>> {
-        let before = self.copy_scope()?;
-        follow(self)?;
-        let goes_on = match self.scope.departure {
-            None => true,
-            // What a branch has changed before a `break` or a `return` lasts beyond it.
-            Some(Departure::Jump) => !self.scope.is_like(&before),
-            // The earlier traps run at the end, when the variables that they name have been set.
-            Some(Departure::Exit) => {
-                self.scope.traps.drain(..before.traps.len());
-                self.run_traps()?;
-                false
+    fn go_on_from(&mut self, selected: Scope, others: Vec<Scope>) {
+        self.scope = match others.into_iter().find(|other| other.departure.is_none()) {
+            // The commands that the selected branch jumps over still count, after another branch.
+            Some(mut other) if selected.departure.is_some() => {
+                other.jumped.get_or_insert_with(|| Arc::new(selected));
+                other
             }
+            _ => selected,
         };
-        let reached = mem::replace(&mut self.scope, before);
-        Ok(goes_on.then_some(reached))
     }
+}
 
-    /// Returns the scope after a choice in which no branch has run.
-    ///
-    /// A variable without a value takes the one that a branch gives it. A script either supplies a
-    /// default in that way, or tests the variable before it uses it.
-    fn outcome_of_skipping(&mut self, others: &[Scope]) -> Result<Scope> {
-        let mut skipped = self.copy_scope()?;
-        for (name, value) in others.iter().flat_map(|other| &other.variables) {
-            let has_value = match self.scope.variables.get(name) {
-                Some(words) => words.first().is_some_and(|word| !word.text.is_empty()),
-                None => !self.environment.get(name).is_empty(),
-            };
-            if !has_value {
-                skipped.variables.insert(name.clone(), Arc::clone(value));
-            }
-        }
-        Ok(skipped)
-    }
+fn is_empty(value: &[Word]) -> bool {
+    value.first().is_none_or(|word| word.text.is_empty())
+}
+
+/// Whether `value` comes from an argument or a variable that the command line does not supply.
+fn is_parameter(value: &[Word]) -> bool {
+    matches!(value, [word] if word.starts_unknown() && !word.text.chars().take(2).any(|it| "(`".contains(it)))
 }

@@ -74,7 +74,8 @@ impl Shell<'_> {
                 self.scope.arguments = self.scope.arguments.iter().skip(1).cloned().collect()
             }
             "exit" => self.scope.departure = Some(Departure::Exit),
-            "break" | "continue" | "return" => self.scope.departure = Some(Departure::Jump),
+            "return" => self.scope.departure = Some(Departure::Return),
+            "break" | "continue" => self.scope.departure = Some(Departure::Loop),
             "true" | ":" => {}
             _ => return Ok(None),
         }

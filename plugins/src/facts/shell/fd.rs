@@ -31,14 +31,17 @@ impl Shell<'_> {
 
         let is_glob = sorted.has("-g") || sorted.has("--glob");
         let matches_all = ["", ".", ".*", "^", "*", "**"].contains(&pattern.text.as_str());
-        let names = if matches_all {
-            let extensions = sorted.values(&["-e", "--extension"]);
-            Vec::from_iter(extensions.map(|it| Word::pattern(format!("*.{}", it.text))))
-        } else if is_glob {
-            vec![pattern]
-        } else {
-            Vec::from_iter(glob_for(&pattern.text).map(Word::pattern))
-        };
+        let extensions = sorted.values(&["-e", "--extension"]);
+        let mut names =
+            Vec::from_iter(extensions.map(|it| Word::pattern(format!("*.{}", it.text))));
+        // One glob cannot express both an extension and a pattern, and the extension says more.
+        if names.is_empty() && !matches_all {
+            names.extend(if is_glob {
+                Some(pattern)
+            } else {
+                glob_for(&pattern.text).map(Word::pattern)
+            });
+        }
         let mut types = sorted.values(&["-t", "--type"]);
         let expression = Expression {
             names: names.iter().collect(),

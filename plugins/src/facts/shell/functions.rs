@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use brush_parser::ast::{FunctionBody, FunctionDefinition};
 
-use super::{Input, Output, Result, Shell};
+use super::{Departure, Input, Output, Result, Shell};
 use crate::facts::word::Word;
 
 pub(super) struct Function {
@@ -41,9 +41,10 @@ impl Shell<'_> {
         let outer_source = mem::replace(&mut self.source, Arc::clone(&function.source));
         let outer_arguments = mem::replace(&mut self.scope.arguments, args.into());
         let outer_locals = self.shadowed.len();
-        let output = self.redirected(&body.0, body.1.as_ref(), input);
+        let output = self.up_to_jump(Departure::Return, |shell| {
+            shell.redirected(&body.0, body.1.as_ref(), input)
+        });
         self.restore_variables(outer_locals);
-        self.scope.end_jump();
         self.scope.arguments = outer_arguments;
         self.source = outer_source;
         output

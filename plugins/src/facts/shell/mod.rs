@@ -6,7 +6,8 @@
 //! | File | Job |
 //! |---|---|
 //! | `parse.rs`, `documents.rs` | call `brush-parser`, within limits |
-//! | `walk.rs`, `branches.rs`, `functions.rs`, `redirect.rs` | walk the syntax tree |
+//! | `walk.rs`, `conditions.rs`, `functions.rs`, `redirect.rs` | walk the syntax tree |
+//! | `branches.rs` | decides from which branch of a choice the walk goes on |
 //! | `expand.rs` | turns what was written into words |
 //! | `run.rs` | one simple command, with the wrappers and scripts in it |
 //! | `roles.rs` | the files, hosts and scripts among its arguments |
@@ -17,6 +18,7 @@
 mod arguments;
 mod branches;
 mod builtins;
+mod conditions;
 mod documents;
 mod expand;
 mod fd;
@@ -44,7 +46,7 @@ const MAX_WORK: usize = 2_000_000;
 /// The work of handling one word or one command, whatever its length.
 const WORK_PER_ITEM: usize = 24;
 /// How often a command line is followed at most, for the sake of its branches.
-const MAX_PASSES: usize = 32;
+const MAX_PASSES: usize = 128;
 
 type Result<T> = std::result::Result<T, Unreadable>;
 
@@ -72,11 +74,12 @@ impl Input {
     }
 }
 
-/// How a command keeps those after it from running.
-#[derive(Clone, Copy, PartialEq)]
+/// What a command leaves, so that those after it do not run. Each includes the ones before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Departure {
-    /// The shell may go on elsewhere, as it does after `break`, `continue` and `return`.
-    Jump,
+    /// `break` or `continue`.
+    Loop,
+    Return,
     Exit,
 }
 
@@ -95,15 +98,10 @@ struct Scope {
     /// The scripts that `trap` has set for this shell's end.
     traps: Vec<Word>,
     departure: Option<Departure>,
+    /// The scope of a branch that has jumped. It takes over where the jump arrives.
+    jumped: Option<Arc<Self>>,
     /// Whether paths name a container's files, and so none of this machine's.
     is_in_container: bool,
-}
-
-impl Scope {
-    /// Notes the end of a function or of a loop's body, which is where a jump leads.
-    fn end_jump(&mut self) {
-        self.departure.take_if(|it| *it == Departure::Jump);
-    }
 }
 
 struct Shell<'a> {

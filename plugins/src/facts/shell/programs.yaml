@@ -52,8 +52,9 @@ xargs parallel: {values: -a -d -E -I -J -L -n -P -s -j --max-args --max-procs --
 find: {single_dash: true, operands: [text]}
 fd fdfind:
   values: >-
-    -c -d -E -e -j -o -S -t --base-directory --changed-before --changed-within --color --exclude --extension
-    --max-depth --max-results --min-depth --newer --older --owner --search-path --size --threads --type
+    -c -d -E -e -j -o -S -t --base-directory --changed-before --changed-within --color --exact-depth --exclude
+    --extension --ignore-file --max-depth --max-results --min-depth --newer --older --owner --search-path --size
+    --threads --type
   operands: [text]
 npx bunx uvx: {values: -p --package --from --with, options: {-c: script}, operands: [command]}
 python python3: {values: -c -W -X, operands: [read, text], variants: [{flags: -m, operands: [command]}, {flags: -c, operands: [text]}]}

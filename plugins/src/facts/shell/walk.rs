@@ -3,7 +3,7 @@
 use std::mem;
 
 use brush_parser::ast::{
-    self, AndOr, Assignment, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item,
+    self, Assignment, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item,
     CompoundCommand, CompoundList, ExtendedTestExpr, IoRedirect, Pipeline, RedirectList,
     SimpleCommand,
 };
@@ -88,40 +88,7 @@ impl Shell<'_> {
         Ok(output)
     }
 
-    fn chain(&mut self, chain: &ast::AndOrList, input: &Input) -> Result<Output> {
-        if chain.additional.is_empty() {
-            return self.pipeline(&chain.first, input);
-        }
-        let mut folder_before = self.scope.folder.clone();
-        let mut output = self.pipeline(&chain.first, input)?;
-        for next in &chain.additional {
-            self.spend(folder_before.text.len() / 4)?;
-            match next {
-                AndOr::And(pipeline) => {
-                    folder_before = self.scope.folder.clone();
-                    let earlier_departure = self.scope.departure;
-                    append(&mut output, self.pipeline(pipeline, input)?);
-                    // An `exit` after a test, as in `[ -z "$A" ] && exit`, may not be reached.
-                    if self.scope.departure != earlier_departure {
-                        self.scope.departure = Some(Departure::Jump);
-                    }
-                }
-                // This runs only if the command before it has failed, which may have been a `cd`.
-                AndOr::Or(pipeline) if folder_before != self.scope.folder => {
-                    self.subshell(|sub| {
-                        sub.scope.folder = folder_before.clone();
-                        sub.pipeline(pipeline, input)
-                    })?;
-                }
-                AndOr::Or(pipeline) => self.choose(&[pipeline], false, |shell, pipeline| {
-                    shell.pipeline(pipeline, input).map(drop)
-                })?,
-            }
-        }
-        Ok(output)
-    }
-
-    fn pipeline(&mut self, pipeline: &Pipeline, input: &Input) -> Result<Output> {
+    pub(super) fn pipeline(&mut self, pipeline: &Pipeline, input: &Input) -> Result<Output> {
         let [first, rest @ ..] = &pipeline.seq[..] else {
             return Ok(silence());
         };
@@ -196,8 +163,7 @@ impl Shell<'_> {
     }
 
     fn loop_body(&mut self, body: &CompoundList, input: &Input) -> Result<()> {
-        self.list(body, input)?;
-        self.scope.end_jump();
+        self.up_to_jump(Departure::Loop, |shell| shell.list(body, input))?;
         Ok(())
     }
 
