@@ -187,7 +187,10 @@ for n in range(200):
 def test_ctrl_c_ends_the_wait_for_a_decision():
     with Broker(GUARD, {"work": ["guard"]}, budget="1h") as broker:
         broker.freeze()
+        # A background job starts with SIGINT ignored, and Python then sets no handler.
         program = f"""{PRELUDE}
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     print(flush=True)
     verdict("x")
