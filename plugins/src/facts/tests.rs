@@ -283,6 +283,38 @@ fn what_follows_a_choice_is_followed_from_each_branch() {
     }
 }
 
+/// Returns nested choices that set `x`, and adds the path for each value that lasts to `paths`.
+fn random_choice(rng: &mut Rng, depth: u8, paths: &mut BTreeSet<String>) -> String {
+    if depth == 0 {
+        let (value, end) = (rng.u32(..), [":", ":", "return", "exit"][rng.usize(..4)]);
+        if end != "exit" {
+            paths.insert(format!("/w/{value}"));
+        }
+        return format!("x={value}; {end}");
+    }
+    let [a, b] = [(); 2].map(|()| {
+        let depth = rng.u8(..depth);
+        random_choice(rng, depth, paths)
+    });
+    match rng.u8(..3) {
+        0 => format!("if c; then {a}; else {b}; fi"),
+        1 => format!("case $C in c) {a};; d) exit;; *) {b};; esac"),
+        _ => format!("[ -f c ] && {{ {a}; }} || {{ {b}; }}"),
+    }
+}
+
+#[test]
+fn every_branch_of_nested_choices_counts_wherever_it_stands() {
+    for seed in 0..300 {
+        let mut wanted = BTreeSet::new();
+        let choice = random_choice(&mut Rng::with_seed(seed), 4, &mut wanted);
+        let command = format!("f() {{ {choice}; }}; f; rm $x");
+        let files = effects(&command).files("", "/w", &environment());
+        let found = BTreeSet::from_iter(files.into_iter().map(|file| file.path));
+        assert!(wanted.is_empty() || found == wanted, "{command}: {found:?}");
+    }
+}
+
 #[test]
 fn a_command_whose_branches_are_not_all_followed_is_opaque_and_not_refused() {
     let is_opaque = |branches, commands| {
@@ -435,7 +467,7 @@ fn no_mixture_of_shell_syntax_breaks_the_analysis() {
     let pieces = [
         "$( ) ${ } $(( )) ` ' \" \\ ( { [[ ]] [ ] <<E \nE\n \n ; ;; & && || | < > >& <( = , .. ~",
         "* / - -- é $ $a $@ a= 1 if then fi for in do done case esac f() f cd rm mv ln -s -c -I",
-        "sh eval echo printf %s find -exec {} xargs tar curl git",
+        "sh eval echo printf %s find -exec {} xargs tar curl git fd -x trap exit",
     ];
     let pieces: Vec<&str> = pieces.iter().flat_map(|line| line.split(' ')).collect();
     for seed in 0..5000 {

@@ -158,7 +158,8 @@ impl Shell<'_> {
         self.scope = match others.into_iter().find(|other| other.departure.is_none()) {
             // The commands that the selected branch jumps over still count, after another branch.
             Some(mut other) if selected.departure.is_some() => {
-                other.jumped.get_or_insert_with(|| Arc::new(selected));
+                let earlier_jump = selected.jumped.clone();
+                other.jumped = earlier_jump.or_else(|| Some(Arc::new(selected)));
                 other
             }
             _ => selected,
