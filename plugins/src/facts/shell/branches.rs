@@ -173,5 +173,7 @@ fn is_empty(value: &[Word]) -> bool {
 
 /// Whether `value` comes from an argument or a variable that the command line does not supply.
 fn is_parameter(value: &[Word]) -> bool {
-    matches!(value, [word] if word.starts_unknown() && !word.text.chars().take(2).any(|it| "(`".contains(it)))
+    let [word] = value else { return false };
+    let name = word.text.strip_prefix('$');
+    word.has_unknown && name.is_some_and(|name| !name.starts_with(['(', '`']))
 }

@@ -19,11 +19,9 @@ impl Shell<'_> {
     pub(super) fn if_clause(&mut self, clause: &IfClauseCommand, input: &Input) -> Result<()> {
         self.list(&clause.condition, input)?;
         let mut branches = vec![(None, &clause.then)];
-        let others = clause.elses.iter().flatten();
-        branches.extend(others.map(|other| (other.condition.as_ref(), &other.body)));
-        let has_default = branches[1..]
-            .iter()
-            .any(|(condition, _)| condition.is_none());
+        let others = clause.elses.as_deref().unwrap_or_default();
+        branches.extend(others.iter().map(|it| (it.condition.as_ref(), &it.body)));
+        let has_default = others.iter().any(|it| it.condition.is_none());
 
         self.choose(&branches, has_default, |shell, (condition, body)| {
             for list in condition.iter().chain([body]) {
@@ -55,6 +53,7 @@ impl Shell<'_> {
             if let Some(body) = body {
                 shell.list(body, input)?;
             }
+            // As after an `exit`, the commands of such a branch count, but nothing goes on from it.
             if !may_run {
                 shell.scope.departure = Some(Departure::Exit);
             }

@@ -1,7 +1,7 @@
 //! Follows a command line as a shell would, without running any of it.
 //!
 //! A [`Shell`] keeps what a real one keeps: the current folder, variables and functions. It takes
-//! every branch, and assumes that each command succeeds.
+//! every branch, and assumes that each command succeeds unless the command is a test.
 //!
 //! | File | Job |
 //! |---|---|
