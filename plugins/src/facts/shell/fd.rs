@@ -19,7 +19,9 @@ const NARROWING_OPTIONS: [&str; 8] = [
 /// The values of `--type` that do the same.
 const NARROWING_TYPES: [&str; 4] = ["e", "empty", "l", "symlink"];
 /// The short options that take no value, and so may stand before the `x` in `-Hx`.
-const SHORT_FLAGS: [char; 11] = ['0', 'F', 'H', 'I', 'L', 'a', 'g', 'i', 'p', 's', 'u'];
+const SHORT_FLAGS: [char; 13] = [
+    '0', '1', 'F', 'H', 'I', 'L', 'a', 'g', 'i', 'p', 'q', 's', 'u',
+];
 
 impl Shell<'_> {
     pub(super) fn fd(&mut self, args: &[Word], input: &Input) -> Result<Output> {
@@ -64,14 +66,21 @@ impl Shell<'_> {
 fn split_commands(mut args: &[Word]) -> (Vec<Word>, Vec<Vec<Word>>) {
     let (mut own, mut commands) = (Vec::new(), Vec::new());
     while let Some(word) = args.split_off_first() {
-        own.push(word.clone());
-        let option = word.text.strip_prefix('-').unwrap_or_default();
-        if !["x", "X", "-exec", "-exec-batch"].contains(&option.trim_start_matches(SHORT_FLAGS)) {
+        let Some((option, attached)) = split_exec_option(&word.text) else {
+            own.push(word.clone());
             continue;
-        }
-        let mut parts = args.splitn(2, |word| word.text == ";");
-        let written = parts.next().unwrap_or_default();
-        args = parts.next().unwrap_or_default();
+        };
+        own.push(Word::literal(option));
+        let written = match attached {
+            "" => {
+                let mut parts = args.splitn(2, |word| word.text == ";");
+                let written = parts.next().unwrap_or_default();
+                args = parts.next().unwrap_or_default();
+                written
+            }
+            // A program that is attached to the option takes no arguments from the words after it.
+            program => &[word.part(program)],
+        };
 
         // A path without its extension, and a path's folder, lie in the same tree as the path.
         let path = Word::literal("{}");
@@ -83,6 +92,20 @@ fn split_commands(mut args: &[Word]) -> (Vec<Word>, Vec<Vec<Word>>) {
         commands.push(command);
     }
     (own, commands)
+}
+
+/// Splits an option that runs a command, such as `-Hx` or `--exec=rm`, from any attached program.
+fn split_exec_option(text: &str) -> Option<(&str, &str)> {
+    if text.starts_with("--") {
+        let (option, attached) = text.split_once('=').unwrap_or((text, ""));
+        return ["--exec", "--exec-batch"]
+            .contains(&option)
+            .then_some((option, attached));
+    }
+    let letters = text.strip_prefix('-')?.trim_start_matches(SHORT_FLAGS);
+    let attached = letters.strip_prefix(['x', 'X'])?;
+    let option = text.strip_suffix(attached)?;
+    Some((option, attached.strip_prefix('=').unwrap_or(attached)))
 }
 
 /// Returns the glob for a regular expression that is plain text, apart from its anchors.
