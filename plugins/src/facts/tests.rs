@@ -216,6 +216,42 @@ fn what_follows_a_choice_is_followed_from_each_branch() {
             "c d",
         ),
         ("x=a; case \"$1\" in -b) x=b;; *) exit;; esac", "rm $x", "a"),
+        // A `case` that goes on after a match.
+        (
+            "case a in a) x=b;& c) x=$x/d;; *) x=e;; esac",
+            "rm $x",
+            "b/d",
+        ),
+        (
+            "case $A in a) cd a;& b) cd b;; *) exit;; esac",
+            "rm c",
+            "a/b/c b/c",
+        ),
+        (
+            "f() { case a in a) x=a; return;& b) x=b;; esac; }; f",
+            "rm $x",
+            "a",
+        ),
+        (
+            "f() { case a in a) x=a; return;;& *) x=b;; esac; }; f",
+            "rm $x",
+            "a",
+        ),
+        ("case b in a) cd a;& b) rm c;; esac", "d", "c"),
+        ("x=c; case $A in a) x=a;;& b) x=b;; esac", "rm $x", "a b c"),
+        ("case $A in a) rm b;; c) cd c;;& d) rm d;; esac", "e", "b d"),
+        (
+            "case ab in a*) x=c;;& d) x=d;;& *b) x=$x/e;; *) x=f;; esac",
+            "rm $x",
+            "c/e",
+        ),
+        ("case a in a) x=b;; *) x=c;;& esac", "rm $x", "b"),
+        (
+            "case a in a) cd a;& b) cd b;;& *) cd c;; esac",
+            "rm d",
+            "a/b/c/d",
+        ),
+        ("x=a; case $A in b) x=b;;& *) y=$x;; esac", "rm $y", "a b"),
         // Functions and jumps.
         ("x=a; f() { local x=b; c || x=d; }; f", "rm $x", "a"),
         ("x=a; f() { b || { x=c; return; }; }; f", "rm $x", "a c"),
@@ -432,6 +468,7 @@ fn input_beyond_the_limits_is_refused() {
         format!("cat <<E\n{}\nE", "$(".repeat(30)),
         "{a,b}".repeat(40),
         "a=$a$a; ".repeat(60),
+        format!("case $A in {}esac", "a) ;& ".repeat(5_000)),
         "for a in 1 2 3 4 5 6 7 8 9; do ".repeat(9) + "b" + &"; done".repeat(9),
         ":(){ :|:& };:".to_owned(),
         format!("rm {}", "a ".repeat(10_001)),

@@ -3,7 +3,8 @@
 use std::iter;
 
 use brush_parser::ast::{
-    AndOr, AndOrList, CaseClauseCommand, Command, CompoundCommand, IfClauseCommand, Pipeline,
+    AndOr, AndOrList, CaseClauseCommand, CaseItem, CaseItemPostAction, Command, CompoundCommand,
+    IfClauseCommand, Pipeline,
 };
 use glob::Pattern;
 
@@ -14,6 +15,14 @@ use crate::facts::word::Word;
 const TESTS: [&str; 3] = ["[", "test", "grep"];
 /// Bounds the time of matching, which grows with the word's length times the pattern's.
 const MAX_MATCH_STEPS: usize = 4096;
+
+/// One item of a `case`, with what its patterns say about the word.
+struct Item<'a> {
+    syntax: &'a CaseItem,
+    surely_matches: bool,
+    /// Whether the shell may come to this item before any other.
+    may_match_first: bool,
+}
 
 impl Shell<'_> {
     pub(super) fn if_clause(&mut self, clause: &IfClauseCommand, input: &Input) -> Result<()> {
@@ -38,27 +47,53 @@ impl Shell<'_> {
             word = Word::default();
         }
 
-        let mut branches = Vec::new();
+        let mut items = Vec::new();
         let mut is_decided = false;
-        for case in &clause.cases {
-            let mut may_run = false;
-            for pattern in &case.patterns {
-                let is_match = matches(&self.expand_one(&pattern.value)?, &word);
-                may_run |= !is_decided && is_match != Some(false);
-                is_decided |= is_match == Some(true);
+        for syntax in &clause.cases {
+            let mut answers = Vec::new();
+            for pattern in &syntax.patterns {
+                answers.push(matches(&self.expand_one(&pattern.value)?, &word));
             }
-            branches.push((&case.cmd, may_run));
+            let item = Item {
+                syntax,
+                surely_matches: answers.contains(&Some(true)),
+                may_match_first: !is_decided && answers.iter().any(|it| *it != Some(false)),
+            };
+            is_decided |= item.surely_matches;
+            items.push(item);
         }
-        self.choose(&branches, is_decided, |shell, (body, may_run)| {
-            if let Some(body) = body {
-                shell.list(body, input)?;
+
+        let starts = Vec::from_iter(0..items.len());
+        self.choose(&starts, is_decided, |shell, &start| {
+            if items[start].may_match_first {
+                return shell.case_branch(&items[start..], input);
             }
-            // As after an `exit`, the commands of such a branch count, but nothing goes on from it.
-            if !may_run {
-                shell.scope.departure = Some(Departure::Exit);
-            }
+            // As after an `exit`, the commands of such an item count, but nothing goes on from it.
+            shell.case_branch(&items[start..=start], input)?;
+            shell.scope.departure = Some(Departure::Exit);
             Ok(())
         })
+    }
+
+    /// Follows the first of `items`, and each later one to which `;&` or `;;&` surely leads.
+    fn case_branch(&mut self, items: &[Item], input: &Input) -> Result<()> {
+        let mut needs_match = false;
+        for item in items {
+            self.spend(1)?;
+            if needs_match && !item.surely_matches {
+                continue;
+            }
+            if let Some(body) = &item.syntax.cmd {
+                self.list(body, input)?;
+            }
+            needs_match = match item.syntax.post_action {
+                _ if self.scope.departure.is_some() => break,
+                CaseItemPostAction::ExitCase => break,
+                CaseItemPostAction::UnconditionallyExecuteNextCaseItem => false,
+                CaseItemPostAction::ContinueEvaluatingCases => true,
+            };
+        }
+        Ok(())
     }
 
     /// Follows pipelines that `&&` and `||` join. `TEST && A || B` is taken as an `if`.
