@@ -20,6 +20,7 @@
 //! | `names.rs`, `message.rs` | the names of streams and subjects; the format of a message |
 //! | `streams.rs` | finds and creates streams |
 //! | `stream_end.rs` | notices that a stream has lost messages that were not read yet |
+//! | `numbering.rs` | notices that a stream has lost messages that it had confirmed |
 //! | `limits.rs`, `sizing.rs` | work out a stream's limits; apply them |
 //! | `outbox.rs`, `publisher.rs` | hold what has yet to be published; publish it |
 //! | `reader/` | reads a queue, and feeds the observer |
@@ -31,6 +32,7 @@ mod cursor;
 mod limits;
 mod message;
 mod names;
+mod numbering;
 mod outbox;
 mod publisher;
 mod queue;

@@ -3,14 +3,13 @@
 //! The publisher sends one message at a time to each partition, and waits until JetStream has
 //! stored it. A retry can therefore overtake nothing, and the partition stays in order.
 
-use std::{convert::Infallible, sync::atomic::Ordering};
+use std::convert::Infallible;
 
 use anyhow::{Result, anyhow};
 use async_nats::jetstream::{
     Context,
     context::{PublishError, PublishErrorKind},
     message::PublishMessage,
-    publish::PublishAck,
 };
 use futures::future::join_all;
 use hookwire_core::item::{Gap, GapReason, Item};
@@ -18,6 +17,7 @@ use hookwire_core::item::{Gap, GapReason, Item};
 use super::{
     message::{self, Content},
     names::Scope,
+    numbering::Confirmation,
     queue::{Queue, Task},
     sizing, streams,
 };
@@ -89,28 +89,28 @@ async fn publish(
         .message_id(&message.id)
         .payload(message.payload);
 
-    let confirmed_before = queue.confirmed.load(Ordering::Relaxed);
-    let confirmation = jetstream.send_publish(subject, publish).await?.await?;
+    let highest_before = queue.numbering.lock().highest();
+    let ack = jetstream.send_publish(subject, publish).await?.await?;
     // A repeat of a message that has no number yet proves nothing: the original may still fail.
-    if confirmation.sequence == 0 {
+    if ack.sequence == 0 {
         return Err(PublishErrorKind::TimedOut.into());
     }
-    check_numbering(queue, &confirmation, confirmed_before);
+    if ack.stream == queue.names.stream(Scope::Queue) {
+        let confirmation = Confirmation {
+            message_id: &message.id,
+            number: ack.sequence,
+            is_duplicate: ack.duplicate,
+            highest_before,
+        };
+        check_numbering(queue, &confirmation);
+    }
     queue.outbox.lock().handle_stored(partition);
     Ok(())
 }
 
-/// Publishes a gap if the stream has given out a number again, and so has lost messages that it
-/// had confirmed. A consuming broker that was stopped at the time cannot see that (promise P7).
-fn check_numbering(queue: &Queue, confirmation: &PublishAck, confirmed_before: u64) {
-    if confirmation.duplicate || confirmation.stream != queue.names.stream(Scope::Queue) {
-        return;
-    }
-    let number = confirmation.sequence;
-    let confirmed = queue.confirmed.fetch_max(number, Ordering::Relaxed);
-    // Of the messages that were published side by side, only the first reports the loss.
-    if number <= confirmed_before && confirmed_before <= confirmed {
-        queue.confirmed.store(number, Ordering::Relaxed);
+/// Publishes a gap if a confirmation shows that the stream has lost messages.
+fn check_numbering(queue: &Queue, confirmation: &Confirmation) {
+    if queue.numbering.lock().reveals_loss(confirmation) {
         let gap = Gap::new(GapReason::StoreDamaged, None);
         let ledger = queue.connection.ledger.clone();
         let key = ledger.note_loss(&queue.name.plugin, &queue.name.profile, gap.reason);

@@ -17,6 +17,7 @@ use super::{
     connection::Connection,
     cursor::Cursor,
     names::{Names, Scope},
+    numbering::Numbering,
     outbox::Outbox,
     retry,
 };
@@ -60,8 +61,7 @@ pub(super) struct Queue {
     /// `None` while the plugin is not configured. The queue still takes events then.
     pub(super) destination: Mutex<Option<Destination>>,
     pub(super) outbox: Mutex<Outbox>,
-    /// The highest number that JetStream has given to a message of this broker's.
-    pub(super) confirmed: AtomicU64,
+    pub(super) numbering: Mutex<Numbering>,
     /// This broker's cursor in each stream that it has begun to read.
     pub(super) cursors: Mutex<BTreeMap<Scope, Arc<Cursor>>>,
     /// Notified when the outbox has something new.
@@ -84,7 +84,7 @@ impl Queue {
             connection,
             destination: Mutex::default(),
             outbox: Mutex::default(),
-            confirmed: AtomicU64::new(0),
+            numbering: Mutex::default(),
             cursors: Mutex::default(),
             appended: Notify::new(),
             progressed: Arc::default(),

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::ensure;
+use async_nats::jetstream::message::PublishMessage;
 use futures::TryStreamExt;
-use hookwire_core::limits::QueueLimits;
+use hookwire_core::{item::Item, limits::QueueLimits};
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::*;
 use crate::{
@@ -15,7 +17,11 @@ use crate::{
     store::{
         Request,
         destination::Destinations,
-        nats::{NatsStore, cursor::SavedCursor},
+        nats::{
+            NatsStore,
+            cursor::SavedCursor,
+            message::{self, Content},
+        },
         testing::{destinations, events, queue_name},
         tests::StoreThread,
     },
@@ -184,8 +190,9 @@ fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
     });
 }
 
-#[test]
-fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap() {
+/// Returns a rig whose observer has answered event 0, and whose broker only publishes. That broker
+/// has stored events 1 and 2, which NATS has then lost. The folder is the broker's home.
+fn publishing_after_a_loss() -> (Rig, TempDir) {
     let mut rig = Rig::new(Backend::nats(1), Retention::default());
     rig.send(1);
     rig.work_until(1);
@@ -210,8 +217,10 @@ fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap(
     rig.start_as(publishing);
     rig.send(2);
     server(&mut rig).restart_after("rm -r data && mv earlier data");
-    rig.send(1);
+    (rig, publishing_home)
+}
 
+fn assert_a_gap_follows_event_3(rig: &mut Rig) {
     rig.restart();
     let told = rig.work_until(2);
     assert_eq!(told[..2], [Told::Event(0), Told::Event(3)]);
@@ -219,6 +228,32 @@ fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap(
         rig.observer.work(1);
         rig.observer.told[0][2..] == [damaged()]
     });
+}
+
+#[test]
+fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap() {
+    let (mut rig, _home) = publishing_after_a_loss();
+    rig.send(1);
+    assert_a_gap_follows_event_3(&mut rig);
+}
+
+#[test]
+fn events_that_vanish_give_a_gap_although_the_next_is_confirmed_as_a_duplicate() {
+    let (mut rig, _home) = publishing_after_a_loss();
+    // NATS now has the event, as it would after an attempt whose confirmation was lost.
+    let Item::Event(event) = numbered(0, 3, false) else {
+        unreachable!("the item is an event");
+    };
+    let message = message::encode(Content::Event(event.encoded), "alpha", usize::MAX);
+    on_nats(server(&mut rig), async |jetstream| {
+        let publish = PublishMessage::build()
+            .message_id(&message.id)
+            .payload(message.payload.clone());
+        let subject = "test.alpha.audit.0";
+        Ok(jetstream.send_publish(subject, publish).await?.await?)
+    });
+    rig.send(1);
+    assert_a_gap_follows_event_3(&mut rig);
 }
 
 #[test]
