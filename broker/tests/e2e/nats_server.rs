@@ -5,33 +5,29 @@
 
 use std::{
     fs,
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpStream, UdpSocket},
     path::Path,
     process::{Child, Command, Stdio},
-    sync::atomic::{AtomicU16, Ordering},
     time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-/// Finds a port that is free, and that this process has not been given before.
+/// Finds a TCP port that is free, and that no running test process has been given.
 ///
 /// The port lies below the system's range for outgoing connections, so that nothing takes it while
-/// its server is down. Each process starts in a block of its own, chosen by its id, so that test
-/// runs side by side rarely try the same port.
+/// its server is down. The UDP port of the same number serves as a lock until the process ends.
 pub(crate) fn free_port() -> u16 {
-    const FIRST_PORT: u16 = 10_000;
-    const BLOCKS: u32 = 300;
-    const PORTS_PER_BLOCK: u16 = 64;
-    static TRIED: AtomicU16 = AtomicU16::new(0);
-
-    let block = (std::process::id() % BLOCKS) as u16;
-    loop {
-        let port = FIRST_PORT + block * PORTS_PER_BLOCK + TRIED.fetch_add(1, Ordering::Relaxed);
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+    for port in 10_000..30_000 {
+        let address = ("127.0.0.1", port);
+        if let Ok(lock) = UdpSocket::bind(address)
+            && TcpListener::bind(address).is_ok()
+        {
+            std::mem::forget(lock);
             return port;
         }
     }
+    panic!("no port is free");
 }
 
 /// A server with JetStream. Dropping this value kills the server.
