@@ -89,7 +89,7 @@ async fn publish(
         .message_id(&message.id)
         .payload(message.payload);
 
-    let highest_before = queue.numbering.lock().highest();
+    let when_sent = queue.numbering.lock().summary();
     let ack = jetstream.send_publish(subject, publish).await?.await?;
     // A repeat of a message that has no number yet proves nothing: the original may still fail.
     if ack.sequence == 0 {
@@ -100,7 +100,7 @@ async fn publish(
             message_id: &message.id,
             number: ack.sequence,
             is_duplicate: ack.duplicate,
-            highest_before,
+            when_sent,
         };
         check_numbering(queue, &confirmation);
     }
@@ -110,7 +110,7 @@ async fn publish(
 
 /// Publishes a gap if a confirmation shows that the stream has lost messages.
 fn check_numbering(queue: &Queue, confirmation: &Confirmation) {
-    if queue.numbering.lock().reveals_loss(confirmation) {
+    if queue.numbering.lock().note(confirmation) {
         let gap = Gap::new(GapReason::StoreDamaged, None);
         let ledger = queue.connection.ledger.clone();
         let key = ledger.note_loss(&queue.name.plugin, &queue.name.profile, gap.reason);

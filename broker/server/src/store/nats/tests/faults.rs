@@ -191,7 +191,7 @@ fn a_stream_that_loses_events_before_they_are_read_gives_a_gap() {
 }
 
 /// Returns a rig whose observer has answered event 0, and whose broker only publishes. That broker
-/// has stored events 1 and 2, which NATS has then lost. The folder is the broker's home.
+/// has stored events 1 and 2, which NATS has then lost. The returned folder is its home.
 fn publishing_after_a_loss() -> (Rig, TempDir) {
     let mut rig = Rig::new(Backend::nats(1), Retention::default());
     rig.send(1);
@@ -221,6 +221,13 @@ fn publishing_after_a_loss() -> (Rig, TempDir) {
 }
 
 fn assert_a_gap_follows_event_3(rig: &mut Rig) {
+    // A broker that stops waits only briefly for NATS to store the gap.
+    on_nats(server(rig), async |jetstream| {
+        let stream = jetstream.get_stream(STREAM).await?;
+        let stored = stream.cached_info().state.messages;
+        ensure!(stored == 3, "the stream has {stored} messages");
+        Ok(())
+    });
     rig.restart();
     let told = rig.work_until(2);
     assert_eq!(told[..2], [Told::Event(0), Told::Event(3)]);
@@ -240,7 +247,7 @@ fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap(
 #[test]
 fn events_that_vanish_give_a_gap_although_the_next_is_confirmed_as_a_duplicate() {
     let (mut rig, _home) = publishing_after_a_loss();
-    // NATS now has the event, as it would after an attempt whose confirmation was lost.
+    // Store event 3 first, as an attempt whose confirmation was lost would have.
     let Item::Event(event) = numbered(0, 3, false) else {
         unreachable!("the item is an event");
     };
