@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::ensure;
 use async_nats::jetstream::message::PublishMessage;
 use futures::TryStreamExt;
-use hookwire_core::{item::Item, limits::QueueLimits};
+use hookwire_core::limits::QueueLimits;
 use prost::Message;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -17,11 +17,7 @@ use crate::{
     store::{
         Request,
         destination::Destinations,
-        nats::{
-            NatsStore,
-            cursor::SavedCursor,
-            message::{self, Content},
-        },
+        nats::{NatsStore, cursor::SavedCursor},
         testing::{destinations, events, queue_name},
         tests::StoreThread,
     },
@@ -248,10 +244,7 @@ fn events_that_come_and_vanish_while_the_consuming_broker_is_stopped_give_a_gap(
 fn events_that_vanish_give_a_gap_although_the_next_is_confirmed_as_a_duplicate() {
     let (mut rig, _home) = publishing_after_a_loss();
     // Store event 3 first, as an attempt whose confirmation was lost would have.
-    let Item::Event(event) = numbered(0, 3, false) else {
-        unreachable!("the item is an event");
-    };
-    let message = message::encode(Content::Event(event.encoded), "alpha", usize::MAX);
+    let message = numbered_message(3);
     on_nats(server(&mut rig), async |jetstream| {
         let publish = PublishMessage::build()
             .message_id(&message.id)

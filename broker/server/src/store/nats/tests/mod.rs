@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use async_nats::jetstream::{self, Context, stream::Info};
 use futures::TryStreamExt;
-use hookwire_core::limits::Retention;
+use hookwire_core::{item::Item, limits::Retention};
 use tokio::{
     runtime::Builder,
     time::{sleep, timeout},
 };
 
+use super::message::{self, Content};
 use crate::{
-    sidecar::StoreStatus,
+    sidecar::{StoreStatus, test_observer::numbered},
     store::tests::{Backend, Rig, nats_server::NatsServer, until},
 };
 
@@ -31,6 +32,14 @@ fn server(rig: &mut Rig) -> &mut NatsServer {
         unreachable!("these tests run on NATS");
     };
     server
+}
+
+/// Returns the message in which a broker would publish the rig's event with this number.
+fn numbered_message(number: u64) -> message::Message {
+    let Item::Event(event) = numbered(0, number, false) else {
+        unreachable!("this is an event");
+    };
+    message::encode(Content::Event(event.encoded), "alpha", 1000)
 }
 
 /// Does to a server what an operator or another broker might. `act` is repeated until it succeeds.

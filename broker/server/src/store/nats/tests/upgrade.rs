@@ -7,16 +7,13 @@ use async_nats::jetstream::{
 };
 use futures::StreamExt;
 use hookwire_config::NatsSettings;
-use hookwire_core::{item::Item, limits::QueueLimits};
+use hookwire_core::limits::QueueLimits;
 
 use super::*;
 use crate::{
     sidecar::test_observer::{Observer, Told, numbered},
     store::{
-        nats::{
-            NatsStore,
-            message::{self, Content},
-        },
+        nats::NatsStore,
         testing::{destinations, events, queue_name},
         tests::StoreThread,
     },
@@ -26,10 +23,7 @@ const OLD_STREAM: &str = "test~alpha~audit~0";
 
 /// Publishes an event to partition 0, as a broker of the first release does.
 async fn publish(jetstream: &Context, number: u64) -> anyhow::Result<()> {
-    let Item::Event(event) = numbered(0, number, false) else {
-        unreachable!("this is an event");
-    };
-    let payload = message::encode(Content::Event(event.encoded), "alpha", 1000).payload;
+    let payload = numbered_message(number).payload;
     let sent = jetstream.publish("test.alpha.audit.0", payload).await?;
     sent.await?;
     Ok(())
