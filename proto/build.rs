@@ -21,6 +21,8 @@ const PRINTED_AS_JSON: [&str; 8] = [
     "HookStatus",
     "RuleCount",
 ];
+/// The messages that pass between Rust and Python as JSON.
+const EXCHANGED_AS_JSON: [&str; 5] = ["Provider", "Provisions", "Tool", "Command", "Skill"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=hookwire");
@@ -32,9 +34,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::Codec")
         .bytes(".")
         .btree_map(".")
-        .boxed(".hookwire.v1.Event.decision");
+        .boxed(".hookwire.v1.Event.decision")
+        .boxed(".hookwire.v1.Call.invocation");
     for message in PRINTED_AS_JSON {
         generator = generator.type_attribute(message, "#[derive(serde::Serialize)]");
+    }
+    for message in EXCHANGED_AS_JSON {
+        let attributes = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
+        generator = generator.type_attribute(format!(".hookwire.v1.{message}"), attributes);
     }
     generator.compile_fds(descriptors)?;
 

@@ -31,3 +31,16 @@ build_wheel() {
   rm -rf "$tools/wheels"
   "$uv" build --quiet --wheel --config-setting "build-args=--profile $1" --out-dir "$tools/wheels" sdk-python
 }
+
+# Hermes shortens `sys.meta_path`, and loops over `sys.modules`, while its other threads import. On rare starts it then
+# loses a plugin or all its shell hooks, which would fail a test at random. These edits make Hermes copy the list and
+# the dictionary first, and leave its threads and their order alone. Hermes 0.19 shortens the list too.
+remove_races_from_hermes() {
+  local file
+  for file in "$tools"/hermes-*/lib/*/site-packages/{cli,hermes_bootstrap,hermes_cli/plugins_loader}.py; do
+    grep -qsE 'meta_path\.remove\(self\)| in sys\.modules if ' "$file" || continue
+    perl -pi -e '
+      s/(\w+\.meta_path)\.remove\(self\)/$1 = [finder for finder in $1 if finder is not self]/;
+      s/ in sys\.modules if / in list(sys.modules) if /' "$file"
+  done
+}

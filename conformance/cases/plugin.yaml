@@ -63,6 +63,11 @@
     - ask: {unknown_fields: true, hook: pre_tool_call, payload: {tool_name: terminal, args: {command: ls}, later: true}}
 - name: unknown/a-frame-is-ignored
   steps: [unknown_frame, ask: *harmless]
+- name: unknown/an-invocation-of-another-name-fails
+  needs: [invoking]
+  steps:
+    - invoke: {label: it, tool: from_a_later_version, payload: {args: {}}}
+    - reply: {to: it, outcome: error}
 - name: unknown/a-gap-need-not-be-understood
   needs: [observing]
   steps: [gap: lost, ask: *harmless]

@@ -62,6 +62,57 @@
     - ask: {label: first, hook: pre_tool_call, payload: {args: {}, script: {sleep_ms: 100}}}
     - ask: {label: second, hook: pre_tool_call, payload: {args: {}, script: {}}}
 
+- name: invocations/a-tool-gives-its-result
+  needs: [invoking]
+  steps:
+    - invoke: &echo {label: echo, tool: scripted, payload: {args: {}, script: {text: "Nö.\n"}}}
+    - reply: {to: echo, outcome: allow, value: ["Nö.\n"]}
+- name: invocations/a-command-is-not-the-tool-of-its-name
+  needs: [invoking]
+  steps:
+    - invoke: {label: it, command: scripted, payload: {text: "one two"}}
+    - reply: {to: it, outcome: allow, value: ["one two"]}
+- name: invocations/a-handler-that-fails-gives-an-error
+  needs: [invoking]
+  steps:
+    - invoke: {label: it, tool: scripted, payload: {args: {}, script: {fail: true}}}
+    - reply: {to: it, outcome: error}
+    - invoke: *echo
+    - reply: {to: echo, outcome: allow}
+- name: invocations/one-that-is-slow-or-cancelled-holds-up-no-other
+  needs: [invoking]
+  steps:
+    - invoke: {label: slow, tool: scripted, payload: {args: {}, script: {sleep_ms: 600000}}}
+    - invoke: *echo
+    - reply: {to: echo, outcome: allow}
+    - cancel: slow
+    - invoke: *echo
+    - reply: {to: echo, outcome: allow}
+- name: invocations/a-stalled-tool-holds-up-no-call
+  needs: [invoking]
+  steps:
+    - invoke: {label: stalled, tool: scripted, payload: {args: {}, script: {stall_ms: 600000}}}
+    - ask: {label: first, hook: pre_tool_call, payload: {args: {}, script: {sleep_ms: 100}}}
+    - ask: {label: second, hook: pre_tool_call, payload: {args: {}, script: {}}}
+
+# The kit's result lists what it has received: the kind, the tool, and the event's profile, source, session and depth.
+- name: callbacks/one-names-its-event-and-gets-the-result
+  needs: [calling-back]
+  steps:
+    - invoke: {label: it, tool: scripted, callback_depth: 2, payload: {args: {}, script: {dispatch: todo}}}
+    - reply: {to: it, value: ["dispatch_tool todo conformance kit session-1 2"]}
+- name: callbacks/a-refusal-reaches-the-handler
+  needs: [calling-back]
+  steps:
+    - invoke: {label: it, tool: scripted, payload: {args: {}, script: {dispatch: refused}}}
+    - reply: {to: it, outcome: error}
+- name: callbacks/one-that-waits-holds-up-no-call-and-no-other
+  needs: [calling-back]
+  steps:
+    - invoke: {label: waiting, tool: scripted, payload: {args: {}, script: {dispatch: hanging}}}
+    - call: {label: guard, hook: transform_tool_result, payload: {result: "", script: {dispatch: todo}}}
+    - reply: {to: guard, value: ["dispatch_tool todo conformance kit session-1 0"]}
+
 - name: resume/it-reconnects-and-drops-repeats
   steps:
     - observe: &first {label: a, hook: post_tool_call, payload: {script: {note: a}}}

@@ -29,6 +29,8 @@ def follow(event: hookwire.Event) -> hookwire.Answer | None:
             return hookwire.add_context(context)
         case {"text": text}:
             return hookwire.replace(text)
+        case {"dispatch": tool}:
+            return hookwire.replace(event.host.dispatch_tool(tool, {}))
         case {"set": name}:
             return hookwire.replace({**event.args, name: True})
         case {"tell": "config"}:
@@ -43,6 +45,16 @@ def follow(event: hookwire.Event) -> hookwire.Answer | None:
 @plugin.observe("*")
 def observe(event: hookwire.Event) -> None:
     follow(event)
+
+
+@plugin.tool("scripted", "Follows a script.")
+def run_tool(event: hookwire.Event) -> object:
+    return (follow(event) or hookwire.allow()).value
+
+
+@plugin.command("scripted", "Repeats its text.")
+def repeat(event: hookwire.Event) -> object:
+    return event.payload["text"]
 
 
 @plugin.on_gap

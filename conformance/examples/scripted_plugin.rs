@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use hookwire_sdk::{Answer, Event, Object, Plugin, Result, Retry};
 use parking_lot::Mutex;
 use serde::Deserialize;
+use serde_json::json;
 
 static NOTES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// The ids of the events for which a retry has been asked.
@@ -31,6 +32,7 @@ enum Scripted {
     Text(String),
     Set(String),
     Tell(String),
+    Dispatch(String),
 }
 
 /// Does what the event's `script` field says.
@@ -51,6 +53,9 @@ pub(crate) async fn follow(event: Event) -> Result<Answer> {
         Some(Scripted::Ask(message)) => Answer::ask(message),
         Some(Scripted::Context(context)) => Answer::allow().with_context(context),
         Some(Scripted::Text(text)) => Answer::replace(&text)?,
+        Some(Scripted::Dispatch(tool)) => {
+            Answer::replace(&event.host().dispatch_tool(&tool, &json!({})).await?)?
+        }
         Some(Scripted::Set(name)) => {
             let mut args: Object = event.field("args")?.unwrap_or_default();
             args.set(name, true)?;
@@ -66,8 +71,29 @@ pub(crate) async fn follow(event: Event) -> Result<Answer> {
     })
 }
 
+/// Follows the script, and returns the text that it gives.
+pub(crate) async fn run_tool(event: Event) -> Result<String> {
+    Ok(follow(event).await?.value()?.unwrap_or_default())
+}
+
 pub(crate) fn plugin() -> Plugin {
+    with_tool(run_tool)
+}
+
+pub(crate) fn with_tool<F>(tool: impl Fn(Event) -> F + Send + Sync + 'static) -> Plugin
+where
+    F: Future<Output = Result<String>> + Send + 'static,
+{
     Plugin::new()
+        .tool(
+            "scripted",
+            "Follows a script.",
+            json!({"type": "object"}),
+            tool,
+        )
+        .command("scripted", "Repeats its text.", async |event| {
+            Ok(event.field("text")?.unwrap_or_default())
+        })
         .decide("*", follow)
         .observe("*", async |event| follow(event).await.map(drop))
         .on_gap(async |_| {

@@ -13,6 +13,7 @@
 //! - [`catalogue`] lists the hooks, and what plugins may do on each.
 //! - `decision.rs` and `failure.rs` hold the failure policy and its wording.
 //! - `reply.rs` says which replies of a plugin are legal.
+//! - `provisions.rs` and `completion.rs` are for invocations and callbacks.
 //! - `plan.rs` reads a plan: who wants an event, and which of its fields.
 //! - `event.rs`, [`encoded`] and [`json`] build and trim events without parsing their payloads.
 //! - `canonical/` reads and writes an encoded event without decoding it.
@@ -49,6 +50,8 @@
 pub mod canonical;
 pub mod catalogue;
 mod codec;
+mod completion;
+pub mod context;
 mod decision;
 pub mod encoded;
 mod event;
@@ -56,10 +59,14 @@ mod failure;
 pub mod json;
 pub mod names;
 mod plan;
+mod provisions;
 mod reply;
+#[doc(hidden)]
+pub mod variables;
 pub mod wire;
 
 pub use codec::Codec;
+pub use completion::NOT_GRANTED;
 pub use decision::{CAUSE_FAILURE, CAUSE_POLICY};
 pub use event::{CLOSING_HOOKS, COMMAND_LABEL, Payload, unix_nanos};
 pub use failure::{Cause, Failure};

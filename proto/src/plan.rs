@@ -8,18 +8,22 @@ use wildmatch::WildMatch;
 use crate::{
     event::Payload,
     json,
-    v1::{Ends, FieldSelection, HookPlan, Interest, Plan},
+    v1::{Ends, FieldSelection, HookPlan, Interest, Plan, ProfilePlan},
 };
 
 impl Plan {
     /// Who wants `hook` in `profile`, if anyone does.
     pub fn hook(&self, profile: &str, hook: &str) -> Option<&HookPlan> {
-        let profile_plan = match self.profiles.get(profile) {
-            Some(listed) => listed,
-            None if profile.is_empty() => self.no_profile.as_ref()?,
-            None => self.unlisted_profile.as_ref()?,
-        };
-        profile_plan.hooks.get(hook)
+        self.profile(profile)?.hooks.get(hook)
+    }
+
+    /// The entry that holds for `profile`, whether that is listed or not.
+    pub fn profile(&self, profile: &str) -> Option<&ProfilePlan> {
+        match self.profiles.get(profile) {
+            Some(listed) => Some(listed),
+            None if profile.is_empty() => self.no_profile.as_ref(),
+            None => self.unlisted_profile.as_ref(),
+        }
     }
 }
 

@@ -32,6 +32,9 @@ pub const RETRY: &str = "retry";
 /// The feature by which a plugin says that it takes several observed events in one delivery, and a
 /// broker that it takes one reply for many.
 pub const BATCHES: &str = "batches";
+/// The feature by which a plugin says that it provides tools, commands or skills, and a broker that
+/// it knows the lane for invocations.
+pub const INVOCATIONS: &str = "invocations";
 /// The metadata by which a source asks to hear that a batch was received, before it is stored.
 pub const RECEIPTS_METADATA: &str = "hookwire-receipts";
 /// The `part` of the problem that a broker has while it stops.

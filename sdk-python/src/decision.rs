@@ -1,7 +1,7 @@
 //! Python's `Decision`. A decision is immutable, and keeps the event that it is about, so that the
 //! event can be settled afterwards.
 
-use hookwire_sdk::proto::v1;
+use hookwire_sdk::proto::{context, v1};
 use pyo3::prelude::*;
 
 /// The answer of all a hook's plugins together.
@@ -51,6 +51,11 @@ impl Decision {
     #[getter]
     fn context(&self) -> Option<&str> {
         self.decision.context.as_deref()
+    }
+
+    #[getter]
+    fn context_pieces(&self) -> Vec<&str> {
+        context::split(self.decision.context(), &self.decision.context_pieces)
     }
 
     #[getter]

@@ -5,16 +5,23 @@
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
-use hookwire_sdk::{Gateway, Home, proto::v1};
+use hookwire_sdk::{Gateway, Home, event_file::read_payload, proto::v1};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyRuntimeError, PyValueError},
+    intern,
     prelude::*,
+    sync::PyOnceLock,
     types::{PyDict, PyString, PyTuple},
 };
 
 use crate::{
-    callers::CallersRuntime, decision::Decision, encode::Arguments, fork, runtime::Background,
+    callers::CallersRuntime,
+    decision::Decision,
+    encode::Arguments,
+    fork,
+    invocations::{self, Listener, Outcome},
+    runtime::Background,
 };
 
 /// How long each connection may take to flush when Python exits.
@@ -33,6 +40,7 @@ fn to_event(envelope: Envelope) -> PyResult<v1::Event> {
         Ok(item.cast::<PyString>()?.to_string_lossy().into_owned())
     };
     Ok(v1::Event {
+        callback_depth: callback_depth(envelope.py())?,
         session_id: text(2)?,
         turn_id: text(3)?,
         call_id: text(4)?,
@@ -42,12 +50,19 @@ fn to_event(envelope: Envelope) -> PyResult<v1::Event> {
     })
 }
 
+/// How many callbacks have led to the code that runs in the present context.
+fn callback_depth(py: Python<'_>) -> PyResult<u32> {
+    static DEPTH: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let variable = DEPTH.import(py, "hookwire._gateway", "callback_depth")?;
+    variable.call_method0(intern!(py, "get"))?.extract()
+}
+
 /// One process's connection to the broker.
-struct Connection {
+pub(crate) struct Connection {
     /// The [generation](fork::generation) of the process that made the connection.
     generation: u64,
-    gateway: Gateway,
-    background: Background,
+    pub(crate) gateway: Gateway,
+    pub(crate) background: Background,
     callers: CallersRuntime,
 }
 
@@ -209,6 +224,37 @@ impl Client {
         self.connect(arguments.py())?.gateway.emit(event, &fields);
         fields.finish()?;
         Ok(is_closing)
+    }
+
+    /// Returns the plan's providers for a profile, as JSON text.
+    fn providers(&self, py: Python<'_>, profile: &str) -> PyResult<String> {
+        let providers = self.connect(py)?.gateway.providers(profile);
+        serde_json::to_string(&providers).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    fn has_callbacks(&self) -> bool {
+        let plan = self
+            .current()
+            .and_then(|connection| connection.gateway.plan());
+        plan.is_some_and(|plan| plan.callbacks)
+    }
+
+    /// `target` has the plugin, and the kind and the name of its provision.
+    fn invoke(
+        &self,
+        target: (String, String, String),
+        envelope: Envelope,
+        payload: &[u8],
+        is_cancelled: &Bound<'_, PyAny>,
+    ) -> PyResult<Outcome> {
+        let mut event = to_event(envelope)?;
+        event.payload = read_payload(payload)
+            .map_err(|why| PyValueError::new_err(format!("the input {why}")))?;
+        invocations::invoke(&self.connect(envelope.py())?, target, event, is_cancelled)
+    }
+
+    fn listen(&self, py: Python<'_>) -> PyResult<Listener> {
+        Ok(Listener::start(self.connect(py)?))
     }
 
     fn linger(&self, py: Python<'_>, profile: &Bound<'_, PyString>) -> PyResult<()> {

@@ -13,7 +13,10 @@ use std::{
     time::Duration,
 };
 
-use hookwire_sdk::{Answer, Event, Gap, Profile, Result, Retry};
+use hookwire_sdk::{
+    Answer, Event, Gap, Profile, Result, Retry,
+    proto::v1::{InvocationKind, ServeCallbacksResponse},
+};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::PyValueError,
@@ -21,16 +24,34 @@ use pyo3::{
     types::{PyDict, PyString},
 };
 use serde_json::value::RawValue;
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    runtime,
+    sync::{mpsc, oneshot},
+};
+
+use crate::runtime::run_cancellable;
 
 /// Room for all that the SDK can have under way, and for a cancellation of each.
-const QUEUED_JOBS: usize = 4096;
+const QUEUED_JOBS: usize = 6144;
+
+/// Python's name for each kind of invocation.
+pub(crate) const KINDS: [(&str, InvocationKind); 4] = [
+    ("tool", InvocationKind::Tool),
+    ("command", InvocationKind::Command),
+    ("subcommand", InvocationKind::Subcommand),
+    ("availability", InvocationKind::Availability),
+];
 
 pub(crate) enum Work {
     /// An event for a deciding handler. A synthetic close of a tracked hook goes there too.
     Call(Box<Event>),
     Observed(Box<Event>),
     Gap(Gap),
+    Invocation(Box<Event>),
+    /// For a gateway: a plugin's callback.
+    Callback(Box<ServeCallbacksResponse>),
+    /// For a gateway: the plan has changed.
+    Plan,
     /// The earlier job with the same id is no longer wanted.
     Cancel,
 }
@@ -41,6 +62,8 @@ pub(crate) struct Job {
     #[pyo3(get)]
     id: u64,
     work: Work,
+    /// Where the job's own callbacks run.
+    runtime: runtime::Handle,
     /// The way back to the waiting handler, until the job is finished.
     result_sender: Mutex<Option<oneshot::Sender<Result<Answer>>>>,
 }
@@ -48,9 +71,15 @@ pub(crate) struct Job {
 impl Job {
     fn settings(&self) -> PyResult<&Arc<Profile>> {
         match &self.work {
-            Work::Call(event) | Work::Observed(event) => Ok(event.settings()),
             Work::Gap(gap) => Ok(gap.settings()),
-            Work::Cancel => Err(PyValueError::new_err("a cancellation has no profile")),
+            _ => Ok(self.event()?.settings()),
+        }
+    }
+
+    fn event(&self) -> PyResult<&Event> {
+        match &self.work {
+            Work::Call(event) | Work::Observed(event) | Work::Invocation(event) => Ok(event),
+            _ => Err(PyValueError::new_err("this kind of job has no event")),
         }
     }
 
@@ -70,6 +99,9 @@ impl Job {
             Work::Call(_) => "call",
             Work::Observed(_) => "observed",
             Work::Gap(_) => "gap",
+            Work::Invocation(_) => "invocation",
+            Work::Callback(_) => "callback",
+            Work::Plan => "plan",
             Work::Cancel => "cancel",
         }
     }
@@ -83,17 +115,56 @@ impl Job {
         }
     }
 
-    /// Returns the keyword arguments for Python's `Event` or `Gap`.
+    /// Whether the job's handler has stopped waiting, before the job was finished.
+    #[getter]
+    fn is_cancelled(&self) -> bool {
+        let sender = self.result_sender.lock();
+        sender.as_ref().is_some_and(oneshot::Sender::is_closed)
+    }
+
+    /// Returns the kind and the name of what an invocation is to run.
+    fn invocation(&self) -> PyResult<(&str, &str)> {
+        let invocation = self
+            .event()?
+            .call()
+            .and_then(|call| call.invocation.as_ref());
+        let invocation = invocation.ok_or_else(|| PyValueError::new_err("not an invocation"))?;
+        let kind = KINDS.iter().find(|(_, kind)| *kind == invocation.kind());
+        Ok((kind.map_or("", |(name, _)| name), &invocation.name))
+    }
+
+    /// Makes a callback about the job's event. Returns the result's JSON text, or else a message.
+    fn call_back(
+        &self,
+        py: Python<'_>,
+        kind: &str,
+        arguments: Vec<u8>,
+    ) -> PyResult<(Option<Vec<u8>>, String)> {
+        let callback = self.event()?.host().call_with_json(kind, arguments);
+        let is_cancelled = || Ok(self.is_cancelled());
+        Ok(
+            match run_cancellable(py, &self.runtime, callback, is_cancelled)? {
+                Some(Ok(value)) => (Some(value.into()), String::new()),
+                Some(Err(error)) => (None, error.to_string()),
+                None => (
+                    None,
+                    "The call that made this callback was cancelled.".to_owned(),
+                ),
+            },
+        )
+    }
+
+    /// Returns the keyword arguments for Python's `Event` or `Gap`, or for the bridge's `Callback`.
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let keywords = PyDict::new(py);
-        keywords.set_item("profile", self.settings()?.name())?;
         match &self.work {
-            Work::Call(event) | Work::Observed(event) => describe_event(event, &keywords)?,
+            Work::Callback(message) => describe_callback(message, &keywords)?,
             Work::Gap(gap) => {
+                keywords.set_item("profile", gap.settings().name())?;
                 keywords.set_item("reason", &gap.reason)?;
                 keywords.set_item("count", gap.count)?;
             }
-            Work::Cancel => {}
+            _ => describe_event(self.event()?, &keywords)?,
         }
         Ok(keywords)
     }
@@ -118,7 +189,7 @@ impl Job {
         verdict: &str,
         message: &Bound<'_, PyString>,
         value: Option<Vec<u8>>,
-        context: Option<String>,
+        context: Vec<String>,
     ) {
         let message = message.to_string_lossy();
         let mut answer = match verdict {
@@ -133,10 +204,7 @@ impl Job {
         if let Some(value) = value {
             answer = answer.with_json(value);
         }
-        if let Some(context) = context {
-            answer = answer.with_context(context);
-        }
-        self.send_result(Ok(answer));
+        self.send_result(Ok(answer.with_contexts(context)));
     }
 
     /// Asks for the job's event to be sent again, at the earliest after `seconds`.
@@ -155,6 +223,7 @@ fn describe_event(event: &Event, keywords: &Bound<'_, PyDict>) -> PyResult<()> {
     for (name, text) in [
         ("id", &event.id),
         ("hook", &event.hook),
+        ("profile", &event.profile),
         ("session_id", &event.session_id),
         ("turn_id", &event.turn_id),
         ("call_id", &event.call_id),
@@ -169,6 +238,7 @@ fn describe_event(event: &Event, keywords: &Bound<'_, PyDict>) -> PyResult<()> {
     keywords.set_item("time", event.time_unix_nano as f64 / 1e9)?;
     keywords.set_item("synthetic", event.synthetic)?;
     keywords.set_item("late", event.late)?;
+    keywords.set_item("callback_depth", event.callback_depth)?;
     keywords.set_item("omitted_fields", &event.omitted_fields)?;
 
     let verdict = event
@@ -183,6 +253,27 @@ fn describe_event(event: &Event, keywords: &Bound<'_, PyDict>) -> PyResult<()> {
         raw.insert(name, text);
     }
     keywords.set_item("raw", raw)
+}
+
+fn describe_callback(
+    message: &ServeCallbacksResponse,
+    keywords: &Bound<'_, PyDict>,
+) -> PyResult<()> {
+    let callback = message.callback.clone().unwrap_or_default();
+    let event = callback.event.unwrap_or_default();
+    for (name, text) in [
+        ("kind", &callback.kind),
+        ("plugin", &message.plugin),
+        ("host_id", &message.host_id),
+        ("profile", &event.profile),
+        ("session_id", &event.session_id),
+        ("turn_id", &event.turn_id),
+        ("call_id", &event.call_id),
+    ] {
+        keywords.set_item(name, text)?;
+    }
+    keywords.set_item("depth", event.callback_depth)?;
+    keywords.set_item("arguments", &*callback.arguments)
 }
 
 /// The handlers' end of the queue of jobs.
@@ -207,6 +298,7 @@ impl JobSender {
         let job = Job {
             id,
             work,
+            runtime: runtime::Handle::current(),
             result_sender: Mutex::new(Some(result_sender)),
         };
         self.0
@@ -217,6 +309,7 @@ impl JobSender {
         let mut cancellation = CancelOnDrop {
             jobs: self,
             id,
+            runtime: runtime::Handle::current(),
             is_finished: false,
         };
         let result = result.await;
@@ -235,6 +328,7 @@ impl JobSender {
 struct CancelOnDrop {
     jobs: JobSender,
     id: u64,
+    runtime: runtime::Handle,
     is_finished: bool,
 }
 
@@ -246,6 +340,7 @@ impl Drop for CancelOnDrop {
         let notice = Job {
             id: self.id,
             work: Work::Cancel,
+            runtime: self.runtime.clone(),
             result_sender: Mutex::default(),
         };
         // If the notice is lost, Python's handler merely runs on to an answer that nobody reads.

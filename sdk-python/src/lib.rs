@@ -1,7 +1,8 @@
 //! `hookwire._native`, a thin layer over the Rust SDK for the Python package.
 //!
 //! `gateway.rs` is behind `hookwire.Gateway`, and `plugin.rs` is behind `hookwire.Plugin`. Read
-//! `runtime.rs` first, which both use. `python/hookwire/_native.pyi` declares what Python sees.
+//! `runtime.rs` first, which both use. `invocations.rs` is the bridge's way to plugins' tools and
+//! callbacks. `python/hookwire/_native.pyi` declares what Python sees.
 //!
 //! No Rust thread ever takes the GIL, so none can hang or crash when the interpreter exits. Python
 //! threads call in, and wait with the GIL released.
@@ -11,6 +12,7 @@ mod decision;
 mod encode;
 mod fork;
 mod gateway;
+mod invocations;
 mod job;
 mod plugin;
 mod runtime;
@@ -18,7 +20,10 @@ mod runtime;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::{decision::Decision, encode::encode, gateway::Client, job::Job, plugin::Server};
+    use crate::{
+        decision::Decision, encode::encode, gateway::Client, invocations::Listener, job::Job,
+        plugin::Server,
+    };
 
     #[pymodule_init]
     fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {

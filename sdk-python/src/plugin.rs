@@ -1,8 +1,14 @@
 //! The server behind `hookwire.Plugin`. The SDK runs on a background thread, and each of its
 //! handlers becomes a job that Python pulls and finishes.
 
-use hookwire_sdk::{Plugin, ServeError, proto::v1::Registration};
-use pyo3::{exceptions::PyConnectionError, prelude::*};
+use hookwire_sdk::{
+    Plugin, ServeError,
+    proto::v1::{Provisions, Registration},
+};
+use pyo3::{
+    exceptions::{PyConnectionError, PyValueError},
+    prelude::*,
+};
 use tokio::{
     sync::mpsc,
     task::{JoinError, JoinHandle},
@@ -32,6 +38,7 @@ pub(crate) struct Server {
 impl Server {
     /// Starts serving. `decided` and `observed` are the hooks that have handlers. `registration`
     /// has the hooks that hosted code registered, and what else it registered that has no effect.
+    /// `provisions` is the protocol's message of that name, as JSON text.
     #[new]
     fn new(
         decided: Vec<String>,
@@ -39,11 +46,21 @@ impl Server {
         hears_gaps: bool,
         max_concurrent_calls: u32,
         registration: Option<(Vec<String>, Vec<String>)>,
+        provisions: Option<&[u8]>,
     ) -> PyResult<Self> {
         let (sender, jobs) = JobSender::channel();
         let mut plugin = Plugin::new().max_concurrent_calls(max_concurrent_calls);
         if let Some((hooks, ignored)) = registration {
             plugin = plugin.registration(Registration { hooks, ignored });
+        }
+        if let Some(provisions) = provisions {
+            let provisions: Provisions = serde_json::from_slice(provisions).map_err(|error| {
+                PyValueError::new_err(format!("a tool, command or skill is malformed: {error}"))
+            })?;
+            let sender = sender.clone();
+            plugin = plugin.provide(provisions, move |event| {
+                sender.clone().ask(Work::Invocation(Box::new(event)))
+            });
         }
         for hook in decided {
             let sender = sender.clone();

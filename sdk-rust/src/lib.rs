@@ -10,7 +10,8 @@
 //!
 //! - To write a plugin, read [`Plugin`], then [`Event`] (what a handler gets) and [`Answer`] (what
 //!   it returns). [`hooks`] has types for the fields of the common hooks, and a [`Harness`] tests a
-//!   plugin without a broker.
+//!   plugin without a broker. A plugin may also offer a [tool](Plugin::tool), and call back into
+//!   its [`Host`].
 //! - To connect a host, read the [`gateway`] module. A host hands its hooks to the broker through a
 //!   [`Gateway`].
 //! - To read or write recorded events, see [`event_file`].
@@ -33,7 +34,7 @@ pub use gateway::Gateway;
 pub use hookwire_home::Home;
 pub use hookwire_proto as proto;
 pub use object::Object;
-pub use plugin::{Answer, Event, Gap, Harness, Hold, Plugin, Profile, Retry, ServeError};
+pub use plugin::{Answer, Event, Gap, Harness, Hold, Host, Plugin, Profile, Retry, ServeError};
 
 /// Connections between the parts of hookwire, and how soon a lost one is tried again.
 pub mod channel {

@@ -37,6 +37,23 @@ pub(crate) enum Fact {
         until: Time,
     },
     GatewayClosing,
+    /// A host invokes a plugin's tool. `depth` callbacks have led to that.
+    Invoked {
+        id: String,
+        profile: String,
+        depth: u32,
+        task: Task,
+    },
+    /// The host has the tool's result, or else the message of its failure.
+    InvocationEnded {
+        id: String,
+        result: Result<String, String>,
+    },
+    /// A host is asked for a callback about the invocation `id`.
+    CalledBack {
+        id: String,
+        profile: String,
+    },
 
     PluginStarted {
         plugin: String,
@@ -48,6 +65,10 @@ pub(crate) enum Fact {
         serves: Serves,
         profile: String,
         settings_of: String,
+        id: String,
+    },
+    /// A tool has done the work of an invocation, which takes a while if the task is to hang.
+    Worked {
         id: String,
     },
     /// A guard has allowed a command.
@@ -88,6 +109,17 @@ pub(crate) enum Fact {
     /// Something has gone wrong that needs no checker to see it.
     Breach(String),
     Log(String),
+}
+
+/// What a tool is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Task {
+    Answer,
+    /// Wait for longer than the plugin's time limit, and work only then.
+    Hang,
+    CallBack,
+    /// Call back, and have the host invoke the same again.
+    Loop,
 }
 
 /// What identifies an event, and its place.

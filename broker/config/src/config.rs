@@ -62,6 +62,6 @@ impl Config {
         } else {
             plugin.lanes()
         };
-        !lanes.decisions
+        !lanes.decisions && !lanes.invocations
     }
 }

@@ -34,8 +34,10 @@ pub struct PluginDraft<'a> {
     pub placeholders: Placeholders,
     /// The plugin's keys, after the builtin's defaults and the profile's amendments.
     pub keys: Map<'a>,
-    /// Whether the plugin has any `hooks`, or a `role`. This is true even if they are wrong.
+    /// Whether the plugin has any `hooks`, a `role` or `provides`, even if they are wrong.
     pub has_hooks: bool,
+    /// Whether the plugin has `cwd: event`.
+    pub runs_in_event_folder: bool,
     /// The subscriptions that could be read.
     pub subscriptions: Vec<Subscription>,
     /// The variables for the plugin's process.
@@ -57,6 +59,15 @@ impl PluginDraft<'_> {
             Some("*") => path.fixed().is_some(),
             Some(_) => true,
         }
+    }
+
+    /// Whether a word of a shell hook's command gets its meaning only when the hook runs.
+    pub(crate) fn is_resolved_later(&self, word: &Template) -> bool {
+        let word = self.placeholders.text(word);
+        let is_relative = !word.starts_with('/') && word.contains(['/', '.']);
+        self.keys.contains_key("exec")
+            && ((self.runs_in_event_folder && is_relative)
+                || (self.keys.contains_key("dialect") && word.contains("${")))
     }
 
     /// Reports a mistake at `at` if `program` [must exist](Self::must_exist) but cannot be

@@ -1,4 +1,4 @@
-//! Reads `.env` files, from which `env_from` takes a plugin's variables.
+//! Reads `.env` files, from which `env_from` takes a plugin's variables, in the format `plain`.
 //!
 //! A value depends on nothing but the file: `$NAME` stays as it is. A line that cannot be
 //! understood is skipped, and never costs the file's other variables.
@@ -16,17 +16,21 @@
 use std::{io, path::Path};
 
 use hookwire_core::template::Environment;
-use wildmatch::WildMatch;
 
 use crate::files::{MAX_SECRET_MIB, read_limited};
 
 /// Returns every variable in the file at `path`. A missing file has none, since a profile need not
 /// have such a file.
 pub fn read_all(path: &Path) -> io::Result<Environment> {
+    Ok(parse(&read_text(path)?))
+}
+
+/// Returns the text of the file at `path`, which is empty if there is no such file.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let shown = path.display();
     let bytes = match read_limited(path, MAX_SECRET_MIB) {
         Ok(bytes) => bytes,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Environment::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
         Err(error) => return Err(io::Error::other(format!("cannot read {shown}: {error}"))),
     };
 
@@ -36,15 +40,7 @@ pub fn read_all(path: &Path) -> io::Result<Environment> {
             "{shown} is not UTF-8 text; save it as UTF-8"
         )));
     }
-    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
-    Ok(parse(&text))
-}
-
-/// Returns the variables in the file at `path` whose names match one of `patterns`.
-pub(crate) fn read_matching(path: &Path, patterns: &[WildMatch]) -> io::Result<Environment> {
-    let mut variables = read_all(path)?;
-    variables.retain(|name, _| patterns.iter().any(|pattern| pattern.matches(name)));
-    Ok(variables)
+    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
 }
 
 /// Parses lines of the form `[export] NAME=VALUE`. If a name comes twice, its last value wins.

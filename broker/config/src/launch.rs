@@ -11,15 +11,15 @@ use std::{
 
 use hookwire_core::{
     plugin::Plugin,
-    program::Program,
+    program::{EnvFormat, Program},
     template::{Environment, Template},
 };
 use wildmatch::WildMatch;
 
-use crate::{config::Config, env_file};
+use crate::{config::Config, dotenv, env_file};
 
 /// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
-const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 /// How to start one plugin's process for one profile.
 ///
@@ -44,6 +44,7 @@ pub struct LaunchRecipe {
     env_file: Option<PathBuf>,
     /// Patterns for the names of the variables that the file gives.
     env_file_keys: Vec<WildMatch>,
+    env_file_format: EnvFormat,
     /// The variables that the configuration sets, which override all others.
     configured: Environment,
     folder: PathBuf,
@@ -85,6 +86,19 @@ impl LaunchRecipe {
         }
     }
 
+    /// Lists the variables in whose values the format `plain` has left a `${NAME}` as text.
+    pub fn unfilled_variables(config: &Config, plugin: &Plugin, profile: &str) -> Vec<String> {
+        let recipe = Self::new(config, plugin, profile, &[]);
+        let mut variables = match recipe.env_file_format {
+            // The broker reports a file that cannot be read when it starts the plugin.
+            EnvFormat::Plain => recipe.variables_from_file().unwrap_or_default(),
+            EnvFormat::Dotenv => Environment::new(),
+        };
+        variables
+            .retain(|name, value| value.contains("${") && !recipe.configured.contains_key(name));
+        variables.into_keys().collect()
+    }
+
     fn new(config: &Config, plugin: &Plugin, profile: &str, program: &[Template]) -> Self {
         let placeholders = config.placeholders(profile);
         let words = plugin.wrapper.iter().chain(program);
@@ -106,6 +120,7 @@ impl LaunchRecipe {
             inherited,
             env_file: file.map(|file| config.folder.join(placeholders.text(&file.path))),
             env_file_keys: file.map(|file| file.keys.clone()).unwrap_or_default(),
+            env_file_format: file.map_or(EnvFormat::Plain, |file| file.format),
             configured,
             folder: config.folder.clone(),
         }
@@ -113,11 +128,24 @@ impl LaunchRecipe {
 
     fn environment(&self) -> io::Result<Environment> {
         let mut environment = self.inherited.clone();
-        if let Some(path) = &self.env_file {
-            environment.extend(env_file::read_matching(path, &self.env_file_keys)?);
-        }
+        environment.extend(self.variables_from_file()?);
         environment.extend(self.configured.clone());
         Ok(environment)
+    }
+
+    fn variables_from_file(&self) -> io::Result<Environment> {
+        let mut variables = match (&self.env_file, self.env_file_format) {
+            (None, _) => Environment::new(),
+            (Some(path), EnvFormat::Plain) => env_file::read_all(path)?,
+            (Some(path), EnvFormat::Dotenv) => {
+                // The broker's other variables may be another profile's secrets.
+                let mut known = self.inherited.clone();
+                known.extend(self.configured.clone());
+                dotenv::read(path, &known)?
+            }
+        };
+        variables.retain(|name, _| self.env_file_keys.iter().any(|key| key.matches(name)));
+        Ok(variables)
     }
 }
 

@@ -71,6 +71,8 @@ pub(crate) struct Affinity {
     pub(crate) deciders: Vec<ReplicaId>,
     /// The replicas that take new observed items.
     pub(crate) observers: Vec<ReplicaId>,
+    /// The replicas that take new invocations.
+    pub(crate) providers: Vec<ReplicaId>,
 }
 
 impl Affinity {
@@ -94,6 +96,10 @@ impl Affinity {
 
     pub(crate) fn decider_of(&self, slot: Slot, root: u64) -> Owner {
         self.choose(slot, root, &self.deciders)
+    }
+
+    pub(crate) fn provider_of(&self, slot: Slot, root: u64) -> Owner {
+        self.choose(slot, root, &self.providers)
     }
 
     pub(crate) fn observer_of(&self, slot: Slot, root: u64) -> Owner {

@@ -19,6 +19,7 @@
 
 // Plain values.
 pub mod access;
+pub mod grants;
 pub mod id;
 pub mod item;
 pub mod lanes;

@@ -12,6 +12,9 @@
 //! (promise P4). No deadline lies beyond the budget (promise P2), and a decider that gives no legal
 //! answer follows its failure policy (promise P3).
 //!
+//! A block ends the asking, except of the deciders that are to see every event
+//! ([`Subscription::after_block`]). Their answers cannot lift the block or change the value.
+//!
 //! # Driving a pipeline
 //!
 //! Call [`Pipeline::poll_question`] until it gives `None`, hand in one answer, and repeat until
@@ -26,6 +29,7 @@ use bytes::Bytes;
 use hookwire_proto::{
     CAUSE_POLICY, Cause, Failure,
     catalogue::Hook,
+    context,
     v1::{Call, Decision, Reply, Step, Verdict},
     wire,
 };
@@ -60,7 +64,14 @@ struct Decider<'a> {
     judged_version: Option<u32>,
     /// The decider's reason, if its last answer was to ask a human.
     ask: Option<Reason>,
-    context: Option<String>,
+    /// The pieces of context that the decider has added.
+    context: Vec<String>,
+}
+
+impl Decider<'_> {
+    fn is_owed_the_event(&self) -> bool {
+        self.subscription.after_block && self.judged_version.is_none()
+    }
 }
 
 /// Why a plugin has blocked or asked.
@@ -111,7 +122,7 @@ impl<'a> Pipeline<'a> {
             is_sequential: subscription.roles.transform && hook.replaces_value(),
             judged_version: None,
             ask: None,
-            context: None,
+            context: Vec::new(),
         });
         Self {
             hook,
@@ -133,16 +144,22 @@ impl<'a> Pipeline<'a> {
         transformed.or(self.original_value.as_ref())
     }
 
-    /// Whether no further answer can change the decision. Nothing outranks a block, so the first
-    /// block ends the pipeline.
+    /// Whether no further answer is needed. Nothing outranks a block, so the first block ends the
+    /// pipeline, once everyone who must see the event has.
     pub fn is_done(&self) -> bool {
-        self.decision.is_block() || (matches!(self.stage, Stage::AllAsked) && self.unanswered == 0)
+        if self.decision.is_block() {
+            return !self.deciders.iter().any(Decider::is_owed_the_event);
+        }
+        matches!(self.stage, Stage::AllAsked) && self.unanswered == 0
     }
 
     /// Takes the next call that can be made now.
     pub fn poll_question(&mut self, now: Instant) -> Option<Question> {
-        while !self.decision.is_block() {
+        while !self.is_done() {
             let decider = self.next_decider()?;
+            if self.decision.is_block() && !self.deciders[decider].is_owed_the_event() {
+                continue;
+            }
             let is_sequential_stage = matches!(self.stage, Stage::Sequential { .. });
             let latest = if is_sequential_stage {
                 self.end - self.time_reserved_after(decider)
@@ -151,6 +168,10 @@ impl<'a> Pipeline<'a> {
             };
             if latest <= now {
                 self.fail(decider, &Cause::NoTime.into());
+                // A guard that had no time may still get its turn in the parallel stage.
+                if !self.must_see_final_value(decider) || !is_sequential_stage {
+                    self.deciders[decider].judged_version = Some(self.version);
+                }
                 continue;
             }
 
@@ -209,14 +230,8 @@ impl<'a> Pipeline<'a> {
             decision.value = None;
         }
 
-        let contexts: Vec<&str> = self
-            .deciders
-            .iter()
-            .filter_map(|decider| decider.context.as_deref())
-            .collect();
-        if !contexts.is_empty() {
-            decision.context = Some(contexts.join("\n\n"));
-        }
+        let contexts = self.deciders.iter().flat_map(|decider| &decider.context);
+        (decision.context, decision.context_pieces) = context::join(contexts);
 
         // The host asks once. The configured order picks the message, whichever came first.
         if !decision.is_block() {
@@ -298,7 +313,12 @@ impl<'a> Pipeline<'a> {
             return Err(Cause::Oversize.with("its reply is more than the gateway can receive"));
         }
 
-        let changed = reply.value.is_some() && reply.value.as_ref() != self.value();
+        let was_blocked = self.decision.is_block();
+        let changed = !was_blocked && reply.value.is_some() && reply.value.as_ref() != self.value();
+        // Of those who all see the event, the first in configured order gives the block's message.
+        let precedes_blocker = self.deciders[question.decider + 1..]
+            .iter()
+            .any(|later| later.subscription.plugin() == self.decision.decided_by);
         if changed {
             self.version += 1;
             self.decision.value = reply.value;
@@ -306,7 +326,9 @@ impl<'a> Pipeline<'a> {
 
         let decider = &mut self.deciders[question.decider];
         let plugin = decider.subscription.plugin();
-        decider.context = reply.context.filter(|context| !context.is_empty());
+        let added = reply.context.unwrap_or_default();
+        let pieces = context::split(&added, &reply.context_pieces);
+        decider.context = pieces.into_iter().map(str::to_owned).collect();
         // A second answer replaces the first, which was about a value that will not run.
         decider.ask = None;
         let mut rule = String::new();
@@ -322,10 +344,10 @@ impl<'a> Pipeline<'a> {
                 message: message_or(reply.message, default, plugin),
                 rule: rule.clone(),
             };
-            if is_block {
-                give_verdict(&mut self.decision, verdict, plugin, reason);
-            } else {
+            if !is_block {
                 decider.ask = Some(reason);
+            } else if !was_blocked || precedes_blocker {
+                give_verdict(&mut self.decision, verdict, plugin, reason);
             }
         }
 
@@ -349,7 +371,7 @@ impl<'a> Pipeline<'a> {
     fn answer_bytes_with(&self, reply: &Reply) -> usize {
         let mut bytes = reply.value().len() + reply.context().len();
         for decider in &self.deciders {
-            bytes += decider.context.as_ref().map_or(0, String::len);
+            bytes += decider.context.iter().map(String::len).sum::<usize>();
         }
         bytes
     }

@@ -6,6 +6,7 @@ use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue, v1::Registration};
 use serde_json::Value;
 
 use crate::{
+    grants::Grants,
     lanes::Lanes,
     limits::{BreakerPolicy, QueueLimits, Retention},
     program::{EnvFile, Program, Transport},
@@ -30,6 +31,8 @@ pub struct Plugin {
     pub config: Value,
     /// The plugin's role on each of its hooks.
     pub subscriptions: Vec<Subscription>,
+    /// What the plugin may provide, and ask of its host.
+    pub grants: Grants,
     /// Whether one launched process serves every profile that lists the plugin.
     pub shared: bool,
     /// How a launched program reaches the broker.
@@ -60,6 +63,7 @@ impl Plugin {
             env_from: None,
             config: Value::Object(Default::default()),
             subscriptions: Vec::new(),
+            grants: Grants::default(),
             shared: false,
             transport: Transport::Unix,
             delivery: Delivery::Memory(QueueLimits::default()),
@@ -106,9 +110,12 @@ impl Plugin {
         Arc::new(narrowed)
     }
 
-    /// Returns the lanes that the plugin's subscriptions use.
+    /// Returns the lanes that the plugin's subscriptions and grants use.
     pub fn lanes(&self) -> Lanes {
-        let mut lanes = Lanes::default();
+        let mut lanes = Lanes {
+            invocations: !self.grants.provides.is_empty(),
+            ..Lanes::default()
+        };
         for subscription in &self.subscriptions {
             lanes.decisions |= subscription.roles.decides();
             lanes.observer |= subscription.is_observer();

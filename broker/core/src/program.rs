@@ -97,4 +97,15 @@ pub struct EnvFile {
     pub path: Template,
     /// Patterns for the names of the variables.
     pub keys: Vec<WildMatch>,
+    /// How the file is read.
+    pub format: EnvFormat,
+}
+
+/// The ways in which a `.env` file can be read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EnvFormat {
+    /// A value depends on nothing but its own line.
+    Plain,
+    /// As python-dotenv reads the file, which fills in `${NAME}`.
+    Dotenv,
 }

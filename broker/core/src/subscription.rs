@@ -28,6 +28,8 @@ pub struct Subscription {
     pub is_implied: bool,
     /// Whether the plugin is asked only after the host has gone on, and its answer only recorded.
     pub is_shadow: bool,
+    /// Whether the plugin is called, and waited for, even once another has blocked the event.
+    pub after_block: bool,
 }
 
 impl Subscription {

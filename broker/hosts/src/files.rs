@@ -6,7 +6,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, chown, fchown},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, chown, fchown},
     path::Path,
 };
 
@@ -38,9 +38,42 @@ pub(crate) fn readable_entries(folder: &Path) -> Vec<fs::DirEntry> {
 /// Replaces a file in one step, so that no reader sees half of the text.
 ///
 /// A link is followed, and the file keeps its owner and permissions. A new file is private, and
-/// belongs to the owner of its folder.
+/// belongs to the owner of its folder. A file that no other can take the place of is overwritten:
+/// one that is mounted by itself, has hard links, or is in a folder that we cannot write.
 pub fn replace_file(path: &Path, text: &str) -> Result<()> {
-    write_and_rename(path, text).with_context(|| format!("cannot write {}", path.display()))
+    use io::ErrorKind::{CrossesDevices, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+
+    let has_other_names = match path.metadata() {
+        Ok(file) => file.nlink() > 1,
+        Err(_) => path.is_symlink(),
+    };
+    let written = if has_other_names {
+        overwrite(path, text)
+    } else {
+        write_and_rename(path, text).or_else(|error| match error.kind() {
+            ResourceBusy | CrossesDevices | PermissionDenied | ReadOnlyFilesystem
+                if path.exists() =>
+            {
+                overwrite(path, text)
+            }
+            _ => Err(error),
+        })
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn overwrite(path: &Path, text: &str) -> io::Result<()> {
+    let mut options = File::options();
+    let file = options.write(true).create(true).mode(0o600).open(path)?;
+    // The file grows first, so that a full disk fails the write while the old text is whole.
+    let old_length = file.metadata()?.len();
+    let growth = vec![b'\n'; text.len().saturating_sub(old_length as usize)];
+    if let Err(error) = file.write_all_at(&growth, old_length) {
+        return file.set_len(old_length).and(Err(error));
+    }
+    file.write_all_at(text.as_bytes(), 0)?;
+    file.set_len(text.len() as u64)?;
+    file.sync_all()
 }
 
 fn write_and_rename(path: &Path, text: &str) -> io::Result<()> {

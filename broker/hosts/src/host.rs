@@ -89,41 +89,42 @@ pub trait Host {
         findings: &mut Findings,
     ) -> Proof;
 
-    /// Adds the hooks and plugins that the host runs by itself to `imported`, for a person to
-    /// review. No file is changed. `interpreter` loads the plugins in place of the host's own.
-    async fn import(
-        &self,
-        context: &Context<'_>,
-        interpreter: Option<&Path>,
-        imported: &mut Imported,
-    ) -> Result<()>;
+    /// Lists the files of `profile` that enabling it, or a migration, may write. The settings come
+    /// first.
+    fn files_of(&self, profile: &str) -> Vec<PathBuf>;
 
-    /// Begins the host's part of `hookwire setup` for `profiles`. Nothing is changed yet.
+    /// Begins to move the hooks and plugins that the host runs by itself in `profiles`. Nothing is
+    /// changed yet. `interpreter` loads the plugins in place of the host's own.
     fn migration<'a>(
         &'a self,
         context: &'a Context<'a>,
         profiles: &'a [String],
+        interpreter: Option<&'a Path>,
     ) -> Box<dyn Migration + 'a>;
 }
 
-/// Moves a host's own hooks and plugins behind the broker, for `hookwire setup`.
+/// Moves a host's own hooks and plugins behind the broker, for `setup` and `import`.
 ///
-/// `setup` calls the methods in the order in which they are declared, and skips those that do not
-/// apply. The hooks stay in the host until the last call, so a `setup` that fails halfway leaves no
+/// A command calls the methods in the order in which they are declared, and skips those that do not
+/// apply. The hooks stay in the host until the last call, so a command that fails halfway leaves no
 /// call unguarded.
 #[async_trait(?Send)]
 pub trait Migration {
     /// Returns what a first configuration could take over from the host. Nothing is changed or run.
     fn offers(&mut self) -> Result<Vec<Offer>>;
 
-    /// Describes each hook or plugin that both the host and an existing `config` run.
-    fn duplicates(&self, config: &Config) -> Result<Vec<String>>;
+    /// Lists each hook or plugin that both the host and an existing `config` run.
+    fn duplicates(&self, config: &Config) -> Result<Vec<RunTwice>>;
 
     /// Does what the later steps need. `setup` calls this once the user has agreed to go ahead.
     async fn prepare(&mut self) -> Result<()>;
 
     /// Adds what the user has accepted to a first configuration.
     async fn import(&self, accepted: &[Offer], imported: &mut Imported) -> Result<()>;
+
+    /// Adds every hook and plugin that can move, unless `config` runs it already. No file is
+    /// changed.
+    async fn import_all(&self, config: Option<&Config>, imported: &mut Imported) -> Result<()>;
 
     /// Takes each duplicate out of the host, provided that its sidecar does all that it did.
     /// `report` is told of each outcome at once, because a later duplicate may fail.
@@ -202,6 +203,14 @@ pub struct Offer {
     pub question: String,
     /// The sentence that stands for the offer in the list of steps.
     pub step: String,
+}
+
+/// A hook or plugin that both the host and the broker run.
+pub struct RunTwice {
+    /// The profile in which they do.
+    pub profile: String,
+    /// The profile and the hook, in words.
+    pub description: String,
 }
 
 /// What became of a hook or plugin that both the host and the broker ran.

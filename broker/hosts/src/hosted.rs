@@ -6,13 +6,14 @@
 
 use std::{
     process::{Output, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use hookwire_config::{Config, LaunchCommand};
-use hookwire_core::{plugin::Plugin, text::printable};
-use hookwire_proto::v1::Registration;
+use hookwire_core::{plugin::Plugin, routing::Declared, text::printable};
+use hookwire_proto::v1::{Provisions, Registration};
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -27,6 +28,15 @@ pub struct Description {
     pub hooks: Vec<String>,
     /// What else the plugin registers, and a sidecar cannot provide.
     pub ignored: Vec<String>,
+    /// The plugin's tools, commands and skills.
+    #[serde(default)]
+    pub provisions: Provisions,
+    /// The kinds of callback that the plugin's source mentions.
+    #[serde(default)]
+    pub callbacks: Vec<String>,
+    /// Why the plugin would not work outside the host's process, although it loads.
+    #[serde(default)]
+    pub obstacles: Vec<String>,
     /// The variables that the plugin's manifest asks for.
     pub requires_env: Vec<String>,
     /// The required variables that the configuration does not give to the plugin.
@@ -58,11 +68,26 @@ impl Description {
         Ok(description)
     }
 
+    /// Returns the `provides` that the plugin needs.
+    pub(crate) fn provided_kinds(&self) -> Vec<&'static str> {
+        let all = &self.provisions;
+        let counts = [
+            ("tools", all.tools.len()),
+            ("commands", all.commands.len() + all.subcommands.len()),
+            ("skills", all.skills.len()),
+        ];
+        let provided = counts.into_iter().filter(|(_, count)| *count > 0);
+        provided.map(|(kind, _)| kind).collect()
+    }
+
     /// Returns what the plugin would tell the broker when it connects.
-    pub fn registration(&self) -> Registration {
-        Registration {
-            hooks: self.hooks.clone(),
-            ignored: self.ignored.clone(),
+    pub fn declared(&self) -> Declared {
+        Declared {
+            registration: Some(Registration {
+                hooks: self.hooks.clone(),
+                ignored: self.ignored.clone(),
+            }),
+            provisions: Some(Arc::new(self.provisions.clone())),
         }
     }
 }

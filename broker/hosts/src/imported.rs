@@ -2,24 +2,37 @@
 //!
 //! The YAML is written by hand rather than serialised, because a person will read and edit it, and
 //! it carries comments. Every plugin gets a valid name that no other plugin has. Whatever cannot be
-//! imported is listed with its reason, so nothing is dropped in silence.
+//! imported is listed with its reason, and so is whatever will differ (promise P10).
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::Result;
+use hookwire_config::{Config, yaml};
 use hookwire_core::text::printable;
 use hookwire_proto::names::is_valid;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::names::Names;
+use crate::{
+    files::without_bom,
+    merge::{self, quote_name},
+    names::Names,
+    yaml_text::to_json,
+};
 
 /// The longest name that leaves room for a suffix such as `-2`.
 const MAX_STEM_BYTES: usize = 57;
+/// The least budget that is written for a hook with imported plugins.
+const MIN_BUDGET_SECONDS: u64 = 5;
 
 /// One entry under `plugins:`, as lines of YAML with no indentation and without the entry's name.
-#[derive(PartialEq)]
+#[derive(Default)]
 pub(crate) struct Definition {
     pub(crate) lines: Vec<String>,
+    /// How many seconds the host may wait for the plugin, by hook.
+    pub(crate) deadlines: BTreeMap<String, u64>,
+    /// What will not be as it was in the host, each in words that can follow the plugin's name.
+    pub(crate) differences: Vec<String>,
 }
 
 /// The plugins that have been imported from a host, and the profiles that list them.
@@ -28,20 +41,15 @@ pub struct Imported {
     plugins: IndexMap<String, Definition>,
     /// The names of each profile's plugins.
     profiles: IndexMap<String, Vec<String>>,
-    /// The budget that each hook needs, in seconds.
-    budgets: BTreeMap<String, u64>,
     /// The names of the other plugins in the same configuration.
-    reserved_names: &'static [&'static str],
+    reserved_names: Vec<String>,
     left_behind: Vec<String>,
+    differences: Vec<String>,
 }
 
 impl Imported {
     /// Returns `profiles` with no plugins yet. No plugin will get one of `reserved_names`.
-    pub fn new(
-        host: &'static Names,
-        profiles: &[String],
-        reserved_names: &'static [&'static str],
-    ) -> Self {
+    pub fn new(host: &'static Names, profiles: &[String], reserved_names: &[&str]) -> Self {
         let profiles = profiles
             .iter()
             .map(|profile| (profile.clone(), Vec::new()))
@@ -50,10 +58,18 @@ impl Imported {
             host,
             plugins: IndexMap::new(),
             profiles,
-            budgets: BTreeMap::new(),
-            reserved_names,
+            reserved_names: reserved_names.iter().map(ToString::to_string).collect(),
             left_behind: Vec::new(),
+            differences: Vec::new(),
         }
+    }
+
+    /// Returns `profiles` with no plugins yet, for the configuration that has this `text`.
+    pub fn beside(host: &'static Names, profiles: &[String], text: &str) -> Result<Self> {
+        let document = to_json(&yaml::parse(without_bom(text))?);
+        let plugins = document["plugins"].as_object().into_iter().flatten();
+        let names: Vec<&str> = plugins.map(|(name, _)| name.as_str()).collect();
+        Ok(Self::new(host, profiles, &names))
     }
 
     /// Returns the profiles whose hooks are to be imported.
@@ -65,6 +81,9 @@ impl Imported {
     /// have the same definition share one entry.
     pub(crate) fn add(&mut self, profile: &str, suggested_name: &str, definition: Definition) {
         let name = self.choose_name(suggested_name, &definition);
+        for difference in &definition.differences {
+            self.note_difference(&format!("{name}: {difference}"));
+        }
         let listed = self.profiles.entry(profile.to_owned()).or_default();
         if !listed.contains(&name) {
             listed.push(name.clone());
@@ -87,11 +106,11 @@ impl Imported {
     }
 
     fn is_free(&self, name: &str, definition: &Definition) -> bool {
-        if self.reserved_names.contains(&name) {
+        if self.reserved_names.iter().any(|reserved| reserved == name) {
             return false;
         }
         match self.plugins.get(name) {
-            Some(existing) => existing == definition,
+            Some(existing) => existing.lines == definition.lines,
             None => true,
         }
     }
@@ -102,10 +121,61 @@ impl Imported {
         self.left_behind.push(printable(&line));
     }
 
-    /// Makes the budget of `hook` at least `seconds`.
-    pub(crate) fn require_budget(&mut self, hook: &str, seconds: u64) {
-        let budget = self.budgets.entry(hook.to_owned()).or_default();
-        *budget = seconds.max(*budget);
+    /// Notes something that will not be as it was in the host.
+    pub(crate) fn note_difference(&mut self, difference: &str) {
+        let line = printable(difference);
+        if !self.differences.contains(&line) {
+            self.differences.push(line);
+        }
+    }
+
+    /// Describes what will not be as it was in the host.
+    pub fn differences(&self) -> &[String] {
+        &self.differences
+    }
+
+    /// Returns each profile that has got any plugin, with the names of those plugins.
+    pub fn additions(&self) -> impl Iterator<Item = (&String, &Vec<String>)> {
+        self.profiles.iter().filter(|(_, names)| !names.is_empty())
+    }
+
+    /// Returns the budget, in seconds, within which every profile's plugins get their deadlines.
+    fn budgets(&self) -> BTreeMap<&str, u64> {
+        let mut budgets = BTreeMap::<&str, u64>::new();
+        for names in self.profiles.values() {
+            let mut totals = BTreeMap::<&str, u64>::new();
+            for (hook, seconds) in names.iter().flat_map(|name| &self.plugins[name].deadlines) {
+                *totals.entry(hook).or_default() += seconds;
+            }
+            for (hook, seconds) in totals {
+                // A guard may be asked twice, and the chain of transforms gets half of the budget.
+                let budget = budgets.entry(hook).or_insert(MIN_BUDGET_SECONDS);
+                *budget = (2 * seconds + 1).max(*budget);
+            }
+        }
+        budgets
+    }
+
+    /// Returns `source`, which is the text of `config`, with the plugins after each profile's own.
+    pub fn merged_into(&self, source: &str, config: &Config) -> Result<String> {
+        let mut text = without_bom(source).to_owned();
+        let byte_order_mark = &source[..source.len() - text.len()];
+        for (name, definition) in &self.plugins {
+            text = merge::set(&text, &["plugins", name], &definition.lines)?;
+        }
+        for (profile, names) in self.additions() {
+            for name in names {
+                text = merge::append(&text, &["profiles", profile, "plugins"], name)?;
+            }
+        }
+        for (hook, seconds) in self.budgets() {
+            // The plugins that are there already keep the time that they have.
+            let present = config.routing.catalogue.hooks.get(hook);
+            let present = Duration::from_millis(present.map_or(0, |hook| hook.budget_ms.into()));
+            let budget = format!("{}s", seconds + present.as_secs());
+            text = merge::set(&text, &["budgets", hook], &[budget])?;
+        }
+        Ok(format!("{byte_order_mark}{text}"))
     }
 
     /// Describes each hook or plugin that cannot be imported, with the reason.
@@ -117,7 +187,7 @@ impl Imported {
     pub fn plugins_yaml(&self) -> String {
         let mut yaml = String::new();
         for (name, definition) in &self.plugins {
-            yaml += &format!("  {name}:\n");
+            yaml += &format!("  {}:\n", quote_name(name));
             for line in &definition.lines {
                 yaml += &format!("    {line}\n");
             }
@@ -129,23 +199,27 @@ impl Imported {
     pub fn profiles_yaml(&self) -> String {
         let mut yaml = String::new();
         for (profile, plugins) in &self.profiles {
+            let plugins: Vec<String> = plugins.iter().map(|name| quote_name(name)).collect();
             yaml += &format!("  \"{profile}\":\n    plugins: [{}]\n", plugins.join(", "));
         }
 
-        if !self.budgets.is_empty() {
+        let budgets = self.budgets();
+        if !budgets.is_empty() {
             yaml += &format!(
-                "\nbudgets:    # Room for {}'s timeouts. Lower both if the scripts are quick.\n",
+                "\nbudgets:    # Room for {}'s timeouts. Lower both if the plugins are quick.\n",
                 self.host.product
             );
-            for (hook, seconds) in &self.budgets {
+            for (hook, seconds) in budgets {
                 yaml += &format!("  {hook}: {seconds}s\n");
             }
         }
 
-        if !self.left_behind.is_empty() {
-            yaml += "\n# What cannot move:\n";
-            for line in &self.left_behind {
-                yaml += &format!("#   {line}\n");
+        for (heading, lines) in [
+            ("What will differ", &self.differences),
+            ("What cannot move", &self.left_behind),
+        ] {
+            if !lines.is_empty() {
+                yaml += &format!("\n# {heading}:\n#   {}\n", lines.join("\n#   "));
             }
         }
         yaml

@@ -28,6 +28,7 @@
 //! | `pool` | does what is too large for the thread that decides, and shares its threads fairly |
 //! | `counts`, `journal`, `clock` | statistics, records, and the time |
 
+mod callbacks;
 mod clock;
 mod control;
 mod counts;
@@ -38,6 +39,7 @@ mod descriptors;
 mod framing;
 mod health;
 mod http;
+mod invocation;
 mod journal;
 mod ledger;
 mod lifecycle;

@@ -1,4 +1,5 @@
-//! The plugin service, to which launched plugins and plugins that dial in attach their streams.
+//! The plugin service, to which launched plugins and plugins that dial in attach their streams,
+//! and the callback service beside it.
 //!
 //! A plugin's token decides which sidecar its stream belongs to. Nothing that the plugin says can
 //! change that (promise P5). The service knows the lifecycle, and no routing table, so a sidecar
@@ -7,10 +8,14 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use hookwire_config::Config;
 use hookwire_core::{exchange::MAX_REPLICAS, program::Transport};
-use hookwire_proto::v1::plugin_service_server::SERVICE_NAME;
+use hookwire_proto::v1::{
+    CallBackRequest, CallBackResponse, callback_service_server, plugin_service_server,
+};
+use prost::Message;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{
@@ -25,7 +30,7 @@ use crate::{
     framing::{self, Decoded, Messages, Methods, Served},
     lifecycle::{Lifecycle, Loopback},
     net::{self, Admission, AuthState, GrpcServer},
-    pool::Placement,
+    pool::{Owner, Placement},
     sidecar::{Sidecar, read_hello},
 };
 
@@ -36,9 +41,12 @@ pub(crate) fn server(lifecycle: &Arc<Lifecycle>, config: &Config) -> GrpcServer 
     let service = ServiceBuilder::new()
         .layer(InterceptorLayer::new(Authenticate(Arc::clone(lifecycle))))
         .named_layer(Served(Plugins(Arc::clone(lifecycle))));
+    let callbacks = ServiceBuilder::new()
+        .layer(InterceptorLayer::new(Authenticate(Arc::clone(lifecycle))))
+        .named_layer(Served(Callbacks(Arc::clone(lifecycle))));
     GrpcServer {
-        name: "hookwire.v1.PluginService",
-        routes: Routes::new(service),
+        names: &[Plugins::NAME, Callbacks::NAME],
+        routes: Routes::new(service).add_service(callbacks),
         unresponsive: config.limits.unresponsive,
         // Plugins must stay connected while the broker drains, so this service is never stopped.
         stopping: CancellationToken::new(),
@@ -108,7 +116,7 @@ fn unauthenticated() -> Status {
 struct Plugins(Arc<Lifecycle>);
 
 impl Methods for Plugins {
-    const NAME: &'static str = SERVICE_NAME;
+    const NAME: &'static str = plugin_service_server::SERVICE_NAME;
 
     async fn call(self, method: &str, mut request: Request<Messages>) -> Result<Body, Status> {
         if method != "Attach" {
@@ -124,6 +132,36 @@ impl Methods for Plugins {
         let opening = open_stream(self.0, sidecar, Arc::clone(&placement), request).boxed();
         let opening = async move { share.follow(&placement, opening).await };
         Ok(framing::response_body(stream::once(opening).try_flatten()))
+    }
+}
+
+#[derive(Clone)]
+struct Callbacks(Arc<Lifecycle>);
+
+impl Methods for Callbacks {
+    const NAME: &'static str = callback_service_server::SERVICE_NAME;
+
+    async fn call(self, method: &str, mut request: Request<Messages>) -> Result<Body, Status> {
+        if method != "CallBack" {
+            return Err(framing::no_such_method());
+        }
+        let sidecar = request.extensions_mut().remove::<Arc<Sidecar>>();
+        let sidecar = sidecar.ok_or_else(unauthenticated)?;
+        let connection = AuthState::of(&request);
+        let message = framing::only_message(request.into_inner()).await?;
+        if let Some(connection) = connection {
+            connection.set_authenticated();
+        }
+
+        // A callback and its result may be large, and neither is in a hurry.
+        let share = self.0.pool.share(Owner::Invocations);
+        let answering = share.drive(async move {
+            let CallBackRequest { callback } = framing::decode(message)?;
+            let hosts = &self.0.hosts;
+            let completion = Some(hosts.call(&sidecar, callback.unwrap_or_default()).await);
+            Ok(Bytes::from(CallBackResponse { completion }.encode_to_vec()))
+        });
+        Ok(framing::response_body(stream::iter([answering.await])))
     }
 }
 
@@ -148,9 +186,6 @@ async fn open_stream(
         connection.set_authenticated();
     }
     let (inbound, outbound) = sidecar.attach(&hello);
-    if hello.registration.is_some() {
-        lifecycle.registered.notify_one();
-    }
     let outbound = outbound.trimmed(&lifecycle.pool);
 
     // Reading has a task of its own, so that replies are read even while nothing can be written.

@@ -7,11 +7,11 @@ use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
-use hookwire_config::Config;
+use hookwire_config::{Config, LaunchRecipe};
 use hookwire_core::{
     plugin::Plugin,
     program::Program,
-    routing::{ProfileRoutes, SidecarKey},
+    routing::{Declared, Member, ProfileRoutes, SidecarKey},
     subscription::Subscription,
     text::printable,
 };
@@ -93,34 +93,37 @@ struct LoadedProfile {
 
 /// Loads the hosted plugins of one profile, one after another, and compiles the profile's routes.
 async fn load_profile(config: &Config, name: &str) -> LoadedProfile {
-    // A plugin is loaded with some profile's settings, and `*` has none of its own.
-    let loaded_as = if name == "*" { "default" } else { name };
     let mut descriptions = HashMap::new();
     for plugin in config.routing.plugins_of(name) {
         if matches!(plugin.program, Program::Hosted(_)) {
-            let description = Description::load(config, plugin, loaded_as).await;
+            let description = Description::load(config, plugin, loaded_as(name)).await;
             descriptions.insert(SidecarKey::of(plugin, name), description);
         }
     }
 
-    let registration_of = |sidecar: &SidecarKey| match descriptions.get(sidecar) {
-        Some(Ok(description)) => Some(description.registration()),
-        Some(Err(_)) | None => None,
+    let declared_by = |sidecar: &SidecarKey| match descriptions.get(sidecar) {
+        Some(Ok(description)) => description.declared(),
+        Some(Err(_)) | None => Declared::default(),
     };
-    let routes = ProfileRoutes::compile(&config.routing, name, &registration_of);
+    let routes = ProfileRoutes::compile(&config.routing, name, &declared_by);
     LoadedProfile {
         routes,
         descriptions,
     }
 }
 
+/// A plugin is loaded with some profile's settings, and `*` has none of its own.
+fn loaded_as(profile: &str) -> &str {
+    if profile == "*" { "default" } else { profile }
+}
+
 /// What is printed once every profile has been loaded.
 struct Report {
     /// A row for each subscription.
     rows: Vec<Row>,
-    /// A line for each hosted plugin that loaded.
+    /// A line for each hosted plugin that loaded, and for each plugin's grants.
     notes: Vec<String>,
-    /// A line for each hosted plugin that did not.
+    /// A line for each hosted plugin that did not load, and for each name that is not offered.
     failures: Vec<String>,
 }
 
@@ -138,6 +141,11 @@ impl Report {
             }
 
             let sidecar = format!("{profile}/{}", plugin.name);
+            warn_of_unfilled_variables(config, &sidecar, plugin, loaded_as(profile));
+            for problem in &member.provided.problems {
+                self.failures.push(format!("{sidecar}: {problem}"));
+            }
+            self.add_grants(&sidecar, member);
             match loaded.descriptions.get(&member.sidecar) {
                 Some(Ok(description)) => {
                     warn_of_unmatched_hooks(config, &sidecar, plugin, description);
@@ -145,7 +153,7 @@ impl Report {
                     self.notes.push(format!(
                         "{sidecar} registered: {}; ignored: {}",
                         printable_list(&description.hooks),
-                        printable_list(&description.ignored)
+                        printable_list(&member.ignored())
                     ));
                 }
                 Some(Err(error)) => {
@@ -154,6 +162,21 @@ impl Report {
                 }
                 None => {}
             }
+        }
+    }
+
+    fn add_grants(&mut self, sidecar: &str, member: &Member) {
+        let grants = &member.plugin.grants;
+        if member.declared.provisions.is_some() && !grants.provides.is_empty() {
+            let provided = printable_list(&member.provided.labels());
+            self.notes.push(format!("{sidecar} provides: {provided}"));
+        } else if !grants.provides.is_empty() {
+            let kinds = grants.provides.join(", ");
+            self.notes.push(format!("{sidecar} may provide: {kinds}"));
+        }
+        if !grants.callbacks.is_empty() {
+            let kinds = grants.callbacks.join(", ");
+            self.notes.push(format!("{sidecar} may call back: {kinds}"));
         }
     }
 }
@@ -221,6 +244,17 @@ fn warn_of_missing_variables(sidecar: &str, plugin: &Plugin, description: &Descr
         format!("add\n    env_from: {{file: \"{{profile_home}}/.env\", keys: [{keys}]}}")
     };
     say_aside!("warning: {sidecar} asks for {keys}, which it lacks; {remedy}");
+}
+
+fn warn_of_unfilled_variables(config: &Config, sidecar: &str, plugin: &Plugin, profile: &str) {
+    let names = LaunchRecipe::unfilled_variables(config, plugin, profile);
+    if !names.is_empty() {
+        say_aside!(
+            "warning: {sidecar} gets {} with `${{…}}` left as text; to fill that in, add \
+             `format: dotenv` to its `env_from`",
+            printable_list(&names)
+        );
+    }
 }
 
 /// Lists names that came from a plugin, and so may hold control characters.

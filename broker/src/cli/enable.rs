@@ -18,7 +18,7 @@ use super::{
     table::{self, row},
 };
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 // The arguments are flattened into those of `setup`, whose group is also called `Args`.
 #[group(id = "EnableArgs")]
 pub(super) struct Args {

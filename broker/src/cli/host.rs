@@ -1,19 +1,14 @@
 //! `hookwire HOST enable`, `disable` and `import`, for any host.
 
-use std::{
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
-
 use anyhow::{Result, bail};
 use hookwire_config::Config;
 use hookwire_home::Home;
-use hookwire_hosts::{Host, Imported, Names, quote};
+use hookwire_hosts::Host;
 use hookwire_proto::names;
 
 use super::{
     enable::{self, Selection},
-    host_context::{self, HostCommand},
+    host_context, import,
     output::say,
 };
 use crate::config;
@@ -32,14 +27,10 @@ pub(super) enum Command {
     /// Take back what `enable` and `setup` changed in a Hermes profile
     #[command(after_help = "Example:\n  hookwire hermes disable --profile work")]
     Disable(ProfileArgs),
-    /// Print a configuration that runs Hermes's shell hooks and hook plugins as sidecars; nothing
-    /// is changed
-    #[command(after_help = "Example:\n  hookwire hermes import > imported.yaml")]
-    Import {
-        /// The interpreter that loads the plugins, if it is not Hermes's own
-        #[arg(long)]
-        python: Option<PathBuf>,
-    },
+    /// Print a configuration that runs Hermes's shell hooks and plugins as sidecars, or with
+    /// --apply put it in force
+    #[command(after_help = "Example:\n  hookwire hermes import --apply")]
+    Import(import::Args),
 }
 
 #[derive(clap::Args)]
@@ -90,39 +81,6 @@ pub(super) async fn run(
             Ok(say!("\n{conclusion}")?)
         }
         Command::Disable(profiles) => enable::disable(host, &profiles.select(host, all)?),
-        Command::Import { python } => import(home, host, &all, python.as_deref()).await,
+        Command::Import(args) => import::run(home, host, all, args).await,
     }
-}
-
-/// Prints a whole `hookwire.yaml` with the host's own hooks as sidecars.
-async fn import(
-    home: &Home,
-    host: &dyn Host,
-    profiles: &[String],
-    interpreter: Option<&Path>,
-) -> Result<()> {
-    let command = HostCommand::default();
-    let context = host_context::context(home, &command);
-    let mut imported = Imported::new(host.names(), profiles, &[]);
-    host.import(&context, interpreter, &mut imported).await?;
-
-    let Names {
-        product,
-        settings_file,
-        home_key,
-        ..
-    } = host.names();
-    say!(
-        "# Once this is in force, remove these plugins and hooks from {product}'s {settings_file}, \
-         or each will run twice."
-    )?;
-    say!(
-        "# A guard that hangs or crashes now blocks the call. \
-         Each gets only the variables in its `env` and `env_from`."
-    )?;
-    say!("version: 1")?;
-    say!("{home_key}: {}", quote(&host.home().to_string_lossy()))?;
-    say!("\nplugins:\n{}", imported.plugins_yaml())?;
-    write!(io::stdout(), "profiles:\n{}", imported.profiles_yaml())?;
-    Ok(())
 }

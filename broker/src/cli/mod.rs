@@ -17,6 +17,7 @@ mod emit;
 mod enable;
 mod host;
 mod host_context;
+mod import;
 mod init;
 mod new;
 mod output;

@@ -20,7 +20,7 @@ The command exits with 0 once every connected gateway has the new plan.
 Example:
   hookwire reload --restart scanner";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(after_help = AFTER_HELP)]
 pub(super) struct Args {
     /// Also restart this plugin, as after a change to its code; may be repeated

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use hookwire_proto::{
     Cause,
     catalogue::Hook,
+    json,
     v1::{Call, Outcome, Reply},
 };
 
@@ -37,15 +38,36 @@ pub(super) struct Sent {
 
 impl Sent {
     pub(super) fn traffic(&self) -> Traffic {
-        match self.call {
-            Some(_) => Traffic::Calls,
-            None => Traffic::Observed,
-        }
+        traffic_of(self.call.as_ref())
     }
 
     fn awaits_reply(&self) -> bool {
         self.reply.is_none() && !self.is_excused
     }
+}
+
+/// Returns the lane's traffic for a delivery with this call.
+pub(super) fn traffic_of(call: Option<&SentCall>) -> Traffic {
+    match call {
+        Some(call) if call.powers.invocation.is_some() => Traffic::Invocations,
+        Some(_) => Traffic::Calls,
+        None => Traffic::Observed,
+    }
+}
+
+/// Says what is wrong with a reply, if it breaks the protocol. A plugin may well report a failure.
+fn flaw(call: &SentCall, reply: &Reply) -> Option<String> {
+    if call.powers.invocation.is_none() {
+        let failure = reply
+            .judge(&call.hook, &call.powers, call.value.as_deref())
+            .err()?;
+        return (failure.cause == Cause::IllegalReply).then_some(failure.detail);
+    }
+    if !matches!(reply.outcome(), Outcome::Allow | Outcome::Error) {
+        return Some("an invocation ends with ALLOW or ERROR".to_owned());
+    }
+    let flaw = json::check(reply.value.as_ref()?).err()?;
+    Some(format!("its result {flaw}"))
 }
 
 /// All that one plugin process has been sent.
@@ -131,13 +153,9 @@ impl Deliveries {
             return Err(Mismatch::new(wanted, "a second one"));
         }
 
-        // A plugin may report that it has failed. Only an illegal reply breaks the protocol.
-        if let Some(call) = &sent.call
-            && let Err(failure) = reply.judge(&call.hook, &call.powers, call.value.as_deref())
-            && failure.cause == Cause::IllegalReply
-        {
+        if let Some(flaw) = sent.call.as_ref().and_then(|call| flaw(call, &reply)) {
             let wanted = format!("a legal Reply to delivery {id} ({label})");
-            return Err(Mismatch::new(wanted, failure.detail));
+            return Err(Mismatch::new(wanted, flaw));
         }
 
         let acknowledges_from = reply.acknowledges_from;

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    deliveries::{Deliveries, SentCall},
+    deliveries::{Deliveries, SentCall, traffic_of},
     frames::{Frame, Kind},
     streams::{self, Stream, StreamEvent, Traffic},
 };
@@ -80,7 +80,7 @@ pub(super) struct Exchange<'a> {
     has_health: bool,
     /// Whether the kit has drained or closed the streams.
     was_told_to_stop: bool,
-    /// Whether a `Welcome` names the features `retry` and `batches`.
+    /// Whether a `Welcome` names the features that the first release lacked.
     offers_later_features: bool,
     trace: Vec<String>,
 }
@@ -155,7 +155,18 @@ impl<'a> Exchange<'a> {
         let has_both_lanes =
             |exchange: &Self| exchange.declares("calls") && exchange.declares("observing");
         self.wait(OTHER_LANE_WITHIN, has_both_lanes).await?;
-        Ok(())
+
+        if !self.declares("invoking") {
+            return Ok(());
+        }
+        if let Subject::Server(connection) = &self.kit.subject {
+            let events = self.event_sender.clone();
+            self.tasks
+                .spawn(streams::dial(connection.clone(), Lane::Invocations, events));
+        }
+        let has_lane = |exchange: &Self| exchange.lane(Traffic::Invocations).is_some();
+        self.expect("a lane for invocations", self.kit.patience, has_lane)
+            .await
     }
 
     fn launch(&mut self, command: &[OsString]) -> Result<(), Mismatch> {
@@ -183,7 +194,7 @@ impl<'a> Exchange<'a> {
         self.streams.iter().rfind(|stream| stream.carries(traffic))
     }
 
-    /// Whether the plugin's `Hello` names `feature`. The kit adds four names of its own for what
+    /// Whether the plugin's `Hello` names `feature`. The kit adds some names of its own for what
     /// the other fields of `Hello` say.
     pub(super) fn declares(&self, feature: &str) -> bool {
         let calls = self.lane(Traffic::Calls);
@@ -191,6 +202,8 @@ impl<'a> Exchange<'a> {
         match feature {
             "calls" => calls.is_some(),
             "observing" => observed.is_some(),
+            "invoking" => self.streams.iter().any(Stream::has_invocables),
+            "calling-back" => self.declares("invoking") && self.endpoint.is_some(),
             "concurrency" => calls.is_some_and(|stream| stream.hello.max_in_flight > 1),
             "lanes" => match (calls, observed) {
                 (Some(calls), Some(observed)) => calls.id != observed.id,
@@ -260,10 +273,7 @@ impl Exchange<'_> {
 
     /// Records a delivery that is about to be sent, and returns the id of its stream.
     pub(super) fn record(&mut self, id: u64, label: &str, call: Option<SentCall>) -> u64 {
-        let traffic = match call {
-            Some(_) => Traffic::Calls,
-            None => Traffic::Observed,
-        };
+        let traffic = traffic_of(call.as_ref());
         // No stream has the id 0, so without a lane nothing is sent.
         let stream_id = self.lane(traffic).map_or(0, |stream| stream.id);
         self.deliveries.record(id, label, call, stream_id);
@@ -300,7 +310,7 @@ impl Exchange<'_> {
         let features = [wire::GAP_REPLIES, wire::HEALTH, "from-a-later-version"];
         let mut features = features.map(str::to_owned).to_vec();
         if self.offers_later_features {
-            features.extend([wire::RETRY, wire::BATCHES].map(str::to_owned));
+            features.extend([wire::RETRY, wire::BATCHES, wire::INVOCATIONS].map(str::to_owned));
         }
         let welcome = v1::Welcome {
             plugin: "subject".to_owned(),

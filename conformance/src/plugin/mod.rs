@@ -5,8 +5,9 @@
 //! cannot fail the next case.
 //!
 //! `steps` defines what a case may say, and `exchange` plays the broker's side. `deliveries` checks
-//! each reply, `streams` moves the frames, and `frames` defines them.
+//! each reply, `streams` moves the frames, `frames` defines them, and `callbacks` answers those.
 
+mod callbacks;
 mod deliveries;
 mod exchange;
 pub(crate) mod frames;

@@ -10,7 +10,7 @@ use std::{
 use hookwire_proto::{
     catalogue::Catalogue,
     json, unix_nanos,
-    v1::{Call, Event, Gap, Reply, Source},
+    v1::{Call, Event, Gap, Invocation, InvocationKind, Reply, Source},
     wire,
 };
 use prost::Message;
@@ -36,6 +36,8 @@ pub(super) enum Step {
     Call(Sample),
     /// Sends a call, and waits for any legal reply.
     Ask(Sample),
+    /// Sends an invocation of the sample's `tool`, or else of its `command`.
+    Invoke(Sample),
     /// Sends an observed event.
     Observe(Sample),
     /// Sends observed events in one delivery, or in as few as the plugin's `max_in_flight` allows.
@@ -84,6 +86,10 @@ pub(super) struct Sample {
     unknown_fields: bool,
     /// Whether the delivery is marked as the first of its session after a retry.
     resumes: bool,
+    /// What an invocation names.
+    tool: Option<String>,
+    command: String,
+    callback_depth: u32,
 }
 
 /// A reply to wait for, and what it must say.
@@ -116,6 +122,7 @@ impl Step {
                 exchange.expect_reply(sample.label()).await?;
             }
             Self::Observe(sample) => sample.send(exchange, case, Traffic::Observed).await?,
+            Self::Invoke(sample) => sample.send(exchange, case, Traffic::Invocations).await?,
             Self::Batch(samples) => send_batches(exchange, case, samples).await?,
             Self::Gap(label) => send_gap(exchange, case, label).await?,
             Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
@@ -212,6 +219,11 @@ impl Sample {
 
         let call = match traffic {
             Traffic::Calls => Some(call_for(&event, exchange.kit.patience)),
+            Traffic::Invocations => {
+                let mut call = call_for(&event, exchange.kit.patience);
+                call.powers.invocation = Some(Box::new(self.invocation()));
+                Some(call)
+            }
             Traffic::Observed => None,
         };
         let delivery = Delivery {
@@ -223,6 +235,17 @@ impl Sample {
         };
         exchange.deliver(id, self.label(), call, Kind::Delivery(delivery));
         Ok(())
+    }
+
+    fn invocation(&self) -> Invocation {
+        let (kind, name) = match &self.tool {
+            Some(tool) => (InvocationKind::Tool, tool),
+            None => (InvocationKind::Command, &self.command),
+        };
+        Invocation {
+            kind: kind.into(),
+            name: name.clone(),
+        }
     }
 
     fn event(&self, case: &str, max_bytes: usize) -> Event {
@@ -247,6 +270,7 @@ impl Sample {
             field.or_insert_with(|| json::string(id));
         }
         event.take_own_ids();
+        event.callback_depth = self.callback_depth;
 
         // A server outlives the kit. The process id keeps it from taking the events of a second run
         // for repeats.

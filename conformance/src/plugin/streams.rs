@@ -14,7 +14,7 @@ use std::{
 
 use futures::{StreamExt, stream::BoxStream};
 use hookwire_proto::{
-    v1::{Hello, Lane, PluginFrame, plugin_frame},
+    v1::{Hello, Lane, PluginFrame, callback_service_server::CallbackServiceServer, plugin_frame},
     wire,
 };
 use hookwire_sdk::{Connection, channel::root_cause};
@@ -26,7 +26,7 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use super::frames::Frame;
+use super::{callbacks::Callbacks, frames::Frame};
 use crate::report::Mismatch;
 use generated::{
     plugin_service_server::{PluginService, PluginServiceServer},
@@ -48,6 +48,7 @@ pub(super) enum Traffic {
     Calls,
     /// Observed events and gaps.
     Observed,
+    Invocations,
 }
 
 /// An open stream on which the plugin has said hello.
@@ -62,7 +63,8 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn carries(&self, traffic: Traffic) -> bool {
         match self.hello.lane() {
-            Lane::Unspecified => true,
+            Lane::Unspecified => traffic != Traffic::Invocations,
+            Lane::Invocations => traffic == Traffic::Invocations,
             Lane::Decisions => traffic == Traffic::Calls,
             Lane::Observer => traffic == Traffic::Observed,
         }
@@ -72,12 +74,19 @@ impl Stream {
         self.hello.features.iter().any(|named| named == feature)
     }
 
+    /// Whether the plugin has declared anything that can be invoked.
+    pub(super) fn has_invocables(&self) -> bool {
+        let mut labels = self.hello.provisions.iter().flat_map(|all| all.labels());
+        self.has_feature(wire::INVOCATIONS) && labels.any(|label| !label.starts_with("skill "))
+    }
+
     /// The lane's name in the trace.
     pub(super) fn lane_name(&self) -> &'static str {
         match self.hello.lane() {
             Lane::Unspecified => "[both]",
             Lane::Decisions => "[decisions]",
             Lane::Observer => "[observer]",
+            Lane::Invocations => "[invocations]",
         }
     }
 }
@@ -96,7 +105,8 @@ pub(super) enum StreamEvent {
     Failed(Mismatch),
 }
 
-/// Serves `PluginService` until `tasks` is dropped, and returns its address. Without a `socket`
+/// Serves the plugin's two services until `tasks` is dropped, and returns their address.
+/// Without a `socket`
 /// the service listens on a loopback port.
 pub(super) fn listen(
     socket: Option<&Path>,
@@ -108,8 +118,10 @@ pub(super) fn listen(
         authorization: format!("Bearer {token}"),
         events: events.clone(),
     });
-    let server =
-        Server::builder().add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES));
+    let authorization = format!("Bearer {token}");
+    let server = Server::builder()
+        .add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES))
+        .add_service(CallbackServiceServer::new(Callbacks { authorization }));
 
     if let Some(path) = socket {
         let connections = UnixListenerStream::new(UnixListener::bind(path)?);
@@ -176,6 +188,7 @@ pub(super) async fn dial(connection: Connection, lane: Lane, events: mpsc::Sende
     let mut request = Request::new(ReceiverStream::new(frames));
     let lane_name = match lane {
         Lane::Observer => "observer",
+        Lane::Invocations => "invocations",
         Lane::Decisions | Lane::Unspecified => "decisions",
     };
     request

@@ -19,7 +19,7 @@ use hookwire_sdk::{
     Answer, Event, Plugin, Result, Retry,
     proto::v1::{Decision, Verdict},
 };
-use scripted_plugin::follow;
+use scripted_plugin::{follow, run_tool, with_tool};
 use serde_json::Value;
 use tokio::sync::RwLock;
 
@@ -58,16 +58,24 @@ fn sdk(fault: &str) -> Plugin {
                 let _alone = ONE_LOCK.write().await;
                 follow(event).await.map(drop)
             }),
+        "invocations" => with_tool(async |event| match script(&event, "fail") {
+            Some(_) => Ok(String::new()),
+            None => run_tool(event).await,
+        }),
+        "callbacks" => with_tool(async |event| match script(&event, "dispatch") {
+            Some(_) => Ok(run_tool(event).await.unwrap_or_default()),
+            None => run_tool(event).await,
+        }),
         "retries" => plugin.observe("*", async |event| match follow(event).await {
             Err(error) if !error.is::<Retry>() => Err(error),
             _ => Ok(()),
         }),
-        // Each lane's first welcome has no settings, so a third one without them is a reconnect.
+        // Each lane's first welcome has no settings, so a fourth one without them is a reconnect.
         "resume" => plugin.on_profile(|profile| {
             if profile
                 .config::<Value>()
                 .is_ok_and(|config| config["word"].is_null())
-                && WELCOMES.fetch_add(1, Ordering::Relaxed) == 2
+                && WELCOMES.fetch_add(1, Ordering::Relaxed) == 3
             {
                 std::process::exit(0);
             }

@@ -3,15 +3,15 @@
 //! Output that cannot be understood is a failure, never an allow.
 
 use hookwire_sdk::{
-    Answer, Event, Object, Result,
+    Answer, Error, Event, Object, Result,
     proto::{json, v1::Verdict, wire},
 };
 
 use super::process::Finished;
 
-const BLOCKING_EXIT_CODE: i32 = 2;
+pub(super) const BLOCKING_EXIT_CODE: i32 = 2;
 /// An error quotes at most this much of a script's stderr.
-const QUOTED_STDERR_BYTES: usize = 400;
+pub(super) const QUOTED_STDERR_BYTES: usize = 400;
 /// Keys that other hosts take for a verdict. Reading one as "nothing to say" would let the call
 /// through.
 const FOREIGN_KEYS: [&str; 5] = [
@@ -35,13 +35,17 @@ pub(super) fn answer(event: &Event, script: &Finished) -> Result<Answer> {
     if script.status.code() == Some(BLOCKING_EXIT_CODE) {
         return Ok(Answer::block(script.stderr.as_str()));
     }
+    Err(failure(script))
+}
 
+/// The error for a script that has ended badly.
+pub(super) fn failure(script: &Finished) -> Error {
     let status = script.status;
     if script.stderr.is_empty() {
-        return Err(format!("the script ended with {status}").into());
+        return format!("the script ended with {status}").into();
     }
     let stderr = wire::cut(script.stderr.clone(), QUOTED_STDERR_BYTES);
-    Err(format!("the script ended with {status}: {stderr}").into())
+    format!("the script ended with {status}: {stderr}").into()
 }
 
 fn parse(event: &Event, stdout: &[u8]) -> Result<Answer> {

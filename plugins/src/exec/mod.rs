@@ -1,26 +1,32 @@
 //! The `exec` builtin, which runs a Hermes shell hook unchanged, in one process for each event.
 //!
 //! `stdin.rs` encodes the event, `process.rs` runs the script, and `directive.rs` reads its answer.
+//! For a hook that was imported, `dialect.rs` reads the answer, and `variables.rs` fills in its
+//! command.
 //! Every script has a time limit, and no script inherits `HOOKWIRE_TOKEN`.
 
+mod dialect;
 mod directive;
 #[cfg(feature = "fuzzing")]
 mod fuzzing;
+mod output;
 mod process;
 mod python_style;
 mod stdin;
+mod variables;
 
 use std::{os::unix::process::ExitStatusExt, path::Path, sync::Arc, time::Duration};
 
+use fancy_regex::Regex;
 #[cfg(feature = "fuzzing")]
 pub use fuzzing::read_shell_reply;
 use hookwire_sdk::{Answer, Event, Plugin, Result, Retry};
-use regex::Regex;
 use rustix::process::Signal;
 use serde::{Deserialize, Deserializer, de::Error};
 use tokio::process::Command;
 
 use crate::{by_profile::ByProfile, config::parse};
+use dialect::Dialect;
 use process::Finished;
 
 /// Each call is a process, so this bounds how many there are. Further calls wait in the broker.
@@ -49,13 +55,19 @@ pub(crate) struct Config {
     /// Whether the script runs in the gateway's working directory, as it would in Hermes.
     #[serde(default)]
     in_gateway_cwd: bool,
+    /// The version of Hermes as which the command is filled in and the answer is read.
+    dialect: Option<Dialect>,
+    /// Hermes's setting of this name. Without a dialect, every script is held to it.
+    #[serde(default)]
+    fail_closed: bool,
 }
 
 impl Config {
     /// Whether the script wants this event. An event that names no tool passes every matcher.
     fn matches(&self, event: &Event) -> bool {
         match &self.matcher {
-            Some(matcher) => event.tool.is_empty() || matcher.is_match(&event.tool),
+            // If matching takes too many steps, the script is asked.
+            Some(matcher) => event.tool.is_empty() || matcher.is_match(&event.tool).unwrap_or(true),
             None => true,
         }
     }
@@ -96,7 +108,10 @@ async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer>
 
     let finished = run(&event, &config).await?;
     if event.call().is_some() {
-        return directive::answer(&event, &finished);
+        return match config.dialect {
+            Some(dialect) => dialect.answer(&event, &finished, config.fail_closed),
+            None => directive::answer(&event, &finished),
+        };
     }
     if finished.status.code() == Some(RETRY_EXIT_CODE) {
         return Err(Retry::new(format!("the script exited with {RETRY_EXIT_CODE}")).into());
@@ -105,7 +120,11 @@ async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer>
     if finished.status.signal() == Some(Signal::TERM.as_raw()) {
         return Err(Retry::new("the script was ended by SIGTERM").into());
     }
-    if !finished.status.success() {
+    let has_failed = match config.dialect {
+        Some(_) => dialect::has_crashed(&finished),
+        None => !finished.status.success(),
+    };
+    if has_failed {
         // This error is logged, so it leaves out what the script printed, which may hold the
         // payload.
         return Err(format!("the script ended with {}", finished.status).into());
@@ -118,27 +137,32 @@ async fn run(event: &Event, config: &Config) -> Result<Finished> {
         Some(call) => Duration::from_millis(call.time_left_ms.into()) + DEADLINE_MARGIN,
         None => config.timeout.unwrap_or(DEFAULT_TIMEOUT),
     };
+    // Nobody reads an observing script's output.
+    let time_left = event.call().map_or(0, |call| call.time_left_ms);
+    let answer_within = Duration::from_millis(time_left.into()) / 2;
     let command = command(event, config)?;
     let input = stdin::encode(event)?;
-    match tokio::time::timeout(limit, process::run(command, &input)).await {
+    match tokio::time::timeout(limit, process::run(command, &input, answer_within)).await {
         Ok(finished) => finished,
         Err(_) => Err(format!("the script was killed after {limit:?}").into()),
     }
 }
 
 fn command(event: &Event, config: &Config) -> Result<Command> {
-    let Some((program, arguments)) = config.command.split_first() else {
+    // These are set for each script, because a shared sidecar serves several profiles.
+    let own = variables::of(event, config);
+    let mut words = config.command.clone();
+    if config.dialect.is_some() {
+        words = variables::fill_in(&words, &own);
+    }
+    let Some((program, arguments)) = words.split_first() else {
         return Err("its `command` is empty".into());
     };
     let mut command = Command::new(program);
-    command.args(arguments).env_remove("HOOKWIRE_TOKEN");
-
-    // These are set for each script, because a shared sidecar serves several profiles.
-    command.env("HOOKWIRE_PROFILE", &event.profile);
-    command.env("HOOKWIRE_DATA_DIR", event.settings().data_dir());
-    if let Some(home) = &config.hermes_home {
-        command.env("HERMES_HOME", home);
-    }
+    command
+        .args(arguments)
+        .env_remove("HOOKWIRE_TOKEN")
+        .envs(own);
 
     if config.in_gateway_cwd
         && let Some(source) = &event.source

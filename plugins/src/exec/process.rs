@@ -1,21 +1,25 @@
 //! Runs one script. If the call is given up, the script's whole process group is killed.
 
 use std::{
+    future::pending,
     io,
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
-use hookwire_sdk::{Result, Retry, proto::wire};
+use hookwire_sdk::{Result, Retry};
 use rustix::{
     io::Errno,
     process::{Pid, Signal, kill_process_group},
 };
+use serde::de::IgnoredAny;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    io::AsyncWriteExt,
+    process::{Child, ChildStdin, Command},
+    time::{Instant, timeout_at},
 };
 
-const KEPT_STDERR_BYTES: u64 = 4096;
+use super::output::Output;
 
 /// How a script ended, and what it printed.
 pub(super) struct Finished {
@@ -25,8 +29,15 @@ pub(super) struct Finished {
 }
 
 /// Runs `command` with `input`. If this future is dropped or fails, the script's whole process
-/// group is killed.
-pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> {
+/// group is killed, unless the script has ended.
+///
+/// A script that has ended has answered. If it has printed no answer, and a process that it left
+/// behind still could, that process gets until `answer_within` from the start.
+pub(super) async fn run(
+    mut command: Command,
+    input: &[u8],
+    answer_within: Duration,
+) -> Result<Finished> {
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -44,18 +55,27 @@ pub(super) async fn run(mut command: Command, input: &[u8]) -> Result<Finished> 
         return Err("the script has no pipes".into());
     };
 
+    let mut output = Output::new(stdout, stderr);
+    let answer_by = Instant::now() + answer_within;
     // All three pipes are served together, or a script that fills one of them would hang.
-    let ((), stdout, stderr) = tokio::try_join!(
-        write_stdin(stdin, input),
-        read_stdout(stdout),
-        read_stderr(stderr)
-    )?;
-
-    // The script is reaped last, so that the group's id cannot be reused while we might still
-    // signal it.
-    let status = child.wait().await?;
+    let serving = async {
+        tokio::try_join!(write_stdin(stdin, input), output.read_until(|_| false))?;
+        pending().await
+    };
+    let status = tokio::select! {
+        status = child.wait() => status?,
+        failed = serving => return failed,
+    };
     // As in Hermes, a script that ends in time may leave background processes running.
     group.disarm();
+
+    // Such a process holds the pipes open. It may also be what passes the answer on, as `tee` does.
+    let has_answer = |stdout: &[u8]| serde_json::from_slice::<IgnoredAny>(stdout).is_ok();
+    output.read_waiting()?;
+    if let Ok(read) = timeout_at(answer_by, output.read_until(has_answer)).await {
+        read?;
+    }
+    let (stdout, stderr) = output.finish();
     Ok(Finished {
         status,
         stdout,
@@ -70,28 +90,6 @@ async fn write_stdin(mut pipe: ChildStdin, input: &[u8]) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }
-}
-
-async fn read_stdout(pipe: ChildStdout) -> io::Result<Vec<u8>> {
-    let mut output = Vec::new();
-    pipe.take(wire::MAX_FRAME_BYTES as u64)
-        .read_to_end(&mut output)
-        .await?;
-    if output.len() >= wire::MAX_FRAME_BYTES {
-        return Err(io::Error::other("the script printed 32 MiB or more"));
-    }
-    Ok(output)
-}
-
-/// Returns the start of stderr. The rest is read and discarded, so that the script does not block.
-async fn read_stderr(mut pipe: ChildStderr) -> io::Result<String> {
-    let mut kept = Vec::new();
-    (&mut pipe)
-        .take(KEPT_STDERR_BYTES)
-        .read_to_end(&mut kept)
-        .await?;
-    tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await?;
-    Ok(String::from_utf8_lossy(&kept).trim().to_owned())
 }
 
 /// Kills a process group when dropped, which is how a cancelled call's script is stopped.

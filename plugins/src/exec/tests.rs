@@ -171,3 +171,68 @@ async fn a_script_that_cannot_start_or_is_terminated_does_not_consume_its_event(
         assert!(error.is::<Retry>(), "{command}: {error}");
     }
 }
+
+#[tokio::test]
+async fn a_script_that_has_ended_has_answered_and_what_it_left_behind_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let [go, done] = ["go", "done"].map(|name| folder.path().join(name));
+    let (go_path, done_path) = (go.display(), done.display());
+    let notifier = format!(
+        "(for _ in $(seq 600); do [ -e {go_path} ] && break; sleep 0.1; done; \
+         echo late && echo late >&2 && touch {done_path}) &"
+    );
+    for (answer, wanted) in [
+        ("", Answer::allow()),
+        (
+            r#"echo '{"action": "block", "message": "m"}'"#,
+            Answer::block("m"),
+        ),
+    ] {
+        assert_eq!(says(&format!("{notifier} {answer}")).await, Ok(wanted));
+    }
+    std::fs::write(go, "").unwrap();
+    let finished = async {
+        while !done.exists() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), finished)
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn an_answer_that_a_child_passes_on_after_the_script_has_ended_counts() {
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"(sleep 0.2; echo '{"action": "block"}') &"#]);
+    let finished = process::run(command, b"", Duration::from_secs(60))
+        .await
+        .unwrap();
+    assert_eq!(finished.stdout, b"{\"action\": \"block\"}\n");
+}
+
+#[tokio::test]
+async fn with_a_dialect_only_a_crash_or_a_block_that_cannot_be_read_is_a_failure() {
+    for (script, fails_open, fails_closed) in [
+        ("echo '{}'", false, false),
+        ("exit 1", false, true),
+        ("echo fine", false, true),
+        ("echo Traceback >&2; exit 1", true, true),
+        ("no-such-program 2>/dev/null", true, true),
+        ("kill -9 $$", true, true),
+        (r#"echo '{"action": "block", "n": NaN}'"#, true, true),
+    ] {
+        for (fail_closed, wanted) in [(false, fails_open), (true, fails_closed)] {
+            let config = json!({
+                "command": ["sh", "-c", script],
+                "dialect": "hermes-0.22",
+                "fail_closed": fail_closed,
+            });
+            let answer = harness("")
+                .config(config)
+                .decide("pre_tool_call", CALL)
+                .await;
+            assert_eq!(answer.is_err(), wanted, "{script}, {fail_closed}");
+        }
+    }
+}

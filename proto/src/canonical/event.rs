@@ -89,6 +89,7 @@ impl EncodedEvent {
             Some(decision) => Some(canonical_decision(decision)?),
             None => None,
         };
+        u32::try_from(reader.number(event::CALLBACK_DEPTH)).ok()?;
         reader.is_done().then_some(Self {
             bytes,
             ids,

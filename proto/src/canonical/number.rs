@@ -15,7 +15,8 @@ numbers! {
     event {
         ID = 1, HOOK = 2, PROFILE = 3, SESSION_ID = 4, TURN_ID = 5, CALL_ID = 6,
         PARENT_SESSION_ID = 7, TOOL = 8, TIME_UNIX_NANO = 9, SOURCE = 10, PAYLOAD = 11,
-        OMITTED_FIELDS = 12, SYNTHETIC = 13, CLOSE_REASON = 14, LATE = 15, DECISION = 16
+        OMITTED_FIELDS = 12, SYNTHETIC = 13, CLOSE_REASON = 14, LATE = 15, DECISION = 16,
+        CALLBACK_DEPTH = 17
     }
     source { ID = 1, CWD = 2, LABELS = 3 }
     broker_frame { DELIVERY = 2 }

@@ -56,6 +56,7 @@ fn event(rng: &mut Rng) -> Event {
         synthetic: rng.bool(),
         close_reason: text(rng),
         late: rng.bool(),
+        callback_depth: rng.u32(..3),
         decision: rng.bool().then(|| Box::new(decision)),
     }
 }

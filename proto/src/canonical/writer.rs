@@ -52,6 +52,7 @@ impl EventParts<'_> {
             close_reason,
             late,
             decision,
+            callback_depth,
         } = self.envelope;
 
         let ids = [
@@ -90,6 +91,7 @@ impl EventParts<'_> {
         if let Some(decision) = decision {
             sink.message(event::DECISION, decision);
         }
+        sink.unless_zero(event::CALLBACK_DEPTH, (*callback_depth).into());
     }
 }
 

@@ -24,6 +24,7 @@ loads inside Hermes's environment, so it depends only on the standard library.
 from hookwire._answer import Answer, Retry, add_context, allow, ask, block, replace
 from hookwire._event import Event, Gap
 from hookwire._gateway import Envelope, Gateway
+from hookwire._host import Host, HostError
 from hookwire._native import Decision
 from hookwire._plugin import Plugin
 
@@ -34,6 +35,8 @@ __all__ = [
     "Event",
     "Gap",
     "Gateway",
+    "Host",
+    "HostError",
     "Plugin",
     "Retry",
     "add_context",

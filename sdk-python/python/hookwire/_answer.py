@@ -22,6 +22,13 @@ class Answer:
     """Text to add to the model's context, on `pre_llm_call`."""
 
 
+@dataclass(frozen=True)
+class AnswerInPieces(Answer):
+    """An answer whose `context` is several pieces, which a host limits one by one."""
+
+    pieces: tuple[str, ...] = ()
+
+
 def allow() -> Answer:
     """Lets the action go ahead. Returning None means the same."""
     return Answer()

@@ -9,6 +9,7 @@ observer may raise `Retry`.
 |----------------------------|---------------------------------------------|
 | `Dispatcher.serve`         | the caller's, which is usually the main one |
 | a sync deciding handler    | any thread of a pool                        |
+| a sync tool or command     | any thread of another pool                  |
 | a sync observer, or on_gap | one thread for all of them                  |
 | any async handler          | the thread of one shared event loop         |
 """
@@ -22,9 +23,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from hookwire._answer import Answer, Retry
+from hookwire._answer import Answer, AnswerInPieces, Retry
 from hookwire._event import Event, Gap
 from hookwire._native import Job, Server, encode
+from hookwire._provisions import Provisions
 from hookwire._workers import EventLoopThread, ThreadPool
 
 Handler = Callable[[Any], object]
@@ -39,7 +41,7 @@ class Registration(NamedTuple):
 
     hooks: list[str]
     ignored: list[str]
-    """A description of each thing that has no effect in a sidecar, such as a tool."""
+    """A description of each thing that has no effect in a sidecar."""
 
 
 class Dispatcher:
@@ -50,13 +52,20 @@ class Dispatcher:
         deciders: Mapping[str, Handler],
         observers: Mapping[str, Handler],
         gap_handler: Handler | None,
+        provisions: Provisions | None = None,
     ) -> None:
         self._deciders = deciders
         self._observers = observers
         self._gap_handler = gap_handler
-        self._decider_pool = ThreadPool(MAX_THREADS)
+        self._provisions = provisions
         # A single thread keeps observers' context variables from one event to the next.
-        self._observer_pool = ThreadPool(1)
+        observer_pool = ThreadPool(1)
+        self._pools = {
+            "call": ThreadPool(MAX_THREADS),
+            "invocation": ThreadPool(MAX_THREADS),
+            "observed": observer_pool,
+            "gap": observer_pool,
+        }
         self._event_loop = EventLoopThread()
         # The async handlers that are running, by job id, so that they can be cancelled.
         self._tasks: dict[int, Future[None]] = {}
@@ -73,6 +82,7 @@ class Dispatcher:
             handles_gaps,
             MAX_CONCURRENT_CALLS,
             registration,
+            None if self._provisions is None else encode(self._provisions.message()),
         )
         for job in server:
             if job.kind == "cancel":
@@ -89,7 +99,7 @@ class Dispatcher:
 
     def _start(self, job: Job) -> None:
         handler, argument = self._route(job)
-        pool = self._decider_pool if job.kind == "call" else self._observer_pool
+        pool = self._pools[job.kind]
         try:
             if inspect.iscoroutinefunction(handler):
                 # Calling the handler only creates a coroutine, which needs no thread.
@@ -105,6 +115,8 @@ class Dispatcher:
         if job.kind == "gap" and self._gap_handler:
             return self._gap_handler, Gap(_job=job, **job.describe())
         event = Event(_job=job, **job.describe())
+        if job.kind == "invocation" and self._provisions is not None:
+            return self._provisions.handlers[job.invocation()], event
         handlers = self._deciders if job.kind == "call" else self._observers
         # The server yields jobs only for the hooks that it was given, so one exists.
         handler = handlers.get(event.hook) or handlers["*"]
@@ -137,6 +149,12 @@ def _finish(job: Job, result: object) -> None:
     # A returned `Retry` must not be taken for an acknowledgement.
     if isinstance(result, Retry):
         raise result
+    if job.kind == "invocation":
+        kind, _ = job.invocation()
+        if kind == "subcommand" and not isinstance(result, dict):
+            result = {"stdout": result or ""}
+        job.finish("allow", "", encode(result), [])
+        return
     if result is None or job.kind != "call":
         result = Answer()
     if not isinstance(result, Answer) or result.verdict not in VERDICTS:
@@ -145,11 +163,14 @@ def _finish(job: Job, result: object) -> None:
             "a deciding handler returns None or an Answer, such as hookwire.block(...)"
         )
     value = None if result.value is None else encode(result.value)
-    job.finish(result.verdict, result.message, value, result.context)
+    context = [] if result.context is None else [result.context]
+    if isinstance(result, AnswerInPieces):
+        context = list(result.pieces)
+    job.finish(result.verdict, result.message, value, context)
 
 
 def _fail(job: Job, message: str) -> None:
-    job.finish("error", message, None, None)
+    job.finish("error", message, None, [])
 
 
 @contextmanager
@@ -169,7 +190,7 @@ def _fail_job_on_error(job: Job) -> Iterator[None]:
         error_type = type(error).__name__
         stack = "".join(traceback.format_tb(error.__traceback__))
         print(stack + error_type, file=sys.stderr)
-        if job.kind == "call":
+        if job.kind in ("call", "invocation"):
             _fail(job, f"{error_type}: {error}")
         else:
             # An observed event has no caller, so this text goes to the log as well.

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hookwire._host import Host
 from hookwire._native import Job
 
 
@@ -44,7 +45,7 @@ class _InProfile:
 
 @dataclass(frozen=True, kw_only=True)
 class Event(_InProfile):
-    """One firing of one hook.
+    """One firing of one hook, or one invocation of a tool or command.
 
     Any of the ids may be empty. Two profiles can use the same session id, so keep
     state by profile and session together.
@@ -77,6 +78,18 @@ class Event(_InProfile):
     """On an observed event that was also decided, the verdict that the host applied."""
     raw: Mapping[str, bytes] = field(repr=False)
     """The JSON text of each payload field."""
+    callback_depth: int = 0
+    """How many callbacks have led to this event. The agent's own events have 0."""
+
+    @property
+    def host(self) -> Host:
+        """The process that sent the event, for callbacks."""
+        return Host(self._job)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether nobody waits for the answer any more, so that work can stop."""
+        return self._job.is_cancelled
 
     @cached_property
     def payload(self) -> dict[str, Any]:

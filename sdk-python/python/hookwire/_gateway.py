@@ -8,9 +8,14 @@ event that must be decided, or `emit` for any other.
 import os
 import sys
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from hookwire._native import Client, Decision
+
+# How many callbacks have led to the code that runs in this context. The native client
+# puts this on each event, so that the broker can end a loop of callbacks.
+callback_depth: ContextVar[int] = ContextVar("hookwire_callback_depth", default=0)
 
 
 class Envelope(NamedTuple):

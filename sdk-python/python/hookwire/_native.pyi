@@ -5,6 +5,7 @@ Every method that waits releases the GIL while it does.
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, final
 
@@ -36,6 +37,10 @@ class Decision:
     @property
     def context(self) -> str | None:
         """The text that plugins added to the model's context."""
+
+    @property
+    def context_pieces(self) -> list[str]:
+        """The same text, as the pieces that the plugins gave."""
 
     @property
     def value(self) -> Any:
@@ -78,6 +83,26 @@ class Client:
     def linger(self, profile: str) -> None:
         """Waits up to 50 ms for the broker to receive the profile's events."""
 
+    def providers(self, profile: str) -> str:
+        """Returns the plan's `Provider` messages for a profile, as JSON text."""
+
+    def has_callbacks(self) -> bool:
+        """Returns whether the plan lets any plugin call back."""
+
+    def invoke(
+        self,
+        target: tuple[str, str, str],
+        envelope: tuple[str, ...],
+        payload: bytes,
+        is_cancelled: Callable[[], object],
+    ) -> tuple[bytes, str, str]:
+        """Runs a plugin's provision of a kind and a name, which `target` lists.
+
+        With the empty kind, this only waits for the plugin to start. Returns the
+        result as JSON text, and the reason code and message of any failure.
+        """
+
+    def listen(self) -> Listener: ...
     def flush(self, seconds: float) -> bool: ...
     def close(self, seconds: float) -> bool: ...
 
@@ -90,20 +115,34 @@ class Job:
         """The job's id. A "cancel" job has the id of the job that it cancels."""
 
     @property
-    def kind(self) -> Literal["call", "observed", "gap", "cancel"]: ...
+    def kind(
+        self,
+    ) -> Literal[
+        "call", "observed", "gap", "invocation", "callback", "plan", "cancel"
+    ]: ...
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the job was cancelled before it was finished."""
+
     @property
     def is_wanted(self) -> bool:
         """False once the job has been finished or cancelled."""
 
     def describe(self) -> dict[str, Any]:
-        """Returns the keyword arguments for an `Event` or a `Gap`."""
+        """Returns the keyword arguments for an `Event`, a `Gap` or a `Callback`."""
+
+    def invocation(self) -> tuple[str, str]:
+        """Returns the kind and the name of what an invocation is to run."""
+
+    def call_back(self, kind: str, arguments: bytes) -> tuple[bytes | None, str]:
+        """Makes a callback. Returns its result as JSON text, or else a message."""
 
     def profile_settings(self) -> tuple[str, Path]:
         """Returns the profile's `config` as JSON text, and its data folder."""
 
     def report_problem(self, problem: str | None) -> None: ...
     def finish(
-        self, verdict: str, message: str, value: bytes | None, context: str | None
+        self, verdict: str, message: str, value: bytes | None, context: list[str]
     ) -> None:
         """Answers the job, or fails it if `verdict` is "error".
 
@@ -112,6 +151,13 @@ class Job:
 
     def retry(self, message: str, seconds: float | None) -> None:
         """Asks for the event to be sent again, in place of `finish`."""
+
+@final
+class Listener:
+    """A gateway's endless jobs: callbacks, their cancellations, and new plans."""
+
+    def __iter__(self) -> Listener: ...
+    def __next__(self) -> Job: ...
 
 @final
 class Server:
@@ -127,6 +173,7 @@ class Server:
         hears_gaps: bool,
         max_concurrent_calls: int,
         registration: tuple[list[str], list[str]] | None,
+        provisions: bytes | None,
     ) -> Server: ...
     def __iter__(self) -> Server: ...
     def __next__(self) -> Job: ...

@@ -3,11 +3,12 @@
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from hookwire._answer import Answer
 from hookwire._event import Event, Gap
+from hookwire._provisions import Provisions, json_text
 
 # With type variables, a decorated function keeps its own exact type.
 Decider = TypeVar(
@@ -24,12 +25,16 @@ class Plugin:
     The broker's configuration says which handlers are called, and in which role. Each
     handler may be sync or async. Calls run concurrently, while observed events run one
     at a time and in order. A handler that raises fails that one event.
+
+    A plugin may also offer tools, commands and skills, of which a host gets the kinds
+    that the configuration's `provides` grants.
     """
 
     def __init__(self) -> None:
         self._deciders: dict[str, Callable[[Any], object]] = {}
         self._observers: dict[str, Callable[[Any], object]] = {}
         self._gap_handler: Callable[[Gap], object] | None = None
+        self._provisions: Provisions | None = None
 
     def decide(self, hook: str) -> Callable[[Decider], Decider]:
         """Returns a decorator for the handler that answers calls on `hook`.
@@ -56,6 +61,65 @@ class Plugin:
         self._gap_handler = handler
         return handler
 
+    def tool(
+        self, name: str, description: str, parameters: Mapping[str, Any] | None = None
+    ) -> Callable[[Observer], Observer]:
+        """Returns a decorator for the handler of a tool that the model may call.
+
+        `parameters` is the JSON Schema of `event.args`. The model reads what the
+        handler returns or raises: a string as it is, and any other value as JSON.
+        """
+        if parameters is None:
+            parameters = {"type": "object", "properties": {}}
+        schema = json_text({"description": description, "parameters": parameters})
+        return self._provision_decorator("tool", name, schema=schema)
+
+    def command(
+        self, name: str, description: str, *, args_hint: str = ""
+    ) -> Callable[[Observer], Observer]:
+        """Returns a decorator for the handler of the slash command `/name`.
+
+        `event.payload["text"]` has what follows the name. The human reads the string
+        that the handler returns.
+        """
+        return self._provision_decorator(
+            "command", name, description=description, args_hint=args_hint
+        )
+
+    def subcommand(self, name: str, description: str) -> Callable[[Observer], Observer]:
+        """Returns a decorator for the handler of a subcommand, as in `hermes NAME`.
+
+        `event.payload["argv"]` lists the words that follow. The handler returns the
+        text to print, or a dict with any of `stdout`, `stderr` and `exit_code`.
+        """
+        return self._provision_decorator("subcommand", name, description=description)
+
+    def skill(self, name: str, description: str, content: str) -> None:
+        """Offers instructions that the model may look up: the text of a SKILL.md."""
+        self._provide("skill", name, None, description=description, content=content)
+
+    def _provision_decorator(
+        self, kind: str, name: str, **fields: str
+    ) -> Callable[[Observer], Observer]:
+        def register(handler: Observer) -> Observer:
+            self._provide(kind, name, handler, **fields)
+            return handler
+
+        return register
+
+    def _provide(
+        self,
+        kind: str,
+        name: str,
+        handler: Callable[[Event], object] | None,
+        **fields: str,
+    ) -> None:
+        if self._provisions is None:
+            self._provisions = Provisions()
+        if (kind, name) in self._provisions:
+            raise ValueError(f"there is a {kind} called {name} already; rename one")
+        self._provisions.add(kind, name, handler, **fields)
+
     def run(self) -> None:
         """Serves the broker until it drains the plugin or a signal ends the process."""
         # The dispatcher imports asyncio, which a gateway should not have to wait for.
@@ -67,7 +131,9 @@ class Plugin:
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         line_buffer_stdout()
         try:
-            Dispatcher(self._deciders, self._observers, self._gap_handler).serve()
+            Dispatcher(
+                self._deciders, self._observers, self._gap_handler, self._provisions
+            ).serve()
         except ConnectionError as error:
             sys.exit(str(error))
 

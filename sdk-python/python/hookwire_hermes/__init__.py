@@ -9,6 +9,10 @@ Hermes calls `register`. From there, a hook passes through these modules in orde
 - `_directives` turns the broker's decision into a return value that Hermes acts on.
 - `_verdicts` ensures that a tool runs with the arguments that the guards saw.
 
+Plugins' tools, commands and skills take another way. `_providers` follows the plan,
+`_offers` registers them, `_invocations` runs them, and `_callbacks` does what a plugin
+asks of Hermes.
+
 Everything that differs between versions of Hermes is in `_compat`.
 
 Hermes only logs a plugin that fails to load, and would then run every tool unguarded.

@@ -31,6 +31,7 @@ from hookwire_hermes._origins import (
     OriginTracker,
     turn_key,
 )
+from hookwire_hermes._providers import Providers
 from hookwire_hermes._retries import RetryCounter
 from hookwire_hermes._scopes import SCOPE_DEFINING_HOOKS, ScopeTracker
 from hookwire_hermes._verdicts import MAX_CALLS, VerdictCache, fingerprint
@@ -65,6 +66,7 @@ class Bridge:
         self._retries = RetryCounter()
         self._background_permits = threading.BoundedSemaphore(MAX_BACKGROUND_CALLS)
         self.marker_file = MarkerFile()
+        self.providers = Providers(gateway._client, self._scopes)
 
     def handle(self, hook: str, arguments: dict[str, Any]) -> object:
         """Handles one hook, and returns the directive for Hermes or None."""
@@ -86,6 +88,8 @@ class Bridge:
             return self._handle_tool_call(envelope, arguments)
         if hook in ORIGIN_HOOKS:
             self._origins.note(envelope, arguments)
+        if hook == "pre_llm_call":
+            self.providers.note_turn(envelope)
 
         is_decided, is_observed = self._gateway.wants(envelope)
         if not is_decided and not is_observed:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hookwire import Decision, Envelope
+from hookwire_hermes._compat.dispatcher import Contexts
 
 # How much of a call an approval prompt shows. A chat message holds little more.
 MAX_SHOWN_CHARACTERS = 1000
@@ -138,7 +139,7 @@ def _pre_verify(_: Envelope, decision: Decision) -> object:
 
 def _pre_llm_call(_: Envelope, decision: Decision) -> object:
     if decision.context:
-        return {"context": decision.context}
+        return Contexts(decision.context, decision.context_pieces)
     return None
 
 

@@ -19,11 +19,15 @@ log = logging.getLogger("hookwire")
 STALE_AFTER_SECONDS = 60
 
 
+def hookwire_home() -> Path:
+    return Path(os.environ.get("HOOKWIRE_HOME") or "~/.hookwire").expanduser()
+
+
 class MarkerFile:
     """This process's marker file. A failure to write it is only logged."""
 
     def __init__(self) -> None:
-        self._home = Path(os.environ.get("HOOKWIRE_HOME") or "~/.hookwire").expanduser()
+        self._home = hookwire_home()
         self._folder = self._home / "data" / "hermes.loaded"
         self._descriptor: int | None = None
         # A profile that is loaded twice is listed twice, and stays after one removal.

@@ -7,12 +7,12 @@ However often that happens, each hook that a manager fires reaches the bridge on
 
 import functools
 import logging
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from hookwire import Gateway
+from hookwire_hermes import _labels
 from hookwire_hermes._bridge import Bridge
 from hookwire_hermes._compat import dispatcher, profiles
 
@@ -29,24 +29,26 @@ _registration_lock = threading.Lock()
 def install(ctx: Any, *, bypass: bool) -> None:
     """Registers the bridge through `ctx`, which is Hermes's `PluginContext`."""
     with _registration_lock:
-        Registration(shared_bridge(bypass), ctx).register()
+        bridge = shared_bridge(bypass)
+        Registration(bridge, ctx).register()
+    try:
+        bridge.providers.add(ctx)
+    except Exception:
+        # The guards are in place, so this is no reason to block every tool.
+        log.exception("cannot offer the tools, commands and skills of plugins")
 
 
 @functools.cache
 def shared_bridge(bypass: bool) -> Bridge:
     """Returns the bridge of this process, which the first call creates."""
-    labels = {"host": "hermes"}
-    kanban_task = os.environ.get("HERMES_KANBAN_TASK")
-    if kanban_task:
-        labels["kanban_task"] = kanban_task
-    return Bridge(Gateway(labels=labels), bypass=bypass)
+    return Bridge(Gateway(labels=_labels.of_process()), bypass=bypass)
 
 
 class Registration:
     """The bridge's callbacks in one plugin manager."""
 
     def __init__(self, bridge: Bridge, ctx: Any) -> None:
-        self._bridge = bridge
+        self.bridge = bridge
         self._ctx = ctx
         self._manager = getattr(ctx, "_manager", ctx)
         # Versions of Hermes without middleware offer no way to check a tool's
@@ -63,12 +65,12 @@ class Registration:
         if self._has_middleware:
             for kind in REQUEST_MIDDLEWARE:
                 self._ctx.register_middleware(kind, self._make_callback(kind))
-            self._ctx.register_middleware("llm_execution", self._bridge.call_model)
+            self._ctx.register_middleware("llm_execution", self.bridge.call_model)
 
         # The marker tells `hookwire doctor` that the profile is guarded, so it comes
         # only after every callback is in place.
         profile = profiles.home_profile()
-        marker_file = self._bridge.marker_file
+        marker_file = self.bridge.marker_file
         marker_file.add(profile)
         if hasattr(self._ctx, "on_unload"):
             self._ctx.on_unload(lambda: marker_file.remove(profile))
@@ -82,7 +84,7 @@ class Registration:
                 return None
             if starts_tool_call:
                 return self._start_tool_call(hook, arguments)
-            return self._bridge.handle(hook, arguments)
+            return self.bridge.handle(hook, arguments)
 
         return hookwire
 
@@ -90,9 +92,9 @@ class Registration:
         if self._needs_execution_wrapper:
             self._register_execution_wrapper()
         if hook == "pre_tool_call":
-            judge = dispatcher.Judgement(self._bridge.handle, hook, arguments)
+            judge = dispatcher.Judgement(self.bridge.handle, hook, arguments)
             return dispatcher.run_after_other_plugins(judge)
-        return self._bridge.handle(hook, arguments)
+        return self.bridge.handle(hook, arguments)
 
     def _register_execution_wrapper(self) -> None:
         """Adds the `tool_execution` middleware, at the first tool call.
@@ -104,9 +106,7 @@ class Registration:
             with _registration_lock:
                 # A parallel tool call may have added the wrapper in the meantime.
                 if self._needs_execution_wrapper:
-                    self._ctx.register_middleware(
-                        "tool_execution", self._bridge.execute
-                    )
+                    self._ctx.register_middleware("tool_execution", self.bridge.execute)
                     self._needs_execution_wrapper = False
         except Exception:
             log.exception(

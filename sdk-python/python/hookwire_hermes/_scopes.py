@@ -116,6 +116,11 @@ class ScopeTracker:
         # A named tuple's own constructor is Python code, and takes twice as long.
         return tuple.__new__(Envelope, ids)
 
+    def current(self, session_id: str = "") -> Scope:
+        """Returns the scope of the code that is running now, outside any hook."""
+        given = Envelope("", "", session_id)
+        return self._complete(given, fallback_profile=_message_profile.get())
+
     def _same_turn_as_before(
         self, hook: str, arguments: Mapping[str, Any]
     ) -> Scope | None:

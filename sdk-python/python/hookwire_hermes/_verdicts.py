@@ -57,6 +57,12 @@ def _call_key(call: Envelope) -> Hashable:
     return (call.profile, call.session_id, call.tool, call_id)
 
 
+def executing_call_id() -> str:
+    """Returns the id of the tool call that runs in this context, if it has one."""
+    key = _executing_call.get()
+    return key[-1] if isinstance(key, tuple) and isinstance(key[-1], str) else ""
+
+
 class VerdictCache:
     """The verdicts of the most recent tool calls. All threads share one cache."""
 

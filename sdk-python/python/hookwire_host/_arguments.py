@@ -88,16 +88,16 @@ def _assistant_message(fields: dict[str, Any]) -> object:
         fields["tool_calls"] = [_tool_call(call) for call in fields["tool_calls"]]
     usage = fields.get("usage")
     if isinstance(usage, dict):
-        usage = _instantiate(RESPONSE_MODULE, "Usage", usage)
+        usage = instantiate(RESPONSE_MODULE, "Usage", usage)
     fields["usage"] = usage
-    return _instantiate(RESPONSE_MODULE, "NormalizedResponse", fields)
+    return instantiate(RESPONSE_MODULE, "NormalizedResponse", fields)
 
 
 def _tool_call(fields: dict[str, Any]) -> object:
     # Plugins read both `call.name` and `call.function.name`, so both must work.
     function = fields.get("function") or {}
     fields = {**function, **fields, "function": SimpleNamespace(**function)}
-    return _instantiate(RESPONSE_MODULE, "ToolCall", fields)
+    return instantiate(RESPONSE_MODULE, "ToolCall", fields)
 
 
 def _message_event(fields: dict[str, Any]) -> object:
@@ -105,17 +105,17 @@ def _message_event(fields: dict[str, Any]) -> object:
     if source:
         platform = source.get("platform", "")
         source["platform"] = _enum_member("gateway.config", "Platform", platform)
-        fields["source"] = _instantiate("gateway.session", "SessionSource", source)
+        fields["source"] = instantiate("gateway.session", "SessionSource", source)
     if "message_type" in fields:
         fields["message_type"] = _enum_member(
             MESSAGE_MODULE, "MessageType", fields["message_type"]
         )
     if isinstance(fields.get("timestamp"), str):
         fields["timestamp"] = datetime.fromisoformat(fields["timestamp"])
-    return _instantiate(MESSAGE_MODULE, "MessageEvent", fields)
+    return instantiate(MESSAGE_MODULE, "MessageEvent", fields)
 
 
-def _instantiate(module: str, class_name: str, values: dict[str, Any]) -> object:
+def instantiate(module: str, class_name: str, values: dict[str, Any]) -> object:
     """Returns an instance of one of Hermes's dataclasses, or else a plain object."""
     dataclass = getattr(_import_from_hermes(module), class_name, None)
     if dataclass is None:

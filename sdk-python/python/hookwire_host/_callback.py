@@ -10,10 +10,11 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
 from hookwire_host._errors import CallbackStuck
 
-# A call that has run for this long counts as stuck.
+# A call that has run for this long counts as stuck, unless Hermes still waits for it.
 STUCK_AFTER_SECONDS = 10.0
 # Python cannot end a thread. So once a callback has this many stuck calls, further
 # calls fail at once, until one of the stuck calls returns.
@@ -28,37 +29,51 @@ class Callback:
             raise TypeError(f"the callback for {hook} cannot be called")
         function_name = getattr(function, "__name__", type(function).__name__)
         self.name = f"{function_name} on {hook}"
-        self._function = function
+        self.function = function
         self._parameter_names = _parameter_names(function)
-        # When each running call started, by the id of its thread. Each thread writes
-        # only its own key, so no lock is needed.
-        self._start_times: dict[int, float] = {}
+        # When each running call started, and whether it is awaited, by the id of its
+        # thread. Each thread writes only its own key, so no lock is needed.
+        self._running: dict[int, tuple[float, Callable[[], bool]]] = {}
 
-    def __call__(self, arguments: Mapping[str, object]) -> object:
+    def __call__(
+        self,
+        arguments: Mapping[str, object],
+        is_awaited: Callable[[], bool] = lambda: False,
+    ) -> object:
         now = time.monotonic()
         if self._count_stuck_calls(now) >= MAX_STUCK_CALLS:
             raise CallbackStuck(
                 f"{self.name} was not called, "
                 f"as {MAX_STUCK_CALLS} earlier calls of it have not returned"
             )
-        if self._parameter_names is not None:
-            arguments = {
-                name: value
-                for name, value in arguments.items()
-                if name in self._parameter_names
-            }
+        arguments = _only(self._parameter_names, arguments)
 
         thread_id = threading.get_ident()
-        self._start_times[thread_id] = now
+        self._running[thread_id] = (now, is_awaited)
         try:
-            return await_if_needed(self._function(**arguments))
+            return await_if_needed(self.function(**arguments))
         finally:
-            del self._start_times[thread_id]
+            del self._running[thread_id]
 
     def _count_stuck_calls(self, now: float) -> int:
         # Other threads add and remove entries meanwhile, so count in a copy.
-        start_times = self._start_times.copy().values()
-        return sum(now - start >= STUCK_AFTER_SECONDS for start in start_times)
+        return sum(
+            now - start >= STUCK_AFTER_SECONDS and not is_awaited()
+            for start, is_awaited in self._running.copy().values()
+        )
+
+
+def accepted_by(
+    function: Callable[..., object], keywords: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """Returns the keyword arguments that the function's signature takes."""
+    return _only(_parameter_names(function), keywords)
+
+
+def _only(names: set[str] | None, keywords: Mapping[str, Any]) -> Mapping[str, Any]:
+    if names is None:
+        return keywords
+    return {name: value for name, value in keywords.items() if name in names}
 
 
 def await_if_needed(result: object) -> object:

@@ -9,6 +9,7 @@ The broker relies on three things here, whatever the plugin prints or leaves run
 
 import argparse
 import atexit
+import functools
 import json
 import logging
 import os
@@ -16,14 +17,20 @@ import signal
 import sys
 import threading
 import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
 
 from hookwire._dispatch import Dispatcher
 from hookwire._plugin import line_buffer_stdout
+from hookwire_host import _subcommands
 from hookwire_host._context import PluginContext
+from hookwire_host._directives import OLDER_DIALECT
 from hookwire_host._errors import LoadError
+from hookwire_host._inspection import Inspection
 from hookwire_host._loading import load
 from hookwire_host._runner import CallbackRunner
+from hookwire_host._surroundings import Surroundings
 
 STDOUT_DESCRIPTOR = 1
 STDERR_DESCRIPTOR = 2
@@ -36,11 +43,14 @@ def main() -> None:
     options = _parse_command_line()
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     line_buffer_stdout()
+    request = _subcommands.take_request()
     if options.describe:
-        _describe(options.target, options.ignore)
+        _describe(options)
+    plugin, _ = _load_or_exit(options)
+    if request is None:
+        _serve(plugin, options)
     else:
-        plugin = _load_or_exit(options.target, options.ignore)
-        _serve(plugin, options.expect)
+        _run_subcommand(plugin, request, options.dialect)
 
 
 def _parse_command_line() -> argparse.Namespace:
@@ -67,6 +77,14 @@ def _parse_command_line() -> argparse.Namespace:
         help="a hook that the plugin must register",
     )
     parser.add_argument(
+        "--cwd",
+        choices=["event"],
+        help="run each call in the working directory of its event's source",
+    )
+    parser.add_argument(
+        "--dialect", help="the version of Hermes as which return values are read"
+    )
+    parser.add_argument(
         "target",
         help="an absolute folder, an entry point's name, "
         "or a plugin bundled with Hermes",
@@ -74,25 +92,31 @@ def _parse_command_line() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _describe(target: str, ignore: list[str]) -> NoReturn:
+def _describe(options: argparse.Namespace) -> NoReturn:
     with os.fdopen(os.dup(STDOUT_DESCRIPTOR), "w") as real_stdout:
         # Whatever the plugin prints goes to stderr. Redirecting the descriptor, rather
         # than `sys.stdout`, also covers C code and child processes.
         os.dup2(STDERR_DESCRIPTOR, STDOUT_DESCRIPTOR)
-        plugin = _load_or_exit(target, ignore)
+        plugin, source = _load_or_exit(options)
+        inspection = Inspection(plugin, source)
         registration = plugin.registration()
         description = {
             "hooks": registration.hooks,
             "ignored": registration.ignored,
+            "provisions": plugin.provisions.message(),
+            "callbacks": inspection.callbacks(),
+            "obstacles": inspection.obstacles(),
             "requires_env": plugin.manifest.required_variables(),
         }
         print(json.dumps(description), file=real_stdout)
     _exit_now(0)
 
 
-def _load_or_exit(target: str, ignore: list[str]) -> PluginContext:
+def _load_or_exit(options: argparse.Namespace) -> tuple[PluginContext, Path]:
+    target = options.target
+    surroundings = Surroundings(follows_folder=options.cwd == "event")
     try:
-        return load(target, ignore)
+        return load(target, options.ignore, surroundings)
     except LoadError as error:
         _exit_with_load_error(target, str(error))
     except SystemExit as error:
@@ -129,8 +153,21 @@ def _exit_with_load_error(target: str, reason: str, exit_code: int = 1) -> NoRet
     _exit_now(exit_code)
 
 
-def _serve(plugin: PluginContext, expected_hooks: list[str]) -> None:
-    runner = CallbackRunner(plugin.callbacks, expected_hooks)
+def _run_subcommand(
+    plugin: PluginContext, request: _subcommands.Request, dialect: str | None
+) -> None:
+    connection = Connection(request.descriptor)
+    plugin.call_back = functools.partial(_subcommands.call_back_through, connection)
+    returned = _subcommands.run(plugin.subcommands, request)
+    # Only later versions of Hermes take a handler's number for the exit code.
+    if isinstance(returned, int) and dialect != OLDER_DIALECT:
+        sys.exit(returned)
+
+
+def _serve(plugin: PluginContext, options: argparse.Namespace) -> None:
+    runner = CallbackRunner(
+        plugin.callbacks, options.expect, plugin.surroundings, options.dialect
+    )
     # By default, SIGTERM would end the process before `atexit` functions ran.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
@@ -138,6 +175,7 @@ def _serve(plugin: PluginContext, expected_hooks: list[str]) -> None:
             deciders={"*": runner.decide},
             observers={"*": runner.observe},
             gap_handler=runner.on_gap,
+            provisions=plugin.provisions,
         )
         dispatcher.serve(plugin.registration())
     except ConnectionError as error:

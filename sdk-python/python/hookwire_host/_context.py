@@ -2,8 +2,9 @@
 
 Each member of Hermes's context is treated in one of three ways:
 
-- Hooks, request middleware and settings work as they do in Hermes.
-- Other registrations, such as tools and commands, are ignored and reported.
+- Hooks, request middleware and settings work as they do in Hermes. So do tools,
+  commands, skills and callbacks, as far as the configuration grants them.
+- Other registrations, such as providers, are ignored and reported.
 - Whatever needs Hermes's own process raises `NotInSidecar` when it is used.
 
 Middleware that wraps execution may be a guard, so it is never dropped silently. The
@@ -14,33 +15,45 @@ import asyncio
 import atexit
 import functools
 import os
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from hookwire import HostError
 from hookwire._dispatch import Registration
+from hookwire._host import call_back
+from hookwire._provisions import Provisions
 from hookwire_host import _settings
 from hookwire_host._callback import Callback
 from hookwire_host._errors import LoadError, NotInSidecar, UnavailableObject
+from hookwire_host._llm import CallBack, Llm
 from hookwire_host._manifest import Manifest
+from hookwire_host._provider import Provider
+from hookwire_host._surroundings import Surroundings
 
 # The bridge sends these kinds of middleware to the broker as if they were hooks.
 REQUEST_MIDDLEWARE = ("tool_request", "llm_request")
 
 
-class PluginContext:
+class PluginContext(Provider):
     """Collects what a plugin registers.
 
     Plugins also pass arguments by keyword, so methods and their parameters must keep
     the names that they have in Hermes.
     """
 
-    def __init__(self, manifest: Manifest, ignore: Collection[str]) -> None:
+    def __init__(
+        self, manifest: Manifest, ignore: Collection[str], surroundings: Surroundings
+    ) -> None:
         """`ignore` names the hooks and kinds of middleware to leave out."""
+        self.plugin_id = plugin_id(manifest)
+        provisions = Provisions(host_name=str(manifest.name), host_id=self.plugin_id)
+        super().__init__(provisions, surroundings)
         self.manifest = manifest
         self.profile_name = os.environ.get("HOOKWIRE_PROFILE", "default")
-        self.plugin_id = _plugin_id(manifest)
-        self.llm = UnavailableObject("ctx.llm")
+        # How callbacks travel, which differs in the process of a subcommand.
+        self.call_back: CallBack = self._call_back_about_event
+        self.llm = Llm(lambda kind, arguments: self.call_back(kind, arguments))
         self.platform_actions = UnavailableObject("ctx.platform_actions")
         self.subagent_lifecycle = UnavailableObject("ctx.subagent_lifecycle")
         self.call_mcp = UnavailableObject("ctx.call_mcp")
@@ -51,7 +64,6 @@ class PluginContext:
         self._names_to_ignore = ignore
         self._ignored_registrations: set[str] = set()
         self._unsupported_middleware: set[str] = set()
-        self._is_registering = True
 
     # Registration
 
@@ -150,17 +162,29 @@ class PluginContext:
         """Returns how many plugins received the event, which in a sidecar is none."""
         return 0
 
-    def dispatch_tool(self, *_: object, **__: object) -> NoReturn:
-        raise NotInSidecar("ctx.dispatch_tool")
+    # Callbacks
 
-    def inject_message(self, *_: object, **__: object) -> NoReturn:
-        raise NotInSidecar("ctx.inject_message")
+    def dispatch_tool(self, tool_name: str, args: object, **kwargs: object) -> Any:
+        task_id = str(kwargs.get("task_id") or "")
+        arguments = {"name": tool_name, "args": args, "task_id": task_id}
+        return self.call_back("dispatch_tool", arguments)
+
+    def inject_message(self, content: str, role: str = "user", **chat: object) -> bool:
+        arguments = {"content": content, "role": role, "session_key": None, **chat}
+        return bool(self.call_back("inject_message", arguments))
+
+    def _call_back_about_event(self, kind: str, arguments: Mapping[str, Any]) -> Any:
+        event = self.surroundings.event()
+        if event is None:
+            raise HostError(f"ctx.{kind} has no Hermes to ask before the first event")
+        return call_back(event._job, kind, arguments)
 
     # Methods for the sidecar itself, which Hermes's context does not have
 
     def close_registration(self) -> None:
         """Ends registration. Raises `LoadError` if the plugin cannot run here."""
         self._is_registering = False
+        self.surroundings.sessions.start_from_here()
         kinds = ", ".join(sorted(self._unsupported_middleware))
         if kinds:
             raise LoadError(
@@ -179,7 +203,7 @@ class PluginContext:
 def _describe_registration(
     kind: str, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> str:
-    """Describes an ignored registration for `hookwire status`, as in "tool search"."""
+    """Describes an ignored registration for `hookwire status`, as in "platform irc"."""
     # Each `register_*` method has its own signature. What is being registered is the
     # argument `name` if there is one, and otherwise the first argument.
     subject = kwargs.get("name")
@@ -187,12 +211,10 @@ def _describe_registration(
         values = [*args, *kwargs.values()]
         subject = values[0] if values else None
     name = subject if isinstance(subject, str) else type(subject).__name__
-    if kind == "command":
-        return f"command /{name.lstrip('/')}"
     return f"{kind} {name}"
 
 
-def _plugin_id(manifest: Manifest) -> str:
+def plugin_id(manifest: Manifest) -> str:
     """Returns the id under which Hermes keeps the plugin's settings and state.
 
     The id is `category/folder` for a plugin in a category, the entry point's name for
@@ -205,4 +227,4 @@ def _plugin_id(manifest: Manifest) -> str:
             return f"{category.name}/{folder.name}"
     if "/" in manifest.key or manifest.source == "entrypoint":
         return manifest.key
-    return manifest.name
+    return str(manifest.name)

@@ -5,7 +5,8 @@ callbacks by Hermes's rules for the hook. To support another hook, write its par
 list it in `_PARSERS`.
 
 Hermes ignores a return value that it does not understand. Here such a value raises
-`MalformedDirective`, because it may have been meant as a block.
+`MalformedDirective`, because it may have been meant as a block, unless the plugin has a
+`dialect`.
 """
 
 import dataclasses
@@ -13,8 +14,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hookwire import Answer, Event
+from hookwire._answer import AnswerInPieces
 from hookwire._native import encode
 from hookwire_host._errors import MalformedDirective
+
+# The dialect of the versions of Hermes that ignore a `modify`.
+OLDER_DIALECT = "hermes-0.19"
 
 
 def is_supported(hook: str) -> bool:
@@ -27,6 +32,21 @@ def parse(hook: str, returned: object) -> Answer | None:
     if returned is None or returned == {}:
         return None
     return _PARSERS[hook](returned)
+
+
+def parse_as_hermes(hook: str, returned: object, dialect: str) -> Answer | None:
+    """Returns what `parse` does, or None if this version of Hermes would not act."""
+    if isinstance(returned, dict):
+        if hook != "pre_verify":
+            returned = {key: it for key, it in returned.items() if key != "decision"}
+        if dialect == OLDER_DIALECT and returned.get("action") == "modify":
+            return None
+        if hook == "pre_llm_call" and returned.get("context"):
+            returned = str(returned["context"])
+    try:
+        return parse(hook, returned)
+    except MalformedDirective:
+        return None
 
 
 def is_directive(hook: str, returned: object) -> bool:
@@ -69,7 +89,7 @@ def merge(
         return Answer()
     if event.hook == "pre_llm_call":
         contexts = [answer.context for answer in answers if answer.context]
-        return Answer(context="\n\n".join(contexts))
+        return AnswerInPieces(context="\n\n".join(contexts), pieces=tuple(contexts))
     if event.hook == "pre_transcription":
         options = dict(event.payload.get("options") or {})
         for answer in answers:

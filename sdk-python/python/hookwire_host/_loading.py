@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hookwire_host._callback import await_if_needed
-from hookwire_host._context import PluginContext
+from hookwire_host._context import PluginContext, plugin_id
 from hookwire_host._errors import LoadError
 from hookwire_host._manifest import Manifest
 from hookwire_host._settings import hermes_home
+from hookwire_host._surroundings import Surroundings
 
 ENTRY_POINT_GROUP = "hermes_agent.plugins"
 # Hermes imports each folder plugin as a subpackage of this package.
@@ -32,10 +33,14 @@ class _ImportedPlugin(NamedTuple):
     manifest: Manifest
     entry: object
     """The plugin's module, or its `register` function if an entry point names that."""
+    source: Path
+    """The folder with the plugin's code, or its one file."""
 
 
-def load(target: str, ignore: Collection[str]) -> PluginContext:
-    """Loads a plugin, and returns the context that holds what it registered.
+def load(
+    target: str, ignore: Collection[str], surroundings: Surroundings
+) -> tuple[PluginContext, Path]:
+    """Loads a plugin. Returns the context that holds what it registered, and its code.
 
     Raises `LoadError`, or whatever the plugin's own code raises.
     """
@@ -46,13 +51,13 @@ def load(target: str, ignore: Collection[str]) -> PluginContext:
             "it has no `register(ctx)` function; "
             "check that `hermes_plugin` names a Hermes plugin"
         )
-    context = PluginContext(plugin.manifest, ignore)
+    context = PluginContext(plugin.manifest, ignore, surroundings)
     try:
         await_if_needed(register(context))
     finally:
         # If the plugin has unsupported middleware, that error replaces any other.
         context.close_registration()
-    return context
+    return context, plugin.source
 
 
 def _import_plugin(target: str) -> _ImportedPlugin:
@@ -94,14 +99,19 @@ def _import_entry_point(entry_point: importlib.metadata.EntryPoint) -> _Imported
     # Only a package has a `__path__`, and so a folder that may hold a plugin.yaml.
     for folder in getattr(sys.modules[entry_point.module], "__path__", ()):
         manifest = manifest.merged_with_file_in(Path(folder))
-    return _ImportedPlugin(manifest, entry)
+    package = sys.modules[entry_point.module.partition(".")[0]]
+    # A namespace package has no file, and its folders hold other people's code too.
+    file = Path(package.__file__ or sys.modules[entry_point.module].__file__ or "")
+    source = file.parent if file.stem == "__init__" else file
+    return _ImportedPlugin(manifest, entry, source)
 
 
 def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
+    manifest = Manifest(name=folder.name, key=key, source=source, path=str(folder))
+    manifest = manifest.merged_with_file_in(folder)
     # A plugin may import its own modules by their full names, so the package must have
     # the name that Hermes would give it.
-    subpackage = key.replace("/", "__").replace("-", "_").replace(".", "_")
-    module_name = f"{PARENT_PACKAGE}.{subpackage}"
+    module_name = _module_name(plugin_id(manifest))
     init_file = folder / "__init__.py"
     spec = importlib.util.spec_from_file_location(
         module_name, init_file, submodule_search_locations=[str(folder)]
@@ -111,8 +121,6 @@ def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
             f"there is no {init_file}; "
             "set `hermes_plugin` to the folder that holds the plugin's __init__.py"
         )
-    manifest = Manifest(name=folder.name, key=key, source=source, path=str(folder))
-    manifest = manifest.merged_with_file_in(folder)
 
     # Both packages must be in `sys.modules` before the plugin's code runs, or its
     # relative imports fail.
@@ -120,8 +128,15 @@ def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
     sys.modules[PARENT_PACKAGE] = importlib.util.module_from_spec(parent_spec)
     module = importlib.util.module_from_spec(spec)
     sys.modules[module_name] = module
+    # A plugin that was written for a sidecar may go by its folder's name.
+    sys.modules[_module_name(key)] = module
     spec.loader.exec_module(module)
-    return _ImportedPlugin(manifest, module)
+    return _ImportedPlugin(manifest, module, folder)
+
+
+def _module_name(key: str) -> str:
+    subpackage = key.replace("/", "__").replace("-", "_").replace(".", "_")
+    return f"{PARENT_PACKAGE}.{subpackage}"
 
 
 def _find_bundled(name: str) -> tuple[str, Path]:

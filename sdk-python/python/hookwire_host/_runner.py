@@ -17,11 +17,8 @@ from hookwire_host import _arguments, _callback, _directives
 from hookwire_host._callback import Callback
 from hookwire_host._errors import CallbackStuck
 from hookwire_host._ignored_directives import IgnoredDirectives
-from hookwire_host._sessions import (
-    SESSION_CLOSING_HOOK,
-    CloseDeduplicator,
-    SessionContexts,
-)
+from hookwire_host._sessions import SESSION_CLOSING_HOOK, CloseDeduplicator
+from hookwire_host._surroundings import Surroundings
 
 log = logging.getLogger("hookwire")
 
@@ -36,12 +33,15 @@ class CallbackRunner:
         self,
         callbacks: Mapping[str, Sequence[Callback]],
         expected_hooks: Collection[str],
+        surroundings: Surroundings,
+        dialect: str | None,
     ) -> None:
         """`expected_hooks` are the hooks that the plugin's configuration names."""
+        self._dialect = dialect
         self._callbacks = callbacks
         self._expected_hooks = expected_hooks
         self._closes = CloseDeduplicator()
-        self._contexts = SessionContexts()
+        self._surroundings = surroundings
         self._ignored_directives = IgnoredDirectives()
         # One thread stays free even if every callback is stuck as often as it may be.
         callback_count = sum(len(on_hook) for on_hook in callbacks.values())
@@ -68,7 +68,7 @@ class CallbackRunner:
         for callback in self._callbacks.get(event.hook, ()):
             try:
                 returned = self._invoke(callback, event, arguments)
-                answer = _directives.parse(event.hook, returned)
+                answer = self._parse(event.hook, returned)
                 if answer is not None:
                     answers.append(answer)
             except BaseException as error:
@@ -105,19 +105,34 @@ class CallbackRunner:
                 returned = invoke(callback, event, arguments)
                 edited_args = _directives.edited_args(event, arguments)
                 has_edited = edited_args is not None
-                if has_edited or _directives.is_directive(event.hook, returned):
+                if has_edited or self._is_directive(event.hook, returned):
                     self._ignored_directives.report(event)
             except BaseException as error:
                 errors.append(error)
         if event.hook == SESSION_CLOSING_HOOK:
-            self._contexts.forget(event.session_id)
+            self._surroundings.sessions.forget(event.session_id)
         _raise_first(errors)
+
+    def _parse(self, hook: str, returned: object) -> Answer | None:
+        if self._dialect is None:
+            return _directives.parse(hook, returned)
+        return _directives.parse_as_hermes(hook, returned, self._dialect)
+
+    def _is_directive(self, hook: str, returned: object) -> bool:
+        if self._dialect is None:
+            return _directives.is_directive(hook, returned)
+        is_supported = _directives.is_supported(hook)
+        return is_supported and self._parse(hook, returned) not in (None, Answer())
 
     def _invoke(
         self, callback: Callback, event: Event, arguments: dict[str, Any]
     ) -> object:
-        """Calls a callback on this thread, with its session's context variables."""
-        return self._contexts.run(event.session_id, lambda: callback(arguments))
+        """Calls a callback on this thread, in the surroundings of its event."""
+
+        def is_awaited() -> bool:
+            return event._job.kind == "call" and event._job.is_wanted
+
+        return self._surroundings.run(event, lambda: callback(arguments, is_awaited))
 
     def _invoke_with_timeout(
         self, callback: Callback, event: Event, arguments: dict[str, Any]

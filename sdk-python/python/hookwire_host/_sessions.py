@@ -65,11 +65,14 @@ class SessionContexts:
     """
 
     def __init__(self) -> None:
-        # Each session starts with the variables that the plugin set while it loaded.
-        self._initial_variables = contextvars.copy_context()
+        self._initial_variables = contextvars.Context()
         self._contexts: LruCache[_SessionContext] = LruCache(MAX_SESSIONS)
         # The lock keeps two threads from both finding a context free, and entering it.
         self._lock = threading.Lock()
+
+    def start_from_here(self) -> None:
+        """Starts each session with the variables that the plugin has set so far."""
+        self._initial_variables = contextvars.copy_context()
 
     def run(self, session_id: str, function: Callable[[], object]) -> object:
         """Calls the function with the session's context variables."""

@@ -11,7 +11,7 @@ use foldhash::fast::FixedState;
 use futures::{StreamExt, TryStreamExt, stream::select_all};
 use hookwire_home::{
     Home,
-    channel::{backoff, root_cause},
+    channel::{Connection, backoff, root_cause},
 };
 use hookwire_proto::{
     catalogue::Catalogue,
@@ -160,6 +160,11 @@ impl Link {
             confirmed_plan_id: watch::Sender::new(None),
             shares: Shares::default(),
         }
+    }
+
+    /// Where the broker is, for a further connection.
+    pub(super) fn connection(&self) -> Connection {
+        self.home.connection("gateway")
     }
 
     /// The present state. The result holds a lock, so drop it before any `await`.
@@ -326,7 +331,7 @@ impl Link {
 
     /// Opens one connection, and handles its answers and plans until it ends.
     async fn serve(&self) -> Result<Infallible> {
-        let channel = self.home.connection("gateway").dial().await?;
+        let channel = self.connection().dial().await?;
         let (stream, outbound) = DecideStream::new(QUEUED_REQUESTS);
         let stream = Arc::new(stream);
         let mut answers = decide_stream::open(channel.clone(), outbound).await?;

@@ -24,13 +24,16 @@
 //! `publish.rs` keeps the one for observed events, which wait in `outbox/`. A call that is
 //! beyond its profile's share (`shares.rs`) takes a further connection (`side_streams.rs`), and so
 //! may the calls of a host's own threads (`direct_stream.rs`). Only `plan_file.rs` and `notes.rs`
-//! touch the disk, each from a task of its own.
+//! touch the disk, each from a task of its own. `invoking.rs` runs plugins' tools and commands, and
+//! `callbacks.rs` serves what plugins ask of the host.
 
+mod callbacks;
 mod decide;
 mod decide_stream;
 mod direct_stream;
 mod extra_stream;
 mod fields;
+mod invoking;
 mod link;
 mod notes;
 mod outbox;

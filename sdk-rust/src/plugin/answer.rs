@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 use hookwire_proto::{
+    context,
     v1::{Outcome, Reply, ShadowRule, Verdict},
     wire,
 };
@@ -56,6 +57,13 @@ impl Answer {
     /// Makes this answer also add to the model's context.
     pub fn with_context(mut self, context: impl Into<String>) -> Self {
         self.0.context = Some(context.into());
+        self.0.context_pieces.clear();
+        self
+    }
+
+    /// Makes this answer also add several pieces of context, each of which a host limits by itself.
+    pub fn with_contexts(mut self, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        (self.0.context, self.0.context_pieces) = context::join(pieces);
         self
     }
 

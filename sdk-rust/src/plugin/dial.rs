@@ -3,7 +3,7 @@
 //! A plugin that the broker launched ends with that broker. Any other plugin keeps dialling, unless
 //! the broker refuses it.
 
-use std::{io, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use hookwire_home::{
@@ -16,8 +16,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Request, Status};
 
 use super::{
-    Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
-    repeats::Repeats, runtime::on_observer_thread,
+    Plugin, ServeError, event::Problems, host::Caller, lane::Lane, log::log, outbound::Outbound,
+    repeats::Repeats, runtime::on_own_thread,
 };
 
 /// A launched plugin's token dies with its broker, so there is no use in waiting long for another
@@ -36,11 +36,13 @@ pub(super) enum StartedBy {
 
 /// Serves the broker at `connection` until `stop`.
 pub(super) async fn dial(
-    plugin: Plugin,
+    mut plugin: Plugin,
     connection: Connection,
     started_by: StartedBy,
     stop: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
+    plugin.caller = Caller::through(connection.clone());
+    plugin.has_invoking_broker = CancellationToken::new();
     let stopping = CancellationToken::new();
     // The observer's thread must also stop if this future is dropped, or the other lane fails.
     let _stop_on_drop = stopping.clone().drop_guard();
@@ -76,6 +78,21 @@ struct Dialer {
 
 impl Dialer {
     async fn run_lanes(self) -> Result<(), ServeError> {
+        let mut hooks = pin!(self.clone().run_lanes_for_hooks());
+        if self.plugin.invokers.is_empty() {
+            return hooks.await;
+        }
+        // An older broker would take the lane for invocations for one that carries hooks.
+        tokio::select! {
+            ended = &mut hooks => return ended,
+            () = self.plugin.has_invoking_broker.cancelled() => {}
+        }
+        let invocations = on_own_thread("invocations", self.run_lane(v1::Lane::Invocations));
+        tokio::try_join!(hooks, invocations)?;
+        Ok(())
+    }
+
+    async fn run_lanes_for_hooks(self) -> Result<(), ServeError> {
         if self.plugin.deciders.is_empty() || self.plugin.observers.is_empty() {
             return self.run_lane(v1::Lane::Unspecified).await;
         }
@@ -83,7 +100,7 @@ impl Dialer {
         // Each lane has its own thread and connection, so that a stalled observer cannot hold up a
         // decision.
         let decisions = self.clone().run_lane(v1::Lane::Decisions);
-        let observer = on_observer_thread(self.run_lane(v1::Lane::Observer));
+        let observer = on_own_thread("observer", self.run_lane(v1::Lane::Observer));
         tokio::try_join!(decisions, observer)?;
         Ok(())
     }

@@ -15,7 +15,10 @@ use serde::{Deserialize, de::DeserializeOwned, de::value::MapDeserializer};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use super::hold::{Acknowledgement, Hold};
+use super::{
+    hold::{Acknowledgement, Hold},
+    host::Caller,
+};
 use crate::error::{Error, Result};
 
 /// Each profile's present problem, by the profile's name. The empty string means that a problem has
@@ -29,19 +32,22 @@ pub struct Profile {
     config: Bytes,
     data_dir: PathBuf,
     problems: Problems,
+    pub(super) caller: Caller,
 }
 
 impl Profile {
     pub(super) fn new(
         name: String,
         settings: v1::ProfileSettings,
-        problems: Problems,
+        problems: &Problems,
+        caller: &Caller,
     ) -> Arc<Self> {
         Arc::new(Self {
             name,
             config: settings.config,
             data_dir: settings.data_dir.into(),
-            problems,
+            problems: problems.clone(),
+            caller: caller.clone(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Unit tests for a plugin, with no broker. Answers are judged by the same code as in the broker.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{future::ready, path::PathBuf, sync::Arc};
 
 use hookwire_proto::{
     catalogue::{Catalogue, Hook},
@@ -9,7 +9,10 @@ use hookwire_proto::{
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{Answer, Event, Gap, Plugin, Profile, event::Problems, hold::Handled, item::Item};
+use super::{
+    Answer, Event, Gap, Plugin, Profile, boxed_handler, event::Problems, hold::Handled,
+    host::Caller, item::Item,
+};
 use crate::{error::Result, event_file};
 
 /// Calls a plugin's handlers as a broker would, and holds their answers to the broker's rules.
@@ -68,6 +71,41 @@ impl Harness {
     pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.data_dir = folder.into().display().to_string();
         self
+    }
+
+    /// Stands in for the host. `answer` gets each callback's kind and arguments.
+    pub fn host(
+        mut self,
+        answer: impl Fn(&str, Value) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        let complete = move |callback: v1::Callback| {
+            let arguments = serde_json::from_slice(&callback.arguments)?;
+            Ok(answer(&callback.kind, arguments)?.to_string().into())
+        };
+        let handler = boxed_handler(move |callback| ready(complete(callback)));
+        self.plugin.caller = Caller(Some(handler));
+        self
+    }
+
+    /// Runs one of the plugin's tools or commands, and returns its result. `payload` has `args`
+    /// for a tool, `text` for a command, and `argv` for a subcommand.
+    pub async fn invoke(
+        &self,
+        kind: v1::InvocationKind,
+        name: &str,
+        payload: impl ToString,
+    ) -> Result<Value> {
+        let call = v1::Call {
+            time_left_ms: 1000,
+            invocation: Some(Box::new(v1::Invocation {
+                kind: kind.into(),
+                name: name.to_owned(),
+            })),
+            ..v1::Call::default()
+        };
+        let event = self.event("", &payload.to_string(), Some(call))?;
+        let answer = self.plugin.handle_call(event).await?;
+        Ok(answer.value()?.unwrap_or_default())
     }
 
     /// Makes a call with every power that `hook` has. An error is what the broker would count as a
@@ -145,7 +183,8 @@ impl Harness {
         Profile::new(
             self.profile.clone(),
             self.settings.clone(),
-            self.problems.clone(),
+            &self.problems,
+            &self.plugin.caller,
         )
     }
 

@@ -82,7 +82,7 @@ impl<'a> Lane<'a> {
             max_reply_bytes: wire::content_limit(0),
             running: FuturesUnordered::new(),
             calls: HashMap::new(),
-            carries_observed: lane != v1::Lane::Decisions,
+            carries_observed: matches!(lane, v1::Lane::Observer | v1::Lane::Unspecified),
             is_welcomed: false,
             drain: Drain::NotAsked,
         }
@@ -179,6 +179,9 @@ impl<'a> Lane<'a> {
         let has_feature = |feature| welcome.features.iter().any(|name| name == feature);
         self.observer.broker_can_retry = has_feature(wire::RETRY);
         self.observer.broker_takes_batches = has_feature(wire::BATCHES);
+        if has_feature(wire::INVOCATIONS) {
+            self.plugin.has_invoking_broker.cancel();
+        }
         self.max_reply_bytes = wire::content_limit(welcome.max_frame_bytes);
         let is_removed = |name: &String, _: &mut _| !welcome.profiles.contains_key(name);
         for (_, profile) in self.profiles.extract_if(is_removed) {
@@ -192,7 +195,7 @@ impl<'a> Lane<'a> {
             {
                 continue;
             }
-            let profile = Profile::new(name.clone(), settings, self.problems.clone());
+            let profile = Profile::new(name.clone(), settings, self.problems, &self.plugin.caller);
             self.plugin.handle_profile(&profile);
             self.profiles.insert(name, profile);
         }
@@ -232,7 +235,8 @@ impl<'a> Lane<'a> {
             None => Profile::new(
                 name.to_owned(),
                 v1::ProfileSettings::default(),
-                self.problems.clone(),
+                self.problems,
+                &self.plugin.caller,
             ),
         }
     }

@@ -25,7 +25,7 @@ use tonic::{
 
 use super::{
     Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
-    repeats::Repeats, runtime::on_observer_thread,
+    repeats::Repeats, runtime::on_own_thread,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -163,10 +163,10 @@ impl Sidecar {
             let lane = Lane::new(&self.plugin, &self.problems, &self.repeats, lane);
             Ok(lane.run(&mut inbound, outbound).await?)
         };
-        if lane == v1::Lane::Observer {
-            on_observer_thread(served).await
-        } else {
-            served.await
+        match lane {
+            v1::Lane::Observer => on_own_thread("observer", served).await,
+            v1::Lane::Invocations => on_own_thread("invocations", served).await,
+            v1::Lane::Decisions | v1::Lane::Unspecified => served.await,
         }
     }
 }
@@ -181,6 +181,7 @@ impl Methods for Sidecar {
         let lane = match metadata_value(request.metadata(), wire::LANE_METADATA) {
             b"decisions" => v1::Lane::Decisions,
             b"observer" => v1::Lane::Observer,
+            b"invocations" => v1::Lane::Invocations,
             _ => v1::Lane::Unspecified,
         };
         let (outbound, frames) = Outbound::open(&self.plugin, lane);

@@ -3,7 +3,8 @@
 //! This file holds the handlers, and picks the one for each event. `serve.rs` starts a plugin,
 //! which then either dials its broker (`dial.rs`) or is dialled (`listen.rs`). Either way,
 //! `lane.rs` serves each stream, and leaves the observed events to `observer.rs`. An error or a
-//! panic in the handler of an event fails only that event.
+//! panic in the handler of an event fails only that event. `provide.rs` adds tools, commands and
+//! skills, and `host.rs` makes callbacks.
 
 mod acknowledgements;
 mod answer;
@@ -14,6 +15,7 @@ mod event;
 mod harness;
 mod held;
 mod hold;
+mod host;
 mod inbound;
 mod item;
 mod lane;
@@ -21,6 +23,7 @@ mod listen;
 mod log;
 mod observer;
 mod outbound;
+mod provide;
 mod recent;
 mod repeats;
 mod retry;
@@ -38,7 +41,8 @@ use std::{
 
 use foldhash::fast::FixedState;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use hookwire_proto::v1::Registration;
+use hookwire_proto::v1::{InvocationKind, Provisions, Registration};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
 pub use answer::Answer;
@@ -46,6 +50,7 @@ pub use error::ServeError;
 pub use event::{Event, Gap, Profile};
 pub use harness::Harness;
 pub use hold::Hold;
+pub use host::Host;
 pub use retry::Retry;
 
 type Handler<In, Out> = Arc<dyn Fn(In) -> BoxFuture<'static, Result<Out>> + Send + Sync>;
@@ -71,6 +76,11 @@ pub struct Plugin {
     max_concurrent_calls: Option<u32>,
     observes_profiles_concurrently: bool,
     registration: Option<Registration>,
+    provisions: Option<Provisions>,
+    invokers: HashMap<(InvocationKind, String), Handler<Event, Answer>, FixedState>,
+    caller: host::Caller,
+    /// Cancelled once a broker has said that it knows the lane for invocations.
+    has_invoking_broker: CancellationToken,
 }
 
 impl Plugin {
@@ -183,6 +193,9 @@ impl Plugin {
     }
 
     fn handle_call(&self, event: Event) -> BoxFuture<'static, Result<Answer>> {
+        if let Some(invocation) = event.call().and_then(|call| call.invocation.clone()) {
+            return self.handle_invocation(*invocation, event);
+        }
         let hook = event.encoded.hook();
         match self.deciders.get(hook).or_else(|| self.deciders.get("*")) {
             Some(handler) => handler(event),

@@ -75,7 +75,11 @@ pub(super) fn stream_ended() -> Status {
 }
 
 fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
-    let carries_calls = lane != v1::Lane::Observer && !plugin.deciders.is_empty();
+    let carries_calls = match lane {
+        v1::Lane::Observer => false,
+        v1::Lane::Invocations => true,
+        v1::Lane::Decisions | v1::Lane::Unspecified => !plugin.deciders.is_empty(),
+    };
     let max_in_flight = if carries_calls {
         plugin
             .max_concurrent_calls
@@ -83,14 +87,17 @@ fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
     } else {
         OBSERVED_IN_FLIGHT
     };
+    let mut features = vec![wire::GAP_REPLIES, wire::HEALTH, wire::RETRY, wire::BATCHES];
+    if plugin.provisions.is_some() {
+        features.push(wire::INVOCATIONS);
+    }
     v1::Hello {
         instance: INSTANCE.clone(),
         max_in_flight,
         max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
         lane: lane.into(),
-        features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY, wire::BATCHES]
-            .map(str::to_owned)
-            .into(),
+        features: features.into_iter().map(str::to_owned).collect(),
+        provisions: plugin.provisions.clone(),
         registration: plugin.registration.clone(),
     }
 }

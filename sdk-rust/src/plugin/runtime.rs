@@ -23,13 +23,15 @@ pub(super) fn block_on(
     result
 }
 
-/// Runs `task` on a thread of its own, so that an observer that blocks cannot hold up a decision.
-pub(super) async fn on_observer_thread(
+/// Runs `task` on a thread of its own, so that an observer or a tool that blocks cannot hold up a
+/// decision.
+pub(super) async fn on_own_thread(
+    name: &str,
     task: impl Future<Output = Result<(), ServeError>> + Send + 'static,
 ) -> Result<(), ServeError> {
     let (result_sender, result) = oneshot::channel();
     thread::Builder::new()
-        .name("observer".to_owned())
+        .name(name.to_owned())
         .spawn(move || {
             // The send fails if the caller has stopped waiting.
             let _ = result_sender.send(block_on(task));

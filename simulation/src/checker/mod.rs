@@ -6,6 +6,7 @@
 
 mod decisions;
 mod delivery;
+mod invocations;
 mod isolation;
 mod readiness;
 mod run;
@@ -27,6 +28,7 @@ pub(crate) fn breaches(history: &[Entry]) -> Vec<String> {
         let run = Run::new(history);
         let checks = [
             decisions::check,
+            invocations::check,
             isolation::check,
             turns::check,
             delivery::check,

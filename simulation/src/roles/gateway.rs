@@ -33,8 +33,8 @@ const LARGE_FLOOD: usize = 17_000;
 /// Longer than the silence after which the broker takes a source for dead.
 const LONG_TOOL_CALL: Duration = Duration::from_secs(13);
 
-struct Host {
-    gateway: Gateway,
+pub(super) struct Host {
+    pub(super) gateway: Gateway,
     last_number: AtomicU64,
 }
 
@@ -60,7 +60,9 @@ async fn run_host() -> Result<()> {
     let mut tasks = JoinSet::new();
     for profile in PROFILES {
         tasks.spawn(Arc::clone(&host).run_turns(profile));
+        tasks.spawn(Arc::clone(&host).use_tool(profile));
     }
+    tasks.spawn(Arc::clone(&host).serve_callbacks());
     tasks.spawn(Arc::clone(&host).note_acknowledgements());
     loop {
         let events = tokio::select! {
@@ -167,7 +169,7 @@ impl Host {
         record(Fact::Returned { id, runs });
     }
 
-    fn new_id(&self) -> String {
+    pub(super) fn new_id(&self) -> String {
         let number = self.last_number.fetch_add(1, Ordering::Relaxed);
         format!("{}-{number}", os::process_number())
     }

@@ -1,6 +1,7 @@
 //! The programs that run in a simulation, and the names that they agree on.
 
 mod gateway;
+mod invoking;
 mod plugin;
 
 use std::{env, io, time::Duration};
@@ -32,6 +33,10 @@ pub(crate) const STEADY: &str = "steady";
 
 /// A guard blocks each command that begins with this.
 pub(crate) const FORBIDDEN: &str = "forbidden";
+/// The time limit of invocations and callbacks.
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(3);
+/// The profiles whose tool may call back.
+pub(crate) const CALLING_BACK: [&str; 2] = [NOISY, CALM];
 pub(crate) const BUDGET: Duration = Duration::from_secs(2);
 
 /// Runs the program that `arguments` name.

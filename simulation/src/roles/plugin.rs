@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{AUDIT, FORBIDDEN, GUARD, NOISY, REWRITE, rng};
+use super::{AUDIT, FORBIDDEN, GUARD, NOISY, REWRITE, STEADY, invoking::providing, rng};
 use crate::history::{EventName, Fact, Serves, record};
 
 /// A harmless command, which the transform turns into a forbidden one.
@@ -17,7 +17,7 @@ pub(super) const DISGUISED: &str = "disguised";
 /// A plugin's `config` in one profile.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Settings {
+pub(super) struct Settings {
     /// The profile that the settings are for.
     owner: String,
     asks_for_retries: bool,
@@ -30,14 +30,14 @@ pub(super) fn run(name: &str) -> Result<()> {
         plugin: name.to_owned(),
     });
     let plugin = match name {
-        GUARD => guarding(Plugin::new(), GUARD),
+        GUARD => providing(guarding(Plugin::new(), GUARD), GUARD),
         REWRITE => Plugin::new().decide("pre_tool_call", rewrite),
         // A reload may make the observer a guard.
         AUDIT if env::var_os("MAY_GUARD").is_some() => {
             observing(guarding(Plugin::new(), AUDIT), AUDIT)
         }
         AUDIT => observing(Plugin::new(), AUDIT),
-        _ => observing(guarding(Plugin::new(), super::STEADY), super::STEADY),
+        _ => providing(observing(guarding(Plugin::new(), STEADY), STEADY), STEADY),
     };
     plugin.run();
     Ok(())
@@ -101,7 +101,7 @@ async fn observe(name: &str, event: Event) -> hookwire_sdk::Result<()> {
 }
 
 /// Records that the plugin has been given an event, and takes its time over it.
-async fn receive(name: &str, event: &Event) -> hookwire_sdk::Result<Settings> {
+pub(super) async fn receive(name: &str, event: &Event) -> hookwire_sdk::Result<Settings> {
     let settings: Settings = event.settings().config()?;
     let serves = match (env::var("TOKEN_NUMBER"), env::var("HOOKWIRE_PROFILE")) {
         (Ok(token), _) => Serves::Token(token.parse()?),

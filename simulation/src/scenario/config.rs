@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     history::Exposure,
-    roles::{AUDIT, BUDGET, CALM, GUARD, MOVING, NOISY, REWRITE, STEADY},
+    roles::{AUDIT, BUDGET, CALM, GUARD, MOVING, NOISY, REWRITE, STEADY, TIME_LIMIT},
 };
 
 pub(super) const DRAIN_MILLIS: u64 = 1000;
@@ -129,6 +129,10 @@ impl Config {
             GUARD: launched(GUARD, self.is_guard_shared, veto),
             AUDIT: launched(AUDIT, self.audit_place == Place::SharedProcess, json!({"pre_tool_call": "observe"})),
         });
+        for provider in [STEADY, GUARD] {
+            plugins[provider]["provides"] = "tools".into();
+            plugins[provider]["time_limit"] = format!("{TIME_LIMIT:?}").into();
+        }
         self.complete_audit(&mut plugins[AUDIT]);
 
         let mut noisy = self.noisy_plugins();
@@ -141,7 +145,7 @@ impl Config {
             "plugins": plugins,
             "profiles": {
                 "*": {"plugins": [STEADY]},
-                CALM: {},
+                CALM: {"plugins": [{STEADY: {"callbacks": "dispatch_tool"}}]},
                 NOISY: {"plugins": noisy},
                 MOVING: {"plugins": self.moving_plugins()},
             },
@@ -173,7 +177,7 @@ impl Config {
             "is_slow": self.traits.is_slow,
         });
         vec![
-            json!({GUARD: {"config": settings}}),
+            json!({GUARD: {"config": settings, "callbacks": "dispatch_tool"}}),
             json!({AUDIT: {"config": settings, "hooks": {"*": "observe"}}}),
         ]
     }

@@ -22,10 +22,14 @@ pub(super) fn read(node: &Node, draft: &PluginDraft) -> Option<Vec<Template>> {
         Some(wrapper) => wrapper.value.number == node.number,
         None => true,
     };
-    if is_outermost {
+    let is_wrapper = is_outermost && draft.keys.contains_key("wrapper");
+    let is_known_now = |word| is_wrapper || !draft.is_resolved_later(word);
+    if is_outermost && is_known_now(&words[0]) {
         draft.check_program(node, &words[0]);
     }
-    warn_of_missing_script(draft.reader, node, &words);
+    if words.get(1).is_some_and(is_known_now) {
+        warn_of_missing_script(draft.reader, node, &words);
+    }
     Some(words)
 }
 

@@ -12,7 +12,17 @@ use crate::{
 };
 
 /// The keys that may differ between the profiles that one process serves.
-const PER_PROFILE_KEYS: [&str; 6] = ["hooks", "mode", "config", "fields", "capture", "breaker"];
+const PER_PROFILE_KEYS: [&str; 9] = [
+    "hooks",
+    "mode",
+    "config",
+    "fields",
+    "capture",
+    "breaker",
+    "provides",
+    "callbacks",
+    "time_limit",
+];
 
 /// Returns the keys that say what runs. A plugin has one of them, or else only a token.
 pub(super) fn program_keys(host: Option<HostKeys>) -> Vec<&'static str> {
@@ -39,9 +49,14 @@ fn plugin_keys(host: Option<HostKeys>) -> Vec<&'static str> {
         "wrapper",
         "mode",
         "hooks",
+        "provides",
+        "callbacks",
+        "time_limit",
         "config",
         "env",
         "env_from",
+        "cwd",
+        "dialect",
         "fields",
         "capture",
         "delivery",

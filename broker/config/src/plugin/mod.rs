@@ -74,6 +74,7 @@ impl PluginReader<'_> {
         let transport = settings::transport(reader, &merged.keys);
         let delivery = settings::delivery(reader, &merged.keys);
         let breaker = settings::breaker(reader, &merged.keys);
+        let grants = settings::grants(reader, &merged.keys);
 
         let mut draft = self.draft(name, definition.key, profile, merged);
         let wrapper = optional(&draft.keys, "wrapper", |node| command::read(node, &draft));
@@ -87,6 +88,7 @@ impl PluginReader<'_> {
             env_from,
             config: draft.config.into(),
             subscriptions: draft.subscriptions,
+            grants,
             shared,
             transport,
             delivery,
@@ -117,7 +119,13 @@ impl PluginReader<'_> {
             at,
             profile,
             placeholders: Placeholders::new(profile_name, &profile_home),
-            has_hooks: !merged.hooks.is_empty() || merged.keys.contains_key("role"),
+            has_hooks: !merged.hooks.is_empty()
+                || merged.keys.contains_key("role")
+                || !self.reader.list_at(&merged.keys, "provides").is_empty(),
+            runs_in_event_folder: optional(&merged.keys, "cwd", |node| {
+                self.reader.choice(node, "folder", &[("event", ())])
+            })
+            .is_some(),
             subscriptions: subscriptions.read_all(&merged.hooks),
             env: settings::env(self.reader, &merged.env),
             config: self.reader.json_object(&merged.config),

@@ -129,7 +129,12 @@ fn rightful_owner(key: &str, kind: ProgramKind, host: Option<HostKeys>) -> Optio
     {
         return Some(format!("a `{}`", host.plugin));
     }
+    let runs_scripts = matches!(kind, ProgramKind::Exec | ProgramKind::Hosted);
+    let is_bundled = matches!(kind, ProgramKind::Exec | ProgramKind::Builtin);
     let owner = match key {
+        "cwd" | "dialect" if !runs_scripts => "a shell hook or a hosted plugin",
+        "provides" | "callbacks" if is_bundled => "a plugin with code of its own",
+        "callbacks" if kind == ProgramKind::Dialled => "a plugin that connects to the broker",
         _ if LAUNCH_KEYS.contains(&key) && kind.is_remote() => "a plugin that the broker launches",
         "token" | "token_file" if !kind.is_remote() => "a plugin that the broker does not launch",
         "tls" if kind != ProgramKind::Dialled => "a plugin with an `address`",
@@ -151,6 +156,11 @@ fn report_no_hooks(draft: &PluginDraft) {
 fn read_exec(plugins: &PluginReader, value: &Node, draft: &mut PluginDraft) -> Option<Program> {
     let words = command::read(value, draft)?;
     draft.config.insert("command".to_owned(), words.into());
+    if draft.runs_in_event_folder {
+        draft
+            .config
+            .insert("in_gateway_cwd".to_owned(), true.into());
+    }
     plugins.host.prepare_shell_hook(draft);
 
     let mut builtins = plugins.builtins.iter();

@@ -1,12 +1,13 @@
-//! A plugin's keys that need nothing but their own values to be read: its environment, transport,
-//! queue and circuit breaker. A key that is absent has the core's default.
+//! A plugin's keys that need nothing but their own values to be read: its environment, grants,
+//! transport, queue and circuit breaker. A key that is absent has the core's default.
 
 use std::collections::BTreeMap;
 
 use hookwire_core::{
+    grants::Grants,
     limits::{BreakerPolicy, QueueLimits, Retention},
     plugin::Delivery,
-    program::{EnvFile, Transport},
+    program::{EnvFile, EnvFormat, Transport},
     template::Template,
 };
 use wildmatch::WildMatch;
@@ -45,7 +46,7 @@ pub(super) fn env(reader: &Reader, variables: &Map) -> BTreeMap<String, Template
 /// Reads `env_from`. The file itself is read later, for each launch command.
 pub(super) fn env_from(reader: &Reader, plugin: &Map) -> Option<EnvFile> {
     let entry = plugin.get("env_from")?;
-    let keys = reader.record(entry.value, &["file", "keys"]);
+    let keys = reader.record(entry.value, &["file", "keys", "format"]);
     let globs = reader.list_at(&keys, "keys");
     if globs.is_empty() || !keys.contains_key("file") {
         return reader.mistake(
@@ -60,10 +61,39 @@ pub(super) fn env_from(reader: &Reader, plugin: &Map) -> Option<EnvFile> {
             patterns.push(WildMatch::new(&glob));
         }
     }
+    let formats = [("plain", EnvFormat::Plain), ("dotenv", EnvFormat::Dotenv)];
+    let format = optional(&keys, "format", |node| {
+        reader.choice(node, "format", &formats)
+    });
     Some(EnvFile {
+        format: format.unwrap_or(EnvFormat::Plain),
         path: optional(&keys, "file", |node| reader.path(node))?,
         keys: patterns,
     })
+}
+
+/// Reads `provides`, `callbacks` and `time_limit`.
+pub(super) fn grants(reader: &Reader, plugin: &Map) -> Grants {
+    let read_list = |key, kind, names: [&'static str; 3]| {
+        let choices = names.map(|name| (name, name));
+        let nodes = reader.list_at(plugin, key).iter();
+        nodes
+            .filter_map(|node| reader.choice(node, kind, &choices))
+            .collect()
+    };
+    let time_limit = optional(plugin, "time_limit", |node| reader.duration(node));
+    if let Some(entry) = plugin.get("time_limit")
+        && !plugin.contains_key("provides")
+        && !plugin.contains_key("callbacks")
+    {
+        let message = "`time_limit` is for `provides` and `callbacks`; a hook has a `deadline`";
+        reader.report(entry.key, message);
+    }
+    Grants {
+        provides: read_list("provides", "provision", Grants::PROVISIONS),
+        callbacks: read_list("callbacks", "callback", Grants::CALLBACKS),
+        time_limit: time_limit.unwrap_or(Grants::default().time_limit),
+    }
 }
 
 /// Reads `transport`.

@@ -21,12 +21,13 @@ use crate::{
     yaml::{Kind, Node},
 };
 
-const KEYS: [&str; 7] = [
+const KEYS: [&str; 8] = [
     "role",
     "mode",
     "tools",
     "deadline",
     "on_failure",
+    "after_block",
     "fields",
     "capture",
 ];
@@ -115,11 +116,13 @@ impl SubscriptionReader<'_> {
         implied
     }
 
-    /// Tracking makes the host wait, which is justified only for the sake of a later decision.
+    /// Tracking makes the host wait, which is justified only for the sake of a later decision, or of
+    /// a tool or command that must know what has just happened.
     fn check_tracking(&self, hooks: &Map, subscriptions: &[Subscription]) {
         if subscriptions
             .iter()
             .any(|subscription| subscription.roles.has_powers())
+            || self.plugin_keys.contains_key("provides")
         {
             return;
         }
@@ -127,7 +130,7 @@ impl SubscriptionReader<'_> {
             if subscription.roles.track {
                 self.reader.report(
                     hooks[subscription.hook.as_str()].key,
-                    "only a plugin that also vetoes or transforms may track; use `role: observe`",
+                    "only a plugin that also vetoes, transforms or provides may track; use `role: observe`",
                 );
             }
         }
@@ -163,6 +166,8 @@ impl SubscriptionReader<'_> {
             capture: self.capture(&written.keys).unwrap_or_default(),
             is_implied: false,
             is_shadow,
+            after_block: optional(&written.keys, "after_block", |node| self.reader.flag(node))
+                .unwrap_or(false),
             interest: Interest {
                 plugin: self.plugin_name.to_owned(),
                 tools: written.tools,
@@ -239,6 +244,10 @@ impl SubscriptionReader<'_> {
             report_if_written(
                 "deadline",
                 "nobody waits for an observer; remove `deadline`, or change the `role`",
+            );
+            report_if_written(
+                "after_block",
+                "an observer sees blocked calls anyway; remove `after_block`",
             );
             report_if_written(
                 "mode",

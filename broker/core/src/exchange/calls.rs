@@ -2,6 +2,9 @@
 //!
 //! A call is sent at most once. It ends with one [`Output::Answer`], or by being withdrawn. The
 //! exchange keeps no timer, so the caller must withdraw a call whose deadline has passed.
+//!
+//! An invocation is a call too, but it waits for another lane. Its time limit may be hours, so it
+//! fails as soon as that lane is gone, and its timeout says nothing about the plugin's health.
 
 use std::{collections::BTreeMap, mem, time::Instant};
 
@@ -39,11 +42,27 @@ struct WaitingCall {
     deadline: Instant,
 }
 
-/// The calls that have yet to be sent, indexed by the replica that each waits for.
+impl WaitingCall {
+    fn recipient(&self) -> Recipient {
+        Recipient {
+            owner: self.owner,
+            is_for_invocations: self.powers.invocation.is_some(),
+        }
+    }
+}
+
+/// The stream that a call waits for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Recipient {
+    pub(super) owner: Owner,
+    pub(super) is_for_invocations: bool,
+}
+
+/// The calls that have yet to be sent, indexed by the stream that each waits for.
 #[derive(Default)]
 pub(super) struct WaitingCalls {
     calls: BTreeMap<Position, WaitingCall>,
-    by_owner: BTreeMap<Owner, Rotation>,
+    by_recipient: BTreeMap<Recipient, Rotation>,
 }
 
 impl WaitingCalls {
@@ -51,14 +70,14 @@ impl WaitingCalls {
         self.calls.is_empty()
     }
 
-    pub(super) fn has_any_for(&self, owner: Owner) -> bool {
-        let rotation = self.by_owner.get(&owner);
+    pub(super) fn has_any_for(&self, recipient: Recipient) -> bool {
+        let rotation = self.by_recipient.get(&recipient);
         rotation.is_some_and(|rotation| !rotation.is_empty())
     }
 
     /// Gives a profile its turns again, because it may have room now.
     pub(super) fn resume(&mut self, slot: Slot) {
-        for rotation in self.by_owner.values_mut() {
+        for rotation in self.by_recipient.values_mut() {
             rotation.resume(slot);
         }
     }
@@ -72,9 +91,13 @@ impl WaitingCalls {
 
     fn insert(&mut self, position: Position, mut call: WaitingCall, affinity: &Affinity) {
         // A call without a session counts as a session of its own, which spreads such calls evenly.
-        call.owner = affinity.decider_of(position.slot, call.root.unwrap_or(position.number));
-        self.by_owner
-            .entry(call.owner)
+        let root = call.root.unwrap_or(position.number);
+        call.owner = match call.powers.invocation {
+            Some(_) => affinity.provider_of(position.slot, root),
+            None => affinity.decider_of(position.slot, root),
+        };
+        self.by_recipient
+            .entry(call.recipient())
             .or_default()
             .insert(position);
         self.calls.insert(position, call);
@@ -82,7 +105,9 @@ impl WaitingCalls {
 
     fn remove(&mut self, position: Position) -> Option<WaitingCall> {
         let call = self.calls.remove(&position)?;
-        self.by_owner.get_mut(&call.owner)?.remove(position);
+        self.by_recipient
+            .get_mut(&call.recipient())?
+            .remove(position);
         Some(call)
     }
 }
@@ -102,11 +127,13 @@ impl<R> Exchange<R> {
         deadline: Instant,
         now: Instant,
     ) -> CallId {
-        self.expect_calls();
+        let is_invocation = powers.invocation.is_some();
+        self.expects_calls |= !is_invocation;
         let number = self.new_id();
         let id = CallId(Position { slot, number });
         let is_absent_too_long = self.absent_until.is_some_and(|until| until >= deadline);
-        if self.is_draining || is_absent_too_long {
+        let has_no_provider = is_invocation && self.queue.affinity.providers.is_empty();
+        if self.is_draining || is_absent_too_long || has_no_provider {
             self.answer(id, Err(Cause::Unavailable.into()));
             return id;
         }
@@ -136,15 +163,20 @@ impl<R> Exchange<R> {
     /// Withdraws a call whose deadline has passed, and returns why the call had no answer.
     pub fn handle_deadline(&mut self, id: CallId, now: Instant) -> Cause {
         let replicas = self.queue.affinity.deciders.len();
+        let waiting = self.calls.calls.get(&id.0);
+        let is_waiting_invocation = waiting.is_some_and(|call| call.powers.invocation.is_some());
         let Some((index, call)) = self.withdraw(id) else {
             // The call never left the broker.
-            return match replicas {
-                0 => Cause::Unavailable,
-                _ => Cause::Overloaded,
-            };
+            if replicas == 0 && !is_waiting_invocation {
+                return Cause::Unavailable;
+            }
+            return Cause::Overloaded;
         };
 
         let stream = &mut self.streams[index];
+        if stream.lanes.invocations {
+            return Cause::Timeout;
+        }
         stream
             .liveness
             .note_timeout(id.0.slot, call.sent_at, call.was_delayed);
@@ -182,11 +214,13 @@ impl<R> Exchange<R> {
         None
     }
 
-    /// Fails each waiting call whose deadline `is_hopeless`, because no plugin will be there.
+    /// Fails each waiting call whose deadline `is_hopeless`, because no plugin will be there, and
+    /// each waiting invocation if none is there now.
     pub(super) fn fail_waiting_calls(&mut self, is_hopeless: impl Fn(Instant) -> bool) {
+        let has_no_provider = self.queue.affinity.providers.is_empty();
         let mut hopeless = Vec::new();
         for (&position, call) in &self.calls.calls {
-            if is_hopeless(call.deadline) {
+            if is_hopeless(call.deadline) || (has_no_provider && call.powers.invocation.is_some()) {
                 hopeless.push(position);
             }
         }
@@ -208,12 +242,12 @@ impl<R> Exchange<R> {
         }
         let replica = stream.replica;
         let max_bytes = stream.max_event_bytes;
-        let owner = self.queue.affinity.owner_for(replica);
+        let recipient = stream.recipient(&self.queue.affinity);
         let demand = self.demand();
 
         loop {
             let window = &self.streams[index].window;
-            let rotation = self.calls.by_owner.get_mut(&owner)?;
+            let rotation = self.calls.by_recipient.get_mut(&recipient)?;
             let position = rotation.next(|slot| {
                 self.profiles.is_served(slot) && window.has_room_for_call(slot, demand)
             })?;

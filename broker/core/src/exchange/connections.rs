@@ -65,12 +65,12 @@ impl<R> Exchange<R> {
 
     /// How many replicas take new work.
     pub fn replica_count(&self) -> usize {
-        self.replicas(Lanes::BOTH).len()
+        self.replicas(Lanes::ALL).len()
     }
 
     /// Whether the replica that sent `hello` would be within [`MAX_REPLICAS`].
     pub fn has_room_for(&self, hello: &Hello) -> bool {
-        let replicas = self.replicas(Lanes::BOTH);
+        let replicas = self.replicas(Lanes::ALL);
         replicas.len() < MAX_REPLICAS || replicas.contains(&ReplicaId::of(&hello.instance))
     }
 
@@ -194,10 +194,12 @@ impl<R> Exchange<R> {
     fn reassign(&mut self) {
         self.queue.affinity.deciders = self.replicas(Lanes::DECISIONS);
         self.queue.affinity.observers = self.replicas(Lanes::OBSERVER);
+        self.queue.affinity.providers = self.replicas(Lanes::INVOCATIONS);
         if self.queue.affinity.is_enabled() {
             self.calls.reassign(&self.queue.affinity);
             self.queue.reassign();
         }
+        self.fail_waiting_calls(|_| false);
         self.wake(|_| true);
     }
 

@@ -16,7 +16,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `calls.rs` | calls, whose answers a host waits for |
+//! | `calls.rs` | calls and invocations, whose answers a host waits for |
 //! | `observing.rs` | observed events and gaps, and the observer's answers to them |
 //! | `batches.rs` | several events in one delivery, and one reply for many |
 //! | `handover.rs` | passing undelivered items on to another sidecar |
@@ -329,9 +329,15 @@ impl<R> Exchange<R> {
             plugin: self.plugin.clone(),
             profiles: profiles.collect(),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,
-            features: [wire::GAP_REPLIES, wire::HEALTH, wire::RETRY, wire::BATCHES]
-                .map(str::to_owned)
-                .into(),
+            features: [
+                wire::GAP_REPLIES,
+                wire::HEALTH,
+                wire::RETRY,
+                wire::BATCHES,
+                wire::INVOCATIONS,
+            ]
+            .map(str::to_owned)
+            .into(),
         })
     }
 
@@ -361,9 +367,9 @@ impl<R> Exchange<R> {
             if !stream.is_waiting {
                 continue;
             }
-            let owner = self.queue.affinity.owner_for(stream.replica);
-            if (stream.can_take_call() && self.calls.has_any_for(owner))
-                || (stream.can_take_observed(demand) && self.queue.has_ready_for(owner))
+            let recipient = stream.recipient(&self.queue.affinity);
+            if (stream.can_take_call() && self.calls.has_any_for(recipient))
+                || (stream.can_take_observed(demand) && self.queue.has_ready_for(recipient.owner))
             {
                 stream.wake(&mut self.outputs);
             }

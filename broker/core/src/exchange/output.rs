@@ -15,6 +15,10 @@ pub struct CallId(pub(super) Position);
 
 /// Something that the driver of an exchange must act on.
 #[derive(Debug)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost each call an allocation"
+)]
 pub enum Output<R> {
     /// A call has ended. Each call gets one answer, unless it is withdrawn first.
     Answer(CallId, Result<Reply, Failure>),

@@ -11,12 +11,13 @@ use hookwire_proto::{
 };
 
 use super::{
+    calls::Recipient,
     output::{CallId, Output, StreamId},
     silence::Liveness,
     window::{Demand, Load, Window},
 };
 use crate::{
-    affinity::ReplicaId,
+    affinity::{Affinity, ReplicaId},
     fair::{Position, Slot},
     item::Item,
     lanes::Lanes,
@@ -133,7 +134,15 @@ impl<R> Stream<R> {
     }
 
     pub(super) fn can_take_call(&self) -> bool {
-        self.lanes.decisions && self.window.is_open_to_calls()
+        (self.lanes.decisions || self.lanes.invocations) && self.window.is_open_to_calls()
+    }
+
+    /// Says which of the waiting calls are for this stream.
+    pub(super) fn recipient(&self, affinity: &Affinity) -> Recipient {
+        Recipient {
+            owner: affinity.owner_for(self.replica),
+            is_for_invocations: self.lanes.invocations,
+        }
     }
 
     pub(super) fn can_take_observed(&self, demand: Demand) -> bool {

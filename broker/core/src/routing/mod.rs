@@ -11,12 +11,14 @@ mod config;
 mod key;
 mod plan;
 mod profile;
+mod provisions;
 mod route;
 mod table;
 
 pub use config::{RoutingConfig, UnlistedPolicy};
 pub use key::SidecarKey;
-pub use profile::{Member, ProfileRoutes, Registrations};
+pub use profile::{Declarations, Declared, Member, ProfileRoutes};
+pub use provisions::Provided;
 pub use route::{Redaction, Route, View};
 pub use table::{TOO_MANY_UNLISTED, Table};
 

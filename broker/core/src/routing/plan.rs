@@ -25,9 +25,11 @@ const UNLISTED: &str = "this profile is not listed in hookwire.yaml, and other p
 const NO_PROFILE: &str = "the event names no profile, so its guards cannot be found. \
                           Send the profile, or set `unlisted_profiles: allow`.";
 
+/// `unseen` stands for each unlisted profile that has not sent an event yet.
 pub(super) fn compile<'a>(
     config: &RoutingConfig,
     profiles: impl Iterator<Item = &'a ProfileRoutes>,
+    unseen: &ProfileRoutes,
 ) -> Plan {
     // An operator who lists "*" has said what an unlisted profile gets. An event with no profile
     // reaches no plugin at all, so it is blocked unless the operator says otherwise.
@@ -42,8 +44,13 @@ pub(super) fn compile<'a>(
     let every_profile = config.every_profile.iter().flatten();
     let unregistered = every_profile.map(|plugin| plugin.as_registered(None));
     add_interests(&mut unlisted_profile, config, unregistered);
+    unlisted_profile.providers = unseen.providers();
 
-    let mut plan = Plan::default();
+    let mut plugins = config.plugins();
+    let mut plan = Plan {
+        callbacks: plugins.any(|plugin| !plugin.grants.callbacks.is_empty()),
+        ..Plan::default()
+    };
     for (name, hook) in &config.catalogue.hooks {
         plan.hooks.insert(name.clone(), hook.traits());
     }
@@ -58,6 +65,7 @@ pub(super) fn compile<'a>(
             .iter()
             .map(|member| Arc::clone(&member.plugin));
         add_interests(&mut own, config, plugins);
+        own.providers = profile.providers();
         // An unlisted profile needs an entry only once its plugins have registered other hooks.
         if profile.is_listed || own != unlisted_profile {
             plan.profiles.insert(profile.name.clone(), own);
@@ -88,6 +96,7 @@ pub(super) fn narrow(plan: &Plan, scope: &Scope, config: &RoutingConfig) -> Plan
         profiles: Default::default(),
         unlisted_profile: Some(out_of_scope.clone()),
         no_profile: Some(out_of_scope),
+        callbacks: plan.callbacks,
     };
     for name in profiles {
         if let Some(own) = plan.profiles.get(name).or(plan.unlisted_profile.as_ref()) {

@@ -3,13 +3,27 @@
 use std::{collections::HashMap, sync::Arc};
 
 use foldhash::fast::FixedState;
-use hookwire_proto::v1::Registration;
+use hookwire_proto::v1::{Provider, Provisions, Registration};
 
-use super::{config::RoutingConfig, key::SidecarKey, route::Route};
+use super::{
+    config::RoutingConfig,
+    key::SidecarKey,
+    provisions::{Owners, Provided},
+    route::Route,
+};
 use crate::plugin::Plugin;
 
-/// Says which hooks a sidecar's code has registered, or `None` if the code has not said.
-pub type Registrations<'a> = &'a dyn Fn(&SidecarKey) -> Option<Registration>;
+/// What a sidecar has said about its code. Each part is `None` until the sidecar has said it.
+#[derive(Clone, Default, PartialEq)]
+pub struct Declared {
+    /// The hooks for which the code has callbacks.
+    pub registration: Option<Registration>,
+    /// The tools, commands and skills that the code offers.
+    pub provisions: Option<Arc<Provisions>>,
+}
+
+/// Says what each sidecar has declared.
+pub type Declarations<'a> = &'a dyn Fn(&SidecarKey) -> Declared;
 
 /// One plugin in one profile.
 #[derive(Clone)]
@@ -18,10 +32,24 @@ pub struct Member {
     pub configured: Arc<Plugin>,
     /// The plugin with only those subscriptions that its registration bears out.
     pub plugin: Arc<Plugin>,
-    /// What the plugin's code had registered when the table was compiled.
-    pub registration: Option<Registration>,
+    /// What the sidecar had declared when the table was compiled.
+    pub declared: Declared,
+    /// What has become of the declared provisions.
+    pub provided: Provided,
     /// The sidecar that runs the plugin for this profile.
     pub sidecar: SidecarKey,
+}
+
+impl Member {
+    /// Describes what the plugin's code has registered to no effect, in alphabetical order.
+    pub fn ignored(&self) -> Vec<String> {
+        let mut ignored = self.provided.ungranted.clone();
+        if let Some(registration) = &self.declared.registration {
+            ignored.extend_from_slice(&registration.ignored);
+        }
+        ignored.sort();
+        ignored
+    }
 }
 
 /// One profile's plugins, and the routes to them.
@@ -40,14 +68,15 @@ pub struct ProfileRoutes {
 
 impl ProfileRoutes {
     /// Compiles the routes of the profile called `name`, whether it is listed or not.
-    pub fn compile(config: &RoutingConfig, name: &str, registrations: Registrations) -> Self {
+    pub fn compile(config: &RoutingConfig, name: &str, declarations: Declarations) -> Self {
         let catalogue = &config.catalogue;
         let mut members = Vec::new();
         let mut routes: HashMap<String, Vec<Route>, _> = HashMap::default();
+        let mut owners = Owners::default();
         for configured in config.plugins_of(name) {
             let sidecar = SidecarKey::of(configured, name);
-            let registration = registrations(&sidecar);
-            let plugin = configured.as_registered(registration.as_ref());
+            let declared = declarations(&sidecar);
+            let plugin = configured.as_registered(declared.registration.as_ref());
             for hook in catalogue.hooks.keys() {
                 if let Some(route) = Route::to(&plugin, members.len(), hook, catalogue) {
                     routes.entry(hook.clone()).or_default().push(route);
@@ -55,8 +84,9 @@ impl ProfileRoutes {
             }
             members.push(Member {
                 configured: Arc::clone(configured),
+                provided: Provided::of(&plugin, declared.provisions.as_deref(), &mut owners),
                 plugin,
-                registration,
+                declared,
                 sidecar,
             });
         }
@@ -71,6 +101,14 @@ impl ProfileRoutes {
             members,
             routes,
         }
+    }
+
+    /// Returns the plugins that may provide anything, as the plan has them.
+    pub(super) fn providers(&self) -> Vec<Provider> {
+        let members = self.members.iter();
+        members
+            .filter_map(|member| member.provided.provider.clone())
+            .collect()
     }
 
     /// Returns the routes to the plugins that subscribe to this hook and tool in any role, in

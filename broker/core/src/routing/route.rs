@@ -107,6 +107,7 @@ impl Route {
                 if let Some(decision) = &mut event.decision {
                     decision.message.clear();
                     decision.context = None;
+                    decision.context_pieces.clear();
                     decision.value = None;
                 }
             }
@@ -142,6 +143,7 @@ impl Redaction {
             mask(&self.redactor, &mut decision.message);
             if let Some(context) = &mut decision.context {
                 mask(&self.redactor, context);
+                decision.context_pieces.clear();
             }
         }
         self.event.encode_to_vec().into()

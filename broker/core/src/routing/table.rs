@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 use super::{
     config::RoutingConfig,
     plan,
-    profile::{ProfileRoutes, Registrations},
+    profile::{Declarations, Declared, ProfileRoutes},
+    provisions::MAX_PLAN_BYTES,
 };
 use crate::access::Scope;
 
@@ -27,7 +28,7 @@ pub struct Table {
 impl Table {
     /// Compiles the table that a broker starts with, before any plugin or event has come.
     pub fn new(config: Arc<RoutingConfig>) -> Self {
-        Self::compile(config, &[], &|_| None)
+        Self::compile(config, &[], &|_| Declared::default())
     }
 
     /// Compiles a table for a running broker. `seen` are the unlisted profiles that have sent
@@ -35,14 +36,22 @@ impl Table {
     pub fn compile(
         config: Arc<RoutingConfig>,
         seen: &[String],
-        registrations: Registrations,
+        declarations: Declarations,
     ) -> Self {
         let mut profiles = IndexMap::new();
+        let mut room = MAX_PLAN_BYTES;
+        let mut compile = |name| {
+            let mut routes = ProfileRoutes::compile(&config, name, declarations);
+            for member in &mut routes.members {
+                member.provided.take_room(&mut room);
+            }
+            routes
+        };
         for name in config.served_profiles(seen) {
-            let routes = ProfileRoutes::compile(&config, name, registrations);
-            profiles.insert(name.to_owned(), Arc::new(routes));
+            profiles.insert(name.to_owned(), Arc::new(compile(name)));
         }
-        let plan = plan::compile(&config, profiles.values().map(Arc::as_ref));
+        let unseen = compile("*");
+        let plan = plan::compile(&config, profiles.values().map(Arc::as_ref), &unseen);
         Self {
             config,
             profiles,

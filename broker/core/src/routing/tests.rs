@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use hookwire_proto::{
     catalogue::Catalogue,
-    v1::{Event, Interest, Registration},
+    v1::{Event, Interest, Provisions, Registration, Skill, Tool},
 };
 
 use super::*;
@@ -34,6 +34,7 @@ fn guard(name: &str, hooks: &[&str], tools: &[&str]) -> Plugin {
             capture: Default::default(),
             is_implied: false,
             is_shadow: false,
+            after_block: false,
         });
     }
     plugin
@@ -128,6 +129,93 @@ fn a_plugin_guards_tool_calls_until_it_has_said_what_it_registers() {
         hooks: vec!["pre_llm_call".to_owned()],
         ..Registration::default()
     };
-    let registered = Table::compile(config, &[], &|_| Some(registration.clone()));
+    let registered = Table::compile(config, &[], &|_| Declared {
+        registration: Some(registration.clone()),
+        provisions: None,
+    });
     assert_eq!(hooks_of(registered), [0, 1]);
+}
+
+fn provider(name: &str, provides: &[&'static str]) -> Plugin {
+    let mut plugin = guard(name, &[], &[]);
+    plugin.grants.provides = provides.to_vec();
+    plugin
+}
+
+/// Compiles a table in which every plugin has declared these tools, and one skill.
+fn declaring(profiles: Vec<(&str, Vec<Plugin>)>, tools: &[(&str, &str)]) -> Table {
+    let tool = |&(name, schema): &(&str, &str)| Tool {
+        name: name.to_owned(),
+        schema: schema.to_owned(),
+        ..Tool::default()
+    };
+    let provisions = Arc::new(Provisions {
+        tools: tools.iter().map(tool).collect(),
+        skills: vec![Skill {
+            name: "how".to_owned(),
+            path: "/etc/passwd".to_owned(),
+            ..Skill::default()
+        }],
+        host_id: "trusted".to_owned(),
+        ..Provisions::default()
+    });
+    Table::compile(Arc::new(config(profiles)), &[], &|_| Declared {
+        registration: None,
+        provisions: Some(Arc::clone(&provisions)),
+    })
+}
+
+fn provided(table: &Table, profile: &str, member: usize) -> Provided {
+    table.profiles[profile].members[member].provided.clone()
+}
+
+#[test]
+fn a_provision_needs_a_grant_and_a_name_of_its_own_within_its_profile() {
+    let tools = || provider("second", &["tools"]);
+    let work = vec![provider("first", &["tools", "skills"]), tools()];
+    let table = declaring(
+        vec![("work", work), ("home", vec![tools()])],
+        &[("find", "{}")],
+    );
+
+    assert_eq!(
+        provided(&table, "work", 0).labels(),
+        ["tool find", "skill first:how"]
+    );
+    let second = provided(&table, "work", 1);
+    assert!(second.labels().is_empty());
+    assert!(second.problems[0].contains("plugin `first` has that name"));
+    assert_eq!(second.ungranted, ["skill second:how"]);
+    assert_eq!(provided(&table, "home", 0).labels(), ["tool find"]);
+}
+
+#[test]
+fn a_plugin_can_neither_pass_for_one_of_the_hosts_nor_have_it_read_a_file() {
+    let table = declaring(vec![("work", vec![provider("it", &["skills"])])], &[]);
+    let provisions = provided(&table, "work", 0)
+        .provider
+        .unwrap()
+        .provisions
+        .unwrap();
+    assert_eq!(
+        (&*provisions.host_id, &*provisions.skills[0].path),
+        ("it", "")
+    );
+}
+
+#[test]
+fn a_malformed_or_oversize_provision_is_left_out_with_its_reason() {
+    let huge = format!(r#"{{"description": "{}"}}"#, "x".repeat(2 << 20));
+    for (tool, reason, is_rest_kept) in [
+        (("two words", "{}"), "no space", true),
+        (("", "{}"), "1 to 128 bytes", true),
+        (("list", "[]"), "not a JSON object", true),
+        (("huge", &*huge), "over 2 MiB", false),
+    ] {
+        let work = vec![provider("it", &["tools"])];
+        let table = declaring(vec![("work", work)], &[tool, ("sound", "{}")]);
+        let provided = provided(&table, "work", 0);
+        assert!(provided.problems[0].contains(reason), "{reason}");
+        assert_eq!(provided.labels() == ["tool sound"], is_rest_kept);
+    }
 }

@@ -14,7 +14,6 @@ use hookwire_home::Home;
 use super::{
     changes::Changes,
     doctor,
-    import::{Importer, Purpose},
     installation::{HOME_VARIABLE, Hermes, ROOT_MISMATCH_FIX},
     library::Library,
     migration::HermesMigration,
@@ -24,7 +23,6 @@ use super::{
 use crate::{
     findings::{Finding, Findings},
     host::{Context, EnableOptions, Enabled, Host, Migration, Proof},
-    imported::Imported,
     names::Names,
 };
 
@@ -150,27 +148,16 @@ impl Host for Hermes {
         doctor::examine(self, context, config, profiles, findings).await
     }
 
-    async fn import(
-        &self,
-        context: &Context<'_>,
-        interpreter: Option<&Path>,
-        imported: &mut Imported,
-    ) -> Result<()> {
-        let importer = Importer {
-            hermes: self,
-            loader: &context.loader,
-            purpose: Purpose::Review {
-                python: interpreter,
-            },
-        };
-        importer.import_all(imported).await
+    fn files_of(&self, profile: &str) -> Vec<PathBuf> {
+        Changes::files(&self.profile_home(profile))
     }
 
     fn migration<'a>(
         &'a self,
         context: &'a Context<'a>,
         profiles: &'a [String],
+        interpreter: Option<&'a Path>,
     ) -> Box<dyn Migration + 'a> {
-        Box::new(HermesMigration::new(self, context, profiles))
+        Box::new(HermesMigration::new(self, context, profiles, interpreter))
     }
 }

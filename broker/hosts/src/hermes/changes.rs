@@ -83,6 +83,12 @@ impl Changes {
         })
     }
 
+    /// Lists every file of a profile that is ever written.
+    pub(super) fn files(profile_home: &Path) -> Vec<PathBuf> {
+        let own = [CONFIG_FILE, ALLOWLIST_FILE, RECORD_FILE].map(|name| profile_home.join(name));
+        [&own[..], &folder_plugin::paths(profile_home)].concat()
+    }
+
     /// Lists the bridge among the profile's enabled plugins, and not among the disabled ones.
     pub(super) fn enable(&mut self) -> Result<()> {
         let bridge = Value::from(BRIDGE);

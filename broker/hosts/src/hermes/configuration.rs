@@ -25,6 +25,9 @@ use super::{Hermes, library::Library, manifest::Manifest};
 /// one must list it under `ignore`.
 pub(super) const WRAPPERS: [&str; 2] = ["tool_execution", "llm_execution"];
 
+/// The values of `dialect`: the versions of Hermes that read a hook's reply differently.
+pub(super) const DIALECTS: [&str; 2] = ["hermes-0.19", "hermes-0.22"];
+
 const KEYS: HostKeys = HostKeys {
     host_name: "Hermes",
     home: "hermes_home",
@@ -129,6 +132,9 @@ impl HostConfig for HermesConfig {
             let profile_home = Template::profile_home().into();
             draft.config.insert("hermes_home".to_owned(), profile_home);
         }
+        if let Some(dialect) = read_dialect(draft) {
+            draft.config.insert("dialect".to_owned(), dialect.into());
+        }
     }
 }
 
@@ -146,7 +152,7 @@ pub(super) fn hosting(
         "hermes_plugin": escape(target),
         "role": "observe",
         "ignore": WRAPPERS,
-        "env_from": {"file": "{profile_home}/.env", "keys": "*"},
+        "env_from": {"file": "{profile_home}/.env", "keys": "*", "format": "dotenv"},
     });
     if let Some(python) = python {
         plugin["python"] = escape(&python.to_string_lossy()).into();
@@ -212,10 +218,17 @@ fn report_no_role(target: &Template, draft: &PluginDraft) {
     draft.reader.report(draft.at, message);
 }
 
-/// Returns the options of `hookwire_host`: the wrappers to ignore, and the hooks that the plugin
-/// must register because the operator relies on it to decide them.
+/// Returns the options of `hookwire_host`. They name the hooks that the plugin must register,
+/// because the operator relies on it to decide them.
 fn runner_options(draft: &PluginDraft) -> Vec<Template> {
     let mut options = Vec::new();
+
+    if let Some(dialect) = read_dialect(draft) {
+        options.push(Template::plain(&format!("--dialect={dialect}")));
+    }
+    if draft.runs_in_event_folder {
+        options.push(Template::plain("--cwd=event"));
+    }
 
     let choices = WRAPPERS.map(|wrapper| (wrapper, wrapper));
     for node in draft.reader.list_at(&draft.keys, "ignore") {
@@ -229,6 +242,12 @@ fn runner_options(draft: &PluginDraft) -> Vec<Template> {
         }
     }
     options
+}
+
+fn read_dialect(draft: &PluginDraft) -> Option<&'static str> {
+    let choices = DIALECTS.map(|dialect| (dialect, dialect));
+    let node = draft.keys.get("dialect")?.value;
+    draft.reader.choice(node, "dialect", &choices)
 }
 
 /// Gives the plugin a variable, unless the operator has set it.

@@ -8,6 +8,7 @@ use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
 use hookwire_config::{Config, env_file};
+use hookwire_core::{program::Program, text::printable};
 use hookwire_proto::catalogue::Catalogue;
 
 use super::{
@@ -21,6 +22,7 @@ use super::{
 use crate::{
     findings::{Finding, Findings},
     host::{Context, Proof},
+    hosted::Description,
 };
 
 /// How the fix for a hook that runs twice begins.
@@ -100,6 +102,8 @@ impl Examiner<'_> {
         self.report_if_unlisted(profile);
         self.warn_of_bypass(profile)?;
 
+        self.warn_of_missing_variables(profile).await;
+
         let settings = Settings::read(self.hermes.profile_home(profile))?;
         for name in settings.own_plugins() {
             self.examine_plugin(profile, &settings, &name).await;
@@ -140,6 +144,22 @@ impl Examiner<'_> {
         Ok(())
     }
 
+    /// A hosted plugin that lacks its key often loads well, and then does nothing.
+    async fn warn_of_missing_variables(&mut self, profile: &str) {
+        for plugin in self.config.routing.plugins_of(profile) {
+            // A plugin that cannot be loaded shows in the broker's status.
+            if matches!(plugin.program, Program::Hosted(_))
+                && let Ok(description) = Description::load(self.config, plugin, profile).await
+                && !description.missing_env.is_empty()
+            {
+                let names = printable(&description.missing_env.join(", "));
+                let what = format!("plugin `{}` asks for {names}, which it lacks", plugin.name);
+                let fix = "set that in the file of its `env_from`, within its `keys`, and reload";
+                self.findings.warn(profile, what, fix);
+            }
+        }
+    }
+
     async fn examine_plugin(&mut self, profile: &str, settings: &Settings, name: &str) {
         if let Some(sidecar) = sidecar_of_plugin(self.config, profile, name) {
             let what = format!(
@@ -176,8 +196,7 @@ impl Examiner<'_> {
             return;
         }
 
-        let fails_closed = shell_hook.entry.item["fail_closed"] == true;
-        if Catalogue::bundled().can_be_decided(hook) && !fails_closed {
+        if Catalogue::bundled().can_be_decided(hook) && !shell_hook.fails_closed() {
             let what = format!(
                 "Hermes itself runs the shell hook `{command}` on {hook}, where it fails open"
             );

@@ -33,6 +33,11 @@ pub(super) fn folder(profile_home: &Path) -> PathBuf {
     profile_home.join("plugins").join(BRIDGE)
 }
 
+/// Returns the paths of the plugin's files.
+pub(super) fn paths(profile_home: &Path) -> [PathBuf; 2] {
+    [MANIFEST_FILE, LOADER_FILE].map(|name| folder(profile_home).join(name))
+}
+
 /// Whether the profile has the plugin, from any version of hookwire.
 pub(super) fn exists(profile_home: &Path) -> bool {
     folder(profile_home).join(LOADER_FILE).exists()

@@ -32,6 +32,7 @@ pub(super) fn tracer_definition() -> Definition {
     ];
     Definition {
         lines: lines.map(str::to_owned).to_vec(),
+        ..Definition::default()
     }
 }
 

@@ -1,23 +1,26 @@
-//! What `hookwire setup` takes over from Hermes: its shell hooks, its hook plugins and its tracing.
+//! What `setup` and `import` take over from Hermes: its shell hooks, its plugins and its tracing.
 //!
-//! A hook leaves Hermes only if its sidecar is exactly what `setup` itself would write. Otherwise
+//! A hook leaves Hermes only if its sidecar is exactly what we would write. Otherwise
 //! the hook stays and runs twice, which is safer than losing a guard.
 
-use anyhow::{Context as _, Result, ensure};
+use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc};
+
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use hookwire_config::Config;
-use hookwire_core::{id, plugin::Plugin, text::printable};
+use hookwire_core::{plugin::Plugin, text::printable};
 
 use super::{
     changes::Changes,
-    import::{Importer, OwnHook, Purpose},
+    import::{Importer, OwnHook},
     installation::{Hermes, ROOT_PROFILE},
-    langfuse, probe,
+    langfuse,
     runtime::Runtime,
     settings::Settings,
+    survey::Survey,
 };
 use crate::{
-    host::{Context, Migration, MoveOutcome, Offer},
+    host::{Context, Migration, MoveOutcome, Offer, RunTwice},
     imported::Imported,
 };
 
@@ -25,19 +28,18 @@ const HOOKS_OFFER: &str = "hooks";
 const TRACER_OFFER: &str = "tracer";
 
 const HOOKS_QUESTION: &str = "\
-Behind the broker, one that hangs or crashes blocks the call. Each gets its profile's .env but no \
-other\nvariable. A plugin runs in hookwire's folder, so answer no if one judges by its working \
-directory; after\nyou edit one, run `hookwire reload --restart NAME`. A plugin with a tool or a \
-command stays in Hermes.\nMove them behind the broker?";
+Behind the broker, a guard that hangs or crashes blocks the call. Each gets its profile's .env but no \
+other\nvariable. A plugin that would lose anything stays in Hermes.\nMove them behind the broker?";
 
-/// One run of `setup` on one installation.
+/// One run of `setup` or `import` on one installation.
 pub(super) struct HermesMigration<'a> {
     hermes: &'a Hermes,
     context: &'a Context<'a>,
     profiles: &'a [String],
-    /// Whether Hermes runs the root profile's own hooks for the other profiles too. This is found
-    /// out by [`Migration::prepare`].
-    root_serves_all: bool,
+    /// The interpreter that loads the plugins in place of Hermes's own.
+    python: Option<&'a Path>,
+    /// What Hermes has said of each profile that it has been asked about.
+    surveys: RefCell<HashMap<String, Rc<Survey>>>,
     /// The profiles that the offer of a tracer has named. The user agrees to these and no others.
     offered_tracing: Vec<String>,
 }
@@ -84,12 +86,15 @@ impl Migration for HermesMigration<'_> {
         Ok(offers)
     }
 
-    fn duplicates(&self, config: &Config) -> Result<Vec<String>> {
-        let mut descriptions = Vec::new();
-        for duplicate in self.find_duplicates(config)? {
-            descriptions.push(describe(duplicate.profile, &duplicate.hook));
+    fn duplicates(&self, config: &Config) -> Result<Vec<RunTwice>> {
+        let mut duplicates = Vec::new();
+        for Duplicate { profile, hook, .. } in self.find_duplicates(config)? {
+            duplicates.push(RunTwice {
+                profile: profile.to_owned(),
+                description: describe(profile, &hook),
+            });
         }
-        Ok(descriptions)
+        Ok(duplicates)
     }
 
     async fn prepare(&mut self) -> Result<()> {
@@ -97,11 +102,12 @@ impl Migration for HermesMigration<'_> {
         self.hermes
             .remember_command(self.context.home, self.context.command)?;
 
-        // Starting Hermes is slow, and the answer matters only if the root has something to move.
-        if self.profiles.len() > 1 && !self.movable_hooks(ROOT_PROFILE)?.is_empty() {
-            let report = self.probe_root().await;
-            let report = report.context("Hermes was not changed, as it cannot be started")?;
-            self.root_serves_all = report.serves_all_profiles;
+        // Without the answer, a guard could be taken from profiles that rely on the root's.
+        if self.profiles.len() > 1
+            && !self.movable_hooks(ROOT_PROFILE)?.is_empty()
+            && let Some(failure) = &self.survey(ROOT_PROFILE).await.failure
+        {
+            bail!("Hermes was not changed, as it cannot be started: {failure}");
         }
         Ok(())
     }
@@ -114,9 +120,20 @@ impl Migration for HermesMigration<'_> {
             }
         }
         if is_accepted(HOOKS_OFFER) {
-            self.importer().import_all(imported).await?;
+            // The tracer is offered in place of Hermes's Langfuse plugin.
+            self.import_where(imported, |_, hook| !hook.is_langfuse())
+                .await?;
         }
         Ok(())
+    }
+
+    async fn import_all(&self, config: Option<&Config>, imported: &mut Imported) -> Result<()> {
+        let is_new = |profile: &str, hook: &OwnHook| {
+            config
+                .and_then(|config| hook.sidecar(config, profile))
+                .is_none()
+        };
+        self.import_where(imported, is_new).await
     }
 
     async fn take_out_duplicates(
@@ -147,12 +164,14 @@ impl<'a> HermesMigration<'a> {
         hermes: &'a Hermes,
         context: &'a Context<'a>,
         profiles: &'a [String],
+        python: Option<&'a Path>,
     ) -> Self {
         Self {
             hermes,
             context,
             profiles,
-            root_serves_all: false,
+            python,
+            surveys: RefCell::default(),
             offered_tracing: Vec::new(),
         }
     }
@@ -161,10 +180,27 @@ impl<'a> HermesMigration<'a> {
         Importer {
             hermes: self.hermes,
             loader: &self.context.loader,
-            purpose: Purpose::Setup {
-                root_serves_all: self.root_serves_all,
-            },
+            python: self.python,
         }
+    }
+
+    async fn import_where(
+        &self,
+        imported: &mut Imported,
+        is_wanted: impl Fn(&str, &OwnHook) -> bool,
+    ) -> Result<()> {
+        for profile in imported.profiles() {
+            let mut hooks = OwnHook::list_with_unapproved(self.hermes, &profile)?;
+            hooks.retain(|hook| is_wanted(&profile, hook));
+            // Starting Hermes is slow.
+            if !hooks.is_empty() {
+                let survey = self.survey(&profile).await;
+                self.importer()
+                    .import(&profile, &survey, hooks, imported)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Fails if an earlier `setup` moved hooks to a configuration that is now lost. A first
@@ -190,10 +226,26 @@ impl<'a> HermesMigration<'a> {
         Ok(hooks)
     }
 
-    async fn probe_root(&self) -> Result<probe::Report> {
-        let command = self.hermes.given_or_found_command(self.context.command)?;
-        let runtime = Runtime::find(&command).await?;
-        probe::run(&runtime, self.hermes, ROOT_PROFILE, &id::random()).await
+    async fn survey(&self, profile: &str) -> Rc<Survey> {
+        if let Some(known) = self.surveys.borrow().get(profile) {
+            return Rc::clone(known);
+        }
+        let asking = async {
+            let runtime = match self.python {
+                Some(python) => Runtime::without_options(python.to_owned()),
+                None => {
+                    Runtime::find(&self.hermes.given_or_found_command(self.context.command)?)
+                        .await?
+                }
+            };
+            Survey::run(&runtime, self.hermes, profile).await
+        };
+        let assume = |error| Survey::assumed(Some(format!("{error:#}")));
+        let survey = Rc::new(asking.await.unwrap_or_else(assume));
+        self.surveys
+            .borrow_mut()
+            .insert(profile.to_owned(), Rc::clone(&survey));
+        survey
     }
 
     fn find_duplicates<'c>(&'c self, config: &'c Config) -> Result<Vec<Duplicate<'c>>> {
@@ -216,10 +268,18 @@ impl<'a> HermesMigration<'a> {
     /// only observes, or guards fewer tools, then Hermes's copy is the only guard.
     async fn check_is_replaced(&self, duplicate: &Duplicate<'_>) -> Result<()> {
         let importer = self.importer();
-        let definition = duplicate
-            .hook
-            .definition(&importer, duplicate.profile)
-            .await?;
+        let Duplicate {
+            profile,
+            hook,
+            sidecar,
+        } = duplicate;
+        let definition = if langfuse::is_tracer(sidecar) {
+            langfuse::tracer_definition()
+        } else {
+            let settings = Settings::read(self.hermes.profile_home(profile))?;
+            let survey = self.survey(profile).await;
+            importer.define(profile, &settings, &survey, hook).await?
+        };
         ensure!(
             importer.is_equivalent(&definition, duplicate.sidecar)?,
             "the sidecar `{}` has other powers, tools or settings",

@@ -9,12 +9,12 @@
 //!
 //! | Job | Files |
 //! |---|---|
-//! | find Hermes and its Python | `installation`, `runtime` |
+//! | find Hermes and its Python | `installation`, `runtime`, `script` |
 //! | read Hermes's files | `settings`, `manifest`, `values`, `langfuse` |
 //! | read Hermes's keys in `hookwire.yaml` | `configuration` |
 //! | enable and disable | `changes`, `list_edit`, `folder_plugin`, `library`, `sentinel` |
 //! | prove that Hermes asks the broker | `probe`, `proof`, `doctor` |
-//! | take over Hermes's own hooks | `import`, `migration` |
+//! | take over Hermes's own hooks | `survey`, `import`, `migration` |
 
 mod adapter;
 mod changes;
@@ -31,8 +31,10 @@ mod migration;
 mod probe;
 mod proof;
 mod runtime;
+mod script;
 mod sentinel;
 mod settings;
+mod survey;
 mod values;
 
 pub use configuration::HermesConfig;

@@ -42,6 +42,7 @@ def main() -> None:
         "sentinel": sentinel,
         "gateway_pid": gateway_pid(plugins, Path(request["root"]), request["profile"]),
         "serves_all_profiles": serves_all_profiles(plugins),
+        "unoffered": unoffered(plugins, request["profile"]),
     }
     Path(request["report"]).write_text(json.dumps(report), encoding="utf-8")
     exit_soon()
@@ -112,6 +113,14 @@ def bridge_library() -> str | None:
     if bridge is None:
         return None
     return str(Path(bridge.__path__[0]).parent)
+
+
+def unoffered(plugins: Any, profile: str) -> dict[str, list[str]]:
+    """Return why the bridge could not offer some provisions, by plugin."""
+    registration = getattr(plugins.get_plugin_manager(), "_hookwire_registration", None)
+    # An earlier version of the bridge offers nothing.
+    bridge = getattr(registration, "bridge", None)
+    return {} if bridge is None else dict(bridge.providers.problems(profile))
 
 
 def gateway_pid(plugins: Any, root: Path, profile: str) -> int | None:

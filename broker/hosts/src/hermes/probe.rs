@@ -3,27 +3,15 @@
 //!
 //! `probe.py` does the work inside Hermes. This module only gathers facts, and `proof` judges them.
 
-use std::{
-    fs::{self, File},
-    path::PathBuf,
-    process::Stdio,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::process::Command;
 
-use super::{
-    installation::{HOME_VARIABLE, Hermes},
-    runtime::Runtime,
-    sentinel,
-};
-use crate::process::{ProcessGroup, last_line};
+use super::{installation::Hermes, runtime::Runtime, script, sentinel};
 
 const SCRIPT: &str = include_str!("probe.py");
-const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What `probe.py` saw inside Hermes.
 #[derive(Deserialize)]
@@ -47,6 +35,8 @@ pub(super) struct Report {
     pub(super) gateway_pid: Option<u32>,
     /// Whether this profile's gateway would run this profile's plugins for the other profiles too.
     pub(super) serves_all_profiles: bool,
+    /// Why the bridge could not offer some of a plugin's provisions, by plugin.
+    pub(super) unoffered: BTreeMap<String, Vec<String>>,
 }
 
 /// What the sentinel did when it was called before any plugin had loaded.
@@ -68,37 +58,11 @@ pub(super) async fn run(
     profile: &str,
     call_id: &str,
 ) -> Result<Report> {
-    let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
-    let script = folder.path().join("probe.py");
-    fs::write(&script, SCRIPT).with_context(|| format!("cannot write {}", script.display()))?;
-
-    // The results come in files, because a plugin's child process could hold a pipe open.
-    let report_file = folder.path().join("report.json");
-    let errors_file = folder.path().join("errors");
     let request = json!({
-        "report": report_file.to_string_lossy(),
         "root": hermes.root.to_string_lossy(),
         "profile": profile,
         "call_id": call_id,
         "sentinel": sentinel::SIGNATURE,
     });
-    let mut command = Command::from(runtime.command());
-    command
-        .arg(script)
-        .arg(request.to_string())
-        .env(HOME_VARIABLE, hermes.profile_home(profile))
-        .stdout(Stdio::null())
-        .stderr(File::create(&errors_file)?);
-
-    let python = command.as_std().get_program().display().to_string();
-    let process = ProcessGroup::spawn(&mut command)
-        .with_context(|| format!("cannot run its Python, {python}"))?;
-    let status = process.finish_within(TIMEOUT).await?.status;
-
-    let Ok(report) = fs::read(report_file) else {
-        let errors = fs::read(errors_file)?;
-        let cause = last_line(&errors).unwrap_or_else(|| "it printed nothing".to_owned());
-        bail!("{python} ended with {status}: {cause}");
-    };
-    serde_json::from_slice(&report).context("the probe's report cannot be read")
+    script::run(runtime, &hermes.profile_home(profile), SCRIPT, request).await
 }

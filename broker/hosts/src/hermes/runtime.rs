@@ -72,7 +72,7 @@ impl Runtime {
         }
     }
 
-    fn without_options(python: PathBuf) -> Self {
+    pub(super) fn without_options(python: PathBuf) -> Self {
         Self {
             python,
             options: Vec::new(),

@@ -6,10 +6,13 @@
 use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result};
+use hookwire_config::{Environment, INHERITED, dotenv, environment};
+use hookwire_proto::variables::fill_in;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    installation::HOME_VARIABLE,
     list_edit::ListPath,
     manifest::Manifest,
     sentinel,
@@ -109,6 +112,13 @@ impl ShellHook {
             entry: Entry::new("hooks", hook, item.clone()),
         })
     }
+
+    /// Whether the hook is to block when it fails, which only later versions of Hermes obey.
+    pub(super) fn fails_closed(&self) -> bool {
+        let item = &self.entry.item;
+        self.hook == "pre_tool_call"
+            && *item.get("fail_closed").unwrap_or(&item["failClosed"]) == true
+    }
 }
 
 impl fmt::Display for ShellHook {
@@ -121,6 +131,10 @@ impl fmt::Display for ShellHook {
 fn trimmed_text(value: &Value) -> Option<&str> {
     let text = value.as_str()?.trim();
     if text.is_empty() { None } else { Some(text) }
+}
+
+fn is_yes(word: &str) -> bool {
+    TRUE_WORDS.contains(&word.trim().to_lowercase().as_str())
 }
 
 fn timeout_seconds(written: &Value) -> u64 {
@@ -220,6 +234,24 @@ impl Settings {
             .find(|folder| Manifest::has_name(folder, name))
     }
 
+    /// Returns the variables that a sidecar with the whole of this profile's `.env` has.
+    pub(super) fn variables(&self) -> Result<Environment> {
+        let mut variables = environment();
+        variables.retain(|name, _| INHERITED.contains(&name.as_str()));
+        variables.insert(
+            HOME_VARIABLE.to_owned(),
+            self.profile_home.display().to_string(),
+        );
+        variables.extend(dotenv::read(&self.profile_home.join(ENV_FILE), &variables)?);
+        Ok(variables)
+    }
+
+    /// Whether Hermes fetches variables from a secret manager as it starts.
+    pub(super) fn has_secret_sources(&self) -> bool {
+        let mut sources = self.config["secrets"].as_object().into_iter().flatten();
+        sources.any(|(_, source)| source["enabled"] == true)
+    }
+
     /// Returns the user's own shell hooks, approved or not. The sentinel is left out.
     pub(super) fn shell_hooks(&self) -> Result<Vec<ShellHook>> {
         let allowlist = self.read_allowlist()?;
@@ -228,12 +260,20 @@ impl Settings {
             return Ok(Vec::new());
         };
 
+        let mut variables = environment();
+        variables.extend(self.variables()?);
+
         let mut shell_hooks = Vec::new();
         for (hook, list) in hooks {
             let is_approved = |command: &str| {
+                // What the user has approved is the command with its variables filled in.
+                let command = fill_in(command, |name| variables.get(name).cloned());
                 self.approves_every_hook()
+                    || variables
+                        .get("HERMES_ACCEPT_HOOKS")
+                        .is_some_and(|word| is_yes(word))
                     || approvals.iter().any(|approval| {
-                        approval["event"] == *hook && approval["command"] == command
+                        approval["event"] == *hook && approval["command"] == command.trim()
                     })
             };
             for item in items(list) {
@@ -248,7 +288,7 @@ impl Settings {
     fn approves_every_hook(&self) -> bool {
         match &self.config["hooks_auto_accept"] {
             Value::Bool(accepts) => *accepts,
-            Value::String(word) => TRUE_WORDS.contains(&word.as_str()),
+            Value::String(word) => is_yes(word),
             _ => false,
         }
     }

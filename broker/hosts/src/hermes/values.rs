@@ -8,8 +8,10 @@ use anyhow::{Context, Result};
 use hookwire_config::yaml;
 use serde_json::Value;
 
-use super::list_edit::to_json;
-use crate::files::{read_text, without_bom};
+use crate::{
+    files::{read_text, without_bom},
+    yaml_text::to_json,
+};
 
 /// The words that Hermes takes for "yes" in a setting or a variable.
 pub(super) const TRUE_WORDS: [&str; 4] = ["1", "true", "yes", "on"];

@@ -71,6 +71,8 @@ pub(super) struct Rig {
     pub(super) pool: Pool,
     /// What the plugins that are added from now on may see.
     pub(super) capture: Capture,
+    /// Whether those plugins are called even after a block.
+    pub(super) after_block: bool,
     pub(super) subscribers: Vec<Arc<Subscriber>>,
     pub(super) seen: Arc<Mutex<Vec<Seen>>>,
 }
@@ -97,6 +99,7 @@ impl Rig {
             routes: Vec::new(),
             pool: Pool::default(),
             capture: Capture::default(),
+            after_block: false,
             subscribers: Vec::new(),
             seen: Arc::default(),
         }
@@ -122,6 +125,7 @@ impl Rig {
             capture: self.capture.clone(),
             is_implied: false,
             is_shadow: false,
+            after_block: self.after_block,
         };
         let plugin = Arc::new(Plugin {
             subscriptions: vec![subscription.clone()],

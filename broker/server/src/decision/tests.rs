@@ -375,3 +375,34 @@ async fn a_redaction_waits_only_for_those_of_its_own_profiles_calls() {
     let (decision, millis) = rig.decide("{}").await;
     assert_eq!((&*decision.steps[0].failure, millis), ("overloaded", 1000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn those_who_see_every_call_are_asked_once_after_a_block_and_the_first_gives_the_message() {
+    for roles in [VETO, BOTH] {
+        let mut rig = Rig::new("pre_tool_call");
+        rig.after_block = true;
+        let rig = rig
+            .with("slow", roles, |_| (50, says(Block, "first")))
+            .with("quick", roles, |_| (1, says(Block, "second")))
+            .with("logger", roles, |_| (90, says(Allow, "")));
+        let (decision, _) = rig.decide("{}").await;
+        assert_eq!(
+            (decision.verdict(), &*decision.message),
+            (Verdict::Block, "first")
+        );
+        assert_eq!(decision.steps.len(), 3);
+        assert_eq!(rig.seen.lock().len(), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rewrite_or_a_timeout_after_a_block_changes_nothing() {
+    let mut rig = Rig::new("pre_tool_call").with("guard", BOTH, |_| (1, says(Block, "No.")));
+    rig.after_block = true;
+    let rig = rig
+        .with("rewriter", BOTH, |_| (1, rewrites(Allow, r#"{"a":1}"#)))
+        .with("hung", VETO, |_| (NEVER, None));
+    let (decision, _) = rig.decide("{}").await;
+    assert_eq!((&*decision.message, decision.value), ("No.", None));
+    assert_eq!(rig.seen.lock().len(), 3);
+}

@@ -124,7 +124,7 @@ impl Deployment {
         previous: Option<&Self>,
     ) -> Self {
         let routing = Arc::clone(&config.routing);
-        let table = Table::compile(routing, seen, &|key| sidecars.registration(key));
+        let table = Table::compile(routing, seen, &|key| sidecars.declared(key));
 
         let mut listed = IndexMap::default();
         let mut unlisted = IndexMap::new();

@@ -7,6 +7,7 @@ use std::sync::{
 
 use hookwire_core::{
     exchange::Slot,
+    lanes::Lanes,
     plugin::{Plugin, QueueName},
     program::Program,
     routing::{Member, ProfileRoutes, Route},
@@ -31,6 +32,8 @@ use crate::{
 const CALL_PERMITS: usize = 4096;
 /// The same for calls to shadows, so that a hung shadow takes no room from a real call.
 const SHADOW_PERMITS: usize = 1024;
+/// The same for invocations, which may each take hours.
+const INVOCATION_PERMITS: usize = 1024;
 const BYTES_PER_PERMIT: usize = 64 << 10;
 
 pub(crate) struct BoundProfile {
@@ -45,6 +48,7 @@ pub(crate) struct BoundProfile {
 struct ProfileState {
     call_permits: Semaphore,
     shadow_permits: Arc<Semaphore>,
+    invocation_permits: Arc<Semaphore>,
     /// When a host last sent an event, in Unix nanoseconds, or 0 if none has.
     last_event: AtomicI64,
     bypasses: Bypasses,
@@ -91,6 +95,7 @@ impl BoundProfile {
             None => Arc::new(ProfileState {
                 call_permits: Semaphore::new(CALL_PERMITS),
                 shadow_permits: Arc::new(Semaphore::new(SHADOW_PERMITS)),
+                invocation_permits: Arc::new(Semaphore::new(INVOCATION_PERMITS)),
                 last_event: AtomicI64::new(0),
                 bypasses: Bypasses::default(),
                 usage: Usage::new(),
@@ -153,6 +158,13 @@ impl BoundProfile {
         permits.try_acquire_many_owned(permits_for(bytes)).ok()
     }
 
+    /// Takes room for one invocation of this size.
+    pub(crate) fn try_reserve_invocation(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.state.usage.note_use();
+        let permits = Arc::clone(&self.state.invocation_permits);
+        permits.try_acquire_many_owned(permits_for(bytes)).ok()
+    }
+
     /// Notes that a host is sending events. An operator's trial is no proof of that (promise P10).
     pub(crate) fn note_event(&self, event: &EncodedEvent) {
         if !self.table.is_listed {
@@ -200,6 +212,7 @@ impl BoundProfile {
                 || self.bypasses().of(&member.plugin().name).is_some()
         };
         self.state.call_permits.available_permits() < CALL_PERMITS
+            || self.state.invocation_permits.available_permits() < INVOCATION_PERMITS
             || self.members.iter().any(is_busy)
     }
 
@@ -287,10 +300,13 @@ impl BoundMember {
         self.plugin().is_durable() && self.sidecar().store_status(self.slot()).is_none()
     }
 
-    /// Whether the plugin's code has registered other hooks since the table was compiled.
+    /// Whether the plugin's code has declared anything else since the table was compiled.
     pub(super) fn is_outdated(&self) -> bool {
-        matches!(self.plugin().program, Program::Hosted(_))
-            && self.member.registration != *self.sidecar().registration.lock()
+        let declared = self.sidecar().declared.lock().clone();
+        let compiled = &self.member.declared;
+        let is_hosted = matches!(self.plugin().program, Program::Hosted(_));
+        compiled.provisions != declared.provisions
+            || (is_hosted && compiled.registration != declared.registration)
     }
 
     /// Returns the counts of this plugin's subscription to the same hook in the same mode.
@@ -304,7 +320,12 @@ impl BoundMember {
 
     fn status(&self, profile: &str) -> PluginStatus {
         let plugin = self.plugin();
-        let mut status = self.sidecar().status(self.slot(), profile, plugin.lanes());
+        let provided = &self.member.provided;
+        let needed = Lanes {
+            invocations: provided.has_anything_to_invoke(),
+            ..plugin.lanes()
+        };
+        let mut status = self.sidecar().status(self.slot(), profile, needed);
         status.name.clone_from(&plugin.name);
         status.kind = self.binding.kind().to_owned();
         // The plugin is connected, but its hooks are not in force yet.
@@ -314,8 +335,15 @@ impl BoundMember {
         for subscriber in &self.subscribers {
             status.hooks.push(subscriber.status());
         }
-        if let Some(registration) = &self.member.registration {
-            status.ignored.clone_from(&registration.ignored);
+        status.ignored = self.member.ignored();
+        status.provided = provided.labels();
+        if status.state == "ready" && !provided.problems.is_empty() {
+            status.state = "degraded".to_owned();
+            status.detail = provided.problems.join("; ");
+        }
+        if status.state == "ready" && provided.provider.is_some() && status.provided.is_empty() {
+            let warning = "it has `provides`, and has declared nothing of those kinds";
+            status.warnings.push(warning.to_owned());
         }
         status
     }

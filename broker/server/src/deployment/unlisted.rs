@@ -49,8 +49,8 @@ impl Deployment {
             profile = name,
             "first event of a profile that is not listed"
         );
-        let registrations = |key: &_| self.sidecars.registration(key);
-        let routes = ProfileRoutes::compile(&self.config.routing, name, &registrations);
+        let declarations = |key: &_| self.sidecars.declared(key);
+        let routes = ProfileRoutes::compile(&self.config.routing, name, &declarations);
         let profile = BoundProfile::new(Arc::new(routes), &self.sidecars, None);
         unlisted.insert(name.to_owned(), Arc::clone(&profile));
         Some(profile)

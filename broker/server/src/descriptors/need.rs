@@ -22,12 +22,17 @@ impl Need {
         if config.only_publishes(plugin) {
             return Self::default();
         }
+        let grants = &plugin.grants;
+        // Our SDKs open a hosted plugin's lane for invocations even if nothing is granted.
+        let has_third_lane =
+            !grants.provides.is_empty() || matches!(plugin.program, Program::Hosted(_));
+        let lanes = LANES + usize::from(has_third_lane) + usize::from(!grants.callbacks.is_empty());
         // A process takes the pipe for its output, and the handle by which its end is seen.
         let (own, connections) = match plugin.program {
             Program::Builtin(name) if name != "exec" => (2, 1),
-            Program::Builtin(_) | Program::Command(_) | Program::Hosted(_) => (2, LANES),
-            Program::DialsIn(_) => (0, LANES),
-            Program::Dialled(_) => (LANES, 0),
+            Program::Builtin(_) | Program::Command(_) | Program::Hosted(_) => (2, lanes),
+            Program::DialsIn(_) => (0, lanes),
+            Program::Dialled(_) => (lanes, 0),
         };
         Self { own, connections }
     }

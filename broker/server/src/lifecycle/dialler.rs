@@ -151,7 +151,7 @@ impl<'a> Dialler<'a> {
         }
         let connection = Connection::new(&target, &self.server.token).tls(tls);
         let removed = CancellationToken::new();
-        for lane in [Lane::Decisions, Lane::Observer] {
+        for lane in [Lane::Decisions, Lane::Observer, Lane::Invocations] {
             if self.lanes.covers(lane.into()) {
                 let dialled = DialledLane {
                     pool: self.pool.clone(),
@@ -213,7 +213,8 @@ impl DialledLane {
         let mut request = Request::new(body);
         let lane_name = match self.lane {
             Lane::Observer => "observer",
-            _ => "decisions",
+            Lane::Invocations => "invocations",
+            Lane::Decisions | Lane::Unspecified => "decisions",
         };
         let metadata = request.metadata_mut();
         metadata.insert(wire::LANE_METADATA, MetadataValue::from_static(lane_name));

@@ -77,11 +77,14 @@ pub(super) struct Lease {
 
 impl ManagedSidecar {
     /// Describes the sidecar that runs `plugin` for `profile`. Nothing runs until its task does.
-    pub(super) fn new(set: &SidecarSet, plugin: &Plugin, profile: &str) -> Arc<Self> {
+    pub(super) fn new(set: &SidecarSet, plugin: &Arc<Plugin>, profile: &str) -> Arc<Self> {
         let (lifecycle, config) = (&set.lifecycle, &set.config);
         let spec = SidecarSpec::of(lifecycle, config, plugin, profile);
         let queue_limits = queue_limits(plugin);
         let handle = Sidecar::new(&plugin.name, queue_limits);
+        handle
+            .on_declared
+            .get_or_init(|| Arc::clone(&lifecycle.registered));
         let mut data_root = None;
         match spec {
             SidecarSpec::Launched(_) => {
@@ -102,7 +105,11 @@ impl ManagedSidecar {
             key: SidecarKey::of(plugin, profile),
             handle,
             spec,
-            lanes: plugin.lanes(),
+            // Whether a plugin has anything to be invoked is its own business.
+            lanes: Lanes {
+                invocations: false,
+                ..plugin.lanes()
+            },
             queue_limits,
             is_plain_builtin: plugin.is_plain_builtin(),
             idle_policy: Mutex::default(),
@@ -210,9 +217,10 @@ impl ManagedSidecar {
         &self,
         place: &Place,
         config: &Config,
-        plugin: &Plugin,
+        plugin: &Arc<Plugin>,
         generation: Generation,
     ) {
+        self.handle.grant_callbacks(&place.profile, plugin);
         if plugin.lanes().decisions {
             self.handle.update(|exchange| exchange.expect_calls());
         }
@@ -306,7 +314,8 @@ impl ManagedSidecar {
     }
 
     pub(super) fn is_connected(&self) -> bool {
-        self.handle.exchange().connected_lanes().covers(self.lanes)
+        let connected = self.handle.exchange().connected_lanes();
+        !connected.is_empty() && connected.covers(self.lanes)
     }
 
     /// Whether a start has come far enough. Calls do not need the observer's lane.

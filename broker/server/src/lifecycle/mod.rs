@@ -77,6 +77,7 @@ use self::{
     tokens::Tokens,
 };
 use crate::{
+    callbacks::Hosts,
     descriptors::{Descriptors, Need},
     health::Health,
     pool::Pool,
@@ -108,8 +109,10 @@ pub(crate) struct Lifecycle {
     pub(crate) tokens: Tokens,
     pub(crate) health: Health,
     pub(crate) pool: Pool,
-    /// Notified when a plugin has said which hooks its code registers.
-    pub(crate) registered: Notify,
+    /// Notified when a plugin has declared other hooks or provisions than before.
+    pub(crate) registered: Arc<Notify>,
+    /// The gateways to which the sidecars' callbacks go.
+    pub(crate) hosts: Hosts,
     reaper: Reaper,
     starts: Starts,
     pub(crate) descriptors: Arc<Descriptors>,
@@ -187,7 +190,8 @@ impl Lifecycle {
             tokens: Tokens::default(),
             health,
             pool: Pool::default(),
-            registered: Notify::new(),
+            registered: Arc::default(),
+            hosts: Hosts::default(),
             network: runtime::Handle::current(),
             background,
             tasks: TaskTracker::new(),

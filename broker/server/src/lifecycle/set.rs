@@ -15,9 +15,8 @@ use futures::future::join_all;
 use hookwire_config::Config;
 use hookwire_core::{
     plugin::Plugin,
-    routing::{Member, SidecarKey},
+    routing::{Declared, Member, SidecarKey},
 };
-use hookwire_proto::v1::Registration;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -208,9 +207,10 @@ impl SidecarSet {
         }
     }
 
-    /// Returns what the sidecar with this key has registered, if it runs and has said.
-    pub(crate) fn registration(&self, key: &SidecarKey) -> Option<Registration> {
-        self.get(key)?.handle.registration.lock().clone()
+    /// Returns what the sidecar with this key has declared, if it runs.
+    pub(crate) fn declared(&self, key: &SidecarKey) -> Declared {
+        let declared = self.get(key).map(|it| it.handle.declared.lock().clone());
+        declared.unwrap_or_default()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ManagedSidecar>> {
@@ -255,7 +255,7 @@ impl SidecarSet {
     }
 
     /// Starts the sidecar that runs `plugin` for `profile`, unless another thread just has.
-    fn start(&self, plugin: &Plugin, profile: &str) -> Arc<ManagedSidecar> {
+    fn start(&self, plugin: &Arc<Plugin>, profile: &str) -> Arc<ManagedSidecar> {
         let sidecar = ManagedSidecar::new(self, plugin, profile);
         let mut leases = self.leases.lock();
         if let Some(lease) = leases.get(&sidecar.key) {

@@ -1,4 +1,4 @@
-//! A gRPC server for one service, with health checks and reflection beside it.
+//! A gRPC server for one listener's services, with health checks and reflection beside them.
 //!
 //! A request passes these tower layers, from the outside in:
 //!
@@ -41,9 +41,9 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 8192;
 const MAX_REQUESTS: usize = 32_768;
 
 pub(crate) struct GrpcServer {
-    /// The service's name in the protocol, as in `hookwire.v1.AdminService`.
-    pub(crate) name: &'static str,
-    /// The service, within its own layers.
+    /// The services' names in the protocol, as in `hookwire.v1.AdminService`.
+    pub(crate) names: &'static [&'static str],
+    /// The services, within their own layers.
     pub(crate) routes: Routes,
     /// A peer that answers no ping for this long is disconnected.
     pub(crate) unresponsive: Duration,
@@ -69,10 +69,12 @@ impl GrpcServer {
         connections: BoxStream<'static, Connection>,
     ) -> Result<()> {
         let (health, health_service) = tonic_health::server::health_reporter();
-        health
-            .set_service_status(self.name, ServingStatus::Serving)
-            .await;
-        let routes = reflection::add_to(self.routes.add_service(health_service), self.name);
+        for name in self.names {
+            health
+                .set_service_status(name, ServingStatus::Serving)
+                .await;
+        }
+        let routes = reflection::add_to(self.routes.add_service(health_service), self.names);
 
         // The layer only makes the span. A refused request is the caller's to report, not the
         // log's.
@@ -98,7 +100,7 @@ impl GrpcServer {
         let stopped = async {
             self.stopping.cancelled().await;
             // The empty name stands for the whole server.
-            for name in ["", self.name] {
+            for name in [""].iter().chain(self.names) {
                 health
                     .set_service_status(name, ServingStatus::NotServing)
                     .await;
@@ -156,7 +158,7 @@ mod tests {
             pending::<Result<http::Response<Body>, Infallible>>()
         });
         let server = GrpcServer {
-            name: "hookwire.v1.AdminService",
+            names: &["hookwire.v1.AdminService"],
             routes: axum::Router::new().fallback_service(hanging).into(),
             unresponsive: Duration::from_secs(600),
             stopping: CancellationToken::new(),

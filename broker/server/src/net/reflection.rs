@@ -13,22 +13,25 @@ use tonic::{server::NamedService, service::Routes};
 use tonic_reflection::server::{Builder, Error};
 use tower::{Service, ServiceExt, util::Oneshot};
 
-/// Adds both versions of reflection. They describe the service called `name`, and health checks.
-pub(super) fn add_to(routes: Routes, name: &'static str) -> Routes {
+/// Adds both versions of reflection. They describe the services in `names`, and health checks.
+pub(super) fn add_to(routes: Routes, names: &'static [&'static str]) -> Routes {
     routes
-        .add_service(Lazy::new(name, Builder::build_v1))
-        .add_service(Lazy::new(name, Builder::build_v1alpha))
+        .add_service(Lazy::new(names, Builder::build_v1))
+        .add_service(Lazy::new(names, Builder::build_v1alpha))
 }
 
 #[derive(Clone)]
 struct Lazy<S> {
-    described: &'static str,
+    described: &'static [&'static str],
     build: fn(Builder<'static>) -> Result<S, Error>,
     service: Arc<OnceLock<S>>,
 }
 
 impl<S> Lazy<S> {
-    fn new(described: &'static str, build: fn(Builder<'static>) -> Result<S, Error>) -> Self {
+    fn new(
+        described: &'static [&'static str],
+        build: fn(Builder<'static>) -> Result<S, Error>,
+    ) -> Self {
         Self {
             described,
             build,
@@ -38,11 +41,13 @@ impl<S> Lazy<S> {
 
     fn service(&self) -> &S {
         self.service.get_or_init(|| {
-            let builder = Builder::configure()
+            let mut builder = Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name(self.described)
                 .with_service_name("grpc.health.v1.Health");
+            for &name in self.described {
+                builder = builder.with_service_name(name);
+            }
             (self.build)(builder).expect("the descriptors were generated with the program")
         })
     }

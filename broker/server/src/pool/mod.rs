@@ -49,6 +49,8 @@ pub(crate) enum Owner {
     Batches,
     /// The encoding of plans, and large reports about them.
     Plans,
+    /// The passing on of invocations and callbacks, and of their results.
+    Invocations,
     /// The admin service.
     Admin,
     /// Reloads.

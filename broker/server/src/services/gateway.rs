@@ -57,12 +57,7 @@ impl Gateway {
     }
 
     async fn decide(self, caller: Caller, request: Request<Messages>) -> Result<Body, Status> {
-        let mut messages = Budgeted(request.into_inner());
-        let message = messages.try_next().await?;
-        let message = message.ok_or_else(|| Status::internal("the request has no message"))?;
-        // Some clients take it for a failure if the response ends before their request has.
-        while messages.try_next().await?.is_some() {}
-
+        let message = framing::only_message(request.into_inner()).await?;
         // In a task of its own, the event reaches its observers even if the caller gives up.
         match tokio::spawn(call::answer(self.control, caller, Method::Unary, message)).await {
             Ok(response) => Ok(response_body(stream::iter([Ok(response?)]))),

@@ -10,6 +10,7 @@ mod call;
 mod caller;
 mod deciding;
 mod gateway;
+mod invoking;
 mod outline;
 mod plans;
 mod pooled;
@@ -26,11 +27,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt, Routes};
 use tower::ServiceBuilder;
 
-use self::{admin::Admin, caller::Authenticate, gateway::Gateway, pooled::Pooled};
+use self::{
+    admin::Admin, caller::Authenticate, gateway::Gateway, invoking::Invocations, pooled::Pooled,
+};
 use crate::{
     control::Control,
     descriptors::Purpose,
-    framing::Served,
+    framing::{Methods, Served},
     net::{self, Admission, GrpcServer, SocketListener},
     plugin_service,
     pool::Owner,
@@ -101,9 +104,10 @@ fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) 
     match service {
         Service::Gateway => {
             let gateway = authenticated.named_layer(Served(Gateway::new(Arc::clone(control))));
+            let invocations = authenticated.named_layer(Served(Invocations(Arc::clone(control))));
             GrpcServer {
-                name: "hookwire.v1.GatewayService",
-                routes: Routes::new(gateway),
+                names: &[Gateway::NAME, Invocations::NAME],
+                routes: Routes::new(gateway).add_service(invocations),
                 unresponsive: config.limits.unresponsive,
                 stopping: control.stopping.clone(),
             }
@@ -120,7 +124,7 @@ fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) 
                 })
                 .named_layer(admin);
             GrpcServer {
-                name: "hookwire.v1.AdminService",
+                names: &["hookwire.v1.AdminService"],
                 routes: Routes::new(admin),
                 unresponsive: config.limits.unresponsive,
                 // An operator can ask for the status while the broker drains.

@@ -7,6 +7,7 @@
 mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+mod grant;
 mod receipt;
 mod staged;
 mod startup;
@@ -19,7 +20,7 @@ use std::{
     cell::LazyCell,
     collections::{BTreeMap, HashMap},
     ops::Deref,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::Waker,
     time::Instant,
 };
@@ -30,16 +31,21 @@ use hookwire_core::{
     exchange::{CallId, Entry, Exchange, Output, Slot, StreamId},
     item::Item,
     limits::QueueLimits,
+    routing::Declared,
 };
 use hookwire_proto::{
     Cause, Failure,
-    v1::{Call, Registration, Reply},
+    v1::{Call, Reply},
 };
 use parking_lot::{Mutex, MutexGuard};
 use scopeguard::ScopeGuard;
-use tokio::{sync::oneshot, time::timeout_at};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout_at,
+};
 
 pub(crate) use self::{
+    grant::CallbackGrant,
     receipt::{Ack, Receipt, StoredRecord},
     staged::Staged,
     startup::{Phase, Startup},
@@ -55,8 +61,12 @@ pub(crate) struct Sidecar {
     driver: Mutex<Driver>,
     pub(crate) process: Mutex<ProcessStatus>,
     pub(crate) startup: Startup,
-    /// The hooks that the plugin's code has registered, as its last `Hello` gave them.
-    pub(crate) registration: Mutex<Option<Registration>>,
+    /// The plugin's hooks and provisions, as its last `Hello` gave them.
+    pub(crate) declared: Mutex<Declared>,
+    /// Notified when `declared` has changed.
+    pub(crate) on_declared: OnceLock<Arc<Notify>>,
+    /// What each served profile lets the plugin ask of its hosts.
+    pub(crate) callbacks: Mutex<BTreeMap<String, CallbackGrant>>,
     /// The state of each profile's durable queue, if the plugin has one.
     pub(crate) stored: Mutex<BTreeMap<Slot, StoreStatus>>,
     /// The same for the events that are on their way into those queues.
@@ -109,7 +119,9 @@ impl Sidecar {
             driver: Mutex::new(driver),
             process: Mutex::default(),
             startup: Startup::default(),
-            registration: Mutex::default(),
+            declared: Mutex::default(),
+            on_declared: OnceLock::new(),
+            callbacks: Mutex::default(),
             stored: Mutex::default(),
             pending: Mutex::default(),
         })
@@ -137,6 +149,7 @@ impl Sidecar {
         if is_removed {
             self.clear_store_status(slot);
             self.process.lock().problems.remove(name);
+            self.callbacks.lock().remove(name);
         }
         is_removed
     }

@@ -82,6 +82,14 @@ impl Sidecar {
             warnings.push(MIXED_LANES.to_owned());
         }
         drop(exchange);
+        if let Some(grant) = self.callbacks.lock().get(profile) {
+            for kind in &grant.refused {
+                warnings.push(format!(
+                    "it has tried the callback `{kind}`, which was refused; to allow that, add it \
+                     to the plugin's `callbacks`"
+                ));
+            }
+        }
         let retries = describe_retries(&queue);
 
         let process = self.process.lock();

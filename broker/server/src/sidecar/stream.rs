@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     future::poll_fn,
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -14,7 +15,7 @@ use hookwire_core::exchange::{NextFrame, Sending, StreamId};
 use hookwire_home::framing::WRITE_BYTES;
 use hookwire_proto::{
     encoded::{self, Delivery, Frame},
-    v1::{Health, Hello, PluginFrame, Reply, plugin_frame},
+    v1::{Health, Hello, Lane, PluginFrame, Reply, plugin_frame},
     wire,
 };
 use tokio::time::{Sleep, sleep_until, timeout};
@@ -57,7 +58,7 @@ impl Sidecar {
 
     /// Opens a stream for the plugin that has sent `hello`.
     pub(crate) fn attach(self: &Arc<Self>, hello: &Hello) -> (Inbound, Outbound) {
-        self.registration.lock().clone_from(&hello.registration);
+        self.note_declarations(hello);
         let id = self.update(|exchange| exchange.handle_hello(hello, clock::now()));
         let half = || Half {
             sidecar: Arc::clone(self),
@@ -70,6 +71,22 @@ impl Sidecar {
             timer: None,
         };
         (Inbound(half()), outbound)
+    }
+
+    fn note_declarations(&self, hello: &Hello) {
+        let mut declared = self.declared.lock().clone();
+        let features = &hello.features;
+        if features.iter().any(|feature| feature == wire::INVOCATIONS) {
+            declared.provisions = Some(Arc::new(hello.provisions.clone().unwrap_or_default()));
+        }
+        // A plugin need not repeat its hooks on the one lane that carries none.
+        if hello.lane() != Lane::Invocations {
+            declared.registration.clone_from(&hello.registration);
+        }
+        let earlier = mem::replace(&mut *self.declared.lock(), declared.clone());
+        if let Some(watcher) = self.on_declared.get().filter(|_| earlier != declared) {
+            watcher.notify_one();
+        }
     }
 }
 

@@ -11,12 +11,12 @@ mod service;
 use anyhow::{Context as _, Result};
 use hookwire_config::Config;
 use hookwire_home::{Home, check_socket_paths};
-use hookwire_hosts::{Context, Host, Migration, MoveOutcome, Names, Offer, quote};
+use hookwire_hosts::{Context, Host, Migration, Names, Offer, quote};
 
 use super::{
     client,
     enable::{self, Selection},
-    host_context, init,
+    host_context, import, init,
     output::say,
 };
 use crate::{config, hosts};
@@ -100,7 +100,7 @@ impl Setup<'_> {
         self.introduce_host(&context)?;
 
         let service = self.service_to_install()?;
-        let mut migration = self.host.migration(&context, &self.profiles.all);
+        let mut migration = self.host.migration(&context, &self.profiles.all, None);
         let config_step = self.choose_config_step(migration.as_mut())?;
         let mut steps = self.describe_config_step(&config_step, migration.as_ref())?;
         steps.extend(self.describe_later_steps(service.as_ref()).await);
@@ -202,7 +202,8 @@ impl Setup<'_> {
                 let product = self.host.names().product;
                 for duplicate in migration.duplicates(&config::load(self.home)?)? {
                     steps.push(format!(
-                        "Take out of {product}, if its sidecar does all that it does: {duplicate}."
+                        "Take out of {product}, if its sidecar does all that it does: {}.",
+                        duplicate.description
                     ));
                 }
             }
@@ -243,34 +244,13 @@ impl Setup<'_> {
         let home_line = format!("{}: {host_home}\n", names.home_key);
         init::write(self.home, &imported, &home_line)?;
 
-        for hook in imported.left_behind() {
-            say!("Stays in {}: {hook}.", names.product)?;
-        }
+        import::print_caveats(names, &imported)?;
         say!("Wrote {}.", self.home.config_file().display())?;
         Ok(())
     }
 
     async fn take_out_duplicates(&self, config: &Config, migration: &dyn Migration) -> Result<()> {
-        let Names {
-            product,
-            settings_file,
-            ..
-        } = self.host.names();
-        let report = |outcome| {
-            match outcome {
-                MoveOutcome::Moved { description } => {
-                    say!("Moved behind the broker: {description}.")?;
-                }
-                MoveOutcome::Kept {
-                    description,
-                    reason,
-                } => say!(
-                    "warning: {description} stays in {product}, and so runs twice: {reason:#}\n    \
-                     fix: remove it from {product}'s {settings_file}, or from hookwire.yaml"
-                )?,
-            }
-            Ok(())
-        };
+        let report = |outcome| import::print_outcome(self.host.names(), outcome);
         migration.take_out_duplicates(config, &report).await
     }
 

@@ -123,6 +123,10 @@ fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
         let shadow_rules = hook.rules.iter().filter(|rule| rule.shadow);
         facts.extend(shadow_rules.filter_map(describe_shadow_rule));
     }
+    if !plugin.provided.is_empty() {
+        let provided = printable(&plugin.provided.join(", "));
+        facts.push(format!("provides: {provided}"));
+    }
     if !plugin.ignored.is_empty() {
         let ignored = printable(&plugin.ignored.join(", "));
         facts.push(format!("ignored: {ignored}"));

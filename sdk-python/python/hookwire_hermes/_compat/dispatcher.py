@@ -1,10 +1,11 @@
 """Patches the plugin manager through which Hermes calls hook callbacks.
 
-The patches wrap two methods of a manager instance, and guarantee two things:
+The patches wrap two methods of a manager instance, and guarantee three things:
 
 - The bridge judges a tool call after every other plugin's `pre_tool_call` callback, so
   the guards see the final arguments.
 - The bridge's callbacks run on the thread that fired the hook, and are never skipped.
+- Hermes limits each piece of the context that plugins add, and not their sum.
 
 Other plugins' callbacks are called exactly as they would be without the patches.
 """
@@ -30,6 +31,14 @@ class Judgement(functools.partial[object]):
 
     The bridge's `pre_tool_call` callback returns this in place of a directive.
     """
+
+
+class Contexts(dict[str, str]):
+    """A `pre_llm_call` directive, which the patch splits into one for each piece."""
+
+    def __init__(self, whole: str, pieces: list[str]) -> None:
+        super().__init__(context=whole)
+        self.pieces = pieces
 
 
 def known_hooks() -> list[str]:
@@ -89,6 +98,8 @@ def _patch_invoke_hook(manager: Any) -> None:
     original_invoke_hook = manager.invoke_hook
 
     def invoke_hook(hook_name: str, **arguments: Any) -> object:
+        if hook_name == "pre_llm_call":
+            return _split_contexts(original_invoke_hook(hook_name, **arguments))
         if hook_name != "pre_tool_call":
             return original_invoke_hook(hook_name, **arguments)
         token = _can_defer.set(True)
@@ -104,6 +115,16 @@ def _patch_invoke_hook(manager: Any) -> None:
         return results
 
     manager.invoke_hook = invoke_hook
+
+
+def _split_contexts(results: list[object]) -> list[object]:
+    split: list[object] = []
+    for result in results:
+        if isinstance(result, Contexts):
+            split += [{"context": piece} for piece in result.pieces]
+        else:
+            split.append(result)
+    return split
 
 
 def _judge_last(

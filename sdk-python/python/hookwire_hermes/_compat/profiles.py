@@ -64,3 +64,22 @@ def profile_at(home: str | Path) -> str:
         if path.parent.name == "profiles":
             return path.name
     return "default"
+
+
+def homes_of_process(*, with_others: bool) -> dict[str, Path]:
+    """Returns the home of the profile at work, by its name.
+
+    `with_others` adds the profiles that a gateway with this home could also serve.
+    """
+    home = Path(find("hermes_constants", "get_hermes_home")())
+    homes = {home_profile(): home}
+    if with_others:
+        for other in sorted(home.glob("profiles/*/")):
+            homes.setdefault(other.name, other)
+    return homes
+
+
+def enter(profile: str, home: Path) -> None:
+    """Scopes the present context to a profile for good, unless it is so already."""
+    if trusted_profile() != profile:
+        find("hermes_constants", "set_hermes_home_override")(str(home))

@@ -1,81 +1,140 @@
 //! Turns the plugins and shell hooks that Hermes runs by itself into sidecars.
 //!
-//! `own_hook` says what Hermes runs and which sidecar matches it. `definition` writes one such
-//! sidecar, and this file collects them for whole profiles. No file is changed here.
+//! `own_hook` says what Hermes runs and which sidecar matches it. `plugin` and `shell_hook` each
+//! write one such sidecar, with what `definition` has for both, and this file collects them for a
+//! whole profile. No file is changed here.
 
 mod definition;
 mod own_hook;
+mod plugin;
+mod shell_hook;
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use hookwire_proto::names;
 
 use super::{
-    langfuse,
     settings::{Settings, ShellHook},
+    survey::Survey,
 };
-use crate::{imported::Imported, process::MAX_CONCURRENT_LOADS};
-use definition::shell_hook_roles;
-pub(super) use definition::{Importer, Purpose, deciding_plugin_definition, describe_plugin};
+use crate::{
+    imported::{Definition, Imported},
+    process::MAX_CONCURRENT_LOADS,
+};
+pub(super) use definition::{Importer, deciding_plugin_definition};
 pub(super) use own_hook::{OwnHook, sidecar_of_plugin, sidecar_of_shell_hook};
+pub(super) use plugin::describe_plugin;
 
-/// The least budget that is written for a hook with imported shell hooks.
-const MIN_BUDGET_SECONDS: u64 = 5;
+/// What differs for every sidecar.
+const DIFFERENCES: [&str; 3] = [
+    "A guard that hangs or crashes blocks the call.",
+    "Each sidecar gets its profile's .env, and no variable of the shell that starts Hermes.",
+    "After a change to .env run `hookwire reload`, and after one to a plugin's code add `--restart NAME`.",
+];
 
 impl Importer<'_> {
-    /// Adds the plugins and shell hooks of each profile in `imported`.
-    pub(super) async fn import_all(&self, imported: &mut Imported) -> Result<()> {
-        for profile in imported.profiles() {
-            let settings = Settings::read(self.hermes.profile_home(&profile))?;
-            self.import_plugins(&profile, &settings, imported).await;
-            self.import_shell_hooks(&profile, &settings.shell_hooks()?, imported);
-        }
-        Ok(())
-    }
+    /// Adds those of one profile's `hooks` that can move, in the order in which Hermes calls them.
+    pub(super) async fn import(
+        &self,
+        profile: &str,
+        survey: &Survey,
+        mut hooks: Vec<OwnHook>,
+        imported: &mut Imported,
+    ) -> Result<()> {
+        let settings = Settings::read(self.hermes.profile_home(profile))?;
+        let position = |hook: &OwnHook| {
+            let OwnHook::Plugin(name) = hook else {
+                return None;
+            };
+            let mut plugins = survey.plugins.iter();
+            plugins.position(|plugin| plugin.listed_as.contains(name))
+        };
+        hooks.sort_by_key(|hook| position(hook).unwrap_or(usize::MAX));
+        // One plugin may be listed under several names.
+        hooks.dedup_by(|one, other| position(one).is_some() && position(one) == position(other));
 
-    async fn import_plugins(&self, profile: &str, settings: &Settings, imported: &mut Imported) {
-        let mut names = settings.own_plugins();
-        if self.purpose.is_setup() {
-            // `setup` offers the tracer in place of this plugin.
-            names.retain(|name| !langfuse::is_plugin(name));
-        }
-
-        // `buffered` keeps the order, which is the order in which the guards will be asked.
-        let definitions: Vec<_> = stream::iter(&names)
-            .map(|name| self.define_plugin(profile, settings, name))
+        let definitions: Vec<_> = stream::iter(&hooks)
+            .map(|hook| self.define(profile, &settings, survey, hook))
             .buffered(MAX_CONCURRENT_LOADS)
             .collect()
             .await;
-        for (name, definition) in names.iter().zip(definitions) {
+        let mut moved = Vec::new();
+        for (hook, definition) in hooks.iter().zip(definitions) {
             match definition {
-                Ok(definition) => imported.add(profile, name, definition),
-                Err(reason) => imported.leave_behind(profile, &format!("plugin {name}"), &reason),
-            }
-        }
-    }
-
-    fn import_shell_hooks(&self, profile: &str, hooks: &[ShellHook], imported: &mut Imported) {
-        // How long the scripts that Hermes waits for may take together, by hook.
-        let mut total_seconds = BTreeMap::<&str, u64>::new();
-        for hook in hooks {
-            match self.define_shell_hook(profile, hook) {
-                Ok(definition) => {
-                    imported.add(profile, script_name(hook), definition);
-                    if shell_hook_roles(&hook.hook).is_some() {
-                        *total_seconds.entry(&hook.hook).or_default() += hook.timeout_seconds;
-                    }
-                }
+                Ok(definition) => moved.push((suggested_name(hook, survey), definition)),
                 Err(reason) => imported.leave_behind(profile, &hook.to_string(), &reason),
             }
         }
 
-        for (hook, seconds) in total_seconds {
-            // A guard may be asked twice, and the chain of transforms gets half of the budget.
-            let budget = 2 * seconds + 1;
-            imported.require_budget(hook, budget.max(MIN_BUDGET_SECONDS));
+        if !moved.is_empty() {
+            let definitions: Vec<_> = moved.iter().map(|(_, definition)| definition).collect();
+            for difference in differences(profile, &settings, survey, &definitions) {
+                imported.note_difference(&difference);
+            }
         }
+        for (name, definition) in moved {
+            imported.add(profile, name, definition);
+        }
+        Ok(())
+    }
+
+    /// Returns a sidecar that does all that `hook` does, or else why there can be none.
+    pub(super) async fn define(
+        &self,
+        profile: &str,
+        settings: &Settings,
+        survey: &Survey,
+        hook: &OwnHook,
+    ) -> Result<Definition> {
+        match hook {
+            OwnHook::Plugin(name) => self.define_plugin(profile, settings, survey, name).await,
+            OwnHook::Shell(hook) => self.define_shell_hook(settings, survey, hook),
+        }
+    }
+}
+
+/// Describes what will differ in one profile, beyond what each definition says of itself.
+fn differences(
+    profile: &str,
+    settings: &Settings,
+    survey: &Survey,
+    moved: &[&Definition],
+) -> Vec<String> {
+    let mut differences = DIFFERENCES.map(str::to_owned).to_vec();
+    if let Some(failure) = &survey.failure {
+        let dialect = survey.dialect();
+        differences.push(format!(
+            "{profile}: replies are read as {dialect}, since Hermes cannot be asked: {failure}"
+        ));
+    }
+    if settings.has_secret_sources() {
+        differences.push(format!(
+            "{profile}: no sidecar gets the variables from `secrets` in config.yaml; put those \
+             that one needs in .env"
+        ));
+    }
+    for hook in moved
+        .iter()
+        .flat_map(|definition| definition.deadlines.keys())
+    {
+        let plugins = moved.iter().filter(|it| it.deadlines.contains_key(hook));
+        let is_chained =
+            hook.starts_with("transform_") || ["tool_request", "llm_request"].contains(&&**hook);
+        if is_chained && plugins.count() > 1 {
+            differences.push(format!(
+                "{profile}: the changes of its plugins on {hook} add up, where Hermes took only one"
+            ));
+        }
+    }
+    differences
+}
+
+fn suggested_name<'a>(hook: &'a OwnHook, survey: &'a Survey) -> &'a str {
+    match hook {
+        OwnHook::Plugin(name) => survey.find(name).map_or(name, |found| &found.key),
+        OwnHook::Shell(hook) => script_name(hook),
     }
 }
 

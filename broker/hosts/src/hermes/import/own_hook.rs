@@ -10,15 +10,12 @@ use hookwire_config::{Config, environment};
 use hookwire_core::{plugin::Plugin, program::Program, template::Template};
 use serde_json::Value;
 
-use super::definition::Importer;
-use crate::{
-    hermes::{
-        installation::Hermes,
-        langfuse,
-        manifest::Manifest,
-        settings::{Entry, Settings, ShellHook},
-    },
-    imported::Definition,
+use super::shell_hook::equivalent_globs;
+use crate::hermes::{
+    installation::Hermes,
+    langfuse,
+    manifest::Manifest,
+    settings::{Entry, Settings, ShellHook},
 };
 
 /// Code that Hermes runs on its hooks without the broker.
@@ -31,16 +28,22 @@ pub(in crate::hermes) enum OwnHook {
 impl OwnHook {
     /// Lists what Hermes runs by itself in `profile`, apart from the bridge and the sentinel.
     pub(in crate::hermes) fn list(hermes: &Hermes, profile: &str) -> Result<Vec<Self>> {
+        let mut own_hooks = Self::list_with_unapproved(hermes, profile)?;
+        own_hooks.retain(|hook| !matches!(hook, Self::Shell(hook) if !hook.is_approved));
+        Ok(own_hooks)
+    }
+
+    /// Lists the same, and also the shell hooks that Hermes would first ask the user about.
+    pub(in crate::hermes) fn list_with_unapproved(
+        hermes: &Hermes,
+        profile: &str,
+    ) -> Result<Vec<Self>> {
         let settings = Settings::read(hermes.profile_home(profile))?;
         let mut own_hooks = Vec::new();
         for name in settings.own_plugins() {
             own_hooks.push(Self::Plugin(name));
         }
-        for hook in settings.shell_hooks()? {
-            if hook.is_approved {
-                own_hooks.push(Self::Shell(hook));
-            }
-        }
+        own_hooks.extend(settings.shell_hooks()?.into_iter().map(Self::Shell));
         Ok(own_hooks)
     }
 
@@ -76,22 +79,6 @@ impl OwnHook {
         match self {
             Self::Plugin(name) => sidecar_of_plugin(config, profile, name),
             Self::Shell(hook) => sidecar_of_shell_hook(config, profile, hook),
-        }
-    }
-
-    /// Returns a sidecar that would do all that the hook does. A plugin is loaded to find that out.
-    pub(in crate::hermes) async fn definition(
-        &self,
-        importer: &Importer<'_>,
-        profile: &str,
-    ) -> Result<Definition> {
-        match self {
-            Self::Plugin(_) if self.is_langfuse() => Ok(langfuse::tracer_definition()),
-            Self::Plugin(name) => {
-                let settings = Settings::read(importer.hermes.profile_home(profile))?;
-                importer.define_plugin(profile, &settings, name).await
-            }
-            Self::Shell(hook) => importer.define_shell_hook(profile, hook),
         }
     }
 }
@@ -142,9 +129,22 @@ pub(in crate::hermes) fn sidecar_of_shell_hook<'c>(
 
     let placeholders = config.placeholders(profile);
     let catalogue = &config.routing.catalogue;
-    let sidecar = config.routing.plugins_of(profile).iter().find(|sidecar| {
-        placeholders.json(&sidecar.config["command"]) == command
-            && sidecar.subscription(&hook.hook, catalogue).is_some()
+    let sidecars = config
+        .routing
+        .plugins_of(profile)
+        .iter()
+        .filter_map(|sidecar| {
+            let index = sidecar.subscription(&hook.hook, catalogue)?;
+            let tools = &sidecar.subscriptions[index].interest.tools;
+            (placeholders.json(&sidecar.config["command"]) == command).then_some((sidecar, tools))
+        });
+
+    // One command may be listed several times, each with a matcher of its own.
+    let globs = hook.matcher.as_deref().and_then(equivalent_globs);
+    let matcher = hook.matcher.as_deref().filter(|_| globs.is_none());
+    let (sidecar, _) = sidecars.min_by_key(|(sidecar, tools)| {
+        **tools != globs.clone().unwrap_or_default()
+            || sidecar.config["matcher"].as_str() != matcher
     })?;
     Some(sidecar)
 }

@@ -3,69 +3,14 @@
 //! A proposal may be wrong for the file's layout. The caller tries each and checks the result, so
 //! nothing here needs to know whether the file is in block style or in flow style.
 
-use std::ops::Range;
-
 use hookwire_config::yaml::{self, Kind, Node};
 
-use super::{
-    ListPath,
-    content::{member, to_json},
-};
+use super::ListPath;
+use crate::yaml_text::{Edit, Start, block_below, member, to_json};
 
 /// How many places are tried as the end of what is removed.
 const MAX_ENDS: usize = 100;
 const NULL_SPELLINGS: [&str; 4] = ["null", "Null", "NULL", "~"];
-
-/// A range of a text, and what replaces it.
-pub(super) struct Edit {
-    range: Range<usize>,
-    replacement: String,
-}
-
-impl Edit {
-    fn insert(offset: usize, replacement: String) -> Self {
-        Self {
-            range: offset..offset,
-            replacement,
-        }
-    }
-
-    fn delete(range: Range<usize>) -> Self {
-        Self {
-            range,
-            replacement: String::new(),
-        }
-    }
-
-    /// Returns `text` after the edit. New lines get the line breaks that `text` uses.
-    pub(super) fn apply(mut self, text: &str) -> Option<String> {
-        if text.contains("\r\n") {
-            self.replacement = self.replacement.replace('\n', "\r\n");
-        }
-        let before = text.get(..self.range.start)?;
-        let after = text.get(self.range.end..)?;
-        Some([before, &self.replacement, after].concat())
-    }
-}
-
-/// Where a node starts.
-struct Start<'a> {
-    offset: usize,
-    /// The part of the node's line that comes before the node, such as `"  - "`.
-    prefix: &'a str,
-}
-
-impl<'a> Start<'a> {
-    fn of(text: &'a str, node: &Node) -> Option<Self> {
-        let offset = yaml::locate(text, node.number)?.index();
-        let prefix = text.get(..offset)?.rsplit('\n').next()?;
-        Some(Self { offset, prefix })
-    }
-
-    fn line_offset(&self) -> usize {
-        self.offset - self.prefix.len()
-    }
-}
 
 /// What a value that may still be blank is meant to be.
 #[derive(Clone, Copy)]
@@ -101,27 +46,6 @@ pub(super) fn additions(text: &str, root: &Node, path: ListPath, item: &str) -> 
         edits.extend(insertions(text, section, Collection::Map, &flow));
     }
     edits
-}
-
-/// If `value` is blank, puts `lines` under its key, which is where a person would go on writing.
-fn block_below(text: &str, value: &Node, lines: &[String]) -> Option<Edit> {
-    if !matches!(value.kind, Kind::Null) {
-        return None;
-    }
-    let start = Start::of(text, value)?;
-    let indent_length = start.prefix.len() - start.prefix.trim_start().len();
-    let indent = &start.prefix[..indent_length];
-
-    let mut block = String::new();
-    for line in lines {
-        block += &format!("\n{indent}  {line}");
-    }
-    // The block goes after any comment on the key's line.
-    let line_end = match text[start.offset..].find(['\r', '\n']) {
-        Some(length) => start.offset + length,
-        None => text.len(),
-    };
-    Some(Edit::insert(line_end, block))
 }
 
 /// Returns the ways to make `item` the first member of `container`, which may be empty or blank.

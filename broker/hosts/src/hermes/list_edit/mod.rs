@@ -12,9 +12,8 @@ use anyhow::{Context, Result};
 use hookwire_config::yaml::{self, Kind, Node};
 use serde_json::Value;
 
-pub(super) use content::to_json;
-use content::{Content, entry, member};
-use edits::Edit;
+use crate::yaml_text::{Edit, entry, member, to_json};
+use content::Content;
 
 /// A top-level key, and the key of a list within it, such as `["plugins", "enabled"]`.
 pub(super) type ListPath<'a> = [&'a str; 2];

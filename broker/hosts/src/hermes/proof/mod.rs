@@ -18,9 +18,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use hookwire_config::Config;
-use hookwire_core::id;
+use hookwire_core::{id, text::printable};
 
 use super::{
+    import::OwnHook,
     installation::{Hermes, ROOT_PROFILE},
     probe::{self, Report},
     runtime::Runtime,
@@ -143,6 +144,7 @@ impl Prover<'_> {
                 proof.proved.push(profile.clone());
             }
             if let Some(report) = report {
+                self.warn_of_unoffered(profile, &report, findings);
                 reports.push((profile.as_str(), report));
             }
         }
@@ -158,6 +160,27 @@ impl Prover<'_> {
         Round {
             proof,
             root_serves_all,
+        }
+    }
+
+    fn warn_of_unoffered(&self, profile: &str, report: &Report, findings: &mut Findings) {
+        // A plugin that Hermes still runs too clashes with itself, which has a finding of its own.
+        let own_hooks = OwnHook::list(self.hermes, profile).unwrap_or_default();
+        let is_duplicate = |plugin: &String| {
+            let mut sidecars = own_hooks
+                .iter()
+                .filter_map(|hook| hook.sidecar(self.config?, profile));
+            sidecars.any(|sidecar| sidecar.name == *plugin)
+        };
+        for (plugin, problems) in &report.unoffered {
+            if !is_duplicate(plugin) {
+                let what = printable(&format!("plugin `{plugin}`: {}", problems.join("; ")));
+                findings.warn(
+                    profile,
+                    what,
+                    "rename that in the plugin, or remove the other",
+                );
+            }
         }
     }
 

@@ -12,8 +12,10 @@ use hookwire_core::{
 
 use crate::{
     hermes::{
-        import::{Importer, OwnHook, Purpose, deciding_plugin_definition},
+        import::{Importer, OwnHook, deciding_plugin_definition},
         installation::Hermes,
+        settings::Settings,
+        survey::Survey,
     },
     hosted::Description,
 };
@@ -33,9 +35,7 @@ pub(super) async fn find(
     let importer = Importer {
         hermes,
         loader,
-        purpose: Purpose::Setup {
-            root_serves_all: false,
-        },
+        python: None,
     };
     let original = match hook {
         // The tracer only observes, as Hermes's own plugin did.
@@ -43,7 +43,12 @@ pub(super) async fn find(
         OwnHook::Plugin(name) => {
             // The plugin is loaded the way its sidecar is, so that the code stays within that
             // sidecar's `wrapper` and variables.
-            let registered = Description::load(config, sidecar, profile).await?.hooks;
+            let description = Description::load(config, sidecar, profile).await?;
+            let mut needed = description.provided_kinds().into_iter();
+            if let Some(kind) = needed.find(|kind| !sidecar.grants.provides.contains(kind)) {
+                return Ok(Some(format!("lacks `{kind}` in its `provides`")));
+            }
+            let registered = description.hooks;
             let mut plugin = importer.parse(&deciding_plugin_definition(name), &sidecar.name)?;
             plugin
                 .subscriptions
@@ -54,7 +59,9 @@ pub(super) async fn find(
             }
         }
         OwnHook::Shell(shell_hook) => {
-            let definition = importer.define_shell_hook(profile, shell_hook)?;
+            let settings = Settings::read(hermes.profile_home(profile))?;
+            let definition =
+                importer.define_shell_hook(&settings, &Survey::assumed(None), shell_hook)?;
             Original {
                 plugin: importer.parse(&definition, &sidecar.name)?,
                 settings: &SCRIPT_SETTINGS,
@@ -84,6 +91,9 @@ impl Original {
             };
             if let Some(loss) = loss(wanted, &sidecar.subscriptions[index]) {
                 return Some(format!("{loss} on {hook}"));
+            }
+            if sidecar.env_from.is_none() {
+                return Some("has no `env_from`, and so lacks the profile's .env".to_owned());
             }
             for key in self.settings {
                 if self.plugin.config[key] != sidecar.config[key] {
