@@ -1,4 +1,5 @@
-// The messages that gateways, the broker and plugins all use: events, and the decisions taken on them.
+// The messages that gateways, the broker and plugins all use: events, the decisions taken on them, and what plugins and
+// hosts do for each other.
 //
 // hookwire.v1 only grows. Ignore fields and frames that you do not know. Reason codes are strings, and new ones appear.
 
@@ -79,6 +80,66 @@ func (Verdict) EnumDescriptor() ([]byte, []int) {
 	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{0}
 }
 
+// The payload and the result of each kind of invocation.
+type InvocationKind int32
+
+const (
+	InvocationKind_INVOCATION_KIND_UNSPECIFIED InvocationKind = 0
+	// Gets `args`, `task_id` and `user_task`. The model reads the result: a string as it is, and any other as JSON.
+	InvocationKind_INVOCATION_KIND_TOOL InvocationKind = 1
+	// Gets `text`, which followed the command's name. The result is a string for the human, or null.
+	InvocationKind_INVOCATION_KIND_COMMAND InvocationKind = 2
+	// Gets `argv`, a list of strings. The result is an object with any of `stdout`, `stderr` and `exit_code`.
+	InvocationKind_INVOCATION_KIND_SUBCOMMAND InvocationKind = 3
+	// Gets nothing. The result is whether the conditional tool of this name is to be offered.
+	InvocationKind_INVOCATION_KIND_AVAILABILITY InvocationKind = 4
+)
+
+// Enum value maps for InvocationKind.
+var (
+	InvocationKind_name = map[int32]string{
+		0: "INVOCATION_KIND_UNSPECIFIED",
+		1: "INVOCATION_KIND_TOOL",
+		2: "INVOCATION_KIND_COMMAND",
+		3: "INVOCATION_KIND_SUBCOMMAND",
+		4: "INVOCATION_KIND_AVAILABILITY",
+	}
+	InvocationKind_value = map[string]int32{
+		"INVOCATION_KIND_UNSPECIFIED":  0,
+		"INVOCATION_KIND_TOOL":         1,
+		"INVOCATION_KIND_COMMAND":      2,
+		"INVOCATION_KIND_SUBCOMMAND":   3,
+		"INVOCATION_KIND_AVAILABILITY": 4,
+	}
+)
+
+func (x InvocationKind) Enum() *InvocationKind {
+	p := new(InvocationKind)
+	*p = x
+	return p
+}
+
+func (x InvocationKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (InvocationKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_hookwire_v1_event_proto_enumTypes[1].Descriptor()
+}
+
+func (InvocationKind) Type() protoreflect.EnumType {
+	return &file_hookwire_v1_event_proto_enumTypes[1]
+}
+
+func (x InvocationKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use InvocationKind.Descriptor instead.
+func (InvocationKind) EnumDescriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{1}
+}
+
 // One firing of one hook: a typed envelope and a JSON payload. Any of the ids may be empty.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -114,7 +175,9 @@ type Event struct {
 	Late bool `protobuf:"varint,15,opt,name=late,proto3" json:"late,omitempty"`
 	// On an observed event that somebody decided: the outcome that the gateway applied. The payload then holds the final
 	// value, so this decision's own `value` is absent.
-	Decision      *Decision `protobuf:"bytes,16,opt,name=decision,proto3" json:"decision,omitempty"`
+	Decision *Decision `protobuf:"bytes,16,opt,name=decision,proto3" json:"decision,omitempty"`
+	// How many callbacks, each within the one before, have led to this event. An event of the agent's own has 0.
+	CallbackDepth uint32 `protobuf:"varint,17,opt,name=callback_depth,json=callbackDepth,proto3" json:"callback_depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +324,13 @@ func (x *Event) GetDecision() *Decision {
 	return nil
 }
 
+func (x *Event) GetCallbackDepth() uint32 {
+	if x != nil {
+		return x.CallbackDepth
+	}
+	return 0
+}
+
 // The process that fired an event.
 type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -344,7 +414,9 @@ type Decision struct {
 	// This is what a plugin in `mode: shadow` would have decided. Only an operator's tools see such a decision.
 	Shadow bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	// The rule of `decided_by` that gave the verdict, if the plugin named one.
-	Rule          string `protobuf:"bytes,9,opt,name=rule,proto3" json:"rule,omitempty"`
+	Rule string `protobuf:"bytes,9,opt,name=rule,proto3" json:"rule,omitempty"`
+	// If `context` has several pieces, the length of each in bytes, for a host that limits each piece by itself.
+	ContextPieces []uint32 `protobuf:"varint,10,rep,packed,name=context_pieces,json=contextPieces,proto3" json:"context_pieces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +512,13 @@ func (x *Decision) GetRule() string {
 		return x.Rule
 	}
 	return ""
+}
+
+func (x *Decision) GetContextPieces() []uint32 {
+	if x != nil {
+		return x.ContextPieces
+	}
+	return nil
 }
 
 // One plugin's part in a decision. A step holds nothing from the payload.
@@ -703,11 +782,518 @@ func (x *Ends) GetLast() uint32 {
 	return 0
 }
 
+// What a plugin offers to the hosts of its profiles.
+type Provisions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tools []*Tool                `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	// Slash commands.
+	Commands []*Command `protobuf:"bytes,2,rep,name=commands,proto3" json:"commands,omitempty"`
+	// Subcommands of the host's command line. They are granted together with `commands`.
+	Subcommands []*Command `protobuf:"bytes,3,rep,name=subcommands,proto3" json:"subcommands,omitempty"`
+	Skills      []*Skill   `protobuf:"bytes,4,rep,name=skills,proto3" json:"skills,omitempty"`
+	// The name under which the host shows the plugin and its skills, and the id under which the host keeps its settings.
+	// Only a plugin that was written for the host's own plugin API may set these. Any other gets its configured name.
+	HostName      string `protobuf:"bytes,5,opt,name=host_name,json=hostName,proto3" json:"host_name,omitempty"`
+	HostId        string `protobuf:"bytes,6,opt,name=host_id,json=hostId,proto3" json:"host_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Provisions) Reset() {
+	*x = Provisions{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Provisions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Provisions) ProtoMessage() {}
+
+func (x *Provisions) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Provisions.ProtoReflect.Descriptor instead.
+func (*Provisions) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Provisions) GetTools() []*Tool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *Provisions) GetCommands() []*Command {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+func (x *Provisions) GetSubcommands() []*Command {
+	if x != nil {
+		return x.Subcommands
+	}
+	return nil
+}
+
+func (x *Provisions) GetSkills() []*Skill {
+	if x != nil {
+		return x.Skills
+	}
+	return nil
+}
+
+func (x *Provisions) GetHostName() string {
+	if x != nil {
+		return x.HostName
+	}
+	return ""
+}
+
+func (x *Provisions) GetHostId() string {
+	if x != nil {
+		return x.HostId
+	}
+	return ""
+}
+
+// A tool that the model may call.
+type Tool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What the model is told, as the JSON text of an object with "description" and "parameters", a JSON Schema.
+	Schema string `protobuf:"bytes,2,opt,name=schema,proto3" json:"schema,omitempty"`
+	// The group by which a host's user turns the tool on and off. If empty, the plugin's name.
+	Toolset string `protobuf:"bytes,3,opt,name=toolset,proto3" json:"toolset,omitempty"`
+	// The host offers the tool only while an invocation of the kind AVAILABILITY gives true.
+	Conditional bool `protobuf:"varint,4,opt,name=conditional,proto3" json:"conditional,omitempty"`
+	// For the host's own listings.
+	Summary       string `protobuf:"bytes,5,opt,name=summary,proto3" json:"summary,omitempty"`
+	Emoji         string `protobuf:"bytes,6,opt,name=emoji,proto3" json:"emoji,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tool) Reset() {
+	*x = Tool{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tool) ProtoMessage() {}
+
+func (x *Tool) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tool.ProtoReflect.Descriptor instead.
+func (*Tool) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Tool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tool) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
+}
+
+func (x *Tool) GetToolset() string {
+	if x != nil {
+		return x.Toolset
+	}
+	return ""
+}
+
+func (x *Tool) GetConditional() bool {
+	if x != nil {
+		return x.Conditional
+	}
+	return false
+}
+
+func (x *Tool) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Tool) GetEmoji() string {
+	if x != nil {
+		return x.Emoji
+	}
+	return ""
+}
+
+// A command that a human may give.
+type Command struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without the slash.
+	Name        string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// What follows the name, as in "<path>".
+	ArgsHint      string `protobuf:"bytes,3,opt,name=args_hint,json=argsHint,proto3" json:"args_hint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Command) Reset() {
+	*x = Command{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Command) ProtoMessage() {}
+
+func (x *Command) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Command.ProtoReflect.Descriptor instead.
+func (*Command) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Command) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Command) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Command) GetArgsHint() string {
+	if x != nil {
+		return x.ArgsHint
+	}
+	return ""
+}
+
+// Instructions that the model may look up.
+type Skill struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// The text of the skill's SKILL.md.
+	Content string `protobuf:"bytes,3,opt,name=content,proto3" json:"content,omitempty"`
+	// Where that file is, so that a host on the same machine also finds the files beside it. The broker passes this on
+	// only for a plugin that was written for the host's own plugin API.
+	Path string `protobuf:"bytes,4,opt,name=path,proto3" json:"path,omitempty"`
+	// Facts for the host's index of skills, as the JSON text of an object, if there are any.
+	Metadata      string `protobuf:"bytes,5,opt,name=metadata,proto3" json:"metadata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Skill) Reset() {
+	*x = Skill{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Skill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Skill) ProtoMessage() {}
+
+func (x *Skill) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Skill.ProtoReflect.Descriptor instead.
+func (*Skill) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Skill) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Skill) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Skill) GetContent() string {
+	if x != nil {
+		return x.Content
+	}
+	return ""
+}
+
+func (x *Skill) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Skill) GetMetadata() string {
+	if x != nil {
+		return x.Metadata
+	}
+	return ""
+}
+
+// Names what a plugin is to run. The event beside it has no hook, and its payload holds the input.
+type Invocation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          InvocationKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=hookwire.v1.InvocationKind" json:"kind,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Invocation) Reset() {
+	*x = Invocation{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Invocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Invocation) ProtoMessage() {}
+
+func (x *Invocation) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Invocation.ProtoReflect.Descriptor instead.
+func (*Invocation) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Invocation) GetKind() InvocationKind {
+	if x != nil {
+		return x.Kind
+	}
+	return InvocationKind_INVOCATION_KIND_UNSPECIFIED
+}
+
+func (x *Invocation) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Something that a plugin asks of the host that sent it an event.
+type Callback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "dispatch_tool", "llm" or "inject_message".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The event or invocation that the plugin is handling, as it came. Its payload may be left out.
+	Event *Event `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
+	// The JSON text of an object.
+	//
+	//	dispatch_tool:  {"name": ..., "args": {...}}     gives the tool's result
+	//	llm:            {"messages": [...], ...}         gives {"text": ..., "model": ..., "usage": {...}, ...}
+	//	inject_message: {"content": ..., "role": "user"} gives whether the host took the message
+	Arguments     []byte `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Callback) Reset() {
+	*x = Callback{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Callback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Callback) ProtoMessage() {}
+
+func (x *Callback) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Callback.ProtoReflect.Descriptor instead.
+func (*Callback) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Callback) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Callback) GetEvent() *Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *Callback) GetArguments() []byte {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
+// How an invocation or a callback has ended. Neither is ever sent twice.
+type Completion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The result as JSON text, unless there is a failure.
+	Value []byte `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	// A reason code: one of Step's, or "not_granted". After "timeout" or "disconnected", the work may have been done.
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// With a failure: its cause and remedy. After "error", the words of whoever did the work.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Completion) Reset() {
+	*x = Completion{}
+	mi := &file_hookwire_v1_event_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Completion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Completion) ProtoMessage() {}
+
+func (x *Completion) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_event_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Completion.ProtoReflect.Descriptor instead.
+func (*Completion) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_event_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Completion) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *Completion) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Completion) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_hookwire_v1_event_proto protoreflect.FileDescriptor
 
 const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17hookwire/v1/event.proto\x12\vhookwire.v1\"\xcf\x04\n" +
+	"\x17hookwire/v1/event.proto\x12\vhookwire.v1\"\xf6\x04\n" +
 	"\x05Event\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04hook\x18\x02 \x01(\tR\x04hook\x12\x18\n" +
@@ -726,7 +1312,8 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\tsynthetic\x18\r \x01(\bR\tsynthetic\x12!\n" +
 	"\fclose_reason\x18\x0e \x01(\tR\vcloseReason\x12\x12\n" +
 	"\x04late\x18\x0f \x01(\bR\x04late\x121\n" +
-	"\bdecision\x18\x10 \x01(\v2\x15.hookwire.v1.DecisionR\bdecision\x1a:\n" +
+	"\bdecision\x18\x10 \x01(\v2\x15.hookwire.v1.DecisionR\bdecision\x12%\n" +
+	"\x0ecallback_depth\x18\x11 \x01(\rR\rcallbackDepth\x1a:\n" +
 	"\fPayloadEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x9e\x01\n" +
@@ -736,7 +1323,7 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\x06labels\x18\x03 \x03(\v2\x1f.hookwire.v1.Source.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x02\n" +
 	"\bDecision\x12.\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
@@ -747,7 +1334,9 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"decided_by\x18\x06 \x01(\tR\tdecidedBy\x12'\n" +
 	"\x05steps\x18\a \x03(\v2\x11.hookwire.v1.StepR\x05steps\x12\x16\n" +
 	"\x06shadow\x18\b \x01(\bR\x06shadow\x12\x12\n" +
-	"\x04rule\x18\t \x01(\tR\x04ruleB\b\n" +
+	"\x04rule\x18\t \x01(\tR\x04rule\x12%\n" +
+	"\x0econtext_pieces\x18\n" +
+	" \x03(\rR\rcontextPiecesB\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
 	"\b_context\"\x97\x02\n" +
@@ -771,12 +1360,56 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x11.hookwire.v1.EndsR\x05value:\x028\x01\"0\n" +
 	"\x04Ends\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
-	"\x04last\x18\x02 \x01(\rR\x04last*Y\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"\x81\x02\n" +
+	"\n" +
+	"Provisions\x12'\n" +
+	"\x05tools\x18\x01 \x03(\v2\x11.hookwire.v1.ToolR\x05tools\x120\n" +
+	"\bcommands\x18\x02 \x03(\v2\x14.hookwire.v1.CommandR\bcommands\x126\n" +
+	"\vsubcommands\x18\x03 \x03(\v2\x14.hookwire.v1.CommandR\vsubcommands\x12*\n" +
+	"\x06skills\x18\x04 \x03(\v2\x12.hookwire.v1.SkillR\x06skills\x12\x1b\n" +
+	"\thost_name\x18\x05 \x01(\tR\bhostName\x12\x17\n" +
+	"\ahost_id\x18\x06 \x01(\tR\x06hostId\"\x9e\x01\n" +
+	"\x04Tool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06schema\x18\x02 \x01(\tR\x06schema\x12\x18\n" +
+	"\atoolset\x18\x03 \x01(\tR\atoolset\x12 \n" +
+	"\vconditional\x18\x04 \x01(\bR\vconditional\x12\x18\n" +
+	"\asummary\x18\x05 \x01(\tR\asummary\x12\x14\n" +
+	"\x05emoji\x18\x06 \x01(\tR\x05emoji\"\\\n" +
+	"\aCommand\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1b\n" +
+	"\targs_hint\x18\x03 \x01(\tR\bargsHint\"\x87\x01\n" +
+	"\x05Skill\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x18\n" +
+	"\acontent\x18\x03 \x01(\tR\acontent\x12\x12\n" +
+	"\x04path\x18\x04 \x01(\tR\x04path\x12\x1a\n" +
+	"\bmetadata\x18\x05 \x01(\tR\bmetadata\"Q\n" +
+	"\n" +
+	"Invocation\x12/\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x1b.hookwire.v1.InvocationKindR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"f\n" +
+	"\bCallback\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12(\n" +
+	"\x05event\x18\x02 \x01(\v2\x12.hookwire.v1.EventR\x05event\x12\x1c\n" +
+	"\targuments\x18\x03 \x01(\fR\targuments\"V\n" +
+	"\n" +
+	"Completion\x12\x14\n" +
+	"\x05value\x18\x01 \x01(\fR\x05value\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage*Y\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rVERDICT_ALLOW\x10\x01\x12\x0f\n" +
 	"\vVERDICT_ASK\x10\x02\x12\x11\n" +
-	"\rVERDICT_BLOCK\x10\x03B\x88\x01\n" +
+	"\rVERDICT_BLOCK\x10\x03*\xaa\x01\n" +
+	"\x0eInvocationKind\x12\x1f\n" +
+	"\x1bINVOCATION_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14INVOCATION_KIND_TOOL\x10\x01\x12\x1b\n" +
+	"\x17INVOCATION_KIND_COMMAND\x10\x02\x12\x1e\n" +
+	"\x1aINVOCATION_KIND_SUBCOMMAND\x10\x03\x12 \n" +
+	"\x1cINVOCATION_KIND_AVAILABILITY\x10\x04B\x88\x01\n" +
 	"\x0fcom.hookwire.v1B\n" +
 	"EventProtoP\x01Z\x1chookwire/examples/hookwirev1\xa2\x02\x03HXX\xaa\x02\vHookwire.V1\xca\x02\vHookwire\\V1\xe2\x02\x17Hookwire\\V1\\GPBMetadata\xea\x02\fHookwire::V1b\x06proto3"
 
@@ -792,38 +1425,52 @@ func file_hookwire_v1_event_proto_rawDescGZIP() []byte {
 	return file_hookwire_v1_event_proto_rawDescData
 }
 
-var file_hookwire_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_hookwire_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_hookwire_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_hookwire_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_hookwire_v1_event_proto_goTypes = []any{
 	(Verdict)(0),           // 0: hookwire.v1.Verdict
-	(*Event)(nil),          // 1: hookwire.v1.Event
-	(*Source)(nil),         // 2: hookwire.v1.Source
-	(*Decision)(nil),       // 3: hookwire.v1.Decision
-	(*Step)(nil),           // 4: hookwire.v1.Step
-	(*ShadowRule)(nil),     // 5: hookwire.v1.ShadowRule
-	(*FieldSelection)(nil), // 6: hookwire.v1.FieldSelection
-	(*Ends)(nil),           // 7: hookwire.v1.Ends
-	nil,                    // 8: hookwire.v1.Event.PayloadEntry
-	nil,                    // 9: hookwire.v1.Source.LabelsEntry
-	nil,                    // 10: hookwire.v1.FieldSelection.FieldsEntry
+	(InvocationKind)(0),    // 1: hookwire.v1.InvocationKind
+	(*Event)(nil),          // 2: hookwire.v1.Event
+	(*Source)(nil),         // 3: hookwire.v1.Source
+	(*Decision)(nil),       // 4: hookwire.v1.Decision
+	(*Step)(nil),           // 5: hookwire.v1.Step
+	(*ShadowRule)(nil),     // 6: hookwire.v1.ShadowRule
+	(*FieldSelection)(nil), // 7: hookwire.v1.FieldSelection
+	(*Ends)(nil),           // 8: hookwire.v1.Ends
+	(*Provisions)(nil),     // 9: hookwire.v1.Provisions
+	(*Tool)(nil),           // 10: hookwire.v1.Tool
+	(*Command)(nil),        // 11: hookwire.v1.Command
+	(*Skill)(nil),          // 12: hookwire.v1.Skill
+	(*Invocation)(nil),     // 13: hookwire.v1.Invocation
+	(*Callback)(nil),       // 14: hookwire.v1.Callback
+	(*Completion)(nil),     // 15: hookwire.v1.Completion
+	nil,                    // 16: hookwire.v1.Event.PayloadEntry
+	nil,                    // 17: hookwire.v1.Source.LabelsEntry
+	nil,                    // 18: hookwire.v1.FieldSelection.FieldsEntry
 }
 var file_hookwire_v1_event_proto_depIdxs = []int32{
-	2,  // 0: hookwire.v1.Event.source:type_name -> hookwire.v1.Source
-	8,  // 1: hookwire.v1.Event.payload:type_name -> hookwire.v1.Event.PayloadEntry
-	3,  // 2: hookwire.v1.Event.decision:type_name -> hookwire.v1.Decision
-	9,  // 3: hookwire.v1.Source.labels:type_name -> hookwire.v1.Source.LabelsEntry
+	3,  // 0: hookwire.v1.Event.source:type_name -> hookwire.v1.Source
+	16, // 1: hookwire.v1.Event.payload:type_name -> hookwire.v1.Event.PayloadEntry
+	4,  // 2: hookwire.v1.Event.decision:type_name -> hookwire.v1.Decision
+	17, // 3: hookwire.v1.Source.labels:type_name -> hookwire.v1.Source.LabelsEntry
 	0,  // 4: hookwire.v1.Decision.verdict:type_name -> hookwire.v1.Verdict
-	4,  // 5: hookwire.v1.Decision.steps:type_name -> hookwire.v1.Step
+	5,  // 5: hookwire.v1.Decision.steps:type_name -> hookwire.v1.Step
 	0,  // 6: hookwire.v1.Step.verdict:type_name -> hookwire.v1.Verdict
-	5,  // 7: hookwire.v1.Step.shadow_rules:type_name -> hookwire.v1.ShadowRule
+	6,  // 7: hookwire.v1.Step.shadow_rules:type_name -> hookwire.v1.ShadowRule
 	0,  // 8: hookwire.v1.ShadowRule.verdict:type_name -> hookwire.v1.Verdict
-	10, // 9: hookwire.v1.FieldSelection.fields:type_name -> hookwire.v1.FieldSelection.FieldsEntry
-	7,  // 10: hookwire.v1.FieldSelection.FieldsEntry.value:type_name -> hookwire.v1.Ends
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	18, // 9: hookwire.v1.FieldSelection.fields:type_name -> hookwire.v1.FieldSelection.FieldsEntry
+	10, // 10: hookwire.v1.Provisions.tools:type_name -> hookwire.v1.Tool
+	11, // 11: hookwire.v1.Provisions.commands:type_name -> hookwire.v1.Command
+	11, // 12: hookwire.v1.Provisions.subcommands:type_name -> hookwire.v1.Command
+	12, // 13: hookwire.v1.Provisions.skills:type_name -> hookwire.v1.Skill
+	1,  // 14: hookwire.v1.Invocation.kind:type_name -> hookwire.v1.InvocationKind
+	2,  // 15: hookwire.v1.Callback.event:type_name -> hookwire.v1.Event
+	8,  // 16: hookwire.v1.FieldSelection.FieldsEntry.value:type_name -> hookwire.v1.Ends
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_event_proto_init() }
@@ -837,8 +1484,8 @@ func file_hookwire_v1_event_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookwire_v1_event_proto_rawDesc), len(file_hookwire_v1_event_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   10,
+			NumEnums:      2,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -39,12 +39,15 @@ const (
 type Lane int32
 
 const (
-	// Everything.
+	// Decisions, observed events and gaps.
 	Lane_LANE_UNSPECIFIED Lane = 0
 	// Deliveries with a `call`.
 	Lane_LANE_DECISIONS Lane = 1
 	// Observed events and gaps. A plugin that tracks a closing hook needs it too, for the synthetic closes.
 	Lane_LANE_OBSERVER Lane = 2
+	// Deliveries whose `call` has an `invocation`. These come on no other lane. An older broker takes this lane for
+	// LANE_UNSPECIFIED, so a plugin that may meet one first waits for a Welcome that names the feature "invocations".
+	Lane_LANE_INVOCATIONS Lane = 3
 )
 
 // Enum value maps for Lane.
@@ -53,11 +56,13 @@ var (
 		0: "LANE_UNSPECIFIED",
 		1: "LANE_DECISIONS",
 		2: "LANE_OBSERVER",
+		3: "LANE_INVOCATIONS",
 	}
 	Lane_value = map[string]int32{
 		"LANE_UNSPECIFIED": 0,
 		"LANE_DECISIONS":   1,
 		"LANE_OBSERVER":    2,
+		"LANE_INVOCATIONS": 3,
 	}
 )
 
@@ -154,6 +159,96 @@ func (Outcome) EnumDescriptor() ([]byte, []int) {
 	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{1}
 }
 
+// One callback.
+type CallBackRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Callback      *Callback              `protobuf:"bytes,1,opt,name=callback,proto3" json:"callback,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallBackRequest) Reset() {
+	*x = CallBackRequest{}
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallBackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallBackRequest) ProtoMessage() {}
+
+func (x *CallBackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallBackRequest.ProtoReflect.Descriptor instead.
+func (*CallBackRequest) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *CallBackRequest) GetCallback() *Callback {
+	if x != nil {
+		return x.Callback
+	}
+	return nil
+}
+
+// How the callback has ended.
+type CallBackResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Completion    *Completion            `protobuf:"bytes,1,opt,name=completion,proto3" json:"completion,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallBackResponse) Reset() {
+	*x = CallBackResponse{}
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallBackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallBackResponse) ProtoMessage() {}
+
+func (x *CallBackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallBackResponse.ProtoReflect.Descriptor instead.
+func (*CallBackResponse) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CallBackResponse) GetCompletion() *Completion {
+	if x != nil {
+		return x.Completion
+	}
+	return nil
+}
+
 // From a plugin to the broker.
 type PluginFrame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -169,7 +264,7 @@ type PluginFrame struct {
 
 func (x *PluginFrame) Reset() {
 	*x = PluginFrame{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[0]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +276,7 @@ func (x *PluginFrame) String() string {
 func (*PluginFrame) ProtoMessage() {}
 
 func (x *PluginFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[0]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +289,7 @@ func (x *PluginFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PluginFrame.ProtoReflect.Descriptor instead.
 func (*PluginFrame) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{0}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PluginFrame) GetFrame() isPluginFrame_Frame {
@@ -270,7 +365,7 @@ type BrokerFrame struct {
 
 func (x *BrokerFrame) Reset() {
 	*x = BrokerFrame{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[1]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -282,7 +377,7 @@ func (x *BrokerFrame) String() string {
 func (*BrokerFrame) ProtoMessage() {}
 
 func (x *BrokerFrame) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[1]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -295,7 +390,7 @@ func (x *BrokerFrame) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerFrame.ProtoReflect.Descriptor instead.
 func (*BrokerFrame) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{1}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *BrokerFrame) GetFrame() isBrokerFrame_Frame {
@@ -399,17 +494,20 @@ type Hello struct {
 	// What this plugin can do beyond the minimum. "gap-replies": it answers each Gap as it would an observed event.
 	// "health": it answers its first Welcome with a Health for all profiles, and counts as starting until then.
 	// "batches": it reads each Delivery's `following`.
+	// "invocations": it has `provisions`, and runs them on a stream for LANE_INVOCATIONS.
 	Features []string `protobuf:"bytes,5,rep,name=features,proto3" json:"features,omitempty"`
 	// For a plugin that learns its hooks by loading code. The broker uses this where the configuration gives the plugin
 	// one `role` for whichever hooks it has.
-	Registration  *Registration `protobuf:"bytes,6,opt,name=registration,proto3" json:"registration,omitempty"`
+	Registration *Registration `protobuf:"bytes,6,opt,name=registration,proto3" json:"registration,omitempty"`
+	// With the feature "invocations": what the plugin offers. Hosts get only the kinds that the configuration grants.
+	Provisions    *Provisions `protobuf:"bytes,7,opt,name=provisions,proto3" json:"provisions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[2]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -421,7 +519,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[2]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -434,7 +532,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{2}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetInstance() string {
@@ -479,6 +577,13 @@ func (x *Hello) GetRegistration() *Registration {
 	return nil
 }
 
+func (x *Hello) GetProvisions() *Provisions {
+	if x != nil {
+		return x.Provisions
+	}
+	return nil
+}
+
 // What a plugin's code has registered. A registration narrows what the configuration grants, and never adds to it.
 type Registration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -491,7 +596,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[3]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +608,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[3]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +621,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{3}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Registration) GetHooks() []string {
@@ -543,7 +648,7 @@ type Welcome struct {
 	Profiles map[string]*ProfileSettings `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The largest frame that the broker accepts. A larger one ends the stream, so check before you send.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
-	// What the broker can do: "gap-replies", "health", "retry", "batches".
+	// What the broker can do: "gap-replies", "health", "retry", "batches", "invocations".
 	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -551,7 +656,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[4]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +668,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[4]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +681,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{4}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Welcome) GetPlugin() string {
@@ -620,7 +725,7 @@ type ProfileSettings struct {
 
 func (x *ProfileSettings) Reset() {
 	*x = ProfileSettings{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +737,7 @@ func (x *ProfileSettings) String() string {
 func (*ProfileSettings) ProtoMessage() {}
 
 func (x *ProfileSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +750,7 @@ func (x *ProfileSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileSettings.ProtoReflect.Descriptor instead.
 func (*ProfileSettings) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProfileSettings) GetConfig() []byte {
@@ -683,7 +788,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +800,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +813,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -762,14 +867,16 @@ type Call struct {
 	// The event is not real: only the verdict is wanted, as for a canary. Do not count or remember the event.
 	DryRun bool `protobuf:"varint,7,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// An operator wants to know why, so fill in the reply's `facts`.
-	Explain       bool `protobuf:"varint,8,opt,name=explain,proto3" json:"explain,omitempty"`
+	Explain bool `protobuf:"varint,8,opt,name=explain,proto3" json:"explain,omitempty"`
+	// The plugin is to run one of its provisions. Answer with ALLOW and the result in `value`, or with ERROR.
+	Invocation    *Invocation `protobuf:"bytes,9,opt,name=invocation,proto3" json:"invocation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +888,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +901,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Call) GetMayBlock() bool {
@@ -853,6 +960,13 @@ func (x *Call) GetExplain() bool {
 	return false
 }
 
+func (x *Call) GetInvocation() *Invocation {
+	if x != nil {
+		return x.Invocation
+	}
+	return nil
+}
+
 // The answer to one delivery. Using a power that the call lacked is a failure, as ERROR is, and the operator's failure
 // policy then applies.
 type Reply struct {
@@ -878,14 +992,16 @@ type Reply struct {
 	ShadowRules []*ShadowRule `protobuf:"bytes,9,rep,name=shadow_rules,json=shadowRules,proto3" json:"shadow_rules,omitempty"`
 	// For a call with `explain`: what the plugin knew when it decided, as a name and JSON text. Only the operator who
 	// asked sees these, and at most 256 KiB of them.
-	Facts         map[string]string `protobuf:"bytes,10,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Facts map[string]string `protobuf:"bytes,10,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// If `context` is several pieces with a blank line between, the length of each in bytes.
+	ContextPieces []uint32 `protobuf:"varint,11,rep,packed,name=context_pieces,json=contextPieces,proto3" json:"context_pieces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1013,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1026,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reply) GetDeliveryId() uint64 {
@@ -983,6 +1099,13 @@ func (x *Reply) GetFacts() map[string]string {
 	return nil
 }
 
+func (x *Reply) GetContextPieces() []uint32 {
+	if x != nil {
+		return x.ContextPieces
+	}
+	return nil
+}
+
 // Stands where observed events are missing.
 type Gap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1003,7 +1126,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1138,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1151,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Gap) GetDeliveryId() uint64 {
@@ -1083,7 +1206,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1218,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1231,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cancel) GetDeliveryId() uint64 {
@@ -1128,7 +1251,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1263,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1276,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 // A plugin's own report of its health, for `hookwire status`. A report stands until the next one, or until the process
@@ -1170,7 +1293,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1305,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1318,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Health) GetProfile() string {
@@ -1216,7 +1339,13 @@ var File_hookwire_v1_plugin_proto protoreflect.FileDescriptor
 
 const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\n" +
-	"\x18hookwire/v1/plugin.proto\x12\vhookwire.v1\x1a\x17hookwire/v1/event.proto\"\x9d\x01\n" +
+	"\x18hookwire/v1/plugin.proto\x12\vhookwire.v1\x1a\x17hookwire/v1/event.proto\"D\n" +
+	"\x0fCallBackRequest\x121\n" +
+	"\bcallback\x18\x01 \x01(\v2\x15.hookwire.v1.CallbackR\bcallback\"K\n" +
+	"\x10CallBackResponse\x127\n" +
+	"\n" +
+	"completion\x18\x01 \x01(\v2\x17.hookwire.v1.CompletionR\n" +
+	"completion\"\x9d\x01\n" +
 	"\vPluginFrame\x12*\n" +
 	"\x05hello\x18\x01 \x01(\v2\x12.hookwire.v1.HelloH\x00R\x05hello\x12*\n" +
 	"\x05reply\x18\x02 \x01(\v2\x12.hookwire.v1.ReplyH\x00R\x05reply\x12-\n" +
@@ -1228,14 +1357,17 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x03gap\x18\x03 \x01(\v2\x10.hookwire.v1.GapH\x00R\x03gap\x12-\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x13.hookwire.v1.CancelH\x00R\x06cancel\x12*\n" +
 	"\x05drain\x18\x05 \x01(\v2\x12.hookwire.v1.DrainH\x00R\x05drainB\a\n" +
-	"\x05frame\"\xf1\x01\n" +
+	"\x05frame\"\xaa\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12\"\n" +
 	"\rmax_in_flight\x18\x02 \x01(\rR\vmaxInFlight\x12&\n" +
 	"\x0fmax_frame_bytes\x18\x03 \x01(\rR\rmaxFrameBytes\x12%\n" +
 	"\x04lane\x18\x04 \x01(\x0e2\x11.hookwire.v1.LaneR\x04lane\x12\x1a\n" +
 	"\bfeatures\x18\x05 \x03(\tR\bfeatures\x12=\n" +
-	"\fregistration\x18\x06 \x01(\v2\x19.hookwire.v1.RegistrationR\fregistration\">\n" +
+	"\fregistration\x18\x06 \x01(\v2\x19.hookwire.v1.RegistrationR\fregistration\x127\n" +
+	"\n" +
+	"provisions\x18\a \x01(\v2\x17.hookwire.v1.ProvisionsR\n" +
+	"provisions\">\n" +
 	"\fRegistration\x12\x14\n" +
 	"\x05hooks\x18\x01 \x03(\tR\x05hooks\x12\x18\n" +
 	"\aignored\x18\x02 \x03(\tR\aignored\"\x80\x02\n" +
@@ -1255,7 +1387,7 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05event\x18\x02 \x01(\v2\x12.hookwire.v1.EventR\x05event\x12%\n" +
 	"\x04call\x18\x03 \x01(\v2\x11.hookwire.v1.CallR\x04call\x12\x18\n" +
 	"\aresumes\x18\x04 \x01(\bR\aresumes\x120\n" +
-	"\tfollowing\x18\x05 \x03(\v2\x12.hookwire.v1.EventR\tfollowing\"\xf4\x01\n" +
+	"\tfollowing\x18\x05 \x03(\v2\x12.hookwire.v1.EventR\tfollowing\"\xad\x02\n" +
 	"\x04Call\x12\x1b\n" +
 	"\tmay_block\x18\x01 \x01(\bR\bmayBlock\x12\x17\n" +
 	"\amay_ask\x18\x02 \x01(\bR\x06mayAsk\x12#\n" +
@@ -1265,7 +1397,10 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\ftime_left_ms\x18\x06 \x01(\rR\n" +
 	"timeLeftMs\x12\x17\n" +
 	"\adry_run\x18\a \x01(\bR\x06dryRun\x12\x18\n" +
-	"\aexplain\x18\b \x01(\bR\aexplain\"\xd4\x03\n" +
+	"\aexplain\x18\b \x01(\bR\aexplain\x127\n" +
+	"\n" +
+	"invocation\x18\t \x01(\v2\x17.hookwire.v1.InvocationR\n" +
+	"invocation\"\xfb\x03\n" +
 	"\x05Reply\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12.\n" +
@@ -1278,7 +1413,8 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x04rule\x18\b \x01(\tR\x04rule\x12:\n" +
 	"\fshadow_rules\x18\t \x03(\v2\x17.hookwire.v1.ShadowRuleR\vshadowRules\x123\n" +
 	"\x05facts\x18\n" +
-	" \x03(\v2\x1d.hookwire.v1.Reply.FactsEntryR\x05facts\x1a8\n" +
+	" \x03(\v2\x1d.hookwire.v1.Reply.FactsEntryR\x05facts\x12%\n" +
+	"\x0econtext_pieces\x18\v \x03(\rR\rcontextPieces\x1a8\n" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1301,11 +1437,12 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x05Drain\"<\n" +
 	"\x06Health\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem*C\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem*Y\n" +
 	"\x04Lane\x12\x14\n" +
 	"\x10LANE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eLANE_DECISIONS\x10\x01\x12\x11\n" +
-	"\rLANE_OBSERVER\x10\x02*\x7f\n" +
+	"\rLANE_OBSERVER\x10\x02\x12\x14\n" +
+	"\x10LANE_INVOCATIONS\x10\x03*\x7f\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rOUTCOME_ALLOW\x10\x01\x12\x0f\n" +
@@ -1316,7 +1453,9 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\rPluginService\x12@\n" +
 	"\x06Attach\x12\x18.hookwire.v1.PluginFrame\x1a\x18.hookwire.v1.BrokerFrame(\x010\x012Q\n" +
 	"\x0eSidecarService\x12?\n" +
-	"\x05Serve\x12\x18.hookwire.v1.BrokerFrame\x1a\x18.hookwire.v1.PluginFrame(\x010\x01B\x89\x01\n" +
+	"\x05Serve\x12\x18.hookwire.v1.BrokerFrame\x1a\x18.hookwire.v1.PluginFrame(\x010\x012Z\n" +
+	"\x0fCallbackService\x12G\n" +
+	"\bCallBack\x12\x1c.hookwire.v1.CallBackRequest\x1a\x1d.hookwire.v1.CallBackResponseB\x89\x01\n" +
 	"\x0fcom.hookwire.v1B\vPluginProtoP\x01Z\x1chookwire/examples/hookwirev1\xa2\x02\x03HXX\xaa\x02\vHookwire.V1\xca\x02\vHookwire\\V1\xe2\x02\x17Hookwire\\V1\\GPBMetadata\xea\x02\fHookwire::V1b\x06proto3"
 
 var (
@@ -1332,56 +1471,68 @@ func file_hookwire_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_hookwire_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_hookwire_v1_plugin_proto_goTypes = []any{
-	(Lane)(0),               // 0: hookwire.v1.Lane
-	(Outcome)(0),            // 1: hookwire.v1.Outcome
-	(*PluginFrame)(nil),     // 2: hookwire.v1.PluginFrame
-	(*BrokerFrame)(nil),     // 3: hookwire.v1.BrokerFrame
-	(*Hello)(nil),           // 4: hookwire.v1.Hello
-	(*Registration)(nil),    // 5: hookwire.v1.Registration
-	(*Welcome)(nil),         // 6: hookwire.v1.Welcome
-	(*ProfileSettings)(nil), // 7: hookwire.v1.ProfileSettings
-	(*Delivery)(nil),        // 8: hookwire.v1.Delivery
-	(*Call)(nil),            // 9: hookwire.v1.Call
-	(*Reply)(nil),           // 10: hookwire.v1.Reply
-	(*Gap)(nil),             // 11: hookwire.v1.Gap
-	(*Cancel)(nil),          // 12: hookwire.v1.Cancel
-	(*Drain)(nil),           // 13: hookwire.v1.Drain
-	(*Health)(nil),          // 14: hookwire.v1.Health
-	nil,                     // 15: hookwire.v1.Welcome.ProfilesEntry
-	nil,                     // 16: hookwire.v1.Reply.FactsEntry
-	(*Event)(nil),           // 17: hookwire.v1.Event
-	(*ShadowRule)(nil),      // 18: hookwire.v1.ShadowRule
+	(Lane)(0),                // 0: hookwire.v1.Lane
+	(Outcome)(0),             // 1: hookwire.v1.Outcome
+	(*CallBackRequest)(nil),  // 2: hookwire.v1.CallBackRequest
+	(*CallBackResponse)(nil), // 3: hookwire.v1.CallBackResponse
+	(*PluginFrame)(nil),      // 4: hookwire.v1.PluginFrame
+	(*BrokerFrame)(nil),      // 5: hookwire.v1.BrokerFrame
+	(*Hello)(nil),            // 6: hookwire.v1.Hello
+	(*Registration)(nil),     // 7: hookwire.v1.Registration
+	(*Welcome)(nil),          // 8: hookwire.v1.Welcome
+	(*ProfileSettings)(nil),  // 9: hookwire.v1.ProfileSettings
+	(*Delivery)(nil),         // 10: hookwire.v1.Delivery
+	(*Call)(nil),             // 11: hookwire.v1.Call
+	(*Reply)(nil),            // 12: hookwire.v1.Reply
+	(*Gap)(nil),              // 13: hookwire.v1.Gap
+	(*Cancel)(nil),           // 14: hookwire.v1.Cancel
+	(*Drain)(nil),            // 15: hookwire.v1.Drain
+	(*Health)(nil),           // 16: hookwire.v1.Health
+	nil,                      // 17: hookwire.v1.Welcome.ProfilesEntry
+	nil,                      // 18: hookwire.v1.Reply.FactsEntry
+	(*Callback)(nil),         // 19: hookwire.v1.Callback
+	(*Completion)(nil),       // 20: hookwire.v1.Completion
+	(*Provisions)(nil),       // 21: hookwire.v1.Provisions
+	(*Event)(nil),            // 22: hookwire.v1.Event
+	(*Invocation)(nil),       // 23: hookwire.v1.Invocation
+	(*ShadowRule)(nil),       // 24: hookwire.v1.ShadowRule
 }
 var file_hookwire_v1_plugin_proto_depIdxs = []int32{
-	4,  // 0: hookwire.v1.PluginFrame.hello:type_name -> hookwire.v1.Hello
-	10, // 1: hookwire.v1.PluginFrame.reply:type_name -> hookwire.v1.Reply
-	14, // 2: hookwire.v1.PluginFrame.health:type_name -> hookwire.v1.Health
-	6,  // 3: hookwire.v1.BrokerFrame.welcome:type_name -> hookwire.v1.Welcome
-	8,  // 4: hookwire.v1.BrokerFrame.delivery:type_name -> hookwire.v1.Delivery
-	11, // 5: hookwire.v1.BrokerFrame.gap:type_name -> hookwire.v1.Gap
-	12, // 6: hookwire.v1.BrokerFrame.cancel:type_name -> hookwire.v1.Cancel
-	13, // 7: hookwire.v1.BrokerFrame.drain:type_name -> hookwire.v1.Drain
-	0,  // 8: hookwire.v1.Hello.lane:type_name -> hookwire.v1.Lane
-	5,  // 9: hookwire.v1.Hello.registration:type_name -> hookwire.v1.Registration
-	15, // 10: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
-	17, // 11: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
-	9,  // 12: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
-	17, // 13: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
-	1,  // 14: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
-	18, // 15: hookwire.v1.Reply.shadow_rules:type_name -> hookwire.v1.ShadowRule
-	16, // 16: hookwire.v1.Reply.facts:type_name -> hookwire.v1.Reply.FactsEntry
-	7,  // 17: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
-	2,  // 18: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
-	3,  // 19: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
-	3,  // 20: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
-	2,  // 21: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
-	20, // [20:22] is the sub-list for method output_type
-	18, // [18:20] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	19, // 0: hookwire.v1.CallBackRequest.callback:type_name -> hookwire.v1.Callback
+	20, // 1: hookwire.v1.CallBackResponse.completion:type_name -> hookwire.v1.Completion
+	6,  // 2: hookwire.v1.PluginFrame.hello:type_name -> hookwire.v1.Hello
+	12, // 3: hookwire.v1.PluginFrame.reply:type_name -> hookwire.v1.Reply
+	16, // 4: hookwire.v1.PluginFrame.health:type_name -> hookwire.v1.Health
+	8,  // 5: hookwire.v1.BrokerFrame.welcome:type_name -> hookwire.v1.Welcome
+	10, // 6: hookwire.v1.BrokerFrame.delivery:type_name -> hookwire.v1.Delivery
+	13, // 7: hookwire.v1.BrokerFrame.gap:type_name -> hookwire.v1.Gap
+	14, // 8: hookwire.v1.BrokerFrame.cancel:type_name -> hookwire.v1.Cancel
+	15, // 9: hookwire.v1.BrokerFrame.drain:type_name -> hookwire.v1.Drain
+	0,  // 10: hookwire.v1.Hello.lane:type_name -> hookwire.v1.Lane
+	7,  // 11: hookwire.v1.Hello.registration:type_name -> hookwire.v1.Registration
+	21, // 12: hookwire.v1.Hello.provisions:type_name -> hookwire.v1.Provisions
+	17, // 13: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
+	22, // 14: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
+	11, // 15: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
+	22, // 16: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
+	23, // 17: hookwire.v1.Call.invocation:type_name -> hookwire.v1.Invocation
+	1,  // 18: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
+	24, // 19: hookwire.v1.Reply.shadow_rules:type_name -> hookwire.v1.ShadowRule
+	18, // 20: hookwire.v1.Reply.facts:type_name -> hookwire.v1.Reply.FactsEntry
+	9,  // 21: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
+	4,  // 22: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
+	5,  // 23: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
+	2,  // 24: hookwire.v1.CallbackService.CallBack:input_type -> hookwire.v1.CallBackRequest
+	5,  // 25: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
+	4,  // 26: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
+	3,  // 27: hookwire.v1.CallbackService.CallBack:output_type -> hookwire.v1.CallBackResponse
+	25, // [25:28] is the sub-list for method output_type
+	22, // [22:25] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_plugin_proto_init() }
@@ -1390,29 +1541,29 @@ func file_hookwire_v1_plugin_proto_init() {
 		return
 	}
 	file_hookwire_v1_event_proto_init()
-	file_hookwire_v1_plugin_proto_msgTypes[0].OneofWrappers = []any{
+	file_hookwire_v1_plugin_proto_msgTypes[2].OneofWrappers = []any{
 		(*PluginFrame_Hello)(nil),
 		(*PluginFrame_Reply)(nil),
 		(*PluginFrame_Health)(nil),
 	}
-	file_hookwire_v1_plugin_proto_msgTypes[1].OneofWrappers = []any{
+	file_hookwire_v1_plugin_proto_msgTypes[3].OneofWrappers = []any{
 		(*BrokerFrame_Welcome)(nil),
 		(*BrokerFrame_Delivery)(nil),
 		(*BrokerFrame_Gap)(nil),
 		(*BrokerFrame_Cancel)(nil),
 		(*BrokerFrame_Drain)(nil),
 	}
-	file_hookwire_v1_plugin_proto_msgTypes[8].OneofWrappers = []any{}
-	file_hookwire_v1_plugin_proto_msgTypes[9].OneofWrappers = []any{}
+	file_hookwire_v1_plugin_proto_msgTypes[10].OneofWrappers = []any{}
+	file_hookwire_v1_plugin_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookwire_v1_plugin_proto_rawDesc), len(file_hookwire_v1_plugin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_hookwire_v1_plugin_proto_goTypes,
 		DependencyIndexes: file_hookwire_v1_plugin_proto_depIdxs,

@@ -156,9 +156,9 @@ const (
 // Served by a plugin that the broker dials at its `address`.
 type SidecarServiceClient interface {
 	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of
-	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or
-	// "observer"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization:
-	// Bearer TOKEN".
+	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions",
+	// "observer" or "invocations"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as
+	// "authorization: Bearer TOKEN".
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
@@ -193,9 +193,9 @@ type SidecarService_ServeClient = grpc.BidiStreamingClient[BrokerFrame, PluginFr
 // Served by a plugin that the broker dials at its `address`.
 type SidecarServiceServer interface {
 	// The same conversation as Attach, so the plugin still speaks first. The broker opens a stream, on a connection of
-	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions" or
-	// "observer"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as "authorization:
-	// Bearer TOKEN".
+	// its own, for each lane that it needs. It names the lane in the metadata "hookwire-lane" ("decisions",
+	// "observer" or "invocations"), and ignores Hello's `lane` and `instance`. If the plugin has a `token`, that comes as
+	// "authorization: Bearer TOKEN".
 	// buf:lint:ignore RPC_REQUEST_STANDARD_NAME
 	// buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
 	// buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
@@ -256,5 +256,115 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			ClientStreams: true,
 		},
 	},
+	Metadata: "hookwire/v1/plugin.proto",
+}
+
+const (
+	CallbackService_CallBack_FullMethodName = "/hookwire.v1.CallbackService/CallBack"
+)
+
+// CallbackServiceClient is the client API for CallbackService service.
+//
+// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
+//
+// Served by the broker beside PluginService, with the same token.
+type CallbackServiceClient interface {
+	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile.
+	// Cancelling the call cancels the work.
+	CallBack(ctx context.Context, in *CallBackRequest, opts ...grpc.CallOption) (*CallBackResponse, error)
+}
+
+type callbackServiceClient struct {
+	cc grpc.ClientConnInterface
+}
+
+func NewCallbackServiceClient(cc grpc.ClientConnInterface) CallbackServiceClient {
+	return &callbackServiceClient{cc}
+}
+
+func (c *callbackServiceClient) CallBack(ctx context.Context, in *CallBackRequest, opts ...grpc.CallOption) (*CallBackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CallBackResponse)
+	err := c.cc.Invoke(ctx, CallbackService_CallBack_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+// CallbackServiceServer is the server API for CallbackService service.
+// All implementations must embed UnimplementedCallbackServiceServer
+// for forward compatibility.
+//
+// Served by the broker beside PluginService, with the same token.
+type CallbackServiceServer interface {
+	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile.
+	// Cancelling the call cancels the work.
+	CallBack(context.Context, *CallBackRequest) (*CallBackResponse, error)
+	mustEmbedUnimplementedCallbackServiceServer()
+}
+
+// UnimplementedCallbackServiceServer must be embedded to have
+// forward compatible implementations.
+//
+// NOTE: this should be embedded by value instead of pointer to avoid a nil
+// pointer dereference when methods are called.
+type UnimplementedCallbackServiceServer struct{}
+
+func (UnimplementedCallbackServiceServer) CallBack(context.Context, *CallBackRequest) (*CallBackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CallBack not implemented")
+}
+func (UnimplementedCallbackServiceServer) mustEmbedUnimplementedCallbackServiceServer() {}
+func (UnimplementedCallbackServiceServer) testEmbeddedByValue()                         {}
+
+// UnsafeCallbackServiceServer may be embedded to opt out of forward compatibility for this service.
+// Use of this interface is not recommended, as added methods to CallbackServiceServer will
+// result in compilation errors.
+type UnsafeCallbackServiceServer interface {
+	mustEmbedUnimplementedCallbackServiceServer()
+}
+
+func RegisterCallbackServiceServer(s grpc.ServiceRegistrar, srv CallbackServiceServer) {
+	// If the following call panics, it indicates UnimplementedCallbackServiceServer was
+	// embedded by pointer and is nil.  This will cause panics if an
+	// unimplemented method is ever invoked, so we test this at initialization
+	// time to prevent it from happening at runtime later due to I/O.
+	if t, ok := srv.(interface{ testEmbeddedByValue() }); ok {
+		t.testEmbeddedByValue()
+	}
+	s.RegisterService(&CallbackService_ServiceDesc, srv)
+}
+
+func _CallbackService_CallBack_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CallBackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CallbackServiceServer).CallBack(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CallbackService_CallBack_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CallbackServiceServer).CallBack(ctx, req.(*CallBackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+// CallbackService_ServiceDesc is the grpc.ServiceDesc for CallbackService service.
+// It's only intended for direct use with grpc.RegisterService,
+// and not to be introspected or modified (even as a copy)
+var CallbackService_ServiceDesc = grpc.ServiceDesc{
+	ServiceName: "hookwire.v1.CallbackService",
+	HandlerType: (*CallbackServiceServer)(nil),
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "CallBack",
+			Handler:    _CallbackService_CallBack_Handler,
+		},
+	},
+	Streams:  []grpc.StreamDesc{},
 	Metadata: "hookwire/v1/plugin.proto",
 }

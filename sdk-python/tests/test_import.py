@@ -66,7 +66,8 @@ REPLIES = [
 def broker():
     broker = Broker({}, {})
     (broker.home / "hookwire.yaml").write_text(OWN_CONFIG)
-    return broker
+    yield broker
+    broker.remove_home()
 
 
 def new_hermes(broker, model, profiles=(), **config):
@@ -173,7 +174,7 @@ def test_settings_that_are_mounted_by_themselves_can_be_edited(broker, model):
     command = ["unshare", "--mount", "sh", "-c", script, "sh", mounted, settings]
     with broker:
         subprocess.run([*command, HOOKWIRE], env=hermes.env, check=True)
-    assert yaml.safe_load(mounted.read_text())["plugins"]["enabled"] == ["hookwire"]
+        assert yaml.safe_load(mounted.read_text())["plugins"]["enabled"] == ["hookwire"]
 
 
 def test_each_reply_of_a_shell_hook_has_the_effect_that_it_had(broker, model, version):
@@ -220,7 +221,7 @@ def test_an_env_file_is_read_as_hermes_reads_it(model):
         "hooks": {"pre_llm_call": {"role": "transform", "deadline": "20s"}},
     }
     profiles = [f"p{seed}" for seed in range(40)]
-    broker = Broker({"it": plugin}, dict.fromkeys(profiles, ["it"]))
+    broker = Broker({"it": plugin}, dict.fromkeys(profiles, "it"))
     hermes = new_hermes(broker, model)
     for profile in profiles:
         (broker.home / f"{profile}.env").write_bytes(random_env_file(profile).encode())

@@ -1,11 +1,14 @@
 """Plugins' tools, commands, skills and callbacks, in real Hermes."""
 
 import json
+import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
-from rig import PATIENCE, until
+from published import typist
+from rig import PATIENCE, ROOT, until
 from rig.broker import Broker, hosted, scripted
 from rig.hermes import Hermes, stopping
 from rig.irc import Irc
@@ -274,3 +277,21 @@ def test_a_hosted_plugin_gets_each_calls_surroundings_and_its_callbacks(
         assert '"output": "from-cli"' in hermes.run("mine", "echo from-cli")
         assert "error" in hermes.run("mine", "touch forbidden")
         assert hermes.wrote() == []
+
+
+def test_the_manuals_example_works(model):
+    page = (ROOT / "docs" / "provisions.md").read_text()
+    source, config = re.findall(r"```\w+ provider\n(.*?)```", page, re.DOTALL)
+    broker = Broker({}, {})
+    (broker.home / "notes.py").write_text(source)
+    (broker.home / "hookwire.yaml").write_text(config)
+    hermes = Hermes(broker, model, enable=False, **CONFIG)
+    broker.env = hermes.env
+    with broker:
+        hermes.hookwire("hermes", "enable")
+        assert "provides: tool take_note, command /notes" in broker.run("status")
+        note = model.script("Buy milk.")
+        assert turn(hermes, shout(note, "take_note")) == ["Noted."]
+        command = [hermes.command.with_name("python"), "-P", typist.__file__, "/notes"]
+        printed = subprocess.check_output(command, env=hermes.env, text=True)
+        assert "Buy milk." in printed

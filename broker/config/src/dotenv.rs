@@ -5,7 +5,7 @@
 //! `sdk-python` compares the result with Hermes's own. The `dotenvy` crate is not used because it
 //! also fills in `$NAME`, reads the broker's environment, and stops at the first bad line.
 
-use std::{io, path::Path, sync::LazyLock};
+use std::{collections::BTreeMap, io, path::Path, sync::LazyLock};
 
 use hookwire_core::template::Environment;
 use regex::{Captures, Regex};
@@ -45,7 +45,8 @@ pub fn read(path: &Path, known: &Environment) -> io::Result<Environment> {
 }
 
 fn parse(mut rest: &str, known: &Environment) -> Option<Environment> {
-    let mut variables = Environment::new();
+    // A name with no `=` sets nothing, and yet counts as empty in a reference.
+    let mut bound: BTreeMap<&str, Option<String>> = BTreeMap::new();
     let mut room = MAX_TOTAL_BYTES;
     while !rest.trim_start().is_empty() {
         rest = rest.trim_start();
@@ -53,27 +54,38 @@ fn parse(mut rest: &str, known: &Environment) -> Option<Environment> {
             rest = rest.split_once('\n').map_or("", |(_, later)| later);
             continue;
         };
-        let value = fill_in(&written, &mut room, |name| {
-            variables.get(name).or(known.get(name))
-        })?;
-        if !name.contains('=') {
-            variables.insert(name.to_owned(), value);
-        }
+        let value_of = |name: &str| match bound.get(name) {
+            Some(value) => Some(value.as_deref().unwrap_or_default()),
+            None => known.get(name).map(String::as_str),
+        };
+        let value = match written {
+            Some(written) => Some(fill_in(&written, &mut room, value_of)?),
+            None => None,
+        };
+        bound.insert(name, value);
     }
-    for (name, value) in &mut variables {
-        if CREDENTIAL_SUFFIXES.iter().any(|end| name.ends_with(end)) {
-            value.retain(|character| character.is_ascii());
+
+    let mut variables = Environment::new();
+    for (name, value) in bound {
+        if let Some(mut value) = value.filter(|_| !name.contains('=')) {
+            if CREDENTIAL_SUFFIXES.iter().any(|end| name.ends_with(end)) {
+                value.retain(|character| character.is_ascii());
+            }
+            variables.insert(name.to_owned(), value);
         }
     }
     Some(variables)
 }
 
-/// Takes `NAME=VALUE` and the end of its line. On `None`, `rest` starts where the mistake is.
-fn take_binding<'a>(rest: &mut &'a str) -> Option<(&'a str, String)> {
+/// Takes `NAME=VALUE` or `NAME`, and the end of its line. On `None`, `rest` starts where the mistake is.
+fn take_binding<'a>(rest: &mut &'a str) -> Option<(&'a str, Option<String>)> {
     let name = take(rest, &NAME)?;
     let name = name.get(1).or(name.get(2))?.as_str();
     let is_space = |character: char| character.is_whitespace() && character != '\n';
-    *rest = rest.strip_prefix('=')?.trim_start_matches(is_space);
+    let Some(value) = rest.strip_prefix('=') else {
+        return take(rest, &END_OF_LINE).map(|_| (name, None));
+    };
+    *rest = value.trim_start_matches(is_space);
 
     let value = if rest.starts_with(['\'', '"']) {
         let quoted = take(rest, &QUOTED)?;
@@ -87,7 +99,7 @@ fn take_binding<'a>(rest: &mut &'a str) -> Option<(&'a str, String)> {
         COMMENT.replace(line, "").trim_end().to_owned()
     };
     take(rest, &END_OF_LINE)?;
-    Some((name, value))
+    Some((name, Some(value)))
 }
 
 fn take<'a>(rest: &mut &'a str, pattern: &Regex) -> Option<Captures<'a>> {
@@ -119,13 +131,13 @@ fn unescape(text: &str, escapable: &str) -> String {
 fn fill_in<'a>(
     written: &str,
     room: &mut usize,
-    value_of: impl Fn(&str) -> Option<&'a String>,
+    value_of: impl Fn(&str) -> Option<&'a str>,
 ) -> Option<String> {
     let mut filled = String::new();
     let mut copied = 0;
     for reference in REFERENCE.captures_iter(written) {
         let default = reference.get(2).map_or("", |default| default.as_str());
-        let value = value_of(&reference[1]).map_or(default, String::as_str);
+        let value = value_of(&reference[1]).unwrap_or(default);
         *room = room.checked_sub(value.len())?;
         let place = reference.get(0)?.range();
         filled.extend([&written[copied..place.start], value]);

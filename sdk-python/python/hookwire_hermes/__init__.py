@@ -10,8 +10,8 @@ Hermes calls `register`. From there, a hook passes through these modules in orde
 - `_verdicts` ensures that a tool runs with the arguments that the guards saw.
 
 Plugins' tools, commands and skills take another way. `_providers` follows the plan,
-`_offers` registers them, `_invocations` runs them, and `_callbacks` does what a plugin
-asks of Hermes.
+`_offers` registers them, and `_invocations` runs them. A plugin's callback runs in the
+context that `_contexts` has kept for its event.
 
 Everything that differs between versions of Hermes is in `_compat`.
 

@@ -17,8 +17,8 @@ from typing import Any
 from hookwire import Envelope
 from hookwire._gateway import is_on_event_loop
 from hookwire._native import Client, encode
-from hookwire_hermes._callbacks import SavedContexts
 from hookwire_hermes._compat import threads
+from hookwire_hermes._contexts import SavedContexts
 from hookwire_hermes._scopes import ScopeTracker
 from hookwire_hermes._verdicts import executing_call_id
 

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from hookwire._native import Client
-from hookwire_hermes._callbacks import SavedContexts
 from hookwire_hermes._compat import by_profile, registries
 from hookwire_hermes._compat.profiles import home_profile
+from hookwire_hermes._contexts import SavedContexts
 from hookwire_hermes._invocations import Invoker
 from hookwire_hermes._marker_file import hookwire_home
 from hookwire_hermes._scopes import ScopeTracker
@@ -54,7 +54,7 @@ class Offers:
             Invoker, client, scopes, contexts, profile=profile
         )
         self._editing = functools.partial(
-            by_profile.editing, ctx._manager, profile, lambda: scopes.current().profile
+            by_profile.editing, ctx, profile, lambda: scopes.current().profile
         )
         # Each plugin's provisions, as last heard and as registered.
         self._known: dict[str, Fields] = {}

@@ -7,15 +7,17 @@ starts a thread for each callback.
 import logging
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hookwire import Envelope
 from hookwire._gateway import callback_depth
 from hookwire._native import Client, Job, Listener, encode
-from hookwire_hermes import _callbacks
-from hookwire_hermes._callbacks import Callback, SavedContexts
-from hookwire_hermes._compat import by_profile, profiles, registries, threads
+from hookwire_hermes._compat import by_profile, callbacks, profiles, registries, threads
+from hookwire_hermes._compat.callbacks import Callback
+from hookwire_hermes._contexts import SavedContexts
 from hookwire_hermes._offers import Offers
 from hookwire_hermes._scopes import ScopeTracker
 
@@ -38,6 +40,8 @@ class Providers:
         self._scopes = scopes
         self._contexts = SavedContexts(client)
         self._served: dict[str, _Served] = {}
+        # The bridge's context in each plugin manager that is loading another plugin.
+        self._loading: list[Any] = []
         # The thread of each callback that is running, by its job's id.
         self._threads: dict[int, int] = {}
         self._listening_pid: int | None = None
@@ -60,9 +64,7 @@ class Providers:
                 self._served[profile] = served
             self._update()
         # A plugin that Hermes loads later must find its names free, and keep them.
-        registries.around_plugin_loads(
-            ctx._manager, lambda: self._withdraw(ctx), self._update
-        )
+        registries.around_plugin_loads(ctx, lambda: self._standing_aside(ctx))
         if hasattr(ctx, "on_unload"):
             ctx.on_unload(lambda: self._remove(ctx))
         self._listen()
@@ -94,9 +96,23 @@ class Providers:
         with self._lock:
             for profile, served in self._served.items():
                 try:
-                    served.offers.update()
+                    if served.ctx not in self._loading:
+                        served.offers.update()
                 except Exception:
                     log.exception("cannot offer the provisions of profile %r", profile)
+
+    @contextmanager
+    def _standing_aside(self, ctx: Any) -> Iterator[None]:
+        """Offers nothing through `ctx` meanwhile, even if the plan changes."""
+        with self._lock:
+            self._loading.append(ctx)
+            self._withdraw(ctx)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._loading.remove(ctx)
+                self._update()
 
     def _withdraw(self, ctx: Any) -> None:
         with self._lock:
@@ -150,7 +166,7 @@ class Providers:
         callback_depth.set(callback.depth + 1)
         name = callback.host_id
         ctx = registries.context_for(served.ctx, name=name, key=name)
-        return _callbacks.run(ctx, callback)
+        return callbacks.run(ctx, callback)
 
 
 def _start_thread(name: str, target: Any, argument: object) -> None:

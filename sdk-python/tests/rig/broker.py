@@ -87,6 +87,9 @@ class Broker:
         # pytest shows this output if the test fails.
         for log in [self.home / "broker.log", *self.home.glob("hermes/logs/*.log")]:
             print(log.name, log.read_text()[-3000:])
+        self.remove_home()
+
+    def remove_home(self):
         self._folder.cleanup()
 
     def start(self):

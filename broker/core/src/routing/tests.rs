@@ -104,7 +104,7 @@ fn a_narrowed_plan_tells_nothing_of_other_profiles() {
 fn a_profile_beyond_the_limit_is_refused_and_not_left_unguarded() {
     let config = config(vec![("*", vec![guard("all", &["pre_tool_call"], &[])])]);
     let seen = ["first".to_owned(), "second".to_owned()];
-    let table = Table::compile(config.into(), &seen, &|_| None);
+    let table = Table::compile(config.into(), &seen, &|_| Declared::default());
     let refusal = |name| {
         let routes = table.profile(name).map(Arc::as_ref);
         table.refusal(routes, &(&Event::new("pre_tool_call", name)).into())
@@ -166,7 +166,9 @@ fn declaring(profiles: Vec<(&str, Vec<Plugin>)>, tools: &[(&str, &str)]) -> Tabl
 }
 
 fn provided(table: &Table, profile: &str, member: usize) -> Provided {
-    table.profiles[profile].members[member].provided.clone()
+    table.profile(profile).unwrap().members[member]
+        .provided
+        .clone()
 }
 
 #[test]

@@ -10,6 +10,7 @@ by looking for the feature itself, and never by reading a version number.
 - `dispatcher`: how Hermes calls hook callbacks, and our patches to that.
 - `registries`: how tools, commands and skills are registered.
 - `by_profile`: keeps those apart by profile where Hermes does not.
+- `callbacks`: how Hermes runs a tool, asks a model or adds a message for a plugin.
 - `threads`: how a thread works for a session, and is interrupted.
 - `internals`: the lookup that all the others use.
 """

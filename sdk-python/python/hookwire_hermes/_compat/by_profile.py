@@ -24,11 +24,11 @@ def is_needed() -> bool:
 
 @contextmanager
 def editing(
-    manager: Any, profile: str, current_profile: Callable[[], str]
+    ctx: Any, profile: str, current_profile: Callable[[], str]
 ) -> Iterator[None]:
     """Makes what is registered or removed meanwhile count for `profile` alone."""
     if is_needed():
-        _install(manager, current_profile)
+        _install(ctx._manager, current_profile)
     token = _editing.set(profile)
     try:
         yield

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -71,20 +72,14 @@ def register_skill(
 
 
 def around_plugin_loads(
-    manager: Any, before: Callable[[], None], after: Callable[[], None]
+    ctx: Any, around: Callable[[], AbstractContextManager[None]]
 ) -> None:
-    """Calls two functions around the loading of each further plugin of the user's."""
+    """Has Hermes load each further plugin of the user's within `around()`."""
+    manager = ctx._manager
 
     def load_plugin(manifest: Any) -> None:
-        load = functools.partial(type(manager)._load_plugin, manager, manifest)
-        if manifest.source == "bundled":
-            load()
-            return
-        before()
-        try:
-            load()
-        finally:
-            after()
+        with nullcontext() if manifest.source == "bundled" else around():
+            type(manager)._load_plugin(manager, manifest)
 
     manager._load_plugin = load_plugin
 
