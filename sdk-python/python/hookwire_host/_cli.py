@@ -21,8 +21,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from hookwire import Event
 from hookwire._dispatch import Dispatcher
 from hookwire._plugin import line_buffer_stdout
+from hookwire_hermes._compat.callbacks import call_id_prefix
 from hookwire_host import _subcommands
 from hookwire_host._context import PluginContext
 from hookwire_host._directives import OLDER_DIALECT
@@ -67,7 +69,7 @@ def _parse_command_line() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="NAME",
-        help="a hook or middleware to omit",
+        help="a hook or middleware to omit, or own_calls",
     )
     parser.add_argument(
         "--expect",
@@ -97,8 +99,8 @@ def _describe(options: argparse.Namespace) -> NoReturn:
         # Whatever the plugin prints goes to stderr. Redirecting the descriptor, rather
         # than `sys.stdout`, also covers C code and child processes.
         os.dup2(STDERR_DESCRIPTOR, STDOUT_DESCRIPTOR)
-        plugin, source = _load_or_exit(options)
-        inspection = Inspection(plugin, source)
+        plugin, sources = _load_or_exit(options)
+        inspection = Inspection(plugin, sources)
         registration = plugin.registration()
         description = {
             "hooks": registration.hooks,
@@ -112,7 +114,7 @@ def _describe(options: argparse.Namespace) -> NoReturn:
     _exit_now(0)
 
 
-def _load_or_exit(options: argparse.Namespace) -> tuple[PluginContext, Path]:
+def _load_or_exit(options: argparse.Namespace) -> tuple[PluginContext, list[Path]]:
     target = options.target
     surroundings = Surroundings(follows_folder=options.cwd == "event")
     try:
@@ -168,12 +170,18 @@ def _serve(plugin: PluginContext, options: argparse.Namespace) -> None:
     runner = CallbackRunner(
         plugin.callbacks, options.expect, plugin.surroundings, options.dialect
     )
+    own_prefix = call_id_prefix(plugin.plugin_id)
+
+    def is_ignored(event: Event) -> bool:
+        is_own_call = event.callback_depth > 0 and event.call_id.startswith(own_prefix)
+        return is_own_call and "own_calls" in options.ignore
+
     # By default, SIGTERM would end the process before `atexit` functions ran.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         dispatcher = Dispatcher(
-            deciders={"*": runner.decide},
-            observers={"*": runner.observe},
+            deciders={"*": lambda it: None if is_ignored(it) else runner.decide(it)},
+            observers={"*": lambda it: None if is_ignored(it) else runner.observe(it)},
             gap_handler=runner.on_gap,
             provisions=plugin.provisions,
         )

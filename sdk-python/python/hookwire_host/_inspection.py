@@ -8,7 +8,6 @@ Hermes (promise P10). What it does at a later call shows only in its source.
 import ast
 import dis
 import importlib.util
-import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from types import FunctionType
 from hookwire_hermes._compat import registries
 from hookwire_host._context import PluginContext
 
-MAX_FILES = 2000
 CALLBACKS = ("dispatch_tool", "llm", "inject_message")
 # The members of `ctx` and of Hermes's modules that need Hermes's own process.
 LIVE_MEMBERS = (
@@ -46,15 +44,14 @@ HERMES_PACKAGES = ("agent", "cli", "gateway", "hermes_cli", "run_agent", "tools"
 
 
 class Inspection:
-    """What one plugin's code refers to. `source` is its folder, or its one file."""
+    """What one plugin's code refers to. `sources` are its folders and files."""
 
-    def __init__(self, plugin: PluginContext, source: Path) -> None:
+    def __init__(self, plugin: PluginContext, sources: list[Path]) -> None:
         self._plugin = plugin
-        self._source = source
+        self._sources = sources
         self._members: set[str] = set()
         self._imports: set[str] = set()
-        for node in _nodes_in(source):
-            self._note(node)
+        self._read_code()
 
     def callbacks(self) -> list[str]:
         """Returns the kinds of callback that the plugin may make."""
@@ -79,20 +76,12 @@ class Inspection:
         return obstacles
 
     def _note(self, node: ast.AST) -> None:
+        self._imports.update(_imported_by(node))
         match node:
-            case ast.Attribute(attr=name):
+            case ast.Attribute(attr=name) | ast.alias(name):
                 self._members.add(name)
             case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):
                 self._members.add(name)
-            case ast.Call(
-                ast.Attribute(attr="import_module"), [ast.Constant(str(name))]
-            ):
-                self._imports.add(name)
-            case ast.Import(aliases):
-                self._imports.update(alias.name for alias in aliases)
-            case ast.ImportFrom(str(module), aliases, 0):
-                self._members.update(alias.name for alias in aliases)
-                self._imports.update(f"{module}.{alias.name}" for alias in aliases)
 
     def _live_arguments(self) -> list[str]:
         """Returns those of `LIVE_ARGUMENTS` that a callback reads."""
@@ -120,24 +109,56 @@ class Inspection:
                 if is_function and self._is_own(value.__code__.co_filename):
                     yield f"{module_name}.{name}"
 
-    def _is_own(self, file: str) -> bool:
-        return Path(file).is_relative_to(self._source)
+    def _is_own(self, file: str | Path) -> bool:
+        return any(Path(file).is_relative_to(source) for source in self._sources)
+
+    def _read_code(self) -> None:
+        """Notes the plugin's modules that are loaded, and those that they may import.
+
+        A package's other files, such as its tests, say nothing about the plugin.
+        """
+        modules = list(sys.modules.values())
+        files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+        unread = [Path(file) for file in files if isinstance(file, str)]
+        read = set()
+        while unread:
+            file = unread.pop()
+            if file not in read and self._is_own(file):
+                read.add(file)
+                for node in _nodes_in(file):
+                    self._note(node)
+                    unread += self._files_imported_by(node, file)
+
+    def _files_imported_by(self, node: ast.AST, file: Path) -> Iterator[Path]:
+        # A folder plugin may put its own folder on the path.
+        folders = [*self._sources, *(source.parent for source in self._sources)]
+        for name in _imported_by(node):
+            level = len(name) - len(name.lstrip("."))
+            for folder in file.parents[level - 1 : level] if level else folders:
+                for part in filter(None, name.split(".")):
+                    yield from (folder / f"{part}.py", folder / part / "__init__.py")
+                    folder /= part
 
 
-def _nodes_in(source: Path) -> Iterator[ast.AST]:
-    files = (
-        file for file in source.rglob("*.py") if _is_code(file.relative_to(source))
-    )
-    for file in itertools.islice([source] if source.is_file() else files, MAX_FILES):
-        try:
-            tree = ast.parse(file.read_bytes())
-        except (SyntaxError, ValueError, OSError):
-            # The plugin cannot import such a file either.
-            continue
-        yield from ast.walk(tree)
+def _imported_by(node: ast.AST) -> list[str]:
+    """Returns the dotted names that a node imports. A relative one starts with dots."""
+    match node:
+        case ast.Import(aliases):
+            return [alias.name for alias in aliases]
+        case ast.ImportFrom(module, aliases, level):
+            prefix = "." * level + (f"{module}." if module else "")
+            return [prefix + alias.name for alias in aliases]
+        case ast.Call(
+            ast.Attribute(attr="import_module") | ast.Name("import_module"),
+            [ast.Constant(str(name)), *_],
+        ):
+            return [name]
+    return []
 
 
-def _is_code(file: Path) -> bool:
-    """Returns False for a plugin's tests, examples and environments."""
-    others = ("test", "conftest", "example", ".", "venv", "node_modules")
-    return not any(part.startswith(others) for part in file.parts)
+def _nodes_in(file: Path) -> Iterator[ast.AST]:
+    try:
+        return ast.walk(ast.parse(file.read_bytes()))
+    except (SyntaxError, ValueError, OSError):
+        # The file is not Python's source, or does not exist.
+        return iter(())

@@ -33,13 +33,13 @@ class _ImportedPlugin(NamedTuple):
     manifest: Manifest
     entry: object
     """The plugin's module, or its `register` function if an entry point names that."""
-    source: Path
+    sources: list[Path]
     """The folder with the plugin's code, or its one file."""
 
 
 def load(
     target: str, ignore: Collection[str], surroundings: Surroundings
-) -> tuple[PluginContext, Path]:
+) -> tuple[PluginContext, list[Path]]:
     """Loads a plugin. Returns the context that holds what it registered, and its code.
 
     Raises `LoadError`, or whatever the plugin's own code raises.
@@ -57,7 +57,18 @@ def load(
     finally:
         # If the plugin has unsupported middleware, that error replaces any other.
         context.close_registration()
-    return context, plugin.source
+    # A plugin's folder may hold no more than an import from an installed package.
+    return context, [*plugin.sources, *_source_of(getattr(register, "__module__", ""))]
+
+
+def _source_of(module: str) -> list[Path]:
+    """Returns the folder of a module's top-level package, or else the module's file."""
+    # A namespace package has no file, and its folders hold other people's code too.
+    for name in (module.partition(".")[0], module):
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file is not None:
+            return [Path(file).parent if Path(file).stem == "__init__" else Path(file)]
+    return []
 
 
 def _import_plugin(target: str) -> _ImportedPlugin:
@@ -99,11 +110,7 @@ def _import_entry_point(entry_point: importlib.metadata.EntryPoint) -> _Imported
     # Only a package has a `__path__`, and so a folder that may hold a plugin.yaml.
     for folder in getattr(sys.modules[entry_point.module], "__path__", ()):
         manifest = manifest.merged_with_file_in(Path(folder))
-    package = sys.modules[entry_point.module.partition(".")[0]]
-    # A namespace package has no file, and its folders hold other people's code too.
-    file = Path(package.__file__ or sys.modules[entry_point.module].__file__ or "")
-    source = file.parent if file.stem == "__init__" else file
-    return _ImportedPlugin(manifest, entry, source)
+    return _ImportedPlugin(manifest, entry, _source_of(entry_point.module))
 
 
 def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
@@ -131,7 +138,7 @@ def _import_folder(folder: Path, *, key: str, source: str) -> _ImportedPlugin:
     # A plugin that was written for a sidecar may go by its folder's name.
     sys.modules[_module_name(key)] = module
     spec.loader.exec_module(module)
-    return _ImportedPlugin(manifest, module, folder)
+    return _ImportedPlugin(manifest, module, [folder])
 
 
 def _module_name(key: str) -> str:

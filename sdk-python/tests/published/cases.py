@@ -40,6 +40,8 @@ class Case:
     in_ci: bool = False
     # For a plugin that must stay in Hermes, a pattern for the reason that is given.
     stays: str = ""
+    # A setting that `import` advises, without which the plugin behaves otherwise.
+    remedy: str = ""
 
     dotenv: dict = field(default_factory=dict)
     # Variables that only Hermes's process has, as a kanban worker's are.
@@ -186,6 +188,7 @@ GUARDS = [
 PROVIDERS = [
     Case(
         name="hardproof",
+        remedy="ignore: [own_calls]",
         packages=["hardproof==1.0.1"],
         files={
             "work/.hardproof/config.yaml": {

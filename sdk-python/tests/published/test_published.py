@@ -55,9 +55,20 @@ def play_after_import(case, model, environment):
             print(printed)
             broker.run("status", "--wait", "60s")
             check_where_it_runs(case, side, broker, printed)
+            if case.remedy:
+                assert case.remedy in printed
+                add_to_sidecar(broker, case.remedy)
+            # `import` has loaded the plugin, and its proof has made a test call.
+            side.backend.requests.clear()
             side.play()
             broker.end(signal.SIGTERM)  # It drains the observers.
             return side.record()
+
+
+def add_to_sidecar(broker, line):
+    file = broker.home / "hookwire.yaml"
+    file.write_text(file.read_text().replace("    cwd:", f"    {line}\n    cwd:"))
+    broker.run("reload")
 
 
 def check_where_it_runs(case, side, broker, printed):

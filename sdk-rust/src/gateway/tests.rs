@@ -101,6 +101,7 @@ impl GatewayService for StalledBroker {
             hooks: [("pre_tool_call".to_owned(), traits)].into(),
             unlisted_profile: Some(ProfilePlan {
                 hooks: hooks.map(|(hook, plan)| (hook.to_owned(), plan)).into(),
+                ..ProfilePlan::default()
             }),
             ..Plan::default()
         };

@@ -230,7 +230,8 @@ fn runner_options(draft: &PluginDraft) -> Vec<Template> {
         options.push(Template::plain("--cwd=event"));
     }
 
-    let choices = WRAPPERS.map(|wrapper| (wrapper, wrapper));
+    let [of_tools, of_models] = WRAPPERS;
+    let choices = [of_tools, of_models, "own_calls"].map(|name| (name, name));
     for node in draft.reader.list_at(&draft.keys, "ignore") {
         if let Some(wrapper) = draft.reader.choice(node, "wrapper", &choices) {
             options.push(Template::plain(&format!("--ignore={wrapper}")));

@@ -29,6 +29,11 @@ class Callback(NamedTuple):
     depth: int
 
 
+def call_id_prefix(host_id: str) -> str:
+    """Returns how the id begins of each tool call that this plugin makes."""
+    return f"hookwire:{host_id}:"
+
+
 def run(ctx: Any, callback: Callback) -> object:
     """Returns a callback's result. `ctx` is a `PluginContext` for its plugin."""
     arguments = json.loads(callback.arguments)
@@ -60,7 +65,7 @@ def _dispatch_tool(
         "task_id": task_id,
         "session_id": callback.session_id,
         "turn_id": callback.turn_id,
-        "tool_call_id": f"hookwire-{uuid.uuid4().hex}",
+        "tool_call_id": call_id_prefix(callback.host_id) + uuid.uuid4().hex,
     }
 
     tool_calls.enable_post_tool_call()

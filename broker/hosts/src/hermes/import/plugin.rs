@@ -191,7 +191,11 @@ fn differences(description: &Description) -> Vec<String> {
         .iter()
         .any(|kind| kind == "dispatch_tool")
     {
-        differences.push("the tools that it calls now pass the guards".to_owned());
+        let mut difference = "the tools that it calls now pass the guards".to_owned();
+        if description.hooks.iter().any(|hook| hook == "pre_tool_call") {
+            difference += ", even its own; if it then blocks itself, add `ignore: [own_calls]`";
+        }
+        differences.push(difference);
     }
     if !description.missing_env.is_empty() {
         let names = description.missing_env.join(", ");
