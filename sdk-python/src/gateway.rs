@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
-use hookwire_sdk::{Gateway, Home, event_file::read_payload, proto::v1};
+use hookwire_sdk::{Home, event_file::read_payload, proto::v1};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyConnectionError, PyRuntimeError, PyValueError},
@@ -16,12 +16,10 @@ use pyo3::{
 };
 
 use crate::{
-    callers::CallersRuntime,
+    connection::Connection,
     decision::Decision,
     encode::Arguments,
-    fork,
     invocations::{self, Listener, Outcome},
-    runtime::Background,
 };
 
 /// How long each connection may take to flush when Python exits.
@@ -57,23 +55,6 @@ fn callback_depth(py: Python<'_>) -> PyResult<u32> {
     variable.call_method0(intern!(py, "get"))?.extract()
 }
 
-/// One process's connection to the broker.
-pub(crate) struct Connection {
-    /// The [generation](fork::generation) of the process that made the connection.
-    generation: u64,
-    pub(crate) gateway: Gateway,
-    pub(crate) background: Background,
-    callers: CallersRuntime,
-}
-
-impl Connection {
-    /// Whether the connection came to this process through a fork. Its runtimes' threads are then
-    /// gone, and its sockets are the parent's.
-    fn is_inherited(&self) -> bool {
-        self.generation != fork::generation()
-    }
-}
-
 /// The client that `hookwire.Gateway` wraps.
 #[pyclass(frozen, module = "hookwire._native")]
 pub(crate) struct Client {
@@ -102,19 +83,7 @@ impl Client {
             return Ok(connection);
         }
 
-        let callers = CallersRuntime::start()?;
-        let mut builder = Gateway::builder(self.home.clone()).callers_runtime(callers.handle());
-        for (name, value) in &self.labels {
-            builder = builder.label(name, value);
-        }
-        let background = Background::start()?;
-        let gateway = background.wait(py, builder.connect())?;
-        let fresh = Arc::new(Connection {
-            generation: fork::generation(),
-            gateway,
-            background,
-            callers,
-        });
+        let fresh = Arc::new(Connection::open(py, &self.home, &self.labels)?);
 
         // Another thread may have connected while this one waited without the GIL.
         let mut slot = self.connection.lock();

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    gateway::Connection,
+    connection::Connection,
     job::{Job, JobSender, KINDS, Work},
     runtime::{poll_attached, run_cancellable, unparker},
 };

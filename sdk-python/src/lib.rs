@@ -8,6 +8,7 @@
 //! threads call in, and wait with the GIL released.
 
 mod callers;
+mod connection;
 mod decision;
 mod encode;
 mod fork;

@@ -162,7 +162,7 @@ fn each_mistake_in_a_plugin_names_its_remedy() {
         (hooked("'*': veto"), "may only observe"),
         (
             hooked("post_tool_call: track"),
-            "only a plugin that also vetoes or transforms",
+            "only a plugin that also vetoes, transforms or provides",
         ),
         (hooked("pre_tool_call: "), "give this hook a role"),
         (

@@ -30,7 +30,11 @@ fn the_bundled_plugins_conform() {
             "plugin",
             name,
         ]);
-        assert!(printed.contains(" 0 failed, 0 skipped"), "{printed}");
+        // None of these plugins provides anything.
+        assert!(
+            printed.contains(" 0 failed, 1 skipped") && printed.contains("declare invoking"),
+            "{printed}"
+        );
         assert!(
             fs::read_to_string(broker.path("out.xml"))
                 .unwrap()

@@ -130,7 +130,7 @@ fn imported_shell_hooks_keep_their_matcher_and_timeout_and_need_approval() {
 
     let imported = broker.succeeds(&["hermes", "import"]);
     for words in [
-        r#"deadline: 7s, tools: ["terminal", "mcp_*"]"#,
+        r#"deadline: 7s, after_block: true, tools: ["terminal", "mcp_*"]"#,
         "2'`: it has not been approved",
         "was not found at /no/",
     ] {

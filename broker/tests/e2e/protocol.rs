@@ -274,12 +274,12 @@ async fn entries_that_a_source_sends_again_are_delivered_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_socket_offers_health_reflection_and_only_its_own_service() {
+async fn each_socket_offers_health_reflection_and_only_its_own_services() {
     let broker = Broker::ready("");
-    for (socket, service) in [
-        ("gateway", "GatewayService"),
-        ("plugin", "PluginService"),
-        ("admin", "AdminService"),
+    for (socket, services) in [
+        ("gateway", &["GatewayService", "InvocationService"][..]),
+        ("plugin", &["PluginService", "CallbackService"]),
+        ("admin", &["AdminService"]),
     ] {
         let channel = dial(&broker, socket).await;
         let health = HealthClient::new(channel.clone())
@@ -302,7 +302,8 @@ async fn each_socket_offers_health_reflection_and_only_its_own_service() {
             listed.unwrap().into_inner().message().await.unwrap()
         );
         assert!(
-            listed.contains(service) && listed.matches("hookwire.v1.").count() == 1,
+            services.iter().all(|service| listed.contains(service))
+                && listed.matches("hookwire.v1.").count() == services.len(),
             "{listed}"
         );
 
