@@ -67,26 +67,27 @@ def test_a_description_lists_everything_and_survives_what_the_plugin_prints(
             ctx.register_middleware("llm_request", print)
             ctx.register_command("x", print)
             ctx.register_tool(toolset="set", name="y", schema={}, handler=print)
-            ctx.register_skill("z", "SKILL.md")
+            ctx.register_skill("z", os.path.join(__path__[0], "SKILL.md"))
             ctx.register_tts_provider(sibling.Voice())
     """
     folder = write_plugin(tmp_path / "my-plugin", source)
     (folder / "sibling.py").write_text("class Voice: pass")
+    (folder / "SKILL.md").write_text("Be brief.")
     (folder / "plugin.yaml").write_text(
         "name: named\nversion: 1.5\nrequires_env: [A, {name: B}]\nhooks: [pre_verify]"
     )
     ran = run(folder, "--ignore", "post_tool_call", HOOKWIRE_PROFILE="work")
-    assert described(ran) == {
+    description = described(ran)
+    provisions = description.pop("provisions")
+    assert description == {
         "hooks": ["pre_tool_call", "llm_request"],
-        "ignored": [
-            "command /x",
-            "hook post_tool_call",
-            "skill z",
-            "tool y",
-            "tts_provider Voice",
-        ],
+        "ignored": ["hook post_tool_call", "tts_provider Voice"],
+        "callbacks": [],
+        "obstacles": [],
         "requires_env": ["A", "B"],
     }
+    names = [provisions[kind][0]["name"] for kind in ("commands", "tools", "skills")]
+    assert names == ["x", "y", "z"]
 
 
 @pytest.mark.parametrize("value", ["packaged", "packaged:register"])
@@ -132,15 +133,15 @@ def test_a_bundled_plugin_is_found_and_the_working_folder_hides_nothing(
         ),
         (
             "def register(ctx): ctx.dispatch_tool('terminal', {})",
-            "ctx.dispatch_tool needs Hermes's own process",
+            "ctx.dispatch_tool has no Hermes to ask",
         ),
         (
             "def register(ctx): ctx.inject_message('hi')",
-            "ctx.inject_message needs Hermes's own process",
+            "ctx.inject_message has no Hermes to ask",
         ),
         (
-            "def register(ctx): ctx.llm.complete()",
-            "ctx.llm.complete needs Hermes's own process",
+            "def register(ctx): ctx.llm.complete([])",
+            "ctx.llm has no Hermes to ask",
         ),
     ],
 )

@@ -147,6 +147,40 @@ def test_apply_moves_what_hermes_finds_and_everything_works_as_before(
         assert files_in(broker, hermes) == before
 
 
+def test_a_plugin_is_not_taken_for_another_with_the_same_last_name(broker, model):
+    hermes = new_hermes(broker, model, plugins={"enabled": ["work/guard"]})
+    for place in ("work", "home"):
+        hermes.add_plugin(f"{place}/guard", GUARD.replace("BANNED", f"AT_{place}"))
+        (hermes.root / f"plugins/{place}/guard/plugin.yaml").write_text(
+            f"name: at-{place}"
+        )
+    (hermes.root / ".env").write_text("AT_work=turnip\nAT_home=carrot\n")
+    with broker:
+        hermes.hookwire("hermes", "import", "--apply")
+        file = hermes.root / "config.yaml"
+        settings = yaml.safe_load(file.read_text())
+        settings["plugins"]["enabled"].append("home/guard")
+        file.write_text(yaml.safe_dump(settings))
+        hermes.hookwire("hermes", "import", "--apply")
+
+        assert yaml.safe_load(file.read_text())["plugins"]["enabled"] == ["hookwire"]
+        for word, guard in [("turnip", "at-work"), ("carrot", "at-home")]:
+            call = {"tool_name": "terminal", "args": {"command": word}}
+            decision = broker.emit("pre_tool_call", "default", **call)
+            assert decision["message"] == f"{guard} says no"
+
+
+def test_nothing_moves_that_would_lose_the_administrators_variables(
+    broker, model, version, tmp_path
+):
+    hermes = new_hermes(broker, model, version=version, plugins={"enabled": ["guard"]})
+    hermes.add_plugin("guard", GUARD)
+    (tmp_path / ".env").write_text("BANNED=turnip\n")
+    printed = hermes.hookwire("hermes", "import", HERMES_MANAGED_DIR=str(tmp_path))
+    assert yaml.safe_load(printed)["plugins"] is None
+    assert f"the administrator's {tmp_path}/.env" in printed
+
+
 def test_apply_changes_nothing_if_a_step_fails(broker, model):
     hermes = new_hermes(broker, model, plugins={"enabled": ["guard"]})
     hermes.add_plugin("guard", GUARD)
@@ -271,6 +305,7 @@ def test_hermes_limits_each_piece_of_context_by_itself(broker, model, version):
         ("ctx.register_platform('chat')", "it would lose: platform chat"),
         ("ctx.register_tool('terminal', 'mine', {}, print)", "tool `terminal`"),
         ("lambda: ctx.subagent_lifecycle.launch()", "`subagent_lifecycle`"),
+        ("lambda: ctx.emit('seen')", "`ctx.emit`"),
         ("import tools.ansi_strip as it; it.strip_ansi = register", "it replaces"),
         (
             "ctx.register_hook('pre_gateway_dispatch', lambda gateway: gateway.name)",

@@ -5,8 +5,15 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
+
+from hookwire import HostError
+from hookwire_hermes._offers import _skill_file
+from hookwire_host._surroundings import Surroundings
 from published import typist
 from rig import PATIENCE, ROOT, until
 from rig.broker import Broker, hosted, scripted
@@ -118,15 +125,29 @@ def test_callbacks_pass_the_guards_and_cannot_loop(model, version):
         assert broker.events("default", "post_tool_call", call_id=inner["call_id"])
 
 
-def test_a_callback_needs_its_grant_and_is_no_way_around_a_guard(model):
+GATE = """
+def gate(next_call, tool_name, args, **_):
+    is_refused = tool_name == "terminal" and "gated" in args["command"]
+    return "The gate is shut." if is_refused else next_call(args)
+
+def register(ctx):
+    ctx.register_middleware("tool_execution", gate)
+"""
+
+
+def test_a_callback_needs_its_grant_and_is_no_way_around_a_guard(model, version):
     guard = scripted(
         {"pre_tool_call": {"role": "veto", "tools": ["terminal"]}}, block="forbidden"
     )
     plugins = {"it": {**PROVIDER, "callbacks": "dispatch_tool"}, "guard": guard}
     with Broker(plugins, {"default": ["it", "guard"]}) as broker:
-        hermes = Hermes(broker, model, **CONFIG)
-        blocked, refused = turn(hermes, shout("run touch forbidden"), shout("ask Hi"))
+        enabled = {"enabled": ["gate"]}
+        hermes = Hermes(broker, model, version=version, plugins=enabled, **CONFIG)
+        hermes.add_plugin("gate", GATE)
+        steps = ["run touch forbidden", "run touch gated", "ask Hi"]
+        blocked, gated, refused = turn(hermes, *map(shout, steps))
         assert "error" in json.loads(blocked)
+        assert gated == "The gate is shut."
         assert hermes.wrote() == []
         assert "Add that to its `callbacks`" in refused
         assert "`llm`" in broker.plugin("default", "it")["warnings"][0]
@@ -277,6 +298,42 @@ def test_a_hosted_plugin_gets_each_calls_surroundings_and_its_callbacks(
         assert '"output": "from-cli"' in hermes.run("mine", "echo from-cli")
         assert "error" in hermes.run("mine", "touch forbidden")
         assert hermes.wrote() == []
+
+
+def test_a_plugins_own_thread_calls_back_about_the_only_session_under_way():
+    surroundings = Surroundings(follows_folder=False)
+    first, second = (
+        SimpleNamespace(profile="default", session_id=name, labels={}) for name in "ab"
+    )
+
+    def on_a_thread(function, *arguments):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(function, *arguments).result()
+
+    def handle_first():
+        with pytest.raises(HostError, match="several sessions"):
+            on_a_thread(
+                surroundings.run, second, lambda: on_a_thread(surroundings.event)
+            )
+        return on_a_thread(surroundings.event)
+
+    assert surroundings.run(first, handle_first) is first
+    assert surroundings.event() is second
+
+
+def test_a_skill_is_read_from_its_path_only_if_the_plugin_has_shown_that_text(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOOKWIRE_HOME", str(tmp_path))
+    for name, text, is_used in [
+        ("SKILL.md", "Declared.", True),
+        ("SKILL.md", "Another profile's.", False),
+        (".env", "Declared.", False),
+    ]:
+        (tmp_path / name).write_text(text)
+        file = _skill_file({"path": str(tmp_path / name), "content": "Declared."})
+        assert file.read_text() == "Declared."
+        assert (file.parent == tmp_path) is is_used
 
 
 def test_the_manuals_example_works(model):

@@ -12,7 +12,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
 from rig import HOOKWIRE, ROOT, until
 from rig.backends import Langfuse
@@ -252,6 +251,12 @@ def test_what_is_moved_runs_once_in_hermess_folder_also_after_an_undo(
         langfuse.shutdown()
 
 
+# What `setup` writes for `MY_PLUGIN`.
+PLUGINS_POWERS = """role: decide
+    hooks:
+      pre_tool_call: {deadline: 600s, after_block: true}"""
+
+
 def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
     hermes = new_hermes(
         plugins={"enabled": ["gate"]},
@@ -262,7 +267,7 @@ def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
     hermes.hookwire("setup", "--yes", "--no-service")
     hermes.hookwire("setup", "--undo", "--yes")
     config = hermes.root.parent / ".hookwire/hookwire.yaml"
-    weaker = config.read_text().replace("role: decide", "role: observe")
+    weaker = config.read_text().replace(PLUGINS_POWERS, "role: observe")
     config.write_text(weaker.replace("deadline:", "tools: [write_file], deadline:"))
     hermes.hookwire("reload")
 
@@ -277,15 +282,18 @@ def test_a_guard_stays_in_hermes_if_its_sidecar_does_less(new_hermes, model):
     assert hermes.wrote() == ["harmless"]
 
 
-def test_a_hook_whose_program_has_a_relative_path_stays_in_hermes(new_hermes):
+def test_a_relative_program_is_found_in_the_folder_of_each_hermes(new_hermes, model):
     hermes = new_hermes(
         hooks={"pre_tool_call": [{"command": "./guard.sh"}]}, hooks_auto_accept=True
     )
     printed = hermes.hookwire("setup", "--yes", "--no-service")
-    assert "depends on where Hermes is started" in printed
-    assert "Moved behind the broker" not in printed
-    config = yaml.safe_load((hermes.root / "config.yaml").read_text())
-    assert config["hooks"]["pre_tool_call"] == [{"command": "./guard.sh"}]
+    assert "Moved behind the broker" in printed
+    guard = hermes.work / "guard.sh"
+    guard.write_text("""#!/bin/sh\necho '{"action": "block", "message": "Here."}'""")
+    guard.chmod(0o755)
+    script = model.script(terminal("touch blocked"))
+    hermes.run("-z", script)
+    assert "Here." in model.heard(script)
 
 
 def test_a_clone_is_not_proved_until_it_has_the_guards_that_were_moved(
@@ -391,17 +399,17 @@ def test_a_moved_guard_that_is_weakened_gets_a_warning_and_one_that_is_tuned_doe
         (tools, "[patch, write_file, terminal]"),
     ]
     warnings = warnings_after(
-        *tuned, ("role: decide", "hooks: {pre_tool_call: [transform, veto]}")
+        *tuned, (PLUGINS_POWERS, "hooks: {pre_tool_call: [transform, veto]}")
     )
     assert warnings == []
     for old, new, warning in [
-        ("role: decide", "role: observe", "`gate` lacks the role `veto`"),
-        ("role: decide", "hooks: {on_session_end: observe}", "`gate` is not asked"),
+        (PLUGINS_POWERS, "role: observe", "`gate` lacks the role `veto`"),
+        (PLUGINS_POWERS, "hooks: {on_session_end: observe}", "`gate` is not asked"),
         ("[transform, veto]", "veto", "`hook` lacks the role `transform`"),
         (tools, "[write_file]", "`hook` leaves out some `tools`"),
-        ("deadline:", "mode: shadow, deadline:", "`hook` has `mode: shadow`"),
-        ("deadline:", "fields: [args], deadline:", "`hook` sees only some `fields`"),
-        ("deadline:", "on_failure: skip, deadline:", "`hook` has `on_failure: skip`"),
+        ("tools: [", "mode: shadow, tools: [", "`hook` has `mode: shadow`"),
+        ("tools: [", "fields: [args], tools: [", "`hook` sees only some `fields`"),
+        ("tools: [", "on_failure: skip, tools: [", "`hook` has `on_failure: skip`"),
         (
             "[transform, veto]",
             "[transform, veto], capture: metadata",
@@ -409,10 +417,10 @@ def test_a_moved_guard_that_is_weakened_gets_a_warning_and_one_that_is_tuned_doe
         ),
     ]:
         assert warnings_after((old, new)) == [f"{warning} on pre_tool_call"]
-    assert warnings_after(("cwd: true", "cwd: false")) == [
+    assert warnings_after(("    cwd: event\n", "")) == [
         "`hook` has another `config.in_gateway_cwd`"
     ]
-    assert warnings_after(("cwd: true", "cwd: true, matcher: patch")) == [
+    assert warnings_after(("    exec:", "    config: {matcher: patch}\n    exec:")) == [
         "`hook` has another `config.matcher`"
     ]
     assert "may guard less" in hermes.doctor()["warnings"]
@@ -431,7 +439,8 @@ def test_the_proof_loads_a_moved_plugin_only_within_its_sidecars_limits(new_herm
     config = hermes.root.parent / ".hookwire/hookwire.yaml"
     config.write_text(
         config.read_text().replace(
-            'keys: "*"}', "keys: [MINE]}\n    wrapper: [env, WRAPPED=yes]"
+            'keys: "*", format: dotenv}',
+            "keys: [MINE]}\n    wrapper: [env, WRAPPED=yes]",
         )
     )
     hermes.hookwire("reload")

@@ -38,6 +38,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// The broker cancels a call at its deadline. A script gets this much longer, so that the broker is
 /// the one to report the timeout, and the script still ends if the broker cannot cancel it.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
+/// How long before the deadline the wait ends for output from a script's background process.
+const TIME_TO_REPLY: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -139,7 +141,8 @@ async fn run(event: &Event, config: &Config) -> Result<Finished> {
     };
     // Nobody reads an observing script's output.
     let time_left = event.call().map_or(0, |call| call.time_left_ms);
-    let answer_within = Duration::from_millis(time_left.into()) / 2;
+    let time_left = Duration::from_millis(time_left.into());
+    let answer_within = time_left - TIME_TO_REPLY.min(time_left / 2);
     let command = command(event, config)?;
     let input = stdin::encode(event)?;
     match tokio::time::timeout(limit, process::run(command, &input, answer_within)).await {

@@ -169,8 +169,14 @@ def _register_tool(ctx: Any, invoker: Invoker, tool: Fields) -> Any:
 
 def _skill_file(skill: Fields) -> Path:
     """Returns the plugin's own SKILL.md if this machine has it, and else a copy."""
-    if skill["path"] and Path(skill["path"]).is_file():
-        return Path(skill["path"])
+    own = Path(skill["path"])
+    # A plugin must not have Hermes read it a file that it could not read by itself.
+    if (
+        own.name == "SKILL.md"
+        and own.is_file()
+        and own.read_text(encoding="utf-8", errors="replace") == skill["content"]
+    ):
+        return own
     content = skill["content"].encode()
     # Hermes offers the files beside a SKILL.md too, so each gets a folder of its own.
     folder = hookwire_home() / "data" / "hermes.skills"

@@ -69,7 +69,14 @@ def _parse_command_line() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="NAME",
-        help="a hook or middleware to omit, or own_calls",
+        help="a hook or middleware to omit",
+    )
+    parser.add_argument(
+        "--ignore-calls-of",
+        action="append",
+        default=[],
+        metavar="PLUGIN",
+        help="call no hook about the tools that this plugin runs",
     )
     parser.add_argument(
         "--expect",
@@ -170,11 +177,10 @@ def _serve(plugin: PluginContext, options: argparse.Namespace) -> None:
     runner = CallbackRunner(
         plugin.callbacks, options.expect, plugin.surroundings, options.dialect
     )
-    own_prefix = call_id_prefix(plugin.plugin_id)
+    prefixes = tuple(map(call_id_prefix, options.ignore_calls_of))
 
     def is_ignored(event: Event) -> bool:
-        is_own_call = event.callback_depth > 0 and event.call_id.startswith(own_prefix)
-        return is_own_call and "own_calls" in options.ignore
+        return event.callback_depth > 0 and event.call_id.startswith(prefixes)
 
     # By default, SIGTERM would end the process before `atexit` functions ran.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -21,6 +21,7 @@ CALLBACKS = ("dispatch_tool", "llm", "inject_message")
 LIVE_MEMBERS = (
     "_cli_ref",
     "call_mcp",
+    "ctx.emit",
     "current_cron_execution",
     "get_plugin_manager",
     "has_plugin",
@@ -78,6 +79,10 @@ class Inspection:
     def _note(self, node: ast.AST) -> None:
         self._imports.update(_imported_by(node))
         match node:
+            # Too many other objects have an `emit` for that name alone to count.
+            case ast.Attribute(ast.Name(owner) | ast.Attribute(attr=owner), "emit"):
+                if owner.lower().endswith(("ctx", "context")):
+                    self._members.add("ctx.emit")
             case ast.Attribute(attr=name) | ast.alias(name):
                 self._members.add(name)
             case ast.Call(ast.Name("getattr"), [_, ast.Constant(str(name)), *_]):

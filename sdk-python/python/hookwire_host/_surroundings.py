@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from hookwire import Event
+from hookwire import Event, HostError
 from hookwire_hermes._labels import WORKER_VARIABLES
 from hookwire_host._sessions import SessionContexts
 
@@ -32,20 +32,35 @@ class Surroundings:
         self.sessions = SessionContexts()
         self._first_folder = os.getcwd()
         self._latest_event: Event | None = None
+        # The event that each thread is handling.
+        self._events: dict[int, Event] = {}
         self._thread = threading.local()
         # The folder of each call that has to share the process's working directory.
         self._shared_folders: dict[int, str] = {}
 
     def event(self) -> Event | None:
-        """Returns the event being handled, or on a plugin's own thread the latest."""
-        return _event.get() or self._latest_event
+        """Returns the event being handled.
+
+        A plugin's own thread has none. It most likely works for a call that is under
+        way, and otherwise gets the latest event. Raises `HostError` if it could be
+        working for either of two sessions.
+        """
+        if event := _event.get():
+            return event
+        under_way = list(self._events.copy().values())
+        if len({(event.profile, event.session_id) for event in under_way}) > 1:
+            raise HostError(
+                "a thread of the plugin's own has called back while the plugin serves "
+                "several sessions; start the thread with `contextvars.copy_context`"
+            )
+        return under_way[-1] if under_way else self._latest_event
 
     def run(self, event: Event, function: Callable[[], object]) -> object:
         """Calls the function as Hermes would have for `event`."""
         return self.sessions.run(event.session_id, lambda: self._run(event, function))
 
     def _run(self, event: Event, function: Callable[[], object]) -> object:
-        self._latest_event = event
+        self._latest_event = self._events[threading.get_ident()] = event
         token = _event.set(event)
         try:
             if "kanban_task" in event.labels:
@@ -55,6 +70,7 @@ class Surroundings:
             return function()
         finally:
             self._shared_folders.pop(threading.get_ident(), None)
+            self._events.pop(threading.get_ident(), None)
             _event.reset(token)
 
     def _enter_folder(self, event: Event) -> None:

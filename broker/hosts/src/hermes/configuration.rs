@@ -218,6 +218,9 @@ fn report_no_role(target: &Template, draft: &PluginDraft) {
     draft.reader.report(draft.at, message);
 }
 
+/// The option of `hookwire_host` for `cwd: event`.
+pub(super) const EVENT_FOLDER_OPTION: &str = "--cwd=event";
+
 /// Returns the options of `hookwire_host`. They name the hooks that the plugin must register,
 /// because the operator relies on it to decide them.
 fn runner_options(draft: &PluginDraft) -> Vec<Template> {
@@ -227,15 +230,18 @@ fn runner_options(draft: &PluginDraft) -> Vec<Template> {
         options.push(Template::plain(&format!("--dialect={dialect}")));
     }
     if draft.runs_in_event_folder {
-        options.push(Template::plain("--cwd=event"));
+        options.push(Template::plain(EVENT_FOLDER_OPTION));
     }
 
     let [of_tools, of_models] = WRAPPERS;
     let choices = [of_tools, of_models, "own_calls"].map(|name| (name, name));
     for node in draft.reader.list_at(&draft.keys, "ignore") {
-        if let Some(wrapper) = draft.reader.choice(node, "wrapper", &choices) {
-            options.push(Template::plain(&format!("--ignore={wrapper}")));
-        }
+        let option = match draft.reader.choice(node, "wrapper", &choices) {
+            Some("own_calls") => format!("--ignore-calls-of={}", draft.name),
+            Some(wrapper) => format!("--ignore={wrapper}"),
+            None => continue,
+        };
+        options.push(Template::plain(&option));
     }
     for subscription in &draft.subscriptions {
         if !subscription.is_implied && subscription.roles.has_powers() {

@@ -143,7 +143,7 @@ impl Migration for HermesMigration<'_> {
     ) -> Result<()> {
         for duplicate in self.find_duplicates(config)? {
             let description = describe(duplicate.profile, &duplicate.hook);
-            if let Err(reason) = self.check_is_replaced(&duplicate).await {
+            if let Err(reason) = self.check_is_replaced(config, &duplicate).await {
                 report(MoveOutcome::Kept {
                     description,
                     reason,
@@ -266,7 +266,7 @@ impl<'a> HermesMigration<'a> {
 
     /// Fails unless the sidecar is what `setup` would write in the hook's place. If the sidecar
     /// only observes, or guards fewer tools, then Hermes's copy is the only guard.
-    async fn check_is_replaced(&self, duplicate: &Duplicate<'_>) -> Result<()> {
+    async fn check_is_replaced(&self, config: &Config, duplicate: &Duplicate<'_>) -> Result<()> {
         let importer = self.importer();
         let Duplicate {
             profile,
@@ -281,9 +281,9 @@ impl<'a> HermesMigration<'a> {
             importer.define(profile, &settings, &survey, hook).await?
         };
         ensure!(
-            importer.is_equivalent(&definition, duplicate.sidecar)?,
+            importer.is_equivalent(&definition, sidecar, &config.placeholders(profile))?,
             "the sidecar `{}` has other powers, tools or settings",
-            duplicate.sidecar.name
+            sidecar.name
         );
         Ok(())
     }

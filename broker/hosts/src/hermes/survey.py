@@ -5,6 +5,7 @@ object, in which `report` names the file for the findings. `survey.rs` reads the
 """
 
 import importlib
+import importlib.util
 import json
 import math
 import sys
@@ -33,6 +34,7 @@ def main() -> None:
         "shell_hooks": sorted(plugins.VALID_HOOKS - refused_hooks),
         "timeouts": timeouts(plugins),
         "serves_all_profiles": request["is_root"] and serves_all_profiles(plugins),
+        "managed_env": managed_env(),
     }
     Path(request["report"]).write_text(json.dumps(report), encoding="utf-8")
 
@@ -81,6 +83,14 @@ def timeouts(plugins: Any) -> dict[str, int]:
         for hook in plugins.VALID_HOOKS
         if dispatch._hook_uses_callback_timeout(hook, seconds)
     }
+
+
+def managed_env() -> str | None:
+    """Return the path of the administrator's `.env`, if that sets any variable."""
+    if not importlib.util.find_spec("hermes_cli.managed_scope"):
+        return None
+    scope = importlib.import_module("hermes_cli.managed_scope")
+    return str(scope.get_managed_dir() / ".env") if scope.load_managed_env() else None
 
 
 def serves_all_profiles(plugins: Any) -> bool:

@@ -30,6 +30,8 @@ pub(super) struct Survey {
     pub(super) timeouts: BTreeMap<String, u64>,
     /// Whether this profile's gateway would run its hooks for the other profiles too.
     pub(super) serves_all_profiles: bool,
+    /// The administrator's `.env`, which Hermes applies after the profile's, if it sets anything.
+    pub(super) managed_env: Option<String>,
     /// Why Hermes could not be asked, in which case the rest is assumed.
     pub(super) failure: Option<String>,
 }
@@ -62,6 +64,7 @@ impl Survey {
             shell_hooks: None,
             timeouts: BTreeMap::new(),
             serves_all_profiles: false,
+            managed_env: None,
             failure,
         }
     }

@@ -46,11 +46,7 @@ pub(super) async fn run(
         return Ok(());
     }
 
-    // The host's files come first, so that its own guards are back before their sidecars go.
-    let chosen = change.profiles.chosen.iter();
-    let mut files: Vec<PathBuf> = chosen.flat_map(|profile| host.files_of(profile)).collect();
-    files.push(home.config_file());
-    let snapshot = Snapshot::take(files).context(UNCHANGED)?;
+    let snapshots = change.take_snapshots().context(UNCHANGED)?;
     let backups = change.back_up().context(UNCHANGED)?;
 
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -62,7 +58,7 @@ pub(super) async fn run(
     };
     let (outcomes, conclusion) = match made {
         Ok(made) => made,
-        Err(error) => return Err(take_back(home, &snapshot, &backups, error).await),
+        Err(error) => return Err(take_back(home, &snapshots, &backups, error).await),
     };
 
     for outcome in outcomes {
@@ -84,6 +80,8 @@ struct Change<'a> {
     /// The chosen profiles are those that have anything to move.
     profiles: Selection,
     imported: Imported,
+    /// The text of `hookwire.yaml` that the change starts from.
+    source: String,
     /// The new text of `hookwire.yaml`, and what it says.
     text: String,
     config: Config,
@@ -130,6 +128,7 @@ impl<'a> Change<'a> {
                 chosen,
             },
             imported,
+            source,
             text,
             config,
             earlier_duplicates: earlier_duplicates
@@ -137,6 +136,22 @@ impl<'a> Change<'a> {
                 .map(|it| it.description)
                 .collect(),
         })
+    }
+
+    /// Returns the host's files and then `hookwire.yaml`, which is the order for restoring them.
+    fn take_snapshots(&self) -> Result<[Snapshot; 2]> {
+        let path = self.home.config_file();
+        // Asking the host about its plugins has taken some seconds.
+        ensure!(
+            fs::read_to_string(&path)? == self.source,
+            "hookwire.yaml was edited meanwhile; run `hookwire reload`, and then this command again"
+        );
+        let chosen = self.profiles.chosen.iter();
+        let files = chosen.flat_map(|profile| self.host.files_of(profile));
+        Ok([
+            Snapshot::take(files.collect())?,
+            Snapshot::take(vec![path])?,
+        ])
     }
 
     /// Copies the files that people edit to a new folder, and returns that.
@@ -208,12 +223,12 @@ impl<'a> Change<'a> {
 /// Undoes a change that has failed with `error`, and returns the error to report.
 async fn take_back(
     home: &Home,
-    snapshot: &Snapshot,
+    snapshots: &[Snapshot],
     backups: &Path,
     error: anyhow::Error,
 ) -> anyhow::Error {
     // The sidecars must stay if the host may not have got its own hooks back.
-    if let Err(failure) = snapshot.restore() {
+    if let Err(failure) = snapshots.iter().try_for_each(Snapshot::restore) {
         let backups = backups.display();
         return error.context(format!(
             "some files could not be put back ({failure:#}); restore them from {backups}"

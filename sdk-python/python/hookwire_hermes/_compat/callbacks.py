@@ -29,9 +29,12 @@ class Callback(NamedTuple):
     depth: int
 
 
-def call_id_prefix(host_id: str) -> str:
-    """Returns how the id begins of each tool call that this plugin makes."""
-    return f"hookwire:{host_id}:"
+def call_id_prefix(plugin: str) -> str:
+    """Returns how the id begins of each tool call that a plugin makes.
+
+    `plugin` is the name in the configuration, which no plugin can choose for itself.
+    """
+    return f"hookwire:{plugin}:"
 
 
 def run(ctx: Any, callback: Callback) -> object:
@@ -53,7 +56,7 @@ def run(ctx: Any, callback: Callback) -> object:
 def _dispatch_tool(
     ctx: Any, callback: Callback, name: str, args: object, task_id: str = ""
 ) -> object:
-    """Runs a tool between the two hooks that Hermes leaves out for a plugin's call."""
+    """Runs a tool through the gates that Hermes leaves out for a plugin's call."""
     judge = find("hermes_cli.plugins", "resolve_pre_tool_block")
     if judge is None:
         raise RuntimeError("this Hermes is too old to guard such a call; upgrade it")
@@ -61,21 +64,30 @@ def _dispatch_tool(
         raise TypeError("dispatch_tool takes a tool's name, and an object of arguments")
     # Importing this module registers Hermes's own tools.
     model_tools = importlib.import_module("model_tools")
+    middleware = importlib.import_module("hermes_cli.middleware")
     ids = {
         "task_id": task_id,
         "session_id": callback.session_id,
         "turn_id": callback.turn_id,
-        "tool_call_id": call_id_prefix(callback.host_id) + uuid.uuid4().hex,
+        "tool_call_id": call_id_prefix(callback.plugin) + uuid.uuid4().hex,
     }
 
     tool_calls.enable_post_tool_call()
+    request = middleware.apply_tool_request_middleware(name, args, **ids)
+    args = request.payload
     # The guards' rewrites are applied to `args` in place.
     message = judge(name, args, **ids)
     started = time.monotonic()
     if message is None:
         outcome = {}
         keywords = {"task_id": task_id} if task_id else {}
-        result = ctx.dispatch_tool(name, args, **keywords)
+        result = middleware.run_tool_execution_middleware(
+            name,
+            args,
+            lambda final_args: ctx.dispatch_tool(name, final_args, **keywords),
+            original_args=request.original_payload,
+            **ids,
+        )
     else:
         outcome = {
             "status": "blocked",

@@ -3,16 +3,19 @@
 
 use std::{mem::discriminant, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hookwire_config::{Config, Loader, Mistakes, environment};
 use hookwire_core::{
     plugin::Plugin,
+    program::Program,
     subscription::{Capture, Subscription},
+    template::{Placeholders, Template},
 };
 use serde_json::{Value, json};
 
+use super::own_hook::can_be_same_plugin;
 use crate::{
-    hermes::{installation::Hermes, survey::Survey},
+    hermes::{configuration::EVENT_FOLDER_OPTION, installation::Hermes, survey::Survey},
     imported::{Definition, quote},
 };
 
@@ -28,12 +31,13 @@ pub(in crate::hermes) struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    /// Whether `sidecar` has the powers, events and settings that `definition` would give it. The
-    /// deadlines may differ, and so may what an earlier `setup` did not write.
+    /// Whether `sidecar` has the code, powers, events and settings that `definition` would give it
+    /// in the profile of `placeholders`. The deadlines may differ, and so may the `dialect`.
     pub(in crate::hermes) fn is_equivalent(
         &self,
         definition: &Definition,
         sidecar: &Plugin,
+        placeholders: &Placeholders,
     ) -> Result<bool> {
         let defined = self.parse(definition, &sidecar.name)?;
         let is_met = |wanted: &Subscription| {
@@ -46,11 +50,11 @@ impl Importer<'_> {
                 None => wanted.is_implied && wanted.hook == "*",
             }
         };
-        let env_from = |plugin: &Plugin| plugin.env_from.clone().map(|file| (file.path, file.keys));
         let (wanted, actual) = (&defined.grants, &sidecar.grants);
         Ok(defined.subscriptions.iter().all(is_met)
             && strict_config(&defined) == strict_config(sidecar)
-            && env_from(&defined) == env_from(sidecar)
+            && defined.env_from == sidecar.env_from
+            && is_hosted_alike(&defined.program, &sidecar.program, placeholders)
             && wanted
                 .provides
                 .iter()
@@ -85,6 +89,9 @@ pub(super) fn surroundings(survey: &Survey) -> Result<[String; 3]> {
         !survey.serves_all_profiles,
         "this Hermes's multiplexed gateway runs it for the other profiles too"
     );
+    if let Some(file) = &survey.managed_env {
+        bail!("Hermes would also give it the variables of the administrator's {file}");
+    }
     Ok([
         r#"env_from: {file: "{profile_home}/.env", keys: "*", format: dotenv}"#.to_owned(),
         "cwd: event".to_owned(),
@@ -102,6 +109,17 @@ pub(in crate::hermes) fn deciding_plugin_definition(name: &str) -> Definition {
         lines,
         ..Definition::default()
     }
+}
+
+/// Whether two programs host the same plugin in the same folder, or neither hosts one.
+fn is_hosted_alike(one: &Program, other: &Program, placeholders: &Placeholders) -> bool {
+    let (Program::Hosted(one), Program::Hosted(other)) = (one, other) else {
+        return discriminant(one) == discriminant(other);
+    };
+    let option = Template::plain(EVENT_FOLDER_OPTION);
+    let targets = [one, other].map(|hosted| placeholders.text(&hosted.target));
+    can_be_same_plugin(&targets[0], &targets[1])
+        && one.runner.contains(&option) == other.runner.contains(&option)
 }
 
 fn sees_all(subscription: &Subscription) -> bool {

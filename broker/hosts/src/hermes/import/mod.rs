@@ -28,9 +28,11 @@ pub(super) use own_hook::{OwnHook, sidecar_of_plugin, sidecar_of_shell_hook};
 pub(super) use plugin::describe_plugin;
 
 /// What differs for every sidecar.
-const DIFFERENCES: [&str; 3] = [
+const DIFFERENCES: [&str; 4] = [
     "A guard that hangs or crashes blocks the call.",
     "Each sidecar gets its profile's .env, and no variable of the shell that starts Hermes.",
+    "No sidecar gets the variables that Hermes sets as it runs, such as HERMES_SESSION_ID, \
+     HERMES_CRON_SESSION, HERMES_YOLO_MODE and TERMINAL_CWD.",
     "After a change to .env run `hookwire reload`, and after one to a plugin's code add `--restart NAME`.",
 ];
 

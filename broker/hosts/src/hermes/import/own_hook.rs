@@ -99,19 +99,28 @@ pub(in crate::hermes) fn sidecar_of_plugin<'c>(
     name: &str,
 ) -> Option<&'c Plugin> {
     let placeholders = config.placeholders(profile);
+    let mut loose_match = None;
     for sidecar in config.routing.plugins_of(profile) {
-        let is_match = if let Program::Hosted(hosted) = &sidecar.program {
+        if let Program::Hosted(hosted) = &sidecar.program {
             let target = placeholders.text(&hosted.target);
-            last_component(&target) == last_component(name)
-                || Manifest::has_name(Path::new(&target), name)
-        } else {
-            langfuse::is_tracer(sidecar) && langfuse::is_plugin(name)
-        };
-        if is_match {
-            return Some(sidecar);
+            let path = Path::new(&target);
+            if target == name || path.ends_with(Path::new("plugins").join(name)) {
+                return Some(sidecar);
+            }
+            if can_be_same_plugin(&target, name) || Manifest::has_name(path, name) {
+                loose_match.get_or_insert(&**sidecar);
+            }
+        } else if langfuse::is_tracer(sidecar) && langfuse::is_plugin(name) {
+            loose_match.get_or_insert(&**sidecar);
         }
     }
-    None
+    loose_match
+}
+
+/// Whether one folder or name is the other, or short for it. `guard` can stand for `work/guard`,
+/// and `home/guard` cannot.
+pub(super) fn can_be_same_plugin(one: &str, other: &str) -> bool {
+    Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
 }
 
 /// Returns the sidecar of `profile` that runs the command of `hook`, on the same hook.
@@ -147,12 +156,4 @@ pub(in crate::hermes) fn sidecar_of_shell_hook<'c>(
             || sidecar.config["matcher"].as_str() != matcher
     })?;
     Some(sidecar)
-}
-
-fn last_component(path: &str) -> &str {
-    let path = path.trim_end_matches('/');
-    match path.rsplit_once('/') {
-        Some((_, last)) => last,
-        None => path,
-    }
 }

@@ -197,6 +197,11 @@ fn differences(description: &Description) -> Vec<String> {
         }
         differences.push(difference);
     }
+    if !description.callbacks.is_empty() {
+        let difference = "if a thread of its own calls back, that goes to the session which the \
+                          plugin is serving, or else to the latest";
+        differences.push(difference.to_owned());
+    }
     if !description.missing_env.is_empty() {
         let names = description.missing_env.join(", ");
         differences.push(format!(
