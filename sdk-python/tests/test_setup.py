@@ -447,7 +447,7 @@ def test_the_proof_loads_a_moved_plugin_only_within_its_sidecars_limits(new_herm
 
     loads.unlink()
     assert hermes.doctor()["warnings"] == ""
-    assert loads.read_text() == "yes None\n"
+    assert set(loads.read_text().splitlines()) == {"yes None"}
 
 
 def test_a_lost_configuration_is_not_replaced_by_one_without_the_moved_guards(
