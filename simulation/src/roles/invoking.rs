@@ -1,33 +1,15 @@
-//! Both sides of invocations and callbacks: a plugin's tool, and the host that uses it.
+//! The host's side of invocations and callbacks: it uses a plugin's tool, and answers the plugin.
 
 use std::{sync::Arc, time::Duration};
 
-use hookwire_sdk::{
-    Event, Plugin,
-    proto::v1::{self, Completion, Invocation, InvocationKind, ServeCallbacksResponse},
+use hookwire_sdk::proto::v1::{
+    self, Completion, Invocation, InvocationKind, ServeCallbacksResponse,
 };
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{GUARD, NOISY, STEADY, TIME_LIMIT, gateway::Host, plugin::receive, rng};
+use super::{GUARD, NOISY, STEADY, TIME_LIMIT, gateway::Host, rng};
 use crate::history::{Fact, Task, record};
-
-/// Gives a plugin a tool of its own name, whose result is the invocation's id.
-pub(super) fn providing(plugin: Plugin, name: &'static str) -> Plugin {
-    plugin.tool(name, "", json!({}), move |event: Event| async move {
-        receive(name, &event).await?;
-        let task: Task = event.field("args")?.ok_or("there is no task")?;
-        if task == Task::Hang {
-            sleep(2 * TIME_LIMIT).await;
-        }
-        let id = event.id.clone();
-        record(Fact::Worked { id: id.clone() });
-        match task {
-            Task::Answer | Task::Hang => Ok(id),
-            Task::CallBack | Task::Loop => event.host().dispatch_tool(name, &task).await,
-        }
-    })
-}
 
 impl Host {
     /// Invokes the profile's tool again and again, and sometimes gives up on it.

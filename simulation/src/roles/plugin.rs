@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{AUDIT, FORBIDDEN, GUARD, NOISY, REWRITE, STEADY, invoking::providing, rng};
-use crate::history::{EventName, Fact, Serves, record};
+use super::{AUDIT, FORBIDDEN, GUARD, NOISY, REWRITE, STEADY, TIME_LIMIT, rng};
+use crate::history::{EventName, Fact, Serves, Task, record};
 
 /// A harmless command, which the transform turns into a forbidden one.
 pub(super) const DISGUISED: &str = "disguised";
@@ -101,7 +101,7 @@ async fn observe(name: &str, event: Event) -> hookwire_sdk::Result<()> {
 }
 
 /// Records that the plugin has been given an event, and takes its time over it.
-pub(super) async fn receive(name: &str, event: &Event) -> hookwire_sdk::Result<Settings> {
+async fn receive(name: &str, event: &Event) -> hookwire_sdk::Result<Settings> {
     let settings: Settings = event.settings().config()?;
     let serves = match (env::var("TOKEN_NUMBER"), env::var("HOOKWIRE_PROFILE")) {
         (Ok(token), _) => Serves::Token(token.parse()?),
@@ -124,4 +124,21 @@ pub(super) async fn receive(name: &str, event: &Event) -> hookwire_sdk::Result<S
 fn command_of(event: &Event) -> hookwire_sdk::Result<String> {
     let args: Value = event.field("args")?.unwrap_or_default();
     Ok(args["command"].as_str().unwrap_or_default().to_owned())
+}
+
+/// Gives a plugin a tool of its own name, whose result is the invocation's id.
+fn providing(plugin: Plugin, name: &'static str) -> Plugin {
+    plugin.tool(name, "", json!({}), move |event: Event| async move {
+        receive(name, &event).await?;
+        let task: Task = event.field("args")?.ok_or("there is no task")?;
+        if task == Task::Hang {
+            sleep(2 * TIME_LIMIT).await;
+        }
+        let id = event.id.clone();
+        record(Fact::Worked { id: id.clone() });
+        match task {
+            Task::Answer | Task::Hang => Ok(id),
+            Task::CallBack | Task::Loop => event.host().dispatch_tool(name, &task).await,
+        }
+    })
 }

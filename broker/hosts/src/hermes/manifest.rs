@@ -35,3 +35,9 @@ impl Manifest {
         Self::read(folder).is_some_and(|manifest| manifest.name.as_deref() == Some(name))
     }
 }
+
+/// Whether one folder or name is the other, or short for it. `guard` can stand for `work/guard`,
+/// and `home/guard` cannot.
+pub(super) fn can_be_same_plugin(one: &str, other: &str) -> bool {
+    Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
+}

@@ -13,9 +13,11 @@ use hookwire_core::{
 };
 use serde_json::{Value, json};
 
-use super::own_hook::can_be_same_plugin;
 use crate::{
-    hermes::{configuration::EVENT_FOLDER_OPTION, installation::Hermes, survey::Survey},
+    hermes::{
+        configuration::EVENT_FOLDER_OPTION, installation::Hermes, manifest::can_be_same_plugin,
+        survey::Survey,
+    },
     imported::{Definition, quote},
 };
 

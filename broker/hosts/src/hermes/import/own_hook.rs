@@ -14,7 +14,7 @@ use super::shell_hook::equivalent_globs;
 use crate::hermes::{
     installation::Hermes,
     langfuse,
-    manifest::Manifest,
+    manifest::{Manifest, can_be_same_plugin},
     settings::{Entry, Settings, ShellHook},
 };
 
@@ -115,12 +115,6 @@ pub(in crate::hermes) fn sidecar_of_plugin<'c>(
         }
     }
     loose_match
-}
-
-/// Whether one folder or name is the other, or short for it. `guard` can stand for `work/guard`,
-/// and `home/guard` cannot.
-pub(super) fn can_be_same_plugin(one: &str, other: &str) -> bool {
-    Path::new(one).ends_with(other) || Path::new(other).ends_with(one)
 }
 
 /// Returns the sidecar of `profile` that runs the command of `hook`, on the same hook.
