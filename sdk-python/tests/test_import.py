@@ -146,6 +146,10 @@ def test_apply_moves_what_hermes_finds_and_everything_works_as_before(
         assert "nothing to move" in hermes.hookwire("hermes", "import", "--apply")
         assert files_in(broker, hermes) == before
 
+        hermes.hookwire("hermes", "disable", "--profile", "default")
+        printed = hermes.hookwire("hermes", "enable", "--profile", "default")
+        assert "default: plugin by-its-name runs both in Hermes and as a" in printed
+
 
 def test_a_plugin_is_not_taken_for_another_with_the_same_last_name(broker, model):
     hermes = new_hermes(broker, model, plugins={"enabled": ["work/guard"]})

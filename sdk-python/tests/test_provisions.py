@@ -264,6 +264,8 @@ def register(ctx):
         parser.add_argument("command")
 
     def run(options):
+        if options.command == "ask":
+            input()
         print(ctx.dispatch_tool("terminal", {"command": options.command}))
 
     ctx.register_tool("where", "mine", {"parameters": {"type": "object"}}, where)
@@ -298,6 +300,11 @@ def test_a_hosted_plugin_gets_each_calls_surroundings_and_its_callbacks(
         assert '"output": "from-cli"' in hermes.run("mine", "echo from-cli")
         assert "error" in hermes.run("mine", "touch forbidden")
         assert hermes.wrote() == []
+        with stopping(hermes.start("mine", "ask")) as subcommand:
+            assert subcommand.wait(PATIENCE) == 1
+        assert (
+            "`hermes mine` found no input" in (broker.home / "hermes.out").read_text()
+        )
 
 
 def test_a_plugins_own_thread_calls_back_about_the_only_session_under_way():

@@ -198,6 +198,7 @@ fn each_mistake_in_a_plugin_names_its_remedy() {
             "remove `on_failure`",
         ),
         (hooked(""), "has no hooks"),
+        (hooked(""), "provides: [tools, commands, skills]"),
         (observer(""), "exactly one of"),
         (observer("command: [sh], exec: [sh]"), "exactly one of"),
         (observer("command: sh x.sh"), "write the words as a list"),

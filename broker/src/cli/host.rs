@@ -8,7 +8,8 @@ use hookwire_proto::names;
 
 use super::{
     enable::{self, Selection},
-    host_context, import,
+    host_context::{self, HostCommand},
+    import,
     output::say,
 };
 use crate::config;
@@ -78,9 +79,36 @@ pub(super) async fn run(
             let selection = profiles.select(host, all)?;
             let conclusion =
                 enable::enable(home, config.as_ref(), host, &selection, &options).await?;
+            if let Some(config) = &config {
+                warn_of_duplicates(home, host, config, &selection.chosen)?;
+            }
             Ok(say!("\n{conclusion}")?)
         }
         Command::Disable(profiles) => enable::disable(host, &profiles.select(host, all)?),
         Command::Import(args) => import::run(home, host, all, args).await,
     }
+}
+
+/// Names what both the host and the broker now run, as they do after `disable` and `enable`.
+fn warn_of_duplicates(
+    home: &Home,
+    host: &dyn Host,
+    config: &Config,
+    profiles: &[String],
+) -> Result<()> {
+    let command = HostCommand::default();
+    let context = host_context::context(home, &command);
+    let names = host.names();
+    for duplicate in host
+        .migration(&context, profiles, None)
+        .duplicates(config)?
+    {
+        say!(
+            "warning: {} runs both in {} and as a sidecar\n    fix: run `hookwire {} import --apply`",
+            duplicate.description,
+            names.product,
+            names.subcommand
+        )?;
+    }
+    Ok(())
 }

@@ -103,7 +103,13 @@ def run(subcommands: Mapping[str, Subcommand], request: Request) -> object:
         parser.set_defaults(func=subcommand.handler)
     sys.argv = ["hermes", request.name, *request.argv]
     arguments = parser.parse_args(request.argv)
-    return arguments.func(arguments)
+    try:
+        return arguments.func(arguments)
+    except EOFError:
+        sys.exit(
+            f"`hermes {request.name}` found no input, since a sidecar's subcommand "
+            "gets none; pass the answer as an option, or leave the plugin in Hermes"
+        )
 
 
 def _pass_callback_on(connection: Connection, event: Event) -> None:

@@ -148,7 +148,10 @@ fn report_no_hooks(draft: &PluginDraft) {
     let example = "    hooks:\n      pre_tool_call: {role: veto}    # or observe, or transform";
     draft.reader.report(
         draft.at,
-        format!("plugin `{name}` has no hooks, so it would never run; add:\n{example}"),
+        format!(
+            "plugin `{name}` has no hooks, so it would never run; add:\n{example}\n  \
+             or, if it only provides things:\n    provides: [tools, commands, skills]"
+        ),
     );
 }
 

@@ -99,7 +99,7 @@ impl<'a> Change<'a> {
         host.check_environment()?;
         let status = client::status(home)
             .await
-            .context("`--apply` needs a running broker, which `hookwire setup` starts")?;
+            .context("`--apply` needs a running broker")?;
         let path = home.config_file();
         let old = config::load(home)?;
         ensure!(

@@ -130,11 +130,19 @@ fn plugin_facts(plugin: &PluginStatus) -> Vec<String> {
     if !plugin.ignored.is_empty() {
         let ignored = printable(&plugin.ignored.join(", "));
         facts.push(format!("ignored: {ignored}"));
+        if plugin.ignored.iter().any(|label| is_provision(label)) {
+            facts.push("to offer more, add `tools`, `commands` or `skills` to `provides`".into());
+        }
     }
     for warning in &plugin.warnings {
         facts.push(format!("warning: {warning}"));
     }
     facts
+}
+
+fn is_provision(label: &str) -> bool {
+    let kinds = ["tool ", "command ", "subcommand ", "skill "];
+    kinds.iter().any(|kind| label.starts_with(kind))
 }
 
 fn describe_failures(hook: &HookStatus) -> String {
@@ -173,6 +181,7 @@ mod tests {
             uncounted_gaps: 1,
             restarts: 2,
             retrying: 1,
+            ignored: vec!["command /x".to_owned()],
             ..PluginStatus::default()
         };
         let status = StatusResponse {
@@ -191,7 +200,8 @@ mod tests {
         };
         let wanted = [
             "The broker's `ledger` has a problem: the disk is full",
-            "work/audit: 1 event waits for a retry; 1 gap of unknown size; 2 restarts",
+            "work/audit: 1 event waits for a retry; 1 gap of unknown size; 2 restarts; ignored: \
+             command /x; to offer more, add `tools`, `commands` or `skills` to `provides`",
             "The last reload failed: one\n    two",
             "1 event was of a hook that the broker does not know, and reached no plugin",
         ];
