@@ -25,7 +25,7 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::sidecar::Sidecar;
+use crate::sidecar::{Sidecar, grant::MAX_CALLBACKS};
 
 /// A gateway opens its stream for callbacks when it gets the plan, so its first event may come
 /// this much earlier.
@@ -110,7 +110,8 @@ impl Hosts {
             return refusal;
         }
         let Ok(_permit) = grant.permits.try_acquire() else {
-            let message = "The plugin has 32 callbacks under way, which is the limit.";
+            let message =
+                format!("The plugin has {MAX_CALLBACKS} callbacks under way, which is the limit.");
             return Completion::failed(Cause::Overloaded.code(), message);
         };
 

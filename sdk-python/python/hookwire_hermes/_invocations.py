@@ -17,7 +17,7 @@ from typing import Any
 from hookwire import Envelope
 from hookwire._gateway import is_on_event_loop
 from hookwire._native import Client, encode
-from hookwire_hermes._compat import threads
+from hookwire_hermes._compat import threads, tool_calls
 from hookwire_hermes._contexts import SavedContexts
 from hookwire_hermes._scopes import ScopeTracker
 from hookwire_hermes._verdicts import executing_call_id
@@ -83,8 +83,7 @@ class Invoker:
             )
         except InvocationError as error:
             return json.dumps({"error": str(error)}, ensure_ascii=False)
-        is_multimodal = isinstance(result, dict) and result.get("_multimodal") is True
-        if isinstance(result, str) or is_multimodal:
+        if tool_calls.is_accepted_result(result):
             return result
         return json.dumps(result, ensure_ascii=False)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from hookwire import Event
 from hookwire._provisions import Invoker, Provisions, json_text
+from hookwire_hermes._compat.tool_calls import is_accepted_result
 from hookwire_host import _subcommands
 from hookwire_host._callback import accepted_by, await_if_needed
 from hookwire_host._subcommands import Subcommand
@@ -141,8 +142,7 @@ def _run_tool(name: str, handler: Any, event: Event) -> object:
         "user_task": event.payload.get("user_task"),
     }
     result = await_if_needed(handler(event.args, **accepted_by(handler, keywords)))
-    is_multimodal = isinstance(result, dict) and result.get("_multimodal") is True
-    if isinstance(result, str) or is_multimodal:
+    if is_accepted_result(result):
         return result
     # Hermes refuses any other result, and tells the model so in this form.
     result_type = type(result).__name__

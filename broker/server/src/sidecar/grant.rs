@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use super::Sidecar;
 
 /// How many callbacks one plugin may have under way in one profile. A host runs each on a thread.
-const MAX_CALLBACKS: usize = 32;
+pub(crate) const MAX_CALLBACKS: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct CallbackGrant {

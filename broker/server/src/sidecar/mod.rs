@@ -7,7 +7,7 @@
 mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
-mod grant;
+pub(crate) mod grant;
 mod receipt;
 mod staged;
 mod startup;

@@ -32,6 +32,12 @@ def enable_post_tool_call() -> None:
         is_suppressed.set(False)
 
 
+def is_accepted_result(result: object) -> bool:
+    """Returns whether Hermes takes this from a tool: text, or a multimodal result."""
+    is_multimodal = isinstance(result, dict) and result.get("_multimodal") is True
+    return isinstance(result, str) or is_multimodal
+
+
 def coerce_args(tool: str, args: dict[str, Any]) -> None:
     """Converts `args` in place as Hermes will before the tool runs, as in "7" to 7."""
     coerce_tool_args = find("model_tools", "coerce_tool_args")
