@@ -12,7 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 from hookwire import HostError
+from hookwire._provisions import Provisions
 from hookwire_hermes._offers import _skill_file
+from hookwire_host._provider import Provider
 from hookwire_host._surroundings import Surroundings
 from published import typist
 from rig import PATIENCE, ROOT, until
@@ -307,15 +309,16 @@ def test_a_hosted_plugin_gets_each_calls_surroundings_and_its_callbacks(
         )
 
 
+def on_a_thread(function, *arguments):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments).result()
+
+
 def test_a_plugins_own_thread_calls_back_about_the_only_session_under_way():
     surroundings = Surroundings(follows_folder=False)
     first, second = (
         SimpleNamespace(profile="default", session_id=name, labels={}) for name in "ab"
     )
-
-    def on_a_thread(function, *arguments):
-        with ThreadPoolExecutor() as pool:
-            return pool.submit(function, *arguments).result()
 
     def handle_first():
         with pytest.raises(HostError, match="several sessions"):
@@ -326,6 +329,29 @@ def test_a_plugins_own_thread_calls_back_about_the_only_session_under_way():
 
     assert surroundings.run(first, handle_first) is first
     assert surroundings.event() is second
+
+
+def test_a_late_registration_is_reported_while_several_sessions_are_under_way():
+    surroundings = Surroundings(follows_folder=False)
+    provider = Provider(Provisions(), surroundings)
+    provider._is_registering = False
+    problems = []
+    first, second = (
+        SimpleNamespace(
+            profile="default",
+            session_id=name,
+            labels={},
+            report_problem=problems.append,
+        )
+        for name in "ab"
+    )
+
+    def register():
+        on_a_thread(provider.register_command, "late", str)
+
+    surroundings.run(first, lambda: on_a_thread(surroundings.run, second, register))
+    [problem] = problems
+    assert "the command late too late" in problem
 
 
 def test_a_skill_is_read_from_its_path_only_if_the_plugin_has_shown_that_text(

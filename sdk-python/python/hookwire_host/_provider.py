@@ -115,7 +115,7 @@ class Provider:
             # The broker is told the plugin's provisions only when the sidecar starts.
             problem = f"it registered the {kind} {name} too late for it to be offered"
             log.warning(problem)
-            event = self.surroundings.event()
+            event = self.surroundings.latest_event
             if event is not None:
                 event.report_problem(f"{problem}; leave the plugin in Hermes")
             return

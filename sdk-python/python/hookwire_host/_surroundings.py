@@ -31,7 +31,7 @@ class Surroundings:
         self._follows_folder = follows_folder
         self.sessions = SessionContexts()
         self._first_folder = os.getcwd()
-        self._latest_event: Event | None = None
+        self.latest_event: Event | None = None
         # The event that each thread is handling.
         self._events: dict[int, Event] = {}
         self._thread = threading.local()
@@ -53,14 +53,14 @@ class Surroundings:
                 "a thread of the plugin's own has called back while the plugin serves "
                 "several sessions; start the thread with `contextvars.copy_context`"
             )
-        return under_way[-1] if under_way else self._latest_event
+        return under_way[-1] if under_way else self.latest_event
 
     def run(self, event: Event, function: Callable[[], object]) -> object:
         """Calls the function as Hermes would have for `event`."""
         return self.sessions.run(event.session_id, lambda: self._run(event, function))
 
     def _run(self, event: Event, function: Callable[[], object]) -> object:
-        self._latest_event = self._events[threading.get_ident()] = event
+        self.latest_event = self._events[threading.get_ident()] = event
         token = _event.set(event)
         try:
             if "kanban_task" in event.labels:
