@@ -185,6 +185,16 @@ def test_nothing_moves_that_would_lose_the_administrators_variables(
     assert f"the administrator's {tmp_path}/.env" in printed
 
 
+def test_import_and_doctor_name_a_required_variable_that_is_missing(broker, model):
+    hermes = new_hermes(broker, model, plugins={"enabled": ["guard"]})
+    hermes.add_plugin("guard", GUARD)
+    manifest = "name: guard\nrequires_env: [BANNED]\n"
+    (hermes.root / "plugins/guard/plugin.yaml").write_text(manifest)
+    with broker:
+        assert "it asks for BANNED" in hermes.hookwire("hermes", "import", "--apply")
+        assert "`guard` asks for BANNED" in hermes.doctor()["warnings"]
+
+
 def test_apply_changes_nothing_if_a_step_fails(broker, model):
     hermes = new_hermes(broker, model, plugins={"enabled": ["guard"]})
     hermes.add_plugin("guard", GUARD)
