@@ -1,6 +1,6 @@
 //! Reads and writes pieces of JSON text, without building the values around them.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use serde::{
     Deserializer,
@@ -29,6 +29,18 @@ pub(crate) fn value_length(text: &str) -> usize {
         Some(Ok(_)) => values.byte_offset(),
         _ => text.len(),
     }
+}
+
+/// The ranges of the numbers in a `part` of valid JSON that holds no string.
+pub(crate) fn numbers(text: &str, part: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let mut next_start = part.start;
+    let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"[]{}:,".contains(byte);
+    let words = text.as_bytes()[part].split(is_separator);
+    words.filter_map(move |word| {
+        let range = next_start..next_start + word.len();
+        next_start = range.end + 1;
+        matches!(word, [b'-' | b'0'..=b'9', ..]).then_some(range)
+    })
 }
 
 /// Encodes `text` as a string literal.

@@ -4,16 +4,20 @@
 //! finds every secret, but two things are guaranteed: the time is linear in the length of the text,
 //! and every value without a secret keeps its exact text.
 
+mod encodings;
 mod escapes;
+mod exact_values;
 mod json_text;
 mod patterns;
 
-use std::{borrow::Cow, collections::HashMap, ops::Range};
+use std::{borrow::Cow, collections::HashMap, ops::Range, sync::Arc};
 
 use hookwire_proto::json;
 use regex::bytes::Regex;
 
 use escapes::Visible;
+use exact_values::ExactValues;
+pub use exact_values::MIN_VALUE_BYTES;
 use json_text::{could_be_secret, quote, unquote, utf8_lossy};
 use patterns::Secret;
 
@@ -35,6 +39,8 @@ pub struct Redactor {
     keys: Vec<String>,
     /// For each of `keys`, a pattern that finds the values that plain text assigns to it.
     assignments: Vec<Regex>,
+    /// Shared, so that copies build one automaton between them.
+    values: Arc<ExactValues>,
 }
 
 impl Redactor {
@@ -62,6 +68,26 @@ impl Redactor {
             self.assignments.push(assignment);
         }
         self.keys.push(key);
+    }
+
+    /// A copy that also masks these exact values, wherever they occur and however they are encoded.
+    /// Values shorter than [`MIN_VALUE_BYTES`] are ignored.
+    pub fn with_values(&self, values: impl IntoIterator<Item = String>) -> Self {
+        let all = self.values().iter().cloned().chain(values);
+        Self {
+            values: Arc::new(ExactValues::new(all)),
+            ..self.clone()
+        }
+    }
+
+    /// The exact values that are masked, in sorted order.
+    pub fn values(&self) -> &[String] {
+        self.values.list()
+    }
+
+    /// Whether an environment variable of this name holds a secret.
+    pub fn is_secret_variable(&self, name: &str) -> bool {
+        self.is_secret_spelling(name) || (name.ends_with("_KEY") && !name.ends_with("PUBLIC_KEY"))
     }
 
     /// Masks the secrets in the JSON text of the payload field `name`. Returns `None` if there are
@@ -110,6 +136,7 @@ impl Redactor {
         for pattern in &self.patterns {
             patterns::find(pattern, bytes, Secret::WholeMatch, &mut found);
         }
+        self.values.find(bytes, &mut found);
         for pattern in &self.assignments {
             patterns::find(pattern, bytes, Secret::FirstGroup, &mut found);
         }
@@ -140,6 +167,7 @@ impl Redactor {
                 pause();
             }
             let start = position + offset;
+            self.number_edits(text, position..start, &mut edits);
             position = start + json::string_length(&text.as_bytes()[start..]);
             let content = unquote(&text[start..position]);
             // A string that a colon follows is a key.
@@ -168,7 +196,25 @@ impl Redactor {
                 });
             }
         }
+        self.number_edits(text, position..text.len(), &mut edits);
         edits
+    }
+
+    /// Adds an edit for each number that holds an exact value, in a `part` of JSON without strings.
+    fn number_edits(&self, text: &str, part: Range<usize>, edits: &mut Vec<Edit>) {
+        if self.values().is_empty() {
+            return;
+        }
+        for range in json_text::numbers(text, part) {
+            let mut found = Vec::new();
+            self.values.find(text[range.clone()].as_bytes(), &mut found);
+            if !found.is_empty() {
+                edits.push(Edit {
+                    range,
+                    replacement: MASK_AS_JSON.into(),
+                });
+            }
+        }
     }
 
     /// Masks the secrets in the content of a JSON string, which is often JSON itself.
@@ -188,6 +234,7 @@ impl Redactor {
         for pattern in &self.patterns {
             patterns::find(pattern, text.as_bytes(), Secret::WholeMatch, &mut found);
         }
+        self.values.find(text.as_bytes(), &mut found);
         mask(text, found).or(masked)
     }
 
