@@ -47,7 +47,7 @@ hooks:
 
   pre_llm_call:
     transform: context
-    metadata: [is_first_turn]
+    metadata: [is_first_turn, traceparent]  # The bridge adds the second, if a request has one.
     content: [user_message, conversation_history, sender_id]
   transform_llm_output:
     transform: text
@@ -206,3 +206,8 @@ hooks:
   on_kanban_dispatch_tick:
     metadata: [profile_name, board, dry_run, outcome]
     content: [result]
+
+  # No host sends this. The broker makes it of a plugin's callback `score`.
+  on_score:
+    metadata: [plugin, name, value]
+    content: [comment]

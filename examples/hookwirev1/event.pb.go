@@ -1160,7 +1160,7 @@ func (x *Invocation) GetName() string {
 // Something that a plugin asks of the host that sent it an event.
 type Callback struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "dispatch_tool", "llm" or "inject_message".
+	// "dispatch_tool", "llm", "inject_message" or "score".
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The event or invocation that the plugin is handling, as it came. Its payload may be left out.
 	Event *Event `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
@@ -1169,6 +1169,7 @@ type Callback struct {
 	//	dispatch_tool:  {"name": ..., "args": {...}}     gives the tool's result
 	//	llm:            {"messages": [...], ...}         gives {"text": ..., "model": ..., "usage": {...}, ...}
 	//	inject_message: {"content": ..., "role": "user"} gives whether the host took the message
+	//	score:          {"name": ..., "value": ..., "comment": ...}   gives null
 	Arguments     []byte `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

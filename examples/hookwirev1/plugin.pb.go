@@ -1286,7 +1286,11 @@ type Health struct {
 	// Empty for all of the plugin's profiles.
 	Profile string `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
 	// What is wrong, with no secrets or payloads in it. Empty when all is well. Cut to 1 KiB.
-	Problem       string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// What the operator should know, though the plugin works, as "cause; remedy". Cut to 1 KiB.
+	Warning string `protobuf:"bytes,3,opt,name=warning,proto3" json:"warning,omitempty"`
+	// The plugin has work of its own left, such as a backlog on disk, and must not be stopped for being idle.
+	Busy          bool `protobuf:"varint,4,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1337,20 @@ func (x *Health) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *Health) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
+}
+
+func (x *Health) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
 }
 
 var File_hookwire_v1_plugin_proto protoreflect.FileDescriptor
@@ -1434,10 +1452,12 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x06Cancel\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\"\a\n" +
-	"\x05Drain\"<\n" +
+	"\x05Drain\"j\n" +
 	"\x06Health\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x18\n" +
-	"\aproblem\x18\x02 \x01(\tR\aproblem*Y\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
+	"\awarning\x18\x03 \x01(\tR\awarning\x12\x12\n" +
+	"\x04busy\x18\x04 \x01(\bR\x04busy*Y\n" +
 	"\x04Lane\x12\x14\n" +
 	"\x10LANE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eLANE_DECISIONS\x10\x01\x12\x11\n" +

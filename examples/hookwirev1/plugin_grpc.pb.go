@@ -269,7 +269,8 @@ const (
 //
 // Served by the broker beside PluginService, with the same token.
 type CallbackServiceClient interface {
-	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile.
+	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile. A
+	// score needs no host: the broker publishes it.
 	// Cancelling the call cancels the work.
 	CallBack(ctx context.Context, in *CallBackRequest, opts ...grpc.CallOption) (*CallBackResponse, error)
 }
@@ -298,7 +299,8 @@ func (c *callbackServiceClient) CallBack(ctx context.Context, in *CallBackReques
 //
 // Served by the broker beside PluginService, with the same token.
 type CallbackServiceServer interface {
-	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile.
+	// Has the host of an event do something, if the configuration grants that to the plugin in the event's profile. A
+	// score needs no host: the broker publishes it.
 	// Cancelling the call cancels the work.
 	CallBack(context.Context, *CallBackRequest) (*CallBackResponse, error)
 	mustEmbedUnimplementedCallbackServiceServer()

@@ -47,6 +47,7 @@
 
 mod by_profile;
 mod config;
+mod database;
 mod exec;
 mod facts;
 mod jsonl;
@@ -54,6 +55,7 @@ mod limits;
 mod numbers;
 mod origin;
 mod policy;
+mod prices;
 mod redact;
 mod registry;
 mod review;
@@ -70,6 +72,7 @@ pub use hookwire_redaction::Redactor;
 pub use policy::{PRESETS, Preset};
 pub use registry::{BUILTINS, Builtin, EXEC, REDACT, builtin};
 pub use review::Review;
+pub use tracer::{Probe, probe_backends};
 
 /// The former name of [`ConfigMistake`].
 #[deprecated(note = "renamed to `ConfigMistake`")]

@@ -1,8 +1,12 @@
 //! The `redact` builtin, which masks secrets in what tools return, before the model sees them. By
 //! default it fails closed, so a result that cannot be masked is withheld.
 
+use std::{path::PathBuf, sync::Arc};
+
+use hookwire_home::env_file::SecretsFile;
 use hookwire_redaction::Redactor;
-use hookwire_sdk::{Answer, Event, Plugin, Result};
+use hookwire_sdk::{Answer, Event, Plugin, Profile, Result};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -22,6 +26,31 @@ hooks:
 struct Config {
     patterns: Vec<String>,
     keys: Vec<String>,
+    /// The `.env` file whose secrets are masked by their exact values.
+    secrets_file: Option<PathBuf>,
+}
+
+/// One profile's redactor, which follows the profile's file of secrets.
+struct Masker {
+    common: Redactor,
+    file: Option<Mutex<SecretsFile>>,
+    current: Mutex<Arc<Redactor>>,
+}
+
+impl Masker {
+    /// Returns the redactor for the secrets as they are now. The file is looked at for each call,
+    /// because the very call may have put a secret there.
+    fn redactor(&self, profile: &Profile) -> Arc<Redactor> {
+        if let Some(mut file) = self.file.as_ref().map(Mutex::lock)
+            && let Some(variables) = file.read_if_changed()
+        {
+            profile.report_warning(variables.as_ref().err().map(String::as_str));
+            if let Ok(variables) = variables {
+                *self.current.lock() = Arc::new(self.common.with_variables(&variables));
+            }
+        }
+        Arc::clone(&self.current.lock())
+    }
 }
 
 pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
@@ -29,7 +58,7 @@ pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
     Ok(())
 }
 
-fn compile(config: &Value) -> Result<Redactor, Vec<ConfigMistake>> {
+fn compile(config: &Value) -> Result<Masker, Vec<ConfigMistake>> {
     let config: Config = parse(config)?;
     let mut redactor = Redactor::default();
     for key in &config.keys {
@@ -45,15 +74,23 @@ fn compile(config: &Value) -> Result<Redactor, Vec<ConfigMistake>> {
     if !mistakes.is_empty() {
         return Err(mistakes);
     }
-    Ok(redactor)
+    Ok(Masker {
+        current: Mutex::new(Arc::new(redactor.clone())),
+        common: redactor,
+        file: config.secrets_file.map(SecretsFile::new).map(Mutex::new),
+    })
 }
 
 pub(crate) fn plugin() -> Plugin {
-    let redactors = ByProfile::new(compile);
-    redactors.plugin().decide("*", move |event| {
-        let redactor = redactors.get(event.settings());
+    let maskers = ByProfile::new(compile);
+    maskers.plugin().decide("*", move |event| {
+        let masker = maskers.get(event.settings());
         // Calls share one thread, and one long result must not hold up the others.
-        async move { redactor?.run(move |redactor| mask(&event, redactor)).await }
+        async move {
+            masker?
+                .run(move |masker| mask(&event, &masker.redactor(event.settings())))
+                .await
+        }
     })
 }
 

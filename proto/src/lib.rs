@@ -30,7 +30,7 @@
 //!    of hooks in `docs/protocol.md`, and fails the one time that it does so.
 //! 4. Make the host's gateway send the hook, and apply its verdicts. The bridge sends every hook
 //!    that Hermes lists, and `sdk-python/tests/test_hermes_newer_hooks.py` requires the catalogue
-//!    to have just those and the middleware. For a hook of another host, change that test.
+//!    to have just those, the middleware and `on_score`. For any other hook, change that test.
 //! 5. If plugins may veto or transform the hook, it must also be named in these places:
 //!    - `_BUILDERS` in `sdk-python/python/hookwire_hermes/_directives.py`. Without this, the
 //!      broker would block while Hermes carried on.

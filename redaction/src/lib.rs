@@ -8,6 +8,7 @@ mod encodings;
 mod escapes;
 mod exact_values;
 mod json_text;
+mod own_secrets;
 mod patterns;
 
 use std::{borrow::Cow, collections::HashMap, ops::Range, sync::Arc};

@@ -1,7 +1,8 @@
-"""The fixtures that the tests with real Hermes share."""
+"""The fixtures that many tests share."""
 
 import pytest
 
+from rig.backends import Langfuse
 from rig.hermes import versions
 from rig.model import Model
 
@@ -9,6 +10,13 @@ from rig.model import Model
 @pytest.fixture(scope="session")
 def model():
     with Model() as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def langfuse():
+    with Langfuse() as server:
         yield server
         server.shutdown()
 

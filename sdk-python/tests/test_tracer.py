@@ -1,80 +1,19 @@
 """The tracer, fed recordings, against the stand-in for Langfuse."""
 
-import gzip
 import json
-import lzma
-import os
-import signal
 import socket
 import subprocess
 import threading
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTraceServiceResponse,
-)
 
-import hookwire
-from rig import HOOKWIRE, PATIENCE, ROOT, until
-from rig.backends import Langfuse
+from rig import HOOKWIRE, until
 from rig.broker import Broker, scripted
+from rig.tracing import detail, edited, recording, replay, save, tracing
 
 SECRET = "ghp_" + "Zq9X" * 9
-
-
-@pytest.fixture
-def langfuse():
-    with Langfuse() as server:
-        yield server
-        server.shutdown()
-
-
-def recording(name):
-    (path,) = (ROOT / "broker/recordings").glob(f"{name}.*")
-    with (gzip if path.suffix == ".gz" else lzma).open(path) as lines:
-        return [json.loads(line) for line in lines]
-
-
-def save(broker, events):
-    path = broker.home / "replayed.jsonl"
-    path.write_text("".join(json.dumps(event) + "\n" for event in events))
-    return path
-
-
-@contextmanager
-def tracing(langfuse, plugins=None, config=None, **keys):
-    tracer = {
-        "builtin": "tracer",
-        "config": {**langfuse.keys("{profile}"), **(config or {})},
-        **keys,
-    }
-    plugins = {"tracer": tracer, **(plugins or {})}
-    with Broker(plugins, {"*": list(plugins), "default": []}) as broker:
-        yield broker
-
-
-def replay(broker, events):
-    """Returns once the tracer has acknowledged all of them."""
-    broker.run("replay", save(broker, events))
-    until(
-        lambda: all(
-            plugin["queued"] == 0
-            for profile in broker.status()["profiles"]
-            for plugin in profile["plugins"]
-        )
-    )
-
-
-def edited(name, hook, **fields):
-    return [
-        {**event, "payload": {**event["payload"], **fields}}
-        if event["hook"] == hook
-        else event
-        for event in recording(name)
-    ]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +51,7 @@ def edited(name, hook, **fields):
                 ]
             },
         ),
-        ("interrupt", {"Hermes turn!": ["LLM call 1", "Tool: terminal"]}),
+        ("interrupt", {"Hermes turn!": ["LLM call 1", "Tool: terminal!"]}),
         ("kill9", {"Hermes turn!": ["LLM call 1", "Tool: terminal!"]}),
     ],
 )
@@ -333,51 +272,17 @@ def test_keys_come_from_each_profiles_own_file_and_status_says_who_exports_nothi
                 in broker.plugin("default", "tracer")["detail"]
             )
         )
-        replay(broker, recording("gateway"))
-        until(
-            lambda: "rejects the keys (401" in broker.plugin("beta", "tracer")["detail"]
-        )
+        broker.run("replay", save(broker, recording("gateway")))
+        beta = detail(broker, "rejects the keys (401", "beta")
+        langfuse.roots(1)
         alpha = broker.plugin("alpha", "tracer")
-        beta = broker.plugin("beta", "tracer")
         assert (alpha["state"], beta["state"]) == ("ready", "degraded")
-        assert sum(hook["failures"] for hook in beta["hooks"]) > 0
         assert b"OTHER_KEY" not in Path(f"/proc/{alpha['pid']}/environ").read_bytes()
         assert "mistyped" not in broker.log()
     exported = {
         (span.project, span.attributes["hookwire.profile"]) for span in langfuse.spans
     }
     assert exported == {("alpha", "alpha")}
-
-
-def test_retries_follow_the_specification_and_no_span_is_taken_twice(langfuse):
-    heard = []
-    langfuse.answers = [
-        (503, {}, b""),
-        lambda: heard.append(time.time()) or (429, {"Retry-After": 2}, b""),
-        lambda: heard.append(time.time()),
-    ]
-    with tracing(langfuse) as broker:
-        replay(broker, recording("oneshot"))
-        assert langfuse.statuses[:3] == [503, 429, 200]
-        assert heard[1] - heard[0] >= 2
-        assert len(langfuse.spans) == len({span.id for span in langfuse.spans}) == 4
-
-        partial = ExportTraceServiceResponse(
-            partial_success={"rejected_spans": 1, "error_message": "too old"}
-        ).SerializeToString()
-        for answer, words in [
-            ((500, {}, b""), "answers 500"),
-            ((200, {}, partial), "rejected 1 spans: too old"),
-        ]:
-            langfuse.answers = [answer] * 9
-            langfuse.spans = []
-            replay(broker, recording("kill9")[:2])
-            until(
-                lambda words=words: (
-                    words in broker.plugin("default", "tracer")["detail"]
-                )
-            )
-            assert len(langfuse.answers) == 8
 
 
 def test_a_long_turn_costs_the_gateway_under_two_megabytes_and_fits_a_small_backend(
@@ -432,70 +337,99 @@ def test_a_long_turn_costs_the_gateway_under_two_megabytes_and_fits_a_small_back
     assert (len(messages), messages[0]["role"]) == (13, "system")
 
 
-def test_a_silent_backend_leaves_the_backlog_in_the_broker_and_loses_nothing(
+@pytest.mark.parametrize("capture", ["redacted", "metadata"])
+def test_a_command_that_fails_is_marked_with_its_exit_code(langfuse, capture):
+    ids = {"session_id": "s", "turn_id": "t"}
+    events = [("pre_llm_call", ids)]
+    for code in (0, 3):
+        call = {**ids, "tool_name": "terminal", "tool_call_id": f"c{code}", "args": {}}
+        result = json.dumps({"output": "hush", "exit_code": code, "error": None})
+        events += [
+            ("pre_tool_call", call),
+            (
+                "transform_terminal_output",
+                {**ids, "output": "hush", "returncode": code},
+            ),
+            ("post_tool_call", {**call, "result": result, "status": "ok"}),
+        ]
+    with tracing(langfuse, capture=capture) as broker:
+        broker.replay("default", *events)
+        langfuse.roots(1)
+    assert [
+        (span.attributes["process.exit.code"], span.attributes.get("level"), span.error)
+        for span in langfuse.spans[:2]
+    ] == [(0, None, ""), (3, "ERROR", "the command exited with 3")]
+    assert ("hush" in str(langfuse.spans)) == (capture == "redacted")
+
+
+def test_the_tracer_and_limits_price_a_model_alike_and_name_one_without_a_price(
     langfuse,
 ):
-    answering = threading.Event()
-    langfuse.answers = [lambda: answering.wait(PATIENCE) and (503, {}, b"")] * 99
-    text = json.dumps(
-        [event for event in recording("tools") if event["hook"] != "pre_api_request"]
-    )
-    with tracing(langfuse) as broker:
-        broker.run(
-            "replay",
-            save(
-                broker,
-                [
-                    event
-                    for n in range(150)
-                    for event in json.loads(text.replace("20261225_", f"{n}_"))
-                ],
-            ),
-        )
-        until(lambda: "is unreachable" in broker.plugin("default", "tracer")["detail"])
+    def request(model):
+        usage = {"input_tokens": 100_000, "output_tokens": 1000, "reasoning_tokens": 9}
+        ids = {"session_id": model, "turn_id": model, "provider": "openrouter"}
+        return ("post_api_request", {**ids, "model": model, "usage": usage})
+
+    def verdict():
+        return broker.emit("llm_request", "default", request={})["verdict"]
+
+    # Each request of gpt-4o costs 26 cents.
+    limit = {"count": "cost", "per": "profile", "max": 0.51}
+    limits = {"builtin": "limits", "config": {"limits": [limit]}}
+    with tracing(langfuse, {"limits": limits}) as broker:
+        models = ["openai/gpt-4o", "acme/one", "openai/gpt-999"]
+        broker.replay("default", *map(request, models))
+        langfuse.roots(3)
+        assert verdict() == "allow"
+        broker.replay("default", request("openai/gpt-4o-2024-08-06"))
+        assert verdict() == "block"
+        unpriced = "acme/one, openai/gpt-999"
+        until(lambda: unpriced in broker.plugin("default", "limits")["detail"])
         tracer = broker.plugin("default", "tracer")
-        resident = Path(f"/proc/{tracer['pid']}/statm").read_text().split()[1]
-        assert tracer["queued"] > 4000
-        assert int(resident) * os.sysconf("SC_PAGE_SIZE") < 100 << 20
-        langfuse.answers = []
-        answering.set()
-        assert len(langfuse.roots(150)) == 150
-        until(lambda: broker.plugin("default", "tracer")["state"] == "ready")
+        assert (tracer["state"], unpriced in tracer["warnings"][0]) == ("ready", True)
+    priced, unknown, newer = (span.attributes for span in langfuse.spans[:3])
+    assert json.loads(priced["cost_details"])["total"] == pytest.approx(0.26)
+    assert "cost_details" not in {*unknown, *newer}
+    # Langfuse may know the newer model, but no price for its reasoning tokens.
+    assert json.loads(newer["usage_details"])["output"] == 1000
 
 
-@pytest.mark.parametrize("victim", ["tracer", "broker"])
-def test_with_durable_delivery_a_restart_in_mid_turn_loses_no_span(langfuse, victim):
-    events = recording("delegate")
-    with tracing(langfuse, delivery="durable") as broker:
+def test_tags_and_metadata_are_on_every_span_of_their_profile(langfuse):
+    tracer = {"builtin": "tracer", "shared": True, "config": langfuse.keys("{profile}")}
+    own = {"config": {"tags": ["of-{profile}"], "metadata": {"team": "ops", "tier": 2}}}
+    profiles = {"default": [{"tracer": own}], "other": ["tracer"]}
+    with Broker({"tracer": tracer}, profiles) as broker:
+        events = recording("oneshot")
+        replay(broker, events + [{**event, "profile": "other"} for event in events])
+    names = ["trace.tags", "trace.metadata.team", "trace.metadata.tier"]
+    assert (
+        sorted(
+            (span.project, *map(span.attributes.get, names)) for span in langfuse.spans
+        )
+        == [("default", ["hermes", "langfuse", "of-default"], "ops", "2")] * 4
+        + [("other", ["hermes", "langfuse"], None, None)] * 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("sampler", "traced"),
+    [("", ["a", "b", "c"]), ("parentbased_always_on", ["a", "c"])],
+)
+def test_an_unsampled_parent_counts_only_if_the_sampler_says_so(
+    langfuse, sampler, traced
+):
+    parent = f"00-{'1' * 32}-{'2' * 16}"
+    headers = {"a": f"{parent}-01", "b": f"{parent}-00", "c": f"00-{'0' * 32}-junk"}
+    events = [
+        {
+            "hook": "pre_llm_call",
+            "profile": "default",
+            "payload": {"session_id": session, "traceparent": header},
+        }
+        for session, header in headers.items()
+    ]
+    with tracing(langfuse, env={"OTEL_TRACES_SAMPLER": sampler}) as broker:
         replay(broker, events)
-        whole = {(span.id, span.parent, span.name) for span in langfuse.spans}
-        langfuse.spans = []
-        gateway = hookwire.Gateway(broker.home)
-        for index, event in enumerate(events):
-            gateway.fire(event["hook"], "default", event["payload"])
-            if index == 25:
-                assert gateway.flush(PATIENCE)
-                until(lambda: langfuse.spans)
-                if victim == "tracer":
-                    os.kill(broker.plugin("default", "tracer")["pid"], signal.SIGKILL)
-                else:
-                    broker.end(signal.SIGKILL)
-                    broker.start()
-        gateway.close(PATIENCE)
-        langfuse.roots(1)
-    assert {(span.id, span.name) for span in langfuse.spans} == {
-        (id, name) for id, _, name in whole
+    assert {span.attributes["session.id"]: span.parent for span in langfuse.spans} == {
+        session: "" if session == "c" else "2" * 16 for session in traced
     }
-    assert {span.parent for span in langfuse.spans} <= {
-        "",
-        *(span.id for span in langfuse.spans),
-    }
-    assert not any("metadata.incomplete" in span.attributes for span in langfuse.spans)
-
-
-def test_a_stopping_broker_has_the_last_spans_sent(langfuse):
-    with tracing(langfuse) as broker:
-        broker.run("replay", save(broker, recording("oneshot")))
-        broker.end(signal.SIGTERM)
-        assert len(langfuse.spans) == 4
-        assert "left undelivered" not in broker.log()

@@ -1,7 +1,7 @@
-"""Real Hermes, through the broker, into real Arize Phoenix."""
+"""Real Hermes, through the broker, into real Arize Phoenix, over HTTP and over gRPC."""
 
 from rig import until
-from rig.backends import phoenix
+from rig.backends import Proxy, phoenix
 from rig.broker import Broker, scripted
 from rig.hermes import Hermes
 from rig.model import terminal
@@ -22,16 +22,23 @@ def tree(spans, root):
 
 
 def test_a_tool_turn_a_delegation_and_a_failed_turn_arrive_whole(model):
-    with phoenix() as (url, read):
+    with phoenix() as (url, grpc_url, read), Proxy() as proxy:
         tracer = {"builtin": "tracer", "env": {"OTEL_EXPORTER_OTLP_ENDPOINT": url}}
+        over_grpc = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": grpc_url,
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+            "HTTPS_PROXY": proxy.url,
+            "NO_PROXY": "",
+        }
         plugins = {
             "tracer": tracer,
+            "grpc": {"builtin": "tracer", "env": over_grpc},
             "guard": scripted({"pre_tool_call": "veto"}, block="forbidden"),
         }
-        profiles = {"default": [], "alpha": ["tracer", "guard"]}
+        profiles = {"default": [], "alpha": ["tracer", "guard"], "beta": ["grpc"]}
         with Broker(plugins, profiles, closing={"after_error": "3s"}) as broker:
             hermes = Hermes(
-                broker, model, ["alpha"], gateway={"multiplex_profiles": True}
+                broker, model, ["alpha", "beta"], gateway={"multiplex_profiles": True}
             )
             tools = model.script(
                 terminal("echo hello"), terminal("touch forbidden"), "Said hello."
@@ -46,11 +53,14 @@ def test_a_tool_turn_a_delegation_and_a_failed_turn_arrive_whole(model):
                     "one",
                 )
                 chat("alpha", model.script(400), "two")
+                chat("beta", model.script(terminal("exit 3")), "three")
+                until(lambda: len(read("beta")) == 4, "a turn arrives over gRPC")
                 until(
                     lambda: sum(not span["parent_id"] for span in read("alpha")) == 3,
                     "three traces arrive",
                 )
-        spans = read("alpha")
+        spans, of_beta = read("alpha"), read("beta")
+    assert set(proxy.ports) == {int(grpc_url.rpartition(":")[2])}
 
     roots = sorted(
         (span for span in spans if not span["parent_id"]),
@@ -75,6 +85,9 @@ def test_a_tool_turn_a_delegation_and_a_failed_turn_arrive_whole(model):
         },
         {"AGENT invoke_agent hermes": [llm, delegation, llm]},
         {"AGENT invoke_agent hermes!": [f"{llm}!"]},
+    ]
+    assert [tree(of_beta, span) for span in of_beta if not span["parent_id"]] == [
+        {"AGENT invoke_agent hermes": [llm, f"{tool}!", llm]}
     ]
     assert len({span["context"]["trace_id"] for span in spans}) == 3
     assert "as scripted" in roots[2]["status_message"]

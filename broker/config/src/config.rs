@@ -1,15 +1,21 @@
 //! The result of loading: a configuration that has no mistakes.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use hookwire_core::{
     limits::{ClosingLimits, Limits},
     plugin::Plugin,
+    redactors::Redactors,
     routing::RoutingConfig,
     template::{Environment, Placeholders},
 };
+use hookwire_home::env_file::SecretsFile;
+use parking_lot::Mutex;
 
 use crate::{canary::Canary, host::HostConfig, listen::Listen, store::Store};
+
+/// The file in a profile's home that has the profile's variables.
+pub(crate) const ENV_FILE: &str = ".env";
 
 /// A configuration that has no mistakes.
 pub struct Config {
@@ -35,6 +41,11 @@ pub struct Config {
     pub canaries: Vec<Canary>,
     /// What is allowed but probably not meant, each with its file and line.
     pub warnings: Vec<String>,
+    /// What masks the secrets for the plugins with `capture: redacted`.
+    pub redactors: Arc<Redactors>,
+    pub(crate) has_redacted_plugin: bool,
+    /// The file of each profile whose secrets have been read.
+    pub(crate) secret_files: Mutex<HashMap<String, SecretsFile>>,
     pub(crate) host: Arc<dyn HostConfig>,
 }
 
@@ -47,6 +58,38 @@ impl Config {
     /// Returns the folder in which the host keeps the settings and secrets of `profile`.
     pub fn profile_home(&self, profile: &str) -> PathBuf {
         self.host.profile_home(&self.host_home, profile)
+    }
+
+    /// Returns the broker's variables that the plugin's `inherit` names.
+    pub fn inherited_by(&self, plugin: &Plugin) -> Environment {
+        let with_value = |name: &String| Some((name.clone(), self.environment.get(name)?.clone()));
+        plugin.inherit.iter().filter_map(with_value).collect()
+    }
+
+    /// Whether any plugin has `capture: redacted`.
+    pub fn has_redacted_plugin(&self) -> bool {
+        self.has_redacted_plugin
+    }
+
+    /// Tells the redactors of each profile's secrets, if their file has changed. This may block.
+    pub fn refresh_secrets(&self) {
+        let mut profiles: Vec<String> = self.routing.profiles.keys().cloned().collect();
+        // An unlisted profile's secrets must be known before its first event.
+        if self.routing.every_profile.is_some() {
+            profiles.extend(self.host.profile_names(&self.host_home));
+        }
+        let mut files = self.secret_files.lock();
+        for profile in profiles {
+            let mut plugins = self.routing.plugins_of(&profile).iter();
+            if !plugins.any(|plugin| plugin.is_redacted()) {
+                continue;
+            }
+            let open = || SecretsFile::new(self.profile_home(&profile).join(ENV_FILE));
+            let file = files.entry(profile.clone()).or_insert_with(open);
+            if let Some(variables) = file.read_if_changed() {
+                self.redactors.handle_variables(&profile, variables);
+            }
+        }
     }
 
     /// Whether this broker only publishes the plugin's events, and leaves running the plugin to

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use hookwire_core::redactors::Redactors;
 use hookwire_core::routing::{RoutingConfig, UnlistedPolicy};
 use hookwire_redaction::Redactor;
 
@@ -39,7 +40,7 @@ pub(crate) fn read(
     // Plugins and canaries depend on these three.
     let catalogue = hooks::read_catalogue(reader, &top);
     let host_home = host_home(reader, &top, host.as_ref());
-    let redactor = Arc::new(redactor(reader, &top));
+    let redactors = Arc::new(Redactors::new(redactor(reader, &top)));
 
     let plugin_reader = PluginReader {
         reader,
@@ -47,7 +48,7 @@ pub(crate) fn read(
         host: host.as_ref(),
         host_home: &host_home,
         catalogue: &catalogue,
-        redactor: &redactor,
+        redactors: &redactors,
         valid_configs: Default::default(),
     };
     let profiles = profiles::read(&plugin_reader, &top);
@@ -70,13 +71,17 @@ pub(crate) fn read(
         unlisted_policy,
         max_unlisted,
     };
+    let has_redacted_plugin = routing.plugins().any(|plugin| plugin.is_redacted());
 
     Config {
         folder: reader.folder.to_owned(),
         digest: String::new(),
         environment: reader.environment.clone(),
         host_home,
+        has_redacted_plugin,
         routing: Arc::new(routing),
+        redactors,
+        secret_files: Default::default(),
         limits,
         closing: limits::read_closing(reader, &top),
         listen: Listen::read(reader, &top),

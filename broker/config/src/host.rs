@@ -21,6 +21,11 @@ pub trait HostConfig: Send + Sync {
     /// Returns the value of `{profile_home}`. `host_home` is a result of [`Self::home`].
     fn profile_home(&self, host_home: &Path, profile: &str) -> PathBuf;
 
+    /// Returns the profiles that the host has now, as far as they can be listed.
+    fn profile_names(&self, _host_home: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Reads a plugin that was written for the host's own plugin API. `target` is the value of
     /// [`HostKeys::plugin`].
     ///

@@ -14,9 +14,13 @@ use hookwire_core::{
     program::{EnvFormat, Program},
     template::{Environment, Template},
 };
+use hookwire_home::env_file::SecretsFile;
 use wildmatch::WildMatch;
 
-use crate::{config::Config, dotenv, env_file};
+use crate::{
+    config::{Config, ENV_FILE},
+    dotenv, env_file,
+};
 
 /// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
 pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
@@ -41,6 +45,8 @@ pub struct LaunchRecipe {
     words: Vec<String>,
     /// The variables that come from the broker. Those of the file override them.
     inherited: Environment,
+    /// The profile's `.env`, and the variables that `inherit` takes from there.
+    inherited_from_profile: Option<(PathBuf, Vec<String>)>,
     env_file: Option<PathBuf>,
     /// Patterns for the names of the variables that the file gives.
     env_file_keys: Vec<WildMatch>,
@@ -72,9 +78,12 @@ impl LaunchRecipe {
         Self::new(config, plugin, profile, &words)
     }
 
-    /// The file that [`Self::read`] reads, if there is one.
+    /// A file that [`Self::read`] reads, if there is any.
     pub fn env_file(&self) -> Option<&Path> {
-        self.env_file.as_deref()
+        let of_profile = self.inherited_from_profile.as_ref();
+        self.env_file
+            .as_deref()
+            .or(of_profile.map(|(path, _)| path.as_path()))
     }
 
     /// Reads the `env_from` file, and returns the command. This may block.
@@ -104,6 +113,9 @@ impl LaunchRecipe {
         let words = plugin.wrapper.iter().chain(program);
         let mut inherited = config.environment.clone();
         inherited.retain(|name, _| INHERITED.contains(&name.as_str()));
+        inherited.extend(config.inherited_by(plugin));
+        let profile_file = config.profile_home(profile).join(ENV_FILE);
+        let reads_profile_file = !plugin.shared && !plugin.inherit.is_empty();
 
         let mut configured = Environment::new();
         for (name, value) in &plugin.env {
@@ -118,6 +130,8 @@ impl LaunchRecipe {
         Self {
             words: words.map(|word| placeholders.text(word)).collect(),
             inherited,
+            inherited_from_profile: reads_profile_file
+                .then(|| (profile_file, plugin.inherit.clone())),
             env_file: file.map(|file| config.folder.join(placeholders.text(&file.path))),
             env_file_keys: file.map(|file| file.keys.clone()).unwrap_or_default(),
             env_file_format: file.map_or(EnvFormat::Plain, |file| file.format),
@@ -128,9 +142,22 @@ impl LaunchRecipe {
 
     fn environment(&self) -> io::Result<Environment> {
         let mut environment = self.inherited.clone();
+        environment.extend(self.variables_from_profile());
         environment.extend(self.variables_from_file()?);
         environment.extend(self.configured.clone());
         Ok(environment)
+    }
+
+    fn variables_from_profile(&self) -> Environment {
+        let Some((path, names)) = &self.inherited_from_profile else {
+            return Environment::new();
+        };
+        // The operator has not named this file, so a plugin still starts if it cannot be read.
+        let Some(Ok(mut variables)) = SecretsFile::new(path.clone()).read_if_changed() else {
+            return Environment::new();
+        };
+        variables.retain(|name, _| names.contains(name));
+        variables
     }
 
     fn variables_from_file(&self) -> io::Result<Environment> {

@@ -6,12 +6,12 @@
 use std::{io, path::Path, sync::Arc};
 
 use hookwire_core::{id, template::Environment};
+use hookwire_home::limited_file::read_limited;
 
 use crate::{
     builtin::Builtin,
     config::Config,
     document,
-    files::read_limited,
     host::{HostConfig, NoHost},
     mistakes::Mistakes,
     reader::Reader,

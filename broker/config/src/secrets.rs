@@ -3,9 +3,9 @@
 //! Their files are read when the configuration is, so a missing file is a mistake with a line.
 
 use hookwire_core::template::Placeholders;
+use hookwire_home::limited_file::{MAX_SECRET_MIB, read_limited};
 
 use crate::{
-    files::{MAX_SECRET_MIB, read_limited},
     reader::{Map, Reader},
     yaml::Node,
 };

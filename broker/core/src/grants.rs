@@ -36,7 +36,14 @@ impl Grants {
     /// What a plugin can provide.
     pub const PROVISIONS: [&str; 3] = ["tools", "commands", "skills"];
     /// The kinds of callback.
-    pub const CALLBACKS: [&str; 3] = ["dispatch_tool", "llm", "inject_message"];
+    pub const CALLBACKS: [&str; 4] = ["dispatch_tool", "llm", "inject_message", Self::SCORE];
+    /// The one kind of callback that the broker serves itself.
+    pub const SCORE: &str = "score";
+
+    /// Whether the plugin may make any callback that a host has to serve.
+    pub fn needs_host(&self) -> bool {
+        self.callbacks.iter().any(|kind| *kind != Self::SCORE)
+    }
 
     /// Whether a host may send the plugin this kind of invocation.
     pub fn allow_invocation(&self, kind: InvocationKind) -> bool {

@@ -26,6 +26,8 @@ pub mod lanes;
 pub mod limits;
 pub mod plugin;
 pub mod program;
+pub mod redactors;
+pub mod score;
 pub mod subscription;
 pub mod template;
 pub mod text;

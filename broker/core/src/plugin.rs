@@ -10,7 +10,7 @@ use crate::{
     lanes::Lanes,
     limits::{BreakerPolicy, QueueLimits, Retention},
     program::{EnvFile, Program, Transport},
-    subscription::Subscription,
+    subscription::{Capture, Subscription},
     template::Template,
 };
 
@@ -27,6 +27,9 @@ pub struct Plugin {
     pub env: BTreeMap<String, Template>,
     /// A file with more variables for a launched program.
     pub env_from: Option<EnvFile>,
+    /// The names of the variables that a launched program takes from the broker, and from its
+    /// profile's `.env`.
+    pub inherit: Vec<String>,
     /// The plugin's own settings: an object whose strings are templates.
     pub config: Value,
     /// The plugin's role on each of its hooks.
@@ -61,6 +64,7 @@ impl Plugin {
             wrapper: Vec::new(),
             env: BTreeMap::new(),
             env_from: None,
+            inherit: Vec::new(),
             config: Value::Object(Default::default()),
             subscriptions: Vec::new(),
             grants: Grants::default(),
@@ -79,6 +83,12 @@ impl Plugin {
     /// Whether the plugin is a builtin with no wrapper, and so starts quickly and keeps no state.
     pub fn is_plain_builtin(&self) -> bool {
         matches!(self.program, Program::Builtin(_)) && self.wrapper.is_empty()
+    }
+
+    /// Whether the broker masks the secrets in any of the plugin's events.
+    pub fn is_redacted(&self) -> bool {
+        let mut subscriptions = self.subscriptions.iter();
+        subscriptions.any(|subscription| matches!(subscription.capture, Capture::Redacted(_)))
     }
 
     /// Whether one sidecar serves all of the plugin's profiles.

@@ -7,7 +7,8 @@ use hookwire_proto::{
     catalogue::{Catalogue, Hook},
     v1::{Ends, FieldSelection, Interest},
 };
-use hookwire_redaction::Redactor;
+
+use crate::redactors::Redactors;
 
 /// One plugin's role on one hook.
 #[derive(Clone, Debug)]
@@ -90,7 +91,7 @@ pub enum Capture {
     #[default]
     Full,
     /// The content, with secrets masked.
-    Redacted(Arc<Redactor>),
+    Redacted(Arc<Redactors>),
     /// Only the fields that carry no content, such as names, counts and durations.
     Metadata,
 }

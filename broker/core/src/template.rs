@@ -77,6 +77,11 @@ impl Template {
         Self(PROFILE_HOME.to_owned())
     }
 
+    /// Returns the template for the file called `name` in `{profile_home}`.
+    pub fn in_profile_home(name: &str) -> Self {
+        Self(format!("{PROFILE_HOME}/{name}"))
+    }
+
     /// Returns a template that always gives `text`.
     pub fn plain(text: &str) -> Self {
         Self(text.to_owned())

@@ -1,4 +1,5 @@
-//! Passes a plugin's callback to the host that sent the event, and the result back.
+//! Passes a plugin's callback to the host that sent the event, and the result back. A score is
+//! published instead, since it often comes when the host has ended.
 //!
 //! A callback needs a grant in the event's profile, and reaches only a gateway whose token covers
 //! that profile (promise P5). It is sent at most once, and ends within the plugin's `time_limit`.
@@ -6,16 +7,17 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
 };
 
-use hookwire_core::grants::Grants;
+use futures::future::BoxFuture;
+use hookwire_core::{grants::Grants, score};
 use hookwire_proto::{
     Cause, NOT_GRANTED,
-    v1::{Callback, Completion, ServeCallbacksResponse},
+    v1::{Callback, Completion, Event, ServeCallbacksResponse},
 };
 use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
@@ -25,7 +27,10 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::sidecar::{Sidecar, grant::MAX_CALLBACKS};
+use crate::{
+    clock,
+    sidecar::{Sidecar, grant::MAX_CALLBACKS},
+};
 
 /// A gateway opens its stream for callbacks when it gets the plan, so its first event may come
 /// this much earlier.
@@ -33,12 +38,17 @@ const STREAM_WITHIN: Duration = Duration::from_secs(2);
 /// How many messages may wait for one gateway. Further callbacks wait for their turn.
 const QUEUED_MESSAGES: usize = 256;
 
+/// Publishes an event of the broker's own, and returns whether the broker has taken it.
+type Publisher = Box<dyn Fn(Event) -> BoxFuture<'static, bool> + Send + Sync>;
+
 /// The gateways that serve callbacks.
 #[derive(Default)]
 pub(crate) struct Hosts {
     /// A gateway may claim any source's id, so one id can have several.
     streams: watch::Sender<Vec<Arc<Host>>>,
     last_callback_id: AtomicU64,
+    /// This is set once the broker can deliver events.
+    pub(crate) publisher: OnceLock<Publisher>,
 }
 
 struct Host {
@@ -115,6 +125,10 @@ impl Hosts {
             return Completion::failed(Cause::Overloaded.code(), message);
         };
 
+        if callback.kind == Grants::SCORE {
+            return self.publish_score(callback, &plugin.name).await;
+        }
+
         let source_id = event.source.as_ref().map_or("", |source| &source.id);
         let Some(host) = self.find(source_id, &event.profile).await else {
             let message = "The process that sent the event has ended, or serves no callbacks \
@@ -141,6 +155,20 @@ impl Hosts {
         };
         let message = format!("{why}. The work may have been done, and is not tried again.");
         Completion::failed(cause.code(), message)
+    }
+
+    async fn publish_score(&self, callback: Callback, plugin: &str) -> Completion {
+        let event = match score::to_event(callback, plugin, clock::unix_now()) {
+            Ok(event) => event,
+            Err(why) => return Completion::failed(Cause::Malformed.code(), why),
+        };
+        if let Some(publish) = self.publisher.get()
+            && publish(event).await
+        {
+            return Completion::of("null");
+        }
+        let message = "The broker cannot take the score now. Give it again later.";
+        Completion::failed(Cause::Overloaded.code(), message)
     }
 
     async fn find(&self, source_id: &str, profile: &str) -> Option<Arc<Host>> {

@@ -127,13 +127,15 @@ async fn run(
     plugin_service::serve_loopback_if_needed(&lifecycle, &config)?;
     let start_limit = config.limits.unresponsive;
     let control = Control::start(
-        Deployment::first(config, lifecycle),
+        Deployment::first(Arc::clone(&config), lifecycle),
         &home,
         &threads,
         options.loader,
         listeners.tcp_addresses.clone(),
         options.dropped_log_lines,
     )?;
+    control.read_secrets(&config).await;
+    drop(config);
     control.save_first_plan().await;
     let mut tasks = listeners.serve(&control, options.render_page);
     tasks.others.spawn(Arc::clone(&control).keep_plan_saved());
@@ -141,6 +143,7 @@ async fn run(
     tasks.others.spawn(following);
     let evicting = Arc::clone(&control).evict_idle_profiles();
     tasks.others.spawn(evicting);
+    tasks.others.spawn(Arc::clone(&control).follow_secrets());
     let lock = HeldLock::new(lock);
     let repairing = lock.keep_repaired(threads.health.clone());
     let home_thread = threads.start("home", Waits::ForDisk)?;

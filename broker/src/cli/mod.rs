@@ -110,6 +110,9 @@ enum Command {
     Plugin {
         /// The name of the bundled plugin
         name: String,
+        /// Probe the backends of the tracer's `config` on standard input; `doctor` does this itself
+        #[arg(long, hide = true)]
+        probe: bool,
     },
     /// End the broker's plugins if the broker dies; the broker starts this itself
     // A broker of an earlier release may still be running after an upgrade, and uses the old name.
@@ -166,7 +169,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::New(args) => new::run(args)?,
         Command::Conformance(args) => block_on(conformance::run(args))?,
         Command::Completions { shell } => print_completions(shell)?,
-        Command::Plugin { name } => return run_builtin(&name),
+        Command::Plugin { probe: true, .. } => block_on(doctor::backends::run_probe())?,
+        Command::Plugin { name, .. } => return run_builtin(&name),
         Command::Reaper => hookwire_server::run_reaper(),
         Command::HermesPython { hermes, arguments } => {
             block_on(hosts::exec_python(&hermes, &arguments))?;

@@ -1,6 +1,6 @@
 //! The plugin's `config`: what is counted, for whom, and how much of it is allowed.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use hookwire_sdk::proto::names;
 use serde::Deserialize;
@@ -10,8 +10,8 @@ use wildmatch::WildMatch;
 use crate::{
     config::{ConfigMistake, parse},
     origin,
+    prices::{self, PriceList},
     review::Review,
-    usage::Prices,
 };
 
 /// Costs are counted in whole billionths of a dollar, so that sums are exact.
@@ -22,7 +22,7 @@ pub(super) const UNITS_PER_DOLLAR: f64 = 1e9;
 pub(super) struct Config {
     pub(super) limits: Vec<Limit>,
     #[serde(default)]
-    pub(super) prices: BTreeMap<String, Prices>,
+    pub(super) prices: PriceList,
 }
 
 #[derive(Deserialize)]
@@ -109,16 +109,24 @@ impl Config {
                 ));
             }
         }
-        for (model, prices) in &config.prices {
-            if !prices.are_valid() {
-                let message = format!("a price of `{model}` is below 0");
-                mistakes.push(ConfigMistake::new(format!("/prices/{model}"), message));
-            }
-        }
+        mistakes.extend(config.prices.mistakes());
         if !mistakes.is_empty() {
             return Err(mistakes);
         }
         Ok(config)
+    }
+
+    /// Compiles a `config` for use, so that no call has to wait for the prices.
+    pub(super) fn prepare(config: &Value) -> Result<Self, Vec<ConfigMistake>> {
+        let config = Self::compile(config)?;
+        if config.counts_cost() {
+            prices::load();
+        }
+        Ok(config)
+    }
+
+    pub(super) fn counts_cost(&self) -> bool {
+        self.limits.iter().any(|limit| limit.count == Count::Cost)
     }
 
     /// Asks only for the hooks that the limits need, since the host waits for each.
@@ -142,9 +150,8 @@ impl Config {
             review.hooks.push("pre_llm_call: track");
             review.fields.extend(origin::FIELDS);
         }
-        if has(|limit| limit.count == Count::Cost) && self.prices.is_empty() {
-            let message = "without `prices` no cost is counted; add those of the models in use";
-            review.warnings.push(ConfigMistake::new("/limits", message));
+        if self.counts_cost() {
+            review.fields.extend(["provider", "base_url"]);
         }
         review
     }

@@ -4,16 +4,16 @@
 //! even while a reload has the plugin's old and new processes running side by side. A commit is
 //! not synced: it survives the end of any process, but the last few may not survive a power cut.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use hookwire_sdk::Result;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
+use crate::database;
+
 pub(super) const FILE_NAME: &str = "counts.sqlite";
 /// The version of the stored format, which is kept in SQLite's `user_version`.
 const VERSION: i64 = 1;
-/// How long to wait for the plugin's other process. The call's own deadline may end sooner.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `totals` has what is in use now. A count with a window also has a row in `amounts` for each
 /// addition, which is taken off the total again when it expires. Times are Unix milliseconds.
@@ -58,24 +58,7 @@ pub(super) struct Update<'a> {
 
 impl Counts {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        // SQLite fails without waiting if two processes switch a new file to WAL at once.
-        let folder = File::open(path.parent().unwrap_or(path))?;
-        folder.lock()?;
-        let mut connection = Connection::open(path)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
-
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        match transaction.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => {
-                transaction.execute_batch(SCHEMA)?;
-                transaction.pragma_update(None, "user_version", VERSION)?;
-            }
-            VERSION => {}
-            _ => return Err("a later version of hookwire wrote it".into()),
-        }
-        transaction.commit()?;
-        Ok(Self(connection))
+        database::open(path, SCHEMA, VERSION).map(Self)
     }
 
     /// Begins an update at `now`, in Unix milliseconds, with all that has expired taken off.

@@ -1,6 +1,6 @@
 //! Applies the limits to one event: a tool call, a model request, or a report of a model's usage.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hookwire_sdk::{Answer, Event, Result};
 use serde_json::{Map, Value};
@@ -13,7 +13,8 @@ use super::{
 use crate::{
     numbers::{self, Huge},
     origin::text_field,
-    usage::{Prices, Usage},
+    prices::Request,
+    usage::Usage,
 };
 
 /// How long the count of a turn, a session or a repeated call is kept after its last use.
@@ -55,9 +56,7 @@ impl Meter<'_> {
         let usage: Usage = serde_json::from_value(usage.into())?;
         let tokens = usage.all_input() + u64::from(usage.output_tokens);
         let model = text_field(self.event, "model");
-        let answered = text_field(self.event, "response_model");
-        let prices = Prices::find(&self.config.prices, &model, Some(&answered));
-        let cost = prices.map(|it| (it.cost(usage).total() * UNITS_PER_DOLLAR).round() as i64);
+        let cost = self.cost(&model, usage);
 
         let mut amounts = Vec::new();
         let mut lacks_price = false;
@@ -71,6 +70,22 @@ impl Meter<'_> {
         }
         self.add(amounts)?;
         Ok(lacks_price.then_some(model))
+    }
+
+    /// Returns `None` if the model has no price, or if no limit needs one.
+    fn cost(&self, model: &str, usage: Usage) -> Option<i64> {
+        if !self.config.counts_cost() {
+            return None;
+        }
+        let cost = self.config.prices.cost(Request {
+            provider: &text_field(self.event, "provider"),
+            base_url: &text_field(self.event, "base_url"),
+            model,
+            response_model: &text_field(self.event, "response_model"),
+            usage,
+            time: SystemTime::now(),
+        })?;
+        Some((cost.total() * UNITS_PER_DOLLAR).round() as i64)
     }
 
     fn strictest_reached<'l>(&self, limits: &[&'l Limit]) -> Result<Option<&'l Limit>> {

@@ -9,13 +9,13 @@ mod counts;
 mod meter;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use chrono::Utc;
-use hookwire_sdk::{Answer, Event, Plugin, Result, proto::wire};
+use hookwire_sdk::{Answer, Event, Plugin, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -28,15 +28,12 @@ use crate::{
     by_profile::ByProfile,
     config::ConfigMistake,
     origin::{Origins, TURN_START},
+    prices::Unpriced,
     review::Review,
 };
 
 /// The hooks depend on the limits, and come from [`review`].
 pub(crate) const DEFAULTS: &str = "{fields: []}";
-
-/// How many models without a price `status` names, and how much of each name.
-const MAX_UNPRICED_MODELS: usize = 8;
-const MAX_MODEL_BYTES: usize = 100;
 
 pub(crate) fn review(config: &Value) -> Result<Review, Vec<ConfigMistake>> {
     Ok(Config::compile(config)?.review())
@@ -48,7 +45,7 @@ pub(crate) fn plugin() -> Plugin {
 
 /// `now` gives Unix milliseconds.
 fn plugin_with_clock(now: impl Fn() -> i64 + Send + Sync + 'static) -> Plugin {
-    let configs = ByProfile::new(Config::compile);
+    let configs = ByProfile::new(Config::prepare);
     let state = Arc::new(State {
         origins: Origins::new(),
         profiles: Mutex::default(),
@@ -87,7 +84,7 @@ struct State {
 struct ProfileState {
     /// `None` before the first call, and after an error.
     counts: Option<Counts>,
-    unpriced_models: BTreeSet<String>,
+    unpriced_models: Unpriced,
 }
 
 impl State {
@@ -110,9 +107,8 @@ impl State {
 
         // A limit that counts nothing must not look healthy (promise P10).
         let unpriced = &mut profile.unpriced_models;
-        unpriced.retain(|model| !config.prices.contains_key(model));
-        let unpriced = (!unpriced.is_empty()).then(|| {
-            let models = Vec::from_iter(unpriced.iter().map(String::as_str)).join(", ");
+        unpriced.remove_priced(&config.prices);
+        let unpriced = unpriced.names().map(|models| {
             format!("the cost of these models is not counted; add their `prices`: {models}")
         });
         let problem = outcome.as_ref().err().or(unpriced.as_ref());
@@ -146,11 +142,8 @@ impl State {
             "pre_tool_call" => meter.tool_call()?,
             "llm_request" => meter.model_request()?,
             _ => {
-                if let Some(model) = meter.model_usage()?
-                    && profile.unpriced_models.len() < MAX_UNPRICED_MODELS
-                {
-                    let model = wire::cut(model, MAX_MODEL_BYTES);
-                    profile.unpriced_models.insert(model);
+                if let Some(model) = meter.model_usage()? {
+                    profile.unpriced_models.insert(&model);
                 }
                 Answer::allow()
             }

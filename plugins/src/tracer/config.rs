@@ -3,14 +3,20 @@
 //!
 //! An error from those parsers never quotes a value, which may be a secret.
 
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, num::NonZeroUsize, str::FromStr, time::Duration};
 
 use hookwire_sdk::Result;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use crate::usage::Prices;
+use crate::prices::PriceList;
+
+/// The keys of a trace's metadata that the tracer sets itself.
+const OWN_METADATA: [&str; 2] = ["profile", "platform"];
+/// Any longer time counts as this, so that adding it to the clock cannot overflow.
+const MAX_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,7 +28,9 @@ pub(super) struct Config {
     pub(super) project: Option<String>,
     pub(super) sample_rate: Option<f64>,
     pub(super) max_chars: Option<usize>,
-    pub(super) prices: BTreeMap<String, Prices>,
+    pub(super) prices: PriceList,
+    pub(super) tags: Vec<String>,
+    pub(super) metadata: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,7 +45,16 @@ pub(super) struct LangfuseConfig {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct OtlpConfig {
     pub(super) endpoint: Option<String>,
+    pub(super) protocol: Option<Protocol>,
     pub(super) headers: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+pub(super) enum Protocol {
+    #[serde(rename = "grpc")]
+    Grpc,
+    #[serde(rename = "http/protobuf", alias = "http")]
+    Http,
 }
 
 impl Config {
@@ -52,6 +69,12 @@ impl Config {
         }
         if let Some(address) = &self.otlp.endpoint {
             parse_url(address)?;
+        }
+        if let Some(key) = OWN_METADATA
+            .iter()
+            .find(|key| self.metadata.contains_key(**key))
+        {
+            return Err(format!("the tracer sets the metadata `{key}`; use another key").into());
         }
         Ok(())
     }
@@ -82,10 +105,53 @@ impl Variables<'_> {
         parse_number(self.get(name), name)
     }
 
-    pub(super) fn is_on(self, name: &str) -> bool {
-        let value = self.get(name).unwrap_or_default().to_lowercase();
-        matches!(value.as_str(), "1" | "true" | "yes" | "on")
+    pub(super) fn count(self, name: &str) -> Result<Option<usize>> {
+        let count = self.number::<NonZeroUsize>(name);
+        let count = count.map_err(|_| format!("{name} must be a whole number above 0"))?;
+        Ok(count.map(NonZeroUsize::get))
     }
+
+    pub(super) fn seconds(self, name: &str) -> Result<Option<Duration>> {
+        let Some(seconds) = self.number(name)? else {
+            return Ok(None);
+        };
+        let time = Duration::try_from_secs_f64(seconds);
+        Ok(Some(
+            time.map_err(|_| format!("{name} must be a number of seconds"))?
+                .min(MAX_TIME),
+        ))
+    }
+
+    pub(super) fn millis(self, name: &str) -> Result<Option<Duration>> {
+        Ok(self
+            .number(name)?
+            .map(|millis| Duration::from_millis(millis).min(MAX_TIME)))
+    }
+
+    /// Whether the variable has this value, in any case.
+    pub(super) fn is(self, name: &str, value: &str) -> bool {
+        self.get(name)
+            .is_some_and(|actual| actual.eq_ignore_ascii_case(value))
+    }
+
+    pub(super) fn is_on(self, name: &str) -> bool {
+        ["1", "true", "yes", "on"]
+            .iter()
+            .any(|value| self.is(name, value))
+    }
+
+    pub(super) fn is_off(self, name: &str) -> bool {
+        ["0", "false", "no", "off"]
+            .iter()
+            .any(|value| self.is(name, value))
+    }
+}
+
+/// The trimmed value of one of this process's variables, unless it is unset or blank.
+pub(super) fn read_variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    let value = value.trim();
+    (!value.is_empty()).then(|| value.to_owned())
 }
 
 pub(super) fn parse_url(address: &str) -> Result<Url> {

@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::settings::Settings;
+use super::{reasoning, settings::Settings};
 
 /// The most items of a list, or members of an object, that are kept.
 const MAX_ITEMS: usize = 50;
@@ -88,7 +88,7 @@ pub(super) fn answer(message: &Value) -> Value {
     json!({
         "role": "assistant",
         "content": message["content"],
-        "reasoning": message["reasoning"],
+        "reasoning": reasoning::of(message),
         "tool_calls": tool_calls,
     })
 }

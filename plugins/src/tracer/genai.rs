@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::{
     attributes::Attributes,
+    reasoning,
     settings::Settings,
-    span::{Generation, Kind, Span},
+    span::{Generation, Kind, Score, Span},
 };
 use crate::usage::Usage;
 
@@ -27,6 +28,7 @@ fn names(kind: &Kind) -> Names<'_> {
         Kind::Generation(generation) => ("LLM", "chat", generation.model.as_str()),
         Kind::Approval => ("CHAIN", "approval", ""),
         Kind::Verdict { hook } => ("GUARDRAIL", "hookwire", hook.as_str()),
+        Kind::Score(score) => ("EVALUATOR", "score", score.name.as_str()),
     };
     Names {
         kind,
@@ -39,6 +41,12 @@ fn names(kind: &Kind) -> Names<'_> {
 pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attributes) -> String {
     attributes.set("gen_ai.conversation.id", span.trace.session.as_str());
     attributes.set("service.version", settings.release.as_deref());
+    if !settings.tags.is_empty() {
+        attributes.set("tag.tags", settings.tags.clone());
+    }
+    if !settings.metadata.is_empty() {
+        attributes.set("metadata", settings.metadata.clone());
+    }
     for (name, value) in &span.metadata {
         // A subagent's own platform must not hide that of its trace.
         let name = if name == "platform" {
@@ -64,13 +72,17 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
             attributes.set_text("gen_ai.tool.call.arguments", &span.input);
             attributes.set_text("gen_ai.tool.call.result", &span.output);
         }
-        Kind::Generation(generation) => describe_generation(span, generation, settings, attributes),
+        Kind::Generation(generation) => describe_generation(span, generation, attributes),
+        Kind::Score(score) => describe_score(score, attributes),
         Kind::Approval | Kind::Verdict { .. } => {}
     }
 
     attributes.set("openinference.span.kind", names.kind);
-    // The conventions define no operation for an approval or a verdict.
-    if !matches!(span.kind, Kind::Approval | Kind::Verdict { .. }) {
+    // The conventions define no operation for these.
+    if !matches!(
+        span.kind,
+        Kind::Approval | Kind::Verdict { .. } | Kind::Score(_)
+    ) {
         attributes.set("gen_ai.operation.name", names.operation);
     }
     // A generation's content is already there, as its messages.
@@ -90,12 +102,14 @@ fn describe_content(side: &str, content: &Value, attributes: &mut Attributes) {
     }
 }
 
-fn describe_generation(
-    span: &Span,
-    generation: &Generation,
-    settings: &Settings,
-    attributes: &mut Attributes,
-) {
+fn describe_score(score: &Score, attributes: &mut Attributes) {
+    attributes.set("gen_ai.evaluation.name", score.name.as_str());
+    attributes.set("gen_ai.evaluation.score.value", score.number());
+    attributes.set("gen_ai.evaluation.score.label", score.value.as_str());
+    attributes.set("gen_ai.evaluation.explanation", score.comment.as_deref());
+}
+
+fn describe_generation(span: &Span, generation: &Generation, attributes: &mut Attributes) {
     attributes.set("gen_ai.provider.name", generation.provider.as_str());
     attributes.set("gen_ai.request.model", generation.model.as_str());
     attributes.set("gen_ai.request.max_tokens", generation.max_tokens);
@@ -121,7 +135,7 @@ fn describe_generation(
     if let Some(usage) = generation.usage {
         describe_usage(usage, attributes);
     }
-    if let Some(cost) = generation.cost(settings) {
+    if let Some(cost) = generation.cost {
         attributes.set("llm.cost.total", cost.total());
     }
 }
@@ -157,7 +171,7 @@ fn describe_usage(usage: Usage, attributes: &mut Attributes) {
 /// text.
 fn convert_message(message: &Value) -> Value {
     let mut parts = content_parts(message);
-    if let Some(reasoning) = message["reasoning"].as_str() {
+    if let Some(reasoning) = reasoning::of(message) {
         parts.push(json!({"type": "reasoning", "content": reasoning}));
     }
     if let Some(calls) = message["tool_calls"].as_array() {

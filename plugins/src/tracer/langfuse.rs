@@ -1,20 +1,32 @@
 //! Langfuse's attributes. The names of spans are those of Hermes's own plugin, so that saved
 //! filters go on working.
 
+use chrono::{DateTime, SecondsFormat};
+use hookwire_sdk::proto::wire;
 use serde_json::{Value, json};
 
 use super::{
     attributes::Attributes,
     settings::Settings,
-    span::{Generation, Kind, Span},
+    span::{Generation, Kind, Score, Span},
+    traceparent::hex,
 };
-use crate::usage::Usage;
+use crate::{prices, usage::Usage};
+
+/// Langfuse refuses a longer value in a score of the type `TEXT`.
+const MAX_TEXT_BYTES: usize = 500;
+const MAX_ENVIRONMENT_BYTES: usize = 40;
 
 /// Adds the span's attributes, and returns its name.
 pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attributes) -> String {
     // Langfuse filters on each span's own copy of these.
     attributes.set("langfuse.trace.name", "Hermes turn");
-    attributes.set("langfuse.trace.tags", vec!["hermes", "langfuse"]);
+    let mut tags = vec!["hermes", "langfuse"];
+    tags.extend(settings.tags.iter().map(String::as_str));
+    attributes.set("langfuse.trace.tags", tags);
+    for (name, value) in &settings.metadata {
+        attributes.set_text(&format!("langfuse.trace.metadata.{name}"), value);
+    }
     attributes.set("langfuse.trace.metadata.profile", settings.profile.as_str());
     attributes.set(
         "langfuse.trace.metadata.platform",
@@ -29,12 +41,18 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
         Kind::Tool { name, .. } => ("tool", format!("Tool: {name}")),
         Kind::Approval => ("span", "Approval".to_owned()),
         Kind::Verdict { hook } => ("guardrail", format!("hookwire: {hook}")),
+        Kind::Score(score) => ("evaluator", score.name.clone()),
         Kind::Generation(generation) => {
-            describe_generation(generation, settings, attributes);
+            describe_generation(generation, attributes);
             ("generation", format!("LLM call {}", generation.number))
         }
     };
     attributes.set("langfuse.observation.type", kind);
+    // Langfuse may never get the remote parent, and would then show a trace without a root.
+    if matches!(span.kind, Kind::Turn) && span.parent.is_some() {
+        attributes.set("langfuse.internal.as_root", true);
+        attributes.set("langfuse.internal.is_app_root", true);
+    }
     attributes.set_text("langfuse.observation.input", &span.input);
     attributes.set_text("langfuse.observation.output", &span.output);
     if let Some(error) = &span.error {
@@ -53,12 +71,11 @@ pub(super) fn describe(span: &Span, settings: &Settings, attributes: &mut Attrib
     name
 }
 
-fn describe_generation(generation: &Generation, settings: &Settings, attributes: &mut Attributes) {
-    let model = generation
-        .response_model
-        .as_ref()
-        .unwrap_or(&generation.model);
-    attributes.set("langfuse.observation.model.name", model.as_str());
+fn describe_generation(generation: &Generation, attributes: &mut Attributes) {
+    attributes.set(
+        "langfuse.observation.model.name",
+        generation.answering_model(),
+    );
     if let Some(max_tokens) = generation.max_tokens {
         attributes.set(
             "langfuse.observation.model.parameters",
@@ -71,7 +88,7 @@ fn describe_generation(generation: &Generation, settings: &Settings, attributes:
     };
     attributes.set(
         "langfuse.observation.usage_details",
-        usage_details(usage, model),
+        usage_details(usage, generation),
     );
     if usage.reasoning_tokens > 0 {
         attributes.set(
@@ -82,7 +99,7 @@ fn describe_generation(generation: &Generation, settings: &Settings, attributes:
 
     // Any cost, even zero, turns Langfuse's own pricing off, so none is sent for an unpriced model.
     // The total is sent because Langfuse derives none when there are cache buckets.
-    if let Some(cost) = generation.cost(settings) {
+    if let Some(cost) = generation.cost {
         let details = json!({
             "input": cost.input,
             "input_cached_tokens": cost.cache_read,
@@ -95,9 +112,12 @@ fn describe_generation(generation: &Generation, settings: &Settings, attributes:
 }
 
 /// Sorts the tokens into Langfuse's buckets, which must not overlap.
-fn usage_details(usage: Usage, model: &str) -> Value {
-    // Langfuse has no price for Claude's reasoning tokens, so those stay in the output.
-    let reasoning = if model.to_lowercase().contains("claude") {
+fn usage_details(usage: Usage, generation: &Generation) -> Value {
+    // Many of Langfuse's own prices lack the bucket for reasoning, and all of Claude's do. So those
+    // tokens stay in the output for any model that Langfuse may have to price itself.
+    let model = generation.answering_model();
+    let is_left_to_langfuse = generation.cost.is_none() && prices::is_proprietary(model);
+    let reasoning = if is_left_to_langfuse || model.to_lowercase().contains("claude") {
         0
     } else {
         usage.reasoning_tokens.min(usage.output_tokens)
@@ -117,4 +137,50 @@ fn usage_details(usage: Usage, model: &str) -> Value {
         }
     }
     details
+}
+
+/// The body for Langfuse's route for scores. A repeat has the same id and time, and so replaces it.
+pub(super) fn score(span: &Span, score: &Score, settings: &Settings) -> Value {
+    let (data_type, value) = match &score.value {
+        Value::Number(_) => ("NUMERIC", json!(score.number())),
+        Value::Bool(_) => ("BOOLEAN", json!(score.number())),
+        Value::String(label) => ("CATEGORICAL", json!(label)),
+        _ => {
+            let text = score.comment.clone().unwrap_or_default();
+            ("TEXT", json!(wire::cut(text, MAX_TEXT_BYTES)))
+        }
+    };
+    let time = DateTime::from_timestamp_nanos(span.start);
+    let mut body = json!({
+        "id": hex(&[span.trace.id.as_slice(), &span.id].concat()),
+        "timestamp": time.to_rfc3339_opts(SecondsFormat::Millis, true),
+        "name": score.name,
+        "dataType": data_type,
+        "value": value,
+        "comment": score.comment,
+        "metadata": span.metadata,
+        "environment": valid_environment(&settings.environment),
+    });
+    let Some(turn) = span.parent else {
+        body["sessionId"] = span.trace.session.as_str().into();
+        return body;
+    };
+    body["traceId"] = hex(&span.trace.id).into();
+    if score.shares_trace {
+        body["observationId"] = hex(&turn).into();
+    }
+    body
+}
+
+/// Does to a score's environment what Langfuse does to a span's, so that the two stay together.
+fn valid_environment(environment: &str) -> String {
+    let name = environment.to_lowercase();
+    let name = name
+        .strip_prefix("langfuse")
+        .map_or(name.as_str(), |it| it.trim_start_matches(['-', '_']));
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    if name.is_empty() || !name.bytes().all(is_allowed) {
+        return "default".to_owned();
+    }
+    wire::cut(name.to_owned(), MAX_ENVIRONMENT_BYTES)
 }

@@ -4,11 +4,11 @@
 //!
 //! 1. `turns` finds the event's turn, and `turn` opens or ends a `span` in it.
 //! 2. `otlp` encodes each span that has ended, in the backend's dialect: `langfuse` or `genai`.
-//! 3. `export` gathers spans into batches, and `backend` posts them.
+//! 3. `export` keeps the spans until they are sent, in batches, which `backend` does.
 //!
-//! An event is acknowledged only when the spans that were made from it have been sent (see
-//! `holds`). So while a backend is down the backlog waits in the broker, and after a restart the
-//! broker sends the events of the open spans again.
+//! `profile` holds those parts together for one profile. An event is acknowledged only when the
+//! spans that were made from it have been sent or stored (see `holds`). So after a restart, the
+//! broker sends the events of the other spans again.
 
 mod attributes;
 mod backend;
@@ -17,13 +17,18 @@ mod content;
 mod export;
 mod fields;
 mod genai;
+mod health;
 mod holds;
+mod kanban;
 mod langfuse;
 mod otlp;
-mod problems;
+mod probe;
+mod profile;
+mod reasoning;
+mod score;
 mod settings;
 mod span;
-mod target;
+mod traceparent;
 mod turn;
 mod turns;
 
@@ -35,20 +40,28 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::config::{ConfigMistake, parse};
-use backend::Backend;
 use config::Config;
-use export::{Destination, Exporter};
-use problems::{Part, Problems};
-use settings::Settings;
+use health::Part;
+pub use probe::{Probe, probe_backends};
+use profile::Tracer;
 use turns::Turns;
 
 pub(crate) const DEFAULTS: &str = include_str!("defaults.yaml");
 
 pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
     let config: Config = parse(config)?;
-    config
-        .check()
-        .map_err(|error| vec![ConfigMistake::new("", error)])
+    let mut mistakes = Vec::from_iter(config.prices.mistakes());
+    mistakes.extend(
+        config
+            .check()
+            .err()
+            .map(|error| ConfigMistake::new("", error)),
+    );
+    if mistakes.is_empty() {
+        Ok(())
+    } else {
+        Err(mistakes)
+    }
 }
 
 pub(crate) fn plugin() -> Plugin {
@@ -65,96 +78,6 @@ pub(crate) fn plugin() -> Plugin {
         .observe("*", move |event| for_events.clone().handle_event(event))
         .on_gap(move |gap| for_gaps.clone().handle_gap(gap))
         .on_drain(move || tracers.clone().flush())
-}
-
-/// One profile's open turns, and an exporter for each of the profile's backends.
-struct Tracer {
-    /// The `config` that was last applied, whether or not it is usable.
-    config: Option<Value>,
-    /// A profile without usable settings has neither turns nor exporters.
-    turns: Option<Turns>,
-    exporters: Vec<Arc<Exporter>>,
-    problems: Arc<Problems>,
-}
-
-impl Tracer {
-    fn start(profile: &Arc<Profile>) -> Self {
-        let mut tracer = Self {
-            config: None,
-            turns: None,
-            exporters: Vec::new(),
-            problems: Arc::new(Problems::new(profile)),
-        };
-        tracer.configure(profile);
-        tracer
-    }
-
-    /// Applies the profile's settings, if they have changed. Open turns stay open.
-    fn configure(&mut self, profile: &Profile) {
-        let config = Some(profile.config().unwrap_or_default());
-        if self.config == config {
-            return;
-        }
-        self.config = config;
-
-        let mut problem = None;
-        if let Err(why) = self.apply(profile) {
-            self.turns = None;
-            self.replace_exporters(Vec::new());
-            problem = Some(format!("it exports nothing: {why}"));
-        }
-        self.problems.set(Part::Settings, problem);
-    }
-
-    fn apply(&mut self, profile: &Profile) -> Result<()> {
-        let (settings, targets) =
-            Settings::resolve(profile.name(), profile.config()?, &read_variable)?;
-        let settings = Arc::new(settings);
-
-        let mut exporters = Vec::new();
-        for target in targets {
-            exporters.push(self.exporter_for(Destination {
-                backend: Backend::new(target)?,
-                settings: Arc::clone(&settings),
-            }));
-        }
-        self.replace_exporters(exporters);
-        match &mut self.turns {
-            Some(turns) => turns.set_settings(settings),
-            None => self.turns = Some(Turns::new(settings)),
-        }
-        Ok(())
-    }
-
-    fn replace_exporters(&mut self, exporters: Vec<Arc<Exporter>>) {
-        for former in &self.exporters {
-            if !exporters.iter().any(|kept| Arc::ptr_eq(kept, former)) {
-                former.retire();
-            }
-        }
-        self.exporters = exporters;
-    }
-
-    /// Keeps the exporter of the same dialect, so that the spans that wait in it are not lost.
-    fn exporter_for(&self, destination: Destination) -> Arc<Exporter> {
-        for exporter in &self.exporters {
-            if exporter.dialect() == destination.backend.dialect() {
-                exporter.redirect(destination);
-                return Arc::clone(exporter);
-            }
-        }
-        Arc::new(Exporter::start(destination, Arc::clone(&self.problems)))
-    }
-}
-
-/// The trimmed value of an environment variable, unless it is unset or blank.
-fn read_variable(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?;
-    let value = value.trim();
-    if value.is_empty() {
-        return None;
-    }
-    Some(value.to_owned())
 }
 
 /// Each profile's tracer, by the profile's name.
@@ -178,13 +101,27 @@ impl Tracers {
 
     async fn handle_event(self, event: Event) -> Result<()> {
         let tracer = self.get_or_start(event.settings());
-        let ended = match &mut tracer.lock().turns {
-            Some(turns) => turns.handle(&event),
-            None => return Ok(()),
-        };
         let exporters = tracer.lock().exporters.clone();
-        for exporter in exporters {
-            exporter.send(&ended).await?;
+        // An event that is given back must have changed no turn, so this comes first.
+        for exporter in &exporters {
+            if let Err(retry) = exporter.until_room().await {
+                tracer.lock().turns.as_mut().map(Turns::note_wait);
+                return Err(retry);
+            }
+        }
+
+        let mut ended = tracer.lock().handle(&event)?;
+        if let Some(linked) = kanban::link(&mut ended, event.settings().data_dir()) {
+            tracer
+                .lock()
+                .health
+                .set_warning(Part::KanbanTasks, linked.err());
+        }
+        let exporters = tracer.lock().exporters.clone();
+        // Each exporter takes its holds before any waits, so that a cancelled handler loses nothing.
+        let encoded: Vec<_> = exporters.iter().map(|it| it.encode(&ended)).collect();
+        for (exporter, spans) in exporters.iter().zip(encoded) {
+            exporter.send(spans).await;
         }
         Ok(())
     }
@@ -206,7 +143,8 @@ impl Tracers {
         for exporter in exporters {
             flushes.spawn(async move { exporter.flush().await });
         }
-        flushes.join_all().await.into_iter().collect()
+        flushes.join_all().await;
+        Ok(())
     }
 }
 

@@ -9,10 +9,10 @@ use opentelemetry_proto::tonic::{
 
 use super::{
     attributes::Attributes,
+    backend::Dialect,
     genai, langfuse,
     settings::Settings,
     span::{Kind, Span},
-    target::Dialect,
 };
 
 pub(super) fn encode_span(span: &Span, dialect: Dialect, settings: &Settings) -> otlp::Span {
@@ -22,6 +22,8 @@ pub(super) fn encode_span(span: &Span, dialect: Dialect, settings: &Settings) ->
     attributes.set("hookwire.profile", settings.profile.as_str());
     attributes.set("hookwire.platform", span.trace.platform.as_str());
     attributes.set("deployment.environment.name", settings.environment.as_str());
+
+    attributes.set("process.exit.code", span.metadata.get("exit_code").cloned());
 
     let mut status = otlp::Status {
         code: StatusCode::Ok.into(),
@@ -44,6 +46,11 @@ pub(super) fn encode_span(span: &Span, dialect: Dialect, settings: &Settings) ->
     // The times come from the host, and OTLP has no negative times or durations.
     let start = span.start.max(0);
     let end = span.end.max(start);
+    let link = span.link.map(|link| otlp::span::Link {
+        trace_id: link.trace_id.into(),
+        span_id: link.span_id.into(),
+        ..otlp::span::Link::default()
+    });
     otlp::Span {
         trace_id: span.trace.id.into(),
         span_id: span.id.into(),
@@ -52,6 +59,7 @@ pub(super) fn encode_span(span: &Span, dialect: Dialect, settings: &Settings) ->
         kind: kind.into(),
         start_time_unix_nano: start.cast_unsigned(),
         end_time_unix_nano: end.cast_unsigned(),
+        links: Vec::from_iter(link),
         status: Some(status),
         attributes: attributes.0,
         ..otlp::Span::default()

@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 
 use hookwire_sdk::Result;
+use serde_json::{Map, Value};
 
 use super::{
+    backend::Targets,
     config::{Config, Variables, parse_pairs},
-    target::Target,
 };
-use crate::usage::Prices;
+use crate::prices::PriceList;
 
 const DEFAULT_MAX_CHARS: usize = 12_000;
 /// The resource attribute by which Phoenix sorts traces into projects.
@@ -23,14 +24,18 @@ pub(super) struct Settings {
     pub(super) resource: BTreeMap<String, String>,
     /// The share of traces that is sent, from 0 to 1.
     pub(super) sample_rate: f64,
+    /// Whether a turn with a remote parent is sent only if that parent is.
+    pub(super) follows_parent: bool,
     /// The longest string that is sent whole.
     pub(super) max_chars: usize,
     /// Whether content is sent. If not, spans have only metadata.
     pub(super) has_content: bool,
     /// Whether each batch that is sent is logged.
     pub(super) is_debug: bool,
-    /// Prices, by the model's name.
-    pub(super) prices: BTreeMap<String, Prices>,
+    pub(super) prices: PriceList,
+    /// The operator's tags and metadata, for every trace.
+    pub(super) tags: Vec<String>,
+    pub(super) metadata: Map<String, Value>,
 }
 
 impl Settings {
@@ -40,26 +45,19 @@ impl Settings {
         profile: &str,
         mut config: Config,
         read_variable: &dyn Fn(&str) -> Option<String>,
-    ) -> Result<(Self, Vec<Target>)> {
+    ) -> Result<(Self, Targets)> {
         let variables = Variables(read_variable);
         config.sample_rate = config.sample_rate.or(sample_rate(variables)?);
         config.check()?;
 
-        let mut targets = Vec::new();
-        targets.extend(Target::langfuse(config.langfuse, variables)?);
-        targets.extend(Target::otlp(config.otlp, variables)?);
-        if targets.is_empty() {
-            return Err(
-                "it has no keys; give it HERMES_LANGFUSE_PUBLIC_KEY and _SECRET_KEY, or \
-                        OTEL_EXPORTER_OTLP_ENDPOINT"
-                    .into(),
-            );
-        }
+        let targets = Targets::resolve(config.langfuse, config.otlp, variables);
 
         let mut resource = resource(variables)?;
-        let has_project_header = targets
-            .iter()
-            .any(|target| target.headers.contains_key("x-project-name"));
+        let has_project_header = targets.by_dialect.iter().any(|(_, target)| {
+            target
+                .as_ref()
+                .is_ok_and(|target| target.headers.contains_key("x-project-name"))
+        });
         if let Some(project) = config.project {
             resource.insert(PROJECT_KEY.to_owned(), project);
         } else if !has_project_header && !resource.contains_key(PROJECT_KEY) {
@@ -81,10 +79,15 @@ impl Settings {
             release: config.release.or_else(|| variables.langfuse("RELEASE")),
             resource,
             sample_rate: config.sample_rate.unwrap_or(1.0),
+            follows_parent: variables
+                .get("OTEL_TRACES_SAMPLER")
+                .is_some_and(|it| it.starts_with("parentbased_")),
             max_chars: max_chars.unwrap_or(DEFAULT_MAX_CHARS),
             has_content: !capture.eq_ignore_ascii_case("metadata"),
             is_debug: variables.is_on("HERMES_LANGFUSE_DEBUG"),
             prices: config.prices,
+            tags: config.tags,
+            metadata: config.metadata,
         };
         Ok((settings, targets))
     }
@@ -98,7 +101,8 @@ fn sample_rate(variables: Variables) -> Result<Option<f64>> {
         _ => None,
     };
     let langfuse_rate = variables.number("HERMES_LANGFUSE_SAMPLE_RATE")?;
-    Ok(langfuse_rate.or(otel_rate))
+    let general_rate = variables.number("LANGFUSE_SAMPLE_RATE")?;
+    Ok(langfuse_rate.or(general_rate).or(otel_rate))
 }
 
 fn resource(variables: Variables) -> Result<BTreeMap<String, String>> {
@@ -113,83 +117,4 @@ fn resource(variables: Variables) -> Result<BTreeMap<String, String>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn resolve(config: serde_json::Value, variables: &str) -> Result<(Settings, Vec<Target>)> {
-        let variable = |name: &str| {
-            variables
-                .split(' ')
-                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-        };
-        Settings::resolve("work", serde_json::from_value(config).unwrap(), &variable)
-    }
-
-    #[test]
-    fn config_outranks_hermess_variables_and_those_outrank_the_general_ones() {
-        let variables = "HERMES_LANGFUSE_PUBLIC_KEY=pk-lf-1 LANGFUSE_PUBLIC_KEY=pk-lf-2 \
-                         LANGFUSE_SECRET_KEY=sk-lf-3 LANGFUSE_ENV=a \
-                         HERMES_LANGFUSE_SAMPLE_RATE=0.5 \
-                         OTEL_EXPORTER_OTLP_ENDPOINT=http://c/base/ \
-                         OTEL_EXPORTER_OTLP_HEADERS=a=x%20y,b=c=d";
-        let (settings, targets) = resolve(json!({"environment": "b"}), variables).unwrap();
-        assert_eq!(
-            (settings.environment.as_str(), settings.sample_rate),
-            ("b", 0.5)
-        );
-        assert_eq!(
-            targets[0].basic_auth,
-            Some(("pk-lf-1".into(), "sk-lf-3".into()))
-        );
-        assert_eq!(
-            targets[0].url.as_str(),
-            "https://cloud.langfuse.com/api/public/otel/v1/traces"
-        );
-        assert_eq!(targets[1].url.as_str(), "http://c/base/v1/traces");
-        assert_eq!(
-            [&targets[1].headers["a"], &targets[1].headers["b"]],
-            ["x y", "c=d"]
-        );
-
-        let whole = resolve(
-            json!({}),
-            &format!("{variables} OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://c/mine/"),
-        )
-        .unwrap();
-        assert_eq!(whole.1[1].url.as_str(), "http://c/mine/");
-    }
-
-    #[test]
-    fn a_mistake_is_named_and_its_value_is_not() {
-        for (variables, words) in [
-            ("", "no keys"),
-            (
-                "OTEL_EXPORTER_OTLP_ENDPOINT=http://c OTEL_SDK_DISABLED=true",
-                "no keys",
-            ),
-            (
-                "LANGFUSE_PUBLIC_KEY=pk-lf-1 LANGFUSE_SECRET_KEY=hush",
-                "starts with sk-lf-",
-            ),
-            ("OTEL_EXPORTER_OTLP_ENDPOINT=hush:4318", "must be a URL"),
-            (
-                "OTEL_EXPORTER_OTLP_ENDPOINT=http://c OTEL_EXPORTER_OTLP_HEADERS=hush",
-                "`a=b,c=d`",
-            ),
-            (
-                "OTEL_EXPORTER_OTLP_ENDPOINT=http://c OTEL_EXPORTER_OTLP_HEADERS=a=hush%0d%0aX:y",
-                "HTTP forbids",
-            ),
-            (
-                "OTEL_EXPORTER_OTLP_ENDPOINT=http://c OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
-                "over HTTP",
-            ),
-            ("HERMES_LANGFUSE_SAMPLE_RATE=2", "from 0 to 1"),
-        ] {
-            let error = resolve(json!({}), variables).err().unwrap().to_string();
-            assert!(error.contains(words) && !error.contains("hush"), "{error}");
-        }
-    }
-}
+mod tests;

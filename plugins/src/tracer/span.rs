@@ -1,7 +1,8 @@
 //! A span as the tracer knows it, before a dialect has named its attributes.
 //!
 //! Ids are derived from the events, and never random. A span that is made again after a restart has
-//! the same id, so a backend can recognise the repeat.
+//! the same id. Langfuse counts such a repeat twice all the same, so a span also has marks, by which
+//! the exporter knows it.
 
 use std::sync::Arc;
 
@@ -9,10 +10,16 @@ use hookwire_sdk::Event;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use super::{holds::HeldEvents, settings::Settings};
-use crate::usage::{Cost, Prices, Usage};
+use super::{
+    holds::HeldEvents,
+    traceparent::{Traceparent, hex},
+};
+use crate::{prices::Cost, usage::Usage};
 
 pub(super) type SpanId = [u8; 8];
+/// Says that one event has begun, or has ended, a span of one kind. A recording that is replayed has
+/// other events, so its spans have the same ids but other marks.
+pub(super) type Mark = [u8; 16];
 
 /// Makes an id that depends only on `parts`.
 pub(super) fn derive_id<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
@@ -34,6 +41,8 @@ pub(super) struct Trace {
     pub(super) session: String,
     pub(super) user: String,
     pub(super) platform: String,
+    /// The span of another program's trace, which this trace continues.
+    pub(super) remote_parent: Option<Traceparent>,
 }
 
 /// What a span stands for.
@@ -53,6 +62,40 @@ pub(super) enum Kind {
     Verdict {
         hook: String,
     },
+    Score(Score),
+}
+
+impl Kind {
+    /// The name by which marks tell the spans of one event apart. Marks are stored, so no name may
+    /// change.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Turn | Self::Subagent => "turn",
+            Self::Generation(_) => "generation",
+            Self::Tool { .. } => "tool",
+            Self::Approval => "approval",
+            Self::Verdict { .. } => "verdict",
+            Self::Score(_) => "score",
+        }
+    }
+}
+
+/// A plugin's judgement of a turn.
+#[derive(Debug)]
+pub(super) struct Score {
+    pub(super) name: String,
+    /// A number, a boolean or a label. A note has null.
+    pub(super) value: Value,
+    pub(super) comment: Option<String>,
+    /// Whether the turn is only a part of its trace, as a subagent's is.
+    pub(super) shares_trace: bool,
+}
+
+impl Score {
+    /// The value as a number, where a boolean is 1 or 0.
+    pub(super) fn number(&self) -> Option<f64> {
+        self.value.as_f64().or(self.value.as_bool().map(f64::from))
+    }
 }
 
 /// One attempt at a request to a model.
@@ -66,15 +109,15 @@ pub(super) struct Generation {
     pub(super) response_model: Option<String>,
     pub(super) max_tokens: Option<u64>,
     pub(super) finish_reason: Option<String>,
+    pub(super) base_url: String,
     pub(super) usage: Option<Usage>,
+    /// `None` if the usage is not known, or the model has no price.
+    pub(super) cost: Option<Cost>,
 }
 
 impl Generation {
-    /// Returns `None` unless the usage is known and the operator has priced the model.
-    pub(super) fn cost(&self, settings: &Settings) -> Option<Cost> {
-        let answered = self.response_model.as_deref();
-        let prices = Prices::find(&settings.prices, &self.model, answered)?;
-        Some(prices.cost(self.usage?))
+    pub(super) fn answering_model(&self) -> &str {
+        self.response_model.as_ref().unwrap_or(&self.model)
     }
 }
 
@@ -111,6 +154,11 @@ pub(super) struct Span {
     /// Facts that are not content, and are sent even if the profile sends no content.
     pub(super) metadata: Map<String, Value>,
     pub(super) error: Option<SpanError>,
+    /// The turn that made the kanban task on which this turn works.
+    pub(super) link: Option<Traceparent>,
+    /// The kanban tasks that this tool call has made.
+    pub(super) made_tasks: Vec<String>,
+    pub(super) marks: Vec<Mark>,
     pub(super) events: HeldEvents,
 }
 
@@ -123,7 +171,7 @@ impl Span {
         kind: Kind,
         event: &Event,
     ) -> Self {
-        Self {
+        let mut span = Self {
             trace,
             id,
             parent,
@@ -134,8 +182,36 @@ impl Span {
             output: Value::Null,
             metadata: Map::new(),
             error: None,
+            link: None,
+            made_tasks: Vec::new(),
+            marks: Vec::new(),
             events: HeldEvents::default(),
+        };
+        span.mark("begin", event);
+        span
+    }
+
+    /// Notes that `event` ends this span and no other of its kind. After a restart, the span may be
+    /// made from that event alone.
+    pub(super) fn mark_end(&mut self, event: &Event) {
+        self.mark("end", event);
+    }
+
+    fn mark(&mut self, side: &str, event: &Event) {
+        let source = event.source.as_ref().map_or("", |source| &source.id);
+        if !event.id.is_empty() {
+            let parts = [side, self.kind.name(), source, &event.id];
+            self.marks.push(derive_id(&parts.map(str::as_bytes)));
         }
+    }
+
+    /// Langfuse does not show links, so the metadata has the other trace's id too.
+    pub(super) fn link_to(&mut self, maker: Option<Traceparent>) {
+        self.link = maker;
+        self.note(
+            "kanban_created_by_trace",
+            maker.map(|maker| hex(&maker.trace_id)),
+        );
     }
 
     /// Sets an item of metadata. Null and the empty string leave an earlier value in place.

@@ -14,8 +14,10 @@ use hookwire_sdk::Event;
 use super::{
     fields::{label, shorten},
     holds::HeldEvents,
+    score::{self, Place},
     settings::Settings,
     span::{Span, SpanId, Trace, derive_id},
+    traceparent::Traceparent,
     turn::{Ending, Turn},
 };
 
@@ -23,6 +25,8 @@ use super::{
 const MAX_OPEN_TURNS: usize = 1024;
 /// Beyond this many subagents, the oldest is forgotten.
 const MAX_SUBAGENTS: usize = 1024;
+/// How many of the latest turns are remembered for their scores, which may come after their end.
+const MAX_PLACES: usize = 1024;
 /// The broker closes every turn, so a turn that is silent this long has lost its close in a gap.
 const MAX_SILENCE: Duration = Duration::from_secs(6 * 3600);
 /// The hooks that can only come within a turn, and so show that one has begun.
@@ -52,6 +56,10 @@ pub(super) struct Turns {
     open: Vec<Turn>,
     /// The subagents by their own session ids, oldest first.
     subagents: LinkedHashMap<String, Subagent>,
+    /// The places of the latest turns, by their session's id and their own, oldest first.
+    places: LinkedHashMap<(String, String), Place>,
+    /// When an event was last given back. No turn is silent while its events may be waiting.
+    waited_at: Instant,
 }
 
 impl Turns {
@@ -60,6 +68,8 @@ impl Turns {
             settings,
             open: Vec::new(),
             subagents: LinkedHashMap::new(),
+            places: LinkedHashMap::new(),
+            waited_at: Instant::now(),
         }
     }
 
@@ -68,10 +78,18 @@ impl Turns {
         self.settings = settings;
     }
 
+    pub(super) fn note_wait(&mut self) {
+        self.waited_at = Instant::now();
+    }
+
     /// Handles an event, and returns the spans that are now ready for export.
     pub(super) fn handle(&mut self, event: &Event) -> Vec<Span> {
         let mut ended = Vec::new();
         match event.hook.as_str() {
+            "on_score" => {
+                let place = self.place_of(&event.session_id, &event.turn_id, event);
+                ended.extend(score::span(event, place, &self.settings));
+            }
             // A late event's turn has been sent, and a span cannot be changed afterwards.
             _ if event.late => {}
             "subagent_start" => self.add_subagent(event),
@@ -83,7 +101,7 @@ impl Turns {
         }
 
         if let Some(turn) = self.open.first()
-            && turn.last_event_at.elapsed() > MAX_SILENCE
+            && turn.last_event_at.max(self.waited_at).elapsed() > MAX_SILENCE
         {
             ended.extend(self.close_longest_silent(event, "its end never came"));
         }
@@ -135,11 +153,21 @@ impl Turns {
         let can_begin = HOOKS_WITHIN_TURN.contains(&event.hook.as_str())
             && !event.session_id.is_empty()
             && (is_start || has_turn_id);
-        if can_begin {
-            Some(self.begin(event))
-        } else {
-            None
+        if !can_begin {
+            return None;
         }
+        let turn = self.begin(event);
+        let place = Place {
+            trace: Arc::clone(&turn.root.trace),
+            root: Some(turn.root.id),
+            has_parent: turn.root.parent.is_some(),
+        };
+        self.places
+            .insert((shorten(&turn.session_id), shorten(&turn.turn_id)), place);
+        if self.places.len() > MAX_PLACES {
+            self.places.pop_front();
+        }
+        Some(turn)
     }
 
     /// Finds the most recently active turn that matches whichever ids an event has. Hooks from
@@ -177,12 +205,11 @@ impl Turns {
 
     fn new_trace(&self, session_id: &str, turn_key: &str, event: &Event) -> Arc<Trace> {
         let profile = &self.settings.profile;
+        let own_id = derive_id(&[profile, session_id, turn_key].map(str::as_bytes));
+        let remote_parent = Traceparent::of(event);
         Arc::new(Trace {
-            id: derive_id(&[
-                profile.as_bytes(),
-                session_id.as_bytes(),
-                turn_key.as_bytes(),
-            ]),
+            id: remote_parent.map_or(own_id, |parent| parent.trace_id),
+            remote_parent,
             session: shorten(session_id),
             user: label(event, "sender_id"),
             platform: label(event, "platform"),
@@ -230,18 +257,42 @@ impl Turns {
             return (Arc::clone(&turn.root.trace), parent);
         }
 
-        // This happens after a restart: the parent's turn has been sent, and a subagent that runs
-        // in the background has outlived it. The ids are derived again.
-        let trace = match self.subagents.get(session_id) {
-            Some(parent_subagent) => Arc::clone(&parent_subagent.trace),
-            None => self.new_trace(session_id, &turn_id, event),
-        };
-        let parent = Turn::root_id(&trace, session_id, &turn_id);
+        // The parent's turn has been sent, and a subagent in the background has outlived it.
+        let Place { trace, root, .. } = self.place_of(session_id, &turn_id, event);
+        let parent = root.unwrap_or_else(|| Turn::root_id(&trace, session_id, &turn_id));
         (trace, parent)
+    }
+
+    /// Finds a turn that may have been sent. An empty `turn_id` stands for the session's latest.
+    fn place_of(&self, session_id: &str, turn_id: &str, event: &Event) -> Place {
+        let wanted = (shorten(session_id), shorten(turn_id));
+        let remembered = self.places.iter().rev().find(|((session, turn), _)| {
+            *session == wanted.0 && (*turn == wanted.1 || turn_id.is_empty())
+        });
+        if let Some((_, place)) = remembered {
+            return place.clone();
+        }
+
+        // The tracer has restarted since, so the ids are derived again.
+        let subagent = self.subagents.get(session_id);
+        let trace = match subagent {
+            Some(subagent) => Arc::clone(&subagent.trace),
+            None => self.new_trace(session_id, turn_id, event),
+        };
+        Place {
+            root: (!turn_id.is_empty()).then(|| Turn::root_id(&trace, session_id, turn_id)),
+            has_parent: subagent.is_some() || trace.remote_parent.is_some(),
+            trace,
+        }
     }
 
     /// Samples by the trace's id, so that a turn and its subagents are sent whole or not at all.
     fn is_sampled(&self, trace: &Trace) -> bool {
+        if let Some(parent) = trace.remote_parent
+            && self.settings.follows_parent
+        {
+            return parent.is_sampled;
+        }
         let low_bits = u128::from_be_bytes(trace.id) as u32;
         f64::from(low_bits) < self.settings.sample_rate * 2_f64.powi(32)
     }

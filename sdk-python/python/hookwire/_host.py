@@ -40,6 +40,19 @@ class Host:
         """Puts a message into the conversation. Returns whether the host took it."""
         return bool(self._call("inject_message", {"content": content, "role": role}))
 
+    def score(
+        self, name: str, value: float | bool | str, comment: str | None = None
+    ) -> None:
+        """Gives the event's turn a score, which observers get as `on_score`.
+
+        This works after the host has ended, too.
+        """
+        self._call("score", {"name": name, "value": value, "comment": comment})
+
+    def note(self, text: str) -> None:
+        """Attaches a note to the event's turn. This needs the grant for `score`."""
+        self._call("score", {"name": "note", "comment": text})
+
     def _call(self, kind: str, arguments: Mapping[str, Any]) -> Any:
         if is_on_event_loop():
             # The guards that the callback waits for may need this very loop.

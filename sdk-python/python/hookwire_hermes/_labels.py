@@ -21,6 +21,9 @@ WORKER_VARIABLES = (
 
 def of_process() -> dict[str, str]:
     labels = {"host": "hermes"}
+    traceparent = os.environ.get("TRACEPARENT", "")
+    if traceparent and traceparent.isascii():
+        labels["traceparent"] = traceparent
     kanban_task = os.environ.get("HERMES_KANBAN_TASK")
     if kanban_task:
         labels["kanban_task"] = kanban_task

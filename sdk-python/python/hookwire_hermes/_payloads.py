@@ -9,6 +9,7 @@ import dataclasses
 from typing import Any
 
 from hookwire._values import simplify
+from hookwire_hermes._compat import requests
 
 TRANSCRIPTION_OPTIONS = ("model", "language", "prompt")
 
@@ -23,6 +24,8 @@ def from_arguments(hook: str, arguments: dict[str, Any]) -> dict[str, Any]:
         return {**arguments, "options": options}
     if hook == "transform_api_error_classification":
         return {**arguments, "classification": {}}
+    if hook == "pre_llm_call" and requests.traceparent.get():
+        return {**arguments, "traceparent": requests.traceparent.get()}
     if hook == "post_api_request":
         message = arguments.get("assistant_message")
         if dataclasses.is_dataclass(message):

@@ -14,7 +14,7 @@ from typing import Any
 from hookwire import Gateway
 from hookwire_hermes import _labels
 from hookwire_hermes._bridge import Bridge
-from hookwire_hermes._compat import dispatcher, profiles
+from hookwire_hermes._compat import dispatcher, profiles, requests
 
 log = logging.getLogger("hookwire")
 
@@ -36,6 +36,10 @@ def install(ctx: Any, *, bypass: bool) -> None:
     except Exception:
         # The guards are in place, so this is no reason to block every tool.
         log.exception("cannot offer the tools, commands and skills of plugins")
+    try:
+        requests.patch_server()
+    except Exception:
+        log.exception("a request's traceparent will not reach traces")
 
 
 @functools.cache

@@ -1,9 +1,12 @@
-"""Trace backends on loopback: a strict stand-in for Langfuse, and real Phoenix."""
+"""On loopback: a strict stand-in for Langfuse, real Phoenix, and a proxy."""
 
 import base64
 import gzip
 import json
 import os
+import select
+import socket
+import ssl
 import subprocess
 import tempfile
 import threading
@@ -28,17 +31,27 @@ class Langfuse(ThreadingHTTPServer):
     A test can queue answers for the next requests in `answers`. Each is a tuple of
     status, headers and body, or a function that returns one. If the function returns
     nothing, the request is handled as usual.
+
+    The server also stands in for a collector, which takes `/v1/traces` without a key.
+    `tls` is a file with its key and certificate.
     """
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        # A request with a span of this name gets a 400.
+        self.refused_name = None
         self.max_bytes = 5_000_000
         self.answers = []
         # The status of every response, and the bodies and spans that were accepted.
         self.statuses = []
         self.bodies = []
         self.spans = []
+        self.scores = []
         self.wanted_headers = {
             "content-type": "application/x-protobuf",
             "content-encoding": "gzip",
@@ -106,7 +119,9 @@ class _Handler(BaseHTTPRequestHandler):
         scheme, _, credentials = self.headers.get("authorization", "").partition(" ")
         public, _, secret = base64.b64decode(credentials).decode().partition(":")
         project = public.removeprefix("pk-lf-")
-        if self.path != "/api/public/otel/v1/traces":
+        if self.path == "/v1/traces":
+            return self._keep_spans(body, "")
+        if self.path not in ("/api/public/otel/v1/traces", "/api/public/scores"):
             return 404
         if (scheme, public, secret) != (
             "Basic",
@@ -114,12 +129,30 @@ class _Handler(BaseHTTPRequestHandler):
             f"sk-lf-{project}",
         ):
             return 401
+        if self.path == "/api/public/scores":
+            return self._keep_score(json.loads(body), project)
         if any(
             self.headers[name] != value
             for name, value in self.server.wanted_headers.items()
         ):
             return 400
+        return self._keep_spans(body, project)
 
+    def _keep_score(self, score, project):
+        value = score["value"]
+        is_valid = {
+            "NUMERIC": isinstance(value, float),
+            "BOOLEAN": value in (0, 1) and not isinstance(value, bool),
+            "CATEGORICAL": isinstance(value, str),
+            "TEXT": isinstance(value, str) and 0 < len(value) <= 500,
+        }
+        has_one_subject = ("traceId" in score) != ("sessionId" in score)
+        if not (is_valid[score["dataType"]] and has_one_subject):
+            return 400
+        self.server.scores.append({**score, "project": project})
+        return 200
+
+    def _keep_spans(self, body, project):
         body = gzip.decompress(body)
         if len(body) > self.server.max_bytes:
             return 413
@@ -128,6 +161,8 @@ class _Handler(BaseHTTPRequestHandler):
             for scope in resource.scope_spans:
                 spans.extend(scope.spans)
         if any((len(span.trace_id), len(span.span_id)) != (16, 8) for span in spans):
+            return 400
+        if any(span.name == self.server.refused_name for span in spans):
             return 400
         self.server.bodies.append(body)
         self.server.spans += [_plain_span(span, project) for span in spans]
@@ -148,6 +183,7 @@ def _plain_span(span, project):
         trace=span.trace_id.hex(),
         id=span.span_id.hex(),
         parent=span.parent_span_id.hex(),
+        links=[(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
         start=span.start_time_unix_nano,
         end=span.end_time_unix_nano,
     )
@@ -160,12 +196,54 @@ def _plain_value(any_value):
     return value
 
 
+class Proxy(ThreadingHTTPServer):
+    """A company's proxy, which makes tunnels to ports on loopback and lists them."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Tunnel)
+        self.url = f"http://me:pw@127.0.0.1:{self.server_port}"
+        self.ports = []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def handle_error(self, *_):
+        """Prints nothing, because a tunnel ends when either side is killed."""
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Tunnel(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_CONNECT(self):
+        if (
+            self.headers["proxy-authorization"]
+            != f"Basic {base64.b64encode(b'me:pw').decode()}"
+        ):
+            self.send_error(407)
+            return
+        port = int(self.path.rpartition(":")[2])
+        self.server.ports.append(port)
+        with socket.create_connection(("127.0.0.1", port)) as far:
+            self.send_response(200)
+            self.end_headers()
+            other_end = {far: self.connection, self.connection: far}
+            while True:
+                ready = select.select(list(other_end), [], [])[0][0]
+                if not (data := ready.recv(1 << 16)):
+                    return
+                other_end[ready].sendall(data)
+
+
 # Phoenix's gRPC listener would bind every interface, whatever PHOENIX_HOST says.
 _LAUNCHER = """
 import sys
-from phoenix.server import grpc_server, main
-async def stay_closed(self): pass
-grpc_server.GrpcServer.__aenter__ = stay_closed
+from grpc.aio._server import Server
+from phoenix.server import main
+add_port = Server.add_insecure_port
+Server.add_insecure_port = lambda self, at: add_port(self, "127.0.0.1" + at[4:])
 sys.argv = ["phoenix", "serve"]
 main.main()
 """
@@ -185,12 +263,16 @@ def _get(url):
 
 @contextmanager
 def phoenix():
-    """Runs Phoenix, and yields its URL and a function that reads a project's spans."""
-    port = free_port()
+    """Runs Phoenix, and yields two URLs and a function that reads a project's spans.
+
+    The first URL is for HTTP, and the second for gRPC.
+    """
+    port, grpc_port = free_port(), free_port()
     url = f"http://127.0.0.1:{port}"
     settings = {
         "HOST": "127.0.0.1",
         "PORT": str(port),
+        "GRPC_PORT": str(grpc_port),
         "TELEMETRY_ENABLED": "false",
         "ALLOW_EXTERNAL_RESOURCES": "false",
         "DISABLE_AGENT_ASSISTANT": "true",
@@ -210,4 +292,4 @@ def phoenix():
         command = [TOOLS / "phoenix/bin/python", "-c", _LAUNCHER]
         with stopping(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)):
             until(lambda: _get(f"{url}/readyz") is not None, "Phoenix is ready")
-            yield url, read_spans
+            yield url, f"http://127.0.0.1:{grpc_port}", read_spans

@@ -207,8 +207,8 @@ class Hermes:
         port = free_port()
         self._configure_api_server(port, variables)
 
-        def chat(profile, message, session=None):
-            return _send_turn(port, profile, message, session)
+        def chat(profile, message, session=None, **headers):
+            return _send_turn(port, profile, message, session, headers)
 
         env = {name: str(value) for name, value in variables.items()}
         with stopping(self.start("gateway", "run", **env)) as process:
@@ -270,10 +270,13 @@ def _offline_config(model, work):
     }
 
 
-def _send_turn(port, profile, message, session):
+def _send_turn(port, profile, message, session, headers):
     """Sends one message to a gateway's API server, and returns the agent's reply."""
     prefix = "" if profile == "default" else f"/p/{profile}"
-    headers = {"Authorization": f"Bearer {API_KEY}", "Content-Type": "application/json"}
+    headers |= {
+        "Authorization": f"Bearer {API_KEY}",
+        "Content-Type": "application/json",
+    }
     if session:
         headers["X-Hermes-Session-Id"] = session
     request = urllib.request.Request(

@@ -16,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Request, Status};
 
 use super::{
-    Plugin, ServeError, event::Problems, host::Caller, lane::Lane, log::log, outbound::Outbound,
+    Plugin, ServeError, event::Reports, host::Caller, lane::Lane, log::log, outbound::Outbound,
     repeats::Repeats, runtime::on_own_thread,
 };
 
@@ -50,7 +50,7 @@ pub(super) async fn dial(
         plugin,
         connection,
         started_by,
-        problems: Problems::default(),
+        reports: Reports::default(),
         stopping: stopping.clone(),
     };
 
@@ -72,7 +72,7 @@ struct Dialer {
     plugin: Plugin,
     connection: Connection,
     started_by: StartedBy,
-    problems: Problems,
+    reports: Reports,
     stopping: CancellationToken,
 }
 
@@ -170,7 +170,7 @@ impl Dialer {
         mut inbound: Messages,
         outbound: Outbound,
     ) -> Result<(), Status> {
-        let lane = Lane::new(&self.plugin, &self.problems, repeats, lane);
+        let lane = Lane::new(&self.plugin, &self.reports, repeats, lane);
         lane.run(&mut inbound, outbound).await?;
 
         // After a drain, the broker ends its side once it has read our last replies. Exiting before

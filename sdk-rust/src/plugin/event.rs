@@ -21,9 +21,8 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-/// Each profile's present problem, by the profile's name. The empty string means that a problem has
-/// cleared.
-pub(super) type Problems = watch::Sender<BTreeMap<String, String>>;
+/// What the plugin says of its health in each profile, by the profile's name.
+pub(super) type Reports = watch::Sender<BTreeMap<String, v1::Health>>;
 
 /// What the plugin knows of one profile.
 #[derive(Debug)]
@@ -31,7 +30,7 @@ pub struct Profile {
     name: String,
     config: Bytes,
     data_dir: PathBuf,
-    problems: Problems,
+    reports: Reports,
     pub(super) caller: Caller,
 }
 
@@ -39,14 +38,14 @@ impl Profile {
     pub(super) fn new(
         name: String,
         settings: v1::ProfileSettings,
-        problems: &Problems,
+        reports: &Reports,
         caller: &Caller,
     ) -> Arc<Self> {
         Arc::new(Self {
             name,
             config: settings.config,
             data_dir: settings.data_dir.into(),
-            problems: problems.clone(),
+            reports: reports.clone(),
             caller: caller.clone(),
         })
     }
@@ -79,14 +78,31 @@ impl Profile {
     /// Shows the plugin as degraded in `hookwire status`, until it reports `None`. Put no secret in
     /// the text.
     pub fn report_problem(&self, problem: Option<&str>) {
-        let problem = problem.unwrap_or_default();
-        self.problems.send_if_modified(|problems| {
+        self.report(|health| problem.unwrap_or_default().clone_into(&mut health.problem));
+    }
+
+    /// Shows a warning in `hookwire status` and `hookwire doctor`, until the plugin reports `None`.
+    /// The plugin still counts as ready. Write "cause; remedy", and put no secret in the text.
+    pub fn report_warning(&self, warning: Option<&str>) {
+        self.report(|health| warning.unwrap_or_default().clone_into(&mut health.warning));
+    }
+
+    /// Says whether the plugin has work left for which it holds no event, such as a backlog on
+    /// disk. The broker does not stop a busy plugin for being idle.
+    pub fn report_busy(&self, is_busy: bool) {
+        self.report(|health| health.busy = is_busy);
+    }
+
+    fn report(&self, change: impl FnOnce(&mut v1::Health)) {
+        self.reports.send_if_modified(|reports| {
+            let before = reports.get(&self.name).cloned().unwrap_or_default();
+            let mut after = before.clone();
+            change(&mut after);
             // Plugins may report after every event, so only a change is sent to the broker.
-            let reported = problems.get(&self.name).map_or("", String::as_str);
-            if reported == problem {
+            if after == before {
                 return false;
             }
-            problems.insert(self.name.clone(), problem.to_owned());
+            reports.insert(self.name.clone(), after);
             true
         });
     }

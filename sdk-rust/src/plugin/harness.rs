@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{
-    Answer, Event, Gap, Plugin, Profile, boxed_handler, event::Problems, hold::Handled,
+    Answer, Event, Gap, Plugin, Profile, boxed_handler, event::Reports, hold::Handled,
     host::Caller, item::Item,
 };
 use crate::{error::Result, event_file};
@@ -41,7 +41,7 @@ pub struct Harness {
     plugin: Plugin,
     profile: String,
     settings: v1::ProfileSettings,
-    problems: Problems,
+    reports: Reports,
 }
 
 impl Harness {
@@ -51,7 +51,7 @@ impl Harness {
             plugin,
             profile: "default".to_owned(),
             settings: Default::default(),
-            problems: Problems::default(),
+            reports: Reports::default(),
         }
     }
 
@@ -173,17 +173,24 @@ impl Harness {
 
     /// The problem that the plugin is reporting, if any.
     pub fn problem(&self) -> Option<String> {
-        match self.problems.borrow().get(&self.profile) {
-            Some(problem) if !problem.is_empty() => Some(problem.clone()),
-            _ => None,
-        }
+        Some(self.health().problem).filter(|problem| !problem.is_empty())
+    }
+
+    /// The warning that the plugin is reporting, if any.
+    pub fn warning(&self) -> Option<String> {
+        Some(self.health().warning).filter(|warning| !warning.is_empty())
+    }
+
+    fn health(&self) -> v1::Health {
+        let reports = self.reports.borrow();
+        reports.get(&self.profile).cloned().unwrap_or_default()
     }
 
     fn settings(&self) -> Arc<Profile> {
         Profile::new(
             self.profile.clone(),
             self.settings.clone(),
-            &self.problems,
+            &self.reports,
             &self.plugin.caller,
         )
     }

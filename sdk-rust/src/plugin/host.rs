@@ -104,6 +104,25 @@ impl Host {
         self.call("inject_message", arguments).await
     }
 
+    /// Gives the event's turn a score, which the profile's observers get as `on_score`. The value
+    /// is a number, a boolean or a short label. This works after the host has ended, too.
+    pub async fn score(
+        &self,
+        name: &str,
+        value: impl Into<Value>,
+        comment: Option<&str>,
+    ) -> Result<()> {
+        let arguments = json!({"name": name, "value": value.into(), "comment": comment});
+        self.call("score", arguments).await
+    }
+
+    /// Attaches a note to the event's turn. A note is a [score](Self::score) without a value, and
+    /// needs the same grant.
+    pub async fn note(&self, text: &str) -> Result<()> {
+        self.call("score", json!({"name": "note", "comment": text}))
+            .await
+    }
+
     async fn call<T: DeserializeOwned>(&self, kind: &str, arguments: Value) -> Result<T> {
         let result = self.call_with_json(kind, arguments.to_string()).await?;
         Ok(serde_json::from_slice(&result)?)

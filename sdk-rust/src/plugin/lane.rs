@@ -21,7 +21,7 @@ use tonic::Status;
 
 use super::{
     Answer, Event, Gap, Plugin, Profile,
-    event::Problems,
+    event::Reports,
     inbound::{Delivery, Inbound},
     item::Item,
     log::log,
@@ -53,7 +53,7 @@ enum Finished {
 /// The state of one stream. Its queues are bounded by the `max_in_flight` in the stream's `Hello`.
 pub(super) struct Lane<'a> {
     plugin: &'a Plugin,
-    problems: &'a Problems,
+    reports: &'a Reports,
     observer: Observer<'a>,
     profiles: HashMap<String, Arc<Profile>, FixedState>,
     max_reply_bytes: usize,
@@ -70,13 +70,13 @@ pub(super) struct Lane<'a> {
 impl<'a> Lane<'a> {
     pub(super) fn new(
         plugin: &'a Plugin,
-        problems: &'a Problems,
+        reports: &'a Reports,
         repeats: &'a Repeats,
         lane: v1::Lane,
     ) -> Self {
         Self {
             plugin,
-            problems,
+            reports,
             observer: Observer::new(plugin, repeats),
             profiles: HashMap::default(),
             max_reply_bytes: wire::content_limit(0),
@@ -94,7 +94,7 @@ impl<'a> Lane<'a> {
         inbound: &mut (impl Stream<Item = Result<Bytes, Status>> + Unpin),
         outbound: Outbound,
     ) -> Result<(), Status> {
-        let mut problems = self.problems.subscribe();
+        let mut reports = self.reports.subscribe();
         while !self.is_drained() {
             // Finished work goes before new work, so that a flood of frames cannot delay a call's
             // reply. Acknowledgements that are not due yet go once there is nothing else to do.
@@ -109,7 +109,7 @@ impl<'a> Lane<'a> {
                     Inbound::Other(Some(frame)) => {
                         if matches!(*frame, broker_frame::Frame::Welcome(_)) {
                             // The broker expects a report of health after each welcome.
-                            problems.mark_changed();
+                            reports.mark_changed();
                         }
                         outbound.send_reply(self.handle_frame(*frame)).await?;
                     }
@@ -118,9 +118,9 @@ impl<'a> Lane<'a> {
                 () = ready(()), if !self.observer.acknowledgements.is_empty() => {
                     outbound.send_reply(self.observer.acknowledgements.take()).await?;
                 }
-                Ok(()) = problems.changed(), if self.is_welcomed => {
-                    let problems = problems.borrow_and_update().clone();
-                    outbound.send_health(problems).await?;
+                Ok(()) = reports.changed(), if self.is_welcomed => {
+                    let reports = reports.borrow_and_update().clone();
+                    outbound.send_health(reports).await?;
                 }
             }
             self.start_drain_if_due();
@@ -195,7 +195,7 @@ impl<'a> Lane<'a> {
             {
                 continue;
             }
-            let profile = Profile::new(name.clone(), settings, self.problems, &self.plugin.caller);
+            let profile = Profile::new(name.clone(), settings, self.reports, &self.plugin.caller);
             self.plugin.handle_profile(&profile);
             self.profiles.insert(name, profile);
         }
@@ -235,7 +235,7 @@ impl<'a> Lane<'a> {
             None => Profile::new(
                 name.to_owned(),
                 v1::ProfileSettings::default(),
-                self.problems,
+                self.reports,
                 &self.plugin.caller,
             ),
         }

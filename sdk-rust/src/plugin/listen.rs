@@ -24,8 +24,8 @@ use tonic::{
 };
 
 use super::{
-    Plugin, ServeError, event::Problems, lane::Lane, log::log, outbound::Outbound,
-    repeats::Repeats, runtime::on_own_thread,
+    Plugin, ServeError, event::Reports, lane::Lane, log::log, outbound::Outbound, repeats::Repeats,
+    runtime::on_own_thread,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ impl Plugin {
 
         let sidecar = Sidecar {
             plugin: self,
-            problems: Problems::default(),
+            reports: Reports::default(),
             repeats: Repeats::default(),
         };
         let service = InterceptedService::new(Served(sidecar), TokenCheck::new(token));
@@ -144,11 +144,11 @@ impl Interceptor for TokenCheck {
     }
 }
 
-/// The service that brokers call. All its streams share the problems and the repeats.
+/// The service that brokers call. All its streams share the reports and the repeats.
 #[derive(Clone)]
 struct Sidecar {
     plugin: Plugin,
-    problems: Problems,
+    reports: Reports,
     repeats: Repeats,
 }
 
@@ -160,7 +160,7 @@ impl Sidecar {
         outbound: Outbound,
     ) -> Result<(), ServeError> {
         let served = async move {
-            let lane = Lane::new(&self.plugin, &self.problems, &self.repeats, lane);
+            let lane = Lane::new(&self.plugin, &self.reports, &self.repeats, lane);
             Ok(lane.run(&mut inbound, outbound).await?)
         };
         match lane {

@@ -50,13 +50,13 @@ impl Outbound {
         Ok(())
     }
 
-    /// Reports each profile's problem.
+    /// Reports the plugin's health in each profile.
     pub(super) async fn send_health(
         &self,
-        problems: BTreeMap<String, String>,
+        reports: BTreeMap<String, v1::Health>,
     ) -> Result<(), Status> {
-        for (profile, problem) in problems {
-            self.send(Frame::Health(v1::Health { profile, problem }))
+        for (profile, health) in reports {
+            self.send(Frame::Health(v1::Health { profile, ..health }))
                 .await?;
         }
         // The report for all profiles comes last, because it tells the broker that the plugin has

@@ -4,13 +4,14 @@
 
 use std::rc::Rc;
 
-use hookwire_core::program::Program;
+use hookwire_core::{program::Program, template::Template};
 use hookwire_proto::v1::Ends;
 use serde_json::Value;
 
 use super::{PluginReader, guards};
 use crate::{
     builtin::{Builtin, BuiltinMistake, BuiltinNeeds},
+    config::ENV_FILE,
     draft::PluginDraft,
     reader::Reader,
     yaml::{self, Kind, Node},
@@ -68,8 +69,12 @@ pub(super) fn program(
     }
     // These come after the check, which must see only values that have a line under this plugin.
     if builtin.name == REDACT {
-        append(&mut draft.config, "patterns", plugins.redactor.patterns());
-        append(&mut draft.config, "keys", plugins.redactor.keys());
+        let redactor = plugins.redactors.common();
+        append(&mut draft.config, "patterns", redactor.patterns());
+        append(&mut draft.config, "keys", redactor.keys());
+        // The plugin reads the file itself, so the secrets pass through no other process.
+        let file = Template::in_profile_home(ENV_FILE);
+        draft.config.entry("secrets_file").or_insert(file.into());
     }
     Program::Builtin(builtin.name)
 }

@@ -55,6 +55,7 @@ fn plugin_keys(host: Option<HostKeys>) -> Vec<&'static str> {
         "config",
         "env",
         "env_from",
+        "inherit",
         "cwd",
         "dialect",
         "fields",

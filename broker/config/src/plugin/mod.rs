@@ -23,10 +23,10 @@ use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc, sync::Arc};
 use hookwire_core::{
     plugin::Plugin,
     program::Program,
+    redactors::Redactors,
     template::{Placeholders, Template},
 };
 use hookwire_proto::catalogue::Catalogue;
-use hookwire_redaction::Redactor;
 
 use crate::{
     builtin::{Builtin, BuiltinNeeds},
@@ -44,7 +44,7 @@ pub(crate) struct PluginReader<'a> {
     pub(crate) host: &'a dyn HostConfig,
     pub(crate) host_home: &'a Path,
     pub(crate) catalogue: &'a Catalogue,
-    pub(crate) redactor: &'a Arc<Redactor>,
+    pub(crate) redactors: &'a Arc<Redactors>,
     /// Each `config` that a builtin has found valid, as JSON after the builtin's name, with its
     /// needs. Rules that many profiles have are thus compiled once.
     pub(crate) valid_configs: RefCell<HashMap<String, Rc<BuiltinNeeds>>>,
@@ -71,6 +71,7 @@ impl PluginReader<'_> {
 
         // These are read before the program, so that their mistakes are reported even if it fails.
         let env_from = settings::env_from(reader, &merged.keys);
+        let inherit = settings::inherit(reader, &merged.keys);
         let transport = settings::transport(reader, &merged.keys);
         let delivery = settings::delivery(reader, &merged.keys);
         let breaker = settings::breaker(reader, &merged.keys);
@@ -86,6 +87,7 @@ impl PluginReader<'_> {
             wrapper: wrapper.unwrap_or_default(),
             env: draft.env,
             env_from,
+            inherit,
             config: draft.config.into(),
             subscriptions: draft.subscriptions,
             grants,
@@ -139,7 +141,7 @@ impl PluginReader<'_> {
         SubscriptionReader {
             reader: self.reader,
             catalogue: self.catalogue,
-            redactor: self.redactor,
+            redactors: self.redactors,
             plugin_name: name,
             plugin_keys: keys,
         }

@@ -11,7 +11,14 @@ use crate::{
 };
 
 /// The keys that only a plugin that the broker launches may have.
-const LAUNCH_KEYS: [&str; 5] = ["env", "env_from", "shared", "transport", "wrapper"];
+const LAUNCH_KEYS: [&str; 6] = [
+    "env",
+    "env_from",
+    "inherit",
+    "shared",
+    "transport",
+    "wrapper",
+];
 
 /// The ways in which a definition can say what runs.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -72,10 +72,16 @@ pub(super) fn env_from(reader: &Reader, plugin: &Map) -> Option<EnvFile> {
     })
 }
 
+/// Reads `inherit`.
+pub(super) fn inherit(reader: &Reader, plugin: &Map) -> Vec<String> {
+    let names = reader.list_at(plugin, "inherit").iter();
+    names.filter_map(|node| reader.text(node)).collect()
+}
+
 /// Reads `provides`, `callbacks` and `time_limit`.
 pub(super) fn grants(reader: &Reader, plugin: &Map) -> Grants {
-    let read_list = |key, kind, names: [&'static str; 3]| {
-        let choices = names.map(|name| (name, name));
+    let read_list = |key, kind, names: &[&'static str]| {
+        let choices: Vec<_> = names.iter().map(|&name| (name, name)).collect();
         let nodes = reader.list_at(plugin, key).iter();
         nodes
             .filter_map(|node| reader.choice(node, kind, &choices))
@@ -90,8 +96,8 @@ pub(super) fn grants(reader: &Reader, plugin: &Map) -> Grants {
         reader.report(entry.key, message);
     }
     Grants {
-        provides: read_list("provides", "provision", Grants::PROVISIONS),
-        callbacks: read_list("callbacks", "callback", Grants::CALLBACKS),
+        provides: read_list("provides", "provision", &Grants::PROVISIONS),
+        callbacks: read_list("callbacks", "callback", &Grants::CALLBACKS),
         time_limit: time_limit.unwrap_or(Grants::default().time_limit),
     }
 }

@@ -5,12 +5,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hookwire_core::redactors::Redactors;
 use hookwire_core::subscription::{Capture, Roles, Subscription};
 use hookwire_proto::{
     catalogue::{Catalogue, Hook},
     v1::Interest,
 };
-use hookwire_redaction::Redactor;
 
 use super::{
     filters,
@@ -51,7 +51,7 @@ enum Mode {
 pub(super) struct SubscriptionReader<'a> {
     pub(super) reader: &'a Reader<'a>,
     pub(super) catalogue: &'a Catalogue,
-    pub(super) redactor: &'a Arc<Redactor>,
+    pub(super) redactors: &'a Arc<Redactors>,
     pub(super) plugin_name: &'a str,
     /// The plugin's own keys. Its `role`, `mode`, `fields` and `capture` apply to each hook that
     /// does not have that key.
@@ -283,7 +283,7 @@ impl SubscriptionReader<'_> {
         let node = self.own_or_plugins(keys, "capture")?;
         let choices = [
             ("full", Capture::Full),
-            ("redacted", Capture::Redacted(Arc::clone(self.redactor))),
+            ("redacted", Capture::Redacted(Arc::clone(self.redactors))),
             ("metadata", Capture::Metadata),
         ];
         self.reader.choice(node, "capture", &choices)

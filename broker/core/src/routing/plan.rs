@@ -48,7 +48,7 @@ pub(super) fn compile<'a>(
 
     let mut plugins = config.plugins();
     let mut plan = Plan {
-        callbacks: plugins.any(|plugin| !plugin.grants.callbacks.is_empty()),
+        callbacks: plugins.any(|plugin| plugin.grants.needs_host()),
         ..Plan::default()
     };
     for (name, hook) in &config.catalogue.hooks {

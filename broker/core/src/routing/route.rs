@@ -111,10 +111,10 @@ impl Route {
                     decision.value = None;
                 }
             }
-            Capture::Redacted(redactor) => {
+            Capture::Redacted(redactors) => {
                 return View::Unredacted(Box::new(Redaction {
+                    redactor: redactors.of(&event.profile),
                     event,
-                    redactor: Arc::clone(redactor),
                     unmasked_field: unmasked_field.map(str::to_owned),
                 }));
             }

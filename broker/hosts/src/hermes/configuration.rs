@@ -106,6 +106,11 @@ impl HostConfig for HermesConfig {
         hermes_at(host_home).profile_home(profile)
     }
 
+    fn profile_names(&self, host_home: &Path) -> Vec<String> {
+        // `doctor` reports a home whose profiles cannot be listed.
+        hermes_at(host_home).list_profiles().unwrap_or_default()
+    }
+
     fn read_plugin(&self, node: &Node, draft: &mut PluginDraft) -> Option<Hosted> {
         let written = draft.reader.path(node)?;
         if !draft.has_hooks {

@@ -8,8 +8,10 @@ pub(crate) mod canaries;
 mod commit;
 mod eviction;
 mod gateways;
+mod own_events;
 mod reload;
 mod saved_plan;
+mod secrets;
 
 use std::{collections::BTreeMap, io, sync::Arc};
 
@@ -75,7 +77,7 @@ impl Control {
         let dispatcher = Dispatcher::start(Arc::clone(&deployment), home, threads)?;
         let settling = TaskTracker::new();
         settling.close();
-        Ok(Arc::new(Self {
+        let control = Arc::new(Self {
             settling,
             files: FilePool::new(&deployment.sidecars.lifecycle.background, MAX_HUNG_THREADS),
             home: home.clone(),
@@ -90,7 +92,9 @@ impl Control {
             reload_error: Mutex::default(),
             dropped_log_lines,
             stopping: CancellationToken::new(),
-        }))
+        });
+        control.serve_own_events();
+        Ok(control)
     }
 
     /// Returns the deployment that is in force. Take it anew for each event, and do not keep it:

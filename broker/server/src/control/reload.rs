@@ -152,6 +152,7 @@ impl Control {
         plugin_service::serve_loopback_if_needed(&self.lifecycle, &config)?;
         self.lifecycle.tokens.expect(&[&old.config, &config]);
         old.sidecars.check_env_files().await;
+        self.read_secrets(&config).await;
         Ok(spawn_blocking(move || old.reconfigured(config, &restart)).await?)
     }
 

@@ -226,7 +226,7 @@ impl Deployment {
         let mut store_problem = None;
         for profile in self.profiles() {
             if scope.includes(profile.name()) {
-                profiles.push(profile.status());
+                profiles.push(profile.status(&self.config));
                 let mut members = profile.members.iter();
                 store_problem =
                     store_problem.or_else(|| members.find_map(BoundMember::store_problem));

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
+use hookwire_config::Config;
 use hookwire_core::{
     exchange::Slot,
     lanes::Lanes,
@@ -198,7 +199,7 @@ impl BoundProfile {
         !self.table.is_listed && self.state.usage.is_evicted()
     }
 
-    /// Whether the profile has a call under way, an undelivered event or a bypass.
+    /// Whether the profile has a call under way, an undelivered event, a busy plugin or a bypass.
     pub(super) fn is_busy(&self) -> bool {
         let is_busy = |member: &BoundMember| {
             let sidecar = member.sidecar();
@@ -208,6 +209,7 @@ impl BoundProfile {
                 .get(&member.slot())
                 .map(|it| it.waiting);
             stored > Some(0)
+                || sidecar.is_busy_with(self.name())
                 || sidecar.exchange().has_undelivered(member.slot())
                 || self.bypasses().of(&member.plugin().name).is_some()
         };
@@ -220,11 +222,16 @@ impl BoundProfile {
         &self.state.bypasses
     }
 
-    pub(crate) fn status(&self) -> ProfileStatus {
+    pub(crate) fn status(&self, config: &Config) -> ProfileStatus {
+        let secrets_problem = config.redactors.problem_of(self.name());
         let mut plugins = Vec::new();
         for member in &self.members {
             let mut status = member.status(self.name());
             status.bypass = self.bypasses().of(&member.plugin().name);
+            status.inherited = config.inherited_by(member.plugin()).into_keys().collect();
+            if member.plugin().is_redacted() {
+                status.warnings.extend(secrets_problem.clone());
+            }
             // A store opens the queue of an unlisted profile only with the queue's first event.
             if self.table.is_listed && member.awaits_store() && status.state == "ready" {
                 status.state = "starting".to_owned();

@@ -81,7 +81,8 @@ pub(super) async fn until_idle(task: &SidecarTask, start_took: Duration) {
     let mut worked_at = None;
     loop {
         let now = clock::now();
-        if sidecar.startup.take_work() || sidecar.exchange().has_in_flight() {
+        let is_busy = sidecar.is_busy_with(task.managed.key.profile().unwrap_or_default());
+        if sidecar.startup.take_work() || is_busy || sidecar.exchange().has_in_flight() {
             worked_at = Some(now);
         }
         let policy = *task.managed.idle_policy.lock();

@@ -64,7 +64,11 @@ use tracing::Instrument;
 
 pub use self::reaper::run_reaper;
 pub(crate) use self::{
-    blocking::FilePool, handover::Binding, managed::ManagedSidecar, polling::until, set::SidecarSet,
+    blocking::{FilePool, HUNG_AFTER},
+    handover::Binding,
+    managed::ManagedSidecar,
+    polling::until,
+    set::SidecarSet,
 };
 
 use self::{

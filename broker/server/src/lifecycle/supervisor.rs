@@ -75,7 +75,7 @@ pub(super) async fn run(task: &SidecarTask, launch: &Launch) {
             Ok(End::Idle) => {
                 let mut process = sidecar.process.lock();
                 process.pid = None;
-                process.idle_problems = std::mem::take(&mut process.problems);
+                process.idle_reports = std::mem::take(&mut process.reports);
                 continue;
             }
             Ok(End::Exited { how, had_started }) => (how, had_started),
@@ -89,7 +89,7 @@ pub(super) async fn run(task: &SidecarTask, launch: &Launch) {
             let mut process = sidecar.process.lock();
             process.pid = None;
             process.last_end.clone_from(&end);
-            process.problems.clear();
+            process.reports.clear();
         }
         sidecar.update(|exchange| exchange.handle_exit(restart_at));
         crashes = CRASH_LOOP.min(crashes + 1);

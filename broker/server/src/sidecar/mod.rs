@@ -148,7 +148,7 @@ impl Sidecar {
         let is_removed = self.update(|exchange| exchange.remove_profile(slot));
         if is_removed {
             self.clear_store_status(slot);
-            self.process.lock().problems.remove(name);
+            self.process.lock().reports.remove(name);
             self.callbacks.lock().remove(name);
         }
         is_removed

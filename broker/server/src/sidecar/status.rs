@@ -6,7 +6,7 @@ use hookwire_core::{
     exchange::{QueueStatus, Slot},
     lanes::Lanes,
 };
-use hookwire_proto::v1::PluginStatus;
+use hookwire_proto::v1::{Health, PluginStatus};
 
 use super::Sidecar;
 
@@ -26,10 +26,10 @@ pub(crate) struct ProcessStatus {
     pub(crate) last_end: String,
     /// The last lines that the process printed.
     pub(crate) last_output: VecDeque<String>,
-    /// The problems that the plugin reports, by profile. The empty name stands for every profile.
-    pub(crate) problems: BTreeMap<String, String>,
-    /// The problems of a process that was stopped while idle. These hold until the next one starts.
-    pub(crate) idle_problems: BTreeMap<String, String>,
+    /// What the plugin reports of itself, by profile. The empty name stands for every profile.
+    pub(crate) reports: BTreeMap<String, Health>,
+    /// The reports of a process that was stopped while idle. These hold until the next one starts.
+    pub(crate) idle_reports: BTreeMap<String, Health>,
 }
 
 /// The state of one durable queue, as its store reports it.
@@ -56,6 +56,13 @@ impl Sidecar {
         status.dropped = status.dropped.saturating_add(pending.dropped);
         status.problem = status.problem.or(pending.problem);
         Some(status)
+    }
+
+    /// Whether the plugin says that it has work of its own left in `profile`.
+    pub(crate) fn is_busy_with(&self, profile: &str) -> bool {
+        let reports = &self.process.lock().reports;
+        let is_busy = |name| reports.get(name).is_some_and(|report| report.busy);
+        is_busy(profile) || is_busy("")
     }
 
     /// Forgets what was said of a profile's durable queue, which nobody keeps up to date any more.
@@ -93,12 +100,18 @@ impl Sidecar {
         let retries = describe_retries(&queue);
 
         let process = self.process.lock();
-        let problems = if is_on_standby && process.problems.is_empty() {
-            &process.idle_problems
+        let reports = if is_on_standby && process.reports.is_empty() {
+            &process.idle_reports
         } else {
-            &process.problems
+            &process.reports
         };
-        let own_problem = problems.get(profile).or(problems.get(""));
+        let reports = [profile, ""]
+            .into_iter()
+            .filter_map(|name| reports.get(name));
+        let mut own_problems = reports.clone().map(|report| &report.problem);
+        let own_problem = own_problems.find(|problem| !problem.is_empty());
+        warnings.extend(reports.map(|report| report.warning.clone()));
+        warnings.retain(|warning| !warning.is_empty());
         let (state, detail) = if is_connected || is_on_standby || process.is_elsewhere {
             match stored
                 .problem

@@ -154,20 +154,22 @@ impl Inbound {
         });
     }
 
-    fn handle_health(&self, health: Health) {
+    fn handle_health(&self, mut health: Health) {
         let Half { sidecar, id } = &self.0;
         let is_about_all = health.profile.is_empty();
         if is_about_all {
             sidecar.update(|exchange| exchange.handle_health(*id));
         }
-        // Keeping problems only for served profiles bounds their number.
+        // Keeping reports only for served profiles bounds their number.
         let is_served = sidecar.exchange().serves(&health.profile);
 
-        let problems = &mut sidecar.process.lock().problems;
-        if health.problem.is_empty() {
-            problems.remove(&health.profile);
+        let reports = &mut sidecar.process.lock().reports;
+        if health.problem.is_empty() && health.warning.is_empty() && !health.busy {
+            reports.remove(&health.profile);
         } else if is_about_all || is_served {
-            problems.insert(health.profile, wire::cut(health.problem, MAX_PROBLEM_BYTES));
+            health.problem = wire::cut(health.problem, MAX_PROBLEM_BYTES);
+            health.warning = wire::cut(health.warning, MAX_PROBLEM_BYTES);
+            reports.insert(health.profile.clone(), health);
         }
     }
 }

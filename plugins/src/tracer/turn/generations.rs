@@ -1,5 +1,7 @@
 //! A span for each attempt at a request to a model.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use hookwire_sdk::Event;
 use serde_json::Value;
 
@@ -9,7 +11,7 @@ use crate::tracer::{
     fields::{field, label, optional_label, shorten, time},
     span::{Generation, Kind, Span, derive_id},
 };
-use crate::usage::Usage;
+use crate::{prices::Request, usage::Usage};
 
 /// How many of a request's last messages `defaults.yaml` asks for, besides the first message.
 const LAST_MESSAGES: usize = 12;
@@ -82,6 +84,16 @@ impl Turn {
             // Counts that are all zero mean that the provider gave none.
             let usage: Usage = field(event, "usage");
             generation.usage = (usage != Usage::default()).then_some(usage);
+            generation.cost = generation.usage.and_then(|usage| {
+                self.settings.prices.cost(Request {
+                    provider: &generation.provider,
+                    base_url: &generation.base_url,
+                    model: &generation.model,
+                    response_model: generation.response_model.as_deref().unwrap_or_default(),
+                    usage,
+                    time: UNIX_EPOCH + Duration::from_nanos(span.end.try_into().unwrap_or(0)),
+                })
+            });
         }
         self.end(span, event);
     }
@@ -105,6 +117,7 @@ impl Turn {
             request_id: label(event, "api_request_id"),
             number: field(event, "api_call_count"),
             provider: label(event, "provider"),
+            base_url: label(event, "base_url"),
             model: label(event, "model"),
             max_tokens: field(event, "max_tokens"),
             ..Generation::default()

@@ -65,7 +65,7 @@ impl Turn {
         derive_id(&[&trace.id, session_id.as_bytes(), turn_key.as_bytes()])
     }
 
-    /// Begins a turn with its first event. Only a subagent's turn has a `parent`.
+    /// Begins a turn with its first event. Only a subagent's turn is given a `parent`.
     pub(super) fn begin(
         event: &Event,
         turn_key: &str,
@@ -81,6 +81,7 @@ impl Turn {
             Kind::Turn
         };
 
+        let parent = parent.or(trace.remote_parent.map(|remote| remote.span_id));
         let mut root = Span::new(trace, id, parent, kind, event);
         root.note("source", "hermes");
         root.note("turn_id", shorten(&event.turn_id));
@@ -118,6 +119,7 @@ impl Turn {
             "post_api_request" | "api_request_error" => self.end_generation(event),
             "pre_tool_call" => self.begin_tool(event),
             "post_tool_call" => self.end_tool(event),
+            "transform_terminal_output" => self.note_exit_code(event),
             "pre_approval_request" => self.begin_approval(event),
             "post_approval_response" => self.end_approval(event, &label(event, "choice")),
             _ => {}
@@ -147,6 +149,9 @@ impl Turn {
         }
         root.end = root.end.max(event.time_unix_nano);
         root.events.hold_last(event);
+        if matches!(ending, Ending::Regular) {
+            root.mark_end(event);
+        }
 
         self.ended.push(root);
         self.ended
@@ -208,6 +213,11 @@ impl Turn {
     }
 
     fn end(&mut self, mut span: Span, event: &Event) {
+        span.mark_end(event);
+        self.finish(span, event);
+    }
+
+    fn finish(&mut self, mut span: Span, event: &Event) {
         span.events.hold_last(event);
         self.root.start = self.root.start.min(span.start);
         self.root.end = self.root.end.max(span.end);
@@ -219,7 +229,7 @@ impl Turn {
         span.end = event.time_unix_nano;
         span.note("incomplete", true);
         span.error = Some(SpanError::new("incomplete", reason));
-        self.end(span, event);
+        self.finish(span, event);
     }
 }
 

@@ -7,7 +7,8 @@ use super::Turn;
 use crate::tracer::{
     content,
     fields::{field, label, optional_label, shorten},
-    span::{Kind, Span, SpanId},
+    kanban,
+    span::{Kind, Span, SpanError, SpanId},
 };
 
 /// The most tool calls that a root span's output lists.
@@ -35,6 +36,8 @@ impl Turn {
             .max(span.start.saturating_add(duration_nanos));
 
         let result = content::tool_result(&event.tool, field(event, "result"));
+        span.note("exit_code", result["exit_code"].as_i64());
+        span.made_tasks = kanban::tasks_made_by(&event.tool, &result);
         span.output = content::shape(result, &self.settings);
 
         let status = label(event, "status");
@@ -42,6 +45,10 @@ impl Turn {
         if !matches!(status.as_str(), "" | "ok") {
             let kind = optional_label(event, "error_type").unwrap_or(status);
             span.error = Some(self.error(kind, field(event, "error_message")));
+        } else if let Some(code) = span.metadata.get("exit_code").filter(|code| **code != 0) {
+            // Hermes calls any command that has run a success.
+            let message = format!("the command exited with {code}");
+            span.error = Some(SpanError::new("exit_code", &message));
         }
 
         if self.tool_calls.len() < MAX_LISTED_CALLS {
@@ -53,6 +60,14 @@ impl Turn {
             }));
         }
         self.end(span, event);
+    }
+
+    /// Takes a command's exit code from the one event that has it outside any content.
+    pub(super) fn note_exit_code(&mut self, event: &Event) {
+        let id = self.newest_call_or_root("terminal");
+        if let Some(span) = self.open.iter_mut().find(|span| span.id == id) {
+            span.note("exit_code", field::<Option<i64>>(event, "returncode"));
+        }
     }
 
     /// The id of the open call that `event` is about, or else the root's.

@@ -12,5 +12,6 @@ by looking for the feature itself, and never by reading a version number.
 - `by_profile`: keeps those apart by profile where Hermes does not.
 - `callbacks`: how Hermes runs a tool, asks a model or adds a message for a plugin.
 - `threads`: how a thread works for a session, and is interrupted.
+- `requests`: how a request's `traceparent` reaches its turn.
 - `internals`: the lookup that all the others use.
 """

@@ -82,8 +82,8 @@ impl Subject {
         let (outbound, replies) = mpsc::channel(64);
         let repeats = self.repeats.clone();
         tokio::spawn(async move {
-            let problems = Problems::default();
-            let lane = Lane::new(&plugin, &problems, &repeats, v1::Lane::Observer);
+            let reports = Reports::default();
+            let lane = Lane::new(&plugin, &reports, &repeats, v1::Lane::Observer);
             lane.run(&mut inbound, Outbound(outbound)).await
         });
         let broker = Broker {

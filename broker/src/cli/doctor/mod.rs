@@ -1,7 +1,9 @@
 //! `hookwire doctor`: compares the configuration, the running broker and the host, and probes each
-//! of the host's profiles.
+//! of the host's profiles and each tracer's backends.
 //!
 //! Whatever cannot be checked counts as a problem, so a clean report can be trusted (promise P10).
+
+pub(super) mod backends;
 
 use std::io;
 
@@ -22,7 +24,8 @@ use super::{
 use crate::{config, hosts, wording};
 
 const AFTER_HELP: &str = "\
-The command starts Hermes once for each profile, with no model. It exits with 1 if it finds a \
+The command starts Hermes once for each profile, with no model, and sends each tracer's \
+backends a request with no spans. It exits with 1 if it finds a \
 problem or cannot tell, and with 0 if it has only warnings.
 
 Example:
@@ -45,6 +48,7 @@ struct Report {
     #[serde(rename = "hermes_version")]
     host_version: Option<String>,
     profiles: Vec<Profile>,
+    backends: Vec<backends::Backend>,
     #[serde(flatten)]
     findings: Findings,
 }
@@ -60,10 +64,15 @@ struct Profile {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let mut report = Report::default();
-    let config = examine_broker_and_config(home, &mut report.findings).await;
+    let status = client::status(home).await;
+    let config = examine_broker_and_config(home, &status, &mut report.findings);
     let host = hosts::find(config.as_ref());
     if let Some(config) = &config {
         examine_host(home, config, host.as_ref(), &args.command, &mut report).await;
+        let profiles: Vec<String> = report.profiles.iter().map(|it| it.name.clone()).collect();
+        let findings = &mut report.findings;
+        report.backends =
+            backends::examine(config, &profiles, status.as_ref().ok(), findings).await;
     }
 
     let problems = report.findings.problems.len();
@@ -78,9 +87,12 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
 }
 
 /// Returns the configuration, unless it has mistakes.
-async fn examine_broker_and_config(home: &Home, findings: &mut Findings) -> Option<Config> {
-    let status = client::status(home).await;
-    match &status {
+fn examine_broker_and_config(
+    home: &Home,
+    status: &Result<StatusResponse>,
+    findings: &mut Findings,
+) -> Option<Config> {
+    match status {
         Ok(status) => examine_status(status, findings),
         Err(error) => {
             // Messages have the form "cause; remedy", also when they come from the broker.
@@ -102,7 +114,7 @@ async fn examine_broker_and_config(home: &Home, findings: &mut Findings) -> Opti
             return None;
         }
     };
-    if let Ok(status) = &status
+    if let Ok(status) = status
         && runs_config(status, &config) == Some(false)
     {
         let what = "hookwire.yaml has changed since the broker read it";
@@ -248,6 +260,13 @@ fn print(report: &Report, product: &str) -> io::Result<()> {
                 format!("a new {product} {version} asks this broker; its tool guards: {guards}");
             rows.push(row![profile.name, proved]);
         }
+    }
+    for backend in report.backends.iter().filter(|backend| backend.ok) {
+        let accepted = format!(
+            "{} accepts the spans of plugin `{}`",
+            backend.backend, backend.plugin
+        );
+        rows.push(row![backend.profile, accepted]);
     }
     table::print(&rows)?;
     print_findings(&report.findings)?;

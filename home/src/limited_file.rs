@@ -8,10 +8,10 @@ use std::{
 };
 
 /// The limit for a token, a certificate, a key or a `.env` file.
-pub(crate) const MAX_SECRET_MIB: u64 = 1;
+pub const MAX_SECRET_MIB: u64 = 1;
 
 /// Returns the content of the file at `path`, which may have up to `max_mib` MiB.
-pub(crate) fn read_limited(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
+pub fn read_limited(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     let max_bytes = max_mib << 20;
     let mut bytes = Vec::new();
     File::open(path)?

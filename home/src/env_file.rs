@@ -1,4 +1,4 @@
-//! Reads `.env` files, from which `env_from` takes a plugin's variables, in the format `plain`.
+//! Reads `.env` files: for `env_from` in the format `plain`, and for the secrets that are masked.
 //!
 //! A value depends on nothing but the file: `$NAME` stays as it is. A line that cannot be
 //! understood is skipped, and never costs the file's other variables.
@@ -13,11 +13,61 @@
 //! - dotenv-parser 0.1 refuses the whole file for `A=two words` or for one stray line, and it reads
 //!   `A=a#b` as `a`.
 
-use std::{io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
-use hookwire_core::template::Environment;
+use crate::limited_file::{MAX_SECRET_MIB, read_limited};
 
-use crate::files::{MAX_SECRET_MIB, read_limited};
+type Environment = BTreeMap<String, String>;
+
+/// The `.env` file with a profile's secrets, which the host may change at any time.
+pub struct SecretsFile {
+    path: PathBuf,
+    /// The file's state when it was last read, if it has been read.
+    read_at: Option<Stamp>,
+}
+
+/// A file's inode, its size and the time of its last change, or else why those are unknown.
+type Stamp = Result<(u64, u64, i64, i64), io::ErrorKind>;
+
+impl SecretsFile {
+    /// Names the file, without reading it.
+    pub fn new(path: PathBuf) -> Self {
+        Self {
+            path,
+            read_at: None,
+        }
+    }
+
+    /// Returns the file's variables, unless the file is as it was at the last call. An error is a
+    /// warning for the operator.
+    pub fn read_if_changed(&mut self) -> Option<Result<Environment, String>> {
+        let file = fs::metadata(&self.path).map_err(|error| error.kind());
+        let is_special = file.as_ref().is_ok_and(|file| !file.is_file());
+        let stamp = file.map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+        if self.read_at == Some(stamp) {
+            return None;
+        }
+        let variables = if is_special {
+            // Reading a pipe could hang, and would take the secrets away from the host.
+            let shown = self.path.display();
+            Err(io::Error::other(format!(
+                "{shown} is not a regular file; make it one"
+            )))
+        } else {
+            read_all(&self.path)
+        };
+        // An error may pass without a change of the file.
+        self.read_at = variables.is_ok().then_some(stamp);
+        Some(variables.map_err(|error| {
+            format!("the profile's secrets are not masked by their values: {error}")
+        }))
+    }
+}
 
 /// Returns every variable in the file at `path`. A missing file has none, since a profile need not
 /// have such a file.
@@ -26,7 +76,7 @@ pub fn read_all(path: &Path) -> io::Result<Environment> {
 }
 
 /// Returns the text of the file at `path`, which is empty if there is no such file.
-pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let shown = path.display();
     let bytes = match read_limited(path, MAX_SECRET_MIB) {
         Ok(bytes) => bytes,

@@ -1,0 +1,148 @@
+//! OTLP over HTTP, and Langfuse's route for scores.
+
+use std::{
+    io::Write,
+    time::{Duration, SystemTime},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use hookwire_sdk::Result;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use prost::Message;
+use reqwest::{
+    Certificate, Client, Identity, RequestBuilder, Response, StatusCode, header, redirect,
+};
+
+use super::{Failure, MAX_RETRY_AFTER, Outcome, Request, Target, innermost_cause};
+
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
+/// Langfuse's route for scores, relative to its route for spans.
+const SCORES_PATH: &str = "../../scores";
+const CHECK_ADDRESS: &str = "check its address";
+
+/// The client takes its proxies from the environment.
+pub(super) fn client(target: &Target) -> Result<Client> {
+    let mut builder = Client::builder()
+        .timeout(target.timeout)
+        // A redirect would take the keys elsewhere.
+        .redirect(redirect::Policy::none())
+        .default_headers(target.headers.clone())
+        .user_agent(concat!("hookwire/", env!("CARGO_PKG_VERSION")));
+    let authorities = Certificate::from_pem_bundle(&target.tls.authorities)?;
+    builder = if target.tls.trusts_system {
+        builder.tls_certs_merge(authorities)
+    } else {
+        builder.tls_certs_only(authorities)
+    };
+    if let Some(identity) = &target.tls.identity {
+        builder = builder.identity(Identity::from_pem(identity)?);
+    }
+    builder
+        .build()
+        .map_err(|error| innermost_cause(&error).into())
+}
+
+pub(super) async fn send(client: &Client, target: &Target, request: Request) -> Outcome {
+    let mut request = match build(client, target, request) {
+        Ok(request) => request,
+        Err(error) => return Outcome::try_again(Failure::unreachable(&error.to_string())),
+    };
+    if let Some((user, password)) = &target.basic_auth {
+        request = request.basic_auth(user, Some(password));
+    }
+    match request.send().await {
+        Ok(response) if response.status().is_success() => read_success(response).await,
+        Ok(response) => read_failure(&response, target),
+        Err(error) => Outcome::try_again(Failure::unreachable(&innermost_cause(&error))),
+    }
+}
+
+fn build(client: &Client, target: &Target, request: Request) -> Result<RequestBuilder> {
+    let spans = match request {
+        Request::Spans(spans) => spans,
+        Request::Score(score) => {
+            let request = client.post(target.url.join(SCORES_PATH)?);
+            return Ok(request
+                .header(header::CONTENT_TYPE, "application/json")
+                .body(score));
+        }
+    };
+    let mut request = client
+        .post(target.url.clone())
+        .header(header::CONTENT_TYPE, "application/x-protobuf");
+    let mut body = spans.encode_to_vec();
+    if target.is_gzipped {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(&body)?;
+        body = gzip.finish()?;
+        request = request.header(header::CONTENT_ENCODING, "gzip");
+    }
+    Ok(request.body(body))
+}
+
+async fn read_success(mut response: Response) -> Outcome {
+    let mut body = Vec::new();
+    while body.len() < MAX_RESPONSE_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend(chunk);
+    }
+    // A page for signing in, or a web interface, answers any request with success.
+    if body.trim_ascii_start().starts_with(b"<") {
+        return Outcome::try_again(Failure::new("answers with a web page", CHECK_ADDRESS));
+    }
+    // Langfuse answers in JSON, which does not decode, and has nothing more to say.
+    Outcome::of_response(ExportTraceServiceResponse::decode(body.as_slice()).unwrap_or_default())
+}
+
+fn read_failure(response: &Response, target: &Target) -> Outcome {
+    let status = response.status();
+    let answers = |remedy| Failure::new(format!("answers {status}"), remedy);
+    let failure = match status {
+        StatusCode::PAYLOAD_TOO_LARGE => return Outcome::Refused(Failure::too_large()),
+        StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => {
+            return Outcome::Refused(answers("check its address, and read its log"));
+        }
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Failure::new(
+            format!("rejects the keys ({status})"),
+            target.dialect.remedy_for_keys(),
+        ),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => answers("check the proxy's password"),
+        StatusCode::TOO_MANY_REQUESTS => answers("raise its limit, or lower `sample_rate`"),
+        _ if status.is_server_error() => answers("see whether it is well"),
+        _ => answers(CHECK_ADDRESS),
+    };
+    Outcome::TryAgain(failure, requested_pause(response).unwrap_or_default())
+}
+
+fn requested_pause(response: &Response) -> Option<Duration> {
+    let header = response.headers().get(header::RETRY_AFTER)?;
+    parse_retry_after(header.to_str().ok()?, SystemTime::now())
+}
+
+/// Parses a `Retry-After` header, which holds seconds or a date.
+fn parse_retry_after(header: &str, now: SystemTime) -> Option<Duration> {
+    let pause = match header.trim().parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => {
+            let date = httpdate::parse_http_date(header).ok()?;
+            date.duration_since(now).ok()?
+        }
+    };
+    Some(pause.min(MAX_RETRY_AFTER))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
+        let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999999", "soon"]
+            .map(|header| parse_retry_after(header, SystemTime::UNIX_EPOCH));
+        assert_eq!(
+            waits,
+            [Some(7), Some(60), Some(3600), None].map(|seconds| seconds.map(Duration::from_secs))
+        );
+    }
+}
