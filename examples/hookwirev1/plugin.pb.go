@@ -648,7 +648,7 @@ type Welcome struct {
 	Profiles map[string]*ProfileSettings `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The largest frame that the broker accepts. A larger one ends the stream, so check before you send.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
-	// What the broker can do: "gap-replies", "health", "retry", "batches", "invocations".
+	// What the broker can do: "gap-replies", "health", "retry", "batches", "invocations", "holding".
 	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -995,6 +995,9 @@ type Reply struct {
 	Facts map[string]string `protobuf:"bytes,10,rep,name=facts,proto3" json:"facts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// If `context` is several pieces with a blank line between, the length of each in bytes.
 	ContextPieces []uint32 `protobuf:"varint,11,rep,packed,name=context_pieces,json=contextPieces,proto3" json:"context_pieces,omitempty"`
+	// This is no answer yet: the plugin has taken the observed event, and will answer once later events have come. If the
+	// event was retried, its session goes on. Set it only if Welcome names the feature "holding".
+	Holding       bool `protobuf:"varint,12,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1104,6 +1107,13 @@ func (x *Reply) GetContextPieces() []uint32 {
 		return x.ContextPieces
 	}
 	return nil
+}
+
+func (x *Reply) GetHolding() bool {
+	if x != nil {
+		return x.Holding
+	}
+	return false
 }
 
 // Stands where observed events are missing.
@@ -1418,7 +1428,7 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\aexplain\x18\b \x01(\bR\aexplain\x127\n" +
 	"\n" +
 	"invocation\x18\t \x01(\v2\x17.hookwire.v1.InvocationR\n" +
-	"invocation\"\xfb\x03\n" +
+	"invocation\"\x95\x04\n" +
 	"\x05Reply\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\x12.\n" +
@@ -1432,7 +1442,8 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\fshadow_rules\x18\t \x03(\v2\x17.hookwire.v1.ShadowRuleR\vshadowRules\x123\n" +
 	"\x05facts\x18\n" +
 	" \x03(\v2\x1d.hookwire.v1.Reply.FactsEntryR\x05facts\x12%\n" +
-	"\x0econtext_pieces\x18\v \x03(\rR\rcontextPieces\x1a8\n" +
+	"\x0econtext_pieces\x18\v \x03(\rR\rcontextPieces\x12\x18\n" +
+	"\aholding\x18\f \x01(\bR\aholding\x1a8\n" +
 	"\n" +
 	"FactsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -32,6 +32,8 @@ pub const RETRY: &str = "retry";
 /// The feature by which a plugin says that it takes several observed events in one delivery, and a
 /// broker that it takes one reply for many.
 pub const BATCHES: &str = "batches";
+/// The feature by which a broker says that it reads a reply's `holding`.
+pub const HOLDING: &str = "holding";
 /// The feature by which a plugin says that it provides tools, commands or skills, and a broker that
 /// it knows the lane for invocations.
 pub const INVOCATIONS: &str = "invocations";

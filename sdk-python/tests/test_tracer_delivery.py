@@ -70,7 +70,7 @@ def test_spans_wait_through_any_answer_that_is_not_about_them(langfuse):
     assert heard[1] - heard[0] >= 5
     (root,) = langfuse.roots(1)
     assert json.dumps(langfuse.tree(root)).count('{"Subagent": ["LLM call 1"') == 2
-    assert len(ids(langfuse)) == 15
+    assert len(ids(langfuse)) == 17
     assert "incomplete" not in str(langfuse.spans)
     assert sum(hook["failures"] for hook in tracer["hooks"]) == 0
 
@@ -84,7 +84,7 @@ def test_only_the_span_that_is_refused_is_dropped_and_it_is_counted(langfuse):
         ]
         tracer = broker.plugin("default", "tracer")
         assert sum(hook["failures"] for hook in tracer["hooks"]) == 2
-        until(lambda: "spans dropped: 1, " in broker.run("status"))
+        assert "spans dropped: 1, " in tracer["warnings"][0]
 
         partial = {"rejected_spans": 2, "error_message": "too old"}
         body = ExportTraceServiceResponse(partial_success=partial).SerializeToString()
@@ -159,15 +159,16 @@ def test_a_tracer_with_stored_spans_is_not_stopped_for_being_idle(langfuse, coll
 
 def test_events_that_come_again_after_a_restart_repeat_no_generation(langfuse):
     # The turn's first event is held until the turn ends, so it is sure to come again.
-    ids_ = {"session_id": "s", "turn_id": "t"}
-    request = {**ids_, "usage": {"input_tokens": 9}, "ended_at": 1, "model": "gpt-4o"}
+    turn = {"session_id": "s", "turn_id": "t"}
+    request = {**turn, "usage": {"input_tokens": 9}, "ended_at": 1, "model": "gpt-4o"}
     with tracing(langfuse, delivery="durable") as broker:
         gateway = hookwire.Gateway(broker.home)
         gateway.fire("post_api_request", "default", request)
         until(lambda: langfuse.spans)
         broker.end(signal.SIGTERM)
         broker.start()
-        gateway.fire("on_session_end", "default", {**ids_, "completed": True})
+        gateway.fire("post_llm_call", "default", turn)
+        gateway.fire("on_session_end", "default", {**turn, "completed": True})
         gateway.close(PATIENCE)
         (root,) = langfuse.roots(1)
     assert langfuse.tree(root) == {"Hermes turn": ["LLM call 0"]}

@@ -61,9 +61,14 @@ fn each_warning_and_problem_names_its_profile_and_fix() {
     let (code, printed) = doctor(&broker);
     assert_eq!(
         (code, printed.matches("problem: ").count()),
-        (Some(1), 1),
+        (Some(1), 3),
         "{printed}"
     );
+    for profile in ["default", "work"] {
+        let words =
+            format!("problem: {profile}: plugin `tracer`: http://127.0.0.1:9 is unreachable");
+        assert!(printed.contains(&words), "{printed}");
+    }
     assert!(
         printed.contains("problem: every profile: cannot tell whether Hermes asks the guards"),
         "{printed}"

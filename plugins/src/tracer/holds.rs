@@ -35,7 +35,7 @@ impl HeldEvents {
         if let Ok(bytes) = u32::try_from(bytes)
             && let Ok(permit) = Arc::clone(&ALLOWANCE).try_acquire_many_owned(bytes)
         {
-            self.holds.push(event.hold());
+            self.holds.push(event.hold().until_later_event());
             self.permits.push(permit);
         }
     }

@@ -32,7 +32,9 @@ impl<T> Held<T> {
     }
 
     pub(super) fn insert(&mut self, delivery_id: u64, value: T, release: Release) {
-        let release = release.map(move |settlement| (delivery_id, settlement));
+        let release = release
+            .settlement
+            .map(move |settlement| (delivery_id, settlement));
         let (release, abort) = abortable(release.boxed());
         self.releases.push(release);
         self.by_delivery.insert(delivery_id, (value, abort));

@@ -1,7 +1,13 @@
 //! Lets a plugin answer an observed event later than its handler returns. The event is answered
 //! once the handler has returned and the last [`Hold`] is gone.
 
-use std::{fmt, mem, sync::Arc};
+use std::{
+    fmt, mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 
@@ -34,6 +40,18 @@ impl Hold {
     /// as when its task is cancelled or returns early, the event is sent again.
     pub fn explicit(mut self) -> Self {
         self.is_explicit = true;
+        self
+    }
+
+    /// Says that this hold lasts until a later event of its session has come. Without this, the
+    /// later event would never come if the held one had been retried. Call it before the handler
+    /// returns.
+    pub fn until_later_event(self) -> Self {
+        if let Some(acknowledgement) = &self.acknowledgement {
+            acknowledgement
+                .awaits_later_event
+                .store(true, Ordering::Relaxed);
+        }
         self
     }
 
@@ -76,6 +94,7 @@ type OnRelease = Box<dyn FnOnce(Settlement) + Send>;
 pub(super) struct Acknowledgement {
     settlement: Mutex<Settlement>,
     on_release: Mutex<Option<OnRelease>>,
+    awaits_later_event: AtomicBool,
 }
 
 /// Where an event stands when its handler has returned.
@@ -96,6 +115,10 @@ impl Acknowledgement {
         }
         drop(settlement);
         Handled::Held(self)
+    }
+
+    pub(super) fn awaits_later_event(&self) -> bool {
+        self.awaits_later_event.load(Ordering::Relaxed)
     }
 
     /// Gives up this reference. `on_release` runs, on any thread, when the last one is gone.

@@ -179,6 +179,7 @@ impl<'a> Lane<'a> {
         let has_feature = |feature| welcome.features.iter().any(|name| name == feature);
         self.observer.broker_can_retry = has_feature(wire::RETRY);
         self.observer.broker_takes_batches = has_feature(wire::BATCHES);
+        self.observer.broker_knows_holding = has_feature(wire::HOLDING);
         if has_feature(wire::INVOCATIONS) {
             self.plugin.has_invoking_broker.cancel();
         }

@@ -59,6 +59,8 @@ pub(super) struct Observer<'a> {
     pub(super) broker_can_retry: bool,
     /// Whether the broker has named the feature `batches`.
     pub(super) broker_takes_batches: bool,
+    /// Whether the broker has named the feature `holding`.
+    pub(super) broker_knows_holding: bool,
     /// The stream must send these before it waits.
     pub(super) acknowledgements: Acknowledgements,
     backlog: Backlog<Waiting>,
@@ -76,6 +78,7 @@ impl<'a> Observer<'a> {
             repeats,
             broker_can_retry: false,
             broker_takes_batches: false,
+            broker_knows_holding: false,
             acknowledgements: Acknowledgements::default(),
             backlog: Backlog::new(),
             order: RetryOrder::default(),
@@ -198,8 +201,14 @@ impl<'a> Observer<'a> {
         match standing {
             Standing::Settled(settlement) => self.answer(ticket, settlement),
             Standing::Held(release) => {
-                self.held.insert(ticket.delivery_id, ticket, release);
-                None
+                let delivery_id = ticket.delivery_id;
+                let holding = release.awaits_later_event && self.broker_knows_holding;
+                self.held.insert(delivery_id, ticket, release);
+                holding.then(|| Reply {
+                    delivery_id,
+                    holding,
+                    ..Reply::default()
+                })
             }
         }
     }

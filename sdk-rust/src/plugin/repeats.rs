@@ -16,8 +16,13 @@ use super::{
     hold::Acknowledgement, item::ItemKey, log::log, recent::Recent, settlement::Settlement,
 };
 
-/// The settlement of a held event, which is ready once the event's last hold is gone.
-pub(super) type Release = Shared<BoxFuture<'static, Settlement>>;
+/// The end of a held event.
+#[derive(Clone)]
+pub(super) struct Release {
+    /// This is ready once the event's last hold is gone.
+    pub(super) settlement: Shared<BoxFuture<'static, Settlement>>,
+    pub(super) awaits_later_event: bool,
+}
 
 /// Where an item stands that no handler needs to see any more.
 pub(super) enum Standing {
@@ -68,10 +73,14 @@ impl Repeats {
     /// Remembers that an event is held, and settles it when its last hold is gone.
     pub(super) fn hold(&self, key: &ItemKey, acknowledgement: Arc<Acknowledgement>) -> Release {
         let (sender, released) = oneshot::channel();
-        let release = released
+        let settlement = released
             .map(|settlement| settlement.unwrap_or(Settlement::Abandoned))
             .boxed()
             .shared();
+        let release = Release {
+            settlement,
+            awaits_later_event: acknowledgement.awaits_later_event(),
+        };
         self.0.lock().held.insert(key.clone(), release.clone());
 
         let repeats = self.clone();

@@ -210,6 +210,9 @@ impl<R> Exchange<R> {
         if (1..reply.delivery_id).contains(&reply.acknowledges_from) {
             self.acknowledge_range(index, reply.acknowledges_from..reply.delivery_id);
         }
+        if reply.holding {
+            return self.handle_holding(index, reply.delivery_id);
+        }
         let stream = &mut self.streams[index];
         // This may be the last reply that a drain waits for.
         if stream.is_draining {
@@ -334,6 +337,7 @@ impl<R> Exchange<R> {
                 wire::HEALTH,
                 wire::RETRY,
                 wire::BATCHES,
+                wire::HOLDING,
                 wire::INVOCATIONS,
             ]
             .map(str::to_owned)

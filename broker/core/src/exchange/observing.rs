@@ -160,6 +160,14 @@ impl<R> Exchange<R> {
         self.wake(|stream| stream.lanes.observer);
     }
 
+    /// Lets a session go on behind an item that the observer answers only after later ones.
+    pub(super) fn handle_holding(&mut self, index: usize, delivery_id: u64) {
+        if let Some(sent) = self.streams[index].observed(delivery_id) {
+            self.queue.end_retry(sent);
+            self.wake_for_work();
+        }
+    }
+
     /// Puts the next observed item in flight on the stream at `index`, and returns its frame.
     pub(super) fn next_observed(&mut self, index: usize, now: Instant) -> Option<Sending> {
         let demand = self.streams[index].share_of(self.demand());

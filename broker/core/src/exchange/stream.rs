@@ -171,6 +171,14 @@ impl<R> Stream<R> {
         observed.map(|(delivery_id, _)| delivery_id).collect()
     }
 
+    /// Returns the observed item that is in flight under this id.
+    pub(super) fn observed(&self, delivery_id: u64) -> Option<&Sent<R>> {
+        match self.in_flight.get(delivery_id)? {
+            InFlight::Observed(sent) => Some(sent),
+            InFlight::Call(_) | InFlight::Control(_) => None,
+        }
+    }
+
     pub(super) fn put_in_flight(&mut self, delivery_id: u64, sent: InFlight<R>) {
         self.window.add(sent.slot(), sent.load());
         self.in_flight.insert(delivery_id, sent);

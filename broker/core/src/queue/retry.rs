@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Queue, Sent, SessionKey};
+use super::{Position, Queue, Sent, SessionKey};
 
 /// The delay before an item's first retry. Each further delay is twice as long.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -69,6 +69,13 @@ impl<R> Queue<R> {
         });
         self.put_back(sent);
         is_oldest
+    }
+
+    /// Ends the retry of an item that stays in flight, if it has one.
+    pub(crate) fn end_retry(&mut self, sent: &Sent<R>) {
+        let Position { slot, number } = sent.position;
+        self.edit(slot, sent.ids, |session| session.end_retry_of(number));
+        self.resume(slot);
     }
 
     /// When the next retry is due.

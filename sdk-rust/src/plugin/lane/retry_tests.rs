@@ -60,6 +60,7 @@ impl Subject {
                 subject.see(&event.id)?;
                 match event.hook.as_str() {
                     "hold" => subject.holds.lock().push(event.hold()),
+                    "open" => subject.holds.lock().push(event.hold().until_later_event()),
                     "hang" => pending().await,
                     "fail" => {
                         let _hold = event.hold().explicit();
@@ -191,6 +192,21 @@ async fn a_retry_defers_the_later_events_of_its_session_only() {
     assert_eq!(broker.resume("h", &["a", "b"]).await, [Again, Again]);
     assert_eq!(broker.resume("h", &["a", "b", "c"]).await, [Allow; 3]);
     assert_eq!(subject.seen(), "a x y a a b c");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_broker_that_knows_the_feature_hears_that_a_hold_awaits_a_later_event() {
+    for (feature, wanted) in [(wire::HOLDING, vec![(2, true)]), (wire::RETRY, vec![])] {
+        let subject = Subject::default();
+        let mut broker = subject.connect_as(subject.plugin(), &[feature]);
+        broker.deliver(event("hold", "work", "s", "a"));
+        broker.deliver(event("open", "work", "s", "b"));
+        let replies = broker.replies().await.into_iter();
+        assert_eq!(
+            Vec::from_iter(replies.map(|it| (it.delivery_id, it.holding))),
+            wanted
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]

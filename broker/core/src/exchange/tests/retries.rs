@@ -64,6 +64,25 @@ fn only_the_first_delivery_after_a_refusal_resumes_the_session() {
 }
 
 #[test]
+fn a_retried_event_that_is_being_held_lets_its_session_go_on_and_stays_unacknowledged() {
+    let mut rig = observing(9, QueueLimits::NONE, &["a1"]);
+    assert_eq!([rig.sent(), rig.refuse(AT_ONCE)], ["a1", ""]);
+    rig.observe_in(0, "a2");
+    rig.wait();
+    assert_eq!([rig.sent(), rig.sent()], ["a1", ""]);
+
+    let holding = Reply {
+        delivery_id: 2,
+        holding: true,
+        ..Reply::default()
+    };
+    rig.exchange.handle_reply(rig.stream, holding, rig.now);
+    assert_eq!([rig.sent(), rig.settled()], ["a2", ""]);
+    let status = rig.exchange.queue_status(0);
+    assert_eq!((status.retrying, status.unacknowledged), (0, 2));
+}
+
+#[test]
 fn the_delay_doubles_up_to_a_limit_and_the_observer_can_only_lengthen_it() {
     let mut rig = observing(1, QueueLimits::NONE, &["a1"]);
     let mut delay_after = |asked: u32| {
