@@ -1,10 +1,13 @@
 """What ties a trace to the world around it: its parent, its kanban task, its scores."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
-from rig import until
+import yaml
+
+from rig import ROOT, until
 from rig.broker import Broker
 from rig.hermes import Hermes
 from rig.tracing import recording, replay, tracing
@@ -85,3 +88,19 @@ def test_scores_and_notes_reach_their_turn_after_its_host_has_ended(langfuse):
     (as_span,) = (span for span in langfuse.spans if span.name == "score length")
     assert as_span.attributes["gen_ai.evaluation.score.value"] == 0.5
     assert as_span.parent == root.id
+
+
+def test_the_manuals_judge_scores_an_answer():
+    page = (ROOT / "docs/tracing.md").read_text()
+    blocks = dict(re.findall(r"```([\w ]+)\n(.*?)```", page, re.DOTALL))
+    plugins = yaml.safe_load(blocks["yaml judge"])["plugins"]
+    plugins["judge"]["command"][0] = sys.executable
+    broker = Broker(plugins, {"work": list(plugins)})
+    (broker.home / "judge.py").write_text(blocks["python"])
+    with broker:
+        broker.emit("post_llm_call", "work", session_id="s", assistant_response="sorry")
+        scores = [event["payload"] for event in broker.events("work", count=2)]
+    assert [(it["plugin"], it["name"], it["value"], it["comment"]) for it in scores] == [
+        ("judge", "is_brief", True, None),
+        ("judge", "note", None, "The agent apologised."),
+    ]
