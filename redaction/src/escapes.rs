@@ -6,6 +6,8 @@ use std::{ops::Range, sync::LazyLock};
 use regex::Regex;
 
 const BACKSPACE: &str = "\x08";
+/// A shorter sequence has no room for a name and a value.
+const MIN_HIDDEN_BYTES: usize = 12;
 
 /// The forms of ECMA-48. No form can run past the start of another, which keeps the search linear.
 const FORMS: [&str; 4] = [
@@ -25,6 +27,8 @@ static SEQUENCE: LazyLock<Regex> =
 /// A text without its escape sequences.
 pub(crate) struct Visible {
     pub(crate) text: String,
+    /// Where the original has sequences that are long enough to hold a secret, such as links.
+    pub(crate) hidden_texts: Vec<Range<usize>>,
     /// The stretches of `text` that are unbroken in the original, in order.
     stretches: Vec<Stretch>,
 }
@@ -38,8 +42,17 @@ struct Stretch {
 impl Visible {
     /// Returns `None` if `original` has no escape sequence.
     pub(crate) fn of(original: &str) -> Option<Self> {
+        // Most strings are short, and starting a search would cost more than reading them.
+        let may_start = |byte| matches!(byte, 0x08 | 0x0e | 0x0f | 0x1b | b'\\' | b'^' | 0xc2);
+        if !original
+            .bytes()
+            .fold(false, |seen, byte| seen | may_start(byte))
+        {
+            return None;
+        }
         let mut visible = Self {
             text: String::new(),
+            hidden_texts: Vec::new(),
             stretches: Vec::new(),
         };
         let mut kept_from = 0;
@@ -48,6 +61,9 @@ impl Visible {
             // A pager makes a letter bold by writing it, going back, and writing it again.
             if sequence.as_str() == BACKSPACE {
                 before.next_back();
+            }
+            if sequence.len() >= MIN_HIDDEN_BYTES {
+                visible.hidden_texts.push(sequence.range());
             }
             visible.push(before.as_str(), kept_from);
             kept_from = sequence.end();

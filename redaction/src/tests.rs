@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::edits::MASK;
 
 /// Not in the source as one piece, so that no scanner takes it for a real key.
 fn token(prefix: &str) -> String {
@@ -190,6 +191,7 @@ fn a_planted_secret_never_survives_and_the_json_stays_valid() {
 fn hostile_input_is_finished() {
     let mut redactor = Redactor::default();
     redactor.add_pattern("(?s)a.*!|a").unwrap();
+    let redactor = redactor.with_values(["\\".repeat(1000), "%".repeat(6)]);
     for unit in [
         "-----BEGIN PRIVATE KEY-----",
         "token=\"",
@@ -197,6 +199,15 @@ fn hostile_input_is_finished() {
         "eyJ",
         "\\",
         "a          ",
+        "token=$",
+        "password: a ",
+        "\"\"\"'token':",
+        "--token ",
+        " -u a:b",
+        "mysql a ",
+        "ghp_Zq9XZq9XZq9XZq9X.",
+        "-----BEGIN ",
+        "%25\\",
     ] {
         let text = json!(unit.repeat(200_000 / unit.len())).to_string();
         assert!(
@@ -207,6 +218,8 @@ fn hostile_input_is_finished() {
                 .is_ok()
         );
     }
+    let harmless = "{\"token\":".repeat(50_000) + "null" + &"}".repeat(50_000);
+    assert_eq!(Redactor::default().field("args", harmless.as_bytes()), None);
     let deep = "{\"b\":".repeat(100_000) + "{\"token\":1" + &"}".repeat(100_001);
     assert!(
         redactor
@@ -304,6 +317,26 @@ fn colours_stay_around_a_mask_and_coloured_json_is_masked_by_its_keys() {
         let masked = redactor.field("output", text.as_bytes()).unwrap();
         assert!(!masked.contains("hunter2"), "{masked}");
     }
+}
+
+#[test]
+fn a_link_hides_no_secret_and_encoded_data_is_kept() {
+    let redactor = Redactor::default();
+    let link = |password| format!("\x1b]8;;https://me:{password}@shop.test\x07shop");
+    assert_eq!(redactor.text(&link("hunter2")), Some(link(MASK)));
+
+    let mut rng = fastrand::Rng::with_seed(1);
+    let base64: Vec<char> = ('a'..='z')
+        .chain('A'..='Z')
+        .chain('0'..='9')
+        .chain(['+', '/'])
+        .collect();
+    let image: String = (0..300_000).map(|_| base64[rng.usize(..64)]).collect();
+    assert!(
+        redactor
+            .text(&format!("{image}/{}", token("EAAA")))
+            .is_none()
+    );
 }
 
 #[test]
