@@ -21,6 +21,8 @@ pub(crate) const OWN_PATTERNS: &[&str] = &[
     r"\b(?:syt_|mct_|sb_secret_|bb_(?:live|test)_|hsk_|brv_|retaindb_)[\w-]{20,}",
     r"\b(?:tk_[a-z0-9]{29}|secret_[A-Za-z0-9]{43}|nsec1[a-z0-9]{58})\b",
     r"\b[MNO][\w-]{23,27}\.G[\w-]{5}\.[\w-]{38}",
+    // Facebook's token for an application.
+    r"\b\d{14,15}\d\|[\w-]{27,40}",
     // The rule set finds these only near the issuer's name, although they can be told without it.
     r"\b(?:ATATT3|ATCTT3)[\w=-]{100,}",
     r"\b(?:ATBB|NRAK-|NRII-|nfp_|pcsk_|rnd_|tfp_)[\w-]{27,}",

@@ -22,19 +22,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The two scanners have many formats in common.
     let mut lines = BTreeSet::new();
     for pattern in chosen.chain(choice::OWN_PATTERNS.iter().copied()) {
-        let Some(shape) = Shape::of(pattern)? else {
-            continue;
-        };
-        // A keyword that spans words would not fit the table, and a shorter one finds as much.
-        let longest_word = |keyword: &String| {
-            let words = keyword.split_whitespace();
-            words.max_by_key(|word| word.len()).map(str::to_owned)
-        };
-        let keywords: BTreeSet<String> = shape.keywords.iter().filter_map(longest_word).collect();
-        let keywords = Vec::from_iter(keywords).join("\t");
-        let pattern = shape.pattern.replace('\t', r"\t").replace('\n', r"\n");
-        lines.insert(format!("{keywords}\t{}\n", pattern.replace('\r', r"\r")));
+        lines.extend(Shape::all_of(pattern)?.iter().map(line_of));
     }
     let table = Path::new(&env::var("OUT_DIR")?).join("formats.tsv");
     Ok(fs::write(table, String::from_iter(lines))?)
+}
+
+fn line_of(shape: &Shape) -> String {
+    // A keyword with white space would not fit the table, and its longest word finds as much.
+    let longest_word = |keyword: &String| {
+        let words = keyword.split_whitespace();
+        words.max_by_key(|word| word.len()).map(str::to_owned)
+    };
+    let keywords: BTreeSet<String> = shape.keywords.iter().filter_map(longest_word).collect();
+    let keywords = Vec::from_iter(keywords).join("\t");
+    let pattern = shape.pattern.replace('\t', r"\t").replace('\n', r"\n");
+    format!("{keywords}\t{}\n", pattern.replace('\r', r"\r"))
 }

@@ -21,15 +21,27 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// Returns `None` if the pattern has no keyword, and so would have to be tried everywhere.
-    pub(crate) fn of(pattern: &str) -> Result<Option<Self>, Box<regex_syntax::Error>> {
+    /// The formats that a pattern describes. One that has no keyword is left out, since it would
+    /// have to be tried everywhere.
+    pub(crate) fn all_of(pattern: &str) -> Result<Vec<Self>, Box<regex_syntax::Error>> {
         // ASCII classes keep the search on the fast automaton, whatever the text's script.
         let mut parser = ParserBuilder::new().unicode(false).utf8(false).build();
-        let trimmed = trim(&parser.parse(pattern)?);
-        Ok(keywords(&trimmed).map(|keywords| Self {
+        let parsed = parser.parse(pattern)?;
+        let alternatives = match parsed.kind() {
+            HirKind::Alternation(alternatives) => alternatives,
+            _ => std::slice::from_ref(&parsed),
+        };
+        Ok(alternatives.iter().filter_map(Self::of).collect())
+    }
+
+    fn of(pattern: &Hir) -> Option<Self> {
+        let trimmed = trim(pattern);
+        // Spelling out a digit makes ten keywords of one, so that is the last resort.
+        let keywords = keywords(&trimmed, 6).or_else(|| keywords(&trimmed, 10))?;
+        Some(Self {
             pattern: trimmed.to_string(),
             keywords,
-        }))
+        })
     }
 }
 
@@ -107,11 +119,13 @@ fn bare(pattern: &Hir, case: Case) -> Hir {
 
 /// The longest texts of which every match contains one. The rules' own keywords are not used,
 /// because many of them are an issuer's name, which a bare token does not contain.
-fn keywords(pattern: &Hir) -> Option<Vec<String>> {
+///
+/// A class of at most `max_class` characters is spelt out.
+fn keywords(pattern: &Hir, max_class: usize) -> Option<Vec<String>> {
     let lower = bare(pattern, Case::Lower);
     let parts = parts(&lower);
     let mut extractor = Extractor::new();
-    extractor.limit_class(6).limit_total(MAX_KEYWORDS);
+    extractor.limit_class(max_class).limit_total(MAX_KEYWORDS);
     extractor.limit_literal_len(MAX_KEYWORD_BYTES);
 
     let mut best: Vec<Literal> = Vec::new();

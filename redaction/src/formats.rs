@@ -116,10 +116,9 @@ impl Formats {
     fn named_in(&self, text: &[u8]) -> impl Iterator<Item = &Format> {
         let mut indices = Vec::new();
         self.keywords.find(text, |position, (keyword, index)| {
-            let is_chance = keyword.len() < DISTINCTIVE_BYTES
-                && keyword.iter().all(u8::is_ascii_alphanumeric)
-                && !starts_a_word(&text[..position]);
-            if !is_chance && let Err(place) = indices.binary_search(&index) {
+            if !is_chance(keyword, &text[..position])
+                && let Err(place) = indices.binary_search(&index)
+            {
                 indices.insert(place, index);
             }
         });
@@ -170,6 +169,20 @@ impl Format {
             && has_letter(&spelt)
             && !stand_ins::is_blanked(&spelt)
     }
+}
+
+/// Whether a keyword after the text `before` is only a piece of a word or of encoded data.
+fn is_chance(keyword: &[u8], before: &[u8]) -> bool {
+    // No format has its keyword this far from its start.
+    const DATA_BYTES: usize = 128;
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    let is_in_data = || {
+        before
+            .last_chunk::<DATA_BYTES>()
+            .is_some_and(|data| data.iter().all(is_base64))
+    };
+    let is_short = keyword.len() < DISTINCTIVE_BYTES;
+    keyword.iter().all(is_base64) && ((is_short && !starts_a_word(before)) || is_in_data())
 }
 
 /// Whether a token may start after the text `before`.

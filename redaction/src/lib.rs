@@ -18,6 +18,7 @@ mod keywords;
 mod logins;
 mod names;
 mod private_keys;
+mod references;
 mod search;
 mod spelling;
 mod stand_ins;

@@ -119,6 +119,14 @@ pub(crate) fn is_listed(word: &str, list: &str) -> bool {
     entries.any(|entry| entry.eq_ignore_ascii_case(word))
 }
 
+/// Whether `word` is one that follows "password:" or "--token" in a sentence or a message.
+pub(crate) fn is_prose_word(word: &str) -> bool {
+    const WORDS: &str = "a an the and or to is are was for of in with from as at it that when \
+        will must can may flag option argument parameter instead invalid incorrect expired wrong \
+        valid ok set found failed error changed updated reset saved too not";
+    is_listed(word, WORDS)
+}
+
 /// The start of `text`, of at most `bytes` bytes.
 pub(crate) fn head(text: &str, bytes: usize) -> &str {
     let mut starts = (0..=bytes.min(text.len())).rev().map(|end| text.get(..end));

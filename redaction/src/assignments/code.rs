@@ -87,7 +87,14 @@ pub(super) fn is_compound(word: &str) -> bool {
     is_identifier(word) && (has_hump || word.contains(['_', '.']))
 }
 
-/// Whether `word` is random, and not a name with numbers in it, such as `ed25519PrivateKey`.
+/// Whether `word` is random, and not a name with numbers in it, such as `x25519` or `ed25519Key`.
 fn is_generated(word: &str) -> bool {
-    looks_random(word) && !(word.len() < 24 && mentions_a_secret(word))
+    let may_be_name = word.len() < 10 || (word.len() < 28 && mentions_a_secret(word));
+    !may_be_name && looks_random(word)
+}
+
+/// Whether `text` is a type that Python lets a program write in quotes, such as `Optional[str]`.
+pub(super) fn is_quoted_type(text: &str) -> bool {
+    let is_generic = text.ends_with(']') && !has_digit(text) && is_expression(text);
+    is_generic || matches!(text, "str" | "bytes")
 }

@@ -11,16 +11,11 @@ use super::{
 use crate::{
     names::{Kind, mentions_a_secret, normalise},
     spelling::{
-        has_digit, has_letter, is_identifier, is_listed, is_upper_case, looks_random,
-        looks_scrambled,
+        has_digit, has_letter, is_identifier, is_listed, is_prose_word, is_upper_case,
+        looks_random, looks_scrambled,
     },
     stand_ins::{is_location, is_secret_literal, is_stand_in},
 };
-
-/// The words that follow "password:" or "--token" in a sentence or a message.
-const PROSE_WORDS: &str = "a an the and or to is are was for of in with from as it that when \
-    will must can may flag option argument parameter instead invalid incorrect expired wrong \
-    valid ok set found failed error changed updated reset saved";
 
 /// The punctuation of the code or the sentence around a value.
 const CLOSERS: [char; 7] = [',', ';', ')', ']', '}', ':', '.'];
@@ -32,8 +27,7 @@ pub(super) fn is_secret(target: &Target, value: &Value) -> bool {
     let is_own_line = target.indentation.is_some() && stands_alone(target, value);
     let is_literal = value.form == Form::Quoted || target.is_variable() || is_own_line;
     if is_literal && looks_scrambled(value.text) {
-        return target.is_variable() && !is_stand_in(value.text)
-            || is_secret_literal(target.name, target.kind, value.text);
+        return is_secret_literal(target.name, target.kind, value.text);
     }
     match value.form {
         Form::Quoted => is_secret_string(target, value),
@@ -69,6 +63,9 @@ fn is_secret_string(target: &Target, value: &Value) -> bool {
     if target.is_variable() {
         return is_secret_in_variable(target, value);
     }
+    if target.sign == Sign::Colon && code::is_quoted_type(text) {
+        return false;
+    }
     let is_name = code::is_compound(text) && code::is_variable(text) && repeats_name(target, text);
     let needs_more = matches!(target.kind, Kind::Ambiguous | Kind::Cookie) && !text.contains('=');
     is_secret_literal(target.name, target.kind, text)
@@ -79,9 +76,11 @@ fn is_secret_string(target: &Target, value: &Value) -> bool {
 /// Decides about `NAME=value`.
 fn is_secret_in_variable(target: &Target, value: &Value) -> bool {
     let text = value.text;
+    // The shell runs a command in these quotes.
     if text.starts_with('`') {
         return false;
     }
+    // A whole document, such as a service account's file.
     if text.starts_with("{\"") {
         return !text.contains("${");
     }
@@ -110,13 +109,15 @@ fn is_secret_word(target: &Target, value: &Value) -> bool {
         return false;
     }
     let is_alone = word == value.text && stands_alone(target, value);
-    if looks_random(word) && !code::is_variable(word) && (is_alone || word.len() >= 12) {
+    let is_constant = is_upper_case(word) && code::is_compound(word);
+    let is_token = word.len() >= 12 && !is_constant;
+    if looks_random(word) && !code::is_variable(word) && (is_alone || is_token) {
         return true;
     }
     if !has_letter(word) && word.is_ascii() {
         let digits = if target.kind == Kind::Password { 4 } else { 6 };
-        let is_constant = target.sign == Sign::Spaced && !is_alone;
-        return target.kind == Kind::Declared || (is_number_of(digits, word) && !is_constant);
+        let is_operand = target.sign == Sign::Spaced && !is_alone;
+        return target.kind == Kind::Declared || (is_number_of(digits, word) && !is_operand);
     }
     if !looks_like_password(word) {
         return is_secret_plain_word(target, value, word, is_alone);
@@ -141,9 +142,9 @@ fn is_secret_plain_word(target: &Target, value: &Value, word: &str, is_alone: bo
     let is_compound = code::is_compound(word);
     let is_name = repeats_name(target, word)
         || (is_compound && (mentions_a_secret(word) || word.contains('.')));
-    // Compose files are full of `POSTGRES_PASSWORD: password`.
+    // Compose files are full of such passwords.
     let is_weakest = is_upper_case(target.name) && matches!(word, "password" | "secret");
-    if is_listed(word, PROSE_WORDS) || (is_name && !(is_weakest && target.sign != Sign::Spaced)) {
+    if is_prose_word(word) || (is_name && !(is_weakest && target.sign != Sign::Spaced)) {
         return false;
     }
     let is_constant = is_upper_case(word);
@@ -217,7 +218,7 @@ fn is_number_of(digits: usize, text: &str) -> bool {
 fn is_passphrase(text: &str) -> bool {
     let is_unrelated = |word: &str| {
         word.bytes().all(|byte| byte.is_ascii_lowercase())
-            && !is_listed(word, PROSE_WORDS)
+            && !is_prose_word(word)
             && !code::is_common_word(word)
             && !mentions_a_secret(word)
     };
