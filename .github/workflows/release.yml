@@ -61,7 +61,7 @@ jobs:
           for shell in bash fish zsh; do
             "$folder/hookwire" completions "$shell" > "$folder/completions/hookwire.$shell"
           done
-          cp -R LICENSE deploy/systemd "$folder"
+          cp -R LICENSE redaction/NOTICE deploy/systemd "$folder"
           tar -czf "dist/${folder##*/}.tar.gz" -C "$RUNNER_TEMP" "${folder##*/}"
 
       - name: Run the demo from the archive and from the wheel

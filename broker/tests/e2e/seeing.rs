@@ -216,7 +216,7 @@ profiles:\n{profiles}"
         "support-1 (no event from a host yet)",
         "support-2 (last event ",
         "  | last words",
-        "19 hooks",
+        "20 hooks",
     ] {
         assert!(printed.contains(words), "{printed}");
     }

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::*;
 
-/// 1 December 2025.
-const DAY: Duration = Duration::from_secs(1_764_547_200);
+/// 1 November 2026.
+const DAY: Duration = Duration::from_secs(1_793_491_200);
 
 /// A request with `input` tokens, 20,000 more read from the cache, and 1,000 of output.
 fn request<'a>(provider: &'a str, model: &'a str, input_tokens: u32) -> Request<'a> {

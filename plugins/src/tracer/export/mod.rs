@@ -69,6 +69,7 @@ impl Exporter {
         self.state.send_modify(|state| {
             state.destination = Arc::new(destination);
             state.is_redirected = true;
+            state.failure = None;
         });
     }
 

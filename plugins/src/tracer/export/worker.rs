@@ -125,7 +125,7 @@ impl Worker {
         let batching = self.read(|state| state.destination.batching());
         let limit = self.limit.min(batching.size);
         self.wait(batching.delay, |state| {
-            state.is_due(limit) || state.failure.is_some()
+            state.is_due(limit) || state.failure.is_some() || state.is_redirected
         })
         .await;
 

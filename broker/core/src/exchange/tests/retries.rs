@@ -72,7 +72,7 @@ fn a_retried_event_that_is_being_held_lets_its_session_go_on_and_stays_unacknowl
     assert_eq!([rig.sent(), rig.sent()], ["a1", ""]);
 
     let holding = Reply {
-        delivery_id: 2,
+        delivery_id: rig.unanswered[0],
         holding: true,
         ..Reply::default()
     };
