@@ -100,7 +100,9 @@ def test_the_manuals_judge_scores_an_answer():
     with broker:
         broker.emit("post_llm_call", "work", session_id="s", assistant_response="sorry")
         scores = [event["payload"] for event in broker.events("work", count=2)]
-    assert [(it["plugin"], it["name"], it["value"], it["comment"]) for it in scores] == [
+    assert [
+        (it["plugin"], it["name"], it["value"], it["comment"]) for it in scores
+    ] == [
         ("judge", "is_brief", True, None),
         ("judge", "note", None, "The agent apologised."),
     ]

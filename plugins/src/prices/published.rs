@@ -10,9 +10,17 @@ use crate::usage::Usage;
 
 /// Hermes's providers that are paid for by subscription, and not by the token.
 const SUBSCRIPTIONS: [&str; 1] = ["openai-codex"];
-/// How the names of models begin that only their makers run. Any gateway in between passes the
-/// maker's price on.
-const PROPRIETARY: [&str; 7] = ["claude", "gemini", "gpt-", "chatgpt", "o1", "o3", "o4"];
+/// How the names of models begin that only their makers run, and what OpenRouter calls each maker.
+/// Any gateway in between passes the maker's price on.
+const PROPRIETARY: [(&str, &str); 7] = [
+    ("claude", "anthropic"),
+    ("gemini", "google"),
+    ("gpt-", "openai"),
+    ("chatgpt", "openai"),
+    ("o1", "openai"),
+    ("o3", "openai"),
+    ("o4", "openai"),
+];
 /// The suffixes by which OpenRouter is told how to choose among a model's hosts.
 const ROUTING_SUFFIXES: [&str; 4] = [":nitro", ":floor", ":exacto", ":online"];
 
@@ -23,8 +31,15 @@ pub(crate) fn load() {
 
 /// Whether this is a model of OpenAI, Anthropic or Google whose weights are not public.
 pub(crate) fn is_proprietary(model: &str) -> bool {
+    maker_of(model).is_some()
+}
+
+fn maker_of(model: &str) -> Option<&'static str> {
     let name = without_maker(model).to_lowercase();
-    PROPRIETARY.iter().any(|start| name.starts_with(start)) && !name.starts_with("gpt-oss")
+    let (_, maker) = PROPRIETARY
+        .iter()
+        .find(|(start, _)| name.starts_with(start))?;
+    (!name.starts_with("gpt-oss")).then_some(maker)
 }
 
 /// Turns `anthropic/claude-opus-4` into `claude-opus-4`.
@@ -33,10 +48,12 @@ fn without_maker(model: &str) -> &str {
 }
 
 pub(super) fn cost(request: Request) -> Option<Cost> {
-    if SUBSCRIPTIONS.contains(&request.provider) {
+    let provider = provider_of(request);
+    // OpenRouter may answer with the name of the model's paid form.
+    let is_free = provider == Some("openrouter") && request.model.ends_with(":free");
+    if is_free || SUBSCRIPTIONS.contains(&request.provider) {
         return Some(Cost::default());
     }
-    let provider = provider_of(request);
     request.models().find_map(|model| {
         let unrouted = ROUTING_SUFFIXES
             .iter()
@@ -59,42 +76,38 @@ fn provider_of(request: Request) -> Option<&'static str> {
 }
 
 /// Where a model may stand in the prices.
-#[derive(Clone, Copy)]
-struct Entry<'a> {
-    /// `None` stands for the model's maker.
-    provider: Option<&'a str>,
-    model: &'a str,
+struct Entry {
+    provider: &'static str,
+    model: String,
 }
 
 /// The entries to try for a model, best first.
-fn entries<'a>(provider: Option<&'a str>, model: &'a str) -> Vec<Entry<'a>> {
-    let mut entries = Vec::new();
-    if provider.is_some() {
-        entries.push(Entry { provider, model });
-    }
-    // A suffix such as `:free` changes the price.
-    if is_proprietary(model) && !model.contains(':') {
-        let (provider, name) = (None, without_maker(model));
-        entries.push(Entry {
-            provider,
-            model: name,
-        });
-        // OpenRouter spells some names its own way, and other gateways follow it.
-        entries.push(Entry {
-            provider: Some("openrouter"),
-            model,
-        });
+fn entries(provider: Option<&'static str>, model: &str) -> Vec<Entry> {
+    let mut entries = Vec::from_iter(provider.map(|provider| (provider, model.to_owned())));
+    // A suffix after a colon may change the price.
+    if let Some(maker) = maker_of(model).filter(|_| !model.contains(':')) {
+        let name = without_maker(model);
+        entries.push((maker, name.to_owned()));
+        // OpenRouter spells some names its own way, and Hermes and other gateways follow it.
+        entries.push(("openrouter", format!("{maker}/{name}")));
     }
     entries
+        .into_iter()
+        .map(|(provider, model)| Entry { provider, model })
+        .collect()
 }
 
-impl Entry<'_> {
+impl Entry {
     /// The library gives one amount for all of the input. So the prompt is priced as if nothing were
     /// cached, and again with its cache reads, and the differences give each part's share.
-    fn cost(self, request: Request) -> Option<Cost> {
+    fn cost(&self, request: Request) -> Option<Cost> {
         let usage = request.usage;
         let (reads, writes) = (usage.cache_read_tokens, usage.cache_write_tokens);
         let whole = self.calculate(request, reads, writes)?;
+        // The library goes by how a name begins, and a model's fast mode costs more.
+        if self.model.ends_with("-fast") && !whole.model_id.contains("fast") {
+            return None;
+        }
         let uncached = self.calculate(request, 0, 0)?.input_price;
         let with_reads = self.calculate(request, reads, 0)?.input_price;
 
@@ -109,7 +122,7 @@ impl Entry<'_> {
         })
     }
 
-    fn calculate(self, request: Request, reads: u32, writes: u32) -> Option<PriceCalculation> {
+    fn calculate(&self, request: Request, reads: u32, writes: u32) -> Option<PriceCalculation> {
         let Usage {
             output_tokens,
             reasoning_tokens,
@@ -126,8 +139,9 @@ impl Entry<'_> {
                 reasoning_tokens.min(output_tokens).into(),
             ),
         ]);
-        let mut priced = PriceRequest::new(self.model, &usage).with_timestamp(request.time);
-        priced.provider_id = self.provider;
+        let priced = PriceRequest::new(&self.model, &usage)
+            .with_provider_id(self.provider)
+            .with_timestamp(request.time);
         genai_prices::calculate(&priced).ok()
     }
 }

@@ -67,6 +67,9 @@ fn common_models_are_priced_with_no_configuration() {
         // A company's gateway passes the maker's price on.
         ("custom http://gateway/v1", "gpt-5", Some(gpt_5)),
         ("", "anthropic/claude-sonnet-4.5", Some(sonnet)),
+        ("anthropic", "claude-sonnet-4.5", Some(sonnet)),
+        ("openrouter", "acme/one:free", Some(0)),
+        ("anthropic", "claude-sonnet-4-5-fast", None),
         ("openai-codex", "gpt-5", Some(0)),
         // These may run on the operator's own machine.
         ("custom http://localhost:11434/v1", "deepseek-r1", None),

@@ -253,7 +253,8 @@ impl Worker {
             self.pauses = BACKOFF.build();
         }
         self.state.send_modify(|state| {
-            state.failure = problem.clone().filter(|_| is_kept);
+            // A failure of the former backend says nothing about a new one.
+            state.failure = problem.clone().filter(|_| is_kept && !state.is_redirected);
             state.is_proven |= !is_kept;
         });
         if fate != Fate::Split {
