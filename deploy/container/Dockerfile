@@ -53,6 +53,7 @@ RUN mkdir -p /hookwire-home/run /hookwire-home/data
 # The broker and its bundled plugins, with no shell. It is last so as to be the default.
 FROM gcr.io/distroless/cc-debian13:nonroot AS broker
 COPY --from=build-broker /hookwire /usr/local/bin/hookwire
+COPY LICENSE redaction/NOTICE /usr/share/doc/hookwire/
 COPY --from=build-broker --chown=65532:65532 /hookwire-home /var/lib/hookwire
 USER 65532:65532
 ENV HOOKWIRE_HOME=/var/lib/hookwire HOOKWIRE_LOG_FORMAT=json

@@ -1299,7 +1299,8 @@ type Health struct {
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	// What the operator should know, though the plugin works, as "cause; remedy". Cut to 1 KiB.
 	Warning string `protobuf:"bytes,3,opt,name=warning,proto3" json:"warning,omitempty"`
-	// The plugin has work of its own left, such as a backlog on disk, and must not be stopped for being idle.
+	// The plugin has work of its own left, such as a backlog on disk, and must not be stopped for being idle. To
+	// be started again after a restart of the broker, it also keeps a file called "busy" in the profile's `data_dir`.
 	Busy          bool `protobuf:"varint,4,opt,name=busy,proto3" json:"busy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -32,6 +32,9 @@ pub const RETRY: &str = "retry";
 /// The feature by which a plugin says that it takes several observed events in one delivery, and a
 /// broker that it takes one reply for many.
 pub const BATCHES: &str = "batches";
+/// The file that a plugin keeps in a profile's data folder while it is busy. A broker that starts
+/// then starts the plugin too, even if the profile is not listed.
+pub const BUSY_FILE: &str = "busy";
 /// The feature by which a broker says that it reads a reply's `holding`.
 pub const HOLDING: &str = "holding";
 /// The feature by which a plugin says that it provides tools, commands or skills, and a broker that

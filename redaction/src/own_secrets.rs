@@ -6,18 +6,10 @@ use crate::Redactor;
 
 /// No word, number or model's name has a run of letters and digits as long as this.
 const MIN_RANDOM_RUN: usize = 20;
-/// What people give a server that wants no key, and settings whose names sound secret. Masking these
-/// words would change ordinary text.
-const NO_SECRETS: [&str; 8] = [
-    "ollama",
-    "lm-studio",
-    "not-needed",
-    "no-key-required",
-    "placeholder",
-    "changeme",
-    "enabled",
-    "disabled",
-];
+/// What people give a server that wants no key, the defaults that everybody knows, and settings
+/// whose names sound secret. Masking these words would damage ordinary code.
+const NO_SECRETS: &str = "ollama lm-studio not-needed no-key-required placeholder changeme \
+                          password secret postgres example default enabled disabled";
 
 impl Redactor {
     /// Returns a copy that also masks the exact value of each secret among `variables`. A variable
@@ -27,10 +19,16 @@ impl Redactor {
         let secrets = variables.iter().filter(|(name, value)| {
             let is_secret =
                 self.is_secret_variable(name) || (looks_random(value) && !name.contains("PUBLIC"));
-            is_secret && !NO_SECRETS.contains(&value.as_str())
+            is_secret && !is_stand_in(value)
         });
         self.with_values(secrets.map(|(_, value)| value.clone()))
     }
+}
+
+fn is_stand_in(value: &str) -> bool {
+    let value = value.to_lowercase();
+    NO_SECRETS.split(' ').any(|word| word == value)
+        || (value.starts_with("your") && value.ends_with("here"))
 }
 
 fn looks_random(value: &str) -> bool {
@@ -53,6 +51,8 @@ mod tests {
             ("SUDO_PASSWORD", "plum orchard"),
             ("LICENCE", random),
             ("OPENAI_API_KEY", "ollama"),
+            ("PGPASSWORD", "postgres"),
+            ("SHOP_TOKEN", "YOUR_TOKEN_HERE"),
             ("MODEL", "claude-sonnet-4-5-20250929"),
             ("DISCORD_HOME_CHANNEL", "123456789012345678901"),
             ("SIGNING_PUBLIC_KEY", "x8Zr3kV0pLw7Xc2NbT5m"),

@@ -59,7 +59,7 @@ def test_spans_wait_through_any_answer_that_is_not_about_them(langfuse):
     heard = []
     langfuse.answers = [
         (500, {}, b""),
-        (404, {}, b""),
+        (400, {}, b"Client sent an HTTP request to an HTTPS server."),
         (200, {}, b"<!doctype html><title>Sign in</title>"),
         lambda: heard.append(time.time()) or (429, {"Retry-After": 5}, b""),
         lambda: heard.append(time.time()),
@@ -143,6 +143,29 @@ def test_a_backend_that_is_down_holds_up_no_other_and_catches_up_after_a_restart
         collector.answers = []
         collector.roots(40)
     assert ids(collector) == ids(langfuse)
+
+
+def test_an_unlisted_profiles_stored_spans_are_sent_by_the_next_broker(
+    langfuse, collector
+):
+    collector.answers = [(404, {}, b"")] * 999
+    with tracing(langfuse, config={"otlp": {"endpoint": collector.url}}) as broker:
+        replay(broker, [{**event, "profile": "new"} for event in recording("oneshot")])
+        broker.end(signal.SIGTERM)
+        collector.answers = []
+        broker.start()
+        collector.roots(1)
+        until(lambda: not (broker.home / "data/tracer/new/busy").exists())
+    assert ids(collector) == ids(langfuse)
+
+
+def test_a_score_that_has_no_route_holds_up_no_span(langfuse):
+    langfuse.answers = [(404, {}, b"")]
+    with tracing(langfuse) as broker:
+        broker.emit("on_score", "default", session_id="s", name="a", value=1)
+        detail(broker, "takes spans, but answers 404 Not Found to a score")
+        replay(broker, recording("oneshot"))
+    assert len(ids(langfuse)) == 4
 
 
 def test_a_tracer_with_stored_spans_is_not_stopped_for_being_idle(langfuse, collector):

@@ -74,7 +74,7 @@ def test_the_proxy_and_the_authorities_come_from_the_broker_and_from_the_profile
             assert "me:pw" not in said + broker.log()
 
             del broker.env["HTTPS_PROXY"]
-            assert "this command has HTTPS_PROXY" in doctor(broker)[1]["default"]
+            assert "differ in HTTPS_PROXY" in doctor(broker)[1]["default"]
 
 
 def test_a_switch_in_the_profiles_file_turns_tracing_off_and_status_says_so(langfuse):
@@ -88,7 +88,9 @@ def test_a_switch_in_the_profiles_file_turns_tracing_off_and_status_says_so(lang
         assert "switched off by OTEL_SDK_DISABLED" in status["warnings"][0]
 
         write_env(broker, "default")
+        assert "have changed since it started" in doctor(broker)[1]["default"]
         broker.run("reload")
+        assert doctor(broker)[1] == {}
         replay(broker, recording("oneshot"))
         assert len(langfuse.spans) == 4
 
@@ -101,6 +103,7 @@ def test_doctor_names_a_wrong_key_or_address_before_any_turn(langfuse):
     cases = {
         "good": ({**with_langfuse(), "otlp": {"endpoint": langfuse.url}}, None),
         "key": (with_langfuse(secret_key="sk-lf-hush"), "the project's region"),
+        "none": ({}, "has no keys"),
         "form": (with_langfuse(secret_key="hush"), "starts with sk-lf-"),
         "path": (
             with_langfuse(base_url=f"{langfuse.url}/x"),

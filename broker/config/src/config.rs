@@ -3,6 +3,7 @@
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use hookwire_core::{
+    id,
     limits::{ClosingLimits, Limits},
     plugin::Plugin,
     redactors::Redactors,
@@ -61,9 +62,18 @@ impl Config {
     }
 
     /// Returns the broker's variables that the plugin's `inherit` names.
-    pub fn inherited_by(&self, plugin: &Plugin) -> Environment {
+    pub(crate) fn inherited_by(&self, plugin: &Plugin) -> Environment {
         let with_value = |name: &String| Some((name.clone(), self.environment.get(name)?.clone()));
         plugin.inherit.iter().filter_map(with_value).collect()
+    }
+
+    /// The same, with a digest in place of each value, which may hold a proxy's password.
+    pub fn inherited_digests(&self, plugin: &Plugin) -> Environment {
+        let mut variables = self.inherited_by(plugin);
+        variables
+            .values_mut()
+            .for_each(|value| *value = id::derived(&[&value]));
+        variables
     }
 
     /// Whether any plugin has `capture: redacted`.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use hookwire_core::{
+    id,
     plugin::Plugin,
     program::{EnvFormat, Program},
     template::{Environment, Template},
@@ -35,6 +36,8 @@ pub struct LaunchCommand {
     words: Vec<String>,
     /// The process's whole environment, or else why the `env_from` file could not be read.
     pub environment: Result<Environment, String>,
+    /// A digest of the variables that came from files, by which `doctor` tells an outdated process.
+    pub files_digest: String,
     /// The process's working folder.
     folder: PathBuf,
 }
@@ -88,9 +91,17 @@ impl LaunchRecipe {
 
     /// Reads the `env_from` file, and returns the command. This may block.
     pub fn read(&self) -> LaunchCommand {
+        let from_files = self
+            .variables_from_files()
+            .map_err(|error| error.to_string());
+        let parts = from_files
+            .iter()
+            .flatten()
+            .flat_map(|(name, value)| [name, value]);
         LaunchCommand {
             words: self.words.clone(),
-            environment: self.environment().map_err(|error| error.to_string()),
+            files_digest: id::derived(&Vec::from_iter(parts)),
+            environment: from_files.map(|from_files| self.environment(from_files)),
             folder: self.folder.clone(),
         }
     }
@@ -140,12 +151,17 @@ impl LaunchRecipe {
         }
     }
 
-    fn environment(&self) -> io::Result<Environment> {
+    fn environment(&self, from_files: Environment) -> Environment {
         let mut environment = self.inherited.clone();
-        environment.extend(self.variables_from_profile());
-        environment.extend(self.variables_from_file()?);
+        environment.extend(from_files);
         environment.extend(self.configured.clone());
-        Ok(environment)
+        environment
+    }
+
+    fn variables_from_files(&self) -> io::Result<Environment> {
+        let mut variables = self.variables_from_profile();
+        variables.extend(self.variables_from_file()?);
+        Ok(variables)
     }
 
     fn variables_from_profile(&self) -> Environment {

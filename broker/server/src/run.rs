@@ -144,6 +144,7 @@ async fn run(
     let evicting = Arc::clone(&control).evict_idle_profiles();
     tasks.others.spawn(evicting);
     tasks.others.spawn(Arc::clone(&control).follow_secrets());
+    tokio::spawn(Arc::clone(&control).resume_busy_profiles());
     let lock = HeldLock::new(lock);
     let repairing = lock.keep_repaired(threads.health.clone());
     let home_thread = threads.start("home", Waits::ForDisk)?;

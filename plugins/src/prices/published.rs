@@ -10,6 +10,8 @@ use crate::usage::Usage;
 
 /// Hermes's providers that are paid for by subscription, and not by the token.
 const SUBSCRIPTIONS: [&str; 1] = ["openai-codex"];
+/// Hermes's providers that run on the operator's own machine, where a model may have any name.
+const LOCAL: [&str; 2] = ["ollama", "lmstudio"];
 /// How the names of models begin that only their makers run, and what OpenRouter calls each maker.
 /// Any gateway in between passes the maker's price on.
 const PROPRIETARY: [(&str, &str); 7] = [
@@ -48,6 +50,9 @@ fn without_maker(model: &str) -> &str {
 }
 
 pub(super) fn cost(request: Request) -> Option<Cost> {
+    if LOCAL.contains(&request.provider) {
+        return None;
+    }
     let provider = provider_of(request);
     // OpenRouter may answer with the name of the model's paid form.
     let is_free = provider == Some("openrouter") && request.model.ends_with(":free");

@@ -73,7 +73,8 @@ fn common_models_are_priced_with_no_configuration() {
         ("openai-codex", "gpt-5", Some(0)),
         // These may run on the operator's own machine.
         ("custom http://localhost:11434/v1", "deepseek-r1", None),
-        ("lmstudio", "openai/gpt-oss-20b", None),
+        ("custom", "openai/gpt-oss-20b", None),
+        ("lmstudio", "gemini-2.5-pro-distill", None),
         ("openai", "no-such-model", None),
         ("", "", None),
     ] {

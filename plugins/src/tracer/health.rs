@@ -54,9 +54,12 @@ impl Health {
 
     pub(super) fn set_busy(&self, backend: Dialect, is_busy: bool) {
         let mut busy = self.busy.lock();
+        let was_busy = !busy.is_empty();
         busy.remove(&backend);
         busy.extend(is_busy.then_some(backend));
-        self.profile.report_busy(!busy.is_empty());
+        if was_busy == busy.is_empty() {
+            self.profile.report_busy(!was_busy);
+        }
     }
 
     /// Shows how the last use of the store at `path` has gone.

@@ -2,13 +2,12 @@
 //!
 //! Langfuse checks the keys before it looks at the request, so the probe leaves no trace there.
 
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::task::JoinSet;
 
 use super::{
-    backend::{Backend, Failure, Outcome, Request},
+    backend::{Backend, Failure, NO_KEYS, Outcome, Request},
     config::{Config, read_variable},
     settings::Settings,
 };
@@ -43,6 +42,10 @@ pub async fn probe_backends(config: &Value) -> Vec<Probe> {
         Ok((_, targets)) => targets,
         Err(why) => return vec![Probe::mistake("config", why)],
     };
+    if targets.has_no_keys() {
+        let (backend, problem) = ("`config`".to_owned(), Some(NO_KEYS.to_owned()));
+        return vec![Probe { backend, problem }];
+    }
     let mut probing = JoinSet::new();
     for (dialect, target) in targets.by_dialect {
         probing.spawn(async move {
@@ -58,10 +61,7 @@ pub async fn probe_backends(config: &Value) -> Vec<Probe> {
 }
 
 async fn probe(backend: Backend) -> Probe {
-    let problem = match backend
-        .send(Request::Spans(ExportTraceServiceRequest::default()))
-        .await
-    {
+    let problem = match backend.send(Request::probe()).await {
         Outcome::Accepted { .. } => None,
         Outcome::TryAgain(Failure { cause, remedy }, _)
         | Outcome::Refused(Failure { cause, remedy }) => Some(format!("{cause}; {remedy}")),

@@ -6,7 +6,7 @@ use hookwire_sdk::{Event, Profile, Result, Retry};
 use serde_json::Value;
 
 use super::{
-    backend::{Backend, Dialect, Targets},
+    backend::{Backend, Dialect, NO_KEYS, Targets},
     config::read_variable,
     export::{Destination, Exporter, Store},
     health::{Health, Part},
@@ -15,9 +15,6 @@ use super::{
     turns::Turns,
 };
 use crate::prices::Unpriced;
-
-const NO_KEYS: &str = "it exports nothing: it has no keys; give it HERMES_LANGFUSE_PUBLIC_KEY and \
-                       _SECRET_KEY, or OTEL_EXPORTER_OTLP_ENDPOINT";
 
 pub(super) struct Tracer {
     /// The `config` that was last applied, whether or not it is usable.
@@ -70,9 +67,9 @@ impl Tracer {
     }
 
     fn apply(&mut self, settings: Arc<Settings>, targets: Targets) {
-        let has_no_keys = targets.by_dialect.is_empty() && targets.switched_off_by.is_empty();
+        let no_keys = || format!("it exports nothing: it {NO_KEYS}");
         self.health
-            .set_problem(Part::Settings, has_no_keys.then(|| NO_KEYS.to_owned()));
+            .set_problem(Part::Settings, targets.has_no_keys().then(no_keys));
         self.health
             .set_warning(Part::Settings, self.describe_limits(&targets));
         self.unpriced.remove_priced(&settings.prices);

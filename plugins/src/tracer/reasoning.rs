@@ -39,22 +39,21 @@ pub(super) fn of(message: &Value) -> Option<String> {
     let mut texts = Vec::new();
     // Hermes keeps what is particular to a provider under `provider_data`.
     for holder in [message, &message["provider_data"]] {
-        for field in FIELDS {
-            collect(&holder[field], &mut texts);
-        }
-        let blocks = MIXED_FIELDS
+        texts.extend(FIELDS.map(|field| text_of(&holder[field])));
+        for blocks in MIXED_FIELDS
             .iter()
-            .filter_map(|&field| holder[field].as_array());
-        for block in blocks.flatten().filter(|block| is_reasoning(block)) {
-            collect(block, &mut texts);
+            .filter_map(|&field| holder[field].as_array())
+        {
+            texts.push(join(blocks.iter().filter(|block| is_reasoning(block))));
         }
     }
     if let Some(content) = message["content"].as_str() {
-        texts.extend(tagged(content));
+        let lowercase = content.to_ascii_lowercase();
+        texts.extend(TAGS.map(|tag| tagged(content, &lowercase, tag).join("\n\n")));
     }
 
     let mut reasoning = String::new();
-    for text in texts.into_iter().map(str::trim) {
+    for text in texts.iter().map(|text| text.trim()) {
         if !reasoning.contains(text) {
             reasoning += if reasoning.is_empty() { "" } else { "\n\n" };
             reasoning += text;
@@ -69,33 +68,47 @@ fn is_reasoning(block: &Value) -> bool {
         || block.get("reasoningContent").is_some()
 }
 
-fn collect<'a>(value: &'a Value, texts: &mut Vec<&'a str>) {
-    /// A stream may leave a block for each token, and each text is compared with all before it.
-    const MAX_TEXTS: usize = 1000;
-
+fn text_of(value: &Value) -> String {
     match value {
-        Value::String(text) if texts.len() < MAX_TEXTS => texts.push(text),
-        Value::Array(blocks) => blocks.iter().for_each(|block| collect(block, texts)),
-        Value::Object(_) => TEXT_KEYS
-            .iter()
-            .for_each(|&key| collect(&value[key], texts)),
-        _ => {}
+        Value::String(text) => text.clone(),
+        Value::Array(blocks) => join(blocks.iter()),
+        Value::Object(_) => {
+            let mut texts = TEXT_KEYS.iter().map(|&key| text_of(&value[key]));
+            texts.find(|text| !text.is_empty()).unwrap_or_default()
+        }
+        _ => String::new(),
     }
 }
 
-/// The text within each kind of tag. A tag that is never closed was cut off with the answer.
-fn tagged(content: &str) -> Vec<&str> {
-    let lowercase = content.to_ascii_lowercase();
-    let within = |tag| {
-        let opening = format!("<{tag}>");
-        let at = lowercase.find(&opening)?;
-        let start = at + opening.len();
-        let is_leading = content[..at].trim().is_empty();
-        let length = lowercase[start..].find(&format!("</{tag}>"));
-        let length = length.or(is_leading.then_some(content.len() - start))?;
-        Some(&content[start..start + length])
-    };
-    TAGS.iter().filter_map(within).collect()
+/// Makes a paragraph of each block, except that OpenRouter streams one text in many pieces.
+fn join<'a>(blocks: impl Iterator<Item = &'a Value>) -> String {
+    let mut joined = String::new();
+    for block in blocks {
+        let text = text_of(block);
+        if !joined.is_empty() && !text.is_empty() && block["type"] != "reasoning.text" {
+            joined += "\n\n";
+        }
+        joined += &text;
+    }
+    joined
+}
+
+/// The texts within `tag`. An answer that begins with the tag and never closes it was cut off.
+fn tagged<'a>(content: &'a str, lowercase: &str, tag: &str) -> Vec<&'a str> {
+    let (opening, closing) = (format!("<{tag}>"), format!("</{tag}>"));
+    let mut texts = Vec::new();
+    let mut from = 0;
+    while let Some(offset) = lowercase[from..].find(&opening) {
+        let start = from + offset + opening.len();
+        let Some(length) = lowercase[start..].find(&closing) else {
+            let is_leading = content[..from + offset].trim().is_empty();
+            texts.extend(is_leading.then(|| &content[start..]));
+            break;
+        };
+        from = start + length;
+        texts.push(content[start..from].trim());
+    }
+    texts
 }
 
 #[cfg(test)]
@@ -103,6 +116,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn pieces_are_joined_as_they_were_written() {
+        let pieces = ["a ", "cat", " ", "a ", "cat"]
+            .map(|text| json!({"type": "reasoning.text", "text": text}));
+        assert_eq!(
+            of(&json!({"reasoning_details": pieces})).unwrap(),
+            "a cat a cat"
+        );
+        let twice = json!({"content": "<think>a</think>x<think>b</think>"});
+        assert_eq!(of(&twice).unwrap(), "a\n\nb");
+    }
 
     #[test]
     fn each_providers_form_gives_the_text_once() {

@@ -3,14 +3,14 @@
 
 use std::{
     collections::BTreeMap,
-    fmt,
+    fmt, fs, io,
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock, Weak},
 };
 
 use bytes::Bytes;
-use hookwire_proto::{canonical::EncodedEvent, v1};
+use hookwire_proto::{canonical::EncodedEvent, v1, wire};
 use serde::{Deserialize, de::DeserializeOwned, de::value::MapDeserializer};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use super::{
     hold::{Acknowledgement, Hold},
     host::Caller,
+    log::log,
 };
 use crate::error::{Error, Result};
 
@@ -88,8 +89,22 @@ impl Profile {
     }
 
     /// Says whether the plugin has work left for which it holds no event, such as a backlog on
-    /// disk. The broker does not stop a busy plugin for being idle.
+    /// disk. The broker does not stop a busy plugin for being idle, and starts it again after a
+    /// restart. For that, this makes or removes a file in the data folder.
     pub fn report_busy(&self, is_busy: bool) {
+        if !self.data_dir.as_os_str().is_empty() {
+            let file = self.data_dir.join(wire::BUSY_FILE);
+            let outcome = if is_busy {
+                fs::write(&file, "")
+            } else {
+                fs::remove_file(&file)
+            };
+            if let Err(error) = outcome
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                log!("cannot change {}: {error}", file.display());
+            }
+        }
         self.report(|health| health.busy = is_busy);
     }
 

@@ -228,7 +228,14 @@ impl BoundProfile {
         for member in &self.members {
             let mut status = member.status(self.name());
             status.bypass = self.bypasses().of(&member.plugin().name);
-            status.inherited = config.inherited_by(member.plugin()).into_keys().collect();
+            status.inherited = config
+                .inherited_digests(member.plugin())
+                .into_iter()
+                .collect();
+            // Another plugin's few variables might be guessed from their digest.
+            if member.plugin().inherit.is_empty() {
+                status.files_digest.clear();
+            }
             if member.plugin().is_redacted() {
                 status.warnings.extend(secrets_problem.clone());
             }

@@ -103,7 +103,9 @@ impl Launch {
         task: &SidecarTask,
         token: &str,
     ) -> io::Result<(Launched, Output)> {
-        let mut command = self.read_command(task).await?.command()?;
+        let launch = self.read_command(task).await?;
+        let mut command = launch.command()?;
+        task.sidecar().process.lock().files_digest = launch.files_digest;
         command
             .env("HOOKWIRE_ADDRESS", self.address(&task.lifecycle))
             .env("HOOKWIRE_DATA_DIR", &self.data_dir)

@@ -22,6 +22,8 @@ pub(crate) struct ProcessStatus {
     /// Whether other brokers of the fleet run the plugin.
     pub(crate) is_elsewhere: bool,
     pub(crate) restarts: u64,
+    /// A digest of the variables that the last process got from files.
+    pub(crate) files_digest: String,
     /// How the last process or connection ended. This is empty if none has.
     pub(crate) last_end: String,
     /// The last lines that the process printed.
@@ -142,6 +144,7 @@ impl Sidecar {
             pid: process.pid,
             restarts: process.restarts,
             last_output,
+            files_digest: process.files_digest.clone(),
             queued: queue.unacknowledged + stored.waiting,
             dropped: queue.dropped.saturating_add(stored.dropped),
             late_replies,

@@ -11,7 +11,7 @@ use hookwire_config::{Config, LaunchRecipe};
 use hookwire_core::{plugin::Plugin, program::Program};
 use hookwire_hosts::Findings;
 use hookwire_plugins::Probe;
-use hookwire_proto::v1::StatusResponse;
+use hookwire_proto::v1::{PluginStatus, StatusResponse};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command, task::spawn_blocking, time::timeout};
@@ -60,13 +60,20 @@ pub(super) async fn examine(
     let mut backends = Vec::new();
     for ((profile, tracer), outcome) in tracers.into_iter().zip(outcomes) {
         let name = &tracer.name;
-        let probes = outcome.unwrap_or_else(|error| {
+        let (probes, files_digest) = outcome.unwrap_or_else(|error| {
             let what = format!("the backends of plugin `{name}` could not be probed: {error:#}");
             findings.problem(profile, what, "read `hookwire status`");
-            Vec::new()
+            Default::default()
         });
-        if !probes.is_empty() {
-            compare_variables(config, tracer, profile, status, findings);
+        if let Some(running) =
+            find_running(status, profile, name).filter(|_| !files_digest.is_empty())
+        {
+            if !running.files_digest.is_empty() && running.files_digest != files_digest {
+                let what =
+                    format!("the variables of plugin `{name}` have changed since it started");
+                findings.problem(profile, what, "run `hookwire reload`");
+            }
+            compare_inherited(config, tracer, profile, running, findings);
         }
         for Probe {
             backend, problem, ..
@@ -87,23 +94,25 @@ pub(super) async fn examine(
     backends
 }
 
+fn find_running<'a>(
+    status: Option<&'a StatusResponse>,
+    profile: &str,
+    plugin: &str,
+) -> Option<&'a PluginStatus> {
+    let profile = status?.profiles.iter().find(|it| it.name == profile)?;
+    profile.plugins.iter().find(|it| it.name == plugin)
+}
+
 /// The probe has this command's proxy variables, and the tracer has the broker's (promise P10).
-fn compare_variables(
+fn compare_inherited(
     config: &Config,
     tracer: &Plugin,
     profile: &str,
-    status: Option<&StatusResponse>,
+    running: &PluginStatus,
     findings: &mut Findings,
 ) {
-    let profiles = status.iter().flat_map(|status| &status.profiles);
-    let mut plugins = profiles
-        .filter(|it| it.name == profile)
-        .flat_map(|it| &it.plugins);
-    let Some(running) = plugins.find(|it| it.name == tracer.name) else {
-        return;
-    };
-    let here = config.inherited_by(tracer);
-    let differs = |name: &&String| here.contains_key(*name) != running.inherited.contains(name);
+    let here = config.inherited_digests(tracer);
+    let differs = |name: &&String| here.get(*name) != running.inherited.get(*name);
     let different: Vec<&str> = tracer
         .inherit
         .iter()
@@ -112,16 +121,17 @@ fn compare_variables(
         .collect();
     if !different.is_empty() {
         let what = format!(
-            "the probe for plugin `{}` may have gone another way than its spans, because only one \
-             of the broker and this command has {}",
+            "the probe for plugin `{}` may have gone another way than its spans, because the \
+             broker and this command differ in {}",
             tracer.name,
             different.join(", ")
         );
-        findings.warn(profile, what, "put those variables in the profile's .env");
+        findings.warn(profile, what, "run `doctor` with the broker's values");
     }
 }
 
-async fn probe(config: &Config, tracer: &Plugin, profile: &str) -> Result<Vec<Probe>> {
+/// Also returns the digest of the variables that the probe got from files.
+async fn probe(config: &Config, tracer: &Plugin, profile: &str) -> Result<(Vec<Probe>, String)> {
     let recipe = LaunchRecipe::sidecar(config, tracer, profile, &std::env::current_exe()?);
     let settings = config
         .placeholders(profile)
@@ -139,10 +149,10 @@ async fn probe(config: &Config, tracer: &Plugin, profile: &str) -> Result<Vec<Pr
         if let Some(mut input) = process.stdin.take() {
             input.write_all(settings.as_bytes()).await?;
         }
-        anyhow::Ok(process.wait_with_output().await?)
+        anyhow::Ok((process.wait_with_output().await?, launch.files_digest))
     };
     let too_slow = || format!("no answer within {PROBE_WITHIN:?}");
-    let output = timeout(PROBE_WITHIN, running)
+    let (output, files_digest) = timeout(PROBE_WITHIN, running)
         .await
         .ok()
         .with_context(too_slow)??;
@@ -151,7 +161,7 @@ async fn probe(config: &Config, tracer: &Plugin, profile: &str) -> Result<Vec<Pr
         "{}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(serde_json::from_slice(&output.stdout)?)
+    Ok((serde_json::from_slice(&output.stdout)?, files_digest))
 }
 
 /// `hookwire plugin tracer --probe`: reads a `config`, and prints how its backends have answered.

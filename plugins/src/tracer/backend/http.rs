@@ -43,17 +43,39 @@ pub(super) fn client(target: &Target) -> Result<Client> {
 }
 
 pub(super) async fn send(client: &Client, target: &Target, request: Request) -> Outcome {
+    let is_score = matches!(request, Request::Score(_));
+    let (outcome, status) = post(client, target, request).await;
+    // A proxy may pass only the route for spans. A score must not hold those up for ever.
+    if is_score
+        && let Some(
+            status @ (StatusCode::FORBIDDEN
+            | StatusCode::NOT_FOUND
+            | StatusCode::METHOD_NOT_ALLOWED),
+        ) = status
+        && let (Outcome::Accepted { .. }, _) = post(client, target, Request::probe()).await
+    {
+        let cause = format!("takes spans, but answers {status} to a score");
+        return Outcome::Refused(Failure::new(cause, "let /api/public/scores through"));
+    }
+    outcome
+}
+
+/// Also returns the status of the response, if there was one.
+async fn post(client: &Client, target: &Target, request: Request) -> (Outcome, Option<StatusCode>) {
+    let unreachable = |cause: &str| (Outcome::try_again(Failure::unreachable(cause)), None);
     let mut request = match build(client, target, request) {
         Ok(request) => request,
-        Err(error) => return Outcome::try_again(Failure::unreachable(&error.to_string())),
+        Err(error) => return unreachable(&error.to_string()),
     };
     if let Some((user, password)) = &target.basic_auth {
         request = request.basic_auth(user, Some(password));
     }
     match request.send().await {
-        Ok(response) if response.status().is_success() => read_success(response).await,
-        Ok(response) => read_failure(&response, target),
-        Err(error) => Outcome::try_again(Failure::unreachable(&innermost_cause(&error))),
+        Ok(response) => {
+            let status = response.status();
+            (read_outcome(response, target).await, Some(status))
+        }
+        Err(error) => unreachable(&innermost_cause(&error)),
     }
 }
 
@@ -80,16 +102,29 @@ fn build(client: &Client, target: &Target, request: Request) -> Result<RequestBu
     Ok(request.body(body))
 }
 
-async fn read_success(mut response: Response) -> Outcome {
+async fn read_outcome(mut response: Response, target: &Target) -> Outcome {
     let mut body = Vec::new();
     while body.len() < MAX_RESPONSE_BYTES
         && let Ok(Some(chunk)) = response.chunk().await
     {
         body.extend(chunk);
     }
-    // A page for signing in, or a web interface, answers any request with success.
-    if body.trim_ascii_start().starts_with(b"<") {
+    let status = response.status();
+    // A page for signing in answers any request with success. A server that wants TLS answers any
+    // request with 400, and says why. Neither has looked at the spans.
+    let text = String::from_utf8_lossy(&body);
+    if status == StatusCode::BAD_REQUEST && text.contains("HTTPS") {
+        return Outcome::try_again(Failure::new(
+            "wants HTTPS",
+            "begin its address with https://",
+        ));
+    }
+    let would_settle = status.is_success() || status == StatusCode::BAD_REQUEST;
+    if would_settle && text.trim_start().starts_with('<') {
         return Outcome::try_again(Failure::new("answers with a web page", CHECK_ADDRESS));
+    }
+    if !status.is_success() {
+        return read_failure(&response, target);
     }
     // Langfuse answers in JSON, which does not decode, and has nothing more to say.
     Outcome::of_response(ExportTraceServiceResponse::decode(body.as_slice()).unwrap_or_default())

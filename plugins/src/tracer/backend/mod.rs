@@ -19,6 +19,9 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 
 pub(super) use target::{Batching, Dialect, Target, Targets};
 
+pub(super) const NO_KEYS: &str = "has no keys; give it HERMES_LANGFUSE_PUBLIC_KEY and _SECRET_KEY, \
+                                  or OTEL_EXPORTER_OTLP_ENDPOINT";
+
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_WARNING_BYTES: usize = 200;
 
@@ -27,6 +30,13 @@ pub(super) enum Request {
     Spans(ExportTraceServiceRequest),
     /// A Langfuse score, as JSON text.
     Score(String),
+}
+
+impl Request {
+    /// A request with no spans, which shows whether the backend would take any.
+    pub(super) fn probe() -> Self {
+        Self::Spans(ExportTraceServiceRequest::default())
+    }
 }
 
 /// Why a request has failed. The cause completes a sentence whose subject is the backend.

@@ -77,6 +77,11 @@ pub(in crate::tracer) struct Targets {
 }
 
 impl Targets {
+    /// Whether there is no backend, though none is switched off.
+    pub(in crate::tracer) fn has_no_keys(&self) -> bool {
+        self.by_dialect.is_empty() && self.switched_off_by.is_empty()
+    }
+
     pub(in crate::tracer) fn resolve(
         langfuse: LangfuseConfig,
         otlp: OtlpConfig,

@@ -1,25 +1,24 @@
 //! The task behind an exporter, which sends the first batch that waits until the backend answers.
 
+mod disk;
+mod sending;
+
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use hookwire_sdk::{Hold, Result};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 use super::{
-    record::{Outgoing, Record, take_batch},
+    record::{Outgoing, take_batch},
     state::{Destination, State},
-    store::{SendingLock, Store},
+    store::Store,
 };
-use crate::tracer::{
-    backend::{Dialect, Failure, Outcome, Request},
-    health::{Health, Part},
-    otlp,
-    span::Mark,
-};
+use crate::tracer::{backend::Dialect, health::Health, span::Mark};
+use disk::Settled;
 
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 /// The pauses between retries. Jitter lengthens each by up to its own length, so the first is 250
@@ -55,6 +54,8 @@ pub(super) struct Worker {
     limit: usize,
     /// How many spans the backend has refused for good.
     dropped: u64,
+    /// A stored batch that is done with, and has yet to be removed.
+    settled: Option<Settled>,
     /// Whether the process is ending, and leaves the stored spans to its successor.
     is_flushed: bool,
 }
@@ -70,6 +71,7 @@ impl Worker {
             pauses: BACKOFF.build(),
             limit: usize::MAX,
             dropped: 0,
+            settled: None,
             is_flushed: false,
         }
     }
@@ -178,147 +180,6 @@ impl Worker {
         Ok(fate)
     }
 
-    async fn send_from_disk(&mut self, destination: &Destination, limit: usize) -> Result<Fate> {
-        let dialect = self.dialect;
-        let taking = self.store.run(move |store| {
-            let Some(lock) = store.try_lock(dialect)? else {
-                return Ok(None);
-            };
-            Ok(Some((store.first(dialect, limit, &lock)?, lock)))
-        });
-        let Some((batch, lock)) = taking.await? else {
-            return Ok(Fate::Kept(Duration::ZERO));
-        };
-
-        let count = batch.len();
-        let mut fate = Fate::Accepted;
-        if count > 0 {
-            fate = self.send(destination, batch).await;
-        }
-        if matches!(fate, Fate::Accepted | Fate::Dropped) {
-            self.remove_from_disk(count, lock).await;
-            self.recount().await;
-        }
-        Ok(fate)
-    }
-
-    /// This tries until it succeeds, since going on would send the batch again and again.
-    async fn remove_from_disk(&self, count: usize, lock: SendingLock) {
-        let (dialect, lock) = (self.dialect, Arc::new(lock));
-        loop {
-            let lock = Arc::clone(&lock);
-            match self
-                .store
-                .run(move |store| store.remove(dialect, count, &lock))
-                .await
-            {
-                Ok(()) => return self.health.report_store(&self.store.path(), None),
-                Err(error) => self.health.report_store(&self.store.path(), Some(error)),
-            }
-            sleep(RECOUNT_EVERY).await;
-        }
-    }
-
-    async fn recount(&self) {
-        let (dialect, before) = (self.dialect, self.read(|state| state.on_disk));
-        match self.store.run(move |store| store.count(dialect)).await {
-            // A span that was stored meanwhile may be counted twice, but is never left out.
-            Ok(counted) => self.state.send_modify(|state| {
-                state.on_disk = state.on_disk - before + counted;
-                self.health.set_busy(dialect, state.on_disk > 0);
-            }),
-            Err(error) => self.health.report_store(&self.store.path(), Some(error)),
-        }
-    }
-
-    async fn send(&mut self, destination: &Destination, batch: Vec<Record>) -> Fate {
-        let count = batch.len();
-        let backend = match &destination.backend {
-            Ok(backend) => backend,
-            Err(mistake) => {
-                self.state
-                    .send_modify(|state| state.failure = Some(mistake.clone()));
-                return Fate::Kept(MAX_PAUSE);
-            }
-        };
-        let outcome = backend.send(request(batch, destination)).await;
-        let name = destination.name();
-        if destination.settings.is_debug && matches!(outcome, Outcome::Accepted { .. }) {
-            eprintln!("sent {count} spans to {name}");
-        }
-        let (fate, problem) = self.handle_outcome(outcome, count, &name);
-
-        let is_kept = matches!(fate, Fate::Kept(_));
-        if !is_kept {
-            self.pauses = BACKOFF.build();
-        }
-        self.state.send_modify(|state| {
-            // A failure of the former backend says nothing about a new one.
-            state.failure = problem.clone().filter(|_| is_kept && !state.is_redirected);
-            state.is_proven |= !is_kept;
-        });
-        if fate != Fate::Split {
-            self.health
-                .set_problem(Part::Backend(self.dialect), problem);
-        }
-        fate
-    }
-
-    /// Returns what becomes of a batch of `count` spans, and the problem to show.
-    fn handle_outcome(
-        &mut self,
-        outcome: Outcome,
-        count: usize,
-        name: &str,
-    ) -> (Fate, Option<String>) {
-        match outcome {
-            Outcome::Accepted { rejected, message } => {
-                self.limit = self.limit.saturating_mul(2);
-                let cause = format!("rejected {rejected} spans: {message}");
-                let problem =
-                    (rejected > 0 || !message.is_empty()).then(|| format!("{name} {cause}"));
-                self.count_dropped(
-                    rejected,
-                    name,
-                    &Failure {
-                        cause,
-                        remedy: "read its log",
-                    },
-                );
-                (Fate::Accepted, problem)
-            }
-            Outcome::TryAgain(Failure { cause, remedy }, pause) => {
-                let problem = format!("{name} {cause}, so its spans wait; {remedy}");
-                (Fate::Kept(pause), Some(problem))
-            }
-            Outcome::Refused(_) if count > 1 => {
-                self.limit = count / 2;
-                (Fate::Split, None)
-            }
-            Outcome::Refused(failure) => {
-                self.count_dropped(1, name, &failure);
-                let Failure { cause, remedy } = failure;
-                (
-                    Fate::Dropped,
-                    Some(format!("{name} {cause}, so a span is lost; {remedy}")),
-                )
-            }
-        }
-    }
-
-    /// The count stays in `status` when the problem has passed.
-    fn count_dropped(&mut self, count: u64, name: &str, last: &Failure) {
-        if count == 0 {
-            return;
-        }
-        self.dropped = self.dropped.saturating_add(count);
-        let (dropped, Failure { cause, remedy }) = (self.dropped, last);
-        let warning =
-            format!("spans dropped: {dropped}, the last because {name} {cause}; {remedy}");
-        self.health
-            .set_warning(Part::Backend(self.dialect), Some(warning));
-    }
-
     fn end_flush_if_done(&mut self, has_failed: bool) {
         self.state.send_if_modified(|state| {
             let is_empty = state.memory().is_empty();
@@ -349,13 +210,4 @@ impl Worker {
         });
         self.health.forget_backend(self.dialect);
     }
-}
-
-/// A batch is either one score, or only spans.
-fn request(mut batch: Vec<Record>, destination: &Destination) -> Request {
-    if let Some(score) = batch.first_mut().and_then(|record| record.score.take()) {
-        return Request::Score(score);
-    }
-    let spans = batch.into_iter().filter_map(|record| record.span).collect();
-    Request::Spans(otlp::encode_request(spans, &destination.settings))
 }
