@@ -149,11 +149,13 @@ def test_one_command_leads_to_a_blocked_and_traced_call_and_undo_takes_it_back(
         until(lambda: "on_session_end" in audit.read_text())
         assert "touch harmless" in audit.read_text()
         assert secret not in audit.read_text()
+        report = hermes.doctor()
         langfuse.shutdown()
 
-    report = hermes.doctor()
     assert [profile["proved"] for profile in report["profiles"]] == [True, True]
-    assert report["warnings"] == ""
+    assert [backend["ok"] for backend in report["backends"]] == [True]
+    (warning,) = report["warnings"].splitlines()
+    assert "no price, so no cost is sent: mock" in warning
     after = settings(hermes)
     config = (hermes.root.parent / ".hookwire/hookwire.yaml").read_text()
     assert "Use the broker that is running" in hermes.hookwire(
