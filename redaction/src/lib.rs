@@ -11,6 +11,7 @@ mod encodings;
 mod escapes;
 mod exact_values;
 mod formats;
+mod idioms;
 mod json_members;
 mod json_text;
 mod json_walk;
@@ -163,6 +164,7 @@ impl Redactor {
     /// Adds to `found` the ranges of the secrets that the text before them announces.
     fn find_by_context(&self, text: &str, found: &mut Vec<Range<usize>>) {
         assignments::find(text, &self.keys, found);
+        idioms::find(text, found);
         logins::find(text, found);
     }
 

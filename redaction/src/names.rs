@@ -46,6 +46,9 @@ const OPEN_TOKENS: &str = "bos eos pad unk sep cls mask start end stop next prev
 const LOGINS: &str = "db database user admin root auth login smtp imap mail email ftp ssh sudo \
     mysql pg postgres redis mongo ldap proxy key";
 
+/// The words that tell one secret from its like, as in `DB_PASSWORD_PROD`.
+const QUALIFIERS: &str = "prod production staging dev test live old backup primary secondary";
+
 /// How every name in this file ends.
 const LAST_LETTERS: [&[u8; 3]; 22] = [
     b"ord", b"rds", b"swd", b"pwd", b"ase", b"ses", b"ass", b"ret", b"ets", b"ken", b"ens", b"jwt",
@@ -55,6 +58,26 @@ const LAST_LETTERS: [&[u8; 3]; 22] = [
 /// What a name says about its value, whatever its case and punctuation. `max_tokens` and
 /// `pattern_key` say nothing.
 pub(crate) fn kind(name: &str) -> Option<Kind> {
+    kind_of_whole(name).or_else(|| kind_of_variable(name))
+}
+
+/// A variable may have an abbreviation for a name, or say which of several secrets it holds.
+fn kind_of_variable(name: &str) -> Option<Kind> {
+    if name.ends_with(char::is_lowercase) {
+        return None;
+    }
+    let (stem, last) = name.rsplit_once('_').filter(|_| is_upper_case(name))?;
+    let is_number = (1..=2).contains(&last.len()) && last.bytes().all(|byte| byte.is_ascii_digit());
+    match last {
+        "PW" => Some(Kind::Password),
+        // `…_PAT` is a pattern in most code, and a personal access token only beside such a name.
+        "PAT" if is_listed(stem, "GITHUB GH GITLAB AZURE_DEVOPS") => Some(Kind::Issued),
+        _ if is_number || is_listed(last, QUALIFIERS) => kind_of_whole(stem),
+        _ => None,
+    }
+}
+
+fn kind_of_whole(name: &str) -> Option<Kind> {
     // This is asked of every key and every assignment, and most fail on their last letters.
     let last_letters = name
         .as_bytes()
@@ -95,6 +118,10 @@ fn kind_by_ending(name: &str, letters: &str) -> Option<Kind> {
         return (is_variable && !word_before(OPEN_KEYS)).then_some(Kind::AnyKey);
     }
     if let Some(stem) = letters.strip_suffix("token") {
+        // An agent needs these to get the next page of a list.
+        if ends_with_any(stem, &["page", "continuation", "next"]) {
+            return None;
+        }
         let is_ambiguous = stem.is_empty() || name.ends_with(".token") || word_before(OPEN_TOKENS);
         return Some(if is_ambiguous {
             Kind::Ambiguous

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::Redactor;
+use crate::{
+    Redactor, logins,
+    spelling::{self, words},
+};
 
 /// No word, number or model's name has a run of letters and digits as long as this.
 const MIN_RANDOM_RUN: usize = 20;
@@ -16,12 +19,22 @@ impl Redactor {
     /// is a secret if its name says so, or if its value looks random.
     #[must_use]
     pub fn with_variables(&self, variables: &BTreeMap<String, String>) -> Self {
-        let secrets = variables.iter().filter(|(name, value)| {
-            let is_secret =
-                self.is_secret_variable(name) || (looks_random(value) && !name.contains("PUBLIC"));
-            is_secret && !is_stand_in(value)
-        });
-        self.with_values(secrets.map(|(_, value)| value.clone()))
+        let mut secrets = Vec::new();
+        for (name, value) in variables {
+            let is_open = name.contains("PUBLIC") || name.ends_with("_ID");
+            if self.is_secret_variable(name) || (!is_open && looks_random(value)) {
+                secrets.push(value.as_str());
+                // A file that is read has a number before each line.
+                let lines = value.lines().map(str::trim);
+                secrets.extend(lines.filter(|line| looks_random(line)));
+            }
+            // The password in a URL may also be printed by itself.
+            let mut passwords = Vec::new();
+            logins::find(value, &mut passwords);
+            secrets.extend(passwords.into_iter().filter_map(|range| value.get(range)));
+        }
+        secrets.retain(|secret| !is_stand_in(secret));
+        self.with_values(secrets.into_iter().map(str::to_owned))
     }
 }
 
@@ -32,12 +45,9 @@ fn is_stand_in(value: &str) -> bool {
 }
 
 fn looks_random(value: &str) -> bool {
-    let mut runs = value.split(|character: char| !character.is_ascii_alphanumeric());
-    runs.any(|run| {
-        run.len() >= MIN_RANDOM_RUN
-            && run.bytes().any(|byte| byte.is_ascii_digit())
-            && run.bytes().any(|byte| byte.is_ascii_alphabetic())
-    })
+    let is_path = value.starts_with(['/', '~']) && value.matches('/').count() > 1;
+    let is_random = |run: &str| run.len() >= MIN_RANDOM_RUN && spelling::looks_random(run);
+    !is_path && words(value).any(is_random)
 }
 
 #[cfg(test)]
@@ -53,12 +63,18 @@ mod tests {
             ("OPENAI_API_KEY", "ollama"),
             ("PGPASSWORD", "postgres"),
             ("SHOP_TOKEN", "YOUR_TOKEN_HERE"),
+            ("TERMINAL_CWD", "/home/me/Projects2024ClientWebsite/app"),
+            ("DATABASE_URL", "postgres://app:Tr0ub4dor@db/app"),
+            ("DB_PASSWORD_PROD", "kiwi-lantern"),
             ("MODEL", "claude-sonnet-4-5-20250929"),
             ("DISCORD_HOME_CHANNEL", "123456789012345678901"),
             ("SIGNING_PUBLIC_KEY", "x8Zr3kV0pLw7Xc2NbT5m"),
         ];
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let redactor = Redactor::default().with_variables(&variables.into());
-        assert_eq!(redactor.values(), ["plum orchard", random]);
+        assert_eq!(
+            redactor.values(),
+            ["Tr0ub4dor", "kiwi-lantern", "plum orchard", random]
+        );
     }
 }

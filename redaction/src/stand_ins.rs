@@ -14,12 +14,17 @@ pub(crate) const JUDGED_BYTES: usize = 200;
 
 /// The words that show a value to be a placeholder.
 const PLACEHOLDER_WORDS: &str = "your yours here example placeholder redacted changeme change \
-    changethis replace replaceme insert paste todo tbd fixme dummy fake sample xxx xxxx";
+    changethis replace replaceme insert paste todo tbd fixme dummy fake sample xxx xxxx \
+    tu aqui dein deine hier votre ici";
 
 /// The values that say whether there is a secret, or what may be done with it.
 const SETTINGS: &str = "none null nil undefined true false yes no on off n/a unset empty missing \
     required optional default auto inherit include omit same-origin read write string bearer basic \
     enabled disabled hidden masked unknown not-needed not-required no-key-required value";
+
+/// "Password", as files of translations have it.
+const TRANSLATIONS: &str = "Passwort Kennwort Contraseña Senha Wachtwoord Hasło Lösenord Şifre \
+    Пароль パスワード 密码 密碼 비밀번호";
 
 /// Whether the literal `value` is a secret, if it is given to a `name` of this `kind`.
 pub(crate) fn is_secret_literal(name: &str, kind: Kind, value: &str) -> bool {
@@ -135,7 +140,13 @@ fn is_name_of_secret(name: &str, value: &str) -> bool {
     let is_header = value.starts_with("X-") || value.starts_with("x-");
     let last_word = words(value).next_back().unwrap_or_default();
     let ends_with_digit = value.ends_with(|last: char| last.is_ascii_digit());
+    // A form's label, as in `"confirmPassword": "Confirm"`, or its translation.
+    let is_label = value.starts_with(char::is_uppercase)
+        && !is_upper_case(value)
+        && normalise(name).starts_with(&normalise(value));
     normalise(name) == normalise(value)
+        || is_label
+        || is_listed(value, TRANSLATIONS)
         || (is_compound && is_upper_case(value) && !ends_with_digit)
         || (is_header && mentions_a_secret(last_word))
 }

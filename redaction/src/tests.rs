@@ -340,6 +340,26 @@ fn a_link_hides_no_secret_and_encoded_data_is_kept() {
 }
 
 #[test]
+fn a_secret_on_a_later_line_is_masked_in_a_file_with_numbered_lines() {
+    for (text, wanted) in [
+        (
+            "3|password: |\n4|  Zq81kLmQ0aB7\n5|user: me",
+            "3|password: |\n4|  [REDACTED]\n5|user: me",
+        ),
+        (
+            "1|- name: DB_PASSWORD\n2|  value: hunter2",
+            "1|- name: DB_PASSWORD\n2|  value: [REDACTED]",
+        ),
+        (
+            "- name: DB_PASSWORD\n  value: hunter2",
+            "- name: DB_PASSWORD\n  value: [REDACTED]",
+        ),
+    ] {
+        assert_eq!(Redactor::default().text(text).unwrap(), wanted);
+    }
+}
+
+#[test]
 fn keys_that_are_masked_alike_stay_apart() {
     let mut redactor = Redactor::default();
     redactor.add_pattern(r"TICKET-\d+").unwrap();

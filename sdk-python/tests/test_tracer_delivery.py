@@ -100,6 +100,7 @@ def test_only_the_span_that_is_refused_is_dropped_and_it_is_counted(langfuse):
         ({"LANGFUSE_SECRET_KEY": "sk-lf-mistyped"}, "rejects the keys"),
         ({"LANGFUSE_SECRET_KEY": "mistyped"}, "starts with sk-lf-"),
         ({"LANGFUSE_SAMPLE_RATE": "half"}, "must be a number"),
+        (None, "has no keys"),
     ],
 )
 def test_spans_wait_for_a_setting_to_be_corrected(langfuse, wrong, words):
@@ -111,8 +112,13 @@ def test_spans_wait_for_a_setting_to_be_corrected(langfuse, wrong, words):
         "LANGFUSE_BASE_URL": langfuse.url,
     }
     broker = Broker({"tracer": tracer}, {"default": ["tracer"]})
-    write_env(broker, "default", **{**right, **wrong})
+    write_env(broker, "default", **{**right, **(wrong or {})})
     with broker:
+        if not wrong:
+            replay(broker, recording("oneshot"))
+            langfuse.spans = []
+            write_env(broker, "default")
+            broker.run("reload")
         broker.run("replay", save(broker, copies("oneshot", 12)))
         detail(broker, words)
         until(lambda: broker.plugin("default", "tracer")["retrying"])
@@ -157,6 +163,14 @@ def test_an_unlisted_profiles_stored_spans_are_sent_by_the_next_broker(
         collector.roots(1)
         until(lambda: not (broker.home / "data/tracer/new/busy").exists())
     assert ids(collector) == ids(langfuse)
+
+
+def test_scores_that_need_a_request_each_do_not_wait_for_a_batch_each(langfuse):
+    env = {"LANGFUSE_FLUSH_INTERVAL": "3600", "LANGFUSE_FLUSH_AT": "8"}
+    score = ("on_score", {"session_id": "s", "name": "a", "value": 1})
+    with tracing(langfuse, env=env) as broker:
+        broker.replay("default", *[score] * 8)
+        until(lambda: len(langfuse.scores) == 8)
 
 
 def test_a_score_that_has_no_route_holds_up_no_span(langfuse):

@@ -27,7 +27,9 @@ impl Probe {
     fn mistake(settings: &str, why: impl std::fmt::Display) -> Self {
         Self {
             backend: format!("`{settings}`"),
-            problem: Some(format!("has a mistake: {why}; correct that")),
+            problem: Some(format!(
+                "has a mistake: {why}; change the setting, and run `hookwire reload`"
+            )),
         }
     }
 }

@@ -54,16 +54,22 @@ impl Tracer {
 
         let resolve = |config| Settings::resolve(profile.name(), config, &read_variable);
         match profile.config().and_then(resolve) {
+            // Keys that have been taken out to be corrected must not cost the backlog.
+            Ok((_, targets)) if targets.has_no_keys() && self.store.exists() => {
+                self.hold_back(&format!("it {NO_KEYS}"));
+            }
             Ok((settings, targets)) => {
                 self.mistake = None;
                 self.apply(Arc::new(settings), targets);
             }
-            Err(why) => {
-                self.mistake = Some(format!("it exports nothing, and its events wait: {why}"));
-                self.health
-                    .set_problem(Part::Settings, self.mistake.clone());
-            }
+            Err(why) => self.hold_back(&why.to_string()),
         }
+    }
+
+    fn hold_back(&mut self, why: &str) {
+        self.mistake = Some(format!("it exports nothing, and its events wait: {why}"));
+        self.health
+            .set_problem(Part::Settings, self.mistake.clone());
     }
 
     fn apply(&mut self, settings: Arc<Settings>, targets: Targets) {

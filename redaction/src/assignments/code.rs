@@ -16,6 +16,10 @@ const SIZED_TYPES: &str = "u i f int uint float bytes vec base utf sha";
 
 /// Whether `word` is a keyword, a type, a constant or a variable that any program might have.
 pub(super) fn is_common_word(word: &str) -> bool {
+    // GraphQL marks a required type in this way.
+    if is_listed(word, "String! ID! Int! Boolean!") {
+        return true;
+    }
     let stem = word.trim_end_matches(|last: char| last.is_ascii_digit());
     let digits = word.len() - stem.len();
     let is_type = [
@@ -24,9 +28,9 @@ pub(super) fn is_common_word(word: &str) -> bool {
         "Bytes",
         "Type",
         "Array",
-        "PrivateKey",
-        "SecretKey",
-        "SigningKey",
+        "Key",
+        "Token",
+        "Credentials",
     ]
     .iter()
     .any(|end| word.ends_with(end));

@@ -81,7 +81,10 @@ fn block(text: &str) -> Option<Range<usize>> {
     let lines = after_mark
         .strip_prefix("\r\n")
         .or(after_mark.strip_prefix('\n'))?;
-    let indentation = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
+    let indentation = |line: &str| {
+        let line = &line[line_number_length(line)..];
+        line.len() - line.trim_start_matches([' ', '\t']).len()
+    };
     let first = indentation(lines);
     let inside = lines
         .split_inclusive('\n')
@@ -89,7 +92,17 @@ fn block(text: &str) -> Option<Range<usize>> {
     let length: usize = inside.map(str::len).sum();
     let start = text.len() - lines.len();
     let end = start + lines[..length].trim_end().len();
-    Some((start + first).min(end)..end)
+    Some((start + line_number_length(lines) + first).min(end)..end)
+}
+
+/// The length of the `12|` with which Hermes's `read_file` starts a line, or else 0.
+fn line_number_length(line: &str) -> usize {
+    let digits = line.bytes().take(10).take_while(u8::is_ascii_digit).count();
+    if digits > 0 && line[digits..].starts_with('|') {
+        digits + 1
+    } else {
+        0
+    }
 }
 
 /// The length of a value without quotes.

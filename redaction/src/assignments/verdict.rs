@@ -21,7 +21,8 @@ use crate::{
 const CLOSERS: [char; 7] = [',', ';', ')', ']', '}', ':', '.'];
 
 pub(super) fn is_secret(target: &Target, value: &Value) -> bool {
-    if value.form == Form::Bare && is_in_statement(target, value) {
+    let is_type = target.sign == Sign::Colon && code::is_common_word(value.text);
+    if value.form == Form::Bare && (is_type || is_in_statement(target, value)) {
         return false;
     }
     let is_own_line = target.indentation.is_some() && stands_alone(target, value);
@@ -127,6 +128,10 @@ fn is_secret_word(target: &Target, value: &Value) -> bool {
         let is_path = word.contains('.');
         let is_statement = target.sign == Sign::Spaced && !target.is_in_section();
         let is_argument = target.sign == Sign::Tight && target.indentation.is_some();
+        let is_snake_case = word.contains('_') && word.ends_with(char::is_lowercase);
+        if is_statement && is_snake_case && is_identifier(word) {
+            return false;
+        }
         return !(code::is_variable(word) && (is_path || is_statement || is_argument));
     }
     target.sign != Sign::Spaced && !code::is_variable(word) && !code::is_compound(word)

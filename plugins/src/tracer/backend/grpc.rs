@@ -76,7 +76,8 @@ fn read_failure(status: &Status, target: &Target) -> Outcome {
     // A status with a cause was made on this side, and is no answer of the backend's.
     if std::error::Error::source(status).is_some() {
         let cause = format!("is unreachable over gRPC ({})", innermost_cause(status));
-        let remedy = "check its address and port, which is often 4317, and whether it has TLS";
+        let remedy =
+            "check its address and port, which is often 4317, whether it has TLS, and any proxy";
         return Outcome::try_again(Failure::new(cause, remedy));
     }
     let code = status.code();
@@ -92,7 +93,7 @@ fn read_failure(status: &Status, target: &Target) -> Outcome {
             target.dialect.remedy_for_keys(),
         ),
         Code::Unimplemented => answers("check its address, and whether it takes gzip"),
-        _ => answers("see whether it is well"),
+        _ => answers("read its log, or its provider's status page"),
     };
     let pause = status
         .get_details_retry_info()

@@ -144,7 +144,8 @@ fn read_failure(response: &Response, target: &Target) -> Outcome {
         ),
         StatusCode::PROXY_AUTHENTICATION_REQUIRED => answers("check the proxy's password"),
         StatusCode::TOO_MANY_REQUESTS => answers("raise its limit, or lower `sample_rate`"),
-        _ if status.is_server_error() => answers("see whether it is well"),
+        _ if status.is_server_error() => answers("read its log, or its provider's status page"),
+        _ if target.url.path() == "/" => answers("add `/v1/traces` to its address"),
         _ => answers(CHECK_ADDRESS),
     };
     Outcome::TryAgain(failure, requested_pause(response).unwrap_or_default())

@@ -52,7 +52,7 @@ impl Failure {
     }
 
     fn unreachable(cause: &str) -> Self {
-        let remedy = "check its address, the proxy and the certificate authorities";
+        let remedy = "check its scheme and port (4317 needs `protocol: grpc`), the proxy and the certificate authorities";
         Self::new(format!("is unreachable ({cause})"), remedy)
     }
 

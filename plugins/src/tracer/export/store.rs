@@ -57,6 +57,11 @@ impl Store {
         !self.folder.as_os_str().is_empty()
     }
 
+    /// Whether the profile has ever had a span.
+    pub(in crate::tracer) fn exists(&self) -> bool {
+        self.has_folder() && self.path().exists()
+    }
+
     pub(in crate::tracer) fn path(&self) -> PathBuf {
         self.folder.join(FILE_NAME)
     }
@@ -102,7 +107,7 @@ impl Store {
 
     /// Counts the records that wait for a backend. This makes no file.
     pub(in crate::tracer) fn count(&self, backend: Dialect) -> Result<usize> {
-        if !self.has_folder() || !self.path().exists() {
+        if !self.exists() {
             return Ok(0);
         }
         self.transact(|transaction| {

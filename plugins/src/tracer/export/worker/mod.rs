@@ -52,6 +52,8 @@ pub(super) struct Worker {
     pauses: ExponentialBackoff,
     /// The most spans in the next batch, after a refusal. This doubles with each success.
     limit: usize,
+    /// How many spans have waited their delay, and are left because they need several requests.
+    overdue: usize,
     /// How many spans the backend has refused for good.
     dropped: u64,
     /// A stored batch that is done with, and has yet to be removed.
@@ -70,6 +72,7 @@ impl Worker {
             health,
             pauses: BACKOFF.build(),
             limit: usize::MAX,
+            overdue: 0,
             dropped: 0,
             settled: None,
             is_flushed: false,
@@ -121,15 +124,16 @@ impl Worker {
     /// Waits until a batch is due, and sends it. Returns `None` if there is none for a while.
     async fn send_next_batch(&mut self) -> Option<Fate> {
         self.until_work().await;
+        self.overdue = self.overdue.min(self.read(State::waiting));
         if self.read(State::waiting) == 0 {
             return None;
         }
         let batching = self.read(|state| state.destination.batching());
         let limit = self.limit.min(batching.size);
-        self.wait(batching.delay, |state| {
-            state.is_due(limit) || state.failure.is_some() || state.is_redirected
-        })
-        .await;
+        if self.overdue == 0 {
+            self.wait(batching.delay, |state| state.is_due(limit)).await;
+            self.overdue = self.read(State::waiting);
+        }
 
         self.state.send_modify(|state| state.is_redirected = false);
         let destination = self.read(|state| Arc::clone(&state.destination));

@@ -28,6 +28,9 @@ impl Worker {
         }
         let (fate, problem) = self.handle_outcome(outcome, count, &name);
 
+        if matches!(fate, Fate::Accepted | Fate::Dropped) {
+            self.overdue = self.overdue.saturating_sub(count);
+        }
         let is_kept = matches!(fate, Fate::Kept(_));
         if !is_kept {
             self.pauses = BACKOFF.build();
