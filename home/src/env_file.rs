@@ -59,7 +59,8 @@ impl SecretsFile {
                 "{shown} is not a regular file; make it one"
             )))
         } else {
-            read_all(&self.path)
+            // The host ends a line at a lone carriage return too.
+            read_text(&self.path).map(|text| parse(&text.replace('\r', "\n")))
         };
         // An error may pass without a change of the file.
         self.read_at = variables.is_ok().then_some(stamp);
@@ -167,6 +168,17 @@ fn split_line(text: &str) -> (&str, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_of_secrets_is_read_again_only_after_a_change() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(".env");
+        let mut file = SecretsFile::new(path.clone());
+        let mut count = || Some(file.read_if_changed()?.unwrap().len());
+        assert_eq!([count(), count()], [Some(0), None]);
+        fs::write(&path, "# Keys\rA=1\rB=2").unwrap();
+        assert_eq!([count(), count()], [Some(2), None]);
+    }
 
     #[test]
     fn a_file_as_people_write_it_is_read() {
