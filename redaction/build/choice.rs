@@ -26,6 +26,7 @@ pub(crate) const OWN_PATTERNS: &[&str] = &[
     // The rule set finds these only near the issuer's name, although they can be told without it.
     r"\b(?:ATATT3|ATCTT3)[\w=-]{100,}",
     r"\b(?:ATBB|NRAK-|NRII-|nfp_|pcsk_|rnd_|tfp_)[\w-]{27,}",
+    r"\bnpg_[A-Za-z0-9]{12}\b",
     r"\b1//0[\w-]{40,}",
     r"\b[0-9a-f]{32}-us\d{1,2}\b",
     r"\bkey-[0-9a-f]{32}\b",

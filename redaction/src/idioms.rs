@@ -18,7 +18,7 @@ const MIN_BYTES: usize = 16;
 
 /// The texts of which one must be there, and the pattern. The group `value` is the secret, if the
 /// group `name` is absent or is a secret's name.
-const IDIOMS: [(&[&str], &str); 9] = [
+const IDIOMS: [(&[&str], &str); 10] = [
     // XML.
     (&["</"], r"<(?<name>[\w.-]{3,60})>(?<value>[^\s<]+)</"),
     // Kubernetes's variables in YAML or JSON, and .NET's settings.
@@ -30,6 +30,11 @@ const IDIOMS: [(&[&str], &str); 9] = [
     (
         &["define("],
         r#"define\( ?["'](?<name>\w+)["'], ?["'](?<value>[^\s"']+)"#,
+    ),
+    // A setter or a builder's method.
+    (
+        &["assword(\"", "ecret(\"", "Key(\""],
+        r#"\.(?<name>(?:set|with)[A-Z]\w{2,40})\("(?<value>[^\s"]+)"\)"#,
     ),
     // A Dockerfile, and the command line of AWS.
     (

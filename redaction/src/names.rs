@@ -13,7 +13,7 @@ pub(crate) enum Kind {
     Issued,
     /// The name has other meanings too: a parser's `token`, the `credentials` option of `fetch`.
     Ambiguous,
-    /// Any other `…_KEY`, which is more often a key of a map or a cache.
+    /// The name seldom holds a secret: any other `…_KEY` is more often a key of a map or a cache.
     AnyKey,
     Authorization,
     Cookie,
@@ -137,6 +137,8 @@ fn kind_by_ending(name: &str, letters: &str) -> Option<Kind> {
         _ if singular.ends_with("authorization") => Some(Kind::Authorization),
         _ if singular.ends_with("cookie") => Some(Kind::Cookie),
         _ if name == "_auth" => Some(Kind::Issued),
+        // Docker keeps a login in base 64 under this name, which elsewhere names a method.
+        _ if name == "auth" => Some(Kind::AnyKey),
         // `PWD` alone is the shell's working folder, and `pass` alone is a keyword.
         _ if letters.len() > 4 && last_word_is("pass pwd") => {
             let is_password = (is_upper_case(name) && !word_before(OPEN_TOKENS))
