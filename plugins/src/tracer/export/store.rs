@@ -3,15 +3,16 @@
 
 use std::{
     fs::{File, TryLockError},
+    io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use hookwire_sdk::Result;
 use parking_lot::Mutex;
 use prost::Message;
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
-use tokio::task::spawn_blocking;
+use tokio::runtime::{self, Runtime};
 
 use super::record::{Record, take_batch};
 use crate::{
@@ -32,6 +33,18 @@ const KEPT_MARKS: i64 = 100_000;
 const MAX_PAGES: i64 = 1 << 18;
 /// Counting stops here, since more than a batch makes no difference.
 const MAX_COUNTED: i64 = 4096;
+/// A profile's handler and its two backends take three threads at most, so a profile whose file is
+/// locked leaves one for the others.
+const MAX_THREADS: usize = 4;
+
+/// The threads that all stores share. The plugin's own runtime would start a thread for each use of
+/// a store that waits for the disk, and so several for each profile.
+static THREAD_POOL: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    runtime::Builder::new_current_thread()
+        .max_blocking_threads(MAX_THREADS)
+        .thread_name("span-store")
+        .build()
+});
 
 /// The file is opened when it is first needed, and again after an error.
 pub(in crate::tracer) struct Store {
@@ -72,7 +85,8 @@ impl Store {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = Arc::clone(self);
-        spawn_blocking(move || work(&store)).await?
+        let pool = THREAD_POOL.as_ref()?;
+        pool.spawn_blocking(move || work(&store)).await?
     }
 
     /// Says for each span whether any of its marks is known.
@@ -175,5 +189,28 @@ impl Store {
         connection.pragma_update(None, "synchronous", "FULL")?;
         connection.pragma_update(None, "max_page_count", MAX_PAGES)?;
         Ok(connection)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashSet, thread, time::Duration};
+
+    use tokio::task::JoinSet;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn many_profiles_on_a_slow_disk_share_a_few_threads() {
+        let slow_work = |_: &Store| {
+            thread::sleep(Duration::from_millis(2));
+            Ok(thread::current().id())
+        };
+        let profiles: JoinSet<_> = (0..50)
+            .map(|_| async move { Store::new(Path::new("")).run(slow_work).await.unwrap() })
+            .collect();
+
+        let threads: HashSet<_> = profiles.join_all().await.into_iter().collect();
+        assert!(threads.len() <= MAX_THREADS, "{threads:?}");
     }
 }
