@@ -31,6 +31,7 @@ def test_the_probe_proves_a_profile_and_is_not_traffic(broker, model, version):
     assert report == {
         "ok": True,
         "profiles": [{"name": "default", "proved": True, "guards": ["guard"]}],
+        "backends": [],
         "problems": "",
         "warnings": "",
     }
