@@ -6,6 +6,10 @@ from pathlib import Path
 
 from rig.home import Home
 
+# What the builtins have come to observe by default since a release, as (plugin, hook,
+# role). Only a hook that the release did not have belongs here.
+ADDED = {"fa422c1": {("traces", "on_score", "observe")}}
+
 
 def rows(output: str) -> list[list[str]]:
     """The words in each row of the table that `hookwire check` prints first, without
@@ -22,7 +26,9 @@ def test_every_key_is_accepted_with_the_same_subscriptions(
     home.install_configurations(folder)
     configurations = sorted(folder.glob("*.yaml"))
     assert configurations
+    added = ADDED.get(release.name, set())
     for configuration in configurations:
         released = configuration.with_suffix(".checked.txt").read_text()
         current = home.run("check", configuration.name)
-        assert rows(current) == rows(released), configuration.name
+        kept = [row for row in rows(current) if tuple(row[1:4]) not in added]
+        assert kept == rows(released), configuration.name
