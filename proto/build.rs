@@ -5,13 +5,15 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 use tonic_build::manual::{Builder, Method, Service};
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 5] = [
     "hookwire/v1/admin.proto",
     "hookwire/v1/gateway.proto",
+    "hookwire/v1/history.proto",
     "hookwire/v1/plugin.proto",
+    "hookwire/v1/trial.proto",
 ];
 /// The messages that commands print as JSON, and that therefore derive `Serialize`.
-const PRINTED_AS_JSON: [&str; 8] = [
+const PRINTED_AS_JSON: [&str; 14] = [
     "Consideration",
     "BypassStatus",
     "StatusResponse",
@@ -20,6 +22,12 @@ const PRINTED_AS_JSON: [&str; 8] = [
     "PluginStatus",
     "HookStatus",
     "RuleCount",
+    "Coverage",
+    "ProfileCoverage",
+    "StoredGap",
+    "Session",
+    "UsageRow",
+    "UsageTotals",
 ];
 /// The messages that pass between Rust and Python as JSON.
 const EXCHANGED_AS_JSON: [&str; 5] = ["Provider", "Provisions", "Tool", "Command", "Skill"];

@@ -211,3 +211,19 @@ hooks:
   on_score:
     metadata: [plugin, name, value]
     content: [comment]
+
+  # Nor does any host send these. The broker makes them about the plugins of a profile.
+  on_plugin_down:
+    by_name: true
+    metadata: [plugin]
+    content: [detail]
+  on_plugin_up:
+    by_name: true
+    metadata: [plugin]
+  on_plugin_gap:
+    by_name: true
+    metadata: [plugin, dropped, uncounted_gaps]
+  on_plugin_bypass:
+    by_name: true
+    metadata: [plugin, seconds]
+    content: [reason]

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::v1::{Event, PluginStatus, ProfileStatus, StatusResponse};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

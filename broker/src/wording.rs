@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::{
     unix_nanos,
     v1::{Decision, HookStatus, PluginStatus, ProfileStatus, StatusResponse, Step},

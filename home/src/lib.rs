@@ -4,8 +4,10 @@
 //! Start with [`Home`], which says where everything is. [`channel`] dials the broker's services,
 //! and [`framing`] carries their messages. [`saved_plan`] and the [`ledger`] are the files that
 //! keep the promises while the broker or a gateway is away. [`env_file`] reads a profile's
-//! variables, for the broker and for the bundled plugins.
+//! variables, for the broker and for the bundled plugins. [`accepted`] keeps the configurations
+//! that a broker has run.
 
+pub mod accepted;
 pub mod channel;
 pub mod env_file;
 mod file_id;
@@ -17,4 +19,4 @@ mod paths;
 pub mod saved_plan;
 
 pub use file_id::FileId;
-pub use paths::{Home, check_socket_paths};
+pub use paths::{HISTORY_FILE, Home, check_socket_paths};

@@ -11,6 +11,9 @@ use std::{
 
 use crate::channel::Connection;
 
+/// The name of [`Home::history_file`].
+pub const HISTORY_FILE: &str = "history.sqlite";
+
 /// A hookwire home: `hookwire.yaml`, `run/` with the sockets, and `data/`.
 #[derive(Clone)]
 pub struct Home {
@@ -88,6 +91,11 @@ impl Home {
     /// names of hookwire's own files have a dot, which no plugin's name can have.
     pub fn data_dir(&self) -> PathBuf {
         self.path.join("data")
+    }
+
+    /// The database of the history. The plugin `history` has it in its own data folder.
+    pub fn history_file(&self) -> PathBuf {
+        self.data_dir().join("history").join(HISTORY_FILE)
     }
 
     /// The socket of a service: `gateway`, `plugin` or `admin`.

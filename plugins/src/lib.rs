@@ -50,6 +50,8 @@ mod config;
 mod database;
 mod exec;
 mod facts;
+mod history;
+mod http_client;
 mod jsonl;
 mod limits;
 mod numbers;
@@ -62,6 +64,7 @@ mod review;
 mod stack;
 mod tracer;
 mod usage;
+mod webhook;
 
 pub use config::ConfigMistake;
 #[cfg(feature = "fuzzing")]
@@ -69,7 +72,7 @@ pub use exec::read_shell_reply;
 #[cfg(feature = "fuzzing")]
 pub use facts::analyse_command;
 pub use hookwire_redaction::Redactor;
-pub use policy::{PRESETS, Preset};
+pub use policy::{PRESETS, Preset, Rehearsal};
 pub use registry::{BUILTINS, Builtin, EXEC, REDACT, builtin};
 pub use review::Review;
 pub use tracer::{Probe, probe_backends};

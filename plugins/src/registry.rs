@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use crate::{
     config::{ConfigMistake, check_shape},
-    exec, jsonl, limits, policy, redact,
+    exec, history, jsonl, limits, policy, redact,
     review::Review,
-    tracer,
+    tracer, webhook,
 };
 
 /// A bundled plugin, as `builtin: NAME` and `hookwire plugin NAME` know it.
@@ -31,13 +31,14 @@ impl Builtin {
         match self.name {
             "limits" => limits::review(config),
             "policy" => policy::review(config),
+            "webhook" => webhook::review(config),
             _ => (self.check)(config).map(|()| Review::default()),
         }
     }
 }
 
 /// Every bundled plugin.
-pub const BUILTINS: &[&Builtin] = &[EXEC, JSONL, LIMITS, POLICY, REDACT, TRACER];
+pub const BUILTINS: &[&Builtin] = &[EXEC, HISTORY, JSONL, LIMITS, POLICY, REDACT, TRACER, WEBHOOK];
 
 /// The builtin that runs a shell hook. The configuration's `exec` key is short for it.
 pub const EXEC: &Builtin = &Builtin {
@@ -46,6 +47,14 @@ pub const EXEC: &Builtin = &Builtin {
     decides: true,
     check: check_shape::<exec::Config>,
     plugin: exec::plugin,
+};
+
+const HISTORY: &Builtin = &Builtin {
+    name: "history",
+    defaults: history::DEFAULTS,
+    decides: false,
+    check: history::check,
+    plugin: history::plugin,
 };
 
 const JSONL: &Builtin = &Builtin {
@@ -88,6 +97,14 @@ const TRACER: &Builtin = &Builtin {
     decides: false,
     check: tracer::check,
     plugin: tracer::plugin,
+};
+
+const WEBHOOK: &Builtin = &Builtin {
+    name: "webhook",
+    defaults: webhook::DEFAULTS,
+    decides: false,
+    check: |config| webhook::review(config).map(drop),
+    plugin: webhook::plugin,
 };
 
 /// Finds the bundled plugin of this name.

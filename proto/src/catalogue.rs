@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn the_catalogue_has_the_first_hooks_the_middleware_and_the_newer_hooks() {
-        let (first_hooks, middleware, newer_hooks) = (23, 2, 22);
+        let (first_hooks, middleware, newer_hooks) = (23, 2, 26);
         let count = Catalogue::bundled().hooks.len();
         assert_eq!(count, first_hooks + middleware + newer_hooks);
     }

@@ -88,10 +88,14 @@ impl Event {
     /// is not enough.
     #[must_use]
     pub fn trim_to(&mut self, bytes: usize) -> bool {
-        let mut excess = self.encoded_len().saturating_sub(bytes);
-        if excess == 0 {
+        if self.encoded_len() <= bytes {
             return true;
         }
+        // What ran matters more than what a transform has replaced.
+        if let Some(decision) = &mut self.decision {
+            decision.original = None;
+        }
+        let mut excess = self.encoded_len().saturating_sub(bytes);
         let mut fields: Vec<_> = std::mem::take(&mut self.payload).into_iter().collect();
         fields.sort_by_key(|(_, text)| Reverse(text.len()));
         for (name, text) in fields {

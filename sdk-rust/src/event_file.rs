@@ -4,9 +4,11 @@
 //! on the way out and back in.
 
 mod read;
+mod recorded;
 mod write;
 
 pub use read::{Unreadable, read_line, read_payload, read_verdict};
+pub use recorded::read_recorded_line;
 pub use write::{event_line, gap_line};
 
 /// The version in each line's `format` key. A line without that key is of version 1.
@@ -42,6 +44,43 @@ mod tests {
         let line = event_line(&event);
         assert_eq!(line.lines().count(), 1);
         assert_eq!(read_line(line.as_bytes()).unwrap(), Some(event));
+    }
+
+    #[test]
+    fn a_recorded_line_gives_back_its_id_source_and_decision() {
+        let step = v1::Step {
+            plugin: "rules".into(),
+            verdict: v1::Verdict::Ask.into(),
+            changed: true,
+            duration_micros: 7,
+            rule: "r".into(),
+            shadow_rules: vec![v1::ShadowRule::default()],
+            ..v1::Step::default()
+        };
+        let decision = v1::Decision {
+            verdict: v1::Verdict::Ask.into(),
+            message: "Sure?".into(),
+            context: Some("c".into()),
+            original: Some(r#"{"a": 1.0}"#.into()),
+            steps: vec![step],
+            ..v1::Decision::default()
+        };
+        let event = v1::Event {
+            id: "e1".into(),
+            late: true,
+            source: Some(v1::Source {
+                cwd: "/srv".into(),
+                labels: [("host".into(), "hermes".into())].into(),
+                ..v1::Source::default()
+            }),
+            decision: Some(Box::new(decision)),
+            ..v1::Event::new("pre_tool_call", "work")
+        };
+        let line = event_line(&event);
+        assert_eq!(read_recorded_line(line.as_bytes()).unwrap(), Some(event));
+        let odd = r#"{"hook": "h", "id": 7, "source": "x", "decision": {"verdict": "BLOCK", "steps": 1}}"#;
+        let event = read_recorded_line(odd.as_bytes()).unwrap().unwrap();
+        assert!(event.decision.unwrap().is_block());
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Makes the configuration with which `hookwire test` judges a file of cases.
+//! Makes the configuration with which `hookwire test` judges a file of cases, and the one with
+//! which `hookwire replay --diff` judges past events.
 
 use std::{collections::HashSet, path::Path, sync::Arc};
 
@@ -18,10 +19,7 @@ use crate::{
 
 impl Config {
     /// Returns this configuration with the cases in `source`, the text of the file at `path`, as
-    /// its canaries.
-    ///
-    /// The result can run beside the real broker: it has no port and no shared store, and only the
-    /// plugins that decide a case.
+    /// its canaries, and with [only the plugins](Self::with_deciders_of) that decide those.
     pub fn for_cases(self, source: &str, path: &Path) -> Result<Self, Mistakes> {
         let source = source.strip_prefix('\u{feff}').unwrap_or(source);
         let root = yaml::parse(source).map_err(|error| syntax_mistake(source, path, &error))?;
@@ -40,7 +38,7 @@ impl Config {
         let is_meant = |profile: &String| {
             let can_only_be_unlisted = profile == "default" || routing.profiles.is_empty();
             routing.profiles.contains_key(profile)
-                || (routing.every_profile.is_some() && can_only_be_unlisted)
+                || (self.lists_every_profile && can_only_be_unlisted)
         };
         let mut warnings = Vec::new();
         for canary in &canaries {
@@ -59,46 +57,36 @@ impl Config {
         }
 
         let events = canaries.iter().map(|canary| &canary.event);
-        let profiles = events.clone().map(|event| event.profile.as_str()).collect();
-        let hooks = events.map(|event| event.hook.as_str()).collect();
-        let routing = narrow(&self.routing, &profiles, &hooks);
-        let listen = Listen::read(&reader, &Map::new());
-        Ok(Self {
+        let profiles: HashSet<&str> = events.clone().map(|event| event.profile.as_str()).collect();
+        let hooks: HashSet<&str> = events.map(|event| event.hook.as_str()).collect();
+        let mut config = self.with_deciders_of(|hook| hooks.contains(hook));
+        // What becomes of an unlisted profile depends on what the listed ones guard.
+        let listed = &mut Arc::make_mut(&mut config.routing).profiles;
+        if profiles.iter().all(|name| listed.contains_key(*name)) {
+            listed.retain(|name, _| profiles.contains(name.as_str()));
+        }
+        config.warnings.extend(warnings);
+        Ok(Self { canaries, ..config })
+    }
+
+    /// Returns this configuration with only the plugins that the host waits for on a hook that
+    /// `is_wanted`. The result can run beside the real broker: it has no port and no shared store.
+    pub fn with_deciders_of(self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let decides = |plugin: &Arc<Plugin>| {
+            let mut subscriptions = plugin.subscriptions.iter();
+            subscriptions.any(|it| it.is_awaited() && is_wanted(&it.hook))
+        };
+        let mut routing = RoutingConfig::clone(&self.routing);
+        let listed = routing.profiles.values_mut();
+        for plugins in listed.chain(&mut routing.every_profile) {
+            plugins.retain(decides);
+        }
+        let listen = Listen::read(&Reader::new(&self.environment, &self.folder), &Map::new());
+        Self {
             routing: Arc::new(routing),
             listen,
             store: Store::Embedded,
-            canaries,
-            warnings: [self.warnings.clone(), warnings].concat(),
             ..self
-        })
+        }
     }
-}
-
-fn narrow(
-    routing: &RoutingConfig,
-    profiles: &HashSet<&str>,
-    hooks: &HashSet<&str>,
-) -> RoutingConfig {
-    let decides = |plugin: &Arc<Plugin>| {
-        let mut subscriptions = plugin.subscriptions.iter();
-        subscriptions.any(|it| it.is_awaited() && hooks.contains(it.hook.as_str()))
-    };
-    let mut narrowed = routing.clone();
-    for plugins in narrowed
-        .profiles
-        .values_mut()
-        .chain(&mut narrowed.every_profile)
-    {
-        plugins.retain(decides);
-    }
-    // What becomes of an unlisted profile depends on what the listed ones guard.
-    if profiles
-        .iter()
-        .all(|name| routing.profiles.contains_key(*name))
-    {
-        narrowed
-            .profiles
-            .retain(|name, _| profiles.contains(name.as_str()));
-    }
-    narrowed
 }

@@ -1,6 +1,6 @@
 //! The result of loading: a configuration that has no mistakes.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::{HashMap, HashSet}, path::PathBuf, sync::Arc};
 
 use hookwire_core::{
     id,
@@ -13,7 +13,7 @@ use hookwire_core::{
 use hookwire_home::env_file::SecretsFile;
 use parking_lot::Mutex;
 
-use crate::{canary::Canary, host::HostConfig, listen::Listen, store::Store};
+use crate::{canary::Canary, history::is_history, host::HostConfig, listen::Listen, store::Store};
 
 /// The file in a profile's home that has the profile's variables.
 pub(crate) const ENV_FILE: &str = ".env";
@@ -22,7 +22,9 @@ pub(crate) const ENV_FILE: &str = ".env";
 pub struct Config {
     /// The folder that holds the file. Plugins are launched there.
     pub folder: PathBuf,
-    /// A hash of the file's text.
+    /// The file's text, without a byte order mark.
+    pub source: String,
+    /// A hash of that text.
     pub digest: String,
     /// The variables with which the file was read.
     pub environment: Environment,
@@ -30,6 +32,10 @@ pub struct Config {
     pub host_home: PathBuf,
     /// The hooks, and each profile's plugins.
     pub routing: Arc<RoutingConfig>,
+    /// Whether the file has `"*"` under `profiles`.
+    pub lists_every_profile: bool,
+    /// The hooks that any plugin subscribes to by name.
+    pub named_hooks: HashSet<String>,
     /// How long the broker waits for its plugins.
     pub limits: Limits,
     /// When the broker closes turns and sessions.
@@ -74,6 +80,12 @@ impl Config {
             .values_mut()
             .for_each(|value| *value = id::derived(&[&value]));
         variables
+    }
+
+    /// Whether the file switches the history on.
+    pub fn has_history(&self) -> bool {
+        let mut plugins = self.routing.every_profile.iter().flatten();
+        plugins.any(|plugin| is_history(plugin))
     }
 
     /// Whether any plugin has `capture: redacted`.

@@ -10,7 +10,7 @@ use crate::{
     builtin::Builtin,
     canary,
     config::Config,
-    hooks,
+    history, hooks,
     host::HostConfig,
     limits,
     listen::Listen,
@@ -27,7 +27,7 @@ const UNLISTED_POLICIES: [(&str, UnlistedPolicy); 2] = [
 ];
 
 /// Reads the whole file. The result is meaningful only if `reader` has noted no mistake, and the
-/// caller fills in its `digest` and `warnings`.
+/// caller fills in its `source`, `digest` and `warnings`.
 pub(crate) fn read(
     reader: &Reader,
     root: &Node,
@@ -51,7 +51,9 @@ pub(crate) fn read(
         redactors: &redactors,
         valid_configs: Default::default(),
     };
-    let profiles = profiles::read(&plugin_reader, &top);
+    let mut profiles = profiles::read(&plugin_reader, &top);
+    let lists_every_profile = profiles.every_profile.is_some();
+    history::add(&plugin_reader, &top, &mut profiles);
     let canaries = canary::read_all(
         reader,
         reader.list_at(&top, "canaries"),
@@ -61,9 +63,13 @@ pub(crate) fn read(
     );
 
     let (limits, max_unlisted) = limits::read_limits(reader, &top);
-    let unlisted_policy = optional(&top, "unlisted_profiles", |node| {
+    let mut unlisted_policy = optional(&top, "unlisted_profiles", |node| {
         reader.choice(node, "policy", &UNLISTED_POLICIES)
     });
+    // The history is in every profile, which must not count as the operator's listing of "*".
+    if !lists_every_profile && profiles.every_profile.is_some() {
+        unlisted_policy.get_or_insert(UnlistedPolicy::Block);
+    }
     let routing = RoutingConfig {
         catalogue,
         profiles: profiles.listed,
@@ -72,10 +78,15 @@ pub(crate) fn read(
         max_unlisted,
     };
     let has_redacted_plugin = routing.plugins().any(|plugin| plugin.is_redacted());
+    let subscriptions = routing.plugins().flat_map(|plugin| &plugin.subscriptions);
+    let named_hooks = subscriptions.map(|it| it.hook.clone()).collect();
 
     Config {
         folder: reader.folder.to_owned(),
+        source: String::new(),
         digest: String::new(),
+        lists_every_profile,
+        named_hooks,
         environment: reader.environment.clone(),
         host_home,
         has_redacted_plugin,
@@ -106,7 +117,7 @@ fn top_level<'n>(reader: &Reader, root: &'n Node, host: &dyn HostConfig) -> Map<
     if let Some(host_keys) = host.keys() {
         keys.push(host_keys.home);
     }
-    keys.extend(["limits", "closing", "redact", "listen", "canaries", "store"]);
+    keys.extend(["limits", "closing", "redact", "listen", "canaries", "store", "history"]);
 
     let mut top = reader.map(root);
     // As in Compose files, keys that start with `x-` are a place for anchors.

@@ -86,6 +86,7 @@ impl Loader {
         if !mistakes.is_empty() {
             return Err(Mistakes(mistakes));
         }
+        source.clone_into(&mut config.source);
         config.digest = id::derived(&[source]);
         config.warnings = reader.warnings.messages(path, source);
         Ok(config)

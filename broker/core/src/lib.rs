@@ -30,7 +30,6 @@ pub mod redactors;
 pub mod score;
 pub mod subscription;
 pub mod template;
-pub mod text;
 
 // The routing table.
 pub mod routing;

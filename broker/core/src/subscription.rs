@@ -68,6 +68,10 @@ impl Subscription {
         {
             selection.fields.insert(hook.field.clone(), Ends::WHOLE);
         }
+        let selection = interest.fields.as_ref();
+        interest.originals &= self.roles.observe
+            && hook.replaces_value()
+            && selection.is_none_or(|it| it.fields.get(&hook.field) == Some(&Ends::WHOLE));
         interest
     }
 

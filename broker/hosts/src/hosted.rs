@@ -12,7 +12,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use hookwire_config::{Config, LaunchCommand};
-use hookwire_core::{plugin::Plugin, routing::Declared, text::printable};
+use hookwire_core::{plugin::Plugin, routing::Declared};
+use hookwire_proto::text::printable;
 use hookwire_proto::v1::{Provisions, Registration};
 use serde::Deserialize;
 use tokio::process::Command;

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use hookwire_config::{Config, yaml};
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::names::is_valid;
 use indexmap::IndexMap;
 use serde_json::Value;

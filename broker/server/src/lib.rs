@@ -10,7 +10,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `run` | starts the broker, and stops it in order |
-//! | `services`, `http` | the gateway and admin services; metrics, probes and the page |
+//! | `services`, `http` | the services for gateways and operators; metrics, probes and the page |
 //! | `control` | holds the deployment in force, and replaces it at a reload |
 //! | `plugin_service` | accepts the streams of plugins |
 //! | `net` | listeners, and the tower layers of a gRPC server |
@@ -53,12 +53,12 @@ mod signals;
 mod store;
 mod threads;
 
-pub use control::canaries::Judgement;
+pub use control::{canaries::Judgement, judge::Judge};
 pub use descriptors::descriptor_shortage;
 pub use http::RenderPage;
 pub use journal::RECORD;
 pub use lifecycle::run_reaper;
 pub use net::InheritedSockets;
-pub use run::{Options, judge_canaries, serve};
+pub use run::{Options, judge_canaries, serve, with_judge};
 #[cfg(feature = "fuzzing")]
 pub use sidecar::fuzzing::read_plugin_frames;

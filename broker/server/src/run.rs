@@ -30,6 +30,7 @@ use crate::{
     control::{
         Control,
         canaries::{self, Judgement},
+        judge::Judge,
     },
     deployment::Deployment,
     descriptors::{OpenFileLimit, Shortage},
@@ -52,6 +53,8 @@ const FINISH_WITHIN: Duration = Duration::from_millis(850);
 pub struct Options {
     /// The first configuration.
     pub config: Config,
+    /// Why the file cannot be used, if `config` is an earlier configuration in its place.
+    pub broken_file: Option<String>,
     /// Reads the configuration again at each reload.
     pub loader: Loader,
     /// The folder that has the configuration, the sockets and the data.
@@ -82,6 +85,15 @@ pub fn judge_canaries(options: Options) -> Result<Vec<Judgement>> {
         judgements = canaries::judge_all(&deployment).await;
     })?;
     judgements
+}
+
+/// Runs a broker only for as long as `work` has it decide events as dry runs.
+pub fn with_judge<T>(options: Options, work: impl AsyncFnOnce(Judge) -> Result<T>) -> Result<T> {
+    let mut outcome = Err(anyhow!("stopped before every event was judged"));
+    serve_until(options, async |control| {
+        outcome = work(Judge::new(control)).await;
+    })?;
+    outcome
 }
 
 /// Runs a broker until `work` is done, or until a signal stops it.
@@ -135,6 +147,11 @@ async fn run(
         options.dropped_log_lines,
     )?;
     control.read_secrets(&config).await;
+    if let Some(why) = options.broken_file {
+        control.note_last_good(why);
+    } else if let Some(warning) = control.keep_accepted(&config).await {
+        tracing::warn!("{warning}");
+    }
     drop(config);
     control.save_first_plan().await;
     let mut tasks = listeners.serve(&control, options.render_page);
@@ -144,6 +161,7 @@ async fn run(
     let evicting = Arc::clone(&control).evict_idle_profiles();
     tasks.others.spawn(evicting);
     tasks.others.spawn(Arc::clone(&control).follow_secrets());
+    tasks.others.spawn(Arc::clone(&control).watch_plugins());
     tokio::spawn(Arc::clone(&control).resume_busy_profiles());
     let lock = HeldLock::new(lock);
     let repairing = lock.keep_repaired(threads.health.clone());

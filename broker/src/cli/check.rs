@@ -13,8 +13,8 @@ use hookwire_core::{
     program::Program,
     routing::{Declared, Member, ProfileRoutes, SidecarKey},
     subscription::Subscription,
-    text::printable,
 };
+use hookwire_proto::text::printable;
 use hookwire_home::{Home, check_socket_paths};
 use hookwire_hosts::{Description, MAX_CONCURRENT_LOADS};
 

@@ -4,7 +4,7 @@
 use std::io::Read;
 
 use anyhow::Result;
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::{
     json,
     v1::{DecideRequest, Decision, Event, Plan, Verdict},

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_home::Home;
 use hookwire_proto::{
     Payload, json,

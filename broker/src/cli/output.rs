@@ -8,7 +8,7 @@
 
 use std::io::{self, Write};
 
-use hookwire_core::text::{printable, printable_lines};
+use hookwire_proto::text::{printable, printable_lines};
 use hookwire_hosts::{Finding, Findings};
 use serde::Serialize;
 
@@ -22,7 +22,7 @@ pub(super) use say;
 /// Prints a line to standard error, as `eprintln!` does.
 macro_rules! say_aside {
     ($($arguments:tt)+) => {
-        eprintln!("{}", hookwire_core::text::printable_lines(&format!($($arguments)+)))
+        eprintln!("{}", hookwire_proto::text::printable_lines(&format!($($arguments)+)))
     };
 }
 pub(super) use say_aside;

@@ -4,7 +4,7 @@
 //! the new plan.
 
 use anyhow::{Result, ensure};
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_home::Home;
 use hookwire_proto::v1::{ReloadRequest, Source};
 

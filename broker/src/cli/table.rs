@@ -14,7 +14,7 @@ const SEPARATOR: &str = "  ";
 
 /// Makes a [`Row`] of any values that can be displayed. Each cell is one line of plain text.
 macro_rules! row {
-    ($($cell:expr),* $(,)?) => { vec![$(hookwire_core::text::printable(&$cell.to_string())),*] };
+    ($($cell:expr),* $(,)?) => { vec![$(hookwire_proto::text::printable(&$cell.to_string())),*] };
 }
 pub(super) use row;
 

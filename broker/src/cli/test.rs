@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use hookwire_config::{Canary, Config};
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_home::Home;
 use hookwire_proto::{
     COMMAND_LABEL,

@@ -16,6 +16,7 @@ use serde_json::{Value as Json, json};
 use super::{language::to_cel, variables::VARIABLES};
 use crate::{
     facts::{self, Action, Effects, Environment, File, Unreadable},
+    numbers::{self, Huge},
     origin::{Origins, text_field},
 };
 
@@ -36,6 +37,15 @@ pub(super) struct Surroundings {
     pub(super) origins: Origins,
 }
 
+impl Surroundings {
+    pub(super) fn new(environment: Environment) -> Self {
+        Self {
+            environment,
+            origins: Origins::new(),
+        }
+    }
+}
+
 pub(super) struct Call<'a> {
     pub(super) args: Json,
     /// The functions, and the variables that have been provided.
@@ -51,12 +61,11 @@ pub(super) struct Call<'a> {
 impl<'a> Call<'a> {
     pub(super) fn new(
         event: &'a Event,
-        args: Json,
         scope: Context<'a, 'a>,
         surroundings: &'a Surroundings,
-    ) -> Self {
-        Self {
-            args,
+    ) -> hookwire_sdk::Result<Self> {
+        Ok(Self {
+            args: numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({})),
             scope,
             provided: Vec::new(),
             event,
@@ -64,7 +73,7 @@ impl<'a> Call<'a> {
             session_folder: OnceCell::new(),
             effects: OnceCell::new(),
             files: OnceCell::new(),
-        }
+        })
     }
 
     /// Puts `variables` in the scope.
@@ -125,6 +134,7 @@ impl<'a> Call<'a> {
             "" => json!(""),
             folder => path_value(facts::real_path(Path::new(folder))),
         };
+        let decision = event.decision.as_deref();
         Ok(match name {
             "tool" => json!(event.tool),
             "commands" => json!(self.effects()?.commands),
@@ -156,6 +166,13 @@ impl<'a> Call<'a> {
             "home" => folder_in("HOME"),
             "hookwire_home" => folder_in("HOOKWIRE_HOME"),
             "host_home" => folder_in("HERMES_HOME"),
+            "verdict" => json!(decision.and_then(|it| it.verdict().name()).unwrap_or("")),
+            "cause" => json!(decision.map_or("", |it| &it.cause)),
+            "rule" => json!(decision.map_or("", |it| &it.rule)),
+            "plugin" => match decision {
+                Some(decision) => json!(decision.decided_by),
+                None => json!(text_field(event, "plugin")),
+            },
             field => json!(text_field(event, field)),
         })
     }

@@ -10,7 +10,6 @@ use super::{
     inspect::{Inspection, inspect},
     language::Language,
     trial::cheap_copy,
-    variables::VARIABLES,
 };
 use crate::stack::with_stack;
 
@@ -43,7 +42,7 @@ impl Expression {
     fn parse(source: &str, language: &Language, example: &Value) -> Result<Self, String> {
         let tree = language.parse(source)?;
         let mut sample = language.new_scope();
-        for variable in VARIABLES {
+        for variable in language.variables() {
             sample.add_variable_from_value(variable.name, variable.kind.sample());
         }
         let inspection = inspect(&tree, language, &sample)?;

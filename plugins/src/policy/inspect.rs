@@ -16,7 +16,7 @@ use super::{
     language::Language,
     lint,
     syntax::{identifier, string_literal},
-    variables::{self, VARIABLES},
+    variables,
 };
 
 const MAX_DEPTH: usize = 50;
@@ -126,7 +126,7 @@ impl<'a> Inspector<'a> {
         }
         // A name such as `string` is no variable, but CEL knows it.
         if self.sample.resolve(expression).is_err() {
-            let valid = VARIABLES.iter().map(|variable| variable.name);
+            let valid = self.language.variables().map(|variable| variable.name);
             return Err(names::unknown("variable", name, valid));
         }
         let variable = variables::find(name.trim_start_matches('.'));

@@ -9,6 +9,8 @@ use parking_lot::RwLock;
 use regex::Regex;
 use serde_json::Value as Json;
 
+use super::variables::{OF_OUTCOME, VARIABLES, Variable};
+
 /// How many rounds of a rule's loops pass between two looks at the clock.
 const ROUNDS_PER_CLOCK_READING: u64 = 16;
 
@@ -21,6 +23,8 @@ pub(super) struct Language {
     functions: Context<'static, 'static>,
     /// The regular expressions that the rules spell out, so that none is compiled for each call.
     patterns: Arc<Patterns>,
+    /// The variables besides those of a guard's rules.
+    further_variables: &'static [Variable],
 }
 
 impl Language {
@@ -62,7 +66,20 @@ impl Language {
             env,
             functions,
             patterns,
+            further_variables: &[],
         }
+    }
+
+    /// Returns the language for events that have been decided already.
+    pub(super) fn for_observers() -> Self {
+        Self {
+            further_variables: OF_OUTCOME,
+            ..Self::new()
+        }
+    }
+
+    pub(super) fn variables(&self) -> impl Iterator<Item = &'static Variable> {
+        VARIABLES.iter().chain(self.further_variables)
     }
 
     pub(super) fn parse(&self, source: &str) -> Result<IdedExpr, String> {

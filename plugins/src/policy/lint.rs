@@ -7,7 +7,7 @@ use cel::{
     IdedExpr,
     common::ast::{CallExpr, Expr, LiteralValue, operators},
 };
-use hookwire_sdk::proto::{catalogue::Catalogue, names};
+use hookwire_sdk::proto::{CAUSE_FAILURE, CAUSE_POLICY, catalogue::Catalogue, names};
 
 use super::{
     syntax::{identifier, string_literals},
@@ -90,6 +90,8 @@ pub(super) fn never_equal(subject: &str, text: &str) -> Option<String> {
         ),
         "files.action" => one_of("action", &Action::ALL.map(Action::name)),
         "files.place" => one_of("place", &Place::ALL.map(Place::name)),
+        "verdict" if !text.is_empty() => one_of("verdict", &["allow", "ask", "block"]),
+        "cause" if !text.is_empty() => one_of("cause", &[CAUSE_POLICY, CAUSE_FAILURE]),
         // An operator's own hook is unknown here, and is reported if it is not subscribed to.
         "hook" if !names::is_valid(text) => {
             let hooks = Catalogue::bundled().hooks.keys();

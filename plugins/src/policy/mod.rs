@@ -9,6 +9,7 @@
 //! | `expression.rs`, `inspect.rs`, `lint.rs`, `trial.rs` | check an expression before any call |
 //! | `condition.rs`, `prefilter.rs` | evaluate a `when` |
 //! | `language.rs`, `variables.rs`, `call.rs` | CEL's functions and variables |
+//! | `filter.rs`, `rehearsal.rs` | the same language for `webhook`, and for trying rules |
 //!
 //! The facts about a tool call come from [`crate::facts`].
 
@@ -16,11 +17,13 @@ mod call;
 mod condition;
 mod config;
 mod expression;
+mod filter;
 mod inspect;
 mod language;
 mod lint;
 mod prefilter;
 mod presets;
+mod rehearsal;
 mod rule;
 mod syntax;
 mod trial;
@@ -32,7 +35,11 @@ use cel::Deadline;
 use hookwire_sdk::{Answer, Event, Plugin, Result, proto::v1::Verdict};
 use serde_json::{Value, json};
 
-pub use self::presets::{PRESETS, Preset};
+pub(crate) use self::filter::Filter;
+pub use self::{
+    presets::{PRESETS, Preset},
+    rehearsal::Rehearsal,
+};
 use self::{
     call::{Call, Surroundings, Unevaluable},
     config::{PlacedRule, Policy},
@@ -41,8 +48,7 @@ use crate::{
     by_profile::ByProfile,
     config::ConfigMistake,
     facts::Environment,
-    numbers::{self, Huge},
-    origin::{Origins, TURN_START},
+    origin::TURN_START,
     review::Review,
 };
 
@@ -56,22 +62,24 @@ pub(crate) fn review(config: &Value) -> Result<Review, Vec<ConfigMistake>> {
 }
 
 pub(crate) fn plugin() -> Plugin {
+    plugin_in(launched_environment())
+}
+
+/// The broker says in two variables where its own settings are, and the host's.
+fn launched_environment() -> Environment {
+    let given = |name| env::var(name).unwrap_or_default();
+    environment_with(&given("HOOKWIRE_HOME"), &given("HOOKWIRE_HOST_HOME"))
+}
+
+fn environment_with(hookwire_home: &str, host_home: &str) -> Environment {
     let mut environment = Environment::inherited();
-    // The broker says where its own settings are, and the host's.
-    for (name, given_as) in [
-        ("HOOKWIRE_HOME", "HOOKWIRE_HOME"),
-        ("HERMES_HOME", "HOOKWIRE_HOST_HOME"),
-    ] {
-        environment.set(name, &env::var(given_as).unwrap_or_default());
-    }
-    plugin_in(environment)
+    environment.set("HOOKWIRE_HOME", hookwire_home);
+    environment.set("HERMES_HOME", host_home);
+    environment
 }
 
 fn plugin_in(environment: Environment) -> Plugin {
-    let surroundings = Arc::new(Surroundings {
-        environment,
-        origins: Origins::new(),
-    });
+    let surroundings = Arc::new(Surroundings::new(environment));
     let policies = ByProfile::new(Policy::compile);
     policies.plugin().decide("*", move |event| {
         let policy = policies.get(event.settings());
@@ -105,8 +113,7 @@ impl Policy {
         let (deadline, shadows_deadline) =
             (Deadline::after(time_left), Deadline::after(time_left / 4));
 
-        let args = numbers::field(event, "args", Huge::Clamped)?.unwrap_or_else(|| json!({}));
-        let mut call = Call::new(event, args, self.language.new_scope(), surroundings);
+        let mut call = Call::new(event, self.language.new_scope(), surroundings)?;
         let rules = self
             .rules
             .iter()

@@ -102,8 +102,17 @@ pub(super) const VARIABLES: &[Variable] = &[
     variable("host_home", Kind::String, Hooks::All, &[]),
 ];
 
+/// What only an observer knows, since it comes after the decision.
+pub(super) const OF_OUTCOME: &[Variable] = &[
+    variable("verdict", Kind::String, Hooks::All, &[]),
+    variable("cause", Kind::String, Hooks::All, &[]),
+    variable("rule", Kind::String, Hooks::All, &[]),
+    variable("plugin", Kind::String, Hooks::All, &["plugin"]),
+];
+
 pub(super) fn find(name: &str) -> Option<&'static Variable> {
-    VARIABLES.iter().find(|variable| variable.name == name)
+    let mut all = VARIABLES.iter().chain(OF_OUTCOME);
+    all.find(|variable| variable.name == name)
 }
 
 /// Returns the fields of each item of `list`, or none if its items are not objects.

@@ -1,4 +1,4 @@
-//! What a model request costs. The tracer and `limits` price requests alike.
+//! What a model request costs. The tracer, `limits` and the history price requests alike.
 //!
 //! The operator's own `prices` go first. Any other model is looked up in the `published` ones.
 
@@ -67,6 +67,11 @@ impl PriceList {
             Some(prices) => Some(prices.cost(request.usage)),
             None => published::cost(request),
         }
+    }
+
+    /// Returns `None` unless the operator has given `model` a price.
+    pub(crate) fn own_cost(&self, model: &str, usage: Usage) -> Option<Cost> {
+        Some(self.0.get(model)?.cost(usage))
     }
 
     pub(crate) fn mistakes(&self) -> impl Iterator<Item = ConfigMistake> {

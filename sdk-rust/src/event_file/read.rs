@@ -160,7 +160,7 @@ pub(super) fn read_time(time: &Value) -> Result<i64, Unreadable> {
     ))
 }
 
-fn parse_object<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Unreadable> {
+pub(super) fn parse_object<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Unreadable> {
     if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
         return Err(Unreadable("is UTF-16; save the file as UTF-8".to_owned()));
     }
@@ -177,6 +177,6 @@ fn parse_object<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T, Unreadable>
     })
 }
 
-fn without_bom(text: &[u8]) -> &[u8] {
+pub(super) fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

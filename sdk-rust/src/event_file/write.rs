@@ -16,6 +16,9 @@ struct Line<'a> {
     profile: &'a str,
     #[serde(flatten)]
     envelope: Map<String, Value>,
+    /// This stands apart from its decision, so that it keeps its exact text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    original: Option<Cow<'a, RawValue>>,
     payload: BTreeMap<&'a str, Cow<'a, RawValue>>,
 }
 
@@ -25,10 +28,12 @@ pub fn event_line(event: &v1::Event) -> String {
     for (name, text) in &event.payload {
         payload.insert(name.as_str(), json::embeddable(text));
     }
+    let original = event.decision.as_ref().and_then(|it| it.original.as_ref());
     let line = Line {
         hook: &event.hook,
         profile: &event.profile,
         envelope: envelope(event),
+        original: original.map(|text| json::embeddable(text)),
         payload,
     };
     serde_json::to_string(&line).expect("all keys are strings") + "\n"

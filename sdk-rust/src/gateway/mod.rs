@@ -352,7 +352,11 @@ impl Gateway {
             let mut decision = decision.into_owned();
             if let Some(value) = decision.value.take() {
                 let traits = plan::traits(plan.as_deref(), &event.hook);
-                payload.to_mut().insert(traits.field.clone(), value);
+                let original = payload.to_mut().insert(traits.field.clone(), value);
+                let mut observers = plan.iter().flat_map(|plan| plan::observers(plan, &event));
+                if observers.any(|observer| observer.originals) {
+                    decision.original = original;
+                }
             }
             event.decision = Some(Box::new(decision));
         }

@@ -171,6 +171,14 @@ impl Event {
         }
     }
 
+    /// Wraps an event that no broker has delivered, such as a recorded one, so that a plugin's own
+    /// code can judge it. Its profile has no settings.
+    pub fn detached(event: &v1::Event, call: Option<v1::Call>) -> Self {
+        let (reports, caller) = Default::default();
+        let profile = Profile::new(event.profile.clone(), Default::default(), &reports, &caller);
+        Self::new(event.into(), call, profile)
+    }
+
     /// The payload as one of the types in [`hooks`](crate::hooks), or as a type of your own. Null
     /// fields count as absent.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {

@@ -69,6 +69,7 @@ fn run_broker() -> Result<()> {
     let log = NonBlockingBuilder::default().buffered_lines_limit(1);
     let (log, _flush_on_exit) = log.finish(io::sink());
     hookwire_server::serve(Options {
+        broken_file: None,
         config: loader.load(&home.config_file())?,
         loader,
         inherited: InheritedSockets::take(&home)?,

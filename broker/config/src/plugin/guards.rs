@@ -1,4 +1,4 @@
-//! What the loader does for the builtins `policy` and `limits` alone.
+//! What the loader does for the builtins `policy`, `limits` and `webhook` alone.
 
 use hookwire_core::template::Template;
 use serde_json::Value;
@@ -9,7 +9,7 @@ pub(super) fn complete(builtin: &str, draft: &mut PluginDraft) {
     if builtin == "policy" || builtin == "limits" {
         combine_lists(draft);
     }
-    if builtin == "policy" {
+    if builtin == "policy" || builtin == "webhook" {
         name_homes(draft);
     }
 }

@@ -60,6 +60,7 @@ fn plugin_keys(host: Option<HostKeys>) -> Vec<&'static str> {
         "dialect",
         "fields",
         "capture",
+        "originals",
         "delivery",
         "shared",
         "transport",

@@ -173,6 +173,8 @@ impl SubscriptionReader<'_> {
                 tools: written.tools,
                 fields,
                 fail_closed,
+                originals: optional(self.plugin_keys, "originals", |node| self.reader.flag(node))
+                    .unwrap_or(false),
             },
         })
     }

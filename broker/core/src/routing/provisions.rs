@@ -5,14 +5,14 @@
 
 use std::collections::HashMap;
 
-use hookwire_proto::{
+use hookwire_proto::{text::printable, 
     v1::{Provider, Provisions},
     wire,
 };
 use prost::Message;
 use serde_json::{Map, Value};
 
-use crate::{plugin::Plugin, program::Program, text::printable};
+use crate::{plugin::Plugin, program::Program};
 
 /// How much one plugin may provide.
 const MAX_PLUGIN_BYTES: usize = 2 << 20;

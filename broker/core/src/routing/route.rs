@@ -29,6 +29,8 @@ pub struct Route {
     pub subscription_index: usize,
     /// The fields that the plugin gets on this hook. `None` stands for all of them.
     fields: Option<FieldSelection>,
+    /// Whether the plugin gets the values that transforms have replaced.
+    has_originals: bool,
 }
 
 /// An event as one plugin may see it.
@@ -62,6 +64,7 @@ impl Route {
             member,
             subscription_index,
             fields: interest.fields,
+            has_originals: interest.originals,
         })
     }
 
@@ -70,9 +73,12 @@ impl Route {
         &self.plugin.subscriptions[self.subscription_index]
     }
 
-    /// Whether events pass unchanged. All such routes share an event's bytes.
-    pub fn passes_all(&self) -> bool {
-        self.fields.is_none() && matches!(self.subscription().capture, Capture::Full)
+    /// Whether `event` passes unchanged. All such routes share the event's bytes.
+    pub fn passes_whole(&self, event: &EncodedEvent) -> bool {
+        let original = event.decision().and_then(|it| it.original.as_ref());
+        self.fields.is_none()
+            && matches!(self.subscription().capture, Capture::Full)
+            && (self.has_originals || original.is_none())
     }
 
     /// Returns an observed event as the plugin may see it. This includes any redaction, which
@@ -92,12 +98,15 @@ impl Route {
     }
 
     fn view(&self, event: &EncodedEvent, unmasked_field: Option<&str>) -> View {
-        if self.passes_all() {
+        if self.passes_whole(event) {
             return View::Ready(event.bytes().clone());
         }
         let mut event = event.decode();
         if let Some(fields) = &self.fields {
             event.payload = fields.apply(&event.payload);
+        }
+        if let Some(decision) = event.decision.as_mut().filter(|_| !self.has_originals) {
+            decision.original = None;
         }
 
         match &self.subscription().capture {
@@ -140,6 +149,11 @@ impl Redaction {
         if let Some(decision) = &mut self.event.decision {
             // The payload has the same value, masked.
             decision.value = None;
+            if let Some(original) = &mut decision.original
+                && let Some(masked) = self.redactor.field_in_steps("original", original, pause)
+            {
+                *original = masked.into();
+            }
             mask(&self.redactor, &mut decision.message);
             if let Some(context) = &mut decision.context {
                 mask(&self.redactor, context);

@@ -8,8 +8,8 @@ use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
 use hookwire_config::{Config, env_file};
-use hookwire_core::{program::Program, text::printable};
-use hookwire_proto::catalogue::Catalogue;
+use hookwire_core::{program::Program};
+use hookwire_proto::{text::printable, catalogue::Catalogue};
 
 use super::{
     import::{describe_plugin, sidecar_of_plugin, sidecar_of_shell_hook},
@@ -124,7 +124,7 @@ impl Examiner<'_> {
         let what = "it is a Hermes profile, and is not listed in hookwire.yaml";
         let fix = "add it under `profiles`";
         // An unlisted profile still gets the plugins of "*", if that is listed.
-        if routing.every_profile.is_some() {
+        if self.config.lists_every_profile {
             self.findings.warn(profile, what, fix);
         } else {
             self.findings.problem(profile, what, fix);

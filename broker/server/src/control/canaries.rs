@@ -12,11 +12,7 @@ use hookwire_core::program::Program;
 use hookwire_proto::v1::Decision;
 use tokio::task::spawn_blocking;
 
-use crate::{
-    clock,
-    decision::{self, Options, Transcript},
-    deployment::Deployment,
-};
+use crate::{decision, deployment::Deployment};
 
 /// A canary's decision, or else how a plugin failed on it.
 pub type Judgement = Result<Decision, String>;
@@ -111,22 +107,8 @@ async fn check_canary(deployment: &Deployment, canary: &Canary) -> Result<(), St
 }
 
 async fn judge(deployment: &Deployment, canary: &Canary) -> Judgement {
-    let mut event = canary.event.clone();
-    clock::stamp(&mut event);
-    let hook = deployment.hook(&event.hook).ok_or("the hook is unknown")?;
-    let options = Options {
-        is_dry_run: true,
-        ..Options::for_hook(hook)
-    };
-    let mut transcript = Transcript::new();
-    let decision = decision::decide(
-        deployment,
-        hook,
-        &mut (&event).into(),
-        options,
-        Some(&mut transcript),
-    )
-    .await;
+    let decided = decision::dry_run(deployment, &mut (&canary.event).into(), false).await;
+    let (decision, transcript) = decided.ok_or("the hook is unknown")?;
 
     // A block that comes from a failure shows nothing about the guard, so no plugin may fail.
     if let Some(step) = decision.steps.iter().find(|step| !step.failure.is_empty()) {

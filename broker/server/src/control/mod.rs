@@ -4,16 +4,19 @@
 //! code has registered other hooks. A change begins only when the handovers of the one before it
 //! are over.
 
+mod accepted;
 pub(crate) mod canaries;
 mod commit;
 mod eviction;
 mod gateways;
+pub(crate) mod judge;
+mod notices;
 mod own_events;
 mod reload;
 mod saved_plan;
 mod secrets;
 
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::{Arc, atomic::{AtomicBool, Ordering}}};
 
 use anyhow::Result;
 use hookwire_config::Loader;
@@ -42,7 +45,7 @@ use crate::{
 const MAX_HUNG_THREADS: usize = 64;
 
 pub(crate) struct Control {
-    home: Home,
+    pub(crate) home: Home,
     loader: Loader,
     plan_file: PlanFile,
     in_force: watch::Sender<Arc<Deployment>>,
@@ -58,6 +61,8 @@ pub(crate) struct Control {
     tcp_addresses: BTreeMap<String, String>,
     /// Why the last reload failed. This is empty if it did not.
     reload_error: Mutex<String>,
+    /// Whether an earlier configuration is standing in for a file that could not be used.
+    is_on_last_good: AtomicBool,
     dropped_log_lines: ErrorCounter,
     /// Cancelled when the broker begins to stop.
     pub(crate) stopping: CancellationToken,
@@ -90,6 +95,7 @@ impl Control {
             gateways: Gateways::default(),
             tcp_addresses,
             reload_error: Mutex::default(),
+            is_on_last_good: AtomicBool::new(false),
             dropped_log_lines,
             stopping: CancellationToken::new(),
         });
@@ -159,6 +165,7 @@ impl Control {
         }
         status.ready &= status.problems.is_empty();
         status.listeners.clone_from(&self.tcp_addresses);
+        status.on_last_good = self.is_on_last_good.load(Ordering::Relaxed);
         status.gateways = self.gateways.count();
         status.dropped_log_lines = self.dropped_log_lines.dropped_lines() as u64;
         // The error and the problems may name any profile.

@@ -1,4 +1,5 @@
-//! Publishes the events that the broker makes for a plugin, which are its scores.
+//! Publishes the events that the broker makes itself: a plugin's scores, and the notices about
+//! plugins.
 
 use std::{sync::Arc, time::Duration};
 
@@ -31,7 +32,7 @@ impl Control {
             .get_or_init(|| Box::new(publish));
     }
 
-    async fn publish_own(&self, event: Event) -> bool {
+    pub(super) async fn publish_own(&self, event: Event) -> bool {
         let event = EncodedEvent::from(&event);
         let durable = self.deployment().durable_queues(&event);
         // The event may come after its turn has closed, and must not open that again.

@@ -32,7 +32,7 @@ const CONFIRMED_WITHIN: Duration = Duration::from_secs(5);
 const SETTLED_WITHIN: Duration = Duration::from_secs(3);
 /// The least time that checking a configuration is given, with reading the files that it names.
 const MIN_LOAD_TIME: Duration = Duration::from_secs(10);
-const MAX_KEPT_ERROR_BYTES: usize = 1024;
+pub(super) const MAX_KEPT_ERROR_BYTES: usize = 1024;
 
 impl Control {
     /// Reloads the configuration, and restarts the plugins named in `restart` even if they have not
@@ -74,8 +74,10 @@ impl Control {
             }
         };
 
+        let config = Arc::clone(&new.config);
         let aftermath = self.commit(new).await?;
         drop(saved_plan);
+        response.warnings.extend(self.keep_accepted(&config).await);
         tracing::info!(
             plan = response.plan_id,
             started = ?response.started,

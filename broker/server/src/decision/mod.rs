@@ -24,6 +24,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::{explain::explain, progress::Progress, shadow::ask_shadows};
 use crate::{
+    clock,
     deployment::{BoundProfile, BoundRoute, Deployment},
     pool::Pool,
 };
@@ -103,6 +104,25 @@ pub(crate) async fn decide(
         record(deployment, profile, event, &decision, &decision.steps);
     }
     decision
+}
+
+/// Decides `event` with no effect, and returns what the plugins have said as well. Returns `None` if
+/// the hook is unknown.
+pub(crate) async fn dry_run(
+    deployment: &Deployment,
+    event: &mut EncodedEvent,
+    wants_facts: bool,
+) -> Option<(Decision, Transcript)> {
+    let hook = deployment.hook(event.hook())?;
+    let options = Options {
+        is_dry_run: true,
+        wants_facts,
+        ..Options::for_hook(hook)
+    };
+    clock::stamp_encoded(event);
+    let mut transcript = Transcript::new();
+    let decision = decide(deployment, hook, event, options, Some(&mut transcript)).await;
+    Some((decision, transcript))
 }
 
 async fn ask_profile(

@@ -91,6 +91,17 @@ impl FanOut {
 
     /// Queues `event` for each observer that wants it.
     pub(super) fn deliver(&mut self, profile: &BoundProfile, event: &EncodedEvent) {
+        self.deliver_among(profile, event, None);
+    }
+
+    /// Queues `event` for the observer called `plugin`, if that wants it.
+    pub(super) fn deliver_to(&mut self, plugin: &str, event: &EncodedEvent) {
+        if let Some(profile) = self.profile(event.profile()) {
+            self.deliver_among(&profile, event, Some(plugin));
+        }
+    }
+
+    fn deliver_among(&mut self, profile: &BoundProfile, event: &EncodedEvent, only: Option<&str>) {
         let family = self.partitioning.family_of(event);
         // A tracker was called for each real close. Of one that the broker makes, it can only be
         // told.
@@ -102,7 +113,7 @@ impl FanOut {
             let subscription = bound.subscription();
             let is_wanted =
                 subscription.roles.observe || (is_made_by_broker && subscription.is_observer());
-            if !is_wanted {
+            if !is_wanted || only.is_some_and(|plugin| plugin != subscription.plugin()) {
                 continue;
             }
             let view = || {
@@ -112,7 +123,7 @@ impl FanOut {
                 observed.is_synthetic = is_made_by_broker;
                 observed
             };
-            let observed = if bound.route.passes_all() {
+            let observed = if bound.route.passes_whole(event) {
                 whole.get_or_insert_with(view).clone()
             } else {
                 // What is staged must not wait for the redaction of a large event.

@@ -16,7 +16,7 @@ use super::{batch::Batch, unary_room::UnaryPermit};
 use crate::{
     deployment::Deployment,
     ledger::Ledger,
-    store::{Safety, Ticket},
+    store::{Safety, Scrubbed, Ticket},
 };
 
 /// A batch of one source's entries.
@@ -40,6 +40,14 @@ pub(super) enum Work {
         is_standalone: bool,
         room: UnaryPermit,
     },
+    /// Past events for the one observer with this name.
+    Backfill {
+        plugin: String,
+        events: Vec<EncodedEvent>,
+        room: OwnedSemaphorePermit,
+    },
+    /// The store is to overwrite what is left of the events that it has delivered.
+    Scrub(Scrubbed),
     /// A new deployment is being put in force.
     Switch(Arc<Deployment>),
     /// The broker is stopping, so the observers are to be fed nothing more from the store.

@@ -119,6 +119,31 @@ impl Dispatcher {
         })
     }
 
+    /// Waits for room, and hands over events that only the observer called `plugin` is to get.
+    pub(crate) async fn backfill(
+        &self,
+        plugin: String,
+        events: Vec<EncodedEvent>,
+    ) -> Option<Accepted> {
+        let bytes = events.iter().map(|event| event.bytes().len()).sum();
+        let room = Arc::clone(&self.stream_room);
+        let room = room.acquire_many_owned(room_for(bytes)).await.ok()?;
+        self.send(Work::Backfill {
+            plugin,
+            events,
+            room,
+        })
+    }
+
+    /// Has the store overwrite what is left of the events that it has delivered. An error says why
+    /// some may still be left.
+    pub(crate) async fn scrub(&self) -> Result<(), String> {
+        let (scrubbed, outcome) = oneshot::channel();
+        self.send(Work::Scrub(scrubbed));
+        let unanswered = |_| Err("the store is busy or has stopped".to_owned());
+        outcome.await.unwrap_or_else(unanswered)
+    }
+
     /// Has all later work go through `deployment`, and waits until the handovers are arranged.
     pub(crate) async fn switch(&self, deployment: Arc<Deployment>) {
         if let Some(switched) = self.send(Work::Switch(deployment)) {

@@ -107,6 +107,17 @@ impl Worker {
                 self.intake.handle_unary(*event, is_standalone);
                 drop(room);
             }
+            Work::Backfill {
+                plugin,
+                events,
+                room,
+            } => {
+                for event in &events {
+                    self.intake.fan_out.deliver_to(&plugin, event);
+                }
+                drop(room);
+            }
+            Work::Scrub(scrubbed) => self.store.scrub(scrubbed),
             Work::Switch(deployment) => {
                 let hand_over = || self.intake.switch(Arc::clone(&deployment));
                 self.store.switch(&deployment, hand_over);

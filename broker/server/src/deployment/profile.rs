@@ -296,6 +296,11 @@ impl BoundMember {
         self.binding.sidecar()
     }
 
+    /// Whether the plugin has stopped answering on any hook.
+    pub(crate) fn is_tripped(&self) -> bool {
+        self.subscribers.iter().any(|it| it.breaker().is_open())
+    }
+
     pub(crate) fn slot(&self) -> Slot {
         self.binding.slot
     }
@@ -332,7 +337,7 @@ impl BoundMember {
         Some(Arc::clone(&same.counts))
     }
 
-    fn status(&self, profile: &str) -> PluginStatus {
+    pub(crate) fn status(&self, profile: &str) -> PluginStatus {
         let plugin = self.plugin();
         let provided = &self.member.provided;
         let needed = Lanes {

@@ -90,6 +90,8 @@ impl Subscriber {
             hook: self.subscription.hook.clone(),
             roles: self.subscription.roles.names(),
             shadow: self.subscription.is_shadow,
+            tools: self.subscription.interest.tools.clone(),
+            fail_closed: self.subscription.interest.fail_closed,
             breaker_open: self.breaker().is_open(),
             ..self.counts.status()
         }

@@ -9,10 +9,9 @@ use futures::{FutureExt, StreamExt, stream};
 use hookwire_core::{
     lanes::Lanes,
     program::{Address, Server},
-    text::printable,
 };
 use hookwire_home::channel::{Connection, Tls, backoff, root_cause};
-use hookwire_proto::{
+use hookwire_proto::{text::printable, 
     v1::{Hello, Lane},
     wire,
 };

@@ -5,7 +5,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::wire;
 use tokio::{
     io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},

@@ -53,6 +53,8 @@ pub(crate) enum Owner {
     Invocations,
     /// The admin service.
     Admin,
+    /// The questions to the history from the callers whose tokens name just these profiles.
+    History(Vec<String>),
     /// Reloads.
     Reloads,
     /// TLS handshakes.

@@ -24,10 +24,11 @@ use crate::{control::Control, deployment::BoundProfile, journal::RECORD};
 const MAX_BYPASS_SECONDS: u32 = 24 * 3600;
 const MAX_REASON_BYTES: usize = 200;
 
+/// Serves the operator's three services. `history.rs` and `trial.rs` have the other two.
 pub(super) struct Admin(pub(super) Arc<Control>);
 
 impl Admin {
-    fn scope<T>(&self, request: &Request<T>) -> Result<Scope, Status> {
+    pub(super) fn scope<T>(&self, request: &Request<T>) -> Result<Scope, Status> {
         let deployment = self.0.deployment();
         Caller::of(request)?.scope(&deployment.config).cloned()
     }
@@ -91,9 +92,9 @@ impl AdminService for Admin {
             "bypass"
         );
         let duration = Duration::from_secs(bypass.seconds.into());
-        profile
-            .bypasses()
-            .set(&bypass.plugin, duration, bypass.reason);
+        let reason = bypass.reason.clone();
+        profile.bypasses().set(&bypass.plugin, duration, reason);
+        self.0.announce_bypass(&bypass).await;
         Ok(Response::new(BypassResponse {}))
     }
 

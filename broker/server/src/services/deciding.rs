@@ -126,6 +126,7 @@ async fn unary(
     request: &mut Request,
 ) -> Result<DecideResponse, Status> {
     let deployment = &call.deployment;
+    let sent = request.event.clone();
     let mut transcript = Transcript::new();
     let wanted_transcript = request.options.explain.then_some(&mut transcript);
     let decision = match decide(call, scope, request, wanted_transcript).await {
@@ -149,14 +150,8 @@ async fn unary(
         explanation = decision::explain(deployment, scope, event, &decisions);
     }
     if !options.dry_run {
-        publish(
-            &call.control,
-            deployment,
-            event,
-            &decision,
-            options.standalone,
-        )
-        .await;
+        let is_standalone = options.standalone;
+        publish(call, &sent, event, &decision, is_standalone).await;
     }
     Ok(DecideResponse {
         answer: Some(Answer::Decision(decision)),
@@ -170,23 +165,29 @@ fn unknown_hook(deployment: &Deployment, request: &Request) -> Status {
     Status::invalid_argument(names::unknown("hook", &name, known.map(String::as_str)))
 }
 
-/// Hands a unary call's event to its observers, if it has any.
+/// Hands a unary call's event to its observers, if it has any. `sent` is the event as it came.
 async fn publish(
-    control: &Control,
-    deployment: &Deployment,
+    call: &Call,
+    sent: &EncodedEvent,
     event: &mut EncodedEvent,
     decision: &Decision,
     is_standalone: bool,
 ) {
+    let (control, deployment) = (&call.control, &call.deployment);
     let planned = deployment.table.plan().hook(event.profile(), event.hook());
-    if planned.is_none_or(|planned| planned.observers.is_empty()) {
+    let observers = planned.map_or(&[][..], |planned| &planned.observers);
+    if observers.is_empty() {
         return;
     }
     let Some(hook) = deployment.hook(event.hook()) else {
         return;
     };
     if decision.is_decided() {
-        event.edit(|event| event.settle(&hook.field, decision.clone()));
+        let mut decision = decision.clone();
+        if decision.value.is_some() && observers.iter().any(|observer| observer.originals) {
+            decision.original = sent.shared_field(&hook.field);
+        }
+        event.edit(|event| event.settle(&hook.field, decision));
     }
     // If nobody has decided the event, the response only acknowledges it, and may wait for the
     // store. A decision never waits for that (promise P1).

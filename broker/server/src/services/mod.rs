@@ -6,29 +6,32 @@
 
 mod acknowledging;
 mod admin;
+mod backfill;
 mod call;
 mod caller;
 mod deciding;
 mod gateway;
+mod history;
 mod invoking;
 mod outline;
 mod plans;
 mod pooled;
 mod publishing;
 mod request;
+mod trial;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use hookwire_config::Service;
-use hookwire_proto::v1::admin_service_server::AdminServiceServer;
+use hookwire_proto::{v1::{admin_service_server::AdminServiceServer, history_service_server::HistoryServiceServer, trial_service_server::TrialServiceServer}, wire};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt, Routes};
 use tower::ServiceBuilder;
 
 use self::{
-    admin::Admin, caller::Authenticate, gateway::Gateway, invoking::Invocations, pooled::Pooled,
+    admin::Admin, caller::Authenticate, gateway::Gateway, invoking::Invocations, pooled::PooledLayer,
 };
 use crate::{
     control::Control,
@@ -115,17 +118,23 @@ fn server(service: Service, control: &Arc<Control>, authenticate: Authenticate) 
         Service::Admin => {
             // A status grows with the number of profiles, and a `tail` with their events.
             let share = control.lifecycle.pool.share(Owner::Admin);
-            let admin = AdminServiceServer::new(Admin(Arc::clone(control)))
+            let layers = authenticated.layer(PooledLayer(share));
+            let admin = Arc::new(Admin(Arc::clone(control)));
+            let history = HistoryServiceServer::from_arc(Arc::clone(&admin))
+                .max_decoding_message_size(wire::MAX_FRAME_BYTES);
+            let trial = TrialServiceServer::from_arc(Arc::clone(&admin))
                 .max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES);
-            let admin = authenticated
-                .layer_fn(|service| Pooled {
-                    service,
-                    share: share.clone(),
-                })
-                .named_layer(admin);
+            let admin = AdminServiceServer::from_arc(admin)
+                .max_decoding_message_size(MAX_ADMIN_MESSAGE_BYTES);
             GrpcServer {
-                names: &["hookwire.v1.AdminService"],
-                routes: Routes::new(admin),
+                names: &[
+                    "hookwire.v1.AdminService",
+                    "hookwire.v1.HistoryService",
+                    "hookwire.v1.TrialService",
+                ],
+                routes: Routes::new(layers.named_layer(admin))
+                    .add_service(layers.named_layer(history))
+                    .add_service(layers.named_layer(trial)),
                 unresponsive: config.limits.unresponsive,
                 // An operator can ask for the status while the broker drains.
                 stopping: CancellationToken::new(),

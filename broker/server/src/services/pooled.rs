@@ -9,14 +9,25 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use http_body_util::{BodyStream, StreamBody};
 use tonic::{body::Body, codegen::http};
-use tower::Service;
+use tower::{Layer, Service};
 
 use crate::pool::{Placement, Share};
 
+pub(super) struct PooledLayer(pub(super) Share);
+
+impl<S> Layer<S> for PooledLayer {
+    type Service = Pooled<S>;
+
+    fn layer(&self, service: S) -> Pooled<S> {
+        let share = self.0.clone();
+        Pooled { service, share }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Pooled<S> {
-    pub(super) service: S,
-    pub(super) share: Share,
+    service: S,
+    share: Share,
 }
 
 impl<S> Service<http::Request<Body>> for Pooled<S>

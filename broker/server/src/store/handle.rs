@@ -27,7 +27,7 @@ use tokio::{
 #[cfg(feature = "nats")]
 use super::nats::NatsStore;
 use super::{
-    Request, Store,
+    Scrubbed, Request, Store,
     destination::Destinations,
     embedded::EmbeddedStore,
     pending::{MAX_APPENDS, Pending, Ticket},
@@ -162,6 +162,10 @@ impl StoreHandle {
         self.send(Request::StopFeeding);
     }
 
+    pub(crate) fn scrub(&self, scrubbed: Scrubbed) {
+        self.send(Request::Scrub(scrubbed));
+    }
+
     /// Waits until `deadline` for the store to record the acknowledgements so far, and to end.
     /// Whatever is acknowledged later stays stored, and the next broker delivers it again.
     pub(crate) async fn close(&mut self, deadline: Instant) {
@@ -213,6 +217,7 @@ impl Launcher {
             match requests.recv().await {
                 Some(Request::Switch(latest)) => destinations = latest,
                 Some(Request::Append(_) | Request::StopFeeding) => {}
+                Some(Request::Scrub(scrubbed)) => drop(scrubbed.send(Ok(()))),
                 None => return,
             }
         }

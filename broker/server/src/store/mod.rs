@@ -46,7 +46,7 @@ mod nats;
 mod pending;
 
 use hookwire_core::{item::Item, plugin::QueueName};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::{
     handle::{Arrivals, StoreHandle},
@@ -87,7 +87,12 @@ enum Request {
     /// Feed nothing more, but go on storing and taking acknowledgements. The broker is stopping,
     /// and what is stored can wait for the next one.
     StopFeeding,
+    /// Overwrite whatever is left of the records that have been removed.
+    Scrub(Scrubbed),
 }
+
+/// Takes the outcome of a scrub. An error says why traces of removed records may be left.
+pub(crate) type Scrubbed = oneshot::Sender<Result<(), String>>;
 
 /// Keeps durable queues, and feeds each one to its observer.
 ///

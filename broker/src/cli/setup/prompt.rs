@@ -5,7 +5,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, ensure};
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 
 use crate::cli::output::say;
 

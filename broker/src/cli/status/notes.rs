@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use hookwire_core::text::printable;
+use hookwire_proto::text::printable;
 use hookwire_proto::v1::{HookStatus, PluginStatus, RuleCount, StatusResponse, Verdict};
 
 use super::{WIDTH, is_idle};

@@ -24,10 +24,17 @@
 - name: self-bypass
   when: >-
     commands.exists(c, c.program == "hookwire" && !sets.intersects(c.flags, ["-h", "--help"])
-      && (c.subcommand == "bypass" || "--undo" in c.flags || "disable" in c.operands))
+      && (c.subcommand == "bypass" || "--undo" in c.flags || "disable" in c.operands
+        || c.subcommand == "rollback" && !("--list" in c.flags)))
     || commands.exists(c, c.program in ["hermes", "export"]
       && (c.env + c.args).exists(a, a.matches("^HOOKWIRE_BYPASS=[^0]") || c.program == "hermes" && a.startsWith("HOOKWIRE_HOME=")))
   block: This switches off a guard. If a guard is in your way, tell the user what you need to do, and why.
+
+- name: self-forget
+  when: >-
+    commands.exists(c, c.program == "hookwire" && c.subcommand == "history" && "forget" in c.operands
+      && !sets.intersects(c.flags, ["-h", "--help"]))
+  block: This deletes the record of what agents have done. Tell the user what should be deleted, and why.
 
 - name: self-stop-broker
   when: >-

@@ -14,7 +14,8 @@ use tonic::{
 };
 use tonic_types::StatusExt;
 
-use super::{Failure, MAX_RETRY_AFTER, Outcome, Target, innermost_cause};
+use super::{Failure, Outcome, Target};
+use crate::http_client::{MAX_RETRY_AFTER, innermost_cause};
 
 pub(super) type Client = TraceServiceClient<Channel>;
 

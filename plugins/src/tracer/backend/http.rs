@@ -1,9 +1,6 @@
 //! OTLP over HTTP, and Langfuse's route for scores.
 
-use std::{
-    io::Write,
-    time::{Duration, SystemTime},
-};
+use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
 use hookwire_sdk::Result;
@@ -13,7 +10,8 @@ use reqwest::{
     Certificate, Client, Identity, RequestBuilder, Response, StatusCode, header, redirect,
 };
 
-use super::{Failure, MAX_RETRY_AFTER, Outcome, Request, Target, innermost_cause};
+use super::{Failure, Outcome, Request, Target};
+use crate::http_client::{innermost_cause, requested_pause};
 
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 /// Langfuse's route for scores, relative to its route for spans.
@@ -149,36 +147,4 @@ fn read_failure(response: &Response, target: &Target) -> Outcome {
         _ => answers(CHECK_ADDRESS),
     };
     Outcome::TryAgain(failure, requested_pause(response).unwrap_or_default())
-}
-
-fn requested_pause(response: &Response) -> Option<Duration> {
-    let header = response.headers().get(header::RETRY_AFTER)?;
-    parse_retry_after(header.to_str().ok()?, SystemTime::now())
-}
-
-/// Parses a `Retry-After` header, which holds seconds or a date.
-fn parse_retry_after(header: &str, now: SystemTime) -> Option<Duration> {
-    let pause = match header.trim().parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => {
-            let date = httpdate::parse_http_date(header).ok()?;
-            date.duration_since(now).ok()?
-        }
-    };
-    Some(pause.min(MAX_RETRY_AFTER))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date_and_is_bounded() {
-        let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999999", "soon"]
-            .map(|header| parse_retry_after(header, SystemTime::UNIX_EPOCH));
-        assert_eq!(
-            waits,
-            [Some(7), Some(60), Some(3600), None].map(|seconds| seconds.map(Duration::from_secs))
-        );
-    }
 }

@@ -10,19 +10,19 @@ mod http;
 mod target;
 mod tls;
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
 use hookwire_sdk::{Result, proto::wire};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTraceServiceRequest, ExportTraceServiceResponse,
 };
 
+use crate::http_client::install_cryptography;
 pub(super) use target::{Batching, Dialect, Target, Targets};
 
 pub(super) const NO_KEYS: &str = "has no keys; give it HERMES_LANGFUSE_PUBLIC_KEY and _SECRET_KEY, \
                                   or OTEL_EXPORTER_OTLP_ENDPOINT";
 
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_WARNING_BYTES: usize = 200;
 
 /// What is sent in one go.
@@ -132,21 +132,4 @@ impl Backend {
             }
         }
     }
-}
-
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but the alternative builds minutes longer"
-)]
-fn install_cryptography() {
-    // Installing the provider fails only if that has been done already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// The message of the innermost cause. The outer errors quote the URL.
-fn innermost_cause(error: &dyn Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes
-        .last()
-        .map_or("the request failed".to_owned(), ToString::to_string)
 }

@@ -52,6 +52,9 @@ pub(crate) trait Disk: Send {
     /// Gives some unused room back to the system, and returns whether there is more to give.
     fn tidy(&mut self) -> Result<bool>;
 
+    /// Overwrites whatever is left of the records that have been removed.
+    fn scrub(&mut self) -> Result<()>;
+
     /// Says that no record is needed any more, although the removals have failed. The disk may
     /// then discard its files and close.
     fn discard(&mut self) -> Result<()>;

@@ -103,6 +103,7 @@ impl Store for EmbeddedStore {
 fn serve(queues: &mut Queues, requests: Vec<Request>) {
     let mut arrivals = Vec::new();
     let mut all_done = Vec::new();
+    let mut scrubs = Vec::new();
     for request in requests {
         match request {
             Request::Append(appends) => {
@@ -113,11 +114,16 @@ fn serve(queues: &mut Queues, requests: Vec<Request>) {
             }
             Request::Switch(destinations) => queues.switch(destinations),
             Request::StopFeeding => queues.stop_feeding(),
+            Request::Scrub(scrubbed) => scrubs.push(scrubbed),
         }
     }
     queues.commit(arrivals, clock::unix_seconds());
     for done in all_done {
         done.report();
+    }
+    // This follows the commit, which has removed whatever was acknowledged by now.
+    for scrubbed in scrubs {
+        drop(scrubbed.send(queues.scrub().map_err(|error| format!("{error:#}"))));
     }
 }
 

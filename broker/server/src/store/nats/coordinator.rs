@@ -93,6 +93,10 @@ impl Coordinator {
             }
             Request::Switch(destinations) => self.switch(destinations),
             Request::StopFeeding => self.stop_feeding(),
+            Request::Scrub(scrubbed) => {
+                let why = "the queues are on NATS, whose files hookwire cannot overwrite";
+                drop(scrubbed.send(Err(why.to_owned())));
+            }
         }
     }
 

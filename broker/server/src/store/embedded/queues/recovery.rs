@@ -71,6 +71,10 @@ impl Queues {
         }
     }
 
+    pub(crate) fn scrub(&mut self) -> anyhow::Result<()> {
+        self.disk.scrub()
+    }
+
     pub(super) fn measure_room(&mut self) {
         if !self.disk.is_open() {
             return;

@@ -30,6 +30,8 @@ const MAX_FORMAT: i64 = 65_535;
 
 /// Up to this many free pages are kept for the next events. More are given back to the system.
 const MAX_FREE_PAGES: u64 = 8192;
+/// The store takes no events during a scrub, which for this much lasts about a second.
+const MAX_SCRUBBED_BYTES: u64 = 64 << 20;
 /// Room for all that one source may have unacknowledged, so that a commit writes no page twice, and
 /// its records are fed without being read from the disk.
 const CACHED_PAGES: u64 = 2048;
@@ -205,6 +207,20 @@ impl Database {
         }
         self.reserve();
         Ok(self.pages < pages_before)
+    }
+
+    /// Writes the database anew, and empties the log. The tables keep their root pages.
+    pub(super) fn scrub(&mut self) -> Result<()> {
+        let used_bytes = self.pages.saturating_sub(self.free_pages()?) * PAGE_BYTES;
+        ensure!(
+            used_bytes <= MAX_SCRUBBED_BYTES,
+            "its backlog is too large to rewrite while events are arriving"
+        );
+        self.connection.execute_batch("VACUUM")?;
+        self.pages = pragma(&self.connection, "page_count")?;
+        Ok(self
+            .connection
+            .pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
     }
 
     /// Takes whatever is missing of the reserved room, as far as the disk has it.

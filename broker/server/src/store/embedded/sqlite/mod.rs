@@ -292,6 +292,10 @@ impl Disk for Sqlite {
         self.write(Database::tidy)
     }
 
+    fn scrub(&mut self) -> Result<()> {
+        self.write(Database::scrub)
+    }
+
     /// A database that has no reserve, as the first release's, can fill its disk so that not even a
     /// removal fits. Only deleting the files then makes room.
     fn discard(&mut self) -> Result<()> {

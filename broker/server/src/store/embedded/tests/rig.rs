@@ -100,6 +100,10 @@ impl Disk for FillableDisk {
         self.disk.tidy()
     }
 
+    fn scrub(&mut self) -> Result<()> {
+        self.disk.scrub()
+    }
+
     fn discard(&mut self) -> Result<()> {
         self.disk.discard()
     }

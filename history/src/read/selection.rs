@@ -1,0 +1,102 @@
+//! Turns the names and times of a selection into the ids and positions that the tables have.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use hookwire_proto::v1::Selection;
+use rusqlite::{Connection, params};
+
+use super::query::Conditions;
+use crate::{
+    columns::{self, position_at},
+    error::Result,
+};
+
+pub(crate) struct Resolved {
+    /// The selected profiles of which anything is stored, by id.
+    pub(super) profiles: BTreeMap<i64, Profile>,
+    /// Whether no stored profile is left out.
+    has_all_profiles: bool,
+    /// `None` unless a session was named.
+    pub(crate) sessions: Option<Vec<i64>>,
+    pub(super) positions: Range<i64>,
+}
+
+pub(super) struct Profile {
+    pub(super) name: String,
+    pub(super) pruned_before: i64,
+}
+
+impl Resolved {
+    pub(crate) fn of(connection: &Connection, selection: &Selection) -> Result<Self> {
+        let mut resolved = Self {
+            profiles: BTreeMap::new(),
+            has_all_profiles: true,
+            sessions: None,
+            positions: selection.since_unix_nano.map_or(0, position_at)
+                ..selection.until_unix_nano.map_or(i64::MAX, position_at),
+        };
+        let select = "SELECT id, name, pruned_before FROM profiles";
+        Conditions::default().visit(connection, select, "", |row| {
+            let (name, pruned_before) = (row.get(1)?, row.get(2)?);
+            if selection.profiles.is_empty() || selection.profiles.contains(&name) {
+                let profile = Profile {
+                    name,
+                    pruned_before,
+                };
+                resolved.profiles.insert(row.get(0)?, profile);
+            } else {
+                resolved.has_all_profiles = false;
+            }
+            Ok(true)
+        })?;
+        if !selection.session_id.is_empty() {
+            resolved.sessions = Some(resolved.find_sessions(connection, selection)?);
+        }
+        Ok(resolved)
+    }
+
+    /// Profiles may use the same name for a session, so there can be several.
+    fn find_sessions(&self, connection: &Connection, selection: &Selection) -> Result<Vec<i64>> {
+        let mut finding = connection.prepare(
+            "WITH RECURSIVE family AS (
+                 SELECT id, profile, name FROM sessions WHERE name = ?1
+                 UNION
+                 SELECT s.id, s.profile, s.name FROM sessions s JOIN family f
+                 ON ?2 AND s.parent = f.name AND s.parent != '' AND s.profile = f.profile)
+             SELECT id, profile FROM family",
+        )?;
+        let name = columns::name(&selection.session_id);
+        let mut family = finding.query(params![name, selection.with_related])?;
+        let mut ids = Vec::new();
+        while let Some(session) = family.next()? {
+            if self.profiles.contains_key(&session.get(1)?) {
+                ids.push(session.get(0)?);
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Returns the condition on the column `profile` of `table`.
+    pub(super) fn profile_conditions(&self, table: &str) -> Conditions {
+        let ids: Vec<i64> = self.profiles.keys().copied().collect();
+        let mut conditions = Conditions::default();
+        let ids = (!self.has_all_profiles).then_some(&ids[..]);
+        conditions.add_ids(&format!("{table}.profile"), ids);
+        conditions
+    }
+
+    /// Returns the conditions on the profile and the session in `table`, and on the time in the
+    /// column `position`.
+    pub(super) fn conditions(&self, table: &str, position: &str) -> Conditions {
+        let mut conditions = self.profile_conditions(table);
+        conditions.add_ids(&format!("{table}.session"), self.sessions.as_deref());
+        let Range { start, end } = self.positions;
+        conditions.add(format!("{position} >= {start} AND {position} < {end}"));
+        conditions
+    }
+
+    pub(super) fn profile_name(&self, id: i64) -> String {
+        let profile = self.profiles.get(&id);
+        profile.map(|it| it.name.clone()).unwrap_or_default()
+    }
+}
