@@ -42,7 +42,9 @@ fn summary(status: &StatusResponse) -> Markup {
     html! {
         h1 {
             "hookwire is "
-            @if status.ready {
+            @if status.ready && status.on_last_good {
+                span.degraded { "degraded" }
+            } @else if status.ready {
                 span.ready { "ready" }
             } @else {
                 span.down { "not ready" }
@@ -55,7 +57,9 @@ fn summary(status: &StatusResponse) -> Markup {
                 ". Run hookwire status for the details."
             }
         }
-        @if !status.reload_error.is_empty() {
+        @if status.on_last_good {
+            p.failing { (wording::ON_LAST_GOOD.0) ". Run hookwire status to see why." }
+        } @else if !status.reload_error.is_empty() {
             p.failing { "The last reload failed. Run hookwire status to see why." }
         }
     }

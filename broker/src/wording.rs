@@ -9,6 +9,12 @@ use hookwire_proto::{
     wire,
 };
 
+/// What is wrong with a broker that `--last-good` has saved, and the fix.
+pub(crate) const ON_LAST_GOOD: (&str, &str) = (
+    "hookwire.yaml cannot be used, so the last good configuration is in force",
+    "fix the file and run `hookwire reload`, or run `hookwire rollback`",
+);
+
 const MAX_REASONS: usize = 3;
 const STOPPING: &str = "the broker is stopping";
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -131,7 +137,8 @@ pub(crate) fn steps(decision: &Decision) -> String {
     steps.join(", ")
 }
 
-fn step(step: &Step) -> String {
+/// Says what one plugin did.
+pub(crate) fn step(step: &Step) -> String {
     let outcome = match step.verdict().name() {
         _ if step.bypassed => "bypassed".to_owned(),
         None => format!("failed ({})", step.failure),

@@ -27,7 +27,8 @@ pub(crate) fn position_at(unix_nanos: i64) -> i64 {
     unix_nanos / NANOS_PER_POSITION
 }
 
-pub(crate) fn unix_nanos_at(position: i64) -> i64 {
+/// Returns the time of a log entry's position, in nanoseconds since the Unix epoch.
+pub fn unix_nanos_at(position: i64) -> i64 {
     position.saturating_mul(NANOS_PER_POSITION)
 }
 

@@ -21,10 +21,10 @@ mod removal;
 mod text;
 mod write;
 
-pub use columns::OUTCOMES;
+pub use columns::{OUTCOMES, unix_nanos_at};
 pub use error::{Error, Result};
 pub use read::History;
-pub use text::{field, subject, text_field};
+pub use text::{field, parse, subject, text_field};
 pub use write::{Item, Pricing, Retention, Tokens, Writer};
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ pub(crate) fn remove_events(
     condition: &str,
     parameters: impl Params,
 ) -> Result<u64> {
-    let sql = format!("DELETE FROM events WHERE {condition} RETURNING position, arrival, profile, bytes");
+    let sql =
+        format!("DELETE FROM events WHERE {condition} RETURNING position, arrival, profile, bytes");
     let mut removing = transaction.prepare(&sql)?;
     let mut removed = removing.query(parameters)?;
     let execute = |sql, parameter: i64| transaction.prepare_cached(sql)?.execute([parameter]);

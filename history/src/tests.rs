@@ -190,7 +190,11 @@ fn any_filter_finds_what_a_plain_search_finds_in_any_order_and_with_any_page_siz
         };
         let matching = events.iter().filter(|it| matches(it, &selection, &filter));
         let mut wanted: Vec<String> = matching.map(|event| event.id.clone()).collect();
-        let orders = [LogOrder::Unspecified, LogOrder::OldestFirst, LogOrder::Arrival];
+        let orders = [
+            LogOrder::Unspecified,
+            LogOrder::OldestFirst,
+            LogOrder::Arrival,
+        ];
         let order = random.choice(orders).unwrap();
         match order {
             LogOrder::Unspecified => wanted.reverse(),
@@ -225,7 +229,9 @@ fn matches(event: &Event, selection: &Selection, filter: &EventFilter) -> bool {
         && any(&filter.tools, &|it| it.replace('*', "x") == event.tool)
         && any(&filter.plugins, &|it| it == step.plugin)
         && any(&filter.rules, &|it| it == step.rule)
-        && any(&filter.outcomes, &|it| decision.verdict().name() == Some(it))
+        && any(&filter.outcomes, &|it| {
+            decision.verdict().name() == Some(it)
+        })
         && command.contains(&lower(&filter.text))
 }
 
@@ -314,7 +320,12 @@ fn a_forgotten_session_leaves_no_trace_and_does_not_come_back() {
         event("1", "pre_gateway_dispatch", "a", json!({"text": "zqxj 1"})),
         turn("2", "s", "u", "[u] zqxj 1"),
         call("3", "a", "s", "zqxj 2"),
-        event("4", "transform_terminal_output", "a", json!({"command": "zqxj 2"})),
+        event(
+            "4",
+            "transform_terminal_output",
+            "a",
+            json!({"command": "zqxj 2"}),
+        ),
         subagent("5", "s", "child"),
         call("6", "a", "child", "zqxj 3"),
         request("7", "s", "zqxj", 1.0),
@@ -324,8 +335,14 @@ fn a_forgotten_session_leaves_no_trace_and_does_not_come_back() {
     for batch in events.chunks(50) {
         rig.write(batch);
     }
-    assert_eq!(rig.selected(of_session("s", false))[..4], ["2", "3", "7", "other profile"]);
-    assert_eq!(rig.selected(of_session("s", true))[..6], ["1", "2", "3", "4", "5", "6"]);
+    assert_eq!(
+        rig.selected(of_session("s", false))[..4],
+        ["2", "3", "7", "other profile"]
+    );
+    assert_eq!(
+        rig.selected(of_session("s", true))[..6],
+        ["1", "2", "3", "4", "5", "6"]
+    );
     assert!(has(&rig.files(), "zqxj"));
 
     let request = ForgetRequest {
@@ -346,7 +363,11 @@ fn a_forgotten_session_leaves_no_trace_and_does_not_come_back() {
     rig.history().forget(&request, NOW).unwrap();
     rig.write(&events);
     assert_eq!(rig.selected(Selection::default()), ["other profile"]);
-    assert!(rig.history().forget(&ForgetRequest::default(), NOW).is_err());
+    assert!(
+        rig.history()
+            .forget(&ForgetRequest::default(), NOW)
+            .is_err()
+    );
 }
 
 #[test]
@@ -377,7 +398,9 @@ fn the_history_stays_within_its_size_at_the_cost_of_its_largest_profile() {
 
     let page = rig.history().log(&LogRequest::default()).unwrap();
     let profiles = page.coverage.unwrap().profiles;
-    let pruned = profiles.iter().map(|it| it.pruned_before_unix_nano.is_some());
+    let pruned = profiles
+        .iter()
+        .map(|it| it.pruned_before_unix_nano.is_some());
     assert_eq!(pruned.collect::<Vec<_>>(), [false, true]);
 }
 
@@ -429,7 +452,10 @@ fn a_gap_stands_before_its_profiles_next_event_and_only_that_profile_sees_it() {
         rig.history().log(&request).unwrap()
     };
     let page = log(of_session("s", false));
-    assert_eq!(page.entries[0].event.as_ref().unwrap().omitted_fields, ["args"]);
+    assert_eq!(
+        page.entries[0].event.as_ref().unwrap().omitted_fields,
+        ["args"]
+    );
     let gaps = page.coverage.unwrap().gaps;
     assert!(matches!(&gaps[..], [gap] if gap.time_unix_nano == NOW - DAY));
     assert_eq!(log(of_profile("b")).coverage, Some(Default::default()));
@@ -445,6 +471,12 @@ fn a_file_of_another_kind_or_a_later_format_is_refused_and_left_alone() {
 
     let later = rig.history().connection;
     later.pragma_update(None, "user_version", 2).unwrap();
-    assert!(matches!(Writer::open(&rig.path), Err(Error::LaterFormat(2))));
-    assert!(matches!(History::open(&rig.path), Err(Error::LaterFormat(2))));
+    assert!(matches!(
+        Writer::open(&rig.path),
+        Err(Error::LaterFormat(2))
+    ));
+    assert!(matches!(
+        History::open(&rig.path),
+        Err(Error::LaterFormat(2))
+    ));
 }

@@ -55,7 +55,8 @@ pub fn subject(event: &Event) -> String {
     texts.find(|text| !text.is_empty()).unwrap_or_default()
 }
 
-fn parse(json: &[u8]) -> Value {
+/// Parses JSON text in the way that [`field`] does.
+pub fn parse(json: &[u8]) -> Value {
     serde_json::from_slice(json).unwrap_or_else(|_| String::from_utf8_lossy(json).into())
 }
 

@@ -38,7 +38,9 @@ impl Builtin {
 }
 
 /// Every bundled plugin.
-pub const BUILTINS: &[&Builtin] = &[EXEC, HISTORY, JSONL, LIMITS, POLICY, REDACT, TRACER, WEBHOOK];
+pub const BUILTINS: &[&Builtin] = &[
+    EXEC, HISTORY, JSONL, LIMITS, POLICY, REDACT, TRACER, WEBHOOK,
+];
 
 /// The builtin that runs a shell hook. The configuration's `exec` key is short for it.
 pub const EXEC: &Builtin = &Builtin {

@@ -20,6 +20,16 @@ pub fn printable_lines(text: &str) -> String {
     lines.join("\n")
 }
 
+/// Cuts `text` to about `bytes`, and ends it with an ellipsis if anything was cut.
+pub fn abridged(text: &str, bytes: usize) -> String {
+    let kept = text.char_indices().take_while(|&(index, _)| index < bytes);
+    let mut abridged: String = kept.map(|(_, character)| character).collect();
+    if abridged.len() < text.len() {
+        abridged.push('…');
+    }
+    abridged
+}
+
 /// The two joiners are left out, because several scripts and many emoji need them.
 fn is_invisible(character: char) -> bool {
     let sets_direction = matches!(

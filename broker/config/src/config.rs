@@ -1,6 +1,10 @@
 //! The result of loading: a configuration that has no mistakes.
 
-use std::{collections::{HashMap, HashSet}, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use hookwire_core::{
     id,

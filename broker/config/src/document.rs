@@ -117,7 +117,9 @@ fn top_level<'n>(reader: &Reader, root: &'n Node, host: &dyn HostConfig) -> Map<
     if let Some(host_keys) = host.keys() {
         keys.push(host_keys.home);
     }
-    keys.extend(["limits", "closing", "redact", "listen", "canaries", "store", "history"]);
+    keys.extend([
+        "limits", "closing", "redact", "listen", "canaries", "store", "history",
+    ]);
 
     let mut top = reader.map(root);
     // As in Compose files, keys that start with `x-` are a place for anchors.

@@ -77,7 +77,11 @@ fn definition(at: &Node, keys: &Map) -> Node {
     ];
     let mut config = Vec::new();
     for (&name, entry) in keys {
-        let entries = if name == "capture" { &mut own } else { &mut config };
+        let entries = if name == "capture" {
+            &mut own
+        } else {
+            &mut config
+        };
         entries.push((entry.key.clone(), entry.value.clone()));
     }
     own.push((word("config"), node(Kind::Map(config))));

@@ -8,8 +8,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use hookwire_config::{Config, yaml};
-use hookwire_proto::text::printable;
 use hookwire_proto::names::is_valid;
+use hookwire_proto::text::printable;
 use indexmap::IndexMap;
 use serde_json::Value;
 

@@ -14,9 +14,9 @@ use hookwire_core::{
     routing::{Declared, Member, ProfileRoutes, SidecarKey},
     subscription::Subscription,
 };
-use hookwire_proto::text::printable;
 use hookwire_home::{Home, check_socket_paths};
 use hookwire_hosts::{Description, MAX_CONCURRENT_LOADS};
+use hookwire_proto::text::printable;
 
 use super::{
     output::{say, say_aside},

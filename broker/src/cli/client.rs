@@ -29,7 +29,7 @@ use tonic::{Code, Response, Status};
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-async fn dial(home: &Home, service: &str) -> Result<Channel> {
+pub(super) async fn dial(home: &Home, service: &str) -> Result<Channel> {
     let connection = home.connection(service);
     // The length of the home's path matters only if the broker is on this machine.
     if connection.address() == home.target(service) {
@@ -43,6 +43,11 @@ async fn dial(home: &Home, service: &str) -> Result<Channel> {
             status.message().trim_start_matches("unix://")
         ),
     }
+}
+
+/// Whether the admin service is that of the home's own broker, whose files are in the home.
+pub(super) fn is_local(home: &Home) -> bool {
+    home.connection("admin").address() == home.target("admin")
 }
 
 /// Connects to the admin service.
@@ -67,7 +72,11 @@ pub(super) async fn answer<T>(
 pub(super) fn explain(status: &Status) -> anyhow::Error {
     match status.code() {
         // The broker has refused the request, and its own words say why.
-        Code::InvalidArgument | Code::NotFound | Code::PermissionDenied | Code::Unauthenticated => {
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::FailedPrecondition
+        | Code::PermissionDenied
+        | Code::Unauthenticated => {
             anyhow!("{}", status.message())
         }
         Code::Unimplemented => {
@@ -187,7 +196,7 @@ impl DecisionClient {
         // Plugins in shadow mode are asked after the others, and have a budget of their own.
         let limit = budget * 2 + ANSWER_TIMEOUT;
 
-        event.source = Some(self.source.clone());
+        event.source.get_or_insert_with(|| self.source.clone());
         let request = DecideRequest {
             event: Some(event),
             max_frame_bytes: wire::MAX_FRAME_BYTES as u32,

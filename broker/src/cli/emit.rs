@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hookwire_proto::text::printable;
 use hookwire_home::Home;
+use hookwire_proto::text::printable;
 use hookwire_proto::{
     Payload, json,
     v1::{Consideration, DecideRequest, Decision, Event},

@@ -1,5 +1,8 @@
 version: 1
 
+# Keeps events and decisions for `hookwire log`, `hookwire usage` and `hookwire ui`, with secrets masked.
+history: {keep: 30days, bytes: 1GiB, capture: redacted}
+
 plugins:
   # Writes each event to data/audit/PROFILE/events.jsonl, beside this file, with secrets masked.
   # Each profile keeps its newest 500 MiB or so.

@@ -4,33 +4,40 @@
 //! one message that names the cause and the remedy, and the process then exits with 1.
 //!
 //! The subcommands share a few modules: `client` reaches the broker, `host_context` prepares a call
-//! to a host, `output` and `table` print, and `recording` reads event files.
+//! to a host, `output` and `table` print, `past` reads the history, `recording` reads event
+//! files, and `trial_broker` tries a configuration.
 
 mod bypass;
 mod check;
 mod client;
 mod conformance;
 mod demo;
-mod diff;
 mod doctor;
 mod emit;
 mod enable;
+mod history;
 mod host;
 mod host_context;
 mod import;
 mod init;
+mod log;
 mod new;
 mod output;
+mod past;
 mod policy;
 mod recording;
 mod reload;
 mod replay;
+mod rollback;
 mod serve;
 mod setup;
 mod status;
 mod table;
 mod tail;
 mod test;
+mod trial_broker;
+mod ui;
+mod usage;
 
 use std::{
     ffi::OsString,
@@ -61,8 +68,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show what hookwire does, in a few seconds and with no set-up
-    #[command(after_help = "Example:\n  hookwire demo")]
-    Demo,
+    Demo(demo::Args),
     /// Guard every Hermes profile: write a configuration, start the broker, enable the bridge, and
     /// prove a block
     Setup(setup::Args),
@@ -80,14 +86,28 @@ enum Command {
     Serve(serve::Args),
     /// Put a changed configuration in force, unless anything fails
     Reload(reload::Args),
+    /// Put the previous configuration back, and reload
+    Rollback(rollback::Args),
     /// Show each profile, plugin and hook
     Status(status::Args),
     /// Send one event to the running broker, and print the decision
     Emit(emit::Args),
-    /// Send the events in a file to the running broker
+    /// Send past events to the running broker, or see how a configuration would decide them
     Replay(replay::Args),
     /// Follow decisions and events as they happen
     Tail(tail::Args),
+    /// Search the history, or read the story of one session
+    Log(log::Args),
+    /// Sum the requests, tokens and cost of the models
+    Usage(usage::Args),
+    /// Delete a part of the history
+    #[command(
+        subcommand,
+        after_help = "Example:\n  hookwire history forget --profile home"
+    )]
+    History(history::Command),
+    /// Serve a web interface on this machine, and print the link to it
+    Ui(ui::Args),
     /// Prove that Hermes asks the guards, and find what keeps hooks from firing
     Doctor(doctor::Args),
     /// Stop asking a plugin for a while, when it blocks its own repair
@@ -151,7 +171,7 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Demo => block_on(demo::run())?,
+        Command::Demo(args) => block_on(demo::run(args))?,
         Command::Setup(args) => block_on(setup::run(&Home::from_env()?, args))?,
         Command::Init => init::run(&Home::from_env()?)?,
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
@@ -159,10 +179,15 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Policy(command) => policy::run(command)?,
         Command::Serve(args) => serve::run(&Home::from_env()?, args)?,
         Command::Reload(args) => block_on(reload::run(&Home::from_env()?, args))?,
+        Command::Rollback(args) => block_on(rollback::run(&Home::from_env()?, args))?,
         Command::Status(args) => block_on(status::run(&Home::from_env()?, args))?,
         Command::Emit(args) => block_on(emit::run(&Home::from_env()?, args))?,
-        Command::Replay(args) => block_on(replay::run(&Home::from_env()?, args))?,
+        Command::Replay(args) => replay::run(&Home::from_env()?, args)?,
         Command::Tail(args) => block_on(tail::run(&Home::from_env()?, args))?,
+        Command::Log(args) => block_on(log::run(&Home::from_env()?, args))?,
+        Command::Usage(args) => block_on(usage::run(&Home::from_env()?, args))?,
+        Command::History(command) => block_on(history::run(&Home::from_env()?, command))?,
+        Command::Ui(args) => block_on(ui::run(&Home::from_env()?, args))?,
         Command::Doctor(args) => block_on(doctor::run(&Home::from_env()?, args))?,
         Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
         Command::Hermes(command) => block_on(host::run(&Home::from_env()?, hosts::find, command))?,

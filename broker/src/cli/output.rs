@@ -8,8 +8,8 @@
 
 use std::io::{self, Write};
 
-use hookwire_proto::text::{printable, printable_lines};
 use hookwire_hosts::{Finding, Findings};
+use hookwire_proto::text::{printable, printable_lines};
 use serde::Serialize;
 
 /// Prints a line as `println!` does, but returns an [`io::Result`].

@@ -7,11 +7,8 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use anyhow::{Result, anyhow};
 use flate2::bufread::MultiGzDecoder;
-use hookwire_proto::{
-    v1::{Decision, Event},
-    wire,
-};
-use hookwire_sdk::event_file;
+use hookwire_proto::{v1::Event, wire};
+use hookwire_sdk::event_file::{self, Unreadable};
 
 /// This is above the size of the largest event, whose envelope is longer as JSON than on the wire.
 const MAX_LINE_BYTES: usize = wire::MAX_FRAME_BYTES + (1 << 20);
@@ -37,7 +34,7 @@ impl Line {
 /// The events and the bad lines of a file. Gaps and blank lines are left out.
 pub(super) struct Lines<'a> {
     reader: Box<dyn BufRead + 'a>,
-    keeps_verdicts: bool,
+    read_line: fn(&[u8]) -> Result<Option<Event>, Unreadable>,
     /// The number and the text of the line that was read last.
     number: usize,
     text: Vec<u8>,
@@ -53,15 +50,15 @@ impl<'a> Lines<'a> {
         };
         Ok(Self {
             reader,
-            keeps_verdicts: false,
+            read_line: event_file::read_line,
             number: 0,
             text: Vec::new(),
         })
     }
 
-    /// Gives each event the verdict that was recorded for it, as its `decision`.
-    pub(super) fn with_verdicts(mut self) -> Self {
-        self.keeps_verdicts = true;
+    /// Gives each event the id, the source and the decision that were recorded for it.
+    pub(super) fn keeping_the_past(mut self) -> Self {
+        self.read_line = event_file::read_recorded_line;
         self
     }
 
@@ -78,8 +75,8 @@ impl<'a> Lines<'a> {
                 self.reader.skip_until(b'\n')?;
                 Err("is too large: the limit for an event is 32 MiB".to_owned())
             } else {
-                match event_file::read_line(&self.text) {
-                    Ok(Some(event)) => Ok(self.add_verdict(event)),
+                match (self.read_line)(&self.text) {
+                    Ok(Some(event)) => Ok(event),
                     Ok(None) => continue,
                     Err(unreadable) => Err(unreadable.to_string()),
                 }
@@ -89,18 +86,6 @@ impl<'a> Lines<'a> {
                 event,
             }));
         }
-    }
-
-    fn add_verdict(&self, mut event: Event) -> Event {
-        if self.keeps_verdicts
-            && let Some(verdict) = event_file::read_verdict(&self.text)
-        {
-            event.decision = Some(Box::new(Decision {
-                verdict: verdict.into(),
-                ..Decision::default()
-            }));
-        }
-        event
     }
 }
 

@@ -4,9 +4,9 @@
 //! the new plan.
 
 use anyhow::{Result, ensure};
-use hookwire_proto::text::printable;
 use hookwire_home::Home;
-use hookwire_proto::v1::{ReloadRequest, Source};
+use hookwire_proto::text::printable;
+use hookwire_proto::v1::{ReloadRequest, ReloadResponse, Source};
 
 use super::{
     client,
@@ -29,13 +29,16 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
+    report(&request(home, args.restart).await?)
+}
+
+/// Returns the broker's response if the configuration is in force, and prints its warnings.
+pub(super) async fn request(home: &Home, restart: Vec<String>) -> Result<ReloadResponse> {
     // A reload may rightly take long, and the broker limits each of its steps. So the call itself
     // has no time limit, and this check finds a broker that is frozen already.
     client::status(home).await?;
 
-    let request = ReloadRequest {
-        restart: args.restart,
-    };
+    let request = ReloadRequest { restart };
     let reloaded = match client::admin(home).await?.reload(request).await {
         Ok(response) => response.into_inner(),
         Err(status) => return Err(client::explain(&status)),
@@ -48,7 +51,11 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         "the old configuration is still in force:\n{}",
         reloaded.errors.join("\n")
     );
+    Ok(reloaded)
+}
 
+/// Prints what a reload has done, and fails if a gateway lacks the new plan.
+pub(super) fn report(reloaded: &ReloadResponse) -> Result<()> {
     say!("Reloaded.")?;
     say!("Started: {}", wording::list(&reloaded.started))?;
     say!("Stopped: {}", wording::list(&reloaded.stopped))?;

@@ -7,8 +7,9 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::Result;
-use hookwire_home::Home;
+use anyhow::{Context, Result};
+use hookwire_config::{Config, Loader};
+use hookwire_home::{Home, accepted};
 use hookwire_server::{InheritedSockets, Options, RECORD};
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
@@ -30,6 +31,10 @@ pub(super) struct Args {
     /// The form of the log, which goes to standard error
     #[arg(long, value_enum, default_value = "text", env = "HOOKWIRE_LOG_FORMAT")]
     log_format: LogFormat,
+    /// If hookwire.yaml cannot be used, start on the last configuration that was accepted, and show
+    /// as degraded until a reload succeeds
+    #[arg(long)]
+    last_good: bool,
 }
 
 #[derive(Clone, clap::ValueEnum)]
@@ -42,7 +47,14 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
     // Taking the sockets changes the environment, so it must come before any thread is started.
     let inherited = InheritedSockets::take(home)?;
     let loader = config::loader();
-    let config = loader.load(&home.config_file())?;
+    let (config, broken_file) = match loader.load(&home.config_file()) {
+        Ok(config) => (config, None),
+        Err(mistakes) if args.last_good => {
+            let config = last_good(home, &loader).with_context(|| mistakes.to_string())?;
+            (config, mistakes.0.into_iter().next())
+        }
+        Err(mistakes) => return Err(mistakes.into()),
+    };
 
     // A log that nobody reads must not hold up a decision, so lines beyond the buffer are dropped.
     let (log, _flush_on_exit) = NonBlockingBuilder::default()
@@ -56,6 +68,7 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
 
     let served = hookwire_server::serve(Options {
         config,
+        broken_file,
         loader,
         home: home.clone(),
         inherited,
@@ -69,6 +82,20 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
         tracing::warn!(lines, "the log was read too slowly, and lines were dropped");
     }
     served
+}
+
+/// Loads the newest accepted configuration, as if it were the file. An older one will not do, since
+/// it may lack a guard that the operator has added.
+fn last_good(home: &Home, loader: &Loader) -> Result<Config> {
+    let copies = accepted::list(home).context("cannot read the accepted configurations")?;
+    let newest = copies.first().context(
+        "no configuration has been accepted in this home, so --last-good cannot help; fix the file",
+    )?;
+    let loaded = loader.load_text(&newest.text, &home.config_file());
+    loaded.with_context(|| {
+        let path = newest.path.display();
+        format!("the last accepted configuration, {path}, cannot be used either")
+    })
 }
 
 fn start_logging(log: NonBlocking, format: LogFormat) -> Result<()> {

@@ -69,6 +69,19 @@ pub(super) fn fit(rows: &mut [Row], max_width: usize) {
     }
 }
 
+/// Pads the cells from the column `first` on at the left, as suits figures.
+pub(super) fn align_right(rows: &mut [Row], first: usize) {
+    let mut widths = vec![0; column_count(rows)];
+    for row in rows.iter() {
+        widen(&mut widths, row);
+    }
+    for row in rows {
+        for (cell, &width) in row.iter_mut().zip(&widths).skip(first) {
+            *cell = format!("{cell:>width$}");
+        }
+    }
+}
+
 fn column_count(rows: &[Row]) -> usize {
     rows.iter().map(Vec::len).max().unwrap_or(0)
 }

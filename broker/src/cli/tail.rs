@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use anyhow::{Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hookwire_proto::text::printable;
 use hookwire_home::Home;
+use hookwire_proto::text::printable;
 use hookwire_proto::{
     catalogue::Catalogue,
     json, names,

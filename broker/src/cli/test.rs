@@ -4,28 +4,27 @@
 //! the same table, pipeline and plugins as a real call, and a running broker is not touched.
 
 use std::{
-    env, fs, io,
+    fs,
     path::{self, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
-use hookwire_config::{Canary, Config};
-use hookwire_proto::text::printable;
+use hookwire_config::Canary;
 use hookwire_home::Home;
+use hookwire_proto::text::printable;
 use hookwire_proto::{
-    COMMAND_LABEL,
-    v1::{Decision, Event, Source},
+    v1::{Decision, Event},
     wire,
 };
-use hookwire_server::{InheritedSockets, Judgement, Options};
+use hookwire_server::Judgement;
 use serde_json::Value;
 
 use super::{
     output::{say, say_aside},
-    temporary_folder,
+    trial_broker,
 };
-use crate::{config, hosts, page};
+use crate::config;
 
 const MAX_SHOWN_BYTES: usize = 300;
 
@@ -58,14 +57,15 @@ pub(super) fn run(home: &Home, args: Args) -> Result<ExitCode> {
     for warning in &config.warnings {
         say_aside!("warning: {warning}");
     }
-    let event_source = event_source(&config)?;
+    let event_source = trial_broker::event_source(&config, "test")?;
     for case in &mut config.canaries {
         case.event.source = Some(event_source.clone());
     }
 
     let cases = config.canaries.clone();
     let mut failed = 0;
-    for (case, judgement) in cases.iter().zip(judge(config)?) {
+    let judgements = trial_broker::run(config, hookwire_server::judge_canaries)?;
+    for (case, judgement) in cases.iter().zip(judgements) {
         if let Some(mismatch) = mismatch(case, judgement) {
             failed += 1;
             say!(
@@ -81,35 +81,6 @@ pub(super) fn run(home: &Home, args: Args) -> Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
-    })
-}
-
-/// The cases come from a host that runs in the current directory.
-fn event_source(config: &Config) -> Result<Source> {
-    let cwd = env::current_dir().context("cannot find the current directory")?;
-    let host = hosts::find(Some(config)).names().subcommand;
-    let labels = [(COMMAND_LABEL, "test"), ("host", host)];
-    Ok(Source {
-        id: "test".to_owned(),
-        cwd: cwd.display().to_string(),
-        labels: labels
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .into(),
-    })
-}
-
-fn judge(config: Config) -> Result<Vec<Judgement>> {
-    let folder = temporary_folder()?;
-    // A plugin's failure is reported with its case, so the broker's log is not wanted.
-    let (log, _log_thread) = tracing_appender::non_blocking(io::sink());
-    hookwire_server::judge_canaries(Options {
-        config,
-        loader: config::loader(),
-        home: Home::at(folder.path())?,
-        inherited: InheritedSockets::default(),
-        hookwire: env::current_exe()?,
-        dropped_log_lines: log.error_counter(),
-        render_page: page::render,
     })
 }
 

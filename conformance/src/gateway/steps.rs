@@ -223,6 +223,7 @@ impl Interest {
             tools: self.tools.clone(),
             fields,
             fail_closed: self.fail_closed,
+            originals: false,
         }
     }
 }

@@ -23,7 +23,10 @@ impl History {
         conditions.add_any("first < ?", [resolved.positions.end]);
         conditions.add_any("last < ?", request.cursor);
         let text = Some(request.text.to_ascii_lowercase()).filter(|text| !text.is_empty());
-        conditions.add_any("instr(lower(name || ' ' || sender || ' ' || title), ?)", text);
+        conditions.add_any(
+            "instr(lower(name || ' ' || sender || ' ' || title), ?)",
+            text,
+        );
 
         let mut page = SessionsResponse::default();
         let mut last = None;

@@ -151,19 +151,21 @@ impl Batch<'_> {
             .insert(params![position, profile, event.id, body])?;
         let decision = event.decision.as_deref().map(DecisionColumns::of);
         let decision = decision.unwrap_or_default();
-        prepare("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
-            position,
-            profile,
-            decision.outcomes,
-            columns::name(&event.tool),
-            columns::name(&event.hook),
-            decision.plugins,
-            decision.rules,
-            session,
-            event.session_id.is_empty(),
-            arrival,
-            bytes,
-        ])?;
+        prepare("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
+            params![
+                position,
+                profile,
+                decision.outcomes,
+                columns::name(&event.tool),
+                columns::name(&event.hook),
+                decision.plugins,
+                decision.rules,
+                session,
+                event.session_id.is_empty(),
+                arrival,
+                bytes,
+            ],
+        )?;
         prepare("UPDATE profiles SET bytes = bytes + ? WHERE id = ?")?.execute([bytes, profile])?;
         Ok(())
     }

@@ -50,7 +50,10 @@ impl Writer {
         }
         let connection = &self.connection;
         connection.execute("DELETE FROM gaps WHERE position < ?", [limit])?;
-        connection.execute("DELETE FROM forgotten WHERE before < ?", [ago(FORGOTTEN_FOR)])?;
+        connection.execute(
+            "DELETE FROM forgotten WHERE before < ?",
+            [ago(FORGOTTEN_FOR)],
+        )?;
         self.limit_log(retention)?;
         self.merge_index()
     }
@@ -163,5 +166,7 @@ fn first_value(
     parameters: impl rusqlite::Params,
 ) -> Result<Option<i64>> {
     let mut statement = connection.prepare_cached(sql)?;
-    Ok(statement.query_row(parameters, |row| row.get(0)).optional()?)
+    Ok(statement
+        .query_row(parameters, |row| row.get(0))
+        .optional()?)
 }

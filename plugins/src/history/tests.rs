@@ -30,7 +30,11 @@ fn every_hook_with_a_conversation_asks_for_all_its_other_fields() {
         for field in hook.metadata.iter().chain(&hook.content) {
             let is_repeated = REPEATED.contains(&field.as_str())
                 || (name == "pre_api_request" && field == "user_message");
-            assert_eq!(asked.contains(&json!(field)), !is_repeated, "{name} {field}");
+            assert_eq!(
+                asked.contains(&json!(field)),
+                !is_repeated,
+                "{name} {field}"
+            );
         }
     }
 }
@@ -53,7 +57,9 @@ async fn events_wait_while_the_file_is_damaged_and_are_stored_once_it_is_moved_a
     fs::remove_file(&path).unwrap();
     let outcome = harness.observe_held("post_api_request", &request).await;
     outcome.unwrap();
-    let usage = History::open(&path).unwrap().usage(&UsageRequest::default());
+    let usage = History::open(&path)
+        .unwrap()
+        .usage(&UsageRequest::default());
     assert_eq!(usage.unwrap().rows[0].totals.unwrap().cost, 1.0);
 }
 

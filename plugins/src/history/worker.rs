@@ -125,7 +125,9 @@ impl Worker {
         worker.report(opened.err());
 
         let (sender, jobs) = mpsc::channel(MAX_BATCH);
-        let timers = runtime::Builder::new_current_thread().enable_time().build()?;
+        let timers = runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()?;
         let thread = thread::Builder::new().name("history".to_owned());
         thread.spawn(move || {
             lower_priority();

@@ -40,7 +40,11 @@ impl Filter {
         let known = &Catalogue::bundled().hooks;
         for hook in &inspection.hooks {
             if names::is_valid(hook) && !known.contains_key(hook) {
-                warnings.push(names::unknown("hook", hook, known.keys().map(String::as_str)));
+                warnings.push(names::unknown(
+                    "hook",
+                    hook,
+                    known.keys().map(String::as_str),
+                ));
             }
         }
         warnings

@@ -36,19 +36,16 @@ use hookwire_sdk::{Answer, Event, Plugin, Result, proto::v1::Verdict};
 use serde_json::{Value, json};
 
 pub(crate) use self::filter::Filter;
-pub use self::{
-    presets::{PRESETS, Preset},
-    rehearsal::Rehearsal,
-};
 use self::{
     call::{Call, Surroundings, Unevaluable},
     config::{PlacedRule, Policy},
 };
+pub use self::{
+    presets::{PRESETS, Preset},
+    rehearsal::Rehearsal,
+};
 use crate::{
-    by_profile::ByProfile,
-    config::ConfigMistake,
-    facts::Environment,
-    origin::TURN_START,
+    by_profile::ByProfile, config::ConfigMistake, facts::Environment, origin::TURN_START,
     review::Review,
 };
 

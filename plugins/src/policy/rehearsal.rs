@@ -47,6 +47,16 @@ impl Rehearsal {
         messages(self.policy.review().warnings)
     }
 
+    /// The hooks that the rules are about. A rule that could be about any is about tool calls.
+    pub fn hooks(&self) -> Vec<String> {
+        let expected = self.policy.review().expected_hooks.into_iter();
+        let hooks: Vec<String> = expected.flat_map(|(hooks, _)| hooks).collect();
+        if hooks.is_empty() {
+            return vec!["pre_tool_call".to_owned()];
+        }
+        hooks
+    }
+
     /// The names of the rules that have one.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = self.policy.rules.iter().map(|it| it.rule.name.as_str());
@@ -87,7 +97,10 @@ impl Rehearsal {
         let mut rules = [list("rules"), list("extra_rules")].concat();
         // An operator's rule that has the name of a preset's rule replaces that.
         rules.retain(|it| !except.contains(&it["name"]) || names_in_presets.contains(&it["name"]));
-        for preset in PRESETS.iter().filter(|it| presets.contains(&json!(it.name))) {
+        for preset in PRESETS
+            .iter()
+            .filter(|it| presets.contains(&json!(it.name)))
+        {
             let written = preset.written_rules().into_iter();
             rules.extend(written.filter(|rule| !except.contains(&rule["name"])));
         }
@@ -115,6 +128,8 @@ fn as_yaml(rule: &Value) -> String {
         "ask",
         "message_expression",
     ];
-    let members = keys.into_iter().filter_map(|key| Some((key, rule.get(key)?)));
+    let members = keys
+        .into_iter()
+        .filter_map(|key| Some((key, rule.get(key)?)));
     serde_yaml::to_string(&members.collect::<indexmap::IndexMap<_, _>>()).unwrap_or_default()
 }

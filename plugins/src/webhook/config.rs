@@ -13,7 +13,8 @@ use crate::{
     review::Review,
 };
 
-const DEFAULT_WHEN: &str = r#"verdict == "block" || hook in ["on_plugin_down", "on_plugin_up", "on_plugin_bypass"]"#;
+const DEFAULT_WHEN: &str =
+    r#"verdict == "block" || hook in ["on_plugin_down", "on_plugin_up", "on_plugin_bypass"]"#;
 const DEFAULT_MAX: u32 = 20;
 const DEFAULT_WITHIN: Duration = Duration::from_secs(60);
 const MAX_WITHIN: Duration = Duration::from_secs(24 * 3600);
@@ -47,7 +48,8 @@ impl Webhook {
         let config: Config = parse(config)?;
         let url = Url::parse(&config.url).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url = url.ok_or_else(|| "it must be an address that begins with https:// or http://".into());
+        let url =
+            url.ok_or_else(|| "it must be an address that begins with https:// or http://".into());
         let filter = Filter::compile(&match config.when {
             None => DEFAULT_WHEN.to_owned(),
             Some(Value::String(source)) => source,

@@ -7,9 +7,8 @@ use hookwire_history::{subject, text_field};
 use hookwire_sdk::{
     Result, event_file,
     proto::{
-        text::printable,
+        text::{abridged, printable},
         v1::{Event, Verdict},
-        wire,
     },
 };
 use serde_json::{json, value::RawValue};
@@ -61,7 +60,11 @@ impl Message {
             format!("From {first} to {last}"),
         ];
         let kinds = &summary.kinds;
-        lines.extend(kinds.iter().map(|(kind, count)| format!("{count} × {kind}")));
+        lines.extend(
+            kinds
+                .iter()
+                .map(|(kind, count)| format!("{count} × {kind}")),
+        );
         let data = json!({
             "profile": profile, "count": count, "first": first, "last": last, "kinds": kinds
         });
@@ -97,7 +100,7 @@ pub(super) fn kind_of(event: &Event) -> String {
                 Verdict::Ask => "Asked about",
                 _ => "Allowed",
             };
-            let causes = [&decision.rule, &decision.decided_by].into_iter();
+            let causes = [&decision.rule, &decision.decided_by];
             match causes.into_iter().find(|cause| !cause.is_empty()) {
                 Some(cause) => format!("{verb} {what} ({cause})"),
                 None => format!("{verb} {what}"),
@@ -105,7 +108,7 @@ pub(super) fn kind_of(event: &Event) -> String {
         }
         (hook, None) => format!("{hook} {}", event.tool).trim_end().to_owned(),
     };
-    wire::cut(kind, MAX_KIND_BYTES)
+    abridged(&kind, MAX_KIND_BYTES)
 }
 
 fn details(event: &Event) -> Vec<String> {
@@ -134,7 +137,7 @@ fn details(event: &Event) -> Vec<String> {
 fn plain(lines: Vec<String>) -> Vec<String> {
     let lines = lines.into_iter().filter(|line| !line.is_empty());
     lines
-        .map(|line| wire::cut(printable(&wire::cut(line, MAX_LINE_BYTES)), MAX_LINE_BYTES))
+        .map(|line| abridged(&printable(&line), MAX_LINE_BYTES))
         .collect()
 }
 

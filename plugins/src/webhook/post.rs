@@ -48,14 +48,18 @@ pub(super) async fn post(
         .body(body);
     let response = request.send().await.map_err(|error| {
         let cause = innermost_cause(&error);
-        Retry::new(format!("its receiver is unreachable ({cause}); check `url`"))
+        Retry::new(format!(
+            "its receiver is unreachable ({cause}); check `url`"
+        ))
     })?;
 
     let status = response.status();
     let answers = |remedy| format!("its receiver answers {status}; {remedy}");
     let remedy = match status {
         _ if status.is_success() => return Ok(()),
-        StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
+        StatusCode::BAD_REQUEST
+        | StatusCode::PAYLOAD_TOO_LARGE
+        | StatusCode::UNPROCESSABLE_ENTITY => {
             return Err(answers("that message is lost, so check `format` and `secret`").into());
         }
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "check `url` and `secret`",

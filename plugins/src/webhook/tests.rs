@@ -48,10 +48,16 @@ fn when_sees_the_outcome_and_the_facts_of_a_policy() {
     for (when, wanted) in [
         (r#"verdict == "block" && cause == "policy""#, [true, false]),
         (r#"rule.startsWith("no-")"#, [true, false]),
-        (r#"commands.exists(c, c.subcommand == "push")"#, [true, false]),
+        (
+            r#"commands.exists(c, c.subcommand == "push")"#,
+            [true, false],
+        ),
         (r#"args.command.contains("ls")"#, [false, false]),
         (r#"plugin == "rules""#, [true, true]),
-        (r#"hook == "on_plugin_down" && verdict == """#, [false, true]),
+        (
+            r#"hook == "on_plugin_down" && verdict == """#,
+            [false, true],
+        ),
     ] {
         let webhook = Webhook::compile(&json!({"url": "http://localhost", "when": when})).unwrap();
         let matches = |event| webhook.filter.matches(&Event::detached(event, None));
@@ -79,7 +85,10 @@ fn mistakes_are_all_found_and_quote_no_credential() {
 fn the_signature_is_that_of_openssl() {
     // printf 'msg_1.7.{}' | openssl dgst -sha256 -hmac key -binary | base64
     let secret = Secret::parse("whsec_a2V5").unwrap();
-    assert_eq!(secret.sign("msg_1", 7, "{}"), "v1,UcjtNNKi6osFXxTKDIEbADH0yePbVKgj+tYxGWklV3w=");
+    assert_eq!(
+        secret.sign("msg_1", 7, "{}"),
+        "v1,UcjtNNKi6osFXxTKDIEbADH0yePbVKgj+tYxGWklV3w="
+    );
 }
 
 #[test]
@@ -99,7 +108,10 @@ fn an_agents_text_stays_text_in_a_chat() {
     assert!(!inside.unwrap().contains("``") && content.chars().count() <= 2000);
     assert_eq!(discord["allowed_mentions"], json!({"parse": []}));
 
-    assert_eq!(body(Format::Json)["data"]["payload"]["args"]["command"], hostile);
+    assert_eq!(
+        body(Format::Json)["data"]["payload"]["args"]["command"],
+        hostile
+    );
 }
 
 #[test]

@@ -5,7 +5,8 @@
 
 use std::collections::HashMap;
 
-use hookwire_proto::{text::printable, 
+use hookwire_proto::{
+    text::printable,
     v1::{Provider, Provisions},
     wire,
 };

@@ -8,8 +8,8 @@ use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
 use hookwire_config::{Config, env_file};
-use hookwire_core::{program::Program};
-use hookwire_proto::{text::printable, catalogue::Catalogue};
+use hookwire_core::program::Program;
+use hookwire_proto::{catalogue::Catalogue, text::printable};
 
 use super::{
     import::{describe_plugin, sidecar_of_plugin, sidecar_of_shell_hook},

@@ -8,7 +8,7 @@ use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc};
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use hookwire_config::Config;
-use hookwire_core::{plugin::Plugin};
+use hookwire_core::plugin::Plugin;
 use hookwire_proto::text::printable;
 
 use super::{

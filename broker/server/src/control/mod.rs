@@ -16,7 +16,14 @@ mod reload;
 mod saved_plan;
 mod secrets;
 
-use std::{collections::BTreeMap, io, sync::{Arc, atomic::{AtomicBool, Ordering}}};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use anyhow::Result;
 use hookwire_config::Loader;

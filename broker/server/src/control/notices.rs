@@ -42,7 +42,11 @@ struct Watch {
 
 impl Watch {
     /// Takes one look's findings, and returns the hook and the payload of each notice that is due.
-    fn handle_look(&mut self, status: &PluginStatus, is_tripped: bool) -> Vec<(&'static str, Value)> {
+    fn handle_look(
+        &mut self,
+        status: &PluginStatus,
+        is_tripped: bool,
+    ) -> Vec<(&'static str, Value)> {
         let mut notices = Vec::new();
         let is_restarting = status.state == "starting" && status.restarts > 0;
         let seems_down = status.state == "down" || is_restarting || is_tripped;
@@ -70,7 +74,10 @@ impl Watch {
         let dropped = status.dropped - self.dropped;
         let uncounted_gaps = status.uncounted_gaps - self.uncounted_gaps;
         if (dropped > 0 || uncounted_gaps > 0) && self.looks_until_gap == 0 {
-            notices.push((GAP, json!({"dropped": dropped, "uncounted_gaps": uncounted_gaps})));
+            notices.push((
+                GAP,
+                json!({"dropped": dropped, "uncounted_gaps": uncounted_gaps}),
+            ));
             (self.dropped, self.uncounted_gaps) = (status.dropped, status.uncounted_gaps);
             self.looks_until_gap = LOOKS_BETWEEN_GAPS;
         }

@@ -54,6 +54,11 @@ const LAST_RELOAD: Metric = Metric(
     GAUGE,
     "Whether the last reload, if any, was put in force.",
 );
+const ON_LAST_GOOD: Metric = Metric(
+    "on_last_good_config",
+    GAUGE,
+    "Whether an earlier configuration is standing in for a file that could not be used.",
+);
 const UNROUTABLE: Metric = Metric(
     "unroutable_events_total",
     COUNTER,
@@ -210,6 +215,7 @@ impl Scrape {
         self.add(UNKNOWN_HOOKS, &none, status.unknown_hook_events);
         self.add(GATEWAYS, &none, status.gateways);
         self.add(LAST_RELOAD, &none, status.reload_error.is_empty());
+        self.add(ON_LAST_GOOD, &none, status.on_last_good);
         self.add(UNROUTABLE, &none, status.unroutable_events);
         self.add(DROPPED_LOG_LINES, &none, status.dropped_log_lines);
         for profile in &status.profiles {

@@ -11,7 +11,8 @@ use hookwire_core::{
     program::{Address, Server},
 };
 use hookwire_home::channel::{Connection, Tls, backoff, root_cause};
-use hookwire_proto::{text::printable, 
+use hookwire_proto::{
+    text::printable,
     v1::{Hello, Lane},
     wire,
 };

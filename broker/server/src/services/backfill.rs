@@ -53,7 +53,9 @@ fn wanted_events(
 ) -> Result<Vec<EncodedEvent>, Status> {
     let observers = observers_in_scope(deployment, scope);
     if !observers.contains(plugin) {
-        return Err(Status::not_found(names::unknown("observer", plugin, observers)));
+        return Err(Status::not_found(names::unknown(
+            "observer", plugin, observers,
+        )));
     }
     let mut wanted = Vec::new();
     for mut event in events {
@@ -83,7 +85,10 @@ fn observers_in_scope<'a>(deployment: &'a Deployment, scope: &Scope) -> BTreeSet
     let routing = &deployment.config.routing;
     let plugins: Vec<_> = match scope {
         Scope::All => routing.plugins().collect(),
-        Scope::Only(profiles) => profiles.iter().flat_map(|it| routing.plugins_of(it)).collect(),
+        Scope::Only(profiles) => profiles
+            .iter()
+            .flat_map(|it| routing.plugins_of(it))
+            .collect(),
     };
     let observers = plugins
         .into_iter()

@@ -24,14 +24,21 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hookwire_config::Service;
-use hookwire_proto::{v1::{admin_service_server::AdminServiceServer, history_service_server::HistoryServiceServer, trial_service_server::TrialServiceServer}, wire};
+use hookwire_proto::{
+    v1::{
+        admin_service_server::AdminServiceServer, history_service_server::HistoryServiceServer,
+        trial_service_server::TrialServiceServer,
+    },
+    wire,
+};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::{InterceptorLayer, LayerExt, Routes};
 use tower::ServiceBuilder;
 
 use self::{
-    admin::Admin, caller::Authenticate, gateway::Gateway, invoking::Invocations, pooled::PooledLayer,
+    admin::Admin, caller::Authenticate, gateway::Gateway, invoking::Invocations,
+    pooled::PooledLayer,
 };
 use crate::{
     control::Control,

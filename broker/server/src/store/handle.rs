@@ -27,7 +27,7 @@ use tokio::{
 #[cfg(feature = "nats")]
 use super::nats::NatsStore;
 use super::{
-    Scrubbed, Request, Store,
+    Request, Scrubbed, Store,
     destination::Destinations,
     embedded::EmbeddedStore,
     pending::{MAX_APPENDS, Pending, Ticket},

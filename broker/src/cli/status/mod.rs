@@ -100,7 +100,11 @@ fn keep_only_profile(status: &mut StatusResponse, name: &str) -> Result<()> {
 }
 
 fn print_heading(status: &StatusResponse, why_not_ready: &str) -> io::Result<()> {
-    let readiness = if status.ready { "ready" } else { "not ready" };
+    let readiness = match (status.ready, status.on_last_good) {
+        (false, _) => "not ready",
+        (true, true) => "degraded",
+        (true, false) => "ready",
+    };
     say!(
         "hookwire {} (pid {}) is {readiness}. Gateways connected: {}.",
         status.version,
@@ -109,6 +113,10 @@ fn print_heading(status: &StatusResponse, why_not_ready: &str) -> io::Result<()>
     )?;
     if !status.ready {
         notes::print_wrapped(&format!("Not ready because {why_not_ready}."))?;
+    }
+    if status.on_last_good {
+        let (what, fix) = wording::ON_LAST_GOOD;
+        notes::print_wrapped(&format!("Degraded because {what}; {fix}."))?;
     }
     for (service, address) in &status.listeners {
         say!("Listening for {service} on {address}.")?;

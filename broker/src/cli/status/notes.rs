@@ -56,7 +56,10 @@ fn notes(status: &StatusResponse) -> Vec<String> {
 
     if !status.reload_error.is_empty() {
         let error = status.reload_error.replace('\n', "\n    ");
-        notes.push(format!("The last reload failed: {error}"));
+        notes.push(match status.on_last_good {
+            true => format!("The file's problem: {error}"),
+            false => format!("The last reload failed: {error}"),
+        });
     }
     notes.extend(counted(
         status.unroutable_events,

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use hookwire_config::Config;
-use hookwire_core::{id};
+use hookwire_core::id;
 use hookwire_proto::text::printable;
 
 use super::{

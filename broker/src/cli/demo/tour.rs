@@ -1,12 +1,7 @@
-//! `hookwire demo`: a real broker and real sidecars in a temporary home.
-//!
-//! Every figure is measured as the demo runs. The user's own home is not touched, and the demo's
-//! broker is stopped at the end, also after a failure or Ctrl-C.
+//! The demo's tour of the promises. Every figure is measured as the tour runs.
 
 use std::{
-    fs::{self, File},
-    io,
-    process::{Child, Command},
+    fs::File,
     time::{Duration, Instant},
 };
 
@@ -16,50 +11,14 @@ use hookwire_proto::v1::{Decision, Event, PluginStatus};
 use hookwire_sdk::{Gateway, event_file};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{
-    client,
-    output::{say, say_aside},
-    recording, temporary_folder,
-};
+use super::TIMEOUT;
+use crate::cli::{client, output::say, recording};
 
-const CONFIG: &str = include_str!("demo.yaml");
-const RECORDING: &[u8] = include_bytes!("../../recordings/gateway.jsonl.gz");
+pub(super) const CONFIG: &str = include_str!("tour.yaml");
+const RECORDING: &[u8] = include_bytes!("../../../recordings/gateway.jsonl.gz");
 const PROFILES: [&str; 2] = ["alpha", "beta"];
 /// A call that the guard which hangs is asked about.
 const WRITE_CALL: &[u8] = br#"{"hook": "pre_tool_call", "profile": "alpha", "payload": {"tool_name": "write_file", "args": {"path": "a.txt"}}}"#;
-/// The limit for each wait, which is generous enough for a slow machine.
-const TIMEOUT: Duration = Duration::from_secs(20);
-
-pub(super) async fn run() -> Result<()> {
-    let folder = temporary_folder()?;
-    let home = Home::at(folder.path())?;
-    fs::write(home.config_file(), CONFIG)?;
-
-    let log = home.path().join("broker.log");
-    let mut broker = Command::new(std::env::current_exe()?)
-        .arg("serve")
-        .env("HOOKWIRE_HOME", home.path())
-        .stderr(File::create(&log)?)
-        .spawn()?;
-
-    let outcome = tokio::select! {
-        shown = show(&home) => shown.with_context(|| {
-            let log = fs::read_to_string(log).unwrap_or_default();
-            format!("the demo failed. The broker's log:\n{log}")
-        }),
-        interrupted = tokio::signal::ctrl_c() => interrupted.map_err(anyhow::Error::from),
-    };
-    if let Err(error) = stop(&mut broker) {
-        say_aside!("cannot stop the demo's broker: {error}");
-    }
-    outcome
-}
-
-fn stop(broker: &mut Child) -> io::Result<()> {
-    kill_process(Pid::from_child(broker), Signal::TERM)?;
-    broker.wait()?;
-    Ok(())
-}
 
 /// One event that has been sent, and what came of it.
 struct Played {
@@ -68,7 +27,7 @@ struct Played {
     took: Duration,
 }
 
-async fn show(home: &Home) -> Result<()> {
+pub(super) async fn show(home: &Home) -> Result<()> {
     show_sidecars(home).await?;
     let events = recorded_events()?;
     let count = events.len();
@@ -84,6 +43,7 @@ async fn show(home: &Home) -> Result<()> {
     show_isolation(home, &played).await?;
 
     say!("\nTo start your own: `hookwire init`, then `hookwire serve`.")?;
+    say!("To see the web interface: `hookwire demo --ui`.")?;
     Ok(())
 }
 
