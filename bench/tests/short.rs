@@ -26,6 +26,12 @@ fn a_short_soak_breaks_no_promise_and_its_checker_finds_planted_faults() {
 }
 
 #[test]
+fn the_benchmark_gets_the_right_answer_to_each_question_about_the_history() {
+    let printed = run(&["measure", "--quick", "--only", "history"]);
+    assert!(printed.contains("history off") && printed.contains("page: usage"));
+}
+
+#[test]
 fn the_benchmark_measures_each_side() {
     for only in ["veto, 1 KiB", "durable"] {
         let rows: serde_json::Value = run(&["measure", "--quick", "--json", "--only", only])

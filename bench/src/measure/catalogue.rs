@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::{
     fleet::{self, Part},
-    hookwire::{self, Delivery, HermesHook, Hookwire, Load, Observed},
+    hookwire::{self, Delivery, HermesHook, Hookwire, Load, Observed, Pace},
     method::{delivery_rate, latency, rate},
     nats::{self, Nats},
     profiles,
@@ -88,6 +88,7 @@ pub(super) enum Trial {
     NatsFanOut,
     TonicFanOut,
     TailLatency(Load),
+    BesideHistory { is_on: bool, pace: Pace },
     InHermes(HermesHook),
     Durable,
     NatsDurable,
@@ -144,6 +145,9 @@ impl Trial {
                 delivery_rate(&Tonic::for_events(folder, FAN_OUT, events).await?).await
             }
             Self::TailLatency(load) => hookwire::tail_latency(folder, load, duration * 2).await,
+            Self::BesideHistory { is_on, pace } => {
+                hookwire::beside_history(folder, is_on, pace, duration * 2).await
+            }
             Self::InHermes(hook) => {
                 let python = settings.hermes_python.as_deref().context(NO_HERMES)?;
                 hookwire::in_hermes(folder, python, hook, duration).await
@@ -218,6 +222,8 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
                 Side::new("idle", Trial::TailLatency(Load::Idle)).target(AtMost(3.0)),
             ],
         },
+        beside_history("veto with history, p50", Pace::Spaced),
+        beside_history("veto with history, back to back, p50", Pace::BackToBack),
         in_hermes("policy veto in Hermes", HermesHook::Veto, 1.0 / 15.0),
         in_hermes("presets veto in Hermes", HermesHook::Presets, 1.0 / 15.0),
         in_hermes("observed hook in Hermes", HermesHook::Observed, 0.005),
@@ -256,6 +262,18 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
             settings.events / 50,
         ),
     ]
+}
+
+fn beside_history(name: &'static str, pace: Pace) -> Measure {
+    let trial = |is_on| Trial::BesideHistory { is_on, pace };
+    Measure {
+        name,
+        unit: "µs",
+        sides: vec![
+            Side::new("history on", trial(true)),
+            Side::new("history off", trial(false)).target(AtMost(1.1)),
+        ],
+    }
 }
 
 /// Compares a hook that goes through hookwire with a shell hook of Hermes's own.

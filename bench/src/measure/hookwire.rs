@@ -250,6 +250,43 @@ pub(super) async fn tail_latency(folder: &Path, load: Load, duration: Duration) 
     Ok(p99)
 }
 
+/// How closely one veto follows another.
+#[derive(Clone, Copy)]
+pub(super) enum Pace {
+    /// At random moments, about 200 times a second. That is many times what a busy gateway does.
+    Spaced,
+    BackToBack,
+}
+
+/// Measures the median veto in microseconds, with a history that stores each one, or with none.
+pub(super) async fn beside_history(
+    folder: &Path,
+    is_on: bool,
+    pace: Pace,
+    duration: Duration,
+) -> Result<f64> {
+    let config =
+        format!("history: {is_on}\nplugins: {{{GUARD}}}\nprofiles: {{p0: {{plugins: [guard]}}}}");
+    let path = Hookwire::with_config(folder, 1, 1, &config).await?;
+    let pause = async || {
+        if let Pace::Spaced = pace {
+            tokio::time::sleep(Duration::from_micros(fastrand::u64(..8000))).await;
+        }
+    };
+    let times = samples(&path, duration, pause).await?;
+    if is_on {
+        path.gateway.flush(PATIENCE).await;
+        path.broker.until_delivered().await?;
+        let history = path.broker.plugin("history").await?;
+        let stored: u64 = history.hooks.iter().map(|hook| hook.observed).sum();
+        ensure!(
+            stored >= times.len() as u64 && history.dropped == 0,
+            "not every veto was stored"
+        );
+    }
+    Ok(percentile(&times, 50))
+}
+
 /// Stops the observer `frozen`, and starts the process that publishes the load.
 async fn start_load(
     broker: &Broker,

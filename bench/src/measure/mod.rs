@@ -4,11 +4,12 @@
 //! turns within each round. `catalogue` lists what is measured and the targets, and `method` holds
 //! the timing code that all sides share. `hookwire`, `fleet`, `nats`, `relay` and `tonic_relay` set
 //! the sides up, and `report` prints the figures. `costs` divides the cost of an operation among
-//! the processes.
+//! the processes, and `history` times the questions to a large history.
 
 mod catalogue;
 pub(crate) mod costs;
 mod fleet;
+mod history;
 mod hookwire;
 mod method;
 pub(crate) mod nats;
@@ -59,6 +60,14 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         rows.push(row);
     }
     let mut json: Vec<_> = rows.iter().map(Row::json).collect();
+    if args.selects(history::NAME) {
+        for row in history::measure(args.quick, if args.quick { 1 } else { 7 }).await? {
+            if !args.json {
+                print!("{row}");
+            }
+            json.push(row.json());
+        }
+    }
     for &operation in Operation::value_variants() {
         if args.selects(operation.name()) {
             let table = Table::measure(operation, args.quick)?;

@@ -77,6 +77,8 @@ impl Step {
                 Self::new(Kind::Failure, "no answer", failure)
             }
             "post_llm_call" => Self::new(Kind::Answer, "agent", text("assistant_response")),
+            // The end of a subagent has been told by then.
+            "on_session_finalize" if !event.parent_session_id.is_empty() => return None,
             "on_session_finalize" => Self::new(Kind::Other, "end", "The session has ended."),
             "on_score" => {
                 let score = format!("{} = {} {}", text("name"), text("value"), text("comment"));

@@ -88,8 +88,8 @@ fn protection(profile: &ProfileStatus) -> Protection {
         return new(Level::Unconfirmed, what, fix);
     }
     let names = guards.iter().map(|(plugin, hook)| match &hook.tools[..] {
-        [] => plugin.name.clone(),
-        tools => format!("{} (only {})", plugin.name, tools.join(", ")),
+        [] => format!("`{}`", plugin.name),
+        tools => format!("`{}` (only {})", plugin.name, tools.join(", ")),
     });
     let what = format!(
         "Tool calls are judged by {}.",

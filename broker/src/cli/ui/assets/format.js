@@ -24,7 +24,7 @@ export const counted = (count, noun) => `${exact(count)} ${noun}${count === 1 ? 
 /** @param {number} amount */
 export function dollars(amount) {
   const digits = amount > 0 && amount < 0.1 ? 4 : 2;
-  return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+  return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
 /**

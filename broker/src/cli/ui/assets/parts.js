@@ -156,6 +156,8 @@ export function diff(lines) {
 
 /** These say nothing about the call, or are in the page's heading. */
 const DULL_FACTS = ["tool", "hook", "profile", "session", "now", "home", "hookwire_home", "host_home"];
+/** The members of a fact that are shown first, with the very first last. */
+const LEADING_MEMBERS = ["action", "path", "subcommand", "program"];
 
 /** @param {Record<string, unknown>} all */
 export function facts(all) {
@@ -165,6 +167,8 @@ export function facts(all) {
   const describe = (item) => {
     if (typeof item !== "object" || item === null) return el("div", {}, el("code", {}, String(item)));
     const members = Object.entries(item).filter(([, value]) => !isBlank(value));
+    // A command is known by its program, and a file by its path.
+    members.sort(([one], [other]) => LEADING_MEMBERS.indexOf(other) - LEADING_MEMBERS.indexOf(one));
     const described = members.map(([name, value]) =>
       el("span", {}, el("span", { class: "faint" }, name), " ", el("code", {}, [value].flat().join(" "))),
     );

@@ -1,7 +1,7 @@
 // One decision: the call, the facts, the rule, each plugin's part, and any rewrite.
 
 import { ask } from "../api.js";
-import { el } from "../dom.js";
+import { el, prose } from "../dom.js";
 import { duration, fullTime } from "../format.js";
 import { address, badge, block, card, diff, facts, heading, notice, sessionAddress, table, terms } from "../parts.js";
 
@@ -16,7 +16,7 @@ export async function decision({ query, signal }) {
   const content = [
     el("a", { class: "back", href: address("decisions") }, "Decisions"),
     heading(title, badge(detail.outcome)),
-    detail.message !== "" && el("p", { class: `message ${detail.outcome}` }, detail.message),
+    detail.message !== "" && el("p", { class: `message ${detail.outcome}` }, prose(detail.message)),
     el(
       "div",
       { class: "columns" },

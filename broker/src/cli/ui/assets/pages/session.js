@@ -66,7 +66,7 @@ function totals(own, family) {
   };
   return figures([
     ["Turns", exact(own.turns)],
-    ["Subagents", family.length > 1 && exact(family.length - 1)],
+    ["Subagents, included", family.length > 1 && exact(family.length - 1)],
     ["Tool calls", exact(sum((session) => session.tool_calls))],
     ["Blocked", exact(sum((session) => session.blocks))],
     ["Tokens", compact(sum((session) => allTokens(session.usage)))],
@@ -97,7 +97,8 @@ class Turns {
         this.#beginTurn(moment);
       } else if (moment.kind === "result" && call) {
         this.#calls.delete(key);
-        append(call, result(moment));
+        // The result of a blocked call only repeats the guard's message.
+        if (!(call.classList.contains("block") && moment.label === "blocked")) append(call, result(moment));
         append(call.children[0], took(moment));
       } else if (moment.kind !== "message" || !this.#lists.has(moment.session)) {
         // A subagent's one message is its goal, which its start has shown.
