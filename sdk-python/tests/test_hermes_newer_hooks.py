@@ -33,7 +33,9 @@ def test_the_catalogue_has_every_hook(model, version):
         hermes = Hermes(broker, model, version=version, enable=False)
         known = in_hermes(hermes, "print(json.dumps(list(plugins.VALID_HOOKS)))")
     catalogue = yaml.safe_load((ROOT / "proto/catalogue.yaml").read_text())["hooks"]
-    assert {*known, "tool_request", "llm_request", "on_score"} == catalogue.keys()
+    notices = [f"on_plugin_{name}" for name in ["down", "up", "gap", "bypass"]]
+    others = ["tool_request", "llm_request", "on_score", *notices]
+    assert {*known, *others} == catalogue.keys()
 
 
 def test_calls_that_overlap_and_have_no_id_are_both_decided(model, version):

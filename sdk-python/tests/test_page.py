@@ -1,11 +1,8 @@
 """The broker's page, in a real browser. The screenshot is left in .tools/page.png."""
 
-import shutil
-
-from playwright.sync_api import sync_playwright
-
 from rig import TOOLS
 from rig.broker import Broker, scripted
+from rig.browser import chromium
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -27,15 +24,9 @@ def test_the_page_shows_the_grid_and_decisions_as_text_and_loads_nothing_else():
         "home": ["audit", "rules"],
         "research": ["audit", "scanner"],
     }
-    chromium = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    assert chromium, "this test needs Chromium on PATH"
     with (
         Broker(plugins, profiles, listen={"http": "127.0.0.1:0"}) as broker,
-        sync_playwright() as playwright,
+        chromium() as browser,
     ):
         calls = [
             ("work", "terminal", "push"),
@@ -54,9 +45,7 @@ def test_the_page_shows_the_grid_and_decisions_as_text_and_loads_nothing_else():
                 payload,
             )
 
-        page = playwright.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 960, "height": 600}
-        )
+        page = browser.new_page(viewport={"width": 960, "height": 600})
         requests = []
         url = f"http://{broker.status()['listeners']['http']}/"
         page.on("request", lambda request: requests.append(request.url))

@@ -75,13 +75,18 @@ impl Broker {
 
     /// Starts the broker, and waits only until it listens or has ended.
     pub(crate) fn spawn(&mut self) {
+        self.spawn_with(&["serve"]);
+    }
+
+    /// Does the same, with these arguments.
+    pub(crate) fn spawn_with(&mut self, args: &[&str]) {
         let log = File::options()
             .append(true)
             .create(true)
             .open(self.path("broker.log"))
             .unwrap();
         self.process = Some(
-            self.command(&["serve"])
+            self.command(args)
                 .env(
                     "HOOKWIRE_LOG",
                     "info,hookwire_server::services::publishing=debug",
