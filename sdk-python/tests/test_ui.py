@@ -1,4 +1,4 @@
-"""The web interface, in a real browser. Screenshots of the demo are left in .tools/ui."""
+"""The web interface, in a real browser. Screenshots are left in .tools/ui."""
 
 import http.client
 import os

@@ -23,7 +23,7 @@ def chromium():
 
 @contextlib.contextmanager
 def served_ui(env, command=("ui",)):
-    """Runs a command that serves the web interface, and gives the link that it prints."""
+    """Runs a command that serves the web interface, and gives its link."""
     arguments = [HOOKWIRE, *command, "--port", "0"]
     with subprocess.Popen(arguments, env=env, stdout=subprocess.PIPE, text=True) as ui:
         try:
