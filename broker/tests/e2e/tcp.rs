@@ -5,7 +5,8 @@ use std::{fs, io::Read, net::TcpStream, os::unix::fs::MetadataExt};
 use futures::stream::iter;
 use hookwire_proto::v1::{
     admin_service_client::AdminServiceClient, decide_response::Answer,
-    gateway_service_client::GatewayServiceClient, plugin_service_client::PluginServiceClient, *,
+    gateway_service_client::GatewayServiceClient, history_service_client::HistoryServiceClient,
+    plugin_service_client::PluginServiceClient, trial_service_client::TrialServiceClient, *,
 };
 use hookwire_sdk::{Connection, channel::Channel};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -51,6 +52,8 @@ async fn a_missing_or_wrong_token_is_refused_on_every_call_of_every_service() {
     ] {
         let mut gateway = GatewayServiceClient::new(dial(&broker, "gateway", for_gateway).await);
         let mut admin = AdminServiceClient::new(dial(&broker, "admin", for_admin).await);
+        let mut history = HistoryServiceClient::new(dial(&broker, "admin", for_admin).await);
+        let mut trial = TrialServiceClient::new(dial(&broker, "admin", for_admin).await);
         let codes = [
             code(gateway.decide(DecideRequest::default()).await),
             code(gateway.decide_stream(iter([])).await),
@@ -60,13 +63,20 @@ async fn a_missing_or_wrong_token_is_refused_on_every_call_of_every_service() {
             code(admin.reload(ReloadRequest::default()).await),
             code(admin.bypass(BypassRequest::default()).await),
             code(admin.tail(TailRequest::default()).await),
+            code(history.log(LogRequest::default()).await),
+            code(history.sessions(SessionsRequest::default()).await),
+            code(history.usage(UsageRequest::default()).await),
+            code(history.forget(ForgetRequest::default()).await),
+            code(history.backfill(BackfillRequest::default()).await),
+            code(trial.explain(ExplainRequest::default()).await),
+            code(trial.policies(PoliciesRequest::default()).await),
             code(
                 PluginServiceClient::new(dial(&broker, "plugin", for_plugin).await)
                     .attach(iter([]))
                     .await,
             ),
         ];
-        assert_eq!(codes, [Code::Unauthenticated; 9]);
+        assert_eq!(codes, [Code::Unauthenticated; 16]);
     }
 }
 
