@@ -4,12 +4,15 @@ use hookwire_proto::v1::{ForgetRequest, ForgetResponse, Selection};
 use rusqlite::{Connection, Transaction, params};
 
 use crate::{
-    columns::{digest, position_at},
+    columns::{self, digest, position_at},
     database::begin_writing,
     error::{Error, Result},
     read::{History, Resolved},
     removal::remove_events,
 };
+
+/// Stands for every profile, or every session, among what has been forgotten.
+const ANY: &str = "";
 
 impl History {
     /// Deletes what `request` names, and writes the file anew without it. `now` is in nanoseconds
@@ -31,6 +34,21 @@ impl History {
         let mut response = ForgetResponse::default();
         match &resolved.sessions {
             Some(sessions) => {
+                // All of the session's events may still be on their way.
+                let any_profile = request.profiles.is_empty().then_some(ANY);
+                for profile in request
+                    .profiles
+                    .iter()
+                    .map(String::as_str)
+                    .chain(any_profile)
+                {
+                    note_forgotten(
+                        &transaction,
+                        profile,
+                        &columns::name(&request.session_id),
+                        before,
+                    )?;
+                }
                 for &session in sessions {
                     response.events += forget_session(&transaction, session, before)?;
                     response.sessions += 1;
@@ -70,7 +88,7 @@ fn forget_profile(
     const OF_PROFILE: &str = "profile = (SELECT id FROM profiles WHERE name = ?)";
     let delete_from =
         |table| transaction.execute(&format!("DELETE FROM {table} WHERE {OF_PROFILE}"), [name]);
-    note_forgotten(transaction, name, "", before)?;
+    note_forgotten(transaction, name, ANY, before)?;
     response.events += remove_events(transaction, OF_PROFILE, [name])?;
     response.sessions += delete_from("sessions")? as u64;
     delete_from("gaps")?;
@@ -78,30 +96,29 @@ fn forget_profile(
     Ok(())
 }
 
-fn note_forgotten(
+pub(crate) fn note_forgotten(
     transaction: &Transaction,
     profile: &str,
     session: &str,
     before: i64,
 ) -> Result<()> {
     transaction.execute(
-        "INSERT OR REPLACE INTO forgotten VALUES (?, ?)",
+        "INSERT INTO forgotten VALUES (?1, ?2) ON CONFLICT DO UPDATE SET before = max(before, ?2)",
         params![digest(&[profile, session]), before],
     )?;
     Ok(())
 }
 
-/// Whether an event at `position` is one that the operator has had forgotten.
-pub(crate) fn is_forgotten(
+/// Returns the position up to which the operator has had a session forgotten, or its profile.
+pub(crate) fn forgotten_until(
     transaction: &Transaction,
     profile: &str,
     session: &str,
-    position: i64,
-) -> Result<bool> {
-    let subjects = [digest(&[profile, ""]), digest(&[profile, session])];
+) -> Result<Option<i64>> {
+    let subjects = [[profile, ANY], [profile, session], [ANY, session]];
     Ok(transaction
-        .prepare_cached("SELECT 1 FROM forgotten WHERE subject IN (?, ?) AND before >= ?")?
-        .exists(params![subjects[0], subjects[1], position])?)
+        .prepare_cached("SELECT max(before) FROM forgotten WHERE subject IN (?, ?, ?)")?
+        .query_row(subjects.map(|it| digest(&it)), |row| row.get(0))?)
 }
 
 /// Deleted text stays in the index until that is merged, in the file's free room until that is used

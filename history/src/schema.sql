@@ -99,7 +99,7 @@ CREATE INDEX gaps_by_position ON gaps (position);
 
 -- What has been forgotten must not come back with an event that was still on its way.
 CREATE TABLE forgotten (
-    -- A digest of a profile and a session's name, which is empty for the whole profile.
+    -- A digest of a profile and a session's name. An empty name stands for all of them.
     subject BLOB PRIMARY KEY,
     before INTEGER NOT NULL
 ) WITHOUT ROWID;

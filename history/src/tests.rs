@@ -370,6 +370,58 @@ fn a_forgotten_session_leaves_no_trace_and_does_not_come_back() {
     );
 }
 
+fn message(id: &str, sender: &str, text: &str) -> Event {
+    let payload = json!({"text": text, "event": {"source": {"user_id": sender}}});
+    event(id, "pre_gateway_dispatch", "a", payload)
+}
+
+#[test]
+fn a_session_that_is_forgotten_before_it_arrives_is_not_stored_nor_are_its_subagents() {
+    for profiles in [vec![], vec!["a".to_owned()]] {
+        let mut rig = Rig::new();
+        let session_id = "s".to_owned();
+        let request = ForgetRequest {
+            profiles,
+            session_id,
+        };
+        rig.history().forget(&request, NOW).unwrap();
+        rig.write(&[
+            message("1", "u", "Hello"),
+            turn("2", "s", "u", "Hello"),
+            subagent("3", "s", "child"),
+            subagent("4", "child", "grandchild"),
+            call("5", "a", "grandchild", "ls"),
+            call("kept", "a", "t", "ls"),
+        ]);
+        assert_eq!(rig.selected(Selection::default()), ["kept"]);
+    }
+}
+
+#[test]
+fn a_chat_message_joins_only_the_turn_that_answers_it() {
+    let mut refused = message("refused", "bob", "yes");
+    refused.decision = Some(Box::new(Decision {
+        verdict: Verdict::Block.into(),
+        ..Decision::default()
+    }));
+    let mut old = message("old", "bob", "yes");
+    old.time_unix_nano -= DAY;
+    let mut rig = Rig::new();
+    rig.write(&[
+        old,
+        refused,
+        message("part of a word", "bob", "no"),
+        message("of alice", "alice", "yes"),
+        message("1", "bob", "I do not know\nwhy"),
+        message("2", "bob", "yes"),
+        message("of a later turn", "bob", "yes"),
+        turn("3", "b", "bob", "[Bob] I do not know\nwhy\nyes"),
+        turn("4", "a", "alice", "yes"),
+    ]);
+    assert_eq!(rig.selected(of_session("b", true)), ["1", "2", "3"]);
+    assert_eq!(rig.selected(of_session("a", true)), ["of alice", "4"]);
+}
+
 #[test]
 fn the_history_stays_within_its_size_at_the_cost_of_its_largest_profile() {
     let retention = Retention {

@@ -58,17 +58,18 @@ pub fn list(home: &Home) -> io::Result<Vec<Accepted>> {
 }
 
 /// Keeps `text` as the newest copy, unless it is that already, and deletes all but the last ten.
-pub fn keep(home: &Home, text: &str) -> io::Result<()> {
+/// Returns the new copy's path if that copy has displaced another as the newest.
+pub fn keep(home: &Home, text: &str) -> io::Result<Option<PathBuf>> {
     let earlier = list(home)?;
     if earlier.first().is_some_and(|newest| newest.text == text) {
-        return Ok(());
+        return Ok(None);
     }
     let number = earlier.first().map_or(1, |it| it.number.saturating_add(1));
-    write(home, &format!("{number:06}.yaml"), text.as_bytes())?;
+    let path = write(home, &format!("{number:06}.yaml"), text.as_bytes())?;
     for old in earlier.iter().skip(KEPT - 1) {
         fs::remove_file(&old.path)?;
     }
-    Ok(())
+    Ok((!earlier.is_empty()).then_some(path))
 }
 
 /// Writes a private file in the folder of the copies, whole or not at all, and returns its path.

@@ -201,6 +201,28 @@ def test_filters_live_rows_links_and_the_back_button_work_by_keyboard(browser, b
     tab.shows("is not answering; start it again")
 
 
+def test_a_refused_profile_and_one_with_only_shadow_rules_are_told_apart(browser):
+    key = "ghp_" + "aB3dE5fG7hJ9" * 3
+    rule = {
+        "name": "leak",
+        "mode": "shadow",
+        "when": f"args.command.contains('{key}')",
+        "block": "No.",
+    }
+    plugins = {"rules": {"builtin": "policy", "config": {"rules": [rule]}}}
+    with (
+        Broker(plugins, {"work": ["rules"]}, history={}) as broker,
+        served_ui(broker.env) as link,
+    ):
+        broker.run("emit", "on_session_start", "--profile", "stranger")
+        Tab(browser, link).shows(
+            "Its policy enforces no rule.", "not listed in hookwire.yaml, so its calls"
+        )
+        secret = f"Bearer {link.split('secret=')[1]}"
+        rules = ask(link, "/api/rules?profile=work", Authorization=secret)[1]
+        assert "contains('[REDACTED]')" in rules
+
+
 ROUTES = ["overview", "decisions", "decision", "sessions", "session", "usage", "rules"]
 
 

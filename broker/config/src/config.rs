@@ -17,10 +17,13 @@ use hookwire_core::{
 use hookwire_home::env_file::SecretsFile;
 use parking_lot::Mutex;
 
-use crate::{canary::Canary, history::is_history, host::HostConfig, listen::Listen, store::Store};
-
-/// The file in a profile's home that has the profile's variables.
-pub(crate) const ENV_FILE: &str = ".env";
+use crate::{
+    canary::Canary,
+    history::is_history,
+    host::{ENV_FILE, HostConfig},
+    listen::Listen,
+    store::Store,
+};
 
 /// A configuration that has no mistakes.
 pub struct Config {

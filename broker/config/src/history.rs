@@ -16,7 +16,9 @@ use crate::{
 
 /// The name of the section, of the builtin behind it, and of that plugin in each profile.
 pub const HISTORY_PLUGIN: &str = "history";
-const KEYS: [&str; 4] = ["keep", "bytes", "capture", "prices"];
+const KEYS: [&str; 5] = ["keep", "bytes", "capture", "originals", "prices"];
+/// These are keys of any plugin, and the others are this one's `config`.
+const PLUGIN_KEYS: [&str; 2] = ["capture", "originals"];
 
 pub(crate) fn is_history(plugin: &Plugin) -> bool {
     matches!(plugin.program, Program::Builtin(HISTORY_PLUGIN))
@@ -77,7 +79,7 @@ fn definition(at: &Node, keys: &Map) -> Node {
     ];
     let mut config = Vec::new();
     for (&name, entry) in keys {
-        let entries = if name == "capture" {
+        let entries = if PLUGIN_KEYS.contains(&name) {
             &mut own
         } else {
             &mut config

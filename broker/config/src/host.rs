@@ -8,6 +8,9 @@ use hookwire_core::{program::Hosted, template::Environment};
 
 use crate::{draft::PluginDraft, yaml::Node};
 
+/// The file in a profile's home that has the profile's variables.
+pub(crate) const ENV_FILE: &str = ".env";
+
 /// The keys that a host adds to `hookwire.yaml`, and what they mean.
 pub trait HostConfig: Send + Sync {
     /// Returns the names of the host's keys, or `None` if the host adds no keys.

@@ -18,10 +18,7 @@ use hookwire_core::{
 use hookwire_home::env_file::SecretsFile;
 use wildmatch::WildMatch;
 
-use crate::{
-    config::{Config, ENV_FILE},
-    dotenv, env_file,
-};
+use crate::{config::Config, dotenv, env_file, host::ENV_FILE};
 
 /// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
 pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];

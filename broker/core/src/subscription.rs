@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use hookwire_proto::{
     CLOSING_HOOKS,
-    catalogue::{Catalogue, Hook},
+    catalogue::{Catalogue, Hook, Transform},
     v1::{Ends, FieldSelection, Interest},
 };
 
@@ -24,6 +24,8 @@ pub struct Subscription {
     pub interest: Interest,
     /// How much of an event's content the plugin may see.
     pub capture: Capture,
+    /// Which values the plugin also gets as they were before a transform replaced them.
+    pub originals: Originals,
     /// Whether the subscription follows from the plugin's own `role` key. Such a subscription holds
     /// only if the plugin's code registers the hook.
     pub is_implied: bool,
@@ -69,8 +71,8 @@ impl Subscription {
             selection.fields.insert(hook.field.clone(), Ends::WHOLE);
         }
         let selection = interest.fields.as_ref();
-        interest.originals &= self.roles.observe
-            && hook.replaces_value()
+        interest.originals = self.roles.observe
+            && self.originals.includes(hook)
             && selection.is_none_or(|it| it.fields.get(&hook.field) == Some(&Ends::WHOLE));
         interest
     }
@@ -85,6 +87,28 @@ impl Subscription {
             }
         }
         selection
+    }
+}
+
+/// Which replaced values an observer gets. A transform may have taken a secret out of one.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Originals {
+    /// None of them.
+    #[default]
+    None,
+    /// The arguments of a call. Texts, such as a tool's output, are what transforms usually scrub.
+    Arguments,
+    /// Arguments and texts.
+    All,
+}
+
+impl Originals {
+    fn includes(self, hook: &Hook) -> bool {
+        match self {
+            Self::None => false,
+            Self::Arguments => hook.transform == Some(Transform::Object),
+            Self::All => hook.replaces_value(),
+        }
     }
 }
 

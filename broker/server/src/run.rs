@@ -147,10 +147,9 @@ async fn run(
         options.dropped_log_lines,
     )?;
     control.read_secrets(&config).await;
-    if let Some(why) = options.broken_file {
-        control.note_last_good(why);
-    } else if let Some(warning) = control.keep_accepted(&config).await {
-        tracing::warn!("{warning}");
+    match options.broken_file {
+        Some(why) => control.note_last_good(why),
+        None => control.keep_first(&config).await,
     }
     drop(config);
     control.save_first_plan().await;

@@ -218,6 +218,18 @@ fn a_sessions_story_has_its_subagents_and_nothing_that_moves_the_cursor() {
             .unwrap_or_else(|| panic!("{wanted}\n{story}"))
             .1;
     }
+
+    let filtered = ["log", "--session", &session, "--tool", "terminal"];
+    assert!(broker.succeeds(&filtered).contains("echo hello"));
+    let (lines, notes) = printed(&broker, &[&filtered[..], &["--json"]].concat());
+    assert!(
+        lines.is_empty() && notes.contains("Its subagent"),
+        "{notes}"
+    );
+    assert_eq!(
+        broker.succeeds(&["usage", "--session", &session]),
+        broker.succeeds(&["usage"])
+    );
 }
 
 #[test]
@@ -344,6 +356,31 @@ fn what_is_forgotten_is_in_no_file_and_the_queues_go_on_working() {
 }
 
 #[test]
+fn forgetting_warns_while_the_history_is_behind_and_holds_for_what_is_queued() {
+    let broker = Broker::ready(GUARDED);
+    replay(&broker, &[command("work", "s", "stored")], &[]);
+    until_stored(&broker);
+    let history = broker.plugin_pid("work", "history");
+    signal(history, Signal::STOP);
+    let queued = ["s", "t"].map(|session| command("work", session, session));
+    replay(&broker, &queued, &[]);
+
+    let warnings = printed(&broker, &["history", "forget", "--session", "s"]).1;
+    signal(history, Signal::CONT);
+    assert!(warnings.contains("run this again"), "{warnings}");
+    until_stored(&broker);
+    assert_eq!(commands(&broker, &[]), ["t"]);
+}
+
+#[test]
+fn events_that_reach_no_profile_are_noted() {
+    let broker = Broker::ready(GUARDED);
+    assert_eq!(broker.call("a.b", json!({}))["verdict"], "block");
+    let notes = printed(&broker, &["log"]).1;
+    assert!(notes.contains("lacks 1 event whose profile"), "{notes}");
+}
+
+#[test]
 fn the_history_prunes_itself_and_says_so() {
     let broker = Broker::ready("history: {keep: 1s}");
     broker.call("work", json!({}));
@@ -360,7 +397,7 @@ fn only_an_observer_that_asks_for_originals_gets_them() {
 plugins:
   edit: {command: ['${SCRIPTED}'], hooks: {pre_tool_call: {role: transform, deadline: 50s}}, config: {set: {command: safe}}}
   audit: {builtin: jsonl}
-  brief: {builtin: jsonl, originals: true, capture: metadata}
+  brief: {builtin: jsonl, originals: all, capture: metadata}
 profiles: {work: {plugins: [edit, audit, brief]}}",
     );
     // One event takes the unary way, and one a gateway's.
@@ -377,6 +414,35 @@ profiles: {work: {plugins: [edit, audit, brief]}}",
     for plugin in ["audit", "brief"] {
         let lines = Value::from(broker.observed("work", plugin, 2)).to_string();
         assert!(!lines.contains("raw"), "{lines}");
+    }
+}
+
+#[test]
+fn what_a_transform_takes_out_of_a_text_is_kept_only_on_request() {
+    for (section, is_kept) in [("{}", false), ("{originals: all}", true)] {
+        let broker = Broker::ready(&format!(
+            "history: {section}
+plugins:
+  scrub:
+    builtin: redact
+    hooks: {{transform_terminal_output: {{role: transform, deadline: 50s}}}}
+    config: {{patterns: ['ACME-[0-9]+']}}
+profiles: {{work: {{plugins: [scrub]}}}}"
+        ));
+        for output in ["key ACME-123456", "DB_PASSWORD=hunter2"] {
+            broker.emit(
+                "transform_terminal_output",
+                "work",
+                json!({"output": output}),
+            );
+        }
+        until_stored(&broker);
+
+        let stored = log(&broker, &["--verdict", "rewrite"]);
+        assert_eq!(stored.len(), 2);
+        assert_eq!(json!(stored).to_string().contains("ACME"), is_kept);
+        let compared = broker.succeeds(&["replay", "--diff", "--history"]);
+        assert_eq!(compared, "0 of 2 decisions would change.\n");
     }
 }
 

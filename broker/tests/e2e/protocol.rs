@@ -279,7 +279,7 @@ async fn each_socket_offers_health_reflection_and_only_its_own_services() {
     for (socket, services) in [
         ("gateway", &["GatewayService", "InvocationService"][..]),
         ("plugin", &["PluginService", "CallbackService"]),
-        ("admin", &["AdminService"]),
+        ("admin", &["AdminService", "HistoryService", "TrialService"]),
     ] {
         let channel = dial(&broker, socket).await;
         let health = HealthClient::new(channel.clone())

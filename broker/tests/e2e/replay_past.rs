@@ -106,3 +106,22 @@ profiles: {{default: {{plugins: {plugins}}}}}"
         );
     }
 }
+
+#[test]
+fn filling_from_the_history_does_not_close_a_turn_that_is_running() {
+    let broker = Broker::ready("history: {}");
+    broker.emit(
+        "pre_llm_call",
+        "work",
+        json!({"session_id": "s", "turn_id": "t"}),
+    );
+    until_stored(&broker);
+    broker.reload(
+        "history: {}\nplugins: {audit: {builtin: jsonl}}\nprofiles: {work: {plugins: [audit]}}",
+    );
+
+    let stored = log(&broker, &[]);
+    let printed = broker.succeeds(&["replay", "--history", "--to", "audit"]);
+    assert_eq!(column(&stored, "/hook"), ["pre_llm_call"]);
+    assert!(printed.starts_with("Sent 1 event "), "{printed}");
+}

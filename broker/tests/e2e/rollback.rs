@@ -89,6 +89,21 @@ fn a_rollback_that_the_broker_refuses_changes_nothing() {
 }
 
 #[test]
+fn a_configuration_counts_as_accepted_only_once_its_plugins_start() {
+    let mut broker = Broker::ready(&numbered(0));
+    broker.end(Signal::TERM);
+    let fickle = r#"sh, -c, 'test -e fixed && exec "$0"', '${SCRIPTED}'"#;
+    broker.configure(&numbered(1).replace("'${SCRIPTED}'", fickle));
+    broker.spawn_with(&["serve"]);
+    let copies = || broker.succeeds(&["rollback", "--list"]).lines().count() - 1;
+    until("the broker serves", || broker.log().contains("serving"));
+    until("the copy is withdrawn", || copies() == 1);
+
+    fs::write(broker.path("fixed"), "").unwrap();
+    until("the copy is made again", || copies() == 2);
+}
+
+#[test]
 fn the_last_good_configuration_guards_and_shows_as_degraded_until_the_file_is_fixed() {
     let mut broker = Broker::configured("plugins: [");
     assert!(

@@ -210,6 +210,30 @@ fn a_flood_is_summarised_and_its_count_survives_a_crash() {
 }
 
 #[test]
+fn refused_messages_count_towards_a_flood_which_does_not_hide_a_bypass() {
+    let receiver = Receiver::start(&[400, 400]);
+    let broker = Broker::ready(&config(&receiver, "max: 2, within: 1h"));
+    replay(&broker, &vec![command("work", "s", "push"); 20], &[]);
+    until("each block is refused or counted", || {
+        broker.plugin("work", "alerts")["queued"] == 0
+    });
+    broker.succeeds(&[
+        "bypass",
+        "rules",
+        "--profile",
+        "work",
+        "--for",
+        "10m",
+        "--reason",
+        "repair",
+    ]);
+
+    let has_bypass = |bodies: &[Value]| bodies.iter().any(|it| it["type"] == "on_plugin_bypass");
+    let bodies = receiver.accepted(has_bypass);
+    assert!(bodies.iter().all(|it| it["type"] != "pre_tool_call"));
+}
+
+#[test]
 fn a_bypass_a_plugin_that_is_down_and_a_gap_are_reported() {
     let receiver = Receiver::start(&[]);
     let flaky = r#"  flaky:

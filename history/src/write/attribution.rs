@@ -8,19 +8,16 @@ use std::collections::VecDeque;
 
 use hashlink::LruCache;
 use hookwire_proto::v1::Event;
-use rusqlite::{Transaction, params};
 
-use super::Placed;
 use crate::{
     columns::{self, digest},
-    error::Result,
     text::{field, text_field},
 };
 
 const REMEMBERED_LINKS: usize = 8192;
 const REMEMBERED_MESSAGES: usize = 256;
-/// This much of a chat message is compared.
-const MESSAGE_CHARS: usize = 200;
+/// How long a chat message may wait for its turn, in positions: an hour.
+const MESSAGE_WAITS_FOR: i64 = 3_600_000_000;
 
 pub(super) struct Attribution {
     /// The names of sessions, by a digest of a profile and one of its recent turns or commands.
@@ -30,9 +27,10 @@ pub(super) struct Attribution {
 }
 
 struct Message {
-    profile: i64,
     position: i64,
-    text: String,
+    /// A digest of the profile and the message's first line.
+    line: [u8; 16],
+    sender: Option<String>,
 }
 
 impl Attribution {
@@ -67,38 +65,43 @@ impl Attribution {
     }
 
     /// A chat message comes before its turn, and so gets its session only when that turn begins.
-    pub(super) fn note_stored(
-        &mut self,
-        transaction: &Transaction,
-        placed: &Placed,
-        session: Option<i64>,
-    ) -> Result<()> {
-        let Placed {
-            event,
-            position,
-            profile,
-        } = *placed;
-        if session.is_none() {
-            let text = text_field(event, "text");
-            let text: String = text.trim().chars().take(MESSAGE_CHARS).collect();
-            if !text.is_empty() {
-                self.messages.truncate(REMEMBERED_MESSAGES - 1);
-                self.messages.push_front(Message {
-                    profile,
-                    position,
-                    text,
-                });
-            }
-        } else if event.hook == "pre_llm_call" && !self.messages.is_empty() {
-            // In a group, Hermes puts the sender's name before the text.
-            let said = text_field(event, "user_message");
-            let is_said = |it: &Message| it.profile == profile && said.contains(&it.text);
-            let sql = "UPDATE events SET session = ? WHERE position = ? AND profile = ?";
-            for message in self.messages.iter().filter(|it| is_said(it)) {
-                transaction.execute(sql, params![session, message.position, profile])?;
-            }
-            self.messages.retain(|it| !is_said(it));
+    pub(super) fn note_message(&mut self, event: &Event, position: i64) {
+        let is_refused = event.decision.as_ref().is_some_and(|it| it.is_block());
+        let text = text_field(event, "text");
+        if let Some(line) = text.trim().lines().next().filter(|_| !is_refused) {
+            self.messages.truncate(REMEMBERED_MESSAGES - 1);
+            let sender = &field(event, "event")["source"]["user_id"];
+            self.messages.push_front(Message {
+                position,
+                line: digest(&[&event.profile, line.trim()]),
+                sender: sender.as_str().map(columns::name),
+            });
         }
-        Ok(())
+    }
+
+    /// If `event` begins a turn, returns the positions of the chat messages that the turn answers.
+    /// Hermes may join several messages, and put notes or the sender's name before each.
+    pub(super) fn take_messages(&mut self, event: &Event, time: i64) -> Vec<i64> {
+        if event.hook != "pre_llm_call" || self.messages.is_empty() {
+            return Vec::new();
+        }
+        let sender = columns::name(&text_field(event, "sender_id"));
+        let may_be_answered = |it: &Message| {
+            let is_of_sender =
+                sender.is_empty() || it.sender.as_ref().is_none_or(|it| *it == sender);
+            is_of_sender && time - it.position <= MESSAGE_WAITS_FOR
+        };
+        let mut positions = Vec::new();
+        for line in text_field(event, "user_message").lines() {
+            let unnamed = line.strip_prefix('[').and_then(|it| it.split_once("] "));
+            let forms = [line, unnamed.map_or(line, |(_, text)| text)];
+            let forms = forms.map(|form| digest(&[&event.profile, form.trim()]));
+            let is_said = |it: &Message| forms.contains(&it.line) && may_be_answered(it);
+            // Of several equal messages, the oldest gets its turn first.
+            let found = self.messages.iter().rposition(is_said);
+            let message = found.and_then(|index| self.messages.remove(index));
+            positions.extend(message.map(|it| it.position));
+        }
+        positions
     }
 }

@@ -20,8 +20,9 @@ use crate::{
     columns::{self, DecisionColumns, position_at},
     database::{begin_writing, open_or_create},
     error::Result,
-    forget::is_forgotten,
-    text,
+    forget::{forgotten_until, note_forgotten},
+    removal::remove_events,
+    text::{self, text_field},
 };
 
 /// A larger event is stored without its largest fields, which it then names.
@@ -113,7 +114,7 @@ impl Batch<'_> {
         }
 
         let session_name = self.attribution.session_of(&event);
-        if is_forgotten(transaction, &event.profile, &session_name, time)? {
+        if self.drop_if_forgotten(&event, &session_name, time)? {
             return Ok(());
         }
         let profile = profile_id(transaction, &event.profile)?;
@@ -132,7 +133,38 @@ impl Batch<'_> {
         let session = sessions::note(transaction, &placed, &session_name)?;
         self.insert(&placed, session)?;
         requests::note(transaction, &placed, session, self.pricing)?;
-        self.attribution.note_stored(transaction, &placed, session)
+        if session.is_none() {
+            self.attribution.note_message(&event, placed.position);
+        }
+        for position in self.attribution.take_messages(&event, time) {
+            let sql = "UPDATE events SET session = ? WHERE position = ? AND profile = ?";
+            transaction.execute(sql, params![session, position, profile])?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the event was on its way when its session was forgotten. What the event shows
+    /// to belong to that session, which is a subagent or a chat message, is then forgotten too.
+    fn drop_if_forgotten(&mut self, event: &Event, session: &str, time: i64) -> Result<bool> {
+        let (transaction, profile) = (self.transaction, &event.profile);
+        let mut until = forgotten_until(transaction, profile, session)?;
+        if !event.parent_session_id.is_empty() {
+            let parent = columns::name(&event.parent_session_id);
+            until = until.max(forgotten_until(transaction, profile, &parent)?);
+        }
+        let Some(until) = until.filter(|&until| until >= time) else {
+            return Ok(false);
+        };
+
+        let child = columns::name(&text_field(event, "child_session_id"));
+        for session in [session, &child].into_iter().filter(|it| !it.is_empty()) {
+            note_forgotten(transaction, profile, session, until)?;
+        }
+        for position in self.attribution.take_messages(event, time) {
+            self.texts.retain(|&(indexed, _)| indexed != position);
+            remove_events(transaction, "position = ? AND session IS NULL", [position])?;
+        }
+        Ok(true)
     }
 
     fn insert(&mut self, placed: &Placed, session: Option<i64>) -> Result<()> {

@@ -154,7 +154,7 @@ impl Writer {
         if pages > allowed_pages {
             let excess = pages - allowed_pages;
             connection.pragma(None, "incremental_vacuum", excess, |_| Ok(()))?;
-            connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()))?;
+            connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?;
         }
         Ok(())
     }

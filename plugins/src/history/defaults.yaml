@@ -2,7 +2,7 @@
 # neither sent nor stored again and again: the other events have each of its messages once.
 capture: redacted
 delivery: durable
-originals: true
+originals: arguments
 hooks:
   "*": observe
   tool_request: observe

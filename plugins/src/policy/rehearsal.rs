@@ -86,6 +86,14 @@ impl Rehearsal {
         call.iter().flat_map(Call::facts).collect()
     }
 
+    /// Whether `policy` has a preset, or a rule that is no shadow.
+    pub fn enforces_any_rule(policy: &v1::Policy) -> bool {
+        let config: Value = serde_json::from_str(&policy.config).unwrap_or_default();
+        let list = |key| config[key].as_array().into_iter().flatten();
+        let mut rules = list("rules").chain(list("extra_rules"));
+        list("presets").next().is_some() || rules.any(|rule| rule["mode"] != "shadow")
+    }
+
     /// Returns each rule that `policy` has in force, as its name and its YAML. The name may be empty.
     pub fn rules_of(policy: &v1::Policy) -> Vec<(String, String)> {
         let config: Value = serde_json::from_str(&policy.config).unwrap_or_default();

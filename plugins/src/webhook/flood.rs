@@ -34,7 +34,7 @@ impl Flood {
         self.current_window(now).1 < self.allowance.max
     }
 
-    /// Only a message that was taken counts, so retries do not turn into a summary.
+    /// A message counts once it is taken or refused for good, so retries do not turn into a summary.
     pub(super) fn note_message(&mut self, now: Instant) {
         let (start, messages) = self.current_window(now);
         self.window = Some((start, messages + 1));

@@ -34,12 +34,23 @@ pub(super) struct Outlet {
 
 struct State {
     flood: Flood,
+    /// Notices about plugins are counted apart, since a flood of blocks is when they matter most.
+    notices: Flood,
     /// This is made for the first message.
     client: Option<Client>,
     /// Whether a task is waiting to send the summary.
     is_summary_planned: bool,
     /// The last failure that the receiver has asked us to wait after, and until when.
     pause: Option<(Instant, String)>,
+}
+
+impl State {
+    fn flood_of(&mut self, event: &Event) -> &mut Flood {
+        match event.hook.starts_with("on_plugin_") {
+            true => &mut self.notices,
+            false => &mut self.flood,
+        }
+    }
 }
 
 impl Outlet {
@@ -49,6 +60,7 @@ impl Outlet {
         let has_summary = summary.exists();
         let state = State {
             flood: Flood::new(webhook.allowance),
+            notices: Flood::new(webhook.allowance),
             client: None,
             is_summary_planned: has_summary,
             pause: None,
@@ -86,10 +98,12 @@ impl Outlet {
         }
 
         let mut state = self.state.lock().await;
-        if state.flood.has_room(Instant::now()) {
-            self.send(&mut state, &Message::of_event(event)?).await?;
-            state.flood.note_message(Instant::now());
-            return Ok(());
+        if state.flood_of(event).has_room(Instant::now()) {
+            let outcome = self.send(&mut state, &Message::of_event(event)?).await;
+            if !outcome.as_ref().is_err_and(|error| error.is::<Retry>()) {
+                state.flood_of(event).note_message(Instant::now());
+            }
+            return outcome;
         }
         self.summary
             .add(&event.id, event.time_unix_nano, &kind_of(event))

@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::{PluginReader, guards};
 use crate::{
     builtin::{Builtin, BuiltinMistake, BuiltinNeeds},
-    config::ENV_FILE,
     draft::PluginDraft,
+    host::ENV_FILE,
     reader::Reader,
     yaml::{self, Kind, Node},
 };

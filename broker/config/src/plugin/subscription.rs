@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hookwire_core::redactors::Redactors;
-use hookwire_core::subscription::{Capture, Roles, Subscription};
+use hookwire_core::subscription::{Capture, Originals, Roles, Subscription};
 use hookwire_proto::{
     catalogue::{Catalogue, Hook},
     v1::Interest,
@@ -164,6 +164,7 @@ impl SubscriptionReader<'_> {
             roles,
             deadline: self.deadline(&written, hook),
             capture: self.capture(&written.keys).unwrap_or_default(),
+            originals: self.originals().unwrap_or_default(),
             is_implied: false,
             is_shadow,
             after_block: optional(&written.keys, "after_block", |node| self.reader.flag(node))
@@ -173,8 +174,7 @@ impl SubscriptionReader<'_> {
                 tools: written.tools,
                 fields,
                 fail_closed,
-                originals: optional(self.plugin_keys, "originals", |node| self.reader.flag(node))
-                    .unwrap_or(false),
+                ..Interest::default()
             },
         })
     }
@@ -295,6 +295,16 @@ impl SubscriptionReader<'_> {
         let node = self.own_or_plugins(keys, "mode")?;
         let choices = [("enforce", Mode::Enforce), ("shadow", Mode::Shadow)];
         self.reader.choice(node, "mode", &choices)
+    }
+
+    fn originals(&self) -> Option<Originals> {
+        let choices = [
+            ("none", Originals::None),
+            ("arguments", Originals::Arguments),
+            ("all", Originals::All),
+        ];
+        let node = self.plugin_keys.get("originals")?.value;
+        self.reader.choice(node, "value", &choices)
     }
 
     /// Returns the value of `key` among the subscription's own `keys`, or else among the plugin's.

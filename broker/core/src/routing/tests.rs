@@ -32,6 +32,7 @@ fn guard(name: &str, hooks: &[&str], tools: &[&str]) -> Plugin {
                 ..Interest::default()
             },
             capture: Default::default(),
+            originals: Default::default(),
             is_implied: false,
             is_shadow: false,
             after_block: false,

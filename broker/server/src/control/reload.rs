@@ -77,7 +77,9 @@ impl Control {
         let config = Arc::clone(&new.config);
         let aftermath = self.commit(new).await?;
         drop(saved_plan);
-        response.warnings.extend(self.keep_accepted(&config).await);
+        response
+            .warnings
+            .extend(self.keep_accepted(&config).await.err());
         tracing::info!(
             plan = response.plan_id,
             started = ?response.started,

@@ -126,6 +126,7 @@ impl Rig {
             is_implied: false,
             is_shadow: false,
             after_block: self.after_block,
+            originals: Default::default(),
         };
         let plugin = Arc::new(Plugin {
             subscriptions: vec![subscription.clone()],

@@ -220,13 +220,18 @@ impl Deployment {
         }
     }
 
+    /// How many events have had no profile to serve them since the broker started.
+    pub(crate) fn unroutable_events(&self) -> u64 {
+        self.unroutable_events.load(Ordering::Relaxed)
+    }
+
     /// Returns the state of the profiles in `scope`. The caller adds that of the broker itself.
     pub(crate) fn status(&self, scope: &Scope) -> StatusResponse {
         let mut profiles = Vec::new();
         let mut store_problem = None;
         for profile in self.profiles() {
             if scope.includes(profile.name()) {
-                profiles.push(profile.status(&self.config));
+                profiles.push(profile.status(&self.config, self.table.plan()));
                 let mut members = profile.members.iter();
                 store_problem =
                     store_problem.or_else(|| members.find_map(BoundMember::store_problem));
@@ -249,7 +254,7 @@ impl Deployment {
             ready,
             plan_id: self.table.plan().id.clone(),
             config_digest,
-            unroutable_events: self.unroutable_events.load(Ordering::Relaxed),
+            unroutable_events: self.unroutable_events(),
             unknown_hook_events: self.journal.unknown_hook_events(),
             profiles,
             problems: Vec::from_iter(store_problem.map(|detail| Problem {

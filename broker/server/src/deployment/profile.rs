@@ -16,7 +16,7 @@ use hookwire_core::{
 };
 use hookwire_proto::{
     canonical::EncodedEvent,
-    v1::{PluginStatus, ProfileStatus},
+    v1::{Plan, PluginStatus, ProfileStatus},
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
@@ -222,7 +222,7 @@ impl BoundProfile {
         &self.state.bypasses
     }
 
-    pub(crate) fn status(&self, config: &Config) -> ProfileStatus {
+    pub(crate) fn status(&self, config: &Config, plan: &Plan) -> ProfileStatus {
         let secrets_problem = config.redactors.problem_of(self.name());
         let mut plugins = Vec::new();
         for member in &self.members {
@@ -247,7 +247,12 @@ impl BoundProfile {
             plugins.push(status);
         }
         let last_event = self.state.last_event.load(Ordering::Relaxed);
+        let is_refused = |hook: &&String| {
+            let planned = plan.hook(self.name(), hook);
+            !self.table.is_listed && planned.is_some_and(|it| !it.refusal.is_empty())
+        };
         ProfileStatus {
+            refused_hooks: plan.hooks.keys().filter(is_refused).cloned().collect(),
             name: self.name().to_owned(),
             listed: self.table.is_listed,
             plugins,

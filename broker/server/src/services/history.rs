@@ -80,7 +80,7 @@ impl HistoryService for Admin {
             return Err(Status::invalid_argument("name a session or a profile"));
         }
         let question = Question::new(self, &scope, &mut request.profiles)?;
-        question.until_caught_up().await;
+        let is_caught_up = question.until_caught_up().await;
 
         let (profiles, session) = (request.profiles.join(","), &request.session_id);
         tracing::warn!(target: RECORD, profiles, ?session, "forget");
@@ -88,8 +88,9 @@ impl HistoryService for Admin {
         let (mut response, live) = question.ask(forgetting).await?;
         response.remains = match self.0.dispatcher.scrub().await {
             Err(why) => why,
-            Ok(()) if !live.problem.is_empty() && live.waiting > 0 => live.problem,
-            Ok(()) => String::new(),
+            Ok(()) if is_caught_up => String::new(),
+            Ok(()) if !live.problem.is_empty() => live.problem,
+            Ok(()) => "events are still queued for the history".to_owned(),
         };
         Ok(Response::new(response))
     }
@@ -118,6 +119,7 @@ struct Live {
     /// The events that have been queued for the plugin since the broker started.
     observed: u64,
     waiting: u64,
+    unroutable: u64,
     problem: String,
 }
 
@@ -142,20 +144,20 @@ impl<'a> Question<'a> {
     }
 
     /// Waits until as many events are stored as had been queued, so that an operator who has just
-    /// sent one finds it. New events do not prolong the wait.
-    async fn until_caught_up(&self) {
+    /// sent one finds it. New events do not prolong the wait. Returns false if they are not.
+    async fn until_caught_up(&self) -> bool {
         let target = self.live().observed;
         let catching_up = async {
             loop {
                 let live = self.live();
-                if !live.problem.is_empty() || live.observed >= target + live.waiting {
-                    return;
+                let is_caught_up = live.observed >= target + live.waiting;
+                if is_caught_up || !live.problem.is_empty() {
+                    return is_caught_up;
                 }
                 sleep(POLL_INTERVAL).await;
             }
         };
-        // The answer says how many events are still waiting.
-        drop(timeout(CAUGHT_UP_WITHIN, catching_up).await);
+        timeout(CAUGHT_UP_WITHIN, catching_up).await == Ok(true)
     }
 
     async fn ask<T: Send + 'static>(
@@ -187,6 +189,9 @@ impl<'a> Question<'a> {
             SWITCHED_OFF.clone_into(&mut live.problem);
             return live;
         }
+        if self.profiles.is_empty() {
+            live.unroutable = deployment.unroutable_events();
+        }
         for profile in deployment.profiles() {
             let name = profile.name();
             let is_asked = self.profiles.is_empty() || self.profiles.iter().any(|it| it == name);
@@ -212,6 +217,7 @@ impl Live {
     fn add_to(self, coverage: &mut Option<Coverage>) {
         let coverage = coverage.get_or_insert_default();
         coverage.waiting = self.waiting;
+        coverage.unroutable_events = self.unroutable;
         coverage.problem = self.problem;
     }
 }

@@ -51,11 +51,14 @@ impl TrialService for Admin {
         let config = &self.0.deployment().config;
         let placeholders = config.placeholders(profile);
         let plugins = config.routing.plugins_of(profile).iter();
+        // A rule may have a secret from a variable.
+        let redactor = config.redactors.of(profile);
+        let masked = |json: String| redactor.field("config", json.as_bytes()).unwrap_or(json);
         let policies = plugins
             .filter(|plugin| matches!(plugin.program, Program::Builtin("policy")))
             .map(|plugin| Policy {
                 plugin: plugin.name.clone(),
-                config: placeholders.json(&plugin.config).to_string(),
+                config: masked(placeholders.json(&plugin.config).to_string()),
                 hookwire_home: config.folder.display().to_string(),
                 host_home: config.host_home.display().to_string(),
             });

@@ -8,7 +8,10 @@ use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use hookwire_history::{OUTCOMES, unix_nanos_at};
 use hookwire_home::Home;
-use hookwire_proto::v1::{Coverage, EventFilter, LogOrder, LogRequest, SessionsRequest};
+use hookwire_proto::{
+    text::printable,
+    v1::{Coverage, EventFilter, LogOrder, LogRequest, Selection, SessionsRequest},
+};
 use tokio::time::sleep;
 
 use self::printer::{Printer, Style};
@@ -76,7 +79,8 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         false if has_session && !is_filtered => Style::Story,
         false => Style::Lines,
     };
-    selection.with_related = style == Style::Story;
+    // A script can rely on the `session_id` of each line.
+    selection.with_related = style != Style::Json;
     let default_limit = (!args.json && !has_session).then_some(DEFAULT_LIMIT);
 
     let mut listing = Listing {
@@ -101,6 +105,9 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         say_aside!("note: These are the newest {DEFAULT_LIMIT} events. For more, use --limit.");
     } else if listing.printer.is_empty() && !args.follow {
         say_aside!("No events match.");
+    }
+    if args.json && has_session {
+        listing.note_subagents(selection).await?;
     }
     if args.follow {
         listing.follow(home, request).await?;
@@ -143,6 +150,22 @@ impl Listing {
             requests.push(all.clone());
         }
         Ok(requests)
+    }
+
+    async fn note_subagents(&mut self, mut selection: Selection) -> Result<()> {
+        selection.with_related = true;
+        let own = selection.session_id.clone();
+        let request = SessionsRequest {
+            selection: Some(selection),
+            ..SessionsRequest::default()
+        };
+        for session in self.client.sessions(request).await?.sessions {
+            if session.session_id != own {
+                let id = printable(&session.session_id);
+                say_aside!("note: Its subagent {id} is a session of its own, and is left out.");
+            }
+        }
+        Ok(())
     }
 
     /// Prints the events of `request`, and returns whether the limit has left any out.

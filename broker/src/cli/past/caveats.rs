@@ -25,6 +25,12 @@ pub(in crate::cli) fn of(coverage: &Coverage, selection: &Selection) -> Vec<Stri
         "event is queued for the history, and not in it yet.",
         "events are queued for the history, and not in it yet.",
     ));
+    if let Some(events) = wording::counted(coverage.unroutable_events, "event", "events") {
+        caveats.push(format!(
+            "The history lacks {events} whose profile was missing, invalid or one too many; \
+             see `hookwire status`."
+        ));
+    }
     if coverage.gap_count > 0 {
         caveats.push(describe_gaps(coverage));
     }

@@ -17,7 +17,7 @@ pub(in crate::cli) struct SelectionArgs {
     /// Only this profile; may be repeated
     #[arg(long)]
     profile: Vec<String>,
-    /// Only this session
+    /// Only this session, with its subagents
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     session: Option<String>,
     /// Only from this time on
@@ -40,7 +40,7 @@ impl SelectionArgs {
         Ok(Selection {
             profiles: self.profile.clone(),
             session_id: self.session.clone().unwrap_or_default(),
-            with_related: false,
+            with_related: true,
             since_unix_nano: self.since,
             until_unix_nano: self.until,
         })

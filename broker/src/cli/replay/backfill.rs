@@ -1,7 +1,7 @@
 //! `hookwire replay --to`: gives past events to one observer, as they were recorded.
 //!
 //! The command goes at the observer's pace, so that its queue never overflows. It also makes the
-//! closing events that the recording lacks, since the broker follows no turn of these.
+//! closing events that a file lacks, since the broker follows no turn of these.
 
 use std::{
     collections::VecDeque,
@@ -45,6 +45,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn run(home: &Home, origin: Origin, plugin: String) -> Result<()> {
     let mut sender = Sender::connect(home, plugin).await?;
+    // The history has the broker's own closing events, and a turn that is open there is running.
+    let needs_closing = matches!(origin, Origin::File(_));
     let mut events = Events::open(home, origin, None).await?;
     let source = Arc::new(Source {
         id: id::random(),
@@ -56,7 +58,9 @@ pub(super) async fn run(home: &Home, origin: Origin, plugin: String) -> Result<(
     while let Some(past) = events.next().await? {
         let mut event = past.event;
         event.source.get_or_insert_with(|| Source::clone(&source));
-        tracker.handle_event(&(&event).into(), Some(Arc::clone(&source)), now);
+        if needs_closing {
+            tracker.handle_event(&(&event).into(), Some(Arc::clone(&source)), now);
+        }
         for event in tracker.take_synthetic().into_iter().chain([event]) {
             sender.push(event).await?;
         }
@@ -164,7 +168,8 @@ impl Sender {
         let is_done = self.wait_until(VecDeque::is_empty).await?;
         let (plugin, taken) = (&self.plugin, self.taken);
         let skipped = self.sent - taken;
-        say!("Sent {taken} events to {plugin}, and skipped {skipped} that it does not observe.")?;
+        let events = if taken == 1 { "event" } else { "events" };
+        say!("Sent {taken} {events} to {plugin}, and skipped {skipped} that it does not observe.")?;
         if !is_done {
             let left = self.sizes.len();
             say_aside!(

@@ -82,10 +82,11 @@ async fn compare(
             incomplete += 1;
             continue;
         }
-        // The transforms get what the host had sent, if that is known.
-        if let Some(original) = recorded.original.take() {
-            recorded.value = event.payload.insert(field.to_owned(), original);
-        }
+        // The transforms get what the host had sent, if that is known. Once both values are masked,
+        // a rewrite that only masked a secret can no longer be seen.
+        let original = recorded.original.take();
+        let original = original.filter(|it| Some(it) != event.payload.get(field));
+        recorded.value = original.and_then(|it| event.payload.insert(field.to_owned(), it));
 
         let call = format!("{} {} {}", event.profile, event.hook, event.tool);
         let mut about = String::new();

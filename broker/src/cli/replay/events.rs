@@ -41,14 +41,13 @@ impl Events {
     /// With a `plan`, a file may have only its hooks, and the history gives only those of them that
     /// plugins can decide.
     pub(super) async fn open(home: &Home, origin: Origin, plan: Option<&Plan>) -> Result<Self> {
-        let mut selection = match origin {
+        let selection = match origin {
             Origin::History(selection) => selection,
             Origin::File(path) => {
                 let checked = file::check(file::open(&path)?, &path, plan)?;
                 return Ok(Self::File(Lines::new(checked)?.keeping_the_past()));
             }
         };
-        selection.with_related = true;
         let request = LogRequest {
             selection: Some(selection.clone()),
             filter: plan.map(|plan| EventFilter {

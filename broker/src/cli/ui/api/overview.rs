@@ -3,13 +3,17 @@
 use axum::{Json, extract::State};
 use hookwire_home::Home;
 use hookwire_hosts::Findings;
-use hookwire_proto::v1::{HookStatus, PluginStatus, ProfileStatus, StatusResponse};
+use hookwire_plugins::Rehearsal;
+use hookwire_proto::v1::{HookStatus, PluginStatus, Policy, ProfileStatus, StatusResponse};
 use serde::Serialize;
 
+use super::{Reply, trial};
 use crate::{
     cli::{client, doctor::status},
     wording,
 };
+
+const TOOL_CALL: &str = "pre_tool_call";
 
 #[derive(Serialize)]
 pub(super) struct Overview {
@@ -40,30 +44,37 @@ struct Protection {
     fix: String,
 }
 
-pub(super) async fn show(State(home): State<Home>) -> Json<Overview> {
+pub(super) async fn show(State(home): State<Home>) -> Reply<Overview> {
     let mut findings = Findings::default();
     let status = client::status(&home).await;
     match &status {
         Ok(status) => status::examine(status, &mut findings),
         Err(error) => status::examine_failure(error, &mut findings),
     }
-    let profiles = status.iter().flat_map(|status| &status.profiles);
-    Json(Overview {
-        protections: profiles.map(protection).collect(),
+    let mut protections = Vec::new();
+    if let Ok(status) = &status {
+        let mut service = trial::service(&home).await?;
+        for profile in &status.profiles {
+            let policies = trial::policies_from(&mut service, &profile.name).await?;
+            protections.push(protection(profile, &policies));
+        }
+    }
+    Ok(Json(Overview {
+        protections,
         status: status.ok(),
         findings,
-    })
+    }))
 }
 
 /// A plugin, with its subscription as a guard of tool calls.
 type Guard<'a> = (&'a PluginStatus, &'a HookStatus);
 
-fn protection(profile: &ProfileStatus) -> Protection {
+fn protection(profile: &ProfileStatus, policies: &[Policy]) -> Protection {
     let is_veto = |hook: &&HookStatus| {
-        hook.hook == "pre_tool_call" && !hook.shadow && hook.roles.iter().any(|it| it == "veto")
+        hook.hook == TOOL_CALL && !hook.shadow && hook.roles.iter().any(|it| it == "veto")
     };
     let plugins = profile.plugins.iter();
-    let guards: Vec<Guard> = plugins
+    let mut guards: Vec<Guard> = plugins
         .filter_map(|plugin| Some((plugin, plugin.hooks.iter().find(is_veto)?)))
         .collect();
     let new = |level, what: &str, fix: &str| Protection {
@@ -72,6 +83,11 @@ fn protection(profile: &ProfileStatus) -> Protection {
         fix: fix.to_owned(),
     };
 
+    if profile.refused_hooks.iter().any(|hook| hook == TOOL_CALL) {
+        let what = "It is not listed in hookwire.yaml, so its calls are blocked.";
+        let fix = "Add it under `profiles`, and run `hookwire reload`.";
+        return new(Level::Blocking, what, fix);
+    }
     let faults = guards
         .iter()
         .filter_map(|&guard| fault(&profile.name, guard));
@@ -81,6 +97,14 @@ fn protection(profile: &ProfileStatus) -> Protection {
     if guards.is_empty() {
         let fix = "Give it a guard in hookwire.yaml, such as `builtin: policy`, and run `hookwire reload`.";
         return new(Level::Unguarded, "No plugin guards its tool calls.", fix);
+    }
+    guards.retain(|(plugin, _)| {
+        let policy = policies.iter().find(|it| it.plugin == plugin.name);
+        policy.is_none_or(Rehearsal::enforces_any_rule)
+    });
+    if guards.is_empty() {
+        let fix = "Take `mode: shadow` off a rule, or add a preset, and run `hookwire reload`.";
+        return new(Level::Unguarded, "Its policy enforces no rule.", fix);
     }
     if profile.last_event_unix_nano.is_none() {
         let what = "Its guards are ready, but no host has sent an event since the broker started.";
@@ -150,7 +174,7 @@ mod tests {
                 last_event_unix_nano,
                 ..ProfileStatus::default()
             };
-            protection(&profile).level
+            protection(&profile, &[]).level
         };
         let failing_open = |it: &mut PluginStatus| {
             it.hooks[0].breaker_open = true;

@@ -39,15 +39,21 @@ use crate::{
 /// A hook's budget is usually 5 s.
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-async fn service(home: &Home) -> Result<TrialServiceClient<Channel>> {
+pub(super) async fn service(home: &Home) -> Result<TrialServiceClient<Channel>> {
     Ok(TrialServiceClient::new(client::dial(home, "admin").await?))
 }
 
 pub(super) async fn policies(home: &Home, profile: &str) -> Result<Vec<Policy>> {
+    policies_from(&mut service(home).await?, profile).await
+}
+
+pub(super) async fn policies_from(
+    service: &mut TrialServiceClient<Channel>,
+    profile: &str,
+) -> Result<Vec<Policy>> {
     let request = PoliciesRequest {
         profile: profile.to_owned(),
     };
-    let mut service = service(home).await?;
     let response = client::answer(client::ANSWER_TIMEOUT, service.policies(request)).await?;
     Ok(response.policies)
 }

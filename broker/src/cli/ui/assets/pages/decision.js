@@ -43,7 +43,7 @@ function call({ payload, field, omitted, context }) {
 
 /** @param {DecisionDetail} detail */
 function rewrite({ is_rewritten: isRewritten, diff: lines }) {
-  const missing = "The value before the rewrite was not recorded, or the transforms have undone one another.";
+  const missing = "The value before the rewrite was not kept. For a text, that takes `originals: all` under `history`.";
   return isRewritten && card("The rewrite", lines ? diff(lines) : el("p", { class: "faint" }, missing));
 }
 
