@@ -34,21 +34,6 @@ impl History {
         let mut response = ForgetResponse::default();
         match &resolved.sessions {
             Some(sessions) => {
-                // All of the session's events may still be on their way.
-                let any_profile = request.profiles.is_empty().then_some(ANY);
-                for profile in request
-                    .profiles
-                    .iter()
-                    .map(String::as_str)
-                    .chain(any_profile)
-                {
-                    note_forgotten(
-                        &transaction,
-                        profile,
-                        &columns::name(&request.session_id),
-                        before,
-                    )?;
-                }
                 for &session in sessions {
                     response.events += forget_session(&transaction, session, before)?;
                     response.sessions += 1;
@@ -56,9 +41,22 @@ impl History {
             }
             None => {
                 for name in &request.profiles {
-                    forget_profile(&transaction, name, before, &mut response)?;
+                    forget_profile(&transaction, name, &mut response)?;
                 }
             }
+        }
+        // What was named is noted even if nothing was found, since it may all be on its way.
+        let is_found = response != ForgetResponse::default();
+        let session = columns::name(&request.session_id);
+        let any_profile = request.profiles.is_empty().then_some(ANY);
+        for profile in request
+            .profiles
+            .iter()
+            .map(String::as_str)
+            .chain(any_profile)
+        {
+            response.is_known |=
+                note_forgotten(&transaction, [profile, &session], before, is_found)?;
         }
         transaction.commit()?;
         // This is done even if nothing was deleted, because an earlier attempt may have failed here.
@@ -74,7 +72,7 @@ fn forget_session(transaction: &Transaction, session: i64, before: i64) -> Resul
         [session],
         |row| Ok((row.get(0)?, row.get(1)?)),
     )?;
-    note_forgotten(transaction, &profile, &name, before)?;
+    note_forgotten(transaction, [&profile, &name], before, true)?;
     transaction.execute("DELETE FROM sessions WHERE id = ?", [session])?;
     remove_events(transaction, "session = ?", [session])
 }
@@ -82,13 +80,11 @@ fn forget_session(transaction: &Transaction, session: i64, before: i64) -> Resul
 fn forget_profile(
     transaction: &Transaction,
     name: &str,
-    before: i64,
     response: &mut ForgetResponse,
 ) -> Result<()> {
     const OF_PROFILE: &str = "profile = (SELECT id FROM profiles WHERE name = ?)";
     let delete_from =
         |table| transaction.execute(&format!("DELETE FROM {table} WHERE {OF_PROFILE}"), [name]);
-    note_forgotten(transaction, name, ANY, before)?;
     response.events += remove_events(transaction, OF_PROFILE, [name])?;
     response.sessions += delete_from("sessions")? as u64;
     delete_from("gaps")?;
@@ -96,17 +92,20 @@ fn forget_profile(
     Ok(())
 }
 
+/// Notes a profile and a session as forgotten. Returns whether the history has ever had events of them.
 pub(crate) fn note_forgotten(
     transaction: &Transaction,
-    profile: &str,
-    session: &str,
+    subject: [&str; 2],
     before: i64,
-) -> Result<()> {
-    transaction.execute(
-        "INSERT INTO forgotten VALUES (?1, ?2) ON CONFLICT DO UPDATE SET before = max(before, ?2)",
-        params![digest(&[profile, session]), before],
-    )?;
-    Ok(())
+    is_known: bool,
+) -> Result<bool> {
+    let sql = "INSERT INTO forgotten VALUES (?1, ?2, ?3)
+               ON CONFLICT DO UPDATE SET before = max(before, ?2), is_known = is_known OR ?3
+               RETURNING is_known";
+    let values = params![digest(&subject), before, is_known];
+    Ok(transaction
+        .prepare_cached(sql)?
+        .query_row(values, |row| row.get(0))?)
 }
 
 /// Returns the position up to which the operator has had a session forgotten, or its profile.

@@ -101,5 +101,7 @@ CREATE INDEX gaps_by_position ON gaps (position);
 CREATE TABLE forgotten (
     -- A digest of a profile and a session's name. An empty name stands for all of them.
     subject BLOB PRIMARY KEY,
-    before INTEGER NOT NULL
+    before INTEGER NOT NULL,
+    -- The history has had an event of the subject, which is thus no mistyped name.
+    is_known INTEGER NOT NULL
 ) WITHOUT ROWID;

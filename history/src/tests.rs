@@ -370,6 +370,32 @@ fn a_forgotten_session_leaves_no_trace_and_does_not_come_back() {
     );
 }
 
+#[test]
+fn the_list_of_sessions_counts_subagents_for_their_parent() {
+    let mut rig = Rig::new();
+    rig.write(&[
+        request("1", "s", "priced", 1.0),
+        subagent("2", "s", "child"),
+        request("3", "child", "priced", 2.0),
+        call("4", "a", "child", "ls"),
+        call("5", "b", "child", "ls"),
+    ]);
+    let counts = |selection| {
+        let request = SessionsRequest {
+            selection: Some(selection),
+            ..SessionsRequest::default()
+        };
+        let sessions = rig.history().sessions(&request).unwrap().sessions;
+        Vec::from_iter(
+            sessions
+                .iter()
+                .map(|it| (it.tool_calls, it.usage.unwrap().requests)),
+        )
+    };
+    assert_eq!(counts(of_profile("a")), [(1, 2)]);
+    assert_eq!(counts(of_session("s", true)), [(1, 1), (0, 1)]);
+}
+
 fn message(id: &str, sender: &str, text: &str) -> Event {
     let payload = json!({"text": text, "event": {"source": {"user_id": sender}}});
     event(id, "pre_gateway_dispatch", "a", payload)

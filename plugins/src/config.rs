@@ -42,6 +42,11 @@ fn mistake_of(error: &serde_path_to_error::Error<serde_json::Error>) -> ConfigMi
     if message.starts_with("invalid ")
         && let Some((_value, expected)) = message.rsplit_once(", expected ")
     {
+        let expected = match expected {
+            "a duration" => "a duration with its unit, such as `30s` or `7days`",
+            _ if expected.starts_with("a nonzero ") => "a whole number above zero",
+            other => other,
+        };
         return ConfigMistake::new(pointer, format!("`{}` must be {expected}", error.path()));
     }
     ConfigMistake::new(pointer, message)

@@ -201,6 +201,34 @@ def test_filters_live_rows_links_and_the_back_button_work_by_keyboard(browser, b
     tab.shows("is not answering; start it again")
 
 
+def test_a_list_keeps_what_was_typed_and_the_readers_place(browser, broker):
+    for number in range(60):
+        args = {"command": f"push {number}"}
+        broker.emit("pre_tool_call", "work", tool_name="terminal", args=args)
+    with served_ui(broker.env) as link:
+        tab = Tab(browser, link)
+        page, calls = tab.page, tab.page.locator("a.main")
+        tab.open("decisions?period=days&from=2020-01-01&to=2020-01-02")
+        tab.shows("No decision matches")
+        page.get_by_label("To", exact=True).fill("2999-01-01")
+        page.get_by_label("Search", exact=True).fill("push")
+        page.get_by_role("link", name="Blocked").click(delay=100)
+        expect(calls).to_have_count(50)
+        filtered = page.url
+        assert "text=push" in filtered and "verdict=block" in filtered
+
+        page.get_by_role("button", name="Show older").click()
+        calls.nth(58).click()
+        expect(page.locator("a.back")).to_have_js_property("href", filtered)
+        page.go_back()
+        expect(calls.nth(58)).to_be_focused()
+        expect(calls.nth(58)).to_be_in_viewport()
+
+        broker.end(signal.SIGTERM)
+        page.reload()
+        expect(page.get_by_label("Profile").locator("option")).to_contain_text(["work"])
+
+
 def test_a_refused_profile_and_one_with_only_shadow_rules_are_told_apart(browser):
     key = "ghp_" + "aB3dE5fG7hJ9" * 3
     rule = {
@@ -223,7 +251,16 @@ def test_a_refused_profile_and_one_with_only_shadow_rules_are_told_apart(browser
         assert "contains('[REDACTED]')" in rules
 
 
-ROUTES = ["overview", "decisions", "decision", "sessions", "session", "usage", "rules"]
+ROUTES = [
+    "profiles",
+    "overview",
+    "decisions",
+    "decision",
+    "sessions",
+    "session",
+    "usage",
+    "rules",
+]
 
 
 def ask(link, path, method="GET", body=None, **headers):

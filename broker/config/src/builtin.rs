@@ -2,6 +2,9 @@
 
 use serde_json::Value;
 
+/// The name of the section `history`, of the builtin behind it, and of that plugin in each profile.
+pub const HISTORY_PLUGIN: &str = "history";
+
 /// A bundled plugin, which `builtin: NAME` selects.
 pub struct Builtin {
     /// The plugin's name.

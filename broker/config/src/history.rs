@@ -8,14 +8,13 @@ use std::sync::Arc;
 use hookwire_core::{plugin::Plugin, program::Program};
 
 use crate::{
+    builtin::HISTORY_PLUGIN,
     plugin::PluginReader,
     profiles::Profiles,
     reader::{Entry, Map},
     yaml::{Kind, Node},
 };
 
-/// The name of the section, of the builtin behind it, and of that plugin in each profile.
-pub const HISTORY_PLUGIN: &str = "history";
 const KEYS: [&str; 5] = ["keep", "bytes", "capture", "originals", "prices"];
 /// These are keys of any plugin, and the others are this one's `config`.
 const PLUGIN_KEYS: [&str; 2] = ["capture", "originals"];

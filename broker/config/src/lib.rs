@@ -54,11 +54,10 @@ mod store;
 mod tls;
 pub mod yaml;
 
-pub use builtin::{Builtin, BuiltinCheck, BuiltinMistake, BuiltinNeeds};
+pub use builtin::{Builtin, BuiltinCheck, BuiltinMistake, BuiltinNeeds, HISTORY_PLUGIN};
 pub use canary::Canary;
 pub use config::Config;
 pub use draft::PluginDraft;
-pub use history::HISTORY_PLUGIN;
 pub use hookwire_core::template::Environment;
 pub use hookwire_home::env_file;
 pub use hookwire_proto::names::is_glob;

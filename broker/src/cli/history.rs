@@ -49,10 +49,13 @@ pub(super) async fn run(home: &Home, Command::Forget { session, profile }: Comma
     let sessions = counted(forgotten.sessions, "session", "sessions");
     let deleted = Vec::from_iter(events.into_iter().chain(sessions));
     ensure!(
-        !deleted.is_empty(),
+        forgotten.is_known,
         "the history has nothing of that name; see `hookwire usage --by session`"
     );
-    say!("Deleted {}.", deleted.join(" of "))?;
+    match deleted.is_empty() {
+        true => say!("That was deleted before. The files have been written anew.")?,
+        false => say!("Deleted {}.", deleted.join(" of "))?,
+    }
     say!("Copies that other observers hold, such as an audit log, are not touched.")?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use hookwire_config::{Config, Loader};
 use hookwire_home::{Home, accepted};
 use hookwire_server::{InheritedSockets, Options, RECORD};
@@ -53,6 +53,10 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
             let config = last_good(home, &loader).with_context(|| mistakes.to_string())?;
             (config, mistakes.0.into_iter().next())
         }
+        Err(mistakes) if accepted::list(home).is_ok_and(|copies| !copies.is_empty()) => bail!(
+            "{mistakes}\nTo go back to the last accepted configuration, run `hookwire rollback`, \
+             or start with --last-good."
+        ),
         Err(mistakes) => return Err(mistakes.into()),
     };
 

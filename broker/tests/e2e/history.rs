@@ -220,6 +220,7 @@ fn a_sessions_story_has_its_subagents_and_nothing_that_moves_the_cursor() {
     }
 
     let filtered = ["log", "--session", &session, "--tool", "terminal"];
+    let filtered = [&filtered[..], &["--grep", "echo hello"]].concat();
     assert!(broker.succeeds(&filtered).contains("echo hello"));
     let (lines, notes) = printed(&broker, &[&filtered[..], &["--json"]].concat());
     assert!(
@@ -339,11 +340,12 @@ fn what_is_forgotten_is_in_no_file_and_the_queues_go_on_working() {
     let (deleted, warnings) = printed(&broker, &["history", "forget", "--session", "s1"]);
     assert!(deleted.contains("30 events of 1 session") && warnings.is_empty());
     assert!(!has_trace(&broker, "data"));
-    assert!(
-        broker
-            .fails(&["history", "forget", "--session", "s1"])
-            .contains("nothing of")
-    );
+    let again = broker.succeeds(&["history", "forget", "--session", "s1"]);
+    assert!(again.contains("deleted before"));
+    for _ in 0..2 {
+        let mistyped = broker.fails(&["history", "forget", "--session", "s9"]);
+        assert!(mistyped.contains("nothing of"));
+    }
     broker.succeeds(&["history", "forget", "--profile", "home"]);
 
     broker.call("work", json!({"command": "kept"}));
@@ -377,7 +379,7 @@ fn events_that_reach_no_profile_are_noted() {
     let broker = Broker::ready(GUARDED);
     assert_eq!(broker.call("a.b", json!({}))["verdict"], "block");
     let notes = printed(&broker, &["log"]).1;
-    assert!(notes.contains("lacks 1 event whose profile"), "{notes}");
+    assert!(notes.contains("lacks events whose profile"), "{notes}");
 }
 
 #[test]

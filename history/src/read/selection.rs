@@ -50,30 +50,12 @@ impl Resolved {
             Ok(true)
         })?;
         if !selection.session_id.is_empty() {
-            resolved.sessions = Some(resolved.find_sessions(connection, selection)?);
+            let name = columns::name(&selection.session_id);
+            let is_selected = |profile| resolved.profiles.contains_key(&profile);
+            let sessions = find_sessions(connection, &name, selection.with_related, is_selected)?;
+            resolved.sessions = Some(sessions);
         }
         Ok(resolved)
-    }
-
-    /// Profiles may use the same name for a session, so there can be several.
-    fn find_sessions(&self, connection: &Connection, selection: &Selection) -> Result<Vec<i64>> {
-        let mut finding = connection.prepare(
-            "WITH RECURSIVE family AS (
-                 SELECT id, profile, name FROM sessions WHERE name = ?1
-                 UNION
-                 SELECT s.id, s.profile, s.name FROM sessions s JOIN family f
-                 ON ?2 AND s.parent = f.name AND s.parent != '' AND s.profile = f.profile)
-             SELECT id, profile FROM family",
-        )?;
-        let name = columns::name(&selection.session_id);
-        let mut family = finding.query(params![name, selection.with_related])?;
-        let mut ids = Vec::new();
-        while let Some(session) = family.next()? {
-            if self.profiles.contains_key(&session.get(1)?) {
-                ids.push(session.get(0)?);
-            }
-        }
-        Ok(ids)
     }
 
     /// Returns the condition on the column `profile` of `table`.
@@ -99,4 +81,29 @@ impl Resolved {
         let profile = self.profiles.get(&id);
         profile.map(|it| it.name.clone()).unwrap_or_default()
     }
+}
+
+/// Returns the ids of the sessions called `name`, of which each profile may have one.
+pub(super) fn find_sessions(
+    connection: &Connection,
+    name: &str,
+    with_subagents: bool,
+    is_selected: impl Fn(i64) -> bool,
+) -> Result<Vec<i64>> {
+    let mut finding = connection.prepare_cached(
+        "WITH RECURSIVE family AS (
+             SELECT id, profile, name FROM sessions WHERE name = ?1
+             UNION
+             SELECT s.id, s.profile, s.name FROM sessions s JOIN family f
+             ON ?2 AND s.parent = f.name AND s.parent != '' AND s.profile = f.profile)
+         SELECT id, profile FROM family",
+    )?;
+    let mut family = finding.query(params![name, with_subagents])?;
+    let mut ids = Vec::new();
+    while let Some(session) = family.next()? {
+        if is_selected(session.get(1)?) {
+            ids.push(session.get(0)?);
+        }
+    }
+    Ok(ids)
 }

@@ -3,7 +3,10 @@
 use hookwire_proto::v1::{Session, SessionsRequest, SessionsResponse};
 use rusqlite::{Connection, Row};
 
-use super::{History, Resolved, coverage::coverage, page_rows, usage::totals_of_session};
+use super::{
+    History, Resolved, coverage::coverage, page_rows, selection::find_sessions,
+    usage::totals_of_sessions,
+};
 use crate::{columns::unix_nanos_at, error::Result};
 
 impl History {
@@ -46,19 +49,30 @@ impl History {
 }
 
 fn session(connection: &Connection, resolved: &Resolved, row: &Row) -> Result<Session> {
-    let count = |column| row.get(column).map(i64::cast_unsigned);
+    let (profile, name): (i64, String) = (row.get("profile")?, row.get("name")?);
+    // A list of all sessions has no rows for subagents, so those count for their parent.
+    let with_subagents = resolved.sessions.is_none();
+    let counted = find_sessions(connection, &name, with_subagents, |it| it == profile)?;
+    let mut counting =
+        connection.prepare_cached("SELECT tool_calls, blocks FROM sessions WHERE id = ?")?;
+    let (mut tool_calls, mut blocks) = (0, 0);
+    for id in &counted {
+        let counts: (i64, i64) = counting.query_row([id], |row| row.try_into())?;
+        tool_calls += counts.0.cast_unsigned();
+        blocks += counts.1.cast_unsigned();
+    }
     Ok(Session {
-        profile: resolved.profile_name(row.get("profile")?),
-        session_id: row.get("name")?,
+        profile: resolved.profile_name(profile),
+        session_id: name,
         parent_session_id: row.get("parent")?,
         title: row.get("title")?,
         platform: row.get("platform")?,
         sender: row.get("sender")?,
         first_unix_nano: unix_nanos_at(row.get("first")?),
         last_unix_nano: unix_nanos_at(row.get("last")?),
-        turns: count("turns")?,
-        tool_calls: count("tool_calls")?,
-        blocks: count("blocks")?,
-        usage: Some(totals_of_session(connection, row.get("id")?)?),
+        turns: row.get::<_, i64>("turns")?.cast_unsigned(),
+        tool_calls,
+        blocks,
+        usage: Some(totals_of_sessions(connection, &counted)?),
     })
 }

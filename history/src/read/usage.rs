@@ -149,13 +149,15 @@ fn sort_key(row: &UsageRow) -> (i64, [&String; 4]) {
     (row.period_unix_seconds, names)
 }
 
-pub(super) fn totals_of_session(connection: &Connection, session: i64) -> Result<UsageTotals> {
+pub(super) fn totals_of_sessions(connection: &Connection, sessions: &[i64]) -> Result<UsageTotals> {
     let select = format!("SELECT {COUNTS} FROM requests WHERE session = ?");
     let mut reading = connection.prepare_cached(&select)?;
-    let mut requests = reading.query([session])?;
     let mut sums = Sums::default();
-    while let Some(request) = requests.next()? {
-        sums.add(request)?;
+    for session in sessions {
+        let mut requests = reading.query([session])?;
+        while let Some(request) = requests.next()? {
+            sums.add(request)?;
+        }
     }
     Ok(sums.finish())
 }

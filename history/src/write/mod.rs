@@ -158,7 +158,7 @@ impl Batch<'_> {
 
         let child = columns::name(&text_field(event, "child_session_id"));
         for session in [session, &child].into_iter().filter(|it| !it.is_empty()) {
-            note_forgotten(transaction, profile, session, until)?;
+            note_forgotten(transaction, [profile, session], until, true)?;
         }
         for position in self.attribution.take_messages(event, time) {
             self.texts.retain(|&(indexed, _)| indexed != position);

@@ -29,7 +29,12 @@ impl Rehearsal {
         let mut rules = match serde_yaml::from_str(rules) {
             Ok(Value::Array(rules)) => rules,
             Ok(Value::Null) => return Err(vec!["write a rule first".to_owned()]),
-            Ok(rule) => vec![rule],
+            Ok(rule @ Value::Object(_)) => vec![rule],
+            Ok(_) => {
+                return Err(vec![
+                    "a rule needs keys, such as `when:` and `block:`".to_owned(),
+                ]);
+            }
             Err(error) => return Err(vec![format!("it cannot be read as YAML: {error}")]),
         };
         for rule in rules.iter_mut().filter_map(Value::as_object_mut) {

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{PluginReader, guards};
 use crate::{
-    builtin::{Builtin, BuiltinMistake, BuiltinNeeds},
+    builtin::{Builtin, BuiltinMistake, BuiltinNeeds, HISTORY_PLUGIN},
     draft::PluginDraft,
     host::ENV_FILE,
     reader::Reader,
@@ -102,7 +102,10 @@ fn check_config(
         Err(mistakes) => {
             for BuiltinMistake { pointer, message } in mistakes {
                 let name = draft.name;
-                let message = format!("the `config` of plugin `{name}` is wrong: {message}");
+                let message = match builtin.name {
+                    HISTORY_PLUGIN => format!("the section `{name}` is wrong: {message}"),
+                    _ => format!("the `config` of plugin `{name}` is wrong: {message}"),
+                };
                 draft.reader.report(node_at(&pointer, draft), message);
             }
             None

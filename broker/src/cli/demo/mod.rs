@@ -18,7 +18,7 @@ use hookwire_home::Home;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{output::say_aside, temporary_folder};
+use super::{output::say_aside, temporary_folder, ui};
 
 /// The limit for each wait, which is generous enough for a slow machine.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -35,6 +35,10 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Result<()> {
+    let listener = match args.ui {
+        true => Some(ui::listen(args.port).await?),
+        false => None,
+    };
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let folder = temporary_folder()?;
@@ -52,9 +56,9 @@ pub(super) async fn run(args: Args) -> Result<()> {
         .spawn()?;
 
     let showing = async {
-        match args.ui {
-            true => week::show(&home, args.port).await,
-            false => tour::show(&home).await,
+        match listener {
+            Some(listener) => week::show(&home, listener).await,
+            None => tour::show(&home).await,
         }
     };
     let outcome = tokio::select! {

@@ -10,6 +10,7 @@ use hookwire_history::text_field;
 use hookwire_home::Home;
 use hookwire_proto::{json, unix_nanos, v1::Event};
 use hookwire_sdk::Gateway;
+use tokio::net::TcpListener;
 
 use super::TIMEOUT;
 use crate::cli::{client, output::say, recording::Lines, ui};
@@ -27,7 +28,7 @@ const RUNS: [(&str, &[i64]); 3] = [
     ("support", &[8600, 5800, 4400, 4200, 2850, 1450, 95, 4]),
 ];
 
-pub(super) async fn show(home: &Home, port: Option<u16>) -> Result<()> {
+pub(super) async fn show(home: &Home, listener: TcpListener) -> Result<()> {
     let status = client::status_when_ready(home, TIMEOUT).await?;
     ensure!(status.ready, "a plugin did not start");
     say!(
@@ -57,7 +58,7 @@ pub(super) async fn show(home: &Home, port: Option<u16>) -> Result<()> {
         gateway.flush(TIMEOUT).await,
         "the broker did not take the events"
     );
-    ui::serve(home, port).await
+    ui::serve(home, listener).await
 }
 
 /// Returns the event at another time, in sessions of its own.

@@ -9,6 +9,8 @@ use clap::builder::PossibleValuesParser;
 use hookwire_history::{OUTCOMES, unix_nanos_at};
 use hookwire_home::Home;
 use hookwire_proto::{
+    catalogue::Catalogue,
+    names,
     text::printable,
     v1::{Coverage, EventFilter, LogOrder, LogRequest, Selection, SessionsRequest},
 };
@@ -105,6 +107,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         say_aside!("note: These are the newest {DEFAULT_LIMIT} events. For more, use --limit.");
     } else if listing.printer.is_empty() && !args.follow {
         say_aside!("No events match.");
+        note_misspellings(&request.filter.clone().unwrap_or_default());
     }
     if args.json && has_session {
         listing.note_subagents(selection).await?;
@@ -113,6 +116,23 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         listing.follow(home, request).await?;
     }
     Ok(())
+}
+
+/// A misspelt name would look like a period in which nothing has happened.
+fn note_misspellings(filter: &EventFilter) {
+    let hooks = &Catalogue::bundled().hooks;
+    for hook in filter.hooks.iter().filter(|it| !hooks.contains_key(*it)) {
+        say_aside!(
+            "note: {}",
+            names::unknown("hook", hook, hooks.keys().map(String::as_str))
+        );
+    }
+    if [&filter.tools, &filter.plugins, &filter.rules]
+        .iter()
+        .any(|it| !it.is_empty())
+    {
+        say_aside!("note: The name of a tool, a plugin or a rule must be exact, also in its case.");
+    }
 }
 
 struct Listing {

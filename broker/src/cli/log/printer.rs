@@ -23,7 +23,7 @@ use crate::{
 
 const MAX_TEXT_BYTES: usize = 300;
 const MAX_RESULT_BYTES: usize = 120;
-const LABEL_WIDTH: usize = 12;
+const LABEL_WIDTH: usize = 14;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Style {

@@ -18,18 +18,20 @@ pub(in crate::cli) fn print(coverage: &Coverage, selection: &Selection) {
 pub(in crate::cli) fn of(coverage: &Coverage, selection: &Selection) -> Vec<String> {
     let mut caveats = Vec::new();
     if !coverage.problem.is_empty() {
-        caveats.push(format!("Nothing is being stored: {}.", coverage.problem));
+        caveats.push(format!(
+            "The newest events may be missing: {}.",
+            coverage.problem
+        ));
     }
     caveats.extend(wording::counted(
         coverage.waiting,
         "event is queued for the history, and not in it yet.",
         "events are queued for the history, and not in it yet.",
     ));
-    if let Some(events) = wording::counted(coverage.unroutable_events, "event", "events") {
-        caveats.push(format!(
-            "The history lacks {events} whose profile was missing, invalid or one too many; \
-             see `hookwire status`."
-        ));
+    if coverage.unroutable_events > 0 {
+        let caveat = "The history lacks events whose profile was missing, invalid or one too many; \
+                      see `hookwire status`.";
+        caveats.push(caveat.to_owned());
     }
     if coverage.gap_count > 0 {
         caveats.push(describe_gaps(coverage));

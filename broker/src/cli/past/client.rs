@@ -27,7 +27,7 @@ use crate::cli::client;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 /// Forgetting writes the whole database anew.
 const FORGET_TIMEOUT: Duration = Duration::from_secs(3600);
-const NO_BROKER: &str = "no broker is running, so its queue may hold newer events";
+const NO_BROKER: &str = "no broker is running";
 
 #[derive(Clone)]
 pub(in crate::cli) enum HistoryClient {
@@ -98,7 +98,7 @@ impl HistoryClient {
             Self::File(path) => {
                 let now = unix_nanos(SystemTime::now());
                 Ok(ForgetResponse {
-                    remains: "no broker is running".to_owned(),
+                    remains: NO_BROKER.to_owned(),
                     ..from_file(path, move |it| it.forget(&request, now)).await?
                 })
             }

@@ -62,7 +62,7 @@ fn time_named(text: &str, now: Timestamp) -> Option<i64> {
     } else if let Ok(time) = text.parse::<DateTime>() {
         TimeZone::UTC.to_timestamp(time).ok()?.as_nanosecond()
     } else {
-        match text {
+        match text.to_lowercase().as_str() {
             "now" => ago(Duration::ZERO),
             "today" => midnight(ago(Duration::ZERO)),
             "yesterday" => midnight(ago(DAY)),

@@ -73,7 +73,10 @@ impl Step {
                 Self::new(Kind::Other, "subagent", end)
             }
             "post_llm_call" if event.synthetic => {
-                let failure = format!("({}) {}", event.close_reason, text("error"));
+                let failure = match event.close_reason.as_str() {
+                    "no_answer" => text("error"),
+                    reason => format!("({reason}) {}", text("error")),
+                };
                 Self::new(Kind::Failure, "no answer", failure)
             }
             "post_llm_call" => Self::new(Kind::Answer, "agent", text("assistant_response")),

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use hookwire_config::HISTORY_PLUGIN;
 use hookwire_core::{
     closing::{CloseReason, Tracker},
     id,
@@ -170,6 +171,14 @@ impl Sender {
         let skipped = self.sent - taken;
         let events = if taken == 1 { "event" } else { "events" };
         say!("Sent {taken} {events} to {plugin}, and skipped {skipped} that it does not observe.")?;
+        if taken == 0 && skipped > 0 {
+            say_aside!("note: To see which profiles and hooks it has, run `hookwire check`.");
+        } else if plugin == HISTORY_PLUGIN {
+            say_aside!(
+                "note: The history skips the events that it has, and those of whatever it was told \
+                 to forget in the last 30 days."
+            );
+        }
         if !is_done {
             let left = self.sizes.len();
             say_aside!(

@@ -3,7 +3,7 @@
 
 use std::path::{self, Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hookwire_home::Home;
 use hookwire_proto::{
     CAUSE_FAILURE, json,
@@ -40,6 +40,7 @@ pub(super) async fn with_running_broker(home: &Home, origin: Origin) -> Result<(
 
 /// Tries the configuration at `path` in a broker of this command's own.
 pub(super) fn with_config(home: &Home, origin: Origin, path: &Path) -> Result<()> {
+    ensure!(path.exists(), "{}: no such file", path.display());
     let mut config = config::loader().load(&path::absolute(path)?)?;
     for warning in &config.warnings {
         say_aside!("warning: {warning}");

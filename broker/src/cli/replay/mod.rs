@@ -33,13 +33,13 @@ Examples:
   hookwire replay ~/.hookwire/data/audit/default/events.jsonl --to tracer";
 
 #[derive(clap::Args)]
-#[command(after_help = format!("{TIMES} {AFTER_HELP}"), group = ArgGroup::new("use"))]
+#[command(after_help = format!("{TIMES} {AFTER_HELP}"), groups = [ArgGroup::new("use"), ArgGroup::new("origin").required(true)])]
 pub(super) struct Args {
     /// An event file, plain or gzipped; or - for standard input
-    #[arg(required_unless_present = "history", conflicts_with = "history")]
+    #[arg(group = "origin")]
     file: Option<PathBuf>,
     /// Take the events from the history, for --diff or --to
-    #[arg(long, requires = "use")]
+    #[arg(long, group = "origin", requires = "use")]
     history: bool,
     #[command(flatten)]
     selection: SelectionArgs,

@@ -59,12 +59,11 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     if let Err(error) = client::status(home).await {
         say_aside!("warning: {error}");
     }
-    serve(home, args.port).await
+    serve(home, listen(args.port).await?).await
 }
 
 /// Prints the link, and serves until the process ends.
-pub(super) async fn serve(home: &Home, port: Option<u16>) -> Result<()> {
-    let listener = listen(port).await?;
+pub(super) async fn serve(home: &Home, listener: TcpListener) -> Result<()> {
     let secret = id::random();
     let app = Router::new()
         .route("/", get(Html(SHELL)))
@@ -80,7 +79,7 @@ pub(super) async fn serve(home: &Home, port: Option<u16>) -> Result<()> {
     Ok(axum::serve(listener, app).await?)
 }
 
-async fn listen(port: Option<u16>) -> Result<TcpListener> {
+pub(super) async fn listen(port: Option<u16>) -> Result<TcpListener> {
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let wanted = port.unwrap_or(USUAL_PORT);
     let bound = match bind(wanted).await {

@@ -28,6 +28,7 @@ const PAGE_ROWS: u32 = 50;
 pub(super) struct Filters {
     /// Outcomes, with commas between.
     verdict: Option<String>,
+    hook: Option<String>,
     tool: Option<String>,
     plugin: Option<String>,
     rule: Option<String>,
@@ -124,7 +125,7 @@ pub(super) async fn list(
     let request = LogRequest {
         selection: Some(chosen.selection()),
         filter: Some(EventFilter {
-            hooks: Vec::new(),
+            hooks: Vec::from_iter(filters.hook),
             tools: Vec::from_iter(filters.tool),
             plugins: Vec::from_iter(filters.plugin),
             rules: Vec::from_iter(filters.rule),

@@ -5,6 +5,7 @@
 
 mod decisions;
 mod overview;
+mod profiles;
 mod rewrite;
 mod sessions;
 mod trial;
@@ -27,6 +28,7 @@ const MAX_LINE_BYTES: usize = 400;
 pub(super) fn routes(home: Home) -> Router {
     Router::new()
         .route("/overview", get(overview::show))
+        .route("/profiles", get(profiles::list))
         .route("/decisions", get(decisions::list))
         .route("/decision", get(decisions::show))
         .route("/sessions", get(sessions::list))

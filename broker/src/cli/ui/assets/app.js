@@ -9,7 +9,7 @@ import { session } from "./pages/session.js";
 import { sessions } from "./pages/sessions.js";
 import { trial } from "./pages/trial.js";
 import { usage } from "./pages/usage.js";
-import { empty, heading, notice } from "./parts.js";
+import { empty, heading, lastAddresses, notice } from "./parts.js";
 
 /** @type {Map<string, (visit: Visit) => Promise<View>>} */
 const PAGES = new Map([
@@ -26,6 +26,7 @@ const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 let leaving = new AbortController();
 /** @type {string | undefined} */
 let shownPath;
+let hasPasted = false;
 
 async function show() {
   leaving.abort();
@@ -46,6 +47,16 @@ async function show() {
   moveFocus(path === shownPath ? focusedId : "", shownPath !== undefined);
   if (path !== shownPath) scrollTo(0, history.state?.scrolled ?? 0);
   shownPath = path;
+  lastAddresses.set(path, location.hash);
+}
+
+/**
+ * Notes where the reader is, for the back button.
+ * @param {Event} click
+ */
+function notePlace({ target }) {
+  const link = target instanceof Element ? target.closest("main a")?.getAttribute("href") : null;
+  history.replaceState({ ...history.state, scrolled: scrollY, link }, "");
 }
 
 /** @param {string} section */
@@ -56,12 +67,14 @@ function markSection(section) {
 }
 
 /**
- * A change of filters keeps the focus in its field. A new page is announced by its heading.
+ * A change of filters keeps the focus in its field. A new page is announced by its heading, and the back button returns to
+ * the link that was followed.
  * @param {string} id
  * @param {boolean} hasNavigated
  */
 function moveFocus(id, hasNavigated) {
-  const target = document.getElementById(id) ?? (hasNavigated ? main.querySelector("h1") : null);
+  const followed = [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === history.state?.link);
+  const target = document.getElementById(id) ?? followed ?? (hasNavigated ? main.querySelector("h1") : null);
   target?.focus({ preventScroll: true });
   if (target instanceof HTMLInputElement && target.type === "search") {
     target.setSelectionRange(target.value.length, target.value.length);
@@ -91,17 +104,20 @@ function secretPage() {
   const submit = (event) => {
     event.preventDefault();
     storeSecret(link.value.replace(/^.*secret=|[#&].*$/g, ""));
+    hasPasted = true;
     show();
   };
   const advice = "Each run of `hookwire ui` prints a link with a new secret. Open that link, or paste it here.";
   const field = el("label", { class: "field-text" }, el("span", {}, "Link"), link);
   const form = el("form", { class: "filters", submit }, field, el("button", { class: "primary" }, "Continue"));
-  return { title: "Secret needed", content: [heading("This page needs its secret"), el("p", {}, prose(advice)), form] };
+  const refusal = hasPasted && notice("bad", "That link's secret was not accepted");
+  const content = [heading("This page needs its secret"), refusal, el("p", {}, prose(advice)), form];
+  return { title: "Secret needed", content };
 }
 
 // A page is drawn only after its data has come, which is too late for the browser to restore its position.
 history.scrollRestoration = "manual";
-addEventListener("click", () => history.replaceState({ scrolled: scrollY }, ""), { capture: true });
+addEventListener("click", notePlace, { capture: true });
 addEventListener("hashchange", show);
 addEventListener("keydown", (event) => {
   const search = document.getElementById("field-text");

@@ -18,7 +18,7 @@ export const swatch = (series, name) => el("span", { class: "key" }, el("i", { c
 function gridStep(highest) {
   const least = (highest || 1) / GRID_LINES;
   const power = 10 ** Math.floor(Math.log10(least));
-  return power * ([1, 2, 2.5, 5].find((factor) => factor * power >= least) ?? 10);
+  return power * ([1, 1.5, 2, 2.5, 3, 4, 5, 7.5].find((factor) => factor * power >= least) ?? 10);
 }
 
 /**

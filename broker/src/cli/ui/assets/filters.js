@@ -29,14 +29,21 @@ export function bounds(period) {
 }
 
 /**
- * Returns the names of the profiles that the broker serves, or none if it is away.
- * @param {AbortSignal} signal
+ * Returns the bounds of the period that an address has, which may be given by its first and last days.
+ * @param {URLSearchParams} query
  */
-export async function profileNames(signal) {
-  /** @type {Overview} */
-  const overview = await ask("overview", {}, signal);
-  return overview.status?.profiles.map((profile) => profile.name) ?? [];
+export function chosenBounds(query) {
+  if (query.get("period") !== "days") return bounds(query.get("period"));
+  // A date with a time is read in the browser's zone. One that is missing or wrong sets no bound.
+  const moment = (/** @type {string} */ name, /** @type {string} */ time) => Date.parse(`${query.get(name)}T${time}`);
+  return { since: moment("from", "00:00") || undefined, until: moment("to", "24:00") || undefined };
 }
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<string[]>}
+ */
+export const profileNames = (signal) => ask("profiles", {}, signal);
 
 /**
  * @param {string} label
@@ -62,8 +69,21 @@ export function profileSelect(query, names) {
 }
 
 /** @param {URLSearchParams} query */
-export const periodSelect = (query) =>
-  select("Period", "period", query.get("period") ?? "", [["", "All time"], ...PERIODS]);
+export function periodFields(query) {
+  const period = query.get("period") ?? "";
+  /** @type {(label: string, name: string) => HTMLElement} */
+  const day = (label, name) =>
+    el(
+      "label",
+      {},
+      el("span", {}, label),
+      el("input", { type: "date", name, id: `field-${name}`, value: query.get(name) }),
+    );
+  return [
+    select("Period", "period", period, [["", "All time"], ...PERIODS, ["days", "Chosen days"]]),
+    period === "days" && [day("From", "from"), day("To", "to")],
+  ];
+}
 
 /**
  * @param {string} label
@@ -78,18 +98,30 @@ export function input(label, name, query, placeholder) {
 }
 
 /**
- * Makes a form that leads to this page with other parameters, as soon as a field has changed.
+ * Returns the address of this page with what `form` has now, and with `more`.
+ * @param {Visit} visit
+ * @param {HTMLFormElement} form
+ * @param {Query} more
+ */
+export function filteredAddress({ path, query }, form, more = {}) {
+  const values = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
+  return address(path, { ...Object.fromEntries([...query, ...values]), ...more });
+}
+
+/**
+ * Makes a form that leads to this page with other parameters. A menu does so at once. A typed field waits for Enter or
+ * the button, because leaving it would redraw the page under the click that has left it.
  * @param {Visit} visit
  * @param {Child[]} fields
  */
-export function filterBar({ path, query }, ...fields) {
+export function filterBar(visit, ...fields) {
   /** @param {Event} event */
-  const apply = (event) => {
+  const submit = (event) => {
     event.preventDefault();
-    const values = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
-    location.hash = address(path, Object.fromEntries([...query, ...values]));
+    location.hash = filteredAddress(visit, form);
   };
-  const submit = el("button", { hidden: true }, "Apply");
-  const form = el("form", { class: "filters", role: "search", change: apply, submit: apply }, fields, submit);
+  const change = (/** @type {Event} */ event) => event.target instanceof HTMLSelectElement && submit(event);
+  const form = el("form", { class: "filters", role: "search", change, submit }, fields);
+  if (form.querySelector("input")) form.append(el("button", { id: "apply" }, "Apply"));
   return form;
 }

@@ -46,6 +46,16 @@ export const address = (path, query = {}) => `#/${path}${queryText(query)}`;
  */
 export const sessionAddress = (profile, id) => address("sessions/one", { profile, id });
 
+/** The address that each page last had, with its filters. @type {Map<string, string>} */
+export const lastAddresses = new Map();
+
+/**
+ * @param {string} path of a list
+ * @param {string} words
+ */
+export const backLink = (path, words) =>
+  el("a", { class: "back", href: lastAddresses.get(path) ?? address(path) }, words);
+
 /**
  * @param {Child} title
  * @param {Child[]} rest
@@ -119,19 +129,22 @@ export function table(columns, items) {
 }
 
 /**
- * Makes a button that gets further pages, and leaves when `load` says that there are no more.
+ * Makes a button that gets further pages, and leaves when `load` says that there are no more. After the back
+ * button, the pages that had been got are got again first.
  * @param {string} label
  * @param {number | null} cursor
  * @param {(cursor: number) => Promise<number | null>} load
  */
-export function moreButton(label, cursor, load) {
+export async function moreButton(label, cursor, load) {
   const failure = el("div");
   let isLoading = false;
+  let pages = 0;
   const click = async () => {
     if (cursor === null || isLoading) return;
     isLoading = true;
     try {
       cursor = await load(cursor);
+      history.replaceState({ ...history.state, pages: ++pages }, "");
       fill(failure);
       button.hidden = cursor === null;
     } catch (error) {
@@ -140,6 +153,7 @@ export function moreButton(label, cursor, load) {
     isLoading = false;
   };
   const button = el("button", { type: "button", hidden: cursor === null, click }, label);
+  for (let left = history.state?.pages ?? 0; left > 0; left--) await click();
   return el("div", { class: "more" }, failure, button);
 }
 

@@ -3,18 +3,33 @@
 import { ask } from "../api.js";
 import { el, prose } from "../dom.js";
 import { duration, fullTime } from "../format.js";
-import { address, badge, block, card, diff, facts, heading, notice, sessionAddress, table, terms } from "../parts.js";
+import {
+  address,
+  backLink,
+  badge,
+  block,
+  card,
+  diff,
+  facts,
+  heading,
+  notice,
+  sessionAddress,
+  table,
+  terms,
+} from "../parts.js";
 
 /**
  * @param {Visit} visit
  * @returns {Promise<View>}
  */
 export async function decision({ query, signal }) {
+  const position = query.get("position") ?? "";
+  if (!/^\d{1,18}$/.test(position)) throw new Error("this link names no decision; it may have been cut short");
   /** @type {DecisionDetail} */
-  const detail = await ask("decision", { position: query.get("position") }, signal);
+  const detail = await ask("decision", { position }, signal);
   const title = detail.tool || detail.hook;
   const content = [
-    el("a", { class: "back", href: address("decisions") }, "Decisions"),
+    backLink("decisions", "Decisions"),
     heading(title, badge(detail.outcome)),
     detail.message !== "" && el("p", { class: `message ${detail.outcome}` }, prose(detail.message)),
     el(

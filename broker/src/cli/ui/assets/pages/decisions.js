@@ -2,15 +2,24 @@
 
 import { ask, every } from "../api.js";
 import { append, el, fill } from "../dom.js";
-import { bounds, filterBar, input, periodSelect, profileNames, profileSelect } from "../filters.js";
+import {
+  chosenBounds,
+  filterBar,
+  filteredAddress,
+  input,
+  periodFields,
+  profileNames,
+  profileSelect,
+} from "../filters.js";
 import { address, badge, caveats, empty, heading, moreButton, notice, table, time } from "../parts.js";
 
 const REFRESH_MILLIS = 1000;
 /** Beyond this many new rows, the page stops following, since it would only grow. */
 const MAX_LIVE_ROWS = 1000;
-const FILTERS = ["verdict", "profile", "session", "tool", "plugin", "rule", "text"];
+const FILTERS = ["verdict", "profile", "session", "hook", "tool", "plugin", "rule", "text"];
 const VERDICTS = [
   ["", "All"],
+  ["allow", "Allowed"],
   ["block", "Blocked"],
   ["ask", "Asked"],
   ["rewrite", "Rewritten"],
@@ -46,7 +55,7 @@ export async function decisions(visit) {
   const { query, signal } = visit;
   const filters = {
     ...Object.fromEntries(FILTERS.map((name) => [name, query.get(name)])),
-    ...bounds(query.get("period")),
+    ...chosenBounds(query),
   };
   /** @type {(more: Query) => Promise<DecisionPage>} */
   const load = (more) => ask("decisions", { ...filters, ...more }, signal);
@@ -79,25 +88,32 @@ export async function decisions(visit) {
   };
   every(REFRESH_MILLIS, signal, follow, (error) => error && fill(notes, notice("bad", error.message)));
 
-  const older = moreButton("Show older", page.next, async (cursor) => {
+  const older = await moreButton("Show older", page.next, async (cursor) => {
     const more = await load({ cursor });
     append(list.body, more.rows.map(list.row));
     showListOrNothing();
     return more.next;
   });
   const title = heading("Decisions", el("label", { class: "switch push" }, live, "Live"));
+  const form = fields(visit, names);
   return {
     title: "Decisions",
-    content: [title, verdictTabs(query), fields(visit, names), notes, listed, nothing, older],
+    content: [title, verdictTabs(visit, form), form, notes, listed, nothing, older],
   };
 }
 
-/** @param {URLSearchParams} query */
-function verdictTabs(query) {
+/**
+ * @param {Visit} visit
+ * @param {HTMLFormElement} form
+ */
+function verdictTabs(visit, form) {
   const tabs = VERDICTS.map(([verdict, words]) => {
-    const href = address("decisions", { ...Object.fromEntries(query), verdict });
-    const isCurrent = (query.get("verdict") ?? "") === verdict;
-    return el("a", { href, id: `verdict-${verdict}`, "aria-current": isCurrent && "true" }, words);
+    const isCurrent = (visit.query.get("verdict") ?? "") === verdict;
+    const href = () => filteredAddress(visit, form, { verdict });
+    const tab = el("a", { href: href(), id: `verdict-${verdict}`, "aria-current": isCurrent && "true" }, words);
+    // A tab also applies what has been typed.
+    form.addEventListener("input", () => (tab.href = href()));
+    return tab;
   });
   return el("div", { class: "tabs", role: "group", "aria-label": "Verdict" }, tabs);
 }
@@ -112,10 +128,11 @@ function fields(visit, names) {
     visit,
     input("Search", "text", query, "A command, a path, a message"),
     profileSelect(query, names),
-    periodSelect(query),
+    periodFields(query),
     input("Tool", "tool", query),
     input("Plugin", "plugin", query),
     input("Rule", "rule", query),
+    input("Hook", "hook", query),
     query.has("session") && input("Session", "session", query),
   );
 }

@@ -1,9 +1,20 @@
 // One session as a timeline: its turns, with their model requests, tools and subagents.
 
 import { ask } from "../api.js";
-import { append, el } from "../dom.js";
+import { append, el, prose } from "../dom.js";
 import { NANOS_PER_MILLI, allTokens, clock, compact, cost, duration, exact, fullTime } from "../format.js";
-import { address, badge, block, caveats, figures, heading, moreButton, sessionAddress, time } from "../parts.js";
+import {
+  address,
+  backLink,
+  badge,
+  block,
+  caveats,
+  figures,
+  heading,
+  moreButton,
+  sessionAddress,
+  time,
+} from "../parts.js";
 
 /** The bar of a step that took this long is full. */
 const LONGEST_BAR_MICROS = 5e6;
@@ -21,14 +32,14 @@ export async function session({ query, signal }) {
 
   const turns = new Turns(own);
   turns.add(page.moments);
-  const later = moreButton("Show later steps", page.next, async (cursor) => {
+  const later = await moreButton("Show later steps", page.next, async (cursor) => {
     const more = await load(cursor);
     turns.add(more.moments);
     return more.next;
   });
   const title = own.title || "Untitled session";
   const content = [
-    el("a", { class: "back", href: address("sessions") }, "Sessions"),
+    backLink("sessions", "Sessions"),
     heading(title),
     origin(own),
     totals(own, page.sessions),
@@ -159,5 +170,5 @@ function result({ label, text }) {
 function intervention({ outcome, intervention: words, position }) {
   if (!outcome) return null;
   const link = el("a", { href: address("decisions/one", { position }) }, badge(outcome));
-  return el("p", { class: "under" }, link, " ", words?.replace(/^(blocked|asked) ?/, ""));
+  return el("p", { class: "under" }, link, " ", prose(words?.replace(/^(blocked|asked) ?/, "") ?? ""));
 }

@@ -2,7 +2,7 @@
 
 import { ask } from "../api.js";
 import { append, el } from "../dom.js";
-import { bounds, filterBar, input, periodSelect, profileNames, profileSelect } from "../filters.js";
+import { chosenBounds, filterBar, input, periodFields, profileNames, profileSelect } from "../filters.js";
 import { NANOS_PER_MILLI, allTokens, compact, cost, exact } from "../format.js";
 import { badge, caveats, empty, heading, moreButton, sessionAddress, table, time } from "../parts.js";
 
@@ -31,13 +31,13 @@ const COLUMNS = [
  */
 export async function sessions(visit) {
   const { query, signal } = visit;
-  const filters = { profile: query.get("profile"), text: query.get("text"), ...bounds(query.get("period")) };
+  const filters = { profile: query.get("profile"), text: query.get("text"), ...chosenBounds(query) };
   /** @type {(cursor?: number) => Promise<SessionPage>} */
   const load = (cursor) => ask("sessions", { ...filters, cursor }, signal);
   const [page, names] = await Promise.all([load(), profileNames(signal)]);
 
   const list = table(COLUMNS, page.sessions);
-  const older = moreButton("Show older", page.next, async (cursor) => {
+  const older = await moreButton("Show older", page.next, async (cursor) => {
     const more = await load(cursor);
     append(list.body, more.sessions.map(list.row));
     return more.next;
@@ -48,7 +48,7 @@ export async function sessions(visit) {
   const search = input("Search", "text", query, "A first message, a sender, an id");
   const content = [
     heading("Sessions"),
-    filterBar(visit, search, profileSelect(query, names), periodSelect(query)),
+    filterBar(visit, search, profileSelect(query, names), periodFields(query)),
     caveats(page.caveats),
     page.sessions.length > 0 ? el("div", { class: "card flush" }, list.element) : nothing,
     older,

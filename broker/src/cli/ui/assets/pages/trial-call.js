@@ -35,7 +35,7 @@ export function callTrial({ profile, query, signal, remember }) {
 const COLUMNS = [
   { title: "Plugin", kind: "name", cell: (part) => el("b", {}, part.plugin) },
   { title: "Answer", kind: "verdict", cell: (part) => badge(part.outcome) },
-  { title: "Why", kind: "lead", cell: (part) => part.detail },
+  { title: "Why", kind: "reason", cell: (part) => part.detail },
   { title: "Took", kind: "figure", cell: (part) => (part.duration_micros ? duration(part.duration_micros) : "–") },
 ];
 

@@ -3,7 +3,7 @@
 import { ask } from "../api.js";
 import { el } from "../dom.js";
 import { profileNames, select } from "../filters.js";
-import { address, heading } from "../parts.js";
+import { address, heading, notice } from "../parts.js";
 import { callTrial } from "./trial-call.js";
 import { ruleTrial } from "./trial-rule.js";
 
@@ -14,8 +14,12 @@ import { ruleTrial } from "./trial-rule.js";
 export async function trial({ query, signal }) {
   const names = await profileNames(signal);
   const profile = query.get("profile") ?? names[0] ?? "default";
-  /** Without a broker there are no rules to start from, and the history can still be tried. @type {Rule[]} */
-  const rules = await ask("rules", { profile }, signal).catch((error) => (names.length ? Promise.reject(error) : []));
+  // Without a broker there are no rules to start from, and the history can still be tried.
+  /** @type {[Rule[], Child]} */
+  const [rules, problem] = await ask("rules", { profile }, signal).then(
+    (rules) => [rules, null],
+    (error) => [[], notice("warn", error.message)],
+  );
 
   /** Keeps what was typed in the address, for a link or a reload, without a step for the back button. */
   const remember = (/** @type {Record<string, string>} */ changes) => {
@@ -33,6 +37,6 @@ export async function trial({ query, signal }) {
   const context = { profile, query, signal, remember };
   return {
     title: "Try a rule",
-    content: [heading("Try a rule", chooser), callTrial(context), ruleTrial(context, rules)],
+    content: [heading("Try a rule", chooser), problem, callTrial(context), ruleTrial(context, rules)],
   };
 }
