@@ -1,5 +1,6 @@
 """The web interface, in a real browser. Screenshots are left in .tools/ui."""
 
+import contextlib
 import http.client
 import os
 import signal
@@ -108,7 +109,7 @@ def test_every_page_shows_hostile_text_as_text(browser, broker, screen):
         tab.open("decisions")
         check(SHOWN, "Blocked", "Rewritten", "no-push")
         page.locator("a.main").first.click()
-        check(f"push {SHOWN}", "message_expression: args.command", "program push")
+        check(f"push {SHOWN}", "message_expression: args.command", "program amp")
         tab.open("decisions?verdict=rewrite")
         page.locator("a.main").click()
         expect(page.locator(".diff .added")).to_have_text('+note: "<b>new</b>"')
@@ -265,9 +266,10 @@ ROUTES = [
 
 def ask(link, path, method="GET", body=None, **headers):
     connection = http.client.HTTPConnection(urllib.parse.urlsplit(link).netloc)
-    connection.request(method, path, body, headers)
-    response = connection.getresponse()
-    return response.status, response.read().decode(), response.headers
+    with contextlib.closing(connection):
+        connection.request(method, path, body, headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode(), response.headers
 
 
 def test_a_request_needs_the_secret_and_must_come_from_the_page_itself(broker):
@@ -328,10 +330,11 @@ def test_a_token_of_one_profile_sees_only_that_profile(browser, broker):
             "decisions?profile=private",
             "sessions/one?id=confidential",
             "usage?profile=private",
-            "try?profile=private",
         ]:
             tab.open(address)
             tab.shows("This page cannot be shown")
+        tab.open("try?profile=private")
+        tab.shows("This token does not name the profile")
         body = '{"profile": "private", "command": "push", "cwd": ""}'
         headers = {"Content-Type": "application/json"}
         path = f"/api/try-call?{link.split('?')[1]}"

@@ -12,6 +12,7 @@ A tool call reaches the bridge up to three times, each on the thread of the call
 In later versions of Hermes, a model's own calls take the second step inside the third.
 """
 
+import copy
 import json
 import logging
 import operator
@@ -235,6 +236,8 @@ class Bridge:
         if decision.verdict == "ask" and not approvals.can_ask_human():
             decision = _unasked(decision)
         if decision.verdict != "block":
+            # An observer may want the arguments as they were before the rewrite.
+            arguments = {**arguments, "args": copy.copy(args)}
             decision = _rewrite_args(call, args, decision)
         self._record_verdict(call, args, decision)
         directive = self._apply(call, decision, arguments)

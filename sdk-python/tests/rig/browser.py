@@ -78,4 +78,4 @@ class Tab:
         assert all(link.startswith(f"{self.origin}/#/") for link in links)
         assert "\u202e" not in self.main.inner_text()
         overflow = "document.documentElement.scrollWidth - innerWidth"
-        assert self.page.evaluate(overflow) <= 0
+        assert self.page.evaluate(overflow) <= 0, self.page.url
