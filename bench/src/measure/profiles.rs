@@ -8,7 +8,7 @@ use crate::{broker::Broker, process::tree_mebibytes};
 
 const PROFILES: usize = 200;
 
-/// The plugins of `hookwire init`, with `redact`, and a tracer that has each profile's own keys.
+/// An audit log, a guard, `redact`, and a tracer that has each profile's own keys.
 const PLUGINS: &str = r#"
 plugins:
   audit: {builtin: jsonl, capture: redacted, config: {rotate_at: 100MiB, keep: 4}}

@@ -3,20 +3,21 @@
 //! The recording is of a real Hermes with a scripted model, and lasts two minutes. It is played
 //! again and again with earlier times, and the demo's guards decide each call anew.
 
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow, ensure};
 use hookwire_history::text_field;
 use hookwire_home::Home;
 use hookwire_proto::{json, unix_nanos, v1::Event};
 use hookwire_sdk::Gateway;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::sleep};
 
 use super::TIMEOUT;
 use crate::cli::{client, output::say, recording::Lines, ui};
 
 pub(super) const CONFIG: &str = include_str!("week.yaml");
 const RECORDING: &[u8] = include_bytes!("everyday.jsonl.gz");
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const NANOS_PER_MINUTE: i64 = 60_000_000_000;
 /// How many minutes ago each profile's sessions are to have begun.
 const RUNS: [(&str, &[i64]); 3] = [
@@ -58,7 +59,21 @@ pub(super) async fn show(home: &Home, listener: TcpListener) -> Result<()> {
         gateway.flush(TIMEOUT).await,
         "the broker did not take the events"
     );
+    until_stored(home).await?;
     ui::serve(home, listener).await
+}
+
+/// The first page should show the whole week.
+async fn until_stored(home: &Home) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let profiles = client::status(home).await?.profiles;
+        let mut plugins = profiles.iter().flat_map(|profile| &profile.plugins);
+        if plugins.all(|plugin| plugin.queued == 0) || started.elapsed() > TIMEOUT {
+            return Ok(());
+        }
+        sleep(POLL_INTERVAL).await;
+    }
 }
 
 /// Returns the event at another time, in sessions of its own.

@@ -33,13 +33,13 @@ Examples:
   hookwire replay ~/.hookwire/data/audit/default/events.jsonl --to tracer";
 
 #[derive(clap::Args)]
-#[command(after_help = format!("{TIMES} {AFTER_HELP}"), groups = [ArgGroup::new("use"), ArgGroup::new("origin").required(true)])]
+#[command(after_help = format!("{TIMES} {AFTER_HELP}"), group = ArgGroup::new("use"))]
 pub(super) struct Args {
     /// An event file, plain or gzipped; or - for standard input
-    #[arg(group = "origin")]
+    #[arg(required_unless_present = "use", conflicts_with = "history")]
     file: Option<PathBuf>,
     /// Take the events from the history, for --diff or --to
-    #[arg(long, group = "origin", requires = "use")]
+    #[arg(long, requires = "use")]
     history: bool,
     #[command(flatten)]
     selection: SelectionArgs,
@@ -65,7 +65,10 @@ pub(super) fn run(home: &Home, args: Args) -> Result<()> {
             );
             Origin::File(path)
         }
-        None => Origin::History(args.selection.selection()?),
+        None => {
+            ensure!(args.history, "name an event file, or give --history");
+            Origin::History(args.selection.selection()?)
+        }
     };
     match (args.config, args.to, &origin) {
         (Some(config), ..) => diff::with_config(home, origin, &config),

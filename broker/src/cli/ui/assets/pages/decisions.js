@@ -126,7 +126,7 @@ function fields(visit, names) {
   const { query } = visit;
   return filterBar(
     visit,
-    input("Search", "text", query, "A command, a path, a message"),
+    input("Search", "text", query, "A command or a message"),
     profileSelect(query, names),
     periodFields(query),
     input("Tool", "tool", query),
