@@ -1,6 +1,9 @@
 //! Finds one page of events.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use hookwire_proto::v1::{Event, EventFilter, LogEntry, LogOrder, LogRequest, LogResponse};
 use prost::Message;
@@ -58,7 +61,8 @@ impl History {
             (_, Some(query)) => (BY_TEXT, Some(query)),
             (_, None) => (BY_TIME, None),
         };
-        let mut conditions = resolved.conditions("e", scan.position);
+        let positions = beyond_cursor(&resolved.positions, request);
+        let mut conditions = resolved.conditions("e", scan.position, &positions);
         conditions.add_any("trigrams MATCH ?", text_query);
         conditions.add_any("e.arrival <= ?", request.arrivals);
         if resolved.sessions.is_some() && !selection.with_related {
@@ -74,6 +78,16 @@ impl History {
         )?;
         response.coverage = Some(coverage(&snapshot, &resolved)?);
         Ok(response)
+    }
+}
+
+/// Of two bounds on one side, SQLite skips to only one. A late page would thus go through all the
+/// earlier ones, unless the cursor narrows the period itself.
+fn beyond_cursor(&Range { start, end }: &Range<i64>, request: &LogRequest) -> Range<i64> {
+    match (request.order(), request.cursor) {
+        (LogOrder::Unspecified, Some(cursor)) => start..end.min(cursor),
+        (LogOrder::OldestFirst, Some(cursor)) => start.max(cursor)..end,
+        _ => start..end,
     }
 }
 

@@ -67,12 +67,12 @@ impl Resolved {
         conditions
     }
 
-    /// Returns the conditions on the profile and the session in `table`, and on the time in the
-    /// column `position`.
-    pub(super) fn conditions(&self, table: &str, position: &str) -> Conditions {
+    /// Returns the conditions on the profile and the session in `table`, and that the column
+    /// `position` is in `range`.
+    pub(super) fn conditions(&self, table: &str, position: &str, range: &Range<i64>) -> Conditions {
         let mut conditions = self.profile_conditions(table);
         conditions.add_ids(&format!("{table}.session"), self.sessions.as_deref());
-        let Range { start, end } = self.positions;
+        let Range { start, end } = range;
         conditions.add(format!("{position} >= {start} AND {position} < {end}"));
         conditions
     }

@@ -83,7 +83,7 @@ impl History {
         let mut sums: HashMap<Key, Sums> = HashMap::new();
         let keys: String = columns.iter().map(|it| format!(", {it}")).collect();
         let select = format!("SELECT {COUNTS}{keys} FROM requests r");
-        let conditions = resolved.conditions("r", "position");
+        let conditions = resolved.conditions("r", "position", &resolved.positions);
         conditions.visit(&snapshot, &select, "", |row| {
             let key = key_of(row, &columns, request)?;
             sums.entry(key).or_default().add(row)?;
