@@ -121,6 +121,7 @@ def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path)
         "hookwire-proto",
         "hookwire-home",
         "hookwire-redaction",
+        "hookwire-history",
         "hookwire-sdk",
         "hookwire-plugins",
         "hookwire-conformance",

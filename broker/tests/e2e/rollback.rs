@@ -96,7 +96,9 @@ fn a_configuration_counts_as_accepted_only_once_its_plugins_start() {
     broker.configure(&numbered(1).replace("'${SCRIPTED}'", fickle));
     broker.spawn_with(&["serve"]);
     let copies = || broker.succeeds(&["rollback", "--list"]).lines().count() - 1;
-    until("the broker serves", || broker.log().contains("serving"));
+    until("the second broker serves", || {
+        broker.log().matches("serving").count() == 2
+    });
     until("the copy is withdrawn", || copies() == 1);
 
     fs::write(broker.path("fixed"), "").unwrap();

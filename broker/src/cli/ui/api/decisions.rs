@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 
-use super::{Chosen, Reply, line, millis, rewrite, trial};
+use super::{Chosen, Reply, line, millis, policies::policies, rewrite};
 use crate::cli::past::{HistoryClient, caveats};
 
 const PAGE_ROWS: u32 = 50;
@@ -205,9 +205,7 @@ pub(super) async fn show(
     )?;
     let event = entry.event.take().unwrap_or_default();
     // Without a broker the page lacks the rule's text, and says so.
-    let policies = trial::policies(&home, &event.profile)
-        .await
-        .unwrap_or_default();
+    let policies = policies(&home, &event.profile).await.unwrap_or_default();
     Ok(Json(
         spawn_blocking(move || detail(&entry, &event, &policies)).await?,
     ))

@@ -5,6 +5,7 @@
 
 mod decisions;
 mod overview;
+mod policies;
 mod profiles;
 mod rewrite;
 mod sessions;

@@ -7,7 +7,10 @@ use hookwire_plugins::Rehearsal;
 use hookwire_proto::v1::{HookStatus, PluginStatus, Policy, ProfileStatus, StatusResponse};
 use serde::Serialize;
 
-use super::{Reply, trial};
+use super::{
+    Reply,
+    policies::{policies_from, service},
+};
 use crate::{
     cli::{client, doctor::status},
     wording,
@@ -53,9 +56,9 @@ pub(super) async fn show(State(home): State<Home>) -> Reply<Overview> {
     }
     let mut protections = Vec::new();
     if let Ok(status) = &status {
-        let mut service = trial::service(&home).await?;
+        let mut service = service(&home).await?;
         for profile in &status.profiles {
-            let policies = trial::policies_from(&mut service, &profile.name).await?;
+            let policies = policies_from(&mut service, &profile.name).await?;
             protections.push(protection(profile, &policies));
         }
     }

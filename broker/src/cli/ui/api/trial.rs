@@ -5,18 +5,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::anyhow;
 use axum::{
     Json,
     extract::{Query, State},
 };
-use hookwire_home::{Home, channel::Channel};
+use hookwire_home::Home;
 use hookwire_plugins::Rehearsal;
 use hookwire_proto::{
     COMMAND_LABEL, json,
     v1::{
-        Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, PoliciesRequest,
-        Policy, Source, Verdict, trial_service_client::TrialServiceClient,
+        Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, Policy, Source,
+        Verdict,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,9 @@ use tokio::task::spawn_blocking;
 use super::{
     Chosen, Reply,
     decisions::{Row, outcome},
-    line, rewrite,
+    line,
+    policies::{policies, service},
+    rewrite,
 };
 use crate::{
     cli::{
@@ -38,25 +40,6 @@ use crate::{
 
 /// A hook's budget is usually 5 s.
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(60);
-
-pub(super) async fn service(home: &Home) -> Result<TrialServiceClient<Channel>> {
-    Ok(TrialServiceClient::new(client::dial(home, "admin").await?))
-}
-
-pub(super) async fn policies(home: &Home, profile: &str) -> Result<Vec<Policy>> {
-    policies_from(&mut service(home).await?, profile).await
-}
-
-pub(super) async fn policies_from(
-    service: &mut TrialServiceClient<Channel>,
-    profile: &str,
-) -> Result<Vec<Policy>> {
-    let request = PoliciesRequest {
-        profile: profile.to_owned(),
-    };
-    let response = client::answer(client::ANSWER_TIMEOUT, service.policies(request)).await?;
-    Ok(response.policies)
-}
 
 #[derive(Serialize)]
 pub(super) struct Rule {
