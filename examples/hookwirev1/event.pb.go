@@ -417,6 +417,9 @@ type Decision struct {
 	Rule string `protobuf:"bytes,9,opt,name=rule,proto3" json:"rule,omitempty"`
 	// If `context` has several pieces, the length of each in bytes, for a host that limits each piece by itself.
 	ContextPieces []uint32 `protobuf:"varint,10,rep,packed,name=context_pieces,json=contextPieces,proto3" json:"context_pieces,omitempty"`
+	// On an observed event whose value was replaced: the JSON text that the host had sent. Only an observer that is
+	// configured with `originals` gets this, because a transform may have taken a secret out of that text.
+	Original      []byte `protobuf:"bytes,11,opt,name=original,proto3,oneof" json:"original,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -517,6 +520,13 @@ func (x *Decision) GetRule() string {
 func (x *Decision) GetContextPieces() []uint32 {
 	if x != nil {
 		return x.ContextPieces
+	}
+	return nil
+}
+
+func (x *Decision) GetOriginal() []byte {
+	if x != nil {
+		return x.Original
 	}
 	return nil
 }
@@ -1324,7 +1334,7 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\x06labels\x18\x03 \x03(\v2\x1f.hookwire.v1.Source.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd5\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x83\x03\n" +
 	"\bDecision\x12.\n" +
 	"\averdict\x18\x01 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x14\n" +
@@ -1337,10 +1347,12 @@ const file_hookwire_v1_event_proto_rawDesc = "" +
 	"\x06shadow\x18\b \x01(\bR\x06shadow\x12\x12\n" +
 	"\x04rule\x18\t \x01(\tR\x04rule\x12%\n" +
 	"\x0econtext_pieces\x18\n" +
-	" \x03(\rR\rcontextPiecesB\b\n" +
+	" \x03(\rR\rcontextPieces\x12\x1f\n" +
+	"\boriginal\x18\v \x01(\fH\x02R\boriginal\x88\x01\x01B\b\n" +
 	"\x06_valueB\n" +
 	"\n" +
-	"\b_context\"\x97\x02\n" +
+	"\b_contextB\v\n" +
+	"\t_original\"\x97\x02\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06plugin\x18\x01 \x01(\tR\x06plugin\x12.\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x14.hookwire.v1.VerdictR\averdict\x12\x18\n" +

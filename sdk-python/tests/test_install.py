@@ -141,7 +141,8 @@ def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path)
     ]
     run("cargo", "package", *options, cwd=repository)
     for package in tmp_path.glob("package/*.crate"):
-        run("tar", "xf", package, cwd=tmp_path)
+        # A package's files have a fixed date, so cargo would reuse an earlier build.
+        run("tar", "xmf", package, cwd=tmp_path)
     folders = {crate: next(tmp_path.glob(f"{crate}-[0-9]*")).name for crate in crates}
     members = list(folders.values())
     workspace = f"[workspace]\nresolver = '3'\nmembers = {members}\n[patch.crates-io]\n"

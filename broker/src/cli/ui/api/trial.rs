@@ -15,8 +15,7 @@ use hookwire_plugins::Rehearsal;
 use hookwire_proto::{
     COMMAND_LABEL, json,
     v1::{
-        Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, Policy, Source,
-        Verdict,
+        Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, Source, Verdict,
     },
 };
 use serde::{Deserialize, Serialize};
