@@ -43,7 +43,12 @@ def test_a_turn_has_its_requests_or_its_processs_parent_and_a_worker_links_to_it
             toolsets=["kanban"],
             platform_toolsets={"api_server": ["kanban"]},
             tools={"tool_search": {"enabled": "off"}},
-            kanban={"dispatch_interval_seconds": 1, "auto_decompose": False},
+            kanban={
+                "dispatch_interval_seconds": 1,
+                "auto_decompose": False,
+                # Otherwise the task's end wakes its maker, whose extra turn races the worker's.
+                "auto_subscribe_on_create": False,
+            },
         )
         task = {"title": "A task", "assignee": "alpha"}
         making = model.script([("kanban_create", task)], script_the_worker)
