@@ -69,6 +69,7 @@ fn check(
         warnings: convert_all(review.warnings),
         hooks: review.hooks,
         fields: review.fields,
+        enforces_no_rule: review.enforces_no_rule,
         expected_hooks: expected
             .map(|(hooks, warning)| (hooks, convert(warning)))
             .collect(),

@@ -131,6 +131,21 @@ pub(crate) fn profile(profile: &ProfileStatus) -> String {
     text
 }
 
+/// Returns " by PLUGIN (RULE): MESSAGE", which follows a verdict, without the parts that are empty.
+pub(crate) fn grounds(decision: &Decision) -> String {
+    let mut text = String::new();
+    if !decision.decided_by.is_empty() {
+        text += &format!(" by {}", decision.decided_by);
+    }
+    if !decision.rule.is_empty() {
+        text += &format!(" ({})", decision.rule);
+    }
+    if !decision.message.is_empty() {
+        text += &format!(": {}", decision.message);
+    }
+    text
+}
+
 /// Says what each plugin did in a decision.
 pub(crate) fn steps(decision: &Decision) -> String {
     let steps: Vec<String> = decision.steps.iter().map(step).collect();

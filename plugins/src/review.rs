@@ -16,4 +16,6 @@ pub struct Review {
     /// Hooks that the operator must subscribe to, each with the warning to give otherwise. A
     /// subscription to any one hook of an entry is enough.
     pub expected_hooks: Vec<(Vec<String>, ConfigMistake)>,
+    /// Whether the plugin is a guard that allows everything, as it has no rules but shadows.
+    pub enforces_no_rule: bool,
 }

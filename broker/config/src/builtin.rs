@@ -33,6 +33,8 @@ pub struct BuiltinNeeds {
     pub fields: Vec<&'static str>,
     /// Hooks of which the operator must subscribe to one, with the warning to give otherwise.
     pub expected_hooks: Vec<(Vec<String>, BuiltinMistake)>,
+    /// Whether the plugin is a guard that allows everything, as it has no rules but shadows.
+    pub enforces_no_rule: bool,
 }
 
 /// One thing that is wrong with a bundled plugin's `config`.

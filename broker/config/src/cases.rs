@@ -38,7 +38,7 @@ impl Config {
         let is_meant = |profile: &String| {
             let can_only_be_unlisted = profile == "default" || routing.profiles.is_empty();
             routing.profiles.contains_key(profile)
-                || (self.lists_every_profile && can_only_be_unlisted)
+                || (self.routing.lists_every_profile && can_only_be_unlisted)
         };
         let mut warnings = Vec::new();
         for canary in &canaries {
@@ -78,7 +78,7 @@ impl Config {
         };
         let mut routing = RoutingConfig::clone(&self.routing);
         let listed = routing.profiles.values_mut();
-        for plugins in listed.chain(&mut routing.every_profile) {
+        for plugins in listed.chain([&mut routing.every_profile]) {
             plugins.retain(decides);
         }
         let listen = Listen::read(&Reader::new(&self.environment, &self.folder), &Map::new());

@@ -39,8 +39,6 @@ pub struct Config {
     pub host_home: PathBuf,
     /// The hooks, and each profile's plugins.
     pub routing: Arc<RoutingConfig>,
-    /// Whether the file has `"*"` under `profiles`.
-    pub lists_every_profile: bool,
     /// The hooks that any plugin subscribes to by name.
     pub named_hooks: HashSet<String>,
     /// How long the broker waits for its plugins.
@@ -91,7 +89,7 @@ impl Config {
 
     /// Whether the file switches the history on.
     pub fn has_history(&self) -> bool {
-        let mut plugins = self.routing.every_profile.iter().flatten();
+        let mut plugins = self.routing.every_profile.iter();
         plugins.any(|plugin| is_history(plugin))
     }
 
@@ -104,7 +102,7 @@ impl Config {
     pub fn refresh_secrets(&self) {
         let mut profiles: Vec<String> = self.routing.profiles.keys().cloned().collect();
         // An unlisted profile's secrets must be known before its first event.
-        if self.routing.every_profile.is_some() {
+        if !self.routing.every_profile.is_empty() {
             profiles.extend(self.host.profile_names(&self.host_home));
         }
         let mut files = self.secret_files.lock();

@@ -52,7 +52,6 @@ pub(crate) fn read(
         valid_configs: Default::default(),
     };
     let mut profiles = profiles::read(&plugin_reader, &top);
-    let lists_every_profile = profiles.every_profile.is_some();
     history::add(&plugin_reader, &top, &mut profiles);
     let canaries = canary::read_all(
         reader,
@@ -63,17 +62,14 @@ pub(crate) fn read(
     );
 
     let (limits, max_unlisted) = limits::read_limits(reader, &top);
-    let mut unlisted_policy = optional(&top, "unlisted_profiles", |node| {
+    let unlisted_policy = optional(&top, "unlisted_profiles", |node| {
         reader.choice(node, "policy", &UNLISTED_POLICIES)
     });
-    // The history is in every profile, which must not count as the operator's listing of "*".
-    if !lists_every_profile && profiles.every_profile.is_some() {
-        unlisted_policy.get_or_insert(UnlistedPolicy::Block);
-    }
     let routing = RoutingConfig {
         catalogue,
         profiles: profiles.listed,
         every_profile: profiles.every_profile,
+        lists_every_profile: profiles.lists_every_profile,
         unlisted_policy,
         max_unlisted,
     };
@@ -85,7 +81,6 @@ pub(crate) fn read(
         folder: reader.folder.to_owned(),
         source: String::new(),
         digest: String::new(),
-        lists_every_profile,
         named_hooks,
         environment: reader.environment.clone(),
         host_home,

@@ -44,6 +44,8 @@ pub struct PluginDraft<'a> {
     pub env: BTreeMap<String, Template>,
     /// The plugin's own settings. Their strings are templates.
     pub config: serde_json::Map<String, Value>,
+    /// Whether the `config` leaves a guard with no rules but shadows.
+    pub(crate) enforces_no_rule: bool,
     /// The settings as they were written, so that a mistake in one can be given its line.
     pub(crate) written_config: Map<'a>,
     /// The settings that an amendment has replaced, from the earliest layer on.

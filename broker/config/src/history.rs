@@ -19,7 +19,8 @@ const KEYS: [&str; 5] = ["keep", "bytes", "capture", "originals", "prices"];
 /// These are keys of any plugin, and the others are this one's `config`.
 const PLUGIN_KEYS: [&str; 2] = ["capture", "originals"];
 
-pub(crate) fn is_history(plugin: &Plugin) -> bool {
+/// Whether `plugin` is the one that the section `history` stands for.
+pub fn is_history(plugin: &Plugin) -> bool {
     matches!(plugin.program, Program::Builtin(HISTORY_PLUGIN))
 }
 
@@ -27,7 +28,7 @@ pub(crate) fn is_history(plugin: &Plugin) -> bool {
 pub(crate) fn add(plugins: &PluginReader, top: &Map, profiles: &mut Profiles) {
     let reader = plugins.reader;
     let definitions = reader.map_at(top, "plugins");
-    let lists = profiles.listed.values().chain(&profiles.every_profile);
+    let lists = profiles.listed.values().chain([&profiles.every_profile]);
     for plugin in lists.flatten().filter(|plugin| is_history(plugin)) {
         let message = "the history is no entry of `plugins`; write `history: {}` at the top level";
         reader.report(definitions[plugin.name.as_str()].key, message);
@@ -53,8 +54,8 @@ pub(crate) fn add(plugins: &PluginReader, top: &Map, profiles: &mut Profiles) {
     // The plugin is shared and names no profile, so one reading serves them all.
     if let Some(plugin) = plugins.read(HISTORY_PLUGIN, definition, &[], Some("*")) {
         let plugin = Arc::new(plugin);
-        let every_profile = profiles.every_profile.get_or_insert_default();
-        for list in profiles.listed.values_mut().chain([every_profile]) {
+        let listed = profiles.listed.values_mut();
+        for list in listed.chain([&mut profiles.every_profile]) {
             list.push(Arc::clone(&plugin));
         }
     }

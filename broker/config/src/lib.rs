@@ -58,6 +58,7 @@ pub use builtin::{Builtin, BuiltinCheck, BuiltinMistake, BuiltinNeeds, HISTORY_P
 pub use canary::Canary;
 pub use config::Config;
 pub use draft::PluginDraft;
+pub use history::is_history;
 pub use hookwire_core::template::Environment;
 pub use hookwire_home::env_file;
 pub use hookwire_proto::names::is_glob;

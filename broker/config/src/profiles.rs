@@ -25,8 +25,10 @@ type Listing<'n> = IndexMap<&'n str, Vec<&'n Node>>;
 pub(crate) struct Profiles {
     /// The plugins of each profile that is listed by name.
     pub(crate) listed: IndexMap<String, Vec<Arc<Plugin>>>,
-    /// The plugins of `"*"`, if that is listed.
-    pub(crate) every_profile: Option<Vec<Arc<Plugin>>>,
+    /// The plugins that every profile has, listed or not.
+    pub(crate) every_profile: Vec<Arc<Plugin>>,
+    /// Whether `"*"` is listed.
+    pub(crate) lists_every_profile: bool,
 }
 
 /// Reads `profiles`, and with it `plugins`.
@@ -57,7 +59,8 @@ pub(crate) fn read(plugins: &PluginReader, top: &Map) -> Profiles {
 
     let profiles = Profiles {
         listed,
-        every_profile: common.map(|listing| resolve(plugins, &definitions, "*", &listing)),
+        lists_every_profile: common.is_some(),
+        every_profile: resolve(plugins, &definitions, "*", &common.unwrap_or_default()),
     };
     check_tokens_differ(reader, &definitions, &profiles);
     profiles
@@ -144,12 +147,9 @@ fn resolve(
 
 /// The broker tells plugins that dial in apart by their tokens, so no two may have the same one.
 fn check_tokens_differ(reader: &Reader, definitions: &Map, profiles: &Profiles) {
-    let lists = profiles
-        .every_profile
-        .iter()
-        .chain(profiles.listed.values());
+    let listed = profiles.listed.values().flatten();
     let mut holders = HashMap::new();
-    for plugin in lists.flatten() {
+    for plugin in profiles.every_profile.iter().chain(listed) {
         let Program::DialsIn(token) = plugin.program else {
             continue;
         };

@@ -34,6 +34,8 @@ pub struct Plugin {
     pub config: Value,
     /// The plugin's role on each of its hooks.
     pub subscriptions: Vec<Subscription>,
+    /// Whether the plugin is a bundled guard that allows everything, as it has no rules but shadows.
+    pub enforces_no_rule: bool,
     /// What the plugin may provide, and ask of its host.
     pub grants: Grants,
     /// Whether one launched process serves every profile that lists the plugin.
@@ -67,6 +69,7 @@ impl Plugin {
             inherit: Vec::new(),
             config: Value::Object(Default::default()),
             subscriptions: Vec::new(),
+            enforces_no_rule: false,
             grants: Grants::default(),
             shared: false,
             transport: Transport::Unix,

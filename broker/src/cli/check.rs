@@ -7,7 +7,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
-use hookwire_config::{Config, HISTORY_PLUGIN, LaunchRecipe};
+use hookwire_config::{Config, LaunchRecipe, is_history};
 use hookwire_core::{
     plugin::Plugin,
     program::Program,
@@ -77,7 +77,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
 /// Returns the names under `profiles`, with `*` first.
 fn listed_profiles(config: &Config) -> Vec<&str> {
     let mut names = Vec::new();
-    if config.lists_every_profile {
+    if config.routing.lists_every_profile {
         names.push("*");
     }
     names.extend(config.routing.profiles.keys().map(String::as_str));
@@ -136,9 +136,8 @@ impl Report {
         for member in &loaded.routes.members {
             let plugin = &member.plugin;
             // The history's many subscriptions are none of the operator's, and would bury the guards.
-            let is_history = matches!(plugin.program, Program::Builtin(HISTORY_PLUGIN));
             let subscriptions = plugin.subscriptions.iter();
-            for subscription in subscriptions.filter(|it| !is_history || it.hook == "*") {
+            for subscription in subscriptions.filter(|it| !is_history(plugin) || it.hook == "*") {
                 let row = subscription_row(profile, &plugin.name, subscription);
                 self.rows.push(row);
             }

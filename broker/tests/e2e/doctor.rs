@@ -13,7 +13,7 @@ fn write(broker: &Broker, path: &str, text: &str) {
 }
 
 /// Runs `hookwire doctor` with no Hermes to probe, and returns its exit code and its output.
-fn doctor(broker: &Broker) -> (Option<i32>, String) {
+pub(crate) fn doctor(broker: &Broker) -> (Option<i32>, String) {
     let output = broker
         .command(&["doctor", "--hermes", "/no/hermes"])
         .output()
@@ -120,4 +120,29 @@ fn an_edit_that_was_not_reloaded_is_a_problem() {
     assert!(is_stale());
     broker.succeeds(&["reload"]);
     assert!(!is_stale());
+}
+
+#[test]
+fn a_policy_that_enforces_no_rule_is_named_in_status_and_doctor() {
+    let broker = Broker::ready(
+        "plugins:
+  rules:
+    builtin: policy
+    config: {rules: [{name: trial, mode: shadow, when: 'tool == \"terminal\"', block: No.}]}
+profiles:
+  trying: {plugins: [rules]}
+  emptied: {plugins: [rules: {config: {except: [trial]}}]}
+  guarded: {plugins: [rules: {config: {presets: [git]}}]}",
+    );
+    let (status, report) = (broker.succeeds(&["status"]), doctor(&broker).1);
+    for (profile, is_named) in [("trying", true), ("emptied", true), ("guarded", false)] {
+        assert_eq!(
+            broker.plugin(profile, "rules")["enforces_no_rule"],
+            is_named
+        );
+        let note = format!("{profile}/rules: warning: it enforces no rule");
+        assert_eq!(status.contains(&note), is_named, "{status}");
+        let warning = format!("warning: {profile}: plugin `rules`: it enforces no rule");
+        assert_eq!(report.contains(&warning), is_named, "{report}");
+    }
 }

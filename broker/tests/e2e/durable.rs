@@ -91,18 +91,7 @@ fn a_backlog_outlives_the_broker_even_in_an_unlisted_profile_and_is_delivered_on
 #[test]
 fn a_disk_that_takes_no_more_gives_a_gap_and_a_status_and_decisions_go_on() {
     let broker = Broker::ready(DURABLE);
-    let limit = |bytes| {
-        let pid = rustix::process::Pid::from_raw(broker.pid().cast_signed());
-        rustix::process::prlimit(
-            pid,
-            rustix::process::Resource::Fsize,
-            rustix::process::Rlimit {
-                current: bytes,
-                maximum: None,
-            },
-        )
-        .unwrap()
-    };
+    let limit = |bytes| limit_file_size(broker.pid(), bytes);
     broker.emit("on_stream_start", "work", json!({"n": 0}));
     broker.observed("work", "audit", 1);
     limit(Some(8192));

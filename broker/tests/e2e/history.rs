@@ -11,7 +11,7 @@ use std::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{doctor::doctor, support::*};
 
 const RECORDINGS: [&str; 6] = [
     "gateway",
@@ -255,6 +255,49 @@ fn following_prints_each_new_match_once_even_across_a_restart() {
         broker.end(Signal::TERM);
         broker.start();
     }
+}
+
+#[test]
+fn following_ends_with_its_period() {
+    let broker = Broker::ready(GUARDED);
+    broker.call("work", json!({"command": "push"}));
+    until_stored(&broker);
+    let end = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
+    let lines = broker.succeeds(&["log", "--follow", "--until", &end.to_string()]);
+    assert!(lines.contains("No pushes."), "{lines}");
+    assert!(jiff::Timestamp::now() >= end);
+}
+
+#[test]
+fn a_full_disk_is_reported_by_every_command_and_loses_no_event() {
+    let broker = Broker::ready(GUARDED);
+    broker.call("work", json!({"command": "before"}));
+    until_stored(&broker);
+    let history = broker.plugin_pid("work", "history");
+    limit_file_size(history, Some(1));
+
+    let decision = broker.call("work", json!({"command": "push"}));
+    assert_eq!(decision["verdict"], "block");
+    until("the history is degraded", || {
+        broker.plugin("work", "history")["state"] == "degraded"
+    });
+    let (code, report) = doctor(&broker);
+    assert_eq!(code, Some(1));
+    assert!(
+        report.contains("problem: work: plugin `history` is degraded"),
+        "{report}"
+    );
+    for command in ["log", "usage"] {
+        let notes = printed(&broker, &[command]).1;
+        assert!(notes.contains("newest events may be missing"), "{notes}");
+    }
+
+    limit_file_size(history, None);
+    until_stored(&broker);
+    assert_eq!(commands(&broker, &[]), ["before", "push"]);
+    until("the history is ready", || {
+        broker.plugin("work", "history")["state"] == "ready"
+    });
 }
 
 #[tokio::test(flavor = "multi_thread")]

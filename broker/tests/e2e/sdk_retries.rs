@@ -43,7 +43,7 @@ plugins:
   audit:
     builtin: jsonl
     shared: true
-    wrapper: [sh, -c, 'trap "" XFSZ; ulimit -f 16; exec "$@"', sh]
+    wrapper: [sh, -c, 'ulimit -f 16; exec "$@"', sh]
 profiles: {full: {plugins: [audit]}, other: {plugins: [audit]}}
 "#,
     );

@@ -393,3 +393,13 @@ pub(crate) fn column(lines: &[Value], pointer: &str) -> Vec<Value> {
         .map(|line| line.pointer(pointer).cloned().unwrap_or_default())
         .collect()
 }
+
+/// Stands in for a full disk: the process cannot write beyond `bytes` in any file. `None` ends that.
+pub(crate) fn limit_file_size(pid: u32, bytes: Option<u64>) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let limit = Rlimit {
+        current: bytes,
+        maximum: None,
+    };
+    prlimit(Pid::from_raw(pid.cast_signed()), Resource::Fsize, limit).unwrap();
+}

@@ -14,6 +14,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
+    doctor::doctor,
     history::{command, replay},
     support::*,
 };
@@ -168,7 +169,13 @@ fn a_receiver_that_is_away_shows_in_status_and_gets_its_message_after_a_crash() 
             .unwrap()
             .contains("answers 503")
     });
-    assert!(!(broker.succeeds(&["status"]) + &broker.log()).contains("s3cr3t"));
+    let (code, report) = doctor(&broker);
+    assert_eq!(code, Some(1));
+    assert!(
+        report.contains("problem: work: plugin `alerts` is degraded") && report.contains("503"),
+        "{report}"
+    );
+    assert!(!(report + &broker.succeeds(&["status"]) + &broker.log()).contains("s3cr3t"));
 
     broker.end(Signal::KILL);
     receiver.script.lock().clear();

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     language::Language,
-    presets::{PRESETS, Preset},
+    presets::{PRESETS, Preset, RULE_NAMES},
     rule::Rule,
     variables::{self, Hooks},
 };
@@ -18,12 +18,33 @@ const EXAMPLE: &str = r#"write `presets: [git, filesystem, secrets, self]`, or `
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Config {
+pub(super) struct Config {
     /// Each rule is read by itself, so that a mistake in one does not hide those in the others.
     rules: Option<Vec<Value>>,
     extra_rules: Vec<Value>,
     presets: Option<Vec<String>>,
     except: Vec<String>,
+}
+
+impl Config {
+    /// Returns the rules that [`Policy::compile`] keeps, as they are written.
+    pub(super) fn rules_in_force(&self) -> Vec<Value> {
+        let own = self.rules.iter().flatten().chain(&self.extra_rules);
+        let dropped = self.dropped_own_rules();
+        let own = own.filter(|rule| !dropped.iter().any(|name| rule["name"] == **name));
+        let is_chosen =
+            |preset: &&Preset| self.presets.iter().flatten().any(|it| it == preset.name);
+        let presets = PRESETS.iter().filter(is_chosen);
+        let of_presets = presets.flat_map(|preset| preset.rules_except(&self.except));
+        own.cloned().chain(of_presets).collect()
+    }
+
+    /// Returns the names of the operator's own rules that `except` removes. A rule that has the name
+    /// of a preset's rule is meant to replace that, and stays.
+    fn dropped_own_rules(&self) -> Vec<&String> {
+        let names = self.except.iter();
+        names.filter(|name| !RULE_NAMES.contains(name)).collect()
+    }
 }
 
 /// One profile's compiled rules. The operator's own come first, so that their messages win.
@@ -61,9 +82,9 @@ impl Policy {
             },
             mistakes: Vec::new(),
         };
-        compiler.add_own("rules", "rule", &config.rules.unwrap_or_default());
+        compiler.add_own("rules", "rule", config.rules.as_deref().unwrap_or_default());
         compiler.add_own("extra_rules", "extra rule", &config.extra_rules);
-        compiler.apply_exceptions(&config.except);
+        compiler.apply_exceptions(&config);
         compiler.add_presets(&config.presets.unwrap_or_default(), &config.except);
         if !compiler.mistakes.is_empty() {
             return Err(compiler.mistakes);
@@ -139,6 +160,7 @@ impl Policy {
         if read.contains("sender_id") {
             review.hooks.push("pre_llm_call: track");
         }
+        review.enforces_no_rule = self.rules.iter().all(|placed| placed.rule.is_shadow);
         review.fields = read.into_iter().collect();
         review
     }
@@ -166,10 +188,8 @@ impl Compiler {
             if names[..index].contains(name) {
                 continue;
             }
-            for written in preset.written_rules() {
-                if !except.iter().any(|name| written["name"] == *name) {
-                    self.add(&written, pointer.clone(), format!("preset `{name}`"));
-                }
+            for written in preset.rules_except(except) {
+                self.add(&written, pointer.clone(), format!("preset `{name}`"));
             }
         }
     }
@@ -206,28 +226,20 @@ impl Compiler {
         });
     }
 
-    /// Checks the names in `except`, and removes the operator's own rules that it names. A rule
-    /// that has the name of a preset's rule is meant to replace that, and stays.
-    fn apply_exceptions(&mut self, except: &[String]) {
-        if except.is_empty() {
-            return;
-        }
-        let written = PRESETS.iter().flat_map(Preset::written_rules);
-        let of_presets: Vec<Value> = written.map(|mut rule| rule["name"].take()).collect();
-        let of_presets: Vec<&str> = of_presets.iter().filter_map(Value::as_str).collect();
+    /// Checks the names in `except`, and removes the operator's own rules that it names.
+    fn apply_exceptions(&mut self, config: &Config) {
         let rules = &mut self.policy.rules;
-        for (index, name) in except.iter().enumerate() {
+        for (index, name) in config.except.iter().enumerate() {
             let own = rules.iter().map(|placed| placed.rule.name.as_str());
-            let mut valid = own.filter(|own| !own.is_empty()).chain(of_presets.clone());
+            let of_presets = RULE_NAMES.iter().map(String::as_str);
+            let mut valid = own.filter(|own| !own.is_empty()).chain(of_presets);
             if !valid.clone().any(|valid| valid == name) {
                 let message = names::unknown("rule", name, &mut valid);
                 let pointer = format!("/except/{index}");
                 self.mistakes.push(ConfigMistake::new(pointer, message));
             }
         }
-        rules.retain(|placed| {
-            let name = &placed.rule.name;
-            !except.contains(name) || of_presets.contains(&name.as_str())
-        });
+        let dropped = config.dropped_own_rules();
+        rules.retain(|placed| !dropped.contains(&&placed.rule.name));
     }
 }

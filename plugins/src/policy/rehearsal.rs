@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 
 use super::{
     call::{Call, Surroundings},
-    config::Policy,
+    config::{Config, Policy},
     environment_with,
     language::Language,
-    presets::PRESETS,
 };
 use crate::config::ConfigMistake;
 
@@ -91,32 +90,11 @@ impl Rehearsal {
         call.iter().flat_map(Call::facts).collect()
     }
 
-    /// Whether `policy` has a preset, or a rule that is no shadow.
-    pub fn enforces_any_rule(policy: &v1::Policy) -> bool {
-        let config: Value = serde_json::from_str(&policy.config).unwrap_or_default();
-        let list = |key| config[key].as_array().into_iter().flatten();
-        let mut rules = list("rules").chain(list("extra_rules"));
-        list("presets").next().is_some() || rules.any(|rule| rule["mode"] != "shadow")
-    }
-
     /// Returns each rule that `policy` has in force, as its name and its YAML. The name may be empty.
     pub fn rules_of(policy: &v1::Policy) -> Vec<(String, String)> {
-        let config: Value = serde_json::from_str(&policy.config).unwrap_or_default();
-        let list = |key| config[key].as_array().cloned().unwrap_or_default();
-        let (presets, except) = (list("presets"), list("except"));
-
-        let all_presets = PRESETS.iter().flat_map(|preset| preset.written_rules());
-        let names_in_presets: Vec<Value> = all_presets.map(|mut it| it["name"].take()).collect();
-        let mut rules = [list("rules"), list("extra_rules")].concat();
-        // An operator's rule that has the name of a preset's rule replaces that.
-        rules.retain(|it| !except.contains(&it["name"]) || names_in_presets.contains(&it["name"]));
-        for preset in PRESETS
-            .iter()
-            .filter(|it| presets.contains(&json!(it.name)))
-        {
-            let written = preset.written_rules().into_iter();
-            rules.extend(written.filter(|rule| !except.contains(&rule["name"])));
-        }
+        // The rules are not compiled, since one in which a secret is masked may no longer be valid.
+        let config: Config = serde_json::from_str(&policy.config).unwrap_or_default();
+        let rules = config.rules_in_force();
         let name = |rule: &Value| rule["name"].as_str().unwrap_or_default().to_owned();
         rules.iter().map(|it| (name(it), as_yaml(it))).collect()
     }

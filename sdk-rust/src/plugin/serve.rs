@@ -50,6 +50,8 @@ impl Plugin {
     async fn serve_until_signalled(self) -> Result<(), ServeError> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        // With a handler, a limit on file size gives an error like a full disk, and ends no process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let signalled = async {
             tokio::select! {
                 _ = terminate.recv() => {}

@@ -115,6 +115,7 @@ fn check_config(
 
 /// Adds the hooks and fields that a `config` needs, and gives its warnings.
 fn meet(builtin: &str, needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut PluginDraft) {
+    draft.enforces_no_rule = needs.enforces_no_rule;
     let hooks = parse_at(draft.reader, builtin, &needs.hooks.join("\n"), draft.at);
     let subscriptions = plugins.subscription_reader(draft.name, &draft.keys);
     for (hook, entry) in draft.reader.map(&hooks) {

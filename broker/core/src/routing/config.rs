@@ -14,8 +14,10 @@ pub struct RoutingConfig {
     pub catalogue: Catalogue,
     /// Each listed profile's plugins in order. The plugins of `"*"` come first.
     pub profiles: IndexMap<String, Vec<Arc<Plugin>>>,
-    /// The plugins of `"*"`, if the configuration lists that profile.
-    pub every_profile: Option<Vec<Arc<Plugin>>>,
+    /// The plugins that every profile has, which are all that an unlisted one has.
+    pub every_profile: Vec<Arc<Plugin>>,
+    /// Whether the configuration lists `"*"`, and so has provided for unlisted profiles.
+    pub lists_every_profile: bool,
     /// The value of `unlisted_profiles`, if the configuration has one.
     pub unlisted_policy: Option<UnlistedPolicy>,
     /// How many unlisted profiles are served. Each of them may cost processes.
@@ -37,10 +39,7 @@ impl RoutingConfig {
 
     /// Returns the plugins that `profile` has, whether it is listed or not.
     pub fn plugins_of(&self, profile: &str) -> &[Arc<Plugin>] {
-        match self.profiles.get(profile).or(self.every_profile.as_ref()) {
-            Some(plugins) => plugins,
-            None => &[],
-        }
+        self.profiles.get(profile).unwrap_or(&self.every_profile)
     }
 
     /// Returns the names of the listed profiles, and then as many of the unlisted ones in `seen` as
@@ -55,10 +54,8 @@ impl RoutingConfig {
 
     /// Returns every plugin once for each profile that has it, `"*"` included.
     pub fn plugins(&self) -> impl Iterator<Item = &Arc<Plugin>> {
-        self.every_profile
-            .iter()
-            .chain(self.profiles.values())
-            .flatten()
+        let listed = self.profiles.values().flatten();
+        self.every_profile.iter().chain(listed)
     }
 
     /// Returns the lanes that the plugin called `name` uses in any profile.

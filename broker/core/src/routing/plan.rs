@@ -33,15 +33,15 @@ pub(super) fn compile<'a>(
 ) -> Plan {
     // An operator who lists "*" has said what an unlisted profile gets. An event with no profile
     // reaches no plugin at all, so it is blocked unless the operator says otherwise.
-    let unlisted_default = match config.every_profile {
-        Some(_) => UnlistedPolicy::Allow,
-        None => UnlistedPolicy::Block,
+    let unlisted_default = match config.lists_every_profile {
+        true => UnlistedPolicy::Allow,
+        false => UnlistedPolicy::Block,
     };
     let unlisted_refusals = refusals(config, unlisted_default, UNLISTED);
     let no_profile = refusals(config, UnlistedPolicy::Block, NO_PROFILE);
 
     let mut unlisted_profile = unlisted_refusals.clone();
-    let every_profile = config.every_profile.iter().flatten();
+    let every_profile = config.every_profile.iter();
     let unregistered = every_profile.map(|plugin| plugin.as_registered(None));
     add_interests(&mut unlisted_profile, config, unregistered);
     unlisted_profile.providers = unseen.providers();

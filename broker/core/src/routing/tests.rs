@@ -45,14 +45,15 @@ fn config(profiles: Vec<(&str, Vec<Plugin>)>) -> RoutingConfig {
     let mut config = RoutingConfig {
         catalogue: Catalogue::bundled().clone(),
         profiles: Default::default(),
-        every_profile: None,
+        every_profile: Vec::new(),
+        lists_every_profile: false,
         unlisted_policy: None,
         max_unlisted: 1,
     };
     for (name, plugins) in profiles {
         let plugins = plugins.into_iter().map(Arc::new).collect();
         match name {
-            "*" => config.every_profile = Some(plugins),
+            "*" => (config.every_profile, config.lists_every_profile) = (plugins, true),
             _ => _ = config.profiles.insert(name.to_owned(), plugins),
         }
     }

@@ -124,7 +124,7 @@ impl Examiner<'_> {
         let what = "it is a Hermes profile, and is not listed in hookwire.yaml";
         let fix = "add it under `profiles`";
         // An unlisted profile still gets the plugins of "*", if that is listed.
-        if self.config.lists_every_profile {
+        if self.config.routing.lists_every_profile {
             self.findings.warn(profile, what, fix);
         } else {
             self.findings.problem(profile, what, fix);

@@ -22,7 +22,7 @@ impl Control {
         );
         let resume = move || {
             let data_dir = control.home.data_dir();
-            for plugin in routing.every_profile.iter().flatten() {
+            for plugin in &routing.every_profile {
                 // A plugin that has never run has no folder.
                 let folders = fs::read_dir(data_dir.join(&plugin.name))
                     .into_iter()

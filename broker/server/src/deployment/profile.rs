@@ -369,6 +369,12 @@ impl BoundMember {
             let warning = "it has `provides`, and has declared nothing of those kinds";
             status.warnings.push(warning.to_owned());
         }
+        status.enforces_no_rule = plugin.enforces_no_rule;
+        if plugin.enforces_no_rule {
+            let warning = "it enforces no rule, and so allows everything; take `mode: shadow` off a \
+                           rule, or add a preset";
+            status.warnings.push(warning.to_owned());
+        }
         status
     }
 }

@@ -132,7 +132,7 @@ async fn unary(
     let decision = match decide(call, scope, request, wanted_transcript).await {
         Ok(decision) => decision,
         Err(Undecided::StalePlan(stale)) => return Ok(response(Answer::StalePlan(stale))),
-        Err(Undecided::UnknownHook) => return Err(unknown_hook(deployment, request)),
+        Err(Undecided::UnknownHook) => return Err(unknown_hook(deployment, &request.event)),
         Err(Undecided::OutOfScope { .. }) => return Err(Status::permission_denied(OUT_OF_SCOPE)),
     };
     let Request { event, options, .. } = request;
@@ -159,8 +159,8 @@ async fn unary(
     })
 }
 
-fn unknown_hook(deployment: &Deployment, request: &Request) -> Status {
-    let name = wire::cut(request.event.hook().to_owned(), MAX_QUOTED_BYTES);
+pub(super) fn unknown_hook(deployment: &Deployment, event: &EncodedEvent) -> Status {
+    let name = wire::cut(event.hook().to_owned(), MAX_QUOTED_BYTES);
     let known = deployment.config.routing.catalogue.hooks.keys();
     Status::invalid_argument(names::unknown("hook", &name, known.map(String::as_str)))
 }

@@ -3,7 +3,6 @@
 use hookwire_core::{access::OUT_OF_SCOPE, program::Program};
 use hookwire_proto::{
     canonical::EncodedEvent,
-    names,
     v1::{
         ExplainRequest, ExplainResponse, PoliciesRequest, PoliciesResponse, Policy,
         trial_service_server::TrialService,
@@ -11,7 +10,7 @@ use hookwire_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::admin::Admin;
+use super::{admin::Admin, deciding::unknown_hook};
 use crate::decision;
 
 #[tonic::async_trait]
@@ -30,9 +29,7 @@ impl TrialService for Admin {
 
         let deployment = self.0.deployment();
         let Some(decided) = decision::dry_run(&deployment, &mut event, true).await else {
-            let hooks = deployment.config.routing.catalogue.hooks.keys();
-            let unknown = names::unknown("hook", event.hook(), hooks.map(String::as_str));
-            return Err(Status::invalid_argument(unknown));
+            return Err(unknown_hook(&deployment, &event));
         };
         Ok(Response::new(ExplainResponse {
             decision: Some(decided.0.clone()),

@@ -171,7 +171,7 @@ fn tool_guards(config: &Config, profile: &str) -> Vec<String> {
     };
     let mut guards = Vec::new();
     for plugin in config.routing.plugins_of(profile) {
-        if plugin.subscriptions.iter().any(guards_tools) {
+        if !plugin.enforces_no_rule && plugin.subscriptions.iter().any(guards_tools) {
             guards.push(plugin.name.clone());
         }
     }

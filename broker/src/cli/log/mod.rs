@@ -2,7 +2,10 @@
 
 mod printer;
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{
+    num::NonZeroU64,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
@@ -12,6 +15,7 @@ use hookwire_proto::{
     catalogue::Catalogue,
     names,
     text::printable,
+    unix_nanos,
     v1::{Coverage, EventFilter, LogOrder, LogRequest, Selection, SessionsRequest},
 };
 use tokio::time::sleep;
@@ -240,12 +244,15 @@ impl Listing {
         }
     }
 
-    /// Prints each event as it is stored. This returns only with an error.
+    /// Prints each event as it is stored. That ends once `--until` has passed, and the history has
+    /// caught up.
     async fn follow(&mut self, home: &Home, mut request: LogRequest) -> Result<()> {
         request.set_order(LogOrder::Arrival);
         let mut cursor = self.arrivals.unwrap_or_default();
         let mut problem = None;
+        let until = request.selection.as_ref().and_then(|it| it.until_unix_nano);
         loop {
+            let is_over = until.is_some_and(|until| until <= unix_nanos(SystemTime::now()));
             request.cursor = Some(cursor);
             let page = match self.client.log(request.clone()).await {
                 Ok(page) => page,
@@ -268,11 +275,16 @@ impl Listing {
                 );
             }
             let before = problem.replace(coverage.problem.clone());
-            if before.is_some_and(|it| it != coverage.problem) && !coverage.problem.is_empty() {
-                say_aside!("note: Nothing is being stored: {}.", coverage.problem);
+            if before.is_some_and(|it| it != coverage.problem)
+                && let Some(caveat) = caveats::describe_problem(&coverage)
+            {
+                say_aside!("note: {caveat}");
             }
             cursor = page.next.unwrap_or(page.arrivals);
             if page.next.is_none() {
+                if is_over && coverage.waiting == 0 {
+                    return Ok(());
+                }
                 sleep(FOLLOW_EVERY).await;
                 if matches!(self.client, HistoryClient::File(_)) {
                     self.client = HistoryClient::connect(home).await?;

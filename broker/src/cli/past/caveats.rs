@@ -16,13 +16,7 @@ pub(in crate::cli) fn print(coverage: &Coverage, selection: &Selection) {
 
 /// Returns one sentence for each thing that is missing.
 pub(in crate::cli) fn of(coverage: &Coverage, selection: &Selection) -> Vec<String> {
-    let mut caveats = Vec::new();
-    if !coverage.problem.is_empty() {
-        caveats.push(format!(
-            "The newest events may be missing: {}.",
-            coverage.problem
-        ));
-    }
+    let mut caveats = Vec::from_iter(describe_problem(coverage));
     caveats.extend(wording::counted(
         coverage.waiting,
         "event is queued for the history, and not in it yet.",
@@ -64,6 +58,12 @@ pub(in crate::cli) fn omit_pruning(coverage: &mut Coverage) {
     for profile in &mut coverage.profiles {
         profile.pruned_before_unix_nano = None;
     }
+}
+
+/// Says why the history stores nothing at present, if it does not.
+pub(in crate::cli) fn describe_problem(coverage: &Coverage) -> Option<String> {
+    let problem = &coverage.problem;
+    (!problem.is_empty()).then(|| format!("The newest events may be missing: {problem}."))
 }
 
 fn describe_gaps(coverage: &Coverage) -> String {

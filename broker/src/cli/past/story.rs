@@ -139,15 +139,5 @@ pub(in crate::cli) fn intervention(decision: &Decision) -> Option<String> {
             return (!steps.is_empty()).then(|| steps.join(", "));
         }
     };
-    let mut text = verb.to_owned();
-    if !decision.decided_by.is_empty() {
-        text += &format!(" by {}", decision.decided_by);
-    }
-    if !decision.rule.is_empty() {
-        text += &format!(" ({})", decision.rule);
-    }
-    if !decision.message.is_empty() {
-        text += &format!(": {}", decision.message);
-    }
-    Some(text)
+    Some(format!("{verb}{}", wording::grounds(decision)))
 }

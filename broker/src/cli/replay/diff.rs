@@ -46,7 +46,7 @@ pub(super) fn with_config(home: &Home, origin: Origin, path: &Path) -> Result<()
         say_aside!("warning: {warning}");
     }
     config = config.with_deciders_of(|_| true);
-    let source = trial_broker::event_source(&config, "replay")?;
+    let source = trial_broker::event_source(Some(&config), "replay")?;
     trial_broker::run(config, |options| {
         hookwire_server::with_judge(options, async |mut judge| {
             let plan = judge.plan();
@@ -137,13 +137,7 @@ fn describe_change(recorded: &Decision, decision: &Decision) -> Option<String> {
     if before != after {
         let mut change = format!("{before} -> {after}");
         if !decision.message.is_empty() {
-            if !decision.decided_by.is_empty() {
-                change += &format!(" by {}", decision.decided_by);
-            }
-            if !decision.rule.is_empty() {
-                change += &format!(" ({})", decision.rule);
-            }
-            change += &format!(": {}", decision.message);
+            change += &wording::grounds(decision);
         } else if recorded.cause == CAUSE_FAILURE {
             change += ", as a failure had blocked it";
         }

@@ -228,3 +228,27 @@ async fn a_number_of_any_size_is_judged() {
         assert_eq!(answer.verdict(), verdict, "{args}");
     }
 }
+
+#[test]
+fn the_rules_that_are_shown_are_those_that_are_compiled() {
+    let own = |name: &str| json!({"name": name, "when": "tool == 'x'", "block": "No."});
+    let replaced = &presets::RULE_NAMES[0];
+    for except in [json!([]), json!(["mine"]), json!(["extra", replaced])] {
+        let mut rules = vec![own("mine")];
+        rules.extend((except[1] == *replaced).then(|| own(replaced)));
+        let config = json!({
+            "presets": ["git", "self", "git"],
+            "rules": rules,
+            "extra_rules": [own("extra")],
+            "except": except,
+        });
+        let policy = hookwire_sdk::proto::v1::Policy {
+            config: config.to_string(),
+            ..Default::default()
+        };
+        let shown = Rehearsal::rules_of(&policy).into_iter().map(|it| it.0);
+        let compiled = Policy::compile(&config).unwrap().rules;
+        let compiled: Vec<_> = compiled.into_iter().map(|it| it.rule.name).collect();
+        assert_eq!(Vec::from_iter(shown), compiled);
+    }
+}

@@ -3,14 +3,10 @@
 use axum::{Json, extract::State};
 use hookwire_home::Home;
 use hookwire_hosts::Findings;
-use hookwire_plugins::Rehearsal;
-use hookwire_proto::v1::{HookStatus, PluginStatus, Policy, ProfileStatus, StatusResponse};
+use hookwire_proto::v1::{HookStatus, PluginStatus, ProfileStatus, StatusResponse};
 use serde::Serialize;
 
-use super::{
-    Reply,
-    policies::{policies_from, service},
-};
+use super::Reply;
 use crate::{
     cli::{client, doctor::status},
     wording,
@@ -54,16 +50,9 @@ pub(super) async fn show(State(home): State<Home>) -> Reply<Overview> {
         Ok(status) => status::examine(status, &mut findings),
         Err(error) => status::examine_failure(error, &mut findings),
     }
-    let mut protections = Vec::new();
-    if let Ok(status) = &status {
-        let mut service = service(&home).await?;
-        for profile in &status.profiles {
-            let policies = policies_from(&mut service, &profile.name).await?;
-            protections.push(protection(profile, &policies));
-        }
-    }
+    let profiles = status.iter().flat_map(|status| &status.profiles);
     Ok(Json(Overview {
-        protections,
+        protections: profiles.map(protection).collect(),
         status: status.ok(),
         findings,
     }))
@@ -72,7 +61,7 @@ pub(super) async fn show(State(home): State<Home>) -> Reply<Overview> {
 /// A plugin, with its subscription as a guard of tool calls.
 type Guard<'a> = (&'a PluginStatus, &'a HookStatus);
 
-fn protection(profile: &ProfileStatus, policies: &[Policy]) -> Protection {
+fn protection(profile: &ProfileStatus) -> Protection {
     let is_veto = |hook: &&HookStatus| {
         hook.hook == TOOL_CALL && !hook.shadow && hook.roles.iter().any(|it| it == "veto")
     };
@@ -101,10 +90,7 @@ fn protection(profile: &ProfileStatus, policies: &[Policy]) -> Protection {
         let fix = "Give it a guard in hookwire.yaml, such as `builtin: policy`, and run `hookwire reload`.";
         return new(Level::Unguarded, "No plugin guards its tool calls.", fix);
     }
-    guards.retain(|(plugin, _)| {
-        let policy = policies.iter().find(|it| it.plugin == plugin.name);
-        policy.is_none_or(Rehearsal::enforces_any_rule)
-    });
+    guards.retain(|(plugin, _)| !plugin.enforces_no_rule);
     if guards.is_empty() {
         let fix = "Take `mode: shadow` off a rule, or add a preset, and run `hookwire reload`.";
         return new(Level::Unguarded, "Its policy enforces no rule.", fix);
@@ -177,7 +163,7 @@ mod tests {
                 last_event_unix_nano,
                 ..ProfileStatus::default()
             };
-            protection(&profile, &[]).level
+            protection(&profile).level
         };
         let failing_open = |it: &mut PluginStatus| {
             it.hooks[0].breaker_open = true;

@@ -11,13 +11,7 @@ pub(super) async fn service(home: &Home) -> Result<TrialServiceClient<Channel>> 
 }
 
 pub(super) async fn policies(home: &Home, profile: &str) -> Result<Vec<Policy>> {
-    policies_from(&mut service(home).await?, profile).await
-}
-
-pub(super) async fn policies_from(
-    service: &mut TrialServiceClient<Channel>,
-    profile: &str,
-) -> Result<Vec<Policy>> {
+    let mut service = service(home).await?;
     let request = PoliciesRequest {
         profile: profile.to_owned(),
     };

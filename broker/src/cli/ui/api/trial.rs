@@ -13,10 +13,8 @@ use axum::{
 use hookwire_home::Home;
 use hookwire_plugins::Rehearsal;
 use hookwire_proto::{
-    COMMAND_LABEL, json,
-    v1::{
-        Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, Source, Verdict,
-    },
+    json,
+    v1::{Consideration, Event, EventFilter, ExplainRequest, LogEntry, LogRequest, Verdict},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,12 +27,10 @@ use super::{
     policies::{policies, service},
     rewrite,
 };
-use crate::{
-    cli::{
-        client,
-        past::{HistoryClient, caveats},
-    },
-    hosts,
+use crate::cli::{
+    client,
+    past::{HistoryClient, caveats},
+    trial_broker,
 };
 
 /// A hook's budget is usually 5 s.
@@ -82,28 +78,19 @@ pub(super) struct Explained {
 /// Has the guards in force judge a command, which nobody runs.
 pub(super) async fn try_call(State(home): State<Home>, Json(call): Json<Call>) -> Reply<Explained> {
     let args = json!({"command": call.command}).to_string();
-    let cwd = match call.cwd.trim() {
-        "" => std::env::current_dir()?.display().to_string(),
-        cwd if cwd.starts_with('/') => cwd.to_owned(),
+    let mut source = trial_broker::event_source(None, "ui")?;
+    match call.cwd.trim() {
+        "" => {}
+        cwd if cwd.starts_with('/') => cwd.clone_into(&mut source.cwd),
         _ => return Err(anyhow!("the folder must be an absolute path").into()),
-    };
-    let labels = [
-        (COMMAND_LABEL, "ui"),
-        ("host", hosts::find(None).names().subcommand),
-    ];
+    }
     let event = Event {
         payload: [
             ("tool_name".to_owned(), json::string("terminal")),
             ("args".to_owned(), args.clone().into()),
         ]
         .into(),
-        source: Some(Source {
-            id: "ui".to_owned(),
-            cwd,
-            labels: labels
-                .map(|(name, value)| (name.into(), value.into()))
-                .into(),
-        }),
+        source: Some(source),
         ..Event::new("pre_tool_call", call.profile)
     };
     let mut service = service(&home).await?;

@@ -95,10 +95,14 @@ function charts(data, periods) {
       return { label, values };
     });
   const costs = bars((totals) => totals.cost);
+  // A series with no price would read as one that has cost nothing.
+  const isUnpriced = (/** @type {number} */ series) =>
+    data.bars.some((bar) => bar.series === series && bar.totals.unpriced_requests > 0);
+  const costNames = names.map((name, series) => (isUnpriced(series) ? `${name} (priced requests only)` : name));
   return el(
     "div",
     { class: "columns even" },
-    data.total.cost > 0 && card("Cost", chart("Cost", costs, names, dollars)),
+    data.total.cost > 0 && card("Cost", chart("Cost", costs, costNames, dollars)),
     card("Tokens", chart("Tokens", bars(allTokens), names, compact)),
   );
 }
