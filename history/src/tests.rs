@@ -424,6 +424,51 @@ fn a_session_that_is_forgotten_before_it_arrives_is_not_stored_nor_are_its_subag
 }
 
 #[test]
+fn a_subagent_is_forgotten_although_nothing_is_stored_of_its_parent() {
+    let mut rig = Rig::new();
+    let mut orphan = call("1", "a", "child", "ls");
+    orphan.parent_session_id = "s".to_owned();
+    rig.write(&[orphan, call("kept", "a", "t", "ls")]);
+    let request = ForgetRequest {
+        session_id: "s".to_owned(),
+        ..ForgetRequest::default()
+    };
+    rig.history().forget(&request, NOW).unwrap();
+    assert_eq!(rig.selected(Selection::default()), ["kept"]);
+}
+
+#[test]
+fn a_chat_message_joins_its_turn_although_the_first_attempt_to_store_that_fails() {
+    let mut rig = Rig::new();
+    rig.write(&[message("1", "u", "Hello")]);
+    let failing = "CREATE TRIGGER t BEFORE INSERT ON gaps BEGIN SELECT raise(FAIL, 'full'); END";
+    rig.history().connection.execute_batch(failing).unwrap();
+    let turn = turn("2", "s", "u", "Hello");
+    let items = vec![Item::Event(turn.clone().into()), Item::Gap(Gap::default())];
+    assert!(rig.writer.write(items, &Prices(""), NOW).is_err());
+
+    rig.write(&[turn]);
+    assert_eq!(rig.selected(of_session("s", true)), ["1", "2"]);
+}
+
+#[test]
+fn events_find_their_session_across_restarts_of_the_writer() {
+    let output = json!({"command": "ls"});
+    let mut rig = Rig::new();
+    for event in [
+        message("1", "u", "Hello"),
+        turn("2", "s", "u", "Hello"),
+        call("3", "a", "s", "ls"),
+        event("4", "transform_terminal_output", "a", output),
+        turn("of another session", "t", "u", "Hello"),
+    ] {
+        rig.writer = Writer::open(&rig.path).unwrap();
+        rig.write(&[event]);
+    }
+    assert_eq!(rig.selected(of_session("s", true)), ["1", "2", "3", "4"]);
+}
+
+#[test]
 fn a_chat_message_joins_only_the_turn_that_answers_it() {
     let mut refused = message("refused", "bob", "yes");
     refused.decision = Some(Box::new(Decision {

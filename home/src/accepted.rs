@@ -44,17 +44,25 @@ pub fn list(home: &Home) -> io::Result<Vec<Accepted>> {
         let name = entry.file_name();
         let stem = name.to_str().and_then(|name| name.strip_suffix(".yaml"));
         if let Some(Ok(number)) = stem.map(str::parse) {
-            copies.push(Accepted {
-                // A damaged copy must not hide the others. It fails when it is loaded.
-                text: String::from_utf8_lossy(&fs::read(entry.path())?).into_owned(),
-                time: entry.metadata()?.modified()?,
-                path: entry.path(),
-                number,
-            });
+            match read(entry.path(), number) {
+                // The broker has deleted the copy meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                copy => copies.push(copy?),
+            }
         }
     }
     copies.sort_by_key(|copy| std::cmp::Reverse(copy.number));
     Ok(copies)
+}
+
+fn read(path: PathBuf, number: u64) -> io::Result<Accepted> {
+    Ok(Accepted {
+        // A damaged copy must not hide the others. It fails when it is loaded.
+        text: String::from_utf8_lossy(&fs::read(&path)?).into_owned(),
+        time: path.metadata()?.modified()?,
+        path,
+        number,
+    })
 }
 
 /// Keeps `text` as the newest copy, unless it is that already, and deletes all but the last ten.

@@ -46,7 +46,7 @@ def test_a_turn_has_its_requests_or_its_processs_parent_and_a_worker_links_to_it
             kanban={
                 "dispatch_interval_seconds": 1,
                 "auto_decompose": False,
-                # Otherwise the task's end wakes its maker, whose extra turn races the worker's.
+                # Otherwise the task's end wakes its session, which adds a turn.
                 "auto_subscribe_on_create": False,
             },
         )

@@ -90,6 +90,18 @@ def play_session(broker, profile, text):
     until(lambda: broker.plugin(profile, "history")["queued"] == 0)
 
 
+def test_a_guards_message_keeps_its_backticks(browser, broker):
+    play_session(broker, "work", "`id`")
+    with served_ui(broker.env) as link:
+        tab = Tab(browser, link)
+        tab.open("decisions?verdict=block")
+        tab.page.locator("a.main").click()
+        expect(tab.page.locator("p.message")).to_have_text("push `id`")
+        tab.open("sessions")
+        tab.page.locator("a.main").click()
+        expect(tab.page.locator(".under", has_text="no-push")).to_contain_text("`id`")
+
+
 @pytest.mark.parametrize("screen", [{}, NARROW], ids=["wide", "narrow"])
 def test_every_page_shows_hostile_text_as_text(browser, broker, screen):
     play_session(broker, "work", UNRULY)

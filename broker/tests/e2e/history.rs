@@ -44,6 +44,16 @@ pub(crate) fn until_stored(broker: &Broker) {
     });
 }
 
+/// A decided event is not even in the history's queue when its call returns, so [`until_stored`] does
+/// not wait for it.
+pub(crate) fn until_decisions(broker: &Broker, count: usize) {
+    until("the history has the decisions", || {
+        let events = log(broker, &[]);
+        let decided = events.iter().filter(|it| it["decision"].is_object());
+        decided.count() >= count
+    });
+}
+
 /// Writes `events` to a file in the home, and replays that.
 pub(crate) fn replay(broker: &Broker, events: &[Value], args: &[&str]) -> String {
     let lines: Vec<String> = events.iter().map(Value::to_string).collect();
@@ -261,7 +271,7 @@ fn following_prints_each_new_match_once_even_across_a_restart() {
 fn following_ends_with_its_period() {
     let broker = Broker::ready(GUARDED);
     broker.call("work", json!({"command": "push"}));
-    until_stored(&broker);
+    until_decisions(&broker, 1);
     let end = jiff::Timestamp::now() + std::time::Duration::from_secs(1);
     let lines = broker.succeeds(&["log", "--follow", "--until", &end.to_string()]);
     assert!(lines.contains("No pushes."), "{lines}");
@@ -272,7 +282,7 @@ fn following_ends_with_its_period() {
 fn a_full_disk_is_reported_by_every_command_and_loses_no_event() {
     let broker = Broker::ready(GUARDED);
     broker.call("work", json!({"command": "before"}));
-    until_stored(&broker);
+    until_decisions(&broker, 1);
     let history = broker.plugin_pid("work", "history");
     limit_file_size(history, Some(1));
 
@@ -293,7 +303,7 @@ fn a_full_disk_is_reported_by_every_command_and_loses_no_event() {
     }
 
     limit_file_size(history, None);
-    until_stored(&broker);
+    until_decisions(&broker, 2);
     assert_eq!(commands(&broker, &[]), ["before", "push"]);
     until("the history is ready", || {
         broker.plugin("work", "history")["state"] == "ready"
@@ -392,7 +402,7 @@ fn what_is_forgotten_is_in_no_file_and_the_queues_go_on_working() {
     broker.succeeds(&["history", "forget", "--profile", "home"]);
 
     broker.call("work", json!({"command": "kept"}));
-    until_stored(&broker);
+    until_decisions(&broker, 31);
     broker.end(Signal::KILL);
     broker.start();
     assert_eq!(commands(&broker, &[]), ["kept"; 31]);
@@ -406,12 +416,12 @@ fn forgetting_warns_while_the_history_is_behind_and_holds_for_what_is_queued() {
     replay(&broker, &[command("work", "s", "stored")], &[]);
     until_stored(&broker);
     let history = broker.plugin_pid("work", "history");
-    signal(history, Signal::STOP);
+    limit_file_size(history, Some(1));
     let queued = ["s", "t"].map(|session| command("work", session, session));
     replay(&broker, &queued, &[]);
 
     let warnings = printed(&broker, &["history", "forget", "--session", "s"]).1;
-    signal(history, Signal::CONT);
+    limit_file_size(history, None);
     assert!(warnings.contains("run this again"), "{warnings}");
     until_stored(&broker);
     assert_eq!(commands(&broker, &[]), ["t"]);
@@ -481,7 +491,7 @@ profiles: {{work: {{plugins: [scrub]}}}}"
                 json!({"output": output}),
             );
         }
-        until_stored(&broker);
+        until_decisions(&broker, 2);
 
         let stored = log(&broker, &["--verdict", "rewrite"]);
         assert_eq!(stored.len(), 2);

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::{
-    history::{GUARDED, command, log, replay, until_stored},
+    history::{GUARDED, command, log, replay, until_decisions, until_stored},
     support::*,
 };
 
@@ -59,7 +59,7 @@ fn a_new_configuration_is_tried_on_the_history_without_the_running_broker() {
 fn calls_whose_arguments_were_not_kept_are_not_passed_off_as_unchanged() {
     let broker = Broker::ready(&GUARDED.replace("history: {}", "history: {capture: metadata}"));
     broker.call("work", json!({"command": "deploy"}));
-    until_stored(&broker);
+    until_decisions(&broker, 1);
     write_new_config(&broker);
     let output = broker.command(&DIFF).output().unwrap();
     assert_eq!(output.stdout, b"0 of 0 decisions would change.\n");

@@ -83,7 +83,8 @@ impl Resolved {
     }
 }
 
-/// Returns the ids of the sessions called `name`, of which each profile may have one.
+/// Returns the ids of the sessions called `name`, of which each profile may have one. Subagents
+/// are found even if nothing is left of their parent.
 pub(super) fn find_sessions(
     connection: &Connection,
     name: &str,
@@ -93,6 +94,8 @@ pub(super) fn find_sessions(
     let mut finding = connection.prepare_cached(
         "WITH RECURSIVE family AS (
              SELECT id, profile, name FROM sessions WHERE name = ?1
+             UNION
+             SELECT id, profile, name FROM sessions WHERE ?2 AND parent = ?1 AND parent != ''
              UNION
              SELECT s.id, s.profile, s.name FROM sessions s JOIN family f
              ON ?2 AND s.parent = f.name AND s.parent != '' AND s.profile = f.profile)

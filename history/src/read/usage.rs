@@ -24,13 +24,15 @@ const FIRST_KEY_COLUMN: usize = 5;
 const MAX_ROWS: usize = 200_000;
 const POSITIONS_PER_SECOND: i64 = 1_000_000;
 
+/// A name that was not asked for is `None`. On some processors, comparing two empty strings takes
+/// longer than all the rest of a row.
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Key {
     period: i64,
     profile: i64,
     session: Option<i64>,
-    model: String,
-    sender: String,
+    model: Option<String>,
+    sender: Option<String>,
 }
 
 /// The totals, with the cost still in its exact form.
@@ -135,8 +137,8 @@ fn named_rows(
             period_unix_seconds: key.period,
             profile: resolved.profile_name(key.profile),
             session_id: session_id.optional()?.unwrap_or_default(),
-            model: key.model,
-            sender: key.sender,
+            model: key.model.unwrap_or_default(),
+            sender: key.sender.unwrap_or_default(),
             totals: Some(sums.finish()),
         });
     }
@@ -144,8 +146,10 @@ fn named_rows(
     Ok(rows)
 }
 
-fn sort_key(row: &UsageRow) -> (i64, [&String; 4]) {
+/// Empty names are `None`, as in [`Key`].
+fn sort_key(row: &UsageRow) -> (i64, [Option<&String>; 4]) {
     let names = [&row.profile, &row.model, &row.session_id, &row.sender];
+    let names = names.map(|name| (!name.is_empty()).then_some(name));
     (row.period_unix_seconds, names)
 }
 

@@ -8,14 +8,18 @@ use std::collections::VecDeque;
 
 use hashlink::LruCache;
 use hookwire_proto::v1::Event;
+use prost::Message as _;
+use rusqlite::Connection;
 
 use crate::{
     columns::{self, digest},
+    error::Result,
     text::{field, text_field},
 };
 
 const REMEMBERED_LINKS: usize = 8192;
 const REMEMBERED_MESSAGES: usize = 256;
+const RESUMED_EVENTS: i64 = 4096;
 /// How long a chat message may wait for its turn, in positions: an hour.
 const MESSAGE_WAITS_FOR: i64 = 3_600_000_000;
 
@@ -23,10 +27,11 @@ pub(super) struct Attribution {
     /// The names of sessions, by a digest of a profile and one of its recent turns or commands.
     links: LruCache<[u8; 16], String>,
     /// The chat messages that no turn has begun with yet.
-    messages: VecDeque<Message>,
+    pub(super) messages: VecDeque<Message>,
 }
 
-struct Message {
+#[derive(Clone)]
+pub(super) struct Message {
     position: i64,
     /// A digest of the profile and the message's first line.
     line: [u8; 16],
@@ -34,11 +39,33 @@ struct Message {
 }
 
 impl Attribution {
-    pub(super) fn new() -> Self {
-        Self {
+    /// Takes up from the events that were stored last, since the plugin may have been restarted
+    /// between two events that belong together.
+    pub(super) fn resume(connection: &Connection) -> Result<Self> {
+        let mut attribution = Self {
             links: LruCache::new(REMEMBERED_LINKS),
             messages: VecDeque::new(),
+        };
+        let mut reading = connection.prepare(
+            "SELECT b.event, e.position, e.session IS NULL
+             FROM bodies b CROSS JOIN events e ON e.position = b.position
+             WHERE b.arrival > (SELECT max(arrival) FROM bodies) - ?
+                 AND (e.hook = 'pre_tool_call' OR e.session IS NULL)
+             ORDER BY b.arrival",
+        )?;
+        let mut rows = reading.query([RESUMED_EVENTS])?;
+        while let Some(row) = rows.next()? {
+            // A damaged event is reported to whoever asks for it, and must not stop all writing.
+            let Ok(event) = Event::decode(row.get::<_, Vec<u8>>(0)?.as_slice()) else {
+                continue;
+            };
+            if row.get(2)? {
+                attribution.note_message(&event, row.get(1)?);
+            } else {
+                attribution.session_of(&event);
+            }
         }
+        Ok(attribution)
     }
 
     /// Returns the name of the event's session, which is empty if it cannot be found.

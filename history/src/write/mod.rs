@@ -53,13 +53,20 @@ impl Writer {
         // With less, a commit of a thousand events would write some pages several times.
         connection.execute_batch("PRAGMA cache_size = -8192")?;
         Ok(Self {
+            attribution: Attribution::resume(&connection)?,
             connection,
-            attribution: Attribution::new(),
         })
     }
 
     /// Stores all of `items` or none. `now` is in nanoseconds since the Unix epoch.
     pub fn write(&mut self, items: Vec<Item>, pricing: &dyn Pricing, now: i64) -> Result<()> {
+        let messages = self.attribution.messages.clone();
+        // The items will come again, and must then find the same chat messages waiting.
+        self.commit(items, pricing, now)
+            .inspect_err(|_| self.attribution.messages = messages)
+    }
+
+    fn commit(&mut self, items: Vec<Item>, pricing: &dyn Pricing, now: i64) -> Result<()> {
         let transaction = begin_writing(&mut self.connection)?;
         let mut batch = Batch {
             transaction: &transaction,

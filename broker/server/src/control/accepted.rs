@@ -15,10 +15,7 @@ use tokio::time::sleep;
 
 use super::{Control, reload::MAX_KEPT_ERROR_BYTES};
 
-/// How often the broker looks whether its first configuration has started. The wait doubles from the
-/// first to the second, since a plugin may stay down for good.
-const FIRST_WAIT: Duration = Duration::from_millis(250);
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Control {
     /// Notes that the file, as `config` has it, is in force. Returns what [`accepted::keep`] does, or
@@ -57,10 +54,8 @@ impl Control {
     /// if one fails, and is made again once all of them have started.
     async fn withdraw_while_failing(self: Arc<Self>, config: Arc<Config>, copy: PathBuf) {
         let mut is_withdrawn = false;
-        let mut wait = FIRST_WAIT;
         loop {
-            sleep(wait).await;
-            wait = LONGEST_WAIT.min(wait * 2);
+            sleep(POLL_INTERVAL).await;
             let _changing = self.changing.lock().await;
             if !Arc::ptr_eq(&self.deployment().config, &config) {
                 return;

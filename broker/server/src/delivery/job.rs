@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hookwire_core::sources::HangUp;
+use hookwire_core::{plugin::QueueName, sources::HangUp};
 use hookwire_proto::{
     canonical::EncodedEvent,
     v1::{OpenSession, Source},
@@ -44,6 +44,11 @@ pub(super) enum Work {
     Backfill {
         plugin: String,
         events: Vec<EncodedEvent>,
+        room: OwnedSemaphorePermit,
+    },
+    /// Somebody wants to know when these queues have stored all that was handed over before.
+    Barrier {
+        queues: Vec<QueueName>,
         room: OwnedSemaphorePermit,
     },
     /// The store is to overwrite what is left of the events that it has delivered.
@@ -89,7 +94,7 @@ impl Handled {
         }
     }
 
-    async fn until_all(&self, wanted: Safety) {
+    pub(super) async fn until_all(&self, wanted: Safety) {
         for ticket in &self.tickets {
             let mut ticket = ticket.clone();
             let is_abandoned = ticket.wait_for(|&safety| safety >= wanted).await.is_err();

@@ -32,7 +32,7 @@ use hookwire_core::plugin::QueueName;
 use hookwire_home::Home;
 use hookwire_proto::canonical::EncodedEvent;
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::{Instant, timeout_at},
 };
 
@@ -48,7 +48,7 @@ use self::{
 use crate::{
     deployment::Deployment,
     ledger::Ledger,
-    store::StoreHandle,
+    store::{Safety, StoreHandle},
     threads::{Threads, Waits},
 };
 
@@ -96,8 +96,7 @@ impl Dispatcher {
 
     /// Waits for room, and hands a batch over. Returns `None` if the thread has ended.
     pub(crate) async fn publish(&self, batch: SourceBatch, bytes: usize) -> Option<Accepted> {
-        let room = Arc::clone(&self.stream_room);
-        let room = room.acquire_many_owned(room_for(bytes)).await.ok()?;
+        let room = self.take_room(bytes).await?;
         self.send(Work::Batch { batch, room })
     }
 
@@ -126,13 +125,21 @@ impl Dispatcher {
         events: Vec<EncodedEvent>,
     ) -> Option<Accepted> {
         let bytes = events.iter().map(|event| event.bytes().len()).sum();
-        let room = Arc::clone(&self.stream_room);
-        let room = room.acquire_many_owned(room_for(bytes)).await.ok()?;
+        let room = self.take_room(bytes).await?;
         self.send(Work::Backfill {
             plugin,
             events,
             room,
         })
+    }
+
+    /// Waits until the durable `queues` have stored all that was handed over so far. Returns `None`
+    /// if the thread has ended.
+    pub(crate) async fn until_stored(&self, queues: Vec<QueueName>) -> Option<()> {
+        let room = self.take_room(0).await?;
+        let handled = self.send(Work::Barrier { queues, room })?.await.ok()?;
+        handled.until_all(Safety::Stored).await;
+        Some(())
     }
 
     /// Has the store overwrite what is left of the events that it has delivered. An error says why
@@ -168,6 +175,11 @@ impl Dispatcher {
             return Ok(());
         }
         bail!("could not write the ledger in time, so the next start will treat this as a crash")
+    }
+
+    async fn take_room(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let room = Arc::clone(&self.stream_room);
+        room.acquire_many_owned(room_for(bytes)).await.ok()
     }
 
     fn send(&self, work: Work) -> Option<Accepted> {

@@ -117,6 +117,10 @@ impl Worker {
                 }
                 drop(room);
             }
+            Work::Barrier { queues, room } => {
+                handled.tickets = self.store.last_tickets(&queues);
+                drop(room);
+            }
             Work::Scrub(scrubbed) => self.store.scrub(scrubbed),
             Work::Switch(deployment) => {
                 let hand_over = || self.intake.switch(Arc::clone(&deployment));

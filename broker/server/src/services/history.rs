@@ -3,10 +3,13 @@
 //! The plugin `history` writes the database, and this service only reads it, in the pool. A caller
 //! gets only the profiles of its token (promise P5), and is told what the answer lacks (P10).
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use hookwire_config::HISTORY_PLUGIN;
-use hookwire_core::access::{OUT_OF_SCOPE, Scope};
+use hookwire_core::{
+    access::{OUT_OF_SCOPE, Scope},
+    plugin::QueueName,
+};
 use hookwire_history::{Error, History};
 use hookwire_proto::v1::{
     BackfillRequest, BackfillResponse, Coverage, ForgetRequest, ForgetResponse, LogRequest,
@@ -17,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 
 use super::{admin::Admin, backfill};
-use crate::{clock, journal::RECORD, pool::Owner};
+use crate::{clock, deployment::BoundProfile, journal::RECORD, pool::Owner};
 
 /// How long a question waits for the events that were queued before it.
 const CAUGHT_UP_WITHIN: Duration = Duration::from_secs(1);
@@ -146,8 +149,17 @@ impl<'a> Question<'a> {
     /// Waits until as many events are stored as had been queued, so that an operator who has just
     /// sent one finds it. New events do not prolong the wait. Returns false if they are not.
     async fn until_caught_up(&self) -> bool {
-        let target = self.live().observed;
         let catching_up = async {
+            // A decision does not wait for the store, so its event may not be in the queue yet.
+            let queues = self.profiles().into_iter().map(|profile| QueueName {
+                plugin: HISTORY_PLUGIN.to_owned(),
+                profile: profile.name().to_owned(),
+            });
+            let queueing = self.admin.0.dispatcher.until_stored(queues.collect());
+            if queueing.await.is_none() {
+                return false;
+            }
+            let target = self.live().observed;
             loop {
                 let live = self.live();
                 let is_caught_up = live.observed >= target + live.waiting;
@@ -192,14 +204,20 @@ impl<'a> Question<'a> {
         if self.profiles.is_empty() {
             live.unroutable = deployment.unroutable_events();
         }
-        for profile in deployment.profiles() {
-            let name = profile.name();
-            let is_asked = self.profiles.is_empty() || self.profiles.iter().any(|it| it == name);
-            if let Some(member) = profile.member(HISTORY_PLUGIN).filter(|_| is_asked) {
-                live.add(&member.status(name));
+        for profile in self.profiles() {
+            if let Some(member) = profile.member(HISTORY_PLUGIN) {
+                live.add(&member.status(profile.name()));
             }
         }
         live
+    }
+
+    /// Returns those of the question's profiles that the broker serves at present.
+    fn profiles(&self) -> Vec<Arc<BoundProfile>> {
+        let is_asked = |name| self.profiles.is_empty() || self.profiles.iter().any(|it| it == name);
+        let served = self.admin.0.deployment().profiles();
+        let asked = served.iter().filter(|profile| is_asked(profile.name()));
+        asked.cloned().collect()
     }
 }
 

@@ -139,6 +139,11 @@ impl StoreHandle {
         self.pending.tickets_of(source)
     }
 
+    /// Returns the ticket of the newest append of each of `queues` that is not stored yet.
+    pub(crate) fn last_tickets(&self, queues: &[QueueName]) -> Vec<Ticket> {
+        self.pending.last_tickets(queues)
+    }
+
     /// Looks for stalled queues, and brings `status` up to date. Call this a few times a second.
     pub(crate) fn handle_tick(&self) {
         let overflowed = self.pending.handle_tick().into_iter();

@@ -31,6 +31,8 @@ use super::{
 
 const DEFAULT_LIMIT: u64 = 100;
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+/// An event has the time at which its call began, and is stored only once that call is decided.
+const FOLLOW_GRACE: Duration = Duration::from_secs(6);
 
 #[derive(clap::Args)]
 #[command(after_help = format!(
@@ -244,15 +246,15 @@ impl Listing {
         }
     }
 
-    /// Prints each event as it is stored. That ends once `--until` has passed, and the history has
-    /// caught up.
+    /// Prints each event as it is stored. That ends soon after the time of `--until`, if there is one.
     async fn follow(&mut self, home: &Home, mut request: LogRequest) -> Result<()> {
         request.set_order(LogOrder::Arrival);
         let mut cursor = self.arrivals.unwrap_or_default();
         let mut problem = None;
         let until = request.selection.as_ref().and_then(|it| it.until_unix_nano);
         loop {
-            let is_over = until.is_some_and(|until| until <= unix_nanos(SystemTime::now()));
+            let settled = unix_nanos(SystemTime::now() - FOLLOW_GRACE);
+            let is_over = until.is_some_and(|until| until <= settled);
             request.cursor = Some(cursor);
             let page = match self.client.log(request.clone()).await {
                 Ok(page) => page,
@@ -282,7 +284,8 @@ impl Listing {
             }
             cursor = page.next.unwrap_or(page.arrivals);
             if page.next.is_none() {
-                if is_over && coverage.waiting == 0 {
+                if is_over {
+                    caveats::of_backlog(&coverage).for_each(|it| say_aside!("note: {it}"));
                     return Ok(());
                 }
                 sleep(FOLLOW_EVERY).await;

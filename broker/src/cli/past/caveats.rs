@@ -16,12 +16,7 @@ pub(in crate::cli) fn print(coverage: &Coverage, selection: &Selection) {
 
 /// Returns one sentence for each thing that is missing.
 pub(in crate::cli) fn of(coverage: &Coverage, selection: &Selection) -> Vec<String> {
-    let mut caveats = Vec::from_iter(describe_problem(coverage));
-    caveats.extend(wording::counted(
-        coverage.waiting,
-        "event is queued for the history, and not in it yet.",
-        "events are queued for the history, and not in it yet.",
-    ));
+    let mut caveats = Vec::from_iter(of_backlog(coverage));
     if coverage.unroutable_events > 0 {
         let caveat = "The history lacks events whose profile was missing, invalid or one too many; \
                       see `hookwire status`.";
@@ -58,6 +53,16 @@ pub(in crate::cli) fn omit_pruning(coverage: &mut Coverage) {
     for profile in &mut coverage.profiles {
         profile.pruned_before_unix_nano = None;
     }
+}
+
+/// Returns the caveats about events that the history has yet to store.
+pub(in crate::cli) fn of_backlog(coverage: &Coverage) -> impl Iterator<Item = String> {
+    let waiting = wording::counted(
+        coverage.waiting,
+        "event is queued for the history, and not in it yet.",
+        "events are queued for the history, and not in it yet.",
+    );
+    describe_problem(coverage).into_iter().chain(waiting)
 }
 
 /// Says why the history stores nothing at present, if it does not.

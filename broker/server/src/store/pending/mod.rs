@@ -183,6 +183,14 @@ impl Pending {
         tickets
     }
 
+    /// Returns the ticket of the newest pending append of each of the queues called `names`.
+    pub(super) fn last_tickets(&self, names: &[QueueName]) -> Vec<Ticket> {
+        let state = self.0.lock();
+        let queues = names.iter().filter_map(|name| state.queues.get(name));
+        let appends = queues.filter_map(|queue| queue.appends.values().next_back());
+        appends.map(|append| append.safety.subscribe()).collect()
+    }
+
     /// Finds the queues that have stalled. Returns those that have a gap to admit.
     pub(super) fn handle_tick(&self) -> Vec<QueueName> {
         let state = &mut *self.0.lock();

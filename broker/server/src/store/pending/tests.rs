@@ -91,3 +91,17 @@ async fn a_queue_that_overflows_gets_a_counted_gap_in_place_and_leaves_room_for_
     next.done.report();
     assert_eq!(noted_profiles(&ledger), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_barrier_waits_for_the_newest_append_of_its_own_queues_only() {
+    let pending = Pending::new(Ledger::default());
+    let admit = |slot| pending.admit(queue_name(slot), events(1, &Bytes::new()), None);
+    let [older, newest, _of_another_queue] = [0, 0, 1].map(|slot| admit(slot).unwrap().0);
+    let tickets = pending.last_tickets(&[queue_name(0)]);
+    let is_passed = || tickets.iter().all(|it| *it.borrow() == Safety::Stored);
+
+    older.done.report();
+    assert!(!is_passed());
+    newest.done.report();
+    assert!(is_passed());
+}

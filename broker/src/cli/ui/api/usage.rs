@@ -69,12 +69,12 @@ pub(super) async fn show(
 
     let mut by_key: HashMap<_, Vec<&UsageRow>> = HashMap::new();
     for row in &response.rows {
-        let key = [&row.session_id, &row.model, &row.sender, &row.profile];
+        let key = (name_of(row, &grouping.by), &row.profile);
         by_key.entry(key).or_default().push(row);
     }
     let mut groups: Vec<(Group, Vec<&UsageRow>)> = by_key
-        .into_values()
-        .map(|rows| (group(&rows, &grouping.by), rows))
+        .into_iter()
+        .map(|((name, profile), rows)| (group(name, profile, &rows), rows))
         .collect();
     groups.sort_by(|(one, _), (other, _)| {
         let by_cost = other.totals.cost.total_cmp(&one.totals.cost);
@@ -110,17 +110,19 @@ pub(super) async fn show(
     }))
 }
 
-fn group(rows: &[&UsageRow], by: &str) -> Group {
-    let row = rows[0];
-    let name = match by {
+fn name_of<'a>(row: &'a UsageRow, by: &str) -> &'a str {
+    match by {
         "model" => &row.model,
         "session" => &row.session_id,
         "sender" => &row.sender,
         _ => &row.profile,
-    };
+    }
+}
+
+fn group(name: &str, profile: &str, rows: &[&UsageRow]) -> Group {
     Group {
-        name: name.clone(),
-        profile: row.profile.clone(),
+        name: name.to_owned(),
+        profile: profile.to_owned(),
         totals: sum(rows.iter().copied()),
     }
 }

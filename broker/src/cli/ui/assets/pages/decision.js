@@ -1,7 +1,7 @@
 // One decision: the call, the facts, the rule, each plugin's part, and any rewrite.
 
 import { ask } from "../api.js";
-import { el, prose } from "../dom.js";
+import { el } from "../dom.js";
 import { duration, fullTime } from "../format.js";
 import {
   address,
@@ -31,7 +31,7 @@ export async function decision({ query, signal }) {
   const content = [
     backLink("decisions", "Decisions"),
     heading(title, badge(detail.outcome)),
-    detail.message !== "" && el("p", { class: `message ${detail.outcome}` }, prose(detail.message)),
+    detail.message !== "" && el("p", { class: `message ${detail.outcome}` }, detail.message),
     el(
       "div",
       { class: "columns" },

@@ -1,7 +1,7 @@
 // One session as a timeline: its turns, with their model requests, tools and subagents.
 
 import { ask } from "../api.js";
-import { append, el, prose } from "../dom.js";
+import { append, el } from "../dom.js";
 import { NANOS_PER_MILLI, allTokens, clock, compact, cost, duration, exact, fullTime } from "../format.js";
 import {
   address,
@@ -170,5 +170,5 @@ function result({ label, text }) {
 function intervention({ outcome, intervention: words, position }) {
   if (!outcome) return null;
   const link = el("a", { href: address("decisions/one", { position }) }, badge(outcome));
-  return el("p", { class: "under" }, link, " ", prose(words?.replace(/^(blocked|asked) ?/, "") ?? ""));
+  return el("p", { class: "under" }, link, " ", words?.replace(/^(blocked|asked) ?/, "") ?? "");
 }

@@ -20,6 +20,8 @@ export async function trial({ query, signal }) {
     (rules) => [rules, null],
     (error) => [[], notice("warn", error.message)],
   );
+  // A page that has been left must not go on to rewrite the address.
+  signal.throwIfAborted();
 
   /** Keeps what was typed in the address, for a link or a reload, without a step for the back button. */
   const remember = (/** @type {Record<string, string>} */ changes) => {
