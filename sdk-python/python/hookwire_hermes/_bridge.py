@@ -235,10 +235,10 @@ class Bridge:
 
         if decision.verdict == "ask" and not approvals.can_ask_human():
             decision = _unasked(decision)
-        if decision.verdict != "block":
+        if decision.verdict != "block" and (rewritten := decision.value) is not None:
             # An observer may want the arguments as they were before the rewrite.
             arguments = {**arguments, "args": copy.copy(args)}
-            decision = _rewrite_args(call, args, decision)
+            decision = _rewrite_args(call, args, rewritten, decision)
         self._record_verdict(call, args, decision)
         directive = self._apply(call, decision, arguments)
         if isinstance(directive, dict) and directive["action"] == "approve":
@@ -322,11 +322,10 @@ class Bridge:
         return None
 
 
-def _rewrite_args(call: Envelope, args: dict[str, Any], decision: Decision) -> Decision:
-    """Applies the decision's rewrite, if any, to `args`. Returns the final decision."""
-    rewritten = decision.value
-    if rewritten is None:
-        return decision
+def _rewrite_args(
+    call: Envelope, args: dict[str, Any], rewritten: dict[str, Any], decision: Decision
+) -> Decision:
+    """Puts `rewritten`, the decision's value, in `args`. Returns the final decision."""
     # Each read of `decision.value` is a new copy, so this compares the rewrite with and
     # without Hermes's conversions. If they differ, no guard has seen what would run.
     tool_calls.coerce_args(call.tool, rewritten)

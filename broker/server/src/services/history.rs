@@ -6,10 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hookwire_config::HISTORY_PLUGIN;
-use hookwire_core::{
-    access::{OUT_OF_SCOPE, Scope},
-    plugin::QueueName,
-};
+use hookwire_core::access::{OUT_OF_SCOPE, Scope};
 use hookwire_history::{Error, History};
 use hookwire_proto::v1::{
     BackfillRequest, BackfillResponse, Coverage, ForgetRequest, ForgetResponse, LogRequest,
@@ -151,10 +148,8 @@ impl<'a> Question<'a> {
     async fn until_caught_up(&self) -> bool {
         let catching_up = async {
             // A decision does not wait for the store, so its event may not be in the queue yet.
-            let queues = self.profiles().into_iter().map(|profile| QueueName {
-                plugin: HISTORY_PLUGIN.to_owned(),
-                profile: profile.name().to_owned(),
-            });
+            let profiles = self.profiles().into_iter();
+            let queues = profiles.filter_map(|it| Some(it.queue_name(it.member(HISTORY_PLUGIN)?)));
             let queueing = self.admin.0.dispatcher.until_stored(queues.collect());
             if queueing.await.is_none() {
                 return false;
