@@ -19,7 +19,7 @@
 
 common_metadata:
   [session_id, task_id, turn_id, api_request_id, tool_call_id, parent_session_id, tool_name, model, platform,
-   telemetry_schema_version, middleware_schema_version]
+   telemetry_schema_version, middleware_schema_version, host_event, host_tool_name]
 
 hooks:
   pre_tool_call:
@@ -28,7 +28,8 @@ hooks:
     field: args
     fail_closed: true
     tool: true
-    content: [args, middleware_trace, cwd, first_cwd, sender_id]  # The bridge adds the last three, and `platform`.
+    # The bridge adds `cwd`, `first_cwd`, `sender_id` and `platform`. Only a coding agent sends `agent_home`.
+    content: [args, middleware_trace, cwd, first_cwd, sender_id, agent_home]
   post_tool_call:
     tool: true
     metadata: [duration_ms, status, error_type]

@@ -6,6 +6,7 @@
 //!
 //! | Crate | Holds |
 //! |---|---|
+//! | `hookwire-relay` | `hookwire hook`, the gateway of the coding agents |
 //! | `hookwire-hosts` | finding, enabling and probing each host |
 //! | `hookwire-server` | the broker: its services, sidecars and stores |
 //! | `hookwire-config` | reading and checking `hookwire.yaml` |

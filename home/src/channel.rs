@@ -119,7 +119,8 @@ impl Connection {
     }
 
     /// A file name that differs for each server and token, and does not reveal the token.
-    pub(crate) fn fingerprint(&self) -> String {
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> String {
         let server_name = self.tls.server_name.as_deref().unwrap_or_default();
         let digest = Sha256::digest([&self.address, server_name, &self.token].join("\0"));
         let mut first_bytes = [0; 16];

@@ -129,6 +129,7 @@ def test_the_command_builds_from_the_crates_packages_alone(repository, tmp_path)
         "hookwire-config",
         "hookwire-server",
         "hookwire-hosts",
+        "hookwire-relay",
         "hookwire",
     ]
     # Cargo's own check would compile the dependencies anew for each crate.

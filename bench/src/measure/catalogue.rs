@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
+    agent_hook::{self, AgentHook},
     fleet::{self, Part},
     hookwire::{self, Delivery, HermesHook, Hookwire, Load, Observed, Pace},
     method::{delivery_rate, latency, rate},
@@ -90,6 +91,7 @@ pub(super) enum Trial {
     TailLatency(Load),
     BesideHistory { is_on: bool, pace: Pace },
     InHermes(HermesHook),
+    InAgent(AgentHook),
     Durable,
     NatsDurable,
     Memory { sessions: usize },
@@ -152,6 +154,7 @@ impl Trial {
                 let python = settings.hermes_python.as_deref().context(NO_HERMES)?;
                 hookwire::in_hermes(folder, python, hook, duration).await
             }
+            Self::InAgent(hook) => agent_hook::time(folder, hook, duration).await,
             Self::Durable => {
                 let path = Observed::start(folder, 1, Delivery::Durable, events).await?;
                 path.rate().await
@@ -228,6 +231,8 @@ pub(super) fn measures(settings: &Settings) -> Vec<Measure> {
         in_hermes("presets veto in Hermes", HermesHook::Presets, 1.0 / 15.0),
         in_hermes("observed hook in Hermes", HermesHook::Observed, 0.005),
         in_hermes("unwanted hook in Hermes", HermesHook::Unwanted, 0.002),
+        in_agent("guarded call in a coding agent", AgentHook::Guarded, 1.5),
+        in_agent("unwanted event in a coding agent", AgentHook::Unwanted, 1.0),
         Measure {
             name: "durable delivery",
             unit: "/s",
@@ -284,6 +289,19 @@ fn in_hermes(name: &'static str, hook: HermesHook, max_ratio: f64) -> Measure {
         sides: vec![
             Side::new("hookwire", Trial::InHermes(hook)),
             Side::new("sh hook", Trial::InHermes(HermesHook::Shell)).target(AtMost(max_ratio)),
+        ],
+    }
+}
+
+/// Compares `hookwire hook` with a hook that only reads its input.
+fn in_agent(name: &'static str, hook: AgentHook, max_ratio: f64) -> Measure {
+    Measure {
+        name,
+        unit: "µs",
+        sides: vec![
+            Side::new("hookwire", Trial::InAgent(hook)),
+            Side::new("sh hook", Trial::InAgent(AgentHook::Inline)).target(AtMost(max_ratio)),
+            Side::new("sh script", Trial::InAgent(AgentHook::Script)),
         ],
     }
 }

@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// The guard's entry under `plugins:`.
-const GUARD: &str = "guard: {command: ['${BENCH}', guard], env: {LD_PRELOAD: '${PRELOAD}'}, \
+pub(super) const GUARD: &str = "guard: {command: ['${BENCH}', guard], env: {LD_PRELOAD: '${PRELOAD}'}, \
                      shared: true, hooks: {pre_tool_call: veto}}";
 
 /// A gateway that calls a guard through a broker.

@@ -4,13 +4,15 @@
 //! Every write keeps the owner, the permissions and the links. Every error names its path.
 
 use std::{
+    env,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, chown, fchown},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
+use rustix::fs::{Access, access};
 use tempfile::NamedTempFile;
 
 /// Returns the text of a file, or `None` if there is no such file.
@@ -33,6 +35,18 @@ pub(crate) fn readable_entries(folder: &Path) -> Vec<fs::DirEntry> {
         Ok(entries) => entries.filter_map(Result::ok).collect(),
         Err(_) => Vec::new(),
     }
+}
+
+/// Whether `path` is absolute, and leads to a file that this user may run.
+pub(crate) fn is_program(path: &Path) -> bool {
+    path.is_absolute() && path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}
+
+/// Returns the program that this shell would start by `name`.
+pub(crate) fn find_on_path(name: &str) -> Option<PathBuf> {
+    let search_path = env::var_os("PATH")?;
+    let mut candidates = env::split_paths(&search_path).map(|folder| folder.join(name));
+    candidates.find(|path| is_program(path))
 }
 
 /// Replaces a file in one step, so that no reader sees half of the text.

@@ -89,6 +89,11 @@ pub trait Host {
         findings: &mut Findings,
     ) -> Proof;
 
+    /// Lists the plugins of `profile` that will not work in this host as they are configured.
+    fn shortfalls(&self, _config: &Config, _profile: &str) -> Vec<Finding> {
+        Vec::new()
+    }
+
     /// Lists the files of `profile` that enabling it, or a migration, may write. The settings come
     /// first.
     fn files_of(&self, profile: &str) -> Vec<PathBuf>;
@@ -167,6 +172,8 @@ pub struct Context<'a> {
     pub broker: Box<dyn Broker>,
     /// The host's executable, if the user has named it.
     pub command: Option<&'a Path>,
+    /// The profiles in `hookwire.yaml` that belong to other hosts.
+    pub foreign_profiles: Vec<String>,
 }
 
 /// The user's choices for [`Host::enable`].
@@ -191,8 +198,18 @@ pub struct Proof {
     pub version: Option<String>,
     /// The profiles in which a newly started host asks this broker about each tool call.
     pub proved: Vec<String>,
-    /// The running gateways that do not ask this broker. Only restarting them helps.
-    pub unguarded_gateways: Vec<Finding>,
+    /// What stays unguarded until the user acts, as by restarting a gateway or trusting a hook.
+    pub unguarded: Vec<Finding>,
+    /// How far the proof goes, for a host that cannot be made to obey a test call.
+    pub extent: Option<Extent>,
+}
+
+/// How far a proof goes.
+pub struct Extent {
+    /// What was shown, in words that can follow "Proved:".
+    pub shown: String,
+    /// What was not, in words that can follow "Not shown:".
+    pub not_shown: String,
 }
 
 /// Something that `setup` can take over from a host, if the user agrees.

@@ -72,6 +72,11 @@ impl Imported {
         Ok(Self::new(host, profiles, &names))
     }
 
+    /// Lists a further profile, which has nothing to import.
+    pub fn list_profile(&mut self, profile: String) {
+        self.profiles.entry(profile).or_default();
+    }
+
     /// Returns the profiles whose hooks are to be imported.
     pub(crate) fn profiles(&self) -> Vec<String> {
         self.profiles.keys().cloned().collect()

@@ -6,8 +6,8 @@
 //! which the command implements.
 //!
 //! Start reading at `host.rs`, which has the traits. Then read `hermes/adapter.rs`, which
-//! implements them for Hermes and leads to the other files of that module. The remaining modules
-//! serve every host:
+//! implements them for Hermes and leads to the other files of that module, or `agents/mod.rs` for
+//! Claude Code, Codex and Gemini CLI. The remaining modules serve every host:
 //!
 //! - `names`: what a host and its parts are called.
 //! - `findings`: problems and warnings, each with its fix.
@@ -19,6 +19,7 @@
 //!
 //! `docs/adding-a-host.md` lists the steps for a new host.
 
+pub mod agents;
 mod files;
 mod findings;
 pub mod hermes;
@@ -34,8 +35,8 @@ mod yaml_text;
 pub use files::replace_file;
 pub use findings::{Finding, Findings};
 pub use host::{
-    Broker, Context, EnableOptions, Enabled, Host, Migration, MoveOutcome, Offer, Proof, RunTwice,
-    runs_config,
+    Broker, Context, EnableOptions, Enabled, Extent, Host, Migration, MoveOutcome, Offer, Proof,
+    RunTwice, runs_config,
 };
 pub use hosted::Description;
 pub use imported::{Imported, quote};

@@ -11,8 +11,8 @@ pub struct Names {
     pub subcommand: &'static str,
     /// The environment variable that tells the host where its home is.
     pub home_variable: &'static str,
-    /// The key in `hookwire.yaml` that tells hookwire where the host's home is.
-    pub home_key: &'static str,
+    /// The key in `hookwire.yaml` that tells hookwire where the host's home is, if there is one.
+    pub home_key: Option<&'static str>,
     /// The file in which the host lists its own hooks and plugins.
     pub settings_file: &'static str,
 }

@@ -3,7 +3,10 @@
 //! The command needs no broker. It reads the file with the broker's own loader, and compiles each
 //! profile's routes as the broker does, so what it shows is what `hookwire serve` would do.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::PathBuf,
+};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
@@ -15,14 +18,14 @@ use hookwire_core::{
     subscription::Subscription,
 };
 use hookwire_home::{Home, check_socket_paths};
-use hookwire_hosts::{Description, MAX_CONCURRENT_LOADS};
+use hookwire_hosts::{Description, Finding, Host, MAX_CONCURRENT_LOADS};
 use hookwire_proto::text::printable;
 
 use super::{
     output::{say, say_aside},
     table::{self, Row, row},
 };
-use crate::{config, wording};
+use crate::{config, hosts, wording};
 
 const HEADINGS: [&str; 7] = [
     "PROFILE",
@@ -53,6 +56,8 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         say_aside!("warning: {shortage}");
     }
 
+    warn_of_shortfalls(home, &config);
+
     let mut report = Report {
         rows: vec![HEADINGS.map(str::to_owned).to_vec()],
         notes: Vec::new(),
@@ -72,6 +77,36 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
     say!("\n{} is valid.", path.display())?;
     Ok(())
+}
+
+/// Names what a coding agent cannot do for the plugins of its profile. A profile counts as an
+/// agent's if it is enabled there, or has the agent's name.
+fn warn_of_shortfalls(home: &Home, config: &Config) {
+    let enabled = hosts::enabled_agents(home).unwrap_or_else(|error| {
+        say_aside!("warning: {error:#}");
+        Vec::new()
+    });
+    let mut named = Vec::from(hosts::agents(home));
+    named.retain(|host| {
+        config
+            .routing
+            .profiles
+            .contains_key(host.names().subcommand)
+    });
+    let of_enabled = enabled.iter().map(|host| (host, host.current_profile()));
+    let of_named = named
+        .iter()
+        .map(|host| (host, host.names().subcommand.to_owned()));
+
+    let mut warnings = BTreeSet::new();
+    for (host, profile) in of_enabled.chain(of_named) {
+        for Finding { what, fix, .. } in host.shortfalls(config, &profile) {
+            warnings.insert(format!("profile `{profile}`: {what}; {fix}"));
+        }
+    }
+    for warning in warnings {
+        say_aside!("warning: {warning}");
+    }
 }
 
 /// Returns the names under `profiles`, with `*` first.

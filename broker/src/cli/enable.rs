@@ -65,9 +65,7 @@ pub(super) async fn enable(
 ) -> Result<String> {
     let product = host.names().product;
     host.check_environment()?;
-    let plan = save_plan(home, host)
-        .await
-        .with_context(|| format!("nothing was changed, as {product}'s tools would be blocked"))?;
+    let plan = save_plan(home, host).await?;
 
     let context = host_context::context(home, &args.command);
     let enabled = host.enable(&context, &selection.chosen, args.options())?;
@@ -86,12 +84,12 @@ pub(super) async fn enable(
 
     // An unguarded gateway is only a warning here. Restarting the gateway is the usual next step,
     // and a script must get that far.
-    let next_step = if proof.unguarded_gateways.is_empty() {
+    let next_step = if proof.unguarded.is_empty() {
         format!("Restart any {product} session that is already open.")
     } else {
         "The running gateway is NOT guarded until you restart it.".to_owned()
     };
-    findings.warnings.extend(proof.unguarded_gateways);
+    findings.warnings.extend(proof.unguarded);
     findings.warnings.extend(enabled.warnings);
     print_findings(&findings)?;
 
@@ -157,15 +155,21 @@ fn check_all_changed<T>(outcomes: &BTreeMap<String, Result<T>>) -> Result<()> {
 
 /// Fetches the broker's plan and saves it in `home`. With a saved plan, even the host's first
 /// process knows which calls to block if the broker is away by then (promise P3).
-async fn save_plan(home: &Home, host: &dyn Host) -> Result<Arc<Plan>> {
-    let gateway = client::gateway(home, host.names().subcommand).await?;
-    let plan = client::plan_of(&gateway)?;
-    saved_plan::save(home, &plan).context("cannot save the plan")?;
-    Ok(plan)
+pub(super) async fn save_plan(home: &Home, host: &dyn Host) -> Result<Arc<Plan>> {
+    let saving = async {
+        let gateway = client::gateway(home, host.names().subcommand).await?;
+        let plan = client::plan_of(&gateway)?;
+        saved_plan::save(home, &plan).context("cannot save the plan")?;
+        anyhow::Ok(plan)
+    };
+    let product = host.names().product;
+    saving
+        .await
+        .with_context(|| format!("nothing was changed, as {product}'s tools would be blocked"))
 }
 
 /// Returns the words that follow "enabled" for a profile that `hookwire.yaml` does not list.
-fn caveat(plan: &Plan, profile: &str) -> &'static str {
+pub(super) fn caveat(plan: &Plan, profile: &str) -> &'static str {
     if plan.profiles.contains_key(profile) {
         return "";
     }

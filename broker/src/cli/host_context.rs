@@ -26,6 +26,7 @@ pub(super) fn context<'a>(home: &'a Home, command: &'a HostCommand) -> Context<'
         loader: config::loader(),
         broker: Box::new(BrokerClient { home: home.clone() }),
         command: command.path.as_deref(),
+        foreign_profiles: Vec::new(),
     }
 }
 

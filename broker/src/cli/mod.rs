@@ -7,6 +7,7 @@
 //! to a host, `output` and `table` print, `past` reads the history, `recording` reads event
 //! files, and `trial_broker` tries a configuration.
 
+mod agent;
 mod bypass;
 mod check;
 mod client;
@@ -16,6 +17,7 @@ mod doctor;
 mod emit;
 mod enable;
 mod history;
+mod hook;
 mod host;
 mod host_context;
 mod import;
@@ -50,6 +52,7 @@ use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use hookwire_home::Home;
+use hookwire_hosts::agents::{CODEX, GEMINI};
 use hookwire_plugins::BUILTINS;
 use hookwire_proto::names;
 
@@ -60,6 +63,9 @@ use crate::hosts;
 /// Every command finds the broker through HOOKWIRE_HOME, which is ~/.hookwire by default.
 #[derive(Parser)]
 #[command(name = "hookwire", version)]
+#[command(mut_subcommand("claude-code", agent::with_examples))]
+#[command(mut_subcommand("codex", agent::with_examples))]
+#[command(mut_subcommand("gemini", agent::with_examples))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -69,8 +75,8 @@ struct Cli {
 enum Command {
     /// Show what hookwire does, in a few seconds and with no set-up
     Demo(demo::Args),
-    /// Guard every Hermes profile: write a configuration, start the broker, enable the bridge, and
-    /// prove a block
+    /// Guard every host that is installed: write a configuration, start the broker, enable each
+    /// host, and prove a block
     Setup(setup::Args),
     /// Write a first hookwire.yaml
     #[command(after_help = "Example:\n  hookwire init")]
@@ -108,13 +114,27 @@ enum Command {
     History(history::Command),
     /// Serve a web interface on this machine, and print the link to it
     Ui(ui::Args),
-    /// Prove that Hermes asks the guards, and find what keeps hooks from firing
+    /// Prove that each host asks the guards, and find what keeps hooks from firing
     Doctor(doctor::Args),
     /// Stop asking a plugin for a while, when it blocks its own repair
     Bypass(bypass::Args),
     /// Switch the bridge on or off in Hermes's profiles, or take over their hooks
     #[command(subcommand, after_help = "Example:\n  hookwire hermes enable --all")]
     Hermes(host::Command),
+    /// Switch hookwire on or off in Claude Code, or take over its hooks
+    #[command(subcommand)]
+    ClaudeCode(agent::ClaudeCodeCommand),
+    /// Switch hookwire on or off in Codex
+    #[command(subcommand)]
+    Codex(agent::Command),
+    /// Switch hookwire on or off in Gemini CLI
+    #[command(subcommand)]
+    Gemini(agent::Command),
+    /// Handle one event of Claude Code, Codex or Gemini CLI; the host does this itself
+    Hook(hook::Args),
+    /// Be the gateway of one process of a coding agent; `hookwire hook` starts this itself
+    #[command(hide = true)]
+    Relay(hook::RelayArgs),
     /// Write a plugin's project, with a test
     New(new::Args),
     /// Test a plugin, an SDK or a gateway client against the protocol
@@ -151,6 +171,9 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    if let Some(args) = hook::Args::recognise() {
+        return hook::run(&args);
+    }
     hookwire_sdk::tune_allocator();
     match run(Cli::parse().command) {
         Ok(code) => code,
@@ -191,6 +214,13 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Doctor(args) => block_on(doctor::run(&Home::from_env()?, args))?,
         Command::Bypass(args) => block_on(bypass::run(&Home::from_env()?, args))?,
         Command::Hermes(command) => block_on(host::run(&Home::from_env()?, hosts::find, command))?,
+        Command::ClaudeCode(command) => {
+            block_on(agent::run_claude_code(&Home::from_env()?, command))?
+        }
+        Command::Codex(command) => block_on(agent::run(&Home::from_env()?, CODEX, command))?,
+        Command::Gemini(command) => block_on(agent::run(&Home::from_env()?, GEMINI, command))?,
+        Command::Hook(args) => return Ok(hook::run(&args)),
+        Command::Relay(args) => hook::run_relay(args)?,
         Command::New(args) => new::run(args)?,
         Command::Conformance(args) => block_on(conformance::run(args))?,
         Command::Completions { shell } => print_completions(shell)?,

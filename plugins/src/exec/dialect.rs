@@ -15,7 +15,7 @@ const DEFAULT_BLOCK_MESSAGE: &str = "Blocked by shell hook.";
 /// A shell exits with this code or a higher one if a command could not run, or got a signal.
 const FIRST_CRASH_CODE: i32 = 126;
 
-/// The version of Hermes whose reading of replies a script was written for.
+/// The host whose reading of replies a script was written for.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 pub(super) enum Dialect {
     /// On a tool call, only a printed block counts.
@@ -24,6 +24,9 @@ pub(super) enum Dialect {
     /// A script may also rewrite a tool call, ask a human, and block by its exit code.
     #[serde(rename = "hermes-0.22")]
     Current,
+    /// Claude Code, which `claude/` serves in place of this module.
+    #[serde(rename = "claude")]
+    Claude,
 }
 
 impl Dialect {

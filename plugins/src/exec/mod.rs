@@ -2,9 +2,10 @@
 //!
 //! `stdin.rs` encodes the event, `process.rs` runs the script, and `directive.rs` reads its answer.
 //! For a hook that was imported, `dialect.rs` reads the answer, and `variables.rs` fills in its
-//! command.
+//! command. `claude/` does all of that for a hook that was written for Claude Code.
 //! Every script has a time limit, and no script inherits `HOOKWIRE_TOKEN`.
 
+mod claude;
 mod dialect;
 mod directive;
 #[cfg(feature = "fuzzing")]
@@ -57,21 +58,21 @@ pub(crate) struct Config {
     /// Whether the script runs in the gateway's working directory, as it would in Hermes.
     #[serde(default)]
     in_gateway_cwd: bool,
-    /// The version of Hermes as which the command is filled in and the answer is read.
+    /// The host, or the version of Hermes, that the script was written for.
     dialect: Option<Dialect>,
+    /// The only one of Claude Code's events that a script of that dialect wants.
+    event: Option<claude::HookEvent>,
     /// Hermes's setting of this name. Without a dialect, every script is held to it.
     #[serde(default)]
     fail_closed: bool,
 }
 
 impl Config {
-    /// Whether the script wants this event. An event that names no tool passes every matcher.
-    fn matches(&self, event: &Event) -> bool {
-        match &self.matcher {
-            // If matching takes too many steps, the script is asked.
-            Some(matcher) => event.tool.is_empty() || matcher.is_match(&event.tool).unwrap_or(true),
-            None => true,
-        }
+    /// Whether the script wants events about `name`, which is usually a tool's.
+    fn matches(&self, name: &str) -> bool {
+        // If matching takes too many steps, the script is asked.
+        let matcher = self.matcher.as_ref();
+        matcher.is_none_or(|matcher| matcher.is_match(name).unwrap_or(true))
     }
 }
 
@@ -104,17 +105,32 @@ async fn observe(configs: Arc<ByProfile<Config>>, event: Event) -> Result<()> {
 
 async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer> {
     let config = Arc::clone(&configs.get(event.settings())?.compiled);
-    if !config.matches(&event) {
+    if config.dialect == Some(Dialect::Claude) {
+        return claude::handle(&event, &config).await;
+    }
+    // An event that names no tool passes every matcher.
+    if !event.tool.is_empty() && !config.matches(&event.tool) {
         return Ok(Answer::allow());
     }
 
-    let finished = run(&event, &config).await?;
+    let (command, input) = (command(&event, &config)?, stdin::encode(&event)?);
+    let finished = run(&event, &config, command, &input).await?;
     if event.call().is_some() {
         return match config.dialect {
             Some(dialect) => dialect.answer(&event, &finished, config.fail_closed),
             None => directive::answer(&event, &finished),
         };
     }
+    let has_failed = match config.dialect {
+        Some(_) => dialect::has_crashed(&finished),
+        None => !finished.status.success(),
+    };
+    check_observer(&finished, has_failed)?;
+    Ok(Answer::allow())
+}
+
+/// Returns the error of a script that has observed an event, if it has failed or wants a retry.
+fn check_observer(finished: &Finished, has_failed: bool) -> Result<()> {
     if finished.status.code() == Some(RETRY_EXIT_CODE) {
         return Err(Retry::new(format!("the script exited with {RETRY_EXIT_CODE}")).into());
     }
@@ -122,19 +138,15 @@ async fn handle(configs: Arc<ByProfile<Config>>, event: Event) -> Result<Answer>
     if finished.status.signal() == Some(Signal::TERM.as_raw()) {
         return Err(Retry::new("the script was ended by SIGTERM").into());
     }
-    let has_failed = match config.dialect {
-        Some(_) => dialect::has_crashed(&finished),
-        None => !finished.status.success(),
-    };
     if has_failed {
         // This error is logged, so it leaves out what the script printed, which may hold the
         // payload.
         return Err(format!("the script ended with {}", finished.status).into());
     }
-    Ok(Answer::allow())
+    Ok(())
 }
 
-async fn run(event: &Event, config: &Config) -> Result<Finished> {
+async fn run(event: &Event, config: &Config, command: Command, input: &[u8]) -> Result<Finished> {
     let limit = match event.call() {
         Some(call) => Duration::from_millis(call.time_left_ms.into()) + DEADLINE_MARGIN,
         None => config.timeout.unwrap_or(DEFAULT_TIMEOUT),
@@ -143,30 +155,18 @@ async fn run(event: &Event, config: &Config) -> Result<Finished> {
     let time_left = event.call().map_or(0, |call| call.time_left_ms);
     let time_left = Duration::from_millis(time_left.into());
     let answer_within = time_left - TIME_TO_REPLY.min(time_left / 2);
-    let command = command(event, config)?;
-    let input = stdin::encode(event)?;
-    match tokio::time::timeout(limit, process::run(command, &input, answer_within)).await {
+    match tokio::time::timeout(limit, process::run(command, input, answer_within)).await {
         Ok(finished) => finished,
         Err(_) => Err(format!("the script was killed after {limit:?}").into()),
     }
 }
 
 fn command(event: &Event, config: &Config) -> Result<Command> {
-    // These are set for each script, because a shared sidecar serves several profiles.
-    let own = variables::of(event, config);
     let mut words = config.command.clone();
     if config.dialect.is_some() {
-        words = variables::fill_in(&words, &own);
+        words = variables::fill_in(&words, &variables::of(event, config));
     }
-    let Some((program, arguments)) = words.split_first() else {
-        return Err("its `command` is empty".into());
-    };
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env_remove("HOOKWIRE_TOKEN")
-        .envs(own);
-
+    let mut command = command_of(&words, event, config)?;
     if config.in_gateway_cwd
         && let Some(source) = &event.source
         && !source.cwd.is_empty()
@@ -178,6 +178,19 @@ fn command(event: &Event, config: &Config) -> Result<Command> {
         }
         command.current_dir(cwd);
     }
+    Ok(command)
+}
+
+fn command_of(words: &[String], event: &Event, config: &Config) -> Result<Command> {
+    let Some((program, arguments)) = words.split_first() else {
+        return Err("its `command` is empty".into());
+    };
+    let mut command = Command::new(program);
+    // The variables are set for each script, because a shared sidecar serves several profiles.
+    command
+        .args(arguments)
+        .env_remove("HOOKWIRE_TOKEN")
+        .envs(variables::of(event, config));
     Ok(command)
 }
 

@@ -24,7 +24,7 @@ use serde_json::Value;
 
 pub(crate) use self::{
     files::{File, Place},
-    paths::real_path,
+    paths::{normalise, real_path},
     shell::load_programs,
 };
 use word::Word;

@@ -166,6 +166,10 @@ impl<'a> Call<'a> {
             "home" => folder_in("HOME"),
             "hookwire_home" => folder_in("HOOKWIRE_HOME"),
             "host_home" => folder_in("HERMES_HOME"),
+            "agent_home" => match text_field(event, "agent_home").as_str() {
+                "" => json!(""),
+                folder => path_value(facts::real_path(Path::new(folder))),
+            },
             "verdict" => json!(decision.and_then(|it| it.verdict().name()).unwrap_or("")),
             "cause" => json!(decision.map_or("", |it| &it.cause)),
             "rule" => json!(decision.map_or("", |it| &it.rule)),

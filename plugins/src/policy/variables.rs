@@ -100,6 +100,7 @@ pub(super) const VARIABLES: &[Variable] = &[
     variable("home", Kind::String, Hooks::All, &[]),
     variable("hookwire_home", Kind::String, Hooks::All, &[]),
     variable("host_home", Kind::String, Hooks::All, &[]),
+    variable("agent_home", Kind::String, Hooks::Tool, &["agent_home"]),
 ];
 
 /// What only an observer knows, since it comes after the decision.

@@ -15,7 +15,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from rig import HOOKWIRE, PATIENCE, TOOLS, free_port, open_url, until
+from rig import PATIENCE, TOOLS, free_port, open_url, until
+from rig.shell import Shell
 
 API_KEY = "0123456789abcdef0123456789abcdef"
 PROMPT_SIGN = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
@@ -32,7 +33,7 @@ def versions(*names):
     return parameters
 
 
-class Hermes:
+class Hermes(Shell):
     """A Hermes home inside the broker's temporary home.
 
     With `enable`, the bridge is enabled by `hookwire hermes enable --all`. Other
@@ -107,32 +108,6 @@ class Hermes:
         folder.mkdir(parents=True)
         (folder / "plugin.yaml").write_text(f"name: {name}\n")
         (folder / "__init__.py").write_text(source)
-
-    def hookwire(self, *args, code=0, stdin="", **env):
-        """Runs `hookwire` in Hermes's shell, and returns all that it printed."""
-        ran = subprocess.run(
-            [HOOKWIRE, *args],
-            env={**self.env, **env},
-            input=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            timeout=PATIENCE,
-        )
-        assert ran.returncode == code, ran.stdout
-        return ran.stdout
-
-    def doctor(self, *args, code=0, **env):
-        """Returns the report of `hookwire doctor`, with each finding as a line."""
-        printed = self.hookwire("doctor", "--json", *args, code=code, **env)
-        report = json.loads(printed.splitlines()[0])
-        assert report["ok"] == (code == 0)
-        for kind in ("problems", "warnings"):
-            report[kind] = "\n".join(
-                "{subject}: {what}; fix: {fix}".format(**finding)
-                for finding in report[kind]
-            )
-        return report
 
     def start(self, *args, **env):
         """Starts a `hermes` command, and returns its process."""

@@ -30,7 +30,7 @@ const NAMES: Names = Names {
     product: "Hermes",
     subcommand: "hermes",
     home_variable: HOME_VARIABLE,
-    home_key: "hermes_home",
+    home_key: Some("hermes_home"),
     settings_file: CONFIG_FILE,
 };
 

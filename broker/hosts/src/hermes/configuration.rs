@@ -257,7 +257,11 @@ fn runner_options(draft: &PluginDraft) -> Vec<Template> {
 }
 
 fn read_dialect(draft: &PluginDraft) -> Option<&'static str> {
-    let choices = DIALECTS.map(|dialect| (dialect, dialect));
+    let mut choices = DIALECTS.map(|dialect| (dialect, dialect)).to_vec();
+    // A shell hook may also have been written for Claude Code.
+    if draft.keys.contains_key("exec") {
+        choices.push(("claude", "claude"));
+    }
     let node = draft.keys.get("dialect")?.value;
     draft.reader.choice(node, "dialect", &choices)
 }

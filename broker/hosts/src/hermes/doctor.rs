@@ -44,7 +44,8 @@ pub(super) async fn examine(
         findings.problem(Finding::EVERY_PROFILE, what, "set `hermes_home`");
         return Proof::default();
     }
-    report_unknown_profiles(hermes, config, profiles, findings);
+    let known = [profiles, &context.foreign_profiles].concat();
+    report_unknown_profiles(hermes, config, &known, findings);
     if let Some(mismatch) = hermes.root_mismatch() {
         let what = format!("cannot tell whether the Hermes of this shell is guarded: {mismatch}");
         findings.problem("Hermes", what, ROOT_MISMATCH_FIX);

@@ -14,9 +14,8 @@ use hookwire_config::environment;
 use hookwire_core::template::Environment;
 use hookwire_home::Home;
 use hookwire_proto::names;
-use rustix::fs::{Access, access};
 
-use crate::files::remove_file;
+use crate::files::{is_program, remove_file};
 
 /// The profile whose home is the root.
 pub(super) const ROOT_PROFILE: &str = "default";
@@ -151,9 +150,7 @@ impl Hermes {
     pub(super) fn command(&self, environment: &Environment) -> Option<PathBuf> {
         self.command_candidates(environment)
             .into_iter()
-            .find(|path| {
-                path.is_absolute() && path.is_file() && access(path, Access::EXEC_OK).is_ok()
-            })
+            .find(|path| is_program(path))
     }
 
     /// Lists the places where the `hermes` command may be, with the most likely one first.

@@ -1,31 +1,31 @@
-//! `hookwire doctor`: compares the configuration, the running broker and the host, and probes each
-//! of the host's profiles and each tracer's backends.
+//! `hookwire doctor`: compares the configuration, the running broker and the hosts, and probes each
+//! of the hosts' profiles and each tracer's backends.
 //!
 //! Whatever cannot be checked counts as a problem, so a clean report can be trusted (promise P10).
 
 pub(super) mod backends;
+mod hosts;
 pub(super) mod status;
 
-use std::io;
+use std::{collections::BTreeSet, io};
 
 use anyhow::{Result, ensure};
 use hookwire_config::Config;
-use hookwire_core::subscription::Subscription;
 use hookwire_home::Home;
-use hookwire_hosts::{Finding, Findings, Host, Proof, runs_config};
+use hookwire_hosts::{Finding, Findings, runs_config};
 use hookwire_proto::v1::StatusResponse;
 use serde::Serialize;
 
 use super::{
     client,
-    host_context::{self, HostCommand},
+    host_context::HostCommand,
     output::{print_findings, print_json, say},
     table::{self, row},
 };
-use crate::{config, hosts, wording};
+use crate::config;
 
 const AFTER_HELP: &str = "\
-The command starts Hermes once for each profile, with no model, and sends each tracer's \
+The command starts each host with no model, and sends each tracer's \
 backends a request with no spans. It exits with 1 if it finds a \
 problem or cannot tell, and with 0 if it has only warnings.
 
@@ -46,31 +46,21 @@ pub(super) struct Args {
 #[derive(Default, Serialize)]
 struct Report {
     ok: bool,
-    #[serde(rename = "hermes_version")]
-    host_version: Option<String>,
-    profiles: Vec<Profile>,
+    hermes_version: Option<String>,
+    profiles: Vec<hosts::Profile>,
     backends: Vec<backends::Backend>,
     #[serde(flatten)]
     findings: Findings,
-}
-
-#[derive(Serialize)]
-struct Profile {
-    name: String,
-    /// Whether a probe went through the host's dispatcher to this broker and back.
-    proved: bool,
-    /// The plugins that may veto the profile's tool calls.
-    guards: Vec<String>,
 }
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let mut report = Report::default();
     let status = client::status(home).await;
     let config = examine_broker_and_config(home, &status, &mut report.findings);
-    let host = hosts::find(config.as_ref());
     if let Some(config) = &config {
-        examine_host(home, config, host.as_ref(), &args.command, &mut report).await;
-        let profiles: Vec<String> = report.profiles.iter().map(|it| it.name.clone()).collect();
+        hosts::examine(home, config, &args.command, &mut report).await;
+        let profiles: BTreeSet<_> = report.profiles.iter().map(|it| it.name.clone()).collect();
+        let profiles = Vec::from_iter(profiles);
         let findings = &mut report.findings;
         report.backends =
             backends::examine(config, &profiles, status.as_ref().ok(), findings).await;
@@ -81,7 +71,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     if args.json {
         print_json(&report)?;
     } else {
-        print(&report, host.names().product)?;
+        print(&report)?;
     }
     ensure!(report.ok, "problems found: {problems}");
     Ok(())
@@ -124,69 +114,12 @@ fn examine_broker_and_config(
     Some(config)
 }
 
-async fn examine_host(
-    home: &Home,
-    config: &Config,
-    host: &dyn Host,
-    command: &HostCommand,
-    report: &mut Report,
-) {
-    let context = host_context::context(home, command);
-    // A host whose profiles cannot be listed has none to prove, which fails below.
-    let profiles = host.profiles().unwrap_or_default();
-    let findings = &mut report.findings;
-    let proof = host.examine(&context, config, &profiles, findings).await;
-    add_unreported_problems(&profiles, &proof, findings);
-
-    for name in profiles {
-        report.profiles.push(Profile {
-            proved: proof.proved.contains(&name),
-            guards: tool_guards(config, &name),
-            name,
-        });
-    }
-    report.host_version = proof.version;
-}
-
-/// Makes sure that the report is clean only if every profile is seen to be guarded (promise P10),
-/// whatever the host has put in `findings`.
-fn add_unreported_problems(profiles: &[String], proof: &Proof, findings: &mut Findings) {
-    let unguarded = proof.unguarded_gateways.iter().cloned();
-    findings.problems.extend(unguarded);
-
-    let is_proved = !profiles.is_empty() && profiles.iter().all(|name| proof.proved.contains(name));
-    if !is_proved && findings.problems.is_empty() {
-        findings.problem(
-            Finding::EVERY_PROFILE,
-            "the host was not shown to ask this broker in every profile",
-            "run `hookwire setup`",
-        );
-    }
-}
-
-/// Returns the names of the plugins that may veto the tool calls of `profile`.
-fn tool_guards(config: &Config, profile: &str) -> Vec<String> {
-    let guards_tools = |subscription: &Subscription| {
-        subscription.hook == "pre_tool_call" && subscription.roles.veto && !subscription.is_shadow
-    };
-    let mut guards = Vec::new();
-    for plugin in config.routing.plugins_of(profile) {
-        if !plugin.enforces_no_rule && plugin.subscriptions.iter().any(guards_tools) {
-            guards.push(plugin.name.clone());
-        }
-    }
-    guards
-}
-
-fn print(report: &Report, product: &str) -> io::Result<()> {
-    let version = report.host_version.as_deref().unwrap_or_default();
+fn print(report: &Report) -> io::Result<()> {
     let mut rows = Vec::new();
-    for profile in &report.profiles {
-        if profile.proved {
-            let guards = wording::list(&profile.guards);
-            let proved =
-                format!("a new {product} {version} asks this broker; its tool guards: {guards}");
-            rows.push(row![profile.name, proved]);
+    for profile in report.profiles.iter().filter(|profile| profile.proved) {
+        rows.push(row![profile.name, profile.describe_proof()]);
+        if let Some(not_shown) = &profile.not_shown {
+            rows.push(row!["", format!("not shown: {not_shown}")]);
         }
     }
     for backend in report.backends.iter().filter(|backend| backend.ok) {
@@ -205,33 +138,5 @@ fn print(report: &Report, product: &str) -> io::Result<()> {
         say!("No problems found.")
     } else {
         say!("No problems found, besides these warnings.")
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Returns how many problems there are when a host reports none beside its proof.
-    fn problems(profiles: &[&str], proof: &Proof) -> usize {
-        let profiles: Vec<String> = profiles.iter().map(|&name| name.to_owned()).collect();
-        let mut findings = Findings::default();
-        add_unreported_problems(&profiles, proof, &mut findings);
-        findings.problems.len()
-    }
-
-    #[test]
-    fn a_silent_host_gets_a_clean_report_only_with_a_full_proof() {
-        let mut proof = Proof {
-            proved: vec!["work".to_owned()],
-            ..Proof::default()
-        };
-        assert_eq!(problems(&["work"], &proof), 0);
-        assert_eq!(problems(&["work", "home"], &proof), 1);
-        assert_eq!(problems(&[], &proof), 1);
-
-        let unguarded = Finding::new("work", "its gateway is not guarded", "restart the gateway");
-        proof.unguarded_gateways.push(unguarded);
-        assert_eq!(problems(&["work"], &proof), 1);
     }
 }

@@ -56,7 +56,14 @@ pub(super) async fn run(
          or each will run twice.\n# `hookwire {subcommand} import --apply` does both."
     )?;
     say!("version: 1")?;
-    say!("{home_key}: {}", quote(&host.home().to_string_lossy()))?;
+    if let Some(key) = home_key {
+        say!("{key}: {}", quote(&host.home().to_string_lossy()))?;
+    }
+    print_sections(&imported)
+}
+
+/// Prints a configuration from its `plugins` on.
+pub(super) fn print_sections(imported: &Imported) -> Result<()> {
     say!("\nplugins:\n{}", imported.plugins_yaml())?;
     write!(io::stdout(), "profiles:\n{}", imported.profiles_yaml())?;
     Ok(())

@@ -1,4 +1,4 @@
-//! `hookwire setup`: from a working host to a guarded one, and back.
+//! `hookwire setup`: from working hosts to guarded ones, and back.
 //!
 //! The command shows its steps and asks before it changes anything. The order of the steps keeps
 //! the user's guards in force throughout: the broker is ready before the host is told to ask it,
@@ -8,13 +8,13 @@ mod broker;
 mod prompt;
 mod service;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use hookwire_config::Config;
 use hookwire_home::{Home, check_socket_paths};
-use hookwire_hosts::{Context, Host, Migration, Names, Offer, quote};
+use hookwire_hosts::{Context, Host, Migration, Names, Offer, agents::Installation, quote};
 
 use super::{
-    client,
+    agent, client,
     enable::{self, Selection},
     host_context, import, init,
     output::say,
@@ -41,7 +41,7 @@ pub(super) struct Args {
     /// Install no service: use the broker that is running, or start one in the background
     #[arg(long)]
     no_service: bool,
-    /// Put Hermes back as it was, and remove the service; hookwire's own configuration and data
+    /// Put each host back as it was, and remove the service; hookwire's own configuration and data
     /// stay
     #[arg(long, conflicts_with = "require")]
     undo: bool,
@@ -51,7 +51,21 @@ pub(super) struct Args {
 
 pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
     let host = hosts::find(config::load(home).ok().as_ref());
-    let profiles = host_context::existing_profiles(host.as_ref())?;
+    let agents = if args.undo {
+        hosts::enabled_agents(home)?
+    } else {
+        hosts::agents(home)
+            .into_iter()
+            .filter(Installation::is_found)
+            .collect()
+    };
+    // Someone who has a coding agent needs no Hermes, and `--undo` may have only a service left.
+    let has_had_agents = args.undo && hosts::agents(home).iter().any(Installation::is_found);
+    let profiles = if agents.is_empty() && !has_had_agents {
+        host_context::existing_profiles(host.as_ref())?
+    } else {
+        host_context::profiles(host.as_ref())?
+    };
     let mode = if args.dry_run {
         Mode::DryRun
     } else if args.yes {
@@ -66,6 +80,7 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         mode,
         host: host.as_ref(),
         profiles: Selection::every(profiles),
+        agents,
     };
     if args.undo {
         setup.undo().await
@@ -79,8 +94,11 @@ struct Setup<'a> {
     home: &'a Home,
     args: &'a Args,
     mode: Mode,
+    /// Hermes, which has no profiles if it is not installed.
     host: &'a dyn Host,
     profiles: Selection,
+    /// The coding agents that were found, or for `--undo` those that are enabled.
+    agents: Vec<Installation>,
 }
 
 /// What `setup` does about `hookwire.yaml`.
@@ -96,42 +114,73 @@ impl Setup<'_> {
         let home = self.home;
         let context = host_context::context(home, &self.args.enable.command);
         check_socket_paths(home)?;
-        self.host.check_environment()?;
-        self.introduce_host(&context)?;
+        if self.has_hermes() {
+            self.host.check_environment()?;
+            self.introduce_host(&context)?;
+        }
 
         let service = self.service_to_install()?;
         let mut migration = self.host.migration(&context, &self.profiles.all, None);
         let config_step = self.choose_config_step(migration.as_mut())?;
+        let agents = self.choose_agents()?;
         let mut steps = self.describe_config_step(&config_step, migration.as_ref())?;
-        steps.extend(self.describe_later_steps(service.as_ref()).await);
+        steps.extend(self.describe_later_steps(service.as_ref(), &agents).await);
         if !self.mode.confirm(&steps)? {
             return Ok(());
         }
 
-        migration.prepare().await?;
+        if self.has_hermes() {
+            migration.prepare().await?;
+        }
         if let ConfigStep::Write(accepted) = &config_step {
-            self.write_config(accepted, migration.as_ref()).await?;
+            self.write_config(accepted, migration.as_ref(), &agents)
+                .await?;
         }
         let config = config::load(home)?;
-        broker::ensure_ready(home, &config, self.host.names(), service.as_ref()).await?;
-        let conclusion = enable::enable(
-            home,
-            Some(&config),
-            self.host,
-            &self.profiles,
-            &self.args.enable,
-        )
-        .await?;
-
-        // Only now that the host is known to ask the broker may it stop running these by itself.
-        self.take_out_duplicates(&config, migration.as_ref())
-            .await?;
-        say!("\n{conclusion}")?;
+        let first = agents.first().filter(|_| !self.has_hermes());
+        let first = first.map_or(self.host.names(), |agent| agent.names());
+        broker::ensure_ready(home, &config, first, service.as_ref()).await?;
+        if self.has_hermes() {
+            let options = &self.args.enable;
+            let conclusion =
+                enable::enable(home, Some(&config), self.host, &self.profiles, options).await?;
+            // Only now that the host is known to ask the broker may it stop running these by itself.
+            self.take_out_duplicates(&config, migration.as_ref())
+                .await?;
+            say!("\n{conclusion}")?;
+        }
+        for host in agents {
+            say!()?;
+            agent::enable(home, Some(&config), host, &host.current_profile()).await?;
+        }
         say!(
             "Your rules are in {}. `hookwire doctor` repeats the proof.",
             home.config_file().display()
         )?;
         Ok(())
+    }
+
+    fn has_hermes(&self) -> bool {
+        !self.profiles.all.is_empty()
+    }
+
+    /// Offers each coding agent that was found, and returns those that the user wants guarded.
+    fn choose_agents(&self) -> Result<Vec<&Installation>> {
+        let mut accepted = Vec::new();
+        for host in &self.agents {
+            let (product, profile) = (host.names().product, host.current_profile());
+            if self
+                .mode
+                .ask(&format!("Guard {product}, as the profile `{profile}`?"))?
+            {
+                accepted.push(host);
+            }
+        }
+        ensure!(
+            self.has_hermes() || !accepted.is_empty(),
+            "no host was chosen, and nothing was changed"
+        );
+        Ok(accepted)
     }
 
     /// Tells the user which installation is about to be changed.
@@ -172,7 +221,12 @@ impl Setup<'_> {
             return Ok(ConfigStep::Keep);
         }
         let mut accepted = Vec::new();
-        for offer in migration.offers()? {
+        let offers = if self.has_hermes() {
+            migration.offers()?
+        } else {
+            Vec::new()
+        };
+        for offer in offers {
             if self.mode.ask(&offer.question)? {
                 accepted.push(offer);
             }
@@ -211,8 +265,12 @@ impl Setup<'_> {
         Ok(steps)
     }
 
-    /// Describes starting the broker, enabling the host, and the probe.
-    async fn describe_later_steps(&self, service: Option<&Service>) -> Vec<String> {
+    /// Describes starting the broker, enabling the hosts, and the probe.
+    async fn describe_later_steps(
+        &self,
+        service: Option<&Service>,
+        agents: &[&Installation],
+    ) -> Vec<String> {
         let mut steps = Vec::new();
         if let Some(service) = service {
             steps.push(service.describe_installing());
@@ -224,24 +282,38 @@ impl Setup<'_> {
         });
 
         let options = self.args.enable.options();
-        steps.extend(self.host.describe_enabling(self.home, options));
-        steps.push(format!(
+        if self.has_hermes() {
+            steps.extend(self.host.describe_enabling(self.home, options));
+            steps.push(format!(
             "Start {} for each profile, with no model, and prove that the broker can block a call.",
             self.host.names().product
         ));
+        }
+        for host in agents {
+            steps.extend(host.describe_enabling(self.home, options));
+        }
         steps
     }
 
-    async fn write_config(&self, accepted: &[Offer], migration: &dyn Migration) -> Result<()> {
+    async fn write_config(
+        &self,
+        accepted: &[Offer],
+        migration: &dyn Migration,
+        agents: &[&Installation],
+    ) -> Result<()> {
         let mut imported = init::empty_imports(self.host, &self.profiles.all);
-        migration.import(accepted, &mut imported).await?;
-
-        // The file names the host's home, because the broker may run without this shell's
-        // variables.
         let names = self.host.names();
-        let host_home = std::path::absolute(self.host.home())?;
-        let host_home = quote(&host_home.to_string_lossy());
-        let home_line = format!("{}: {host_home}\n", names.home_key);
+        let mut home_line = String::new();
+        if let (true, Some(key)) = (self.has_hermes(), names.home_key) {
+            migration.import(accepted, &mut imported).await?;
+            // The file names the host's home, because the broker may run without this shell's
+            // variables.
+            let host_home = std::path::absolute(self.host.home())?;
+            home_line = format!("{key}: {}\n", quote(&host_home.to_string_lossy()));
+        }
+        for host in agents {
+            imported.list_profile(host.current_profile());
+        }
         init::write(self.home, &imported, &home_line)?;
 
         import::print_caveats(names, &imported)?;
@@ -258,12 +330,19 @@ impl Setup<'_> {
         let service = Service::for_user(self.home, self.host)?;
         let removes_service = !self.args.no_service && service.is_ours();
 
-        let mut steps = vec![format!(
-            "In {}, remove the bridge and any sentinel, and put back what was moved behind the \
-             broker: {}.",
-            self.host.home().display(),
-            self.profiles.all.join(", ")
-        )];
+        let mut steps = Vec::new();
+        if self.has_hermes() {
+            steps.push(format!(
+                "In {}, remove the bridge and any sentinel, and put back what was moved behind \
+                 the broker: {}.",
+                self.host.home().display(),
+                self.profiles.all.join(", ")
+            ));
+        }
+        for host in &self.agents {
+            let file = host.settings_file().display();
+            steps.push(format!("Take hookwire's hooks out of {file}."));
+        }
         if removes_service {
             let file = service.file().display();
             steps.push(format!("Stop the service, and remove {file}."));
@@ -272,13 +351,15 @@ impl Setup<'_> {
             return Ok(());
         }
 
-        // The host goes first. While it is enabled, stopping the broker would block its tools.
-        enable::disable(self.host, &self.profiles)?;
+        // The hosts go first. While one is enabled, stopping the broker would block its tools.
+        if self.has_hermes() {
+            enable::disable(self.host, &self.profiles)?;
+        }
+        self.agents.iter().try_for_each(agent::disable)?;
         if removes_service {
             service.remove()?;
             say!(
-                "The service is removed. Until it restarts, a running {} blocks its guarded tools.",
-                self.host.names().product
+                "The service is removed. Until it restarts, a running host blocks its guarded tools."
             )?;
         }
 

@@ -21,6 +21,26 @@
         r"(^| )(plugins (disable|remove|rm|uninstall)|hooks (revoke|remove|rm)|config (edit|(set|unset) (plugins|hooks|approvals))|uninstall$)"))
   block: This changes the settings through which your guards are loaded. Tell the user which change you need, and why.
 
+- name: self-edit-agent
+  # Claude Code, Codex and Gemini CLI. Their other files, such as instructions and skills, are the agent's to change.
+  when: >-
+    files.exists(f, f.action in ["create", "overwrite", "edit", "delete", "move", "own"] && [f.path, f.named].exists(p,
+      p.matches(r"/[.](claude/(settings([.]local)?[.]json|[*])|codex/(hooks[.]json|config[.]toml|[*])|gemini/(settings[.]json|trustedFolders[.]json|[.]env|[*]))$")
+      || p.matches(r"^(/private)?/etc/(claude-code|codex|gemini-cli)(/|$)|^/Library/Application Support/(ClaudeCode|GeminiCli)(/|$)")
+      || (f.wholesale || f.action in ["delete", "move"]) && (p.matches(r"/[.](claude|codex|gemini)$") || p == agent_home)
+      || agent_home != "" && ["settings.json", "hooks.json", "config.toml", "trustedFolders.json", ".env", "*"].exists(n,
+        p == agent_home + "/" + n)))
+  block: This changes the settings through which your guards are loaded. Tell the user which change you need, and why.
+
+- name: self-unhooked-agent
+  when: >-
+    commands.exists(c, c.program in ["claude", "codex", "gemini"] && !sets.intersects(c.flags, ["-h", "--help"])
+      && (c.args.join(" ").matches(r"(^| )(--bare|--safe-mode|--setting-sources|--ignore-user-config|(--)?disable[ =]hooks)( |=|$)|disableAllHooks|features[.]hooks|hooks[.]state")
+        || c.env.exists(a, a.matches("^(CLAUDE_CONFIG_DIR|CLAUDE_CODE_SIMPLE|CODEX_HOME|GEMINI_CLI_HOME|GEMINI_CLI_SYSTEM_SETTINGS_PATH|HOOKWIRE_GATEWAY)"))))
+    || commands.exists(c, c.program == "hookwire" && c.subcommand in ["claude-code", "codex", "gemini"]
+      && "enable" in c.operands && "--profile" in c.flags)
+  block: This runs an agent without your guards. If a guard is in your way, tell the user what you need to do, and why.
+
 - name: self-bypass
   when: >-
     commands.exists(c, c.program == "hookwire" && !sets.intersects(c.flags, ["-h", "--help"])

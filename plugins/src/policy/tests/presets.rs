@@ -327,6 +327,19 @@ async fn a_cd_in_an_earlier_call_does_not_move_the_working_directory() {
 }
 
 #[tokio::test]
+async fn a_coding_agents_settings_are_protected_wherever_its_home_is() {
+    let guarded = Guarded::new();
+    let agent_home = guarded.project.join("elsewhere");
+    for (name, rule) in [("hooks.json", "self-edit-agent"), ("AGENTS.md", "")] {
+        let args = json!({"path": agent_home.join(name), "content": ""});
+        let call = json!({"tool_name": "write_file", "args": args, "cwd": guarded.project,
+                          "agent_home": agent_home});
+        let answer = guarded.harness.decide("pre_tool_call", call).await.unwrap();
+        assert_eq!(answer.rule(), rule, "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_session_in_the_home_folder_does_not_own_all_of_it() {
     let mut guarded = Guarded::new();
     fs::create_dir(guarded.project.join(".git")).unwrap();

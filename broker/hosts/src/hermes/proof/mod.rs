@@ -63,8 +63,8 @@ pub(super) async fn prove(
         let root_round = prover.probe(&root, &mut Findings::default()).await;
         relies_on_unproved_root = root_round.root_serves_all_unproved();
         if root_round.root_serves_all {
-            let unguarded = root_round.proof.unguarded_gateways;
-            proof.unguarded_gateways.extend(unguarded);
+            let unguarded = root_round.proof.unguarded;
+            proof.unguarded.extend(unguarded);
         }
     }
 
@@ -154,7 +154,7 @@ impl Prover<'_> {
             warn_if_untested(&report.version, findings);
             proof.version = Some(report.version.clone());
         }
-        proof.unguarded_gateways = gateways::examine(self.context.home, &reports, findings);
+        proof.unguarded = gateways::examine(self.context.home, &reports, findings);
         let root_serves_all = reports
             .iter()
             .any(|(profile, report)| *profile == ROOT_PROFILE && report.serves_all_profiles);

@@ -1,0 +1,218 @@
+//! Turns one of a host's events into hooks, and their decisions into the host's answer.
+//!
+//! A host may send several events at once. A session's lock keeps its bookkeeping in order, and is
+//! released while guards judge a tool call, so that one slow call holds up no other.
+//!
+//! `firing.rs` builds and sends a hook. `turns.rs`, `tools.rs` and `model.rs` each handle the
+//! events of their subject.
+
+mod firing;
+mod model;
+mod tools;
+mod turns;
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use futures::future::LocalBoxFuture;
+use hashlink::LruCache;
+use hookwire_hosts::agents::{Agent, HOOK_TIMEOUT, HostEvent, Kind, PROBE_TOOL};
+use hookwire_proto::v1::Event;
+use hookwire_sdk::Gateway;
+use serde_json::{Value, json};
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::{
+    Target,
+    session::{Position, Session},
+    socket::Reply,
+};
+
+/// Beyond this many, the relay forgets the session that it heard of longest ago. The broker closes
+/// that one when it has been idle for long enough.
+const MAX_SESSIONS: usize = 1024;
+/// How long before the host would give up on a hook the failure policy decides.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(20);
+
+/// Work that follows an answer, so that the host need not wait for it.
+type Rest<'a> = Option<LocalBoxFuture<'a, ()>>;
+type SharedSession = Arc<Mutex<Session>>;
+
+/// The gateway of one of a host's processes.
+pub(crate) struct Relay {
+    target: Target,
+    pub(crate) gateway: Gateway,
+    /// The open sessions, each with its parent's id.
+    sessions: RefCell<LruCache<String, (String, SharedSession)>>,
+    /// What the user is to be told, with the next answer that the host would show.
+    notice: RefCell<Option<String>>,
+}
+
+/// The work on one event.
+struct Handler<'a> {
+    relay: &'a Relay,
+    agent: &'static dyn Agent,
+    event: HostEvent,
+    session: SharedSession,
+    deadline: Instant,
+}
+
+impl Relay {
+    pub(crate) fn new(target: Target, gateway: Gateway) -> Self {
+        Self {
+            target,
+            gateway,
+            sessions: RefCell::new(LruCache::new(MAX_SESSIONS)),
+            notice: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn has_session(&self) -> bool {
+        !self.sessions.borrow().is_empty()
+    }
+
+    /// Tells the user of a problem, in words that can follow "hookwire".
+    pub(crate) fn notify(&self, problem: String) {
+        tracing::warn!(host = self.target.host(), "{problem}");
+        self.notice.replace(Some(format!("hookwire {problem}")));
+    }
+
+    /// Handles a hook's input.
+    pub(crate) async fn handle(&self, input: &[u8]) -> (Reply, Rest<'_>) {
+        let agent = self.target.agent;
+        let event = match HostEvent::parse(input) {
+            Ok(event) => event,
+            Err(error) => return (Reply::Unreadable(format!("{error:#}")), None),
+        };
+        let Some(kind) = agent.kind_of(&event) else {
+            return (Reply::Answer(Value::Null), None);
+        };
+
+        let is_probe = kind == Kind::ToolCall && event.text("tool_name") == PROBE_TOOL;
+        let (mut answer, rest) = if is_probe {
+            let call_id = event.payload["tool_input"]["call_id"].as_str();
+            (
+                agent.block(&self.probe(call_id.unwrap_or_default()).await),
+                None,
+            )
+        } else {
+            self.dispatch(kind, event).await
+        };
+        if (is_probe || matches!(kind, Kind::Prompt | Kind::Stop))
+            && let Some(notice) = self.notice.take()
+        {
+            answer["systemMessage"] = notice.into();
+        }
+        (Reply::Answer(answer), rest)
+    }
+
+    /// Returns the message with which the broker blocks a probe, or else why it has not.
+    pub(crate) async fn probe(&self, call_id: &str) -> String {
+        let event = Event {
+            call_id: call_id.to_owned(),
+            ..Event::new("pre_tool_call", &self.target.profile)
+        };
+        match self.gateway.probe(&event).await {
+            Ok(decision) => decision.message,
+            Err(error) => error.to_string(),
+        }
+    }
+
+    /// Reports what the open turns have used, as the relay ends. Returns whether there are any.
+    pub(crate) async fn count_last_tokens(&self) -> bool {
+        let sessions: Vec<_> = self.sessions.borrow_mut().drain().collect();
+        let mut has_open_turn = false;
+        for (_, (_, session)) in sessions {
+            let no_event = HostEvent {
+                payload: json!({}),
+                flaw: None,
+            };
+            let handler = self.handler(no_event, Arc::clone(&session));
+            let mut session = session.lock().await;
+            has_open_turn |= session.turn.is_some();
+            handler.count_remaining_tokens(&mut session).await;
+        }
+        has_open_turn
+    }
+
+    async fn dispatch(&self, kind: Kind, event: HostEvent) -> (Value, Rest<'_>) {
+        // Claude Code also reports the end of helpers of its own, whose start it has not reported.
+        let is_known = self.sessions.borrow().contains_key(event.text("agent_id"));
+        if kind == Kind::SubagentStop && !is_known {
+            return (Value::Null, None);
+        }
+        let session = self.session_of(&event).await;
+        let mut handler = self.handler(event, session);
+        match kind {
+            Kind::Prompt => return (handler.prompt().await, None),
+            Kind::ModelRequest => return (handler.model_request().await, None),
+            Kind::ToolCall => return (handler.tool_call().await, None),
+            Kind::ToolResult => return (handler.tool_result().await, None),
+            Kind::ToolsDone => return (handler.tools_done().await, None),
+            Kind::Stop => return handler.stop().await,
+            Kind::SubagentStop => return (Value::Null, handler.subagent_stop().await),
+            Kind::SessionStart => handler.session_start().await,
+            Kind::SubagentStart => handler.subagent_start().await,
+            Kind::ModelOutput => handler.model_output().await,
+            Kind::Approval => handler.approval().await,
+            Kind::Failure => handler.failure().await,
+            Kind::Interrupt => handler.interrupt().await,
+            Kind::SessionEnd => handler.session_end().await,
+        }
+        (Value::Null, None)
+    }
+
+    fn handler(&self, event: HostEvent, session: SharedSession) -> Handler<'_> {
+        Handler {
+            relay: self,
+            agent: self.target.agent,
+            event,
+            session,
+            deadline: Instant::now() + HOOK_TIMEOUT - TIMEOUT_MARGIN,
+        }
+    }
+
+    /// Returns the session of `event`, which is its subagent's if it has one.
+    async fn session_of(&self, event: &HostEvent) -> SharedSession {
+        let (id, cwd) = (event.text("session_id"), event.text("cwd"));
+        let main = self.session(id, "", cwd);
+        let session = match event.text("agent_id") {
+            "" => main,
+            agent_id => {
+                let first_cwd = main.lock().await.position.first_cwd.clone();
+                self.session(agent_id, id, &first_cwd)
+            }
+        };
+        if let Some(model) = event.payload["model"].as_str() {
+            session.lock().await.position.model = model.to_owned();
+        }
+        session
+    }
+
+    /// Returns the session `id`, and remembers it if it is new.
+    fn session(&self, id: &str, parent_id: &str, first_cwd: &str) -> SharedSession {
+        let mut sessions = self.sessions.borrow_mut();
+        if let Some((_, session)) = sessions.get(id) {
+            return Arc::clone(session);
+        }
+        let mut session = Session::default();
+        session.position = Position {
+            session_id: id.to_owned(),
+            parent_session_id: parent_id.to_owned(),
+            first_cwd: first_cwd.to_owned(),
+            ..Position::default()
+        };
+        let session = Arc::new(Mutex::new(session));
+        sessions.insert(id.to_owned(), (parent_id.to_owned(), Arc::clone(&session)));
+        session
+    }
+
+    /// Forgets the session `id` and those of its subagents, and returns the latter.
+    fn forget(&self, id: &str) -> Vec<SharedSession> {
+        let mut sessions = self.sessions.borrow_mut();
+        sessions.remove(id);
+        let children = sessions.iter().filter(|(_, (parent, _))| parent == id);
+        let children: Vec<String> = children.map(|(child, _)| child.clone()).collect();
+        let removed = children.iter().filter_map(|child| sessions.remove(child));
+        removed.map(|(_, session)| session).collect()
+    }
+}
