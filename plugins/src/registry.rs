@@ -47,7 +47,7 @@ pub const EXEC: &Builtin = &Builtin {
     name: "exec",
     defaults: "",
     decides: true,
-    check: check_shape::<exec::Config>,
+    check: exec::check,
     plugin: exec::plugin,
 };
 

@@ -157,8 +157,7 @@ fn shell(broker: &Broker, command: &str) -> Command {
         .args(["-c", &format!("exec 2>&1; {command}")])
         .current_dir(broker.home.path())
         .env("PATH", path)
-        .env("HOOKWIRE_HOME", broker.home.path())
-        .env("HERMES_HOME", broker.path("hermes"));
+        .envs(broker.homes());
     shell
 }
 

@@ -134,12 +134,22 @@ impl Broker {
         let mut command = Command::new(HOOKWIRE);
         command
             .args(args)
-            .env("HOOKWIRE_HOME", self.home.path())
-            .env("HERMES_HOME", self.path("hermes"))
+            .envs(self.homes())
             .env("SCRIPTED", scripted())
             .env("MARKER", "m4rk3r")
             .current_dir(self.home.path());
         command
+    }
+
+    /// The variables that keep a command away from the hosts of whoever runs the tests.
+    pub(crate) fn homes(&self) -> [(&'static str, PathBuf); 5] {
+        [
+            ("HOOKWIRE_HOME", self.home.path().to_owned()),
+            ("HERMES_HOME", self.path("hermes")),
+            ("CLAUDE_CONFIG_DIR", self.path(".claude")),
+            ("CODEX_HOME", self.path(".codex")),
+            ("GEMINI_CLI_HOME", self.home.path().to_owned()),
+        ]
     }
 
     /// Runs a command that must succeed, and returns its standard output.

@@ -24,9 +24,13 @@ pub use fuzzing::read_shell_reply;
 use hookwire_sdk::{Answer, Event, Plugin, Result, Retry};
 use rustix::process::Signal;
 use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{by_profile::ByProfile, config::parse};
+use crate::{
+    by_profile::ByProfile,
+    config::{ConfigMistake, parse},
+};
 use dialect::Dialect;
 use process::Finished;
 
@@ -44,7 +48,7 @@ const TIME_TO_REPLY: Duration = Duration::from_millis(500);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Config {
+struct Config {
     /// The program and its arguments.
     command: Vec<String>,
     /// The script's `HERMES_HOME`.
@@ -82,6 +86,16 @@ fn whole_name_pattern<'de, D: Deserializer<'de>>(
     let pattern = String::deserialize(deserializer)?;
     let anchored = Regex::new(&format!("^(?:{pattern})$")).map_err(D::Error::custom)?;
     Ok(Some(anchored))
+}
+
+pub(crate) fn check(config: &Value) -> Result<(), Vec<ConfigMistake>> {
+    let config: Config = parse(config)?;
+    if config.event.is_some() && config.dialect != Some(Dialect::Claude) {
+        let message =
+            "`event` names one of Claude Code's events; add `dialect: claude`, or remove it";
+        return Err(vec![ConfigMistake::new("/event", message)]);
+    }
+    Ok(())
 }
 
 pub(crate) fn plugin() -> Plugin {

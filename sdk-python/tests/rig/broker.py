@@ -54,6 +54,10 @@ class Broker:
             **os.environ,
             "HOOKWIRE_HOME": str(self.home),
             "HERMES_HOME": str(self.home / "hermes"),
+            # No command may find the coding agents of whoever runs the tests.
+            "CLAUDE_CONFIG_DIR": str(self.home / ".claude"),
+            "CODEX_HOME": str(self.home / ".codex"),
+            "GEMINI_CLI_HOME": str(self.home),
         }
         self.process = None
 

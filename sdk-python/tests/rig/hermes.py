@@ -6,6 +6,7 @@ Hermes's model is on loopback, and so is the proxy that any other request would 
 import json
 import os
 import pty
+import shutil
 import socket
 import subprocess
 import threading
@@ -60,7 +61,7 @@ class Hermes(Shell):
         managed = broker.home / "managed"
         managed.mkdir()
         self.env = {
-            "PATH": f"{self.command.parent}:{os.environ['PATH']}",
+            "PATH": f"{self.command.parent}:{_path_without_agents()}",
             "HOME": str(broker.home),
             "HERMES_HOME": str(self.root),
             "HOOKWIRE_HOME": str(broker.home),
@@ -207,6 +208,19 @@ class Hermes(Shell):
         for profile_config in self.root.glob("profiles/*/config.yaml"):
             with open(profile_config.with_name(".env"), "a") as secrets:
                 print(f"API_SERVER_KEY={API_KEY}", file=secrets)
+
+
+def _path_without_agents():
+    """Returns `PATH` without the folders in which `setup` would find a coding agent."""
+
+    def has_agent(folder):
+        programs = ("claude", "codex", "gemini")
+        return any(shutil.which(program, path=folder) for program in programs)
+
+    folders = os.environ["PATH"].split(":")
+    return ":".join(
+        it for it in folders if it.endswith("/usr/bin") or not has_agent(it)
+    )
 
 
 def _offline_config(model, work):

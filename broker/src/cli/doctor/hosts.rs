@@ -16,18 +16,18 @@ use crate::{
 #[derive(Serialize)]
 pub(super) struct Profile {
     pub(super) name: String,
+    /// Whether a probe went through the host's hook to this broker and back.
+    pub(super) proved: bool,
+    /// The plugins that may veto the profile's tool calls.
+    guards: Vec<String>,
     /// The host's subcommand.
     host: &'static str,
     host_version: Option<String>,
-    /// Whether a probe went through the host's hook to this broker and back.
-    pub(super) proved: bool,
     /// How far the proof goes, unless the host itself has obeyed the probe's block.
     #[serde(skip_serializing_if = "Option::is_none")]
     shown: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) not_shown: Option<String>,
-    /// The plugins that may veto the profile's tool calls.
-    guards: Vec<String>,
     #[serde(skip)]
     product: &'static str,
 }
