@@ -18,7 +18,7 @@
 //! - `plan.rs` reads a plan: who wants an event, and which of its fields.
 //! - `event.rs`, [`encoded`] and [`json`] build and trim events without parsing their payloads.
 //! - `canonical/` reads and writes an encoded event without decoding it.
-//! - `host_tools.rs` says what the tools of the other hosts are called in Hermes.
+//! - `host_tools/` says what the tools of the other hosts are called in Hermes.
 //! - [`names`] and [`wire`] hold the rule for names, and the sizes that both ends agree on.
 //!
 //! # Adding a hook

@@ -211,3 +211,37 @@ def test_a_prompt_closes_the_turn_that_the_user_has_interrupted(broker):
         ("1", True),
         ("2", False),
     ]
+
+
+@pytest.mark.parametrize("is_relay_killed", [False, True])
+def test_a_result_that_cannot_be_masked_stops_the_agent_until_the_user_speaks(
+    is_relay_killed,
+):
+    with Broker({"mask": {"builtin": "redact"}}, {"*": ["audit", "mask"]}) as broker:
+        session = Session(broker)
+        error = "Exit code 1\nghp_" + "a1B2c3D4e5f6" * 3
+        call = {"tool_name": "Bash", "tool_input": {"command": "a"}, "tool_use_id": "c"}
+        assert session.send("PostToolUseFailure", error=error, **call) is None
+        if is_relay_killed:
+            os.kill(*session.relays(), signal.SIGKILL)
+            until(lambda: not session.relays())
+        batch = [{**call, "tool_response": error}]
+        assert session.send("PostToolBatch", tool_calls=batch)["continue"] is False
+
+        news = "<task-notification>Done.</task-notification>"
+        assert is_block(session.send("UserPromptSubmit", prompt=news))
+        assert session.send("UserPromptSubmit", prompt="Go on.") is None
+        assert session.send("UserPromptSubmit", prompt=news) is None
+        session.end()
+
+
+def test_each_turn_has_its_own_verification_and_a_queued_message_joins_its_turn():
+    plugins = {"verify": scripted({"pre_verify": "veto"}, block="Done")}
+    with Broker(plugins, {"*": ["audit", "verify"]}) as broker:
+        session = Session(broker)
+        for turn in "12":
+            session.send("UserPromptSubmit", prompt="Work.", prompt_id=turn)
+            session.send("UserPromptSubmit", prompt="And this.", prompt_id=turn)
+            assert is_block(session.send("Stop", last_assistant_message="Done"))
+        starts = [line for line in session.end() if line["hook"] == "pre_llm_call"]
+        assert [line["turn_id"] for line in starts] == ["1", "2"]

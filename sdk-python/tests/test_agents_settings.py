@@ -70,6 +70,10 @@ def test_doctor_fails_until_the_user_has_trusted_the_hooks_in_codex():
         codex.config.write_text(trusted.replace("apps = ", "hooks = "))
         assert "does not load the hooks" in codex.doctor(code=1)["problems"]
         codex.config.write_text(trusted)
+        # Another shell finds the same settings, wherever its own are.
+        codex.doctor(CODEX_HOME=str(codex.cwd))
+        assert "twice" in codex.hookwire("codex", "enable", "--project")
+        codex.hookwire("codex", "disable", "--project")
         codex.hookwire("codex", "enable", "--profile", "other")
         assert "you have not trusted them" in codex.doctor(code=1)["problems"]
 
@@ -128,6 +132,12 @@ def test_doctor_finds_an_untrusted_project_of_gemini_from_anywhere():
         for switch in {"enabled": False}, {"disabled": ["hookwire"]}:
             gemini.settings.write_text(json.dumps({"hooksConfig": switch}))
             assert "`hooksConfig." in gemini.doctor(code=1)["problems"]
+
+        gemini.hookwire("gemini", "disable", "--project")
+        trusted.unlink()
+        assert "you have not trusted it" in gemini.hookwire("gemini", "enable")
+        elsewhere = gemini.doctor(code=1, GEMINI_CLI_HOME=str(project))
+        assert "`hooksConfig." in elsewhere["problems"]
 
 
 def test_check_and_doctor_say_what_a_host_cannot_do_and_which_profile_is_unguarded():
@@ -202,7 +212,7 @@ def test_imported_hooks_do_under_the_broker_what_they_did_in_claude_code():
                     it["hooks"].setdefault(event, []).extend(groups)
                 )
             )
-        assert "other `PreToolUse` hooks" in claude.hookwire("doctor", code=1)
+        assert "other `PreToolUse` hooks" in claude.hookwire("doctor")
         printed = claude.hookwire("claude-code", "import")
         left_behind = printed.partition("# What cannot move:")[2]
         for reason in "nothing like its `if`", '"prompt"', "`PreCompact`":

@@ -8,7 +8,7 @@ import pytest
 
 from rig import HOOKWIRE, until
 from rig.agent_model import CACHED_TOKENS, FRESH_TOKENS, OUTPUT_TOKENS
-from rig.agents import AGENTS, PROMPT, ClaudeCode, Codex, each_agent
+from rig.agents import AGENTS, PROMPT, ClaudeCode, Codex, Gemini, each_agent
 from rig.broker import LONG_DEADLINE, Broker, scripted
 from rig.hermes import Hermes
 from rig.model import FINAL_ANSWER, terminal
@@ -184,7 +184,7 @@ def test_the_presets_and_a_limit_on_tokens_hold(host):
             if event["hook"] == "pre_tool_call"
         ]
         assert rules[:3] == ["self-edit-agent", "self-edit-agent", "secrets-env-file"]
-        # Gemini CLI is stopped at its sixth request, and the others at the call before.
+        # The fifth response reaches the limit. Its own call may run, and no later one.
         assert agent.files() in (["4"], ["4", "5"])
 
 
@@ -219,6 +219,64 @@ def test_claude_code_is_stopped_before_a_secret_that_it_cannot_mask_reaches_the_
         )
         assert "is the token" in heard and SECRET not in heard
         assert (len(agent.model.requests), agent.files()) == (3, [])
+
+
+def test_a_notification_of_claude_code_joins_its_turn_unless_it_has_a_secret():
+    with (
+        broker_of({"mask": {"builtin": "redact"}}) as broker,
+        ClaudeCode(broker) as agent,
+    ):
+        agent.edit_settings(lambda it: it["permissions"]["allow"].append("Monitor"))
+        # With this switched off, Claude Code has no tool Monitor.
+        del agent.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+        (agent.home / "token").write_text(f"{SECRET}\n")
+
+        def watch(command):
+            return "Monitor", {
+                "command": command,
+                "description": "a",
+                "timeout_ms": 9e4,
+            }
+
+        def wait_for_both():
+            transforms = broker.events(agent.name, "transform_terminal_output")
+            outputs = [it["payload"]["output"] for it in transforms]
+            news = "".join(it for it in outputs if it.startswith("<task-notification>"))
+            if "REDACTED" in news and "harmless news" in news:
+                return None
+            agent.model.steps.append(wait_for_both)
+            return agent.shell("sleep 0.1")
+
+        def then_the_secret():
+            if "harmless news" in agent.model.requests[-1]:
+                agent.model.steps.append(wait_for_both)
+                return watch("cat ~/token")
+            agent.model.steps.append(then_the_secret)
+            return agent.shell("sleep 0.1")
+
+        agent.turn(watch("echo harmless' 'news"), then_the_secret)
+        assert SECRET not in "".join(agent.model.requests)
+        ends = payloads(story(agent), "on_session_end")
+        assert ends and all(end["completed"] for end in ends)
+
+
+def test_gemini_cannot_reach_a_file_by_a_name_that_guards_would_misread():
+    plugins = {"rules": {"builtin": "policy", "config": {"presets": ["self"]}}}
+    with broker_of(plugins) as broker, Gemini(broker) as agent:
+        settings = agent.cwd / agent.settings_path
+        settings.parent.mkdir()
+        settings.write_text("{}")
+        edit = {"instruction": "Edit it.", "old_string": "{}", "new_string": "{ }"}
+        heard = agent.turn(
+            agent.write("%2Egemini/settings.json", "{ }"),
+            agent.write("@.gemini/settings.json", "{ }"),
+            ("replace", {"file_path": "settings.json", **edit}),
+            agent.write("100%.txt", "{}"),
+            ("replace", {"file_path": "100%.txt", **edit}),
+        )
+        assert settings.read_text() == "{}"
+        assert (agent.cwd / "100%.txt").read_text() == "{ }\n"
+        assert "give its absolute path" in heard
 
 
 def test_a_subagent_of_claude_code_is_guarded_and_has_a_session_with_tokens():

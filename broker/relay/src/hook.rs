@@ -7,8 +7,7 @@
 use std::{
     env,
     fs::File,
-    io::{self, Read, Write},
-    net::Shutdown,
+    io::{self, BufRead, BufReader, Read, Write},
     os::unix::process::parent_id,
     path::Path,
     time::Duration,
@@ -25,6 +24,8 @@ use crate::{
     socket::{self, Reply},
 };
 
+/// Most events fit into this, and so take one read.
+const USUAL_INPUT_BYTES: usize = 16 << 10;
 /// A relay that works says so each second. One that is silent for this long is frozen.
 const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 /// How long a hook without a relay waits for the broker to take its events.
@@ -34,7 +35,7 @@ const FLUSH_LIMIT: Duration = Duration::from_millis(500);
 ///
 /// This fails only if the input is no event, or the answer cannot be printed.
 pub fn run_hook(target: &Target) -> Result<()> {
-    let mut input = Vec::new();
+    let mut input = Vec::with_capacity(USUAL_INPUT_BYTES);
     let reading = io::stdin().read_to_end(&mut input);
     reading.context("cannot read the hook's input")?;
 
@@ -61,10 +62,9 @@ fn ask_relay(target: &Target, input: &[u8]) -> Result<Reply> {
     stream.set_read_timeout(Some(SILENCE_LIMIT))?;
 
     let mut exchange = || -> Result<Reply> {
-        stream.write_all(input)?;
-        stream.shutdown(Shutdown::Write)?;
+        stream.write_all(&[&(input.len() as u64).to_be_bytes(), input].concat())?;
         let mut reply = Vec::new();
-        stream.read_to_end(&mut reply)?;
+        BufReader::new(&stream).read_until(b'\n', &mut reply)?;
         Ok(serde_json::from_slice(&reply)?)
     };
     exchange().context("it gave no answer")

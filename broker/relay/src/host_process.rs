@@ -52,8 +52,11 @@ impl Status {
         /// The position of `starttime` among the fields after the name; see proc_pid_stat(5).
         const START_TIME: usize = 19;
 
-        let line = std::fs::read(format!("/proc/{pid}/stat"))?;
-        let line = String::from_utf8_lossy(&line);
+        // The file has no size, so `fs::read` would take it in many small pieces.
+        let mut line = [0; 1024];
+        let mut file = std::fs::File::open(format!("/proc/{pid}/stat"))?;
+        let length = io::Read::read(&mut file, &mut line)?;
+        let line = String::from_utf8_lossy(&line[..length]);
         let parse = || {
             // The name may itself hold parentheses and spaces.
             let (name, rest) = line.split_once('(')?.1.rsplit_once(") ")?;

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
 use hookwire_home::FileId;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
     time::{interval, sleep, timeout},
 };
@@ -103,26 +103,33 @@ async fn serve(target: Target, host: HostProcess, listener: net::UnixListener) -
 /// Answers one hook. A hook that has gone, as when the user interrupts the host, is no error, and
 /// its event is handled all the same.
 async fn answer(relay: &Relay, mut stream: UnixStream) {
-    let mut input = Vec::new();
-    if !matches!(
-        timeout(TRANSFER_LIMIT, stream.read_to_end(&mut input)).await,
-        Ok(Ok(_))
-    ) {
+    let Ok(Ok(input)) = timeout(TRANSFER_LIMIT, read_input(&mut stream)).await else {
         return;
-    }
+    };
     let mut handling = pin!(relay.handle(&input));
     let (reply, rest) = loop {
         tokio::select! {
             biased;
             handled = &mut handling => break handled,
-            () = sleep(HEARTBEAT_INTERVAL) => drop(stream.try_write(b"\n")),
+            () = sleep(HEARTBEAT_INTERVAL) => drop(stream.try_write(b" ")),
         }
     };
-    if let Ok(reply) = serde_json::to_vec(&reply) {
+    if let Ok(mut reply) = serde_json::to_vec(&reply) {
+        reply.push(b'\n');
         let _ = timeout(TRANSFER_LIMIT, stream.write_all(&reply)).await;
     }
     drop(stream);
     if let Some(rest) = rest {
         rest.await;
     }
+}
+
+async fn read_input(stream: &mut UnixStream) -> io::Result<Vec<u8>> {
+    let mut reader = BufReader::new(stream);
+    let length = reader.read_u64().await?;
+    let mut input = Vec::new();
+    if reader.take(length).read_to_end(&mut input).await? as u64 != length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(input)
 }

@@ -2,7 +2,10 @@
 //!
 //! A subagent has a session of its own, as in Hermes, although its host gives it the parent's id.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::SystemTime,
+};
 
 use hookwire_core::id;
 use hookwire_hosts::agents::{Call, ModelOutput};
@@ -37,8 +40,13 @@ pub(crate) struct Session {
     pub(crate) turn: Option<Turn>,
     /// The host's id of the open turn, or else of the last one.
     host_turn_id: String,
-    /// The message with which the last attempt to stop was blocked. The next attempt must pass.
-    pub(crate) blocked_stop: Option<String>,
+    /// The ids of the calls that have been blocked or have returned since the model was last asked.
+    pub(crate) settled_calls: VecDeque<String>,
+    /// Why the turn must stop before the model is asked again, if it must.
+    pub(crate) halt: Option<String>,
+    /// Whether the conversation has text that had to be masked and could not be. Only the user may
+    /// then begin another turn.
+    pub(crate) has_unmasked_text: bool,
     /// This is `None` unless a plugin wants the counts that only the transcript has.
     pub(crate) transcript: Option<Transcript>,
     pub(crate) has_told_of_transcript: bool,
@@ -61,8 +69,8 @@ pub(crate) struct Turn {
     /// The fields of a `pre_approval_request` that has had no response.
     pub(crate) approval: Option<Value>,
     pub(crate) changed_paths: BTreeSet<String>,
-    /// Why the turn must stop before the model is asked again, if it must.
-    pub(crate) halt: Option<String>,
+    /// The message with which the last attempt to stop was blocked. The next attempt must pass.
+    pub(crate) blocked_stop: Option<String>,
 }
 
 /// A tool call that was let through, and has not returned.
@@ -74,6 +82,18 @@ pub(crate) struct OpenCall {
 }
 
 impl Session {
+    /// Whether the open turn is the one that the host calls `host_id`.
+    pub(crate) fn is_in_turn(&self, host_id: &str) -> bool {
+        self.turn.is_some() && !host_id.is_empty() && host_id == self.host_turn_id
+    }
+
+    pub(crate) fn settle_call(&mut self, id: &str) {
+        if self.settled_calls.len() == MAX_OPEN_CALLS {
+            self.settled_calls.pop_front();
+        }
+        self.settled_calls.push_back(id.to_owned());
+    }
+
     /// Begins a turn. `host_id` is empty if the host has no ids for turns.
     pub(crate) fn begin_turn(&mut self, host_id: &str, user_message: &str) {
         self.turns_begun += 1;
@@ -95,7 +115,7 @@ impl Session {
             calls: Vec::new(),
             approval: None,
             changed_paths: BTreeSet::new(),
-            halt: None,
+            blocked_stop: None,
         });
     }
 }

@@ -20,7 +20,7 @@ use tokio::{task::spawn_blocking, time::timeout};
 const READ_LIMIT: Duration = Duration::from_secs(1);
 /// A longer line holds a file or an image, and is skipped.
 const MAX_LINE_BYTES: u64 = 32 << 20;
-const REMEMBERED_RESPONSES: usize = 4096;
+const REMEMBERED_IDS: usize = 4096;
 
 pub(crate) struct Transcript {
     pub(crate) path: PathBuf,
@@ -30,7 +30,10 @@ pub(crate) struct Transcript {
     since: Option<SystemTime>,
     /// The last response, while more of it may come.
     pending: Option<ModelOutput>,
+    /// The ids of the responses that have been counted.
     counted: LruCache<String, ()>,
+    /// The ids of the tool calls that have been read.
+    calls: LruCache<String, ()>,
 }
 
 impl Transcript {
@@ -41,7 +44,8 @@ impl Transcript {
             offset: 0,
             since: None,
             pending: None,
-            counted: LruCache::new(REMEMBERED_RESPONSES),
+            counted: LruCache::new(REMEMBERED_IDS),
+            calls: LruCache::new(REMEMBERED_IDS),
         }
     }
 
@@ -74,6 +78,9 @@ impl Transcript {
             {
                 continue;
             }
+            for id in &piece.call_ids {
+                self.calls.insert(id.clone(), ());
+            }
             match &mut self.pending {
                 Some(pending) if pending.id.is_empty() || pending.id == piece.id => {
                     pending.absorb(piece);
@@ -88,6 +95,11 @@ impl Transcript {
             responses.extend(self.take_pending());
         }
         Ok(responses)
+    }
+
+    /// Whether the transcript has been read as far as the tool call `id`.
+    pub(crate) fn has_call(&self, id: &str) -> bool {
+        self.calls.contains_key(id)
     }
 
     /// Returns the last response as it stands, unless it has no counts or has been returned before.
@@ -222,8 +234,8 @@ mod tests {
         };
         let found: Vec<_> = responses
             .iter()
-            .map(|it| (it.usage, it.calls_tools))
+            .map(|it| (it.usage, it.call_ids.len()))
             .collect();
-        assert_eq!(found, [(Some(wanted), true)]);
+        assert_eq!(found, [(Some(wanted), 1)]);
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::Value;
+use tokio::process::Command;
 
 use super::{dialect::Dialect, event::Kind, settings::Syntax};
 use crate::imported::Imported;
@@ -43,6 +44,11 @@ pub trait Agent: Dialect {
     /// Lists what the host's files show to keep it from running hookwire's hooks.
     fn obstacles(&self, place: &Place<'_>) -> Result<Vec<Obstacle>>;
 
+    /// Lists what deserves a warning, though the hooks of `place` run.
+    fn cautions(&self, _place: &Place<'_>) -> Result<Vec<Obstacle>> {
+        Ok(Vec::new())
+    }
+
     /// Says what a user must do after `enable`, if the host runs no new hook without that.
     fn consent(&self) -> Option<Obstacle> {
         None
@@ -75,6 +81,26 @@ pub struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// The folder of the user's settings. Those may have been enabled from a shell with other
+    /// variables than this one.
+    pub(super) fn user_folder(&self, agent: &dyn Agent) -> PathBuf {
+        match (self.project, self.settings.parent()) {
+            (None, Some(folder)) => folder.to_owned(),
+            _ => agent.user_folder(),
+        }
+    }
+
+    /// Returns a command that starts `program` with the user's settings.
+    pub(super) fn command(&self, agent: &dyn Agent, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        let folder = self.user_folder(agent);
+        // Claude Code keeps other files elsewhere as soon as its variable is set.
+        if folder != agent.user_folder() {
+            command.env(agent.names().home_variable, folder);
+        }
+        command
+    }
+
     /// The folder whose own settings count too: the project, or else the one that this shell is in.
     pub(super) fn working_folder(&self) -> PathBuf {
         let current = || env::current_dir().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! How one coding agent words its events, and the answers that it obeys.
 //!
-//! Nothing here does I/O. An answer is the JSON object that the hook prints. A method returns
-//! `None` for an answer that the host would ignore, and the caller then takes the safe side.
+//! An answer is the JSON object that the hook prints. A method returns `None` for an answer
+//! that the host would ignore, and the caller then takes the safe side.
 
 use std::{path::PathBuf, time::SystemTime};
 
@@ -27,6 +27,16 @@ pub trait Dialect: Sync {
 
     /// Returns the host's id of the event's turn, or the empty string if it has none.
     fn turn_id<'a>(&self, event: &'a HostEvent) -> &'a str;
+
+    /// Says why the host may act on something other than what guards would read in `call`.
+    fn ambiguity(&self, _event: &HostEvent, _call: &Call) -> Option<String> {
+        None
+    }
+
+    /// Whether a prompt is the host's own, with news of a task that runs in the background.
+    fn is_notification(&self, _prompt: &str) -> bool {
+        false
+    }
 
     /// Reads the outcome of `call` from a [`Kind::ToolResult`] event.
     fn tool_result(&self, event: &HostEvent, call: &Call) -> ToolResult;
@@ -112,8 +122,8 @@ pub struct ModelOutput {
     pub model: String,
     /// What the model has said to the user.
     pub text: String,
-    /// Whether the response calls a tool, and so is not the last of its turn.
-    pub calls_tools: bool,
+    /// The ids of the response's tool calls. A response that has none is the last of its turn.
+    pub call_ids: Vec<String>,
     /// The tokens of the whole response so far.
     pub usage: Option<Usage>,
     /// Whether `usage` is final.
@@ -131,7 +141,7 @@ impl ModelOutput {
             }
         }
         self.text += &later.text;
-        self.calls_tools |= later.calls_tools;
+        self.call_ids.extend(later.call_ids);
         self.is_complete |= later.is_complete;
         self.usage = later.usage.or(self.usage);
         self.time = later.time.or(self.time);

@@ -10,7 +10,7 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use hookwire_config::Config;
 use hookwire_core::id;
 use hookwire_home::Home;
@@ -70,7 +70,7 @@ impl Prover<'_> {
     ) -> Proof {
         let mut proof = Proof::default();
         for profile in profiles {
-            if let Err(obstacle) = self.prove_profile(profile, &mut proof).await {
+            if let Err(obstacle) = self.prove_profile(profile, &mut proof, findings).await {
                 findings.problem(profile, obstacle.what, obstacle.fix);
             }
             if let Some(config) = config {
@@ -84,7 +84,12 @@ impl Prover<'_> {
         proof
     }
 
-    async fn prove_profile(&self, profile: &str, proof: &mut Proof) -> Result<(), Obstacle> {
+    async fn prove_profile(
+        &self,
+        profile: &str,
+        proof: &mut Proof,
+        findings: &mut Findings,
+    ) -> Result<(), Obstacle> {
         let (product, file) = (self.agent.names().product, self.settings.display());
         let (registration, place) = self.check_settings()?;
         let call_id = id::random();
@@ -108,6 +113,9 @@ impl Prover<'_> {
             shown: format!("the hook in {file} gets this broker's block for a test call"),
             not_shown: self.agent.blind_spots().to_owned(),
         };
+        for caution in self.agent.cautions(&place).map_err(unreadable)? {
+            findings.warn(profile, caution.what, caution.fix);
+        }
         let mut obstacles = self.agent.obstacles(&place).map_err(unreadable)?;
         match self.depth {
             Depth::Files => obstacles.extend(self.agent.consent()),
@@ -186,7 +194,7 @@ impl Prover<'_> {
 
         let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         if let Some(complaint) = answer["systemMessage"].as_str() {
-            anyhow::bail!("{complaint}");
+            bail!("{complaint}");
         }
         let said = last_line(&output.stdout).or(last_line(&output.stderr));
         ensure!(

@@ -3,12 +3,15 @@
 //! A host may send several events at once. A session's lock keeps its bookkeeping in order, and is
 //! released while guards judge a tool call, so that one slow call holds up no other.
 //!
-//! `firing.rs` builds and sends a hook. `turns.rs`, `tools.rs` and `model.rs` each handle the
-//! events of their subject.
+//! `firing.rs` builds and sends a hook. Each other module handles the events of its subject.
 
+mod calls;
 mod firing;
 mod model;
-mod tools;
+mod prompts;
+mod results;
+mod sessions;
+mod tokens;
 mod turns;
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
@@ -41,8 +44,8 @@ type SharedSession = Arc<Mutex<Session>>;
 pub(crate) struct Relay {
     target: Target,
     pub(crate) gateway: Gateway,
-    /// The open sessions, each with its parent's id.
-    sessions: RefCell<LruCache<String, (String, SharedSession)>>,
+    /// The open sessions, each with the position at which it began. That needs no lock.
+    sessions: RefCell<LruCache<String, (Position, SharedSession)>>,
     /// What the user is to be told, with the next answer that the host would show.
     notice: RefCell<Option<String>>,
 }
@@ -140,8 +143,11 @@ impl Relay {
         if kind == Kind::SubagentStop && !is_known {
             return (Value::Null, None);
         }
-        let session = self.session_of(&event).await;
+        let session = self.session_of(&event);
         let mut handler = self.handler(event, session);
+        if let Some(model) = handler.event.payload["model"].as_str() {
+            handler.session.lock().await.position.model = model.to_owned();
+        }
         match kind {
             Kind::Prompt => return (handler.prompt().await, None),
             Kind::ModelRequest => return (handler.model_request().await, None),
@@ -172,45 +178,41 @@ impl Relay {
     }
 
     /// Returns the session of `event`, which is its subagent's if it has one.
-    async fn session_of(&self, event: &HostEvent) -> SharedSession {
+    fn session_of(&self, event: &HostEvent) -> SharedSession {
         let (id, cwd) = (event.text("session_id"), event.text("cwd"));
-        let main = self.session(id, "", cwd);
-        let session = match event.text("agent_id") {
+        let (start, main) = self.session(id, "", cwd);
+        match event.text("agent_id") {
             "" => main,
-            agent_id => {
-                let first_cwd = main.lock().await.position.first_cwd.clone();
-                self.session(agent_id, id, &first_cwd)
-            }
-        };
-        if let Some(model) = event.payload["model"].as_str() {
-            session.lock().await.position.model = model.to_owned();
+            agent_id => self.session(agent_id, id, &start.first_cwd).1,
         }
-        session
     }
 
-    /// Returns the session `id`, and remembers it if it is new.
-    fn session(&self, id: &str, parent_id: &str, first_cwd: &str) -> SharedSession {
+    /// Returns the session `id` with its start, and remembers it if it is new.
+    fn session(&self, id: &str, parent_id: &str, first_cwd: &str) -> (Position, SharedSession) {
         let mut sessions = self.sessions.borrow_mut();
-        if let Some((_, session)) = sessions.get(id) {
-            return Arc::clone(session);
+        if let Some(known) = sessions.get(id) {
+            return known.clone();
         }
-        let mut session = Session::default();
-        session.position = Position {
+        let start = Position {
             session_id: id.to_owned(),
             parent_session_id: parent_id.to_owned(),
             first_cwd: first_cwd.to_owned(),
             ..Position::default()
         };
-        let session = Arc::new(Mutex::new(session));
-        sessions.insert(id.to_owned(), (parent_id.to_owned(), Arc::clone(&session)));
-        session
+        let mut session = Session::default();
+        session.position = start.clone();
+        let entry = (start, Arc::new(Mutex::new(session)));
+        sessions.insert(id.to_owned(), entry.clone());
+        entry
     }
 
     /// Forgets the session `id` and those of its subagents, and returns the latter.
     fn forget(&self, id: &str) -> Vec<SharedSession> {
         let mut sessions = self.sessions.borrow_mut();
         sessions.remove(id);
-        let children = sessions.iter().filter(|(_, (parent, _))| parent == id);
+        let children = sessions
+            .iter()
+            .filter(|(_, (start, _))| start.parent_session_id == id);
         let children: Vec<String> = children.map(|(child, _)| child.clone()).collect();
         let removed = children.iter().filter_map(|child| sessions.remove(child));
         removed.map(|(_, session)| session).collect()

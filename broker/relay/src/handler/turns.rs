@@ -1,4 +1,4 @@
-//! The events that open and close sessions and turns.
+//! The events that close turns, and the opening of a turn.
 //!
 //! Whatever a host leaves open as its session ends, the broker closes. The relay closes a turn only
 //! where the session goes on.
@@ -22,53 +22,6 @@ pub(super) enum Outcome {
 }
 
 impl<'a> Handler<'a> {
-    pub(super) async fn session_start(&self) {
-        let mut session = self.session.lock().await;
-        let source = self.event.text("source");
-        // After a compaction, the same session goes on.
-        if source != "compact" {
-            session.is_new = matches!(source, "startup" | "clear");
-            self.fire(&session.position, "on_session_start", json!({}))
-                .await;
-        }
-    }
-
-    pub(super) async fn prompt(&self) -> Value {
-        let mut session = self.session.lock().await;
-        let prompt = self.event.text("prompt");
-        // Gemini CLI passes a guard's demand for more work on as a prompt, within the same turn.
-        if session.blocked_stop.as_deref() == Some(prompt) {
-            return Value::Null;
-        }
-        let is_first_turn = session.turns_begun == 0;
-        // Claude Code does not report that the user has interrupted a turn.
-        self.end_turn(&mut session, Outcome::Interrupted).await;
-        self.begin_turn(&mut session, prompt).await;
-
-        let fields = json!({
-            "user_message": prompt,
-            "conversation_history": [],
-            "is_first_turn": is_first_turn,
-            "sender_id": "",
-        });
-        let decided = self
-            .decide(&session.position, "pre_llm_call", fields, None)
-            .await;
-        let decision = self.settle(decided);
-        let refusal = match decision.is_block() {
-            true => Some(decision.message),
-            false => self.judge_unseen_request(&mut session).await,
-        };
-        match (refusal, decision.context) {
-            (Some(message), _) => {
-                self.end_turn(&mut session, Outcome::Failed).await;
-                self.agent.block(&message)
-            }
-            (None, Some(context)) => self.agent.add_context(&self.event, &context),
-            (None, None) => Value::Null,
-        }
-    }
-
     pub(super) async fn stop(self) -> (Value, Rest<'a>) {
         let mut session = Arc::clone(&self.session).lock_owned().await;
         self.join_turn(&mut session).await;
@@ -84,12 +37,11 @@ impl<'a> Handler<'a> {
     /// Returns why the agent must go on working, if a guard says so. A guard is asked once in a
     /// turn, and one that fails is ignored, since either could keep the agent working for ever.
     async fn verify(&self, session: &mut Session) -> Option<String> {
-        let was_blocked = session.blocked_stop.take().is_some();
-        if was_blocked || self.event.payload["stop_hook_active"] == true {
-            return None;
-        }
         let answer = self.answer(session);
         let turn = session.turn.as_mut()?;
+        if turn.blocked_stop.is_some() || self.event.payload["stop_hook_active"] == true {
+            return None;
+        }
         let fields = json!({
             "final_response": answer,
             "changed_paths": turn.changed_paths,
@@ -106,8 +58,8 @@ impl<'a> Handler<'a> {
         }
         let decision = self.settle(decided);
         turn.has_last_response &= !decision.is_block();
-        session.blocked_stop = decision.is_block().then_some(decision.message);
-        session.blocked_stop.clone()
+        turn.blocked_stop = decision.is_block().then_some(decision.message);
+        turn.blocked_stop.clone()
     }
 
     pub(super) async fn failure(&self) {
@@ -131,62 +83,6 @@ impl<'a> Handler<'a> {
         self.linger().await;
     }
 
-    pub(super) async fn session_end(&self) {
-        let children = self.relay.forget(self.event.text("session_id"));
-        for session in children.iter().chain([&self.session]) {
-            self.finalize(&mut *session.lock().await, self.event.text("reason"))
-                .await;
-        }
-        self.linger().await;
-    }
-
-    pub(super) async fn subagent_start(&self) {
-        let child = self.session.lock().await.position.clone();
-        let parent = self
-            .relay
-            .session(&child.parent_session_id, "", &child.first_cwd);
-        let parent = parent.lock().await.position.clone();
-        let fields = json!({
-            "parent_session_id": parent.session_id,
-            "parent_turn_id": parent.turn_id,
-            "child_session_id": child.session_id,
-            "child_subagent_id": child.session_id,
-            "child_role": self.event.text("agent_type"),
-            "child_goal": "",
-        });
-        self.fire(&parent, "subagent_start", fields).await;
-        self.fire(&child, "on_session_start", json!({})).await;
-
-        // Claude Code sends no prompt for a subagent, so its first response may be the next news.
-        let mut session = self.session.lock().await;
-        self.follow_transcript(&mut session).await;
-    }
-
-    pub(super) async fn subagent_stop(self) -> Rest<'a> {
-        let mut session = Arc::clone(&self.session).lock_owned().await;
-        let child = session.position.clone();
-        let parent = self
-            .relay
-            .session(&child.parent_session_id, "", &child.first_cwd);
-        let parent = parent.lock().await.position.clone();
-        let fields = json!({
-            "parent_session_id": parent.session_id,
-            "parent_turn_id": parent.turn_id,
-            "child_session_id": child.session_id,
-            "child_role": self.event.text("agent_type"),
-            "child_summary": self.answer(&session),
-            "child_status": "completed",
-        });
-        let rest = async move {
-            self.join_turn(&mut session).await;
-            self.complete_turn(&mut session, true).await;
-            self.fire(&parent, "subagent_stop", fields).await;
-            self.relay.forget(&child.session_id);
-            self.finalize(&mut session, "completed").await;
-        };
-        Some(rest.boxed_local())
-    }
-
     /// Makes sure that a turn is open. A host may work with no prompt, or the relay may be new.
     pub(super) async fn join_turn(&self, session: &mut Session) {
         if session.turn.is_none() {
@@ -194,14 +90,14 @@ impl<'a> Handler<'a> {
         }
     }
 
-    async fn begin_turn(&self, session: &mut Session, user_message: &str) {
+    pub(super) async fn begin_turn(&self, session: &mut Session, user_message: &str) {
         if !self.agent.sends(Kind::ModelOutput) {
             self.follow_transcript(session).await;
         }
         session.begin_turn(self.agent.turn_id(&self.event), user_message);
     }
 
-    async fn complete_turn(&self, session: &mut Session, is_transcript_readable: bool) {
+    pub(super) async fn complete_turn(&self, session: &mut Session, is_transcript_readable: bool) {
         if is_transcript_readable {
             self.await_last_response(session).await;
         }
@@ -222,6 +118,7 @@ impl<'a> Handler<'a> {
         self.count_remaining_tokens(session).await;
         self.close_approval(session).await;
         session.turn = None;
+        session.halt = None;
         let fields = json!({
             "completed": outcome == Outcome::Completed,
             "interrupted": outcome == Outcome::Interrupted,
@@ -230,26 +127,14 @@ impl<'a> Handler<'a> {
         self.fire(&session.position, "on_session_end", fields).await;
     }
 
-    /// Does nothing for a session that has been finalized, as a subagent's may be meanwhile.
-    async fn finalize(&self, session: &mut Session, reason: &str) {
-        if std::mem::replace(&mut session.is_finalized, true) {
-            return;
-        }
-        self.count_remaining_tokens(session).await;
-        session.turn = None;
-        let fields = json!({"reason": reason});
-        self.fire(&session.position, "on_session_finalize", fields)
-            .await;
-    }
-
     /// The host may exit at once, and take the relay with it if both are in one container.
-    async fn linger(&self) {
+    pub(super) async fn linger(&self) {
         self.relay.gateway.linger().await;
     }
 
     /// What the agent has said last. Gemini CLI's own `prompt_response` repeats pieces of a streamed
     /// answer, so that comes last.
-    fn answer(&self, session: &Session) -> String {
+    pub(super) fn answer(&self, session: &Session) -> String {
         let counted = session.turn.as_ref().map_or("", |turn| &turn.last_text);
         let event = &self.event;
         let sources = [

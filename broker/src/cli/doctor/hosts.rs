@@ -60,9 +60,12 @@ pub(super) async fn examine(
     for agent in hosts::agents(home) {
         let names = agent.names();
         let (product, name) = (names.product, names.subcommand);
-        let is_enabled = agents.iter().any(|it| it.names().subcommand == name);
+        let is_enabled = agents
+            .iter()
+            .any(|it| it.settings_file() == agent.settings_file());
         if !is_enabled && (agent.is_found() || config.routing.profiles.contains_key(name)) {
-            let what = format!("{product} is not enabled, so nothing guards it");
+            let file = agent.settings_file().display();
+            let what = format!("{product} is not enabled in {file}, so it may run unguarded");
             report
                 .findings
                 .warn(name, what, format!("run `hookwire {name} enable`"));
@@ -85,6 +88,7 @@ pub(super) async fn examine(
         }
     }
     for agent in &agents {
+        warn_if_shared_with_hermes(agent, hermes.as_ref(), &mut report.findings);
         examine_one(agent, &context, config, report).await;
         report_if_unlisted(config, &agent.current_profile(), &mut report.findings);
     }
@@ -116,6 +120,20 @@ async fn examine_one(
         });
     }
     proof.version
+}
+
+/// A profile that the user has chosen is shared on purpose. One that has only the agent's name may be
+/// shared by chance (promise P5).
+fn warn_if_shared_with_hermes(agent: &dyn Host, hermes: &dyn Host, findings: &mut Findings) {
+    let (profile, name) = (agent.current_profile(), agent.names().subcommand);
+    if profile == name && hermes.profiles().is_ok_and(|all| all.contains(&profile)) {
+        let what = "Hermes has a profile of this name too, so the two hosts share its plugins";
+        findings.warn(
+            name,
+            what,
+            format!("run `hookwire {name} enable --profile NAME`"),
+        );
+    }
 }
 
 /// A profile that is not listed has only the plugins of `"*"`, and without that has none.

@@ -7,6 +7,7 @@
 mod broker;
 mod prompt;
 mod service;
+mod undo;
 
 use anyhow::{Context as _, Result, ensure};
 use hookwire_config::Config;
@@ -285,9 +286,10 @@ impl Setup<'_> {
         if self.has_hermes() {
             steps.extend(self.host.describe_enabling(self.home, options));
             steps.push(format!(
-            "Start {} for each profile, with no model, and prove that the broker can block a call.",
-            self.host.names().product
-        ));
+                "Start {} for each profile, with no model, and prove that the broker can block a \
+                 call.",
+                self.host.names().product
+            ));
         }
         for host in agents {
             steps.extend(host.describe_enabling(self.home, options));
@@ -324,51 +326,5 @@ impl Setup<'_> {
     async fn take_out_duplicates(&self, config: &Config, migration: &dyn Migration) -> Result<()> {
         let report = |outcome| import::print_outcome(self.host.names(), outcome);
         migration.take_out_duplicates(config, &report).await
-    }
-
-    async fn undo(&self) -> Result<()> {
-        let service = Service::for_user(self.home, self.host)?;
-        let removes_service = !self.args.no_service && service.is_ours();
-
-        let mut steps = Vec::new();
-        if self.has_hermes() {
-            steps.push(format!(
-                "In {}, remove the bridge and any sentinel, and put back what was moved behind \
-                 the broker: {}.",
-                self.host.home().display(),
-                self.profiles.all.join(", ")
-            ));
-        }
-        for host in &self.agents {
-            let file = host.settings_file().display();
-            steps.push(format!("Take hookwire's hooks out of {file}."));
-        }
-        if removes_service {
-            let file = service.file().display();
-            steps.push(format!("Stop the service, and remove {file}."));
-        }
-        if !self.mode.confirm(&steps)? {
-            return Ok(());
-        }
-
-        // The hosts go first. While one is enabled, stopping the broker would block its tools.
-        if self.has_hermes() {
-            enable::disable(self.host, &self.profiles)?;
-        }
-        self.agents.iter().try_for_each(agent::disable)?;
-        if removes_service {
-            service.remove()?;
-            say!(
-                "The service is removed. Until it restarts, a running host blocks its guarded tools."
-            )?;
-        }
-
-        if let Ok(status) = client::status(self.home).await {
-            let pid = status.pid;
-            say!("A broker is still running. Stop it with `kill {pid}`.")?;
-        }
-        let home = self.home.path().display();
-        say!("hookwire's configuration and data are still in {home}.")?;
-        Ok(())
     }
 }

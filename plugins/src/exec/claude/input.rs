@@ -101,8 +101,14 @@ pub(super) fn runs(event: &Event, only: Option<HookEvent>) -> Result<Vec<Run>> {
         input["cwd"] = calls::absolute(folder, &session_folder).into();
     }
     let own_name = text_field(event, "host_tool_name");
+    // Gemini CLI joins the names of an MCP server and its tool in another way.
+    let mcp = &own["mcp_context"];
+    let tool = match (mcp["server_name"].as_str(), mcp["tool_name"].as_str()) {
+        (Some(server), Some(tool)) => format!("mcp__{server}__{tool}"),
+        _ => event.tool.clone(),
+    };
     let mut runs = Vec::new();
-    for call in calls::of(&event.tool, &args, &own_name, &session_folder)? {
+    for call in calls::of(&tool, &args, &own_name, &session_folder)? {
         let mut input = input.clone();
         input["tool_name"] = call.name.as_str().into();
         input["tool_input"] = call.input.clone().into();

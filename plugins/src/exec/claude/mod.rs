@@ -10,7 +10,10 @@ mod output;
 
 use std::path::Path;
 
-use hookwire_sdk::{Answer, Event, Result, proto::v1::Verdict};
+use hookwire_sdk::{
+    Answer, Event, Result,
+    proto::{host_tools::CLAUDE_CODE_ALIASES, v1::Verdict},
+};
 use tokio::process::Command;
 
 pub(super) use self::input::HookEvent;
@@ -22,7 +25,11 @@ pub(super) async fn handle(event: &Event, config: &Config) -> Result<Answer> {
     let is_whole_call = runs.len() == 1;
     let mut strictest = Answer::allow();
     for one in runs {
-        if one.subject.as_ref().is_some_and(|it| !config.matches(it)) {
+        if one
+            .subject
+            .as_ref()
+            .is_some_and(|it| !is_matched(config, it))
+        {
             continue;
         }
         let stdin = one.input.to_string();
@@ -51,6 +58,12 @@ pub(super) async fn handle(event: &Event, config: &Config) -> Result<Answer> {
         }
     }
     Ok(strictest)
+}
+
+fn is_matched(config: &Config, subject: &str) -> bool {
+    let mut aliases = CLAUDE_CODE_ALIASES.iter();
+    config.matches(subject)
+        || aliases.any(|(name, former)| *name == subject && config.matches(former))
 }
 
 /// Claude Code runs a hook in the session's folder, and names the project in a variable.

@@ -114,9 +114,10 @@ impl Reading<'_> {
 
     /// An `allow` is only the lack of an objection, so it skips no guard and no permission prompt.
     fn before_tool(&self, specific: &Value) -> Result<Answer> {
-        let answer = match specific["permissionDecision"] == "ask" {
-            true => Answer::ask(text(&specific["permissionDecisionReason"]).unwrap_or_default()),
-            false => Answer::allow(),
+        let answer = if specific["permissionDecision"] == "ask" {
+            Answer::ask(text(&specific["permissionDecisionReason"]).unwrap_or_default())
+        } else {
+            Answer::allow()
         };
         let (Some(call), updated) = (&self.run.call, &specific["updatedInput"]) else {
             return Ok(answer);

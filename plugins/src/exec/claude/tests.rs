@@ -200,8 +200,14 @@ async fn a_rewrite_comes_back_in_hermess_terms_and_keeps_what_the_script_never_s
 
 #[tokio::test]
 async fn a_matcher_is_tried_on_claude_codes_name() {
-    for (matcher, is_run) in [("Bash", true), ("terminal", false)] {
-        let call = json!({"tool_name": "terminal", "args": {"command": "ls"}});
+    let mcp = json!({"mcp_context": {"server_name": "my_db", "tool_name": "drop"}});
+    for (matcher, tool, own, is_run) in [
+        ("Bash", "terminal", json!({}), true),
+        ("terminal", "terminal", json!({}), false),
+        ("Task", "Agent", json!({}), true),
+        ("mcp__my_db__.*", "mcp_my_db_drop", mcp, true),
+    ] {
+        let call = json!({"tool_name": tool, "args": {}, "host_payload": own});
         let answer = answer("exit 2", json!({"matcher": matcher}), "pre_tool_call", call).await;
         assert_eq!(answer != Ok(Answer::allow()), is_run);
     }

@@ -34,11 +34,14 @@
 
 - name: self-unhooked-agent
   when: >-
-    commands.exists(c, c.program in ["claude", "codex", "gemini"] && !sets.intersects(c.flags, ["-h", "--help"])
-      && (c.args.join(" ").matches(r"(^| )(--bare|--safe-mode|--setting-sources|--ignore-user-config|(--)?disable[ =]hooks)( |=|$)|disableAllHooks|features[.]hooks|hooks[.]state")
-        || c.env.exists(a, a.matches("^(CLAUDE_CONFIG_DIR|CLAUDE_CODE_SIMPLE|CODEX_HOME|GEMINI_CLI_HOME|GEMINI_CLI_SYSTEM_SETTINGS_PATH|HOOKWIRE_GATEWAY)"))))
+    commands.exists(c, c.program in ["claude", "claude-code", "codex", "gemini", "gemini-cli"]
+      && !sets.intersects(c.flags, ["-h", "--help"])
+      && (sets.intersects(c.flags, ["--bare", "--safe-mode", "--settings", "--setting-sources", "--ignore-user-config"])
+        || c.args.exists(a, a.matches(r"^(--disable=|--config=|-c)?(hooks$|(features|hooks)[.=][^ ]*(hooks|state|enabled))"))
+        || commands.exists(d, (d.env + (d.program == "export" ? d.args : [])).exists(a,
+          a.matches("^(HOME|CLAUDE_CONFIG_DIR|CLAUDE_CODE_(SIMPLE|SAFE_MODE)|CODEX_HOME|GEMINI_CLI_(HOME|SYSTEM_[A-Z_]+)|HOOKWIRE_GATEWAY)=")))))
     || commands.exists(c, c.program == "hookwire" && c.subcommand in ["claude-code", "codex", "gemini"]
-      && "enable" in c.operands && "--profile" in c.flags)
+      && "enable" in c.operands && !sets.intersects(c.flags, ["-h", "--help"]))
   block: This runs an agent without your guards. If a guard is in your way, tell the user what you need to do, and why.
 
 - name: self-bypass

@@ -60,6 +60,10 @@ impl Dialect for ClaudeCode {
         event.text("prompt_id")
     }
 
+    fn is_notification(&self, prompt: &str) -> bool {
+        prompt.trim_start().starts_with("<task-notification>")
+    }
+
     fn tool_result(&self, event: &HostEvent, call: &Call) -> ToolResult {
         if event.name() == FAILURE_EVENT {
             let error = event.text("error");
@@ -92,13 +96,14 @@ impl Dialect for ClaudeCode {
             return None;
         }
         let usage = &message["usage"];
-        let mut blocks = items(&message["content"]).iter();
+        let calls = items(&message["content"])
+            .iter()
+            .filter(|block| block["type"] == "tool_use");
         Some(ModelOutput {
             id: as_text(&message["id"]),
             model: as_text(&message["model"]),
             text: text_of_blocks(&message["content"]),
-            calls_tools: message["stop_reason"] == "tool_use"
-                || blocks.any(|block| block["type"] == "tool_use"),
+            call_ids: calls.map(|call| as_text(&call["id"])).collect(),
             usage: usage["output_tokens"].is_u64().then(|| Usage {
                 input: count(&usage["input_tokens"]),
                 output: count(&usage["output_tokens"]),

@@ -1,7 +1,7 @@
 //! Writes Claude Code's hooks as `exec` sidecars with `dialect: claude`. No hook's command is run.
 
 use anyhow::{Context, Result, bail, ensure};
-use hookwire_proto::host_tools::CLAUDE_CODE;
+use hookwire_proto::host_tools::{CLAUDE_CODE, CLAUDE_CODE_ALIASES};
 use regex::Regex;
 use serde_json::Value;
 
@@ -41,36 +41,67 @@ struct Counterpart {
     difference: Option<&'static str>,
 }
 
-const fn counterpart(
-    event: &'static str,
-    deciding: &'static [(&'static str, &'static str)],
-    observed: &'static str,
-    difference: Option<&'static str>,
-) -> Counterpart {
-    Counterpart {
-        event,
-        deciding,
-        observed,
-        difference,
-    }
-}
-
-#[rustfmt::skip]
 const COUNTERPARTS: [Counterpart; 10] = [
-    counterpart("PreToolUse", &[("pre_tool_call", "[transform, veto]")], "pre_tool_call",
-        Some("if it crashes or hangs the call is blocked, and its `allow` skips no permission prompt")),
-    counterpart("PostToolUse", &[("transform_tool_result", "transform")], "post_tool_call", None),
-    counterpart("PostToolUseFailure", &[("transform_tool_result", "transform")], "post_tool_call", None),
-    counterpart("UserPromptSubmit", &[("llm_request", "veto"), ("pre_llm_call", "transform")], "pre_llm_call",
-        Some("it runs twice for a prompt: to reject it, and to add context; remove a hook that it does not need")),
-    counterpart("Stop", &[("pre_verify", "veto")], "post_llm_call",
-        Some("it can keep the agent working once in a turn")),
-    counterpart("SessionStart", &[("pre_llm_call", "transform")], "on_session_start",
-        Some("it runs with the first prompt of a session, and has no CLAUDE_ENV_FILE")),
-    counterpart("SessionEnd", &[], "on_session_finalize", None),
-    counterpart("StopFailure", &[], "api_request_error", None),
-    counterpart("SubagentStart", &[], "subagent_start", Some("it cannot add context")),
-    counterpart("SubagentStop", &[], "subagent_stop", Some("it cannot keep the subagent working")),
+    Counterpart {
+        event: "PreToolUse",
+        deciding: &[("pre_tool_call", "[transform, veto]")],
+        observed: "pre_tool_call",
+        difference: Some("its crash blocks the call, and its `allow` skips no permission prompt"),
+    },
+    Counterpart {
+        event: "PostToolUse",
+        deciding: &[("transform_tool_result", "transform")],
+        observed: "post_tool_call",
+        difference: None,
+    },
+    Counterpart {
+        event: "PostToolUseFailure",
+        deciding: &[("transform_tool_result", "transform")],
+        observed: "post_tool_call",
+        difference: None,
+    },
+    Counterpart {
+        event: "UserPromptSubmit",
+        deciding: &[("llm_request", "veto"), ("pre_llm_call", "transform")],
+        observed: "pre_llm_call",
+        difference: Some("it runs twice for a prompt, once to reject it and once to add context"),
+    },
+    Counterpart {
+        event: "Stop",
+        deciding: &[("pre_verify", "veto")],
+        observed: "post_llm_call",
+        difference: Some("it can keep the agent working once in a turn"),
+    },
+    Counterpart {
+        event: "SessionStart",
+        deciding: &[("pre_llm_call", "transform")],
+        observed: "on_session_start",
+        difference: Some("it runs with a session's first prompt, and has no CLAUDE_ENV_FILE"),
+    },
+    Counterpart {
+        event: "SessionEnd",
+        deciding: &[],
+        observed: "on_session_finalize",
+        difference: None,
+    },
+    Counterpart {
+        event: "StopFailure",
+        deciding: &[],
+        observed: "api_request_error",
+        difference: None,
+    },
+    Counterpart {
+        event: "SubagentStart",
+        deciding: &[],
+        observed: "subagent_start",
+        difference: Some("it cannot add context"),
+    },
+    Counterpart {
+        event: "SubagentStop",
+        deciding: &[],
+        observed: "subagent_stop",
+        difference: Some("it cannot keep the subagent working"),
+    },
 ];
 
 /// Adds each hook in `settings`, or says why it cannot move.
@@ -180,11 +211,16 @@ fn filter_of(handler: &Handler<'_>, config: &mut Vec<String>) -> Result<String> 
     let names = matcher.split(['|', ',']).map(str::trim);
     let names: Vec<&str> = names.filter(|name| !name.is_empty()).collect();
     config.push(format!("matcher: {}", quote(&names.join("|"))));
-    if !handler.event.contains("ToolUse") {
+    // Other hosts have other names for the tools of MCP servers.
+    if !handler.event.contains("ToolUse") || matcher.contains("mcp__") {
         return Ok(String::new());
     }
     let mut tools = Vec::new();
     for name in names {
+        let renamed = CLAUDE_CODE_ALIASES
+            .iter()
+            .find(|(_, former)| *former == name);
+        let name = renamed.map_or(name, |(current, _)| current);
         let forms = CLAUDE_CODE.iter().filter(|tool| tool.name == name);
         let mut counterparts: Vec<&str> = forms.map(|tool| tool.hermes).collect();
         match name {

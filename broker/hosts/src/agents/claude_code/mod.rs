@@ -8,7 +8,6 @@ use std::{fs, path::Path, process::Stdio, time::Duration};
 use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 pub(super) use self::dialect::ClaudeCode;
 use super::{
@@ -24,9 +23,10 @@ use crate::{
 
 /// The file beside a project's settings that has one user's own.
 const LOCAL_SETTINGS: &str = "settings.local.json";
-const MANAGED_SETTINGS: &str = match cfg!(target_os = "macos") {
-    true => "/Library/Application Support/ClaudeCode/managed-settings.json",
-    false => "/etc/claude-code/managed-settings.json",
+const MANAGED_SETTINGS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode/managed-settings.json"
+} else {
+    "/etc/claude-code/managed-settings.json"
 };
 /// Claude Code waits this long as it exits, if a hook's `timeout` says so.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -63,7 +63,7 @@ impl Agent for ClaudeCode {
             MANAGED_SETTINGS.into(),
             project.join(LOCAL_SETTINGS),
             project.join("settings.json"),
-            self.user_folder().join("settings.json"),
+            place.user_folder(self).join("settings.json"),
         ];
         let mut obstacles = Vec::new();
         for (key, files) in [
@@ -90,7 +90,7 @@ impl Agent for ClaudeCode {
         fs::create_dir(&folder)?;
         // Without a terminal, Claude Code runs the hooks of whatever folder it is in, unasked. So
         // it starts only in a project that the user has enabled, or in an empty folder.
-        let mut command = Command::new(program);
+        let mut command = place.command(self, program);
         command
             .arg("--init-only")
             .current_dir(place.project.unwrap_or(scratch.path()))

@@ -68,7 +68,7 @@ impl Dialect for Codex {
         let mut output = ModelOutput::at_time_of(line);
         match (line["type"].as_str()?, payload["type"].as_str()) {
             ("response_item", Some("function_call" | "custom_tool_call")) => {
-                output.calls_tools = true;
+                output.call_ids.push(as_text(&payload["call_id"]));
             }
             ("response_item", Some("message")) if payload["role"] == "assistant" => {
                 output.text = text_of_blocks(&payload["content"]);

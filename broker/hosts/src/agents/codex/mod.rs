@@ -13,7 +13,7 @@ pub(super) use self::dialect::Codex;
 use super::{
     agent::{Agent, Limit, Obstacle, Place, Probe, START_LIMIT, Started},
     event::Kind,
-    settings::{Syntax, items},
+    settings::{Handler, Settings, Syntax, items},
 };
 use crate::process::request_reply;
 
@@ -53,13 +53,30 @@ impl Agent for Codex {
         Ok(Vec::new())
     }
 
+    /// The other hosts run two equal hooks once.
+    fn cautions(&self, place: &Place<'_>) -> Result<Vec<Obstacle>> {
+        let of_user = Settings::read(&place.user_folder(self).join("hooks.json"), self.syntax())?;
+        let is_equal =
+            |handler: &Handler<'_>| place.commands.iter().any(|it| it == handler.command());
+        if place.project.is_none() || !of_user.handlers().iter().any(is_equal) {
+            return Ok(Vec::new());
+        }
+        let what = format!(
+            "your own settings have the same hooks as {}, so plugins get each event there twice",
+            place.settings.display()
+        );
+        let fix =
+            "run `hookwire codex disable --project` in that project, or give it another profile";
+        Ok(vec![Obstacle::new(what, fix)])
+    }
+
     fn consent(&self) -> Option<Obstacle> {
         let what = "Codex skips new or changed hooks in silence until you trust them";
         Some(Obstacle::new(what, TRUST_FIX))
     }
 
     async fn start(&self, program: &Path, place: &Place<'_>, _: &Probe<'_>) -> Result<Started> {
-        let listing = list_hooks(program, &place.working_folder()).await?;
+        let listing = list_hooks(place.command(self, program), &place.working_folder()).await?;
         let settings = place.settings.canonicalize()?;
         let mut own = items(&listing["hooks"]).to_vec();
         own.retain(|hook| {
@@ -98,7 +115,7 @@ impl Agent for Codex {
 
     fn blind_spots(&self) -> &'static str {
         "that Codex obeys a block, or runs hooks when a flag or another project's settings switch \
-         them off; no hook sees `write_stdin` or a web search"
+         them off; no hook sees `write_stdin`, a web search, or a running command's output"
     }
 
     fn limits(&self) -> &'static [Limit] {
@@ -107,6 +124,12 @@ impl Agent for Codex {
                 hook: "pre_tool_call",
                 role: "veto",
                 consequence: "cannot ask a human, so an ask is a block",
+            },
+            Limit {
+                hook: "transform_tool_result",
+                role: "transform",
+                consequence: "gives the model the output so far of a command that is still \
+                              running, with no hook, so that output is not masked",
             },
             Limit {
                 hook: "llm_request",
@@ -124,13 +147,12 @@ impl Agent for Codex {
 }
 
 /// Asks Codex's app server which hooks it would run in `folder`.
-async fn list_hooks(program: &Path, folder: &Path) -> Result<Value> {
+async fn list_hooks(mut command: Command, folder: &Path) -> Result<Value> {
     let client = json!({"name": "hookwire", "version": env!("CARGO_PKG_VERSION")});
     let requests = [
         json!({"id": 1, "method": "initialize", "params": {"clientInfo": client}}),
         json!({"id": 2, "method": "hooks/list", "params": {"cwds": [folder.to_string_lossy()]}}),
     ];
-    let mut command = Command::new(program);
     command.arg("app-server").current_dir(folder);
     let reply = request_reply(&mut command, &requests, START_LIMIT).await;
     let reply = reply.context("`codex app-server` did not list its hooks")?;

@@ -1,5 +1,7 @@
 //! Gemini CLI's events and answers. Its hooks have the token counts, so no transcript is read.
 
+use std::path::Path;
+
 use hookwire_proto::host_tools::{self, Arguments, HostTool};
 use serde_json::{Value, json};
 
@@ -53,6 +55,28 @@ impl Dialect for Gemini {
 
     fn turn_id<'a>(&self, _event: &'a HostEvent) -> &'a str {
         ""
+    }
+
+    /// After its hooks have run, Gemini CLI decodes a path as if it were a URL, drops a leading `@`,
+    /// and searches the project for a file to edit that is not where the call says.
+    fn ambiguity(&self, event: &HostEvent, call: &Call) -> Option<String> {
+        let path = call
+            .args
+            .get("path")
+            .filter(|_| call.known.is_some())?
+            .as_str()?;
+        let is_escape = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 2;
+        let is_encoded = path.split('%').skip(1).any(is_escape) || path.contains('\0');
+        if is_encoded || path.starts_with('@') || path.starts_with("file:") {
+            return Some("Gemini CLI would change this path; give it as it is on the disk, and begin it with `./` or `/`".to_owned());
+        }
+        let is_edit = call.tool == "patch" && call.args.get("old_string").is_none_or(|it| it != "");
+        let is_searched = is_edit
+            && Path::new(path).is_relative()
+            && !Path::new(event.text("cwd")).join(path).exists();
+        is_searched.then(|| {
+            "there is no such file in the working directory; give its absolute path".to_owned()
+        })
     }
 
     fn tool_result(&self, event: &HostEvent, _call: &Call) -> ToolResult {

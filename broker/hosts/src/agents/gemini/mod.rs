@@ -22,9 +22,10 @@ use super::{
 
 /// The name under which Gemini CLI lists hookwire's hooks, and by which a user can disable them.
 const HOOK_NAME: &str = "hookwire";
-const SYSTEM_SETTINGS: &str = match cfg!(target_os = "macos") {
-    true => "/Library/Application Support/GeminiCli/settings.json",
-    false => "/etc/gemini-cli/settings.json",
+const SYSTEM_SETTINGS: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/GeminiCli/settings.json"
+} else {
+    "/etc/gemini-cli/settings.json"
 };
 
 #[async_trait(?Send)]
@@ -56,13 +57,8 @@ impl Agent for Gemini {
 
     fn obstacles(&self, place: &Place<'_>) -> Result<Vec<Obstacle>> {
         let layers = self.layers(place)?;
-        let in_force = |pointer| {
-            let mut layers = layers.iter();
-            layers.find_map(|(file, value)| Some((file, value.pointer(pointer)?.as_bool()?)))
-        };
-
         let mut obstacles = Vec::new();
-        if let Some((file, false)) = in_force("/hooksConfig/enabled") {
+        if let Some((file, false)) = in_force(&layers, "/hooksConfig/enabled") {
             let what = format!(
                 "`hooksConfig.enabled` in {} switches hookwire off",
                 file.display()
@@ -79,17 +75,18 @@ impl Agent for Gemini {
             }
         }
 
-        let is_trust_needed = in_force("/security/folderTrust/enabled").is_none_or(|(_, on)| on);
-        if let Some(project) = place.project
-            && !self.is_trusted(project, is_trust_needed)?
-        {
-            let project = project.display();
-            obstacles.push(Obstacle::new(
-                format!("Gemini CLI runs no hooks in {project}, since you have not trusted it"),
-                "start `gemini` there, and trust the folder",
-            ));
+        if place.project.is_some() {
+            obstacles.extend(self.lack_of_trust(place)?);
         }
         Ok(obstacles)
+    }
+
+    /// The user's own hooks are for many folders, of which this shell's need not be one.
+    fn cautions(&self, place: &Place<'_>) -> Result<Vec<Obstacle>> {
+        let lack = self
+            .lack_of_trust(place)?
+            .filter(|_| place.project.is_none());
+        Ok(lack.into_iter().collect())
     }
 
     /// Gemini CLI has no way to list or run its hooks without asking a model.
@@ -125,7 +122,7 @@ impl Gemini {
         let defaults = variable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
             .unwrap_or_else(|| system.with_file_name("system-defaults.json"));
         let project = place.working_folder().join(".gemini/settings.json");
-        let user = self.user_folder().join("settings.json");
+        let user = place.user_folder(self).join("settings.json");
 
         let mut layers = Vec::new();
         for file in [system, project.clone(), user.clone(), defaults] {
@@ -142,8 +139,21 @@ impl Gemini {
         Ok(layers)
     }
 
-    /// The longest rule that covers `project` decides.
-    fn is_trusted(&self, project: &Path, is_trust_needed: bool) -> Result<bool> {
+    fn lack_of_trust(&self, place: &Place<'_>) -> Result<Option<Obstacle>> {
+        let folder = place.working_folder();
+        let what = format!(
+            "Gemini CLI runs no hooks in {}, since you have not trusted it",
+            folder.display()
+        );
+        let fix = "start `gemini` there, and trust the folder";
+        Ok((!self.is_trusted(place)?).then(|| Obstacle::new(what, fix)))
+    }
+
+    /// The longest rule that covers the working folder decides.
+    fn is_trusted(&self, place: &Place<'_>) -> Result<bool> {
+        let layers = self.layers(place)?;
+        let is_trust_needed =
+            in_force(&layers, "/security/folderTrust/enabled").is_none_or(|(_, is_on)| is_on);
         match env::var("GEMINI_CLI_TRUST_WORKSPACE").as_deref() {
             Ok("true") => return Ok(true),
             Ok("false") => return Ok(false),
@@ -151,9 +161,10 @@ impl Gemini {
             _ => {}
         }
         let file = variable("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
-            .unwrap_or_else(|| self.user_folder().join("trustedFolders.json"));
+            .unwrap_or_else(|| place.user_folder(self).join("trustedFolders.json"));
         let rules = Settings::read(&file, self.syntax())?.value;
-        let project = project.canonicalize()?;
+        let project = place.working_folder();
+        let project = project.canonicalize().unwrap_or(project);
         let covers = |(path, level): &(&String, &Value)| {
             let path = Path::new(path);
             let folder = path.parent().filter(|_| *level == "TRUST_PARENT");
@@ -164,4 +175,10 @@ impl Gemini {
         let longest = covering.max_by_key(|(path, _)| path.len());
         Ok(longest.is_some_and(|(_, level)| level == "TRUST_FOLDER" || level == "TRUST_PARENT"))
     }
+}
+
+/// Returns the switch at `pointer`, with the file that decides it.
+fn in_force<'a>(layers: &'a [(PathBuf, Value)], pointer: &str) -> Option<(&'a PathBuf, bool)> {
+    let mut layers = layers.iter();
+    layers.find_map(|(file, value)| Some((file, value.pointer(pointer)?.as_bool()?)))
 }
