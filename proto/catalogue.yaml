@@ -48,7 +48,8 @@ hooks:
 
   pre_llm_call:
     transform: context
-    metadata: [is_first_turn, traceparent]  # The bridge adds the second, if a request has one.
+    # The bridge adds `traceparent`, if a request has one. Only a coding agent sends `session_source`.
+    metadata: [is_first_turn, traceparent, session_source]
     content: [user_message, conversation_history, sender_id]
   transform_llm_output:
     transform: text

@@ -1,7 +1,7 @@
 //! The list of hosts.
 //!
-//! The commands work through [`Host`], and take the host's name from [`Host::names`]. Hermes has one
-//! installation with many profiles. A coding agent has one for each file of settings.
+//! The commands work through [`Host`], and take the host's name from [`Host::names`]. Hermes has
+//! one installation with many profiles. A coding agent has one for each file of settings.
 
 use std::sync::Arc;
 

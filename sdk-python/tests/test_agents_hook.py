@@ -245,3 +245,33 @@ def test_each_turn_has_its_own_verification_and_a_queued_message_joins_its_turn(
             assert is_block(session.send("Stop", last_assistant_message="Done"))
         starts = [line for line in session.end() if line["hook"] == "pre_llm_call"]
         assert [line["turn_id"] for line in starts] == ["1", "2"]
+
+
+def test_a_refused_call_is_cancelled_when_a_turn_without_a_prompt_follows(broker):
+    session = Session(broker)
+    session.send("UserPromptSubmit", prompt="Deploy.", prompt_id="1")
+    session.call("doubtful", prompt_id="1", tool_use_id="c")
+    session.send("Stop", prompt_id="2", last_assistant_message="Done.")
+    lines = session.end()
+    (result,) = [line for line in lines if line["hook"] == "post_tool_call"]
+    assert (result["turn_id"], result["payload"]["status"]) == ("1", "cancelled")
+    ends = [line for line in lines if line["hook"] == "on_session_end"]
+    assert [end["payload"]["completed"] for end in ends] == [False, True]
+
+
+def test_an_interactive_gemini_session_starts_and_ends_once_under_its_last_id(broker):
+    session = Session(broker, "gemini", transcript_path="/chats/1.jsonl")
+    session.send("SessionStart", session_id="unused", source="startup")
+    session.send("BeforeAgent", prompt="Hi")
+    session.send("AfterAgent", prompt_response="Hello")
+    session.send("SessionEnd")
+    session.end()
+    broker.events("gemini", "on_session_finalize", count=2)
+    hooks = [
+        (line["session_id"], line["hook"].removeprefix("on_session_"))
+        for line in broker.lines("gemini")
+        if line["hook"] in ("on_session_start", "on_session_finalize")
+    ]
+    assert hooks == [
+        (name, hook) for name in ("unused", "s") for hook in ("start", "finalize")
+    ]

@@ -33,7 +33,7 @@ def test_enable_can_be_run_twice_and_disable_leaves_no_trace(host):
 
         said = agent.hookwire(agent.name, "enable")
         assert "Proved: " in said and "Not shown: " in said
-        assert ("NOT guarded until" in said) == (host is Codex)
+        assert ("NOT guarded unless" in said) == (host is Codex)
         agent.hookwire(agent.name, "enable", "--project", "--profile", "work")
         enabled = tree(agent.home)
         hooks = json.loads(agent.settings.read_text())["hooks"]
@@ -119,7 +119,7 @@ def test_doctor_finds_an_untrusted_project_of_gemini_from_anywhere():
     with guarded() as broker, Gemini(broker, enable=False) as gemini:
         del gemini.env["GEMINI_CLI_TRUST_WORKSPACE"]
         said = gemini.hookwire("gemini", "enable", "--project")
-        assert "trust the folder" in said and "NOT guarded until" in said
+        assert "trust the folder" in said and "NOT guarded unless" in said
         project, gemini.cwd = gemini.cwd, gemini.home
         assert "you have not trusted it" in gemini.doctor(code=1)["problems"]
 
@@ -200,7 +200,11 @@ def test_imported_hooks_do_under_the_broker_what_they_did_in_claude_code():
         "PostToolUse": [
             {"matcher": "^Ba", "hooks": [command("echo Lint it. >&2; exit 2")]}
         ],
-        "SessionStart": [{"hooks": [command("echo On branch ${PWD##*/}.", timeout=9)]}],
+        "SessionStart": [
+            {"hooks": [command("echo On branch ${PWD##*/}.", timeout=9)]},
+            {"matcher": "resume", "hooks": [command("echo Welcome back.")]},
+            {"matcher": "compact", "hooks": [command("true")]},
+        ],
         "SessionEnd": [{"hooks": [command("sh", args=log)]}],
         "PreCompact": [{"hooks": [command("true")]}],
     }
@@ -215,7 +219,12 @@ def test_imported_hooks_do_under_the_broker_what_they_did_in_claude_code():
         assert "other `PreToolUse` hooks" in claude.hookwire("doctor")
         printed = claude.hookwire("claude-code", "import")
         left_behind = printed.partition("# What cannot move:")[2]
-        for reason in "nothing like its `if`", '"prompt"', "`PreCompact`":
+        for reason in (
+            "nothing like its `if`",
+            '"prompt"',
+            "`PreCompact`",
+            "a compaction",
+        ):
             assert reason in left_behind
         assert "hookwire hook" not in printed
 
@@ -231,3 +240,7 @@ def test_imported_hooks_do_under_the_broker_what_they_did_in_claude_code():
             until(lambda ended=ended: ended.exists() and ended.read_text())
             assert json.loads(ended.read_text())["hook_event_name"] == "SessionEnd"
             assert agent.files() == [ended.name]
+            assert "Welcome back." not in heard
+
+        claude.command = (*claude.command, "--continue")
+        assert "Welcome back." in claude.turn()

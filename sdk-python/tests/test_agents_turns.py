@@ -130,6 +130,8 @@ def test_the_turns_of_killed_hosts_are_closed():
                 wait = f"touch began; while [ -d {agent.cwd} ]; do sleep 0.2; done"
                 agent.start(agent.shell(wait))
                 until((agent.cwd / "began").exists)
+                if host is not Gemini:
+                    until(agent.has_written_tokens)
                 agent.kill()
 
         for host in AGENTS:

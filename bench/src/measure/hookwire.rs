@@ -35,8 +35,8 @@ use crate::{
 };
 
 /// The guard's entry under `plugins:`.
-pub(super) const GUARD: &str = "guard: {command: ['${BENCH}', guard], env: {LD_PRELOAD: '${PRELOAD}'}, \
-                     shared: true, hooks: {pre_tool_call: veto}}";
+pub(super) const GUARD: &str = "guard: {command: ['${BENCH}', guard], shared: true, \
+    env: {LD_PRELOAD: '${PRELOAD}'}, hooks: {pre_tool_call: veto}}";
 
 /// A gateway that calls a guard through a broker.
 pub(super) struct Hookwire {

@@ -44,8 +44,8 @@ impl ProcessGroup {
     }
 }
 
-/// Starts a JSON-RPC server, sends it `requests` on its standard input, and returns its reply to the
-/// last of them. The input stays open, since such a server stops when that ends.
+/// Starts a JSON-RPC server, sends it `requests` on its standard input, and returns its reply to
+/// the last of them. The input stays open, since such a server stops when that ends.
 pub(crate) async fn request_reply(
     command: &mut Command,
     requests: &[Value],

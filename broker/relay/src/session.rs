@@ -28,13 +28,15 @@ pub(crate) struct Position {
     pub(crate) model: String,
     /// The folder in which the session began.
     pub(crate) first_cwd: String,
+    /// The transcript that the session's first event has named.
+    pub(crate) first_transcript: String,
 }
 
 #[derive(Default)]
 pub(crate) struct Session {
     pub(crate) position: Position,
-    /// Whether the relay has seen the session begin, with nothing in its transcript.
-    pub(crate) is_new: bool,
+    /// How the session has begun, in the host's word. This is empty if the relay has not seen that.
+    pub(crate) source: String,
     pub(crate) is_finalized: bool,
     pub(crate) turns_begun: u32,
     pub(crate) turn: Option<Turn>,
@@ -49,7 +51,8 @@ pub(crate) struct Session {
     pub(crate) has_unmasked_text: bool,
     /// This is `None` unless a plugin wants the counts that only the transcript has.
     pub(crate) transcript: Option<Transcript>,
-    pub(crate) has_told_of_transcript: bool,
+    /// Whether the last turn had no counts. Nothing then waits for the transcript.
+    pub(crate) has_transcript_problem: bool,
 }
 
 pub(crate) struct Turn {
@@ -82,9 +85,19 @@ pub(crate) struct OpenCall {
 }
 
 impl Session {
+    /// Whether the relay has seen the session begin, with nothing in its transcript.
+    pub(crate) fn is_new(&self) -> bool {
+        matches!(self.source.as_str(), "startup" | "clear")
+    }
+
     /// Whether the open turn is the one that the host calls `host_id`.
     pub(crate) fn is_in_turn(&self, host_id: &str) -> bool {
         self.turn.is_some() && !host_id.is_empty() && host_id == self.host_turn_id
+    }
+
+    /// Whether the open turn is known to be another than the one that the host calls `host_id`.
+    pub(crate) fn is_in_other_turn(&self, host_id: &str) -> bool {
+        self.turn.is_some() && !self.host_turn_id.is_empty() && host_id != self.host_turn_id
     }
 
     pub(crate) fn settle_call(&mut self, id: &str) {

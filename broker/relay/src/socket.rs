@@ -1,9 +1,9 @@
 //! The socket between a hook and its relay, and how the first hook starts that relay.
 //!
-//! A hook sends the length of its input, and the input. The relay sends a space each second while it
-//! works, and then one line with a [`Reply`] as JSON. Neither side waits for the other to close,
-//! which would cost it a second wake-up. Both are the same version of the program, since the version
-//! is part of the socket's name.
+//! A hook sends the length of its input, and the input. The relay sends a space each second while
+//! it works, and then one line with a [`Reply`] as JSON. Neither side waits for the other to close,
+//! which would cost it a second wake-up. Both are the same version of the program, since the
+//! version is part of the socket's name.
 
 use std::{
     env,

@@ -45,9 +45,13 @@ pub(super) struct Args {
     profile: Option<String>,
 }
 
-/// Gives the command of a host, and each of its subcommands, an example.
+/// Gives the command of a coding agent, and each of its subcommands, an example. Any other command
+/// is returned as it is.
 pub(super) fn with_examples(command: clap::Command) -> clap::Command {
     let host = command.get_name().to_owned();
+    if agents::named(&host).is_none() {
+        return command;
+    }
     let example = |rest: &str| format!("Example:\n  hookwire {host} {rest}");
     command
         .after_help(example("enable"))
@@ -88,10 +92,15 @@ pub(super) async fn run(home: &Home, agent: &'static dyn Agent, command: Command
             {
                 let file = host.settings_file().display();
                 bail!(
-                    "nothing was changed, as {file} has the profile `{enabled}`; leave out --profile"
+                    "nothing was changed, as {file} has the profile `{enabled}`; \
+                     leave out --profile"
                 );
             }
-            disable(&host)
+            disable(&host)?;
+            for other in Installation::enabled(agent, home).unwrap_or_default() {
+                say!("{} is still enabled.", other.settings_file().display())?;
+            }
+            Ok(())
         }
     }
 }
@@ -143,7 +152,7 @@ pub(super) async fn enable(
     say!("\nProved: {}.", extent.shown)?;
     say!("Not shown: {}.", extent.not_shown)?;
     if is_waiting {
-        say!("{product} is NOT guarded until you have done what the last warning says.")?;
+        say!("{product} is NOT guarded unless you have done what the last warning says.")?;
     }
     say!("Restart any {product} session that is open, and run `hookwire doctor`.")?;
     Ok(())
@@ -176,7 +185,8 @@ async fn print_import(home: &Home, host: &Installation, profile: String) -> Resu
         say_aside!("warning: the settings in {folder} have no hooks; --project reads a project's");
     }
     say!(
-        "# The hooks in {folder}. Add these to hookwire.yaml, and run `hookwire reload`.\n\
+        "# The hooks in {folder}.\n\
+         # Copy each entry into the section of the same name in hookwire.yaml, and reload.\n\
          # Then remove those that have moved from {}'s settings, or each will run twice.\n\
          version: 1",
         host.names().product

@@ -63,9 +63,7 @@ use crate::hosts;
 /// Every command finds the broker through HOOKWIRE_HOME, which is ~/.hookwire by default.
 #[derive(Parser)]
 #[command(name = "hookwire", version)]
-#[command(mut_subcommand("claude-code", agent::with_examples))]
-#[command(mut_subcommand("codex", agent::with_examples))]
-#[command(mut_subcommand("gemini", agent::with_examples))]
+#[command(mut_subcommands(agent::with_examples))]
 struct Cli {
     #[command(subcommand)]
     command: Command,

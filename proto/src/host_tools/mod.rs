@@ -109,7 +109,8 @@ pub const CLAUDE_CODE: &[HostTool] = &[
     tool("Edit", "patch", &[FILE, same("old_string"), same("new_string"), same("replace_all")])
         .selected_by("mode", "replace"),
     tool("MultiEdit", "patch", &[FILE]).selected_by("mode", "replace"),
-    tool("NotebookEdit", "patch", &[renamed("notebook_path", "path"), renamed("new_source", "new_string")])
+    tool("NotebookEdit", "patch", &[renamed("notebook_path", "path"),
+                                    renamed("new_source", "new_string")])
         .selected_by("mode", "replace"),
     tool("Grep", "search_files", &[same("pattern"), same("path"), renamed("glob", "file_glob"),
                                    renamed("head_limit", "limit"), same("offset")])

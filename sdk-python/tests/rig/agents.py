@@ -93,6 +93,10 @@ class Agent(Shell):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait(PATIENCE)
 
+    def has_written_tokens(self):
+        transcripts = self.settings.parent.rglob("*.jsonl")
+        return any('"output_tokens"' in file.read_text() for file in transcripts)
+
     def relays(self):
         return list(self.broker.home.glob("run/h/*"))
 

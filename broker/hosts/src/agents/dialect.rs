@@ -1,7 +1,7 @@
 //! How one coding agent words its events, and the answers that it obeys.
 //!
-//! An answer is the JSON object that the hook prints. A method returns `None` for an answer
-//! that the host would ignore, and the caller then takes the safe side.
+//! An answer is the JSON object that the hook prints. A method returns `None` for an answer that
+//! the host would ignore, and the caller then takes the safe side.
 
 use std::{path::PathBuf, time::SystemTime};
 

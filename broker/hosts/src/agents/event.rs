@@ -168,7 +168,8 @@ mod tests {
     #[test]
     fn half_of_a_surrogate_pair_spoils_nothing_else() {
         let call = call(
-            r#""tool_name": "Bash", "tool_input": {"command": "\ud83d\ude00 \\ud83d \ud83d \ude00"}"#,
+            r#""tool_name": "Bash",
+               "tool_input": {"command": "\ud83d\ude00 \\ud83d \ud83d \ude00"}"#,
         );
         assert_eq!(call.args["command"], "😀 \\ud83d \u{fffd} \u{fffd}");
         assert_eq!(call.flaw, None);

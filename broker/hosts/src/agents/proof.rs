@@ -95,7 +95,7 @@ impl Prover<'_> {
         let call_id = id::random();
         let message = self.ask_broker(profile, &call_id).await.map_err(|error| {
             let what = format!("cannot tell whether {product} asks this broker: {error:#}");
-            Obstacle::new(what, "see `hookwire status`")
+            Obstacle::new(what, "make sure that the broker runs")
         })?;
         let probe = Probe {
             profile,

@@ -35,7 +35,7 @@ pub(super) fn find(agent: &dyn Agent, config: &Config, profile: &str) -> Vec<Fin
 /// Returns each shortfall with its fix.
 fn of_subscription(agent: &dyn Agent, subscription: &Subscription) -> Vec<(String, String)> {
     let (product, hook) = (agent.names().product, subscription.hook.as_str());
-    let read_page = format!("read the manual's page on {product}");
+    let read_page = format!("if that matters, see docs/{}.md", agent.names().subcommand);
     let mut found = Vec::new();
 
     if subscription.roles.has_powers() && hook != "*" && !DECIDED_HOOKS.contains(&hook) {

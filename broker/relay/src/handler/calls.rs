@@ -26,7 +26,8 @@ impl Handler<'_> {
         let at = session.position.clone();
         drop(session);
 
-        // The call's result would go to the model, so the call is where that request can be stopped.
+        // The call's result would go to the model, so the call is where that request can be
+        // stopped.
         let mut outcome = Ok(Value::Null);
         if let Some((fields, request)) = request
             && let Some(message) = self.judge_request(&at, fields, &request).await
@@ -47,7 +48,8 @@ impl Handler<'_> {
             }
             Err(message) => {
                 self.session.lock().await.settle_call(&call_id);
-                self.report_blocked(&at, &call_id, &call, &message).await;
+                self.report_unfinished(&at, &call_id, &call, "blocked", &message)
+                    .await;
                 self.agent.block(&message)
             }
         }
@@ -130,21 +132,42 @@ impl Handler<'_> {
         question
     }
 
-    /// Closes a call that has not run. Hermes reports such a call too, and these hosts do not.
-    pub(super) async fn report_blocked(
+    /// Closes a call that has no result. Hermes reports such a call too, and these hosts do not.
+    pub(super) async fn report_unfinished(
         &self,
         at: &Position,
         call_id: &str,
         call: &Call,
+        status: &str,
         message: &str,
     ) {
         let mut fields = call_fields(call_id, call);
         fields["result"] = json!({"error": message}).to_string().into();
         fields["duration_ms"] = 0.into();
-        fields["status"] = "blocked".into();
-        fields["error_type"] = "plugin_block".into();
+        fields["status"] = status.into();
+        fields["error_type"] = status.into();
         fields["error_message"] = message.into();
         self.fire(at, "post_tool_call", fields).await;
+    }
+
+    /// Closes the calls that a turn leaves open, as when the user has refused or interrupted one.
+    pub(super) async fn cancel_open_calls(&self, session: &mut Session) {
+        self.close_approval(session).await;
+        let calls = session
+            .turn
+            .as_mut()
+            .map(|turn| std::mem::take(&mut turn.calls));
+        for open in calls.into_iter().flatten() {
+            let message = "The turn ended before the host reported a result.";
+            self.report_unfinished(
+                &session.position,
+                &open.id,
+                &open.call,
+                "cancelled",
+                message,
+            )
+            .await;
+        }
     }
 
     pub(super) async fn approval(&self) {

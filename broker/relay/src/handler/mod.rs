@@ -138,9 +138,12 @@ impl Relay {
     }
 
     async fn dispatch(&self, kind: Kind, event: HostEvent) -> (Value, Rest<'_>) {
-        // Claude Code also reports the end of helpers of its own, whose start it has not reported.
-        let is_known = self.sessions.borrow().contains_key(event.text("agent_id"));
-        if kind == Kind::SubagentStop && !is_known {
+        // Claude Code reports the end of helpers whose start it has not reported, and Gemini CLI
+        // reports the end of a session several times.
+        let is_known = |id| self.sessions.borrow().contains_key(event.text(id));
+        if (kind == Kind::SubagentStop && !is_known("agent_id"))
+            || (kind == Kind::SessionEnd && !is_known("session_id"))
+        {
             return (Value::Null, None);
         }
         let session = self.session_of(&event);
@@ -179,30 +182,35 @@ impl Relay {
 
     /// Returns the session of `event`, which is its subagent's if it has one.
     fn session_of(&self, event: &HostEvent) -> SharedSession {
-        let (id, cwd) = (event.text("session_id"), event.text("cwd"));
-        let (start, main) = self.session(id, "", cwd);
-        match event.text("agent_id") {
-            "" => main,
-            agent_id => self.session(agent_id, id, &start.first_cwd).1,
+        let (start, main) = self.session(Position {
+            session_id: event.text("session_id").to_owned(),
+            first_cwd: event.text("cwd").to_owned(),
+            first_transcript: event.text("transcript_path").to_owned(),
+            ..Position::default()
+        });
+        if event.text("agent_id").is_empty() {
+            return main;
         }
+        let (_, subagent) = self.session(Position {
+            session_id: event.text("agent_id").to_owned(),
+            parent_session_id: start.session_id,
+            first_cwd: start.first_cwd,
+            ..Position::default()
+        });
+        subagent
     }
 
-    /// Returns the session `id` with its start, and remembers it if it is new.
-    fn session(&self, id: &str, parent_id: &str, first_cwd: &str) -> (Position, SharedSession) {
+    /// Returns a session with its start. One that is new has begun at `start`.
+    fn session(&self, start: Position) -> (Position, SharedSession) {
+        let id = start.session_id.clone();
         let mut sessions = self.sessions.borrow_mut();
-        if let Some(known) = sessions.get(id) {
+        if let Some(known) = sessions.get(&id) {
             return known.clone();
         }
-        let start = Position {
-            session_id: id.to_owned(),
-            parent_session_id: parent_id.to_owned(),
-            first_cwd: first_cwd.to_owned(),
-            ..Position::default()
-        };
         let mut session = Session::default();
         session.position = start.clone();
         let entry = (start, Arc::new(Mutex::new(session)));
-        sessions.insert(id.to_owned(), entry.clone());
+        sessions.insert(id, entry.clone());
         entry
     }
 

@@ -1,5 +1,5 @@
-//! A message for the model. Most begin a turn, but a host also passes messages on within a turn, and
-//! Claude Code sends the output of its background tasks in the same way.
+//! A message for the model. Most begin a turn, but a host also passes messages on within a turn,
+//! and Claude Code sends the output of its background tasks in the same way.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,8 @@ use crate::session::Session;
 
 const AWAITING_USER: &str =
     "hookwire has stopped this session's last turn, and only the user may begin the next.";
-const UNMASKABLE: &str = "hookwire has dropped this notification: a plugin has changed its text, which a hook cannot replace.";
+const UNMASKABLE: &str = "hookwire has dropped this notification: a plugin has changed its text, \
+                          which a hook cannot replace.";
 
 impl Handler<'_> {
     pub(super) async fn prompt(&self) -> Value {
@@ -44,6 +45,9 @@ impl Handler<'_> {
     /// Handles the prompt that begins a turn.
     async fn first_prompt(&self, session: &mut Session, prompt: &str) -> Value {
         let is_first_turn = session.turns_begun == 0;
+        if is_first_turn {
+            self.succeed_unused_session(session).await;
+        }
         // Claude Code does not report that the user has interrupted a turn.
         self.end_turn(session, Outcome::Interrupted).await;
         self.begin_turn(session, prompt).await;
@@ -52,6 +56,7 @@ impl Handler<'_> {
             "user_message": prompt,
             "conversation_history": [],
             "is_first_turn": is_first_turn,
+            "session_source": session.source,
             "sender_id": "",
         });
         let decided = self

@@ -49,7 +49,9 @@ impl Handler<'_> {
             self.halt_over(&mut *self.session.lock().await, &call.tool);
         } else {
             let (product, tool) = (self.agent.names().product, &call.tool);
-            self.relay.notify(format!("has dropped a plugin's change, since {product} cannot replace this result of `{tool}`"));
+            let why = format!("{product} cannot replace this result of `{tool}`");
+            self.relay
+                .notify(format!("has dropped a plugin's change, since {why}"));
         }
         Value::Null
     }
@@ -65,7 +67,8 @@ impl Handler<'_> {
         ));
     }
 
-    /// Whether a transform that fails closed changes `text`, which is output that no hook can replace.
+    /// Whether a transform that fails closed changes `text`, which is output that no hook can
+    /// replace.
     pub(super) async fn must_mask(&self, at: &Position, text: &str) -> bool {
         let mut change = Change::default();
         let output = json!({"command": "", "output": text});
@@ -125,7 +128,8 @@ impl Handler<'_> {
         (change.text != result.text).then_some(change)
     }
 
-    /// Returns the text that replaces the one of `hook`, if the plugins have changed or withheld it.
+    /// Returns the text that replaces the one of `hook`, if the plugins have changed or withheld
+    /// it.
     async fn transform(
         &self,
         at: &Position,
@@ -165,7 +169,7 @@ impl Handler<'_> {
         let refused = session.turn.as_mut().map(|turn| mem::take(&mut turn.calls));
         for open in refused.into_iter().flatten() {
             let message = "The user, or a rule of the host, did not let the tool run.";
-            self.report_blocked(&session.position, &open.id, &open.call, message)
+            self.report_unfinished(&session.position, &open.id, &open.call, "blocked", message)
                 .await;
             session.settle_call(&open.id);
         }

@@ -14,10 +14,39 @@ impl<'a> Handler<'a> {
         let source = self.event.text("source");
         // After a compaction, the same session goes on.
         if source != "compact" {
-            session.is_new = matches!(source, "startup" | "clear");
+            source.clone_into(&mut session.source);
             self.fire(&session.position, "on_session_start", json!({}))
                 .await;
         }
+    }
+
+    /// Ends the unused session that `session` has replaced, and reports the start of `session`.
+    /// Gemini CLI gives an interactive session a new id before its first prompt.
+    pub(super) async fn succeed_unused_session(&self, session: &mut Session) {
+        let own = &session.position;
+        let is_predecessor = |start: &Position| {
+            start.session_id != own.session_id && start.first_transcript == own.first_transcript
+        };
+        if !session.source.is_empty() || own.first_transcript.is_empty() {
+            return;
+        }
+        let found = {
+            let sessions = self.relay.sessions.borrow();
+            let mut known = sessions.iter().map(|(_, entry)| entry);
+            known.find(|(start, _)| is_predecessor(start)).cloned()
+        };
+        let Some((start, earlier)) = found else {
+            return;
+        };
+        // A session that is at work is no predecessor.
+        let Some(mut earlier) = earlier.try_lock().ok().filter(|it| it.turns_begun == 0) else {
+            return;
+        };
+        self.relay.forget(&start.session_id);
+        self.finalize(&mut earlier, "replaced").await;
+        session.source.clone_from(&earlier.source);
+        self.fire(&session.position, "on_session_start", json!({}))
+            .await;
     }
 
     pub(super) async fn session_end(&self) {
@@ -94,6 +123,7 @@ impl<'a> Handler<'a> {
             return;
         }
         self.count_remaining_tokens(session).await;
+        self.cancel_open_calls(session).await;
         session.turn = None;
         let fields = json!({"reason": reason});
         self.fire(&session.position, "on_session_finalize", fields)

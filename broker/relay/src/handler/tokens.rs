@@ -11,8 +11,11 @@ use tokio::{
 use super::Handler;
 use crate::{session::Session, transcript::Transcript};
 
-/// The longest wait for a host to write its transcript. Claude Code does so every 100 ms.
-const TRANSCRIPT_LAG: Duration = Duration::from_millis(700);
+/// How long a host is kept waiting for its own transcript. Claude Code writes that every 100 ms.
+const AWAITED_LAG: Duration = Duration::from_millis(700);
+/// How long the end of a turn waits for it, once the host has its answer. A host that exits gives
+/// the next event, which waits in turn, three seconds.
+const UNAWAITED_LAG: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Handler<'_> {
@@ -21,7 +24,7 @@ impl Handler<'_> {
         let path = self.agent.transcript(&self.event);
         if !self.is_wanted("post_api_request", "") {
             session.transcript = None;
-        } else if session.is_new && session.turns_begun == 0 {
+        } else if session.is_new() && session.turns_begun == 0 {
             session.transcript = Some(Transcript::whole(path));
         } else if session.transcript.is_none() {
             session.transcript = Some(Transcript::from_now(path).await);
@@ -44,9 +47,10 @@ impl Handler<'_> {
     async fn count_tokens_until(
         &self,
         session: &mut Session,
+        lag: Duration,
         is_done: impl Fn(&Session, &anyhow::Result<()>) -> bool,
     ) -> anyhow::Result<()> {
-        let limit = Instant::now() + TRANSCRIPT_LAG;
+        let limit = Instant::now() + lag;
         loop {
             let outcome = self.count_tokens(session).await;
             if is_done(session, &outcome) || Instant::now() >= limit {
@@ -67,19 +71,19 @@ impl Handler<'_> {
             .decided;
         let is_done = |session: &Session, _: &_| {
             let has_call = session.transcript.iter().all(|it| it.has_call(id));
-            !is_tracked || has_call || session.has_told_of_transcript
+            !is_tracked || has_call || session.has_transcript_problem
         };
         // A transcript that cannot be read is reported as the turn ends.
-        let _ = self.count_tokens_until(session, is_done).await;
+        let _ = self.count_tokens_until(session, AWAITED_LAG, is_done).await;
     }
 
     /// Reports the responses so far, and returns whether the transcript could be read. If not, the
     /// user is told. After a very short first turn, the file may not have been made yet.
     pub(super) async fn count_tokens_or_report(&self, session: &mut Session) -> bool {
         let is_done = |session: &Session, outcome: &anyhow::Result<()>| {
-            outcome.is_ok() || session.has_told_of_transcript
+            outcome.is_ok() || session.has_transcript_problem
         };
-        let Err(error) = self.count_tokens_until(session, is_done).await else {
+        let Err(error) = self.count_tokens_until(session, AWAITED_LAG, is_done).await else {
             return true;
         };
         self.note_transcript_problem(session, Some(format!("{error:#}")));
@@ -104,8 +108,12 @@ impl Handler<'_> {
         let Some(path) = session.transcript.as_ref().map(|it| it.path.clone()) else {
             return;
         };
-        let is_done = |session: &Session, _: &_| session.turn.iter().all(|it| it.has_last_response);
-        let _ = self.count_tokens_until(session, is_done).await;
+        let is_done = |session: &Session, _: &_| {
+            session.has_transcript_problem || session.turn.iter().all(|it| it.has_last_response)
+        };
+        let _ = self
+            .count_tokens_until(session, UNAWAITED_LAG, is_done)
+            .await;
         self.count_remaining_tokens(session).await;
 
         let has_none = session.turn.iter().any(|turn| turn.responses == 0);
@@ -113,15 +121,16 @@ impl Handler<'_> {
         self.note_transcript_problem(session, problem);
     }
 
-    /// Tells the user of a problem once in a session, and keeps the latest state for `doctor`.
+    /// Tells the user of a problem when it begins, and keeps the latest state for `doctor`.
     fn note_transcript_problem(&self, session: &mut Session, problem: Option<String>) {
         if let Some(problem) = &problem
-            && !std::mem::replace(&mut session.has_told_of_transcript, true)
+            && !session.has_transcript_problem
         {
             self.relay.notify(format!(
                 "cannot count tokens, so traces, `usage` and `limits` lack them: {problem}"
             ));
         }
+        session.has_transcript_problem = problem.is_some();
         let target = &self.relay.target;
         let file = transcript_problem_file(&target.home, &target.profile);
         spawn_blocking(move || {

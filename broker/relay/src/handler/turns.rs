@@ -85,6 +85,12 @@ impl<'a> Handler<'a> {
 
     /// Makes sure that a turn is open. A host may work with no prompt, or the relay may be new.
     pub(super) async fn join_turn(&self, session: &mut Session) {
+        // A subagent in the background has the id of whichever turn its parent is in.
+        let host_id = self.agent.turn_id(&self.event);
+        let is_subagent = !session.position.parent_session_id.is_empty();
+        if !host_id.is_empty() && !is_subagent && session.is_in_other_turn(host_id) {
+            self.end_turn(session, Outcome::Interrupted).await;
+        }
         if session.turn.is_none() {
             self.begin_turn(session, "").await;
         }
@@ -116,7 +122,7 @@ impl<'a> Handler<'a> {
             return;
         }
         self.count_remaining_tokens(session).await;
-        self.close_approval(session).await;
+        self.cancel_open_calls(session).await;
         session.turn = None;
         session.halt = None;
         let fields = json!({
@@ -132,8 +138,8 @@ impl<'a> Handler<'a> {
         self.relay.gateway.linger().await;
     }
 
-    /// What the agent has said last. Gemini CLI's own `prompt_response` repeats pieces of a streamed
-    /// answer, so that comes last.
+    /// What the agent has said last. Gemini CLI's own `prompt_response` repeats pieces of a
+    /// streamed answer, so that comes last.
     pub(super) fn answer(&self, session: &Session) -> String {
         let counted = session.turn.as_ref().map_or("", |turn| &turn.last_text);
         let event = &self.event;

@@ -122,8 +122,8 @@ async fn examine_one(
     proof.version
 }
 
-/// A profile that the user has chosen is shared on purpose. One that has only the agent's name may be
-/// shared by chance (promise P5).
+/// A profile that the user has chosen is shared on purpose. One that has only the agent's name may
+/// be shared by chance (promise P5).
 fn warn_if_shared_with_hermes(agent: &dyn Host, hermes: &dyn Host, findings: &mut Findings) {
     let (profile, name) = (agent.current_profile(), agent.names().subcommand);
     if profile == name && hermes.profiles().is_ok_and(|all| all.contains(&profile)) {

@@ -145,7 +145,8 @@ impl Setup<'_> {
             let options = &self.args.enable;
             let conclusion =
                 enable::enable(home, Some(&config), self.host, &self.profiles, options).await?;
-            // Only now that the host is known to ask the broker may it stop running these by itself.
+            // Only now that the host is known to ask the broker may it stop running these by
+            // itself.
             self.take_out_duplicates(&config, migration.as_ref())
                 .await?;
             say!("\n{conclusion}")?;

@@ -39,7 +39,8 @@ impl Setup<'_> {
         if removes_service {
             service.remove()?;
             say!(
-                "The service is removed. Until it restarts, a running host blocks its guarded tools."
+                "The service is removed. Until it restarts, a running host blocks its \
+                 guarded tools."
             )?;
         }
 

@@ -132,7 +132,11 @@ fn name_of(event: &Event, only: Option<HookEvent>) -> Result<Option<HookEvent>> 
     let of_main_agent = |name| event.parent_session_id.is_empty().then_some(name);
     Ok(match event.hook.as_str() {
         "pre_tool_call" => Some(HookEvent::PreToolUse),
-        "post_tool_call" | "transform_tool_result" if is("status", json!("blocked")) => None,
+        "post_tool_call" | "transform_tool_result"
+            if is("status", json!("blocked")) || is("status", json!("cancelled")) =>
+        {
+            None
+        }
         "post_tool_call" | "transform_tool_result" => {
             let has_failed =
                 is("status", json!("error")) || exit_code(event).is_some_and(|it| it != 0);
@@ -194,7 +198,11 @@ fn describe(event: &Event, name: HookEvent, input: &mut Value) -> Option<String>
         }
         HookEvent::SessionStart => (
             "source",
-            first_given([text(&input["source"]), "startup".into()]),
+            first_given([
+                text(&input["source"]),
+                field("session_source"),
+                "startup".into(),
+            ]),
         ),
         HookEvent::SessionEnd => ("reason", field("reason")),
         HookEvent::StopFailure => ("error", text(&value("error")["type"])),
@@ -229,7 +237,8 @@ fn response(event: &Event, call: &ClaudeCall, result: String) -> Value {
     match event.tool.as_str() {
         "terminal" => json!({"stdout": text, "stderr": "", "interrupted": false, "isImage": false}),
         "read_file" => {
-            json!({"type": "text", "file": {"filePath": call.input.get("file_path"), "content": text}})
+            let file = json!({"filePath": call.input.get("file_path"), "content": text});
+            json!({"type": "text", "file": file})
         }
         _ => json!({&pointer[1..]: text}),
     }

@@ -131,7 +131,8 @@ impl Reading<'_> {
             }
         };
 
-        // Only what the script has changed is put back, so that a `workdir` that it never saw stays.
+        // Only what the script has changed is put back, so that a `workdir` that it never saw
+        // stays.
         let translate =
             |input: &Arguments| call.tool.map_or(input.clone(), |it| it.to_hermes(input));
         let (before, after) = (translate(&call.input), translate(updated));

@@ -46,7 +46,7 @@ const COUNTERPARTS: [Counterpart; 10] = [
         event: "PreToolUse",
         deciding: &[("pre_tool_call", "[transform, veto]")],
         observed: "pre_tool_call",
-        difference: Some("its crash blocks the call, and its `allow` skips no permission prompt"),
+        difference: Some("any exit code but 0 blocks the call, and an `allow` skips no prompt"),
     },
     Counterpart {
         event: "PostToolUse",
@@ -76,7 +76,9 @@ const COUNTERPARTS: [Counterpart; 10] = [
         event: "SessionStart",
         deciding: &[("pre_llm_call", "transform")],
         observed: "on_session_start",
-        difference: Some("it runs with a session's first prompt, and has no CLAUDE_ENV_FILE"),
+        difference: Some(
+            "it runs with the first prompt, never on `compact`, with no CLAUDE_ENV_FILE",
+        ),
     },
     Counterpart {
         event: "SessionEnd",
@@ -144,6 +146,11 @@ fn define(handler: &Handler<'_>) -> Result<Definition> {
     }
     let counterpart = COUNTERPARTS.iter().find(|it| it.event == event);
     let counterpart = counterpart.context("hookwire has no hook that does the same")?;
+
+    ensure!(
+        event != "SessionStart" || handler.group["matcher"] != "compact",
+        "hookwire has no hook for a compaction"
+    );
 
     let mut definition = Definition::default();
     definition

@@ -104,7 +104,8 @@ impl Agent for ClaudeCode {
             return Ok(Started::Shown("a newly started Claude Code runs it"));
         }
         let what = format!(
-            "a newly started Claude Code did not ask this broker through the hooks in {}; it said: {}",
+            "a newly started Claude Code did not ask this broker through the hooks in {}; \
+             it said: {}",
             place.settings.display(),
             last_line(&output.stderr).as_deref().unwrap_or("nothing")
         );

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::process::request_reply;
 
-const TRUST_FIX: &str = "start `codex`, enter `/hooks`, and trust each hook that runs \
-                         `hookwire hook codex`; then run `hookwire doctor`";
+const TRUST_FIX: &str = "start `codex`, and in its dialog or under `/hooks` trust each hook that \
+                         runs `hookwire hook codex`; then run `hookwire doctor`";
 /// The longest that Codex waits for a hook as it stops. It warns of a longer `timeout`.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 

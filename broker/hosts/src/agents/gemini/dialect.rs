@@ -57,8 +57,8 @@ impl Dialect for Gemini {
         ""
     }
 
-    /// After its hooks have run, Gemini CLI decodes a path as if it were a URL, drops a leading `@`,
-    /// and searches the project for a file to edit that is not where the call says.
+    /// After its hooks have run, Gemini CLI decodes a path as if it were a URL, drops a leading
+    /// `@`, and searches the project for a file to edit that is not where the call says.
     fn ambiguity(&self, event: &HostEvent, call: &Call) -> Option<String> {
         let path = call
             .args
@@ -68,7 +68,9 @@ impl Dialect for Gemini {
         let is_escape = |rest: &str| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= 2;
         let is_encoded = path.split('%').skip(1).any(is_escape) || path.contains('\0');
         if is_encoded || path.starts_with('@') || path.starts_with("file:") {
-            return Some("Gemini CLI would change this path; give it as it is on the disk, and begin it with `./` or `/`".to_owned());
+            let why = "Gemini CLI would change this path; give it as it is on the disk, and \
+                       begin it with `./` or `/`";
+            return Some(why.to_owned());
         }
         let is_edit = call.tool == "patch" && call.args.get("old_string").is_none_or(|it| it != "");
         let is_searched = is_edit

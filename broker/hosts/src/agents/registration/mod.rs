@@ -111,8 +111,8 @@ impl Registration {
         Ok(spoilt)
     }
 
-    /// Puts the hooks into `settings`, in place of any that hookwire has there. Hooks that are right
-    /// already stay where they are, since Codex's trust depends on a hook's position.
+    /// Puts the hooks into `settings`, in place of any that hookwire has there. Hooks that are
+    /// right already stay where they are, since Codex's trust depends on a hook's position.
     pub(super) fn add_to(
         &self,
         agent: &dyn Agent,

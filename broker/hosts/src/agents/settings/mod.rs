@@ -1,7 +1,7 @@
 //! A coding agent's file of settings. All three hosts list their hooks in the same way:
 //!
 //! ```json
-//! {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "…"}]}]}}
+//! {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "…"}]}]}}
 //! ```
 //!
 //! An item of an event's list is a *group*, and an item of a group's list is a *handler*.
