@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rig import HOOKWIRE, PATIENCE, until
-from rig.broker import LONG_DEADLINE, Broker, scripted
+from rig.broker import LONG_DEADLINE, Broker, redactor, scripted
 
 
 class Session:
@@ -109,6 +109,7 @@ def test_input_that_guards_cannot_judge_is_never_an_allow(broker):
         assert is_block(json.loads(session.run(f"{start}{tool_input}}}").stdout))
     assert "32 MiB" in is_block(session.call("a" * (33 << 20)))
     assert session.send("AnEventOfTheFuture") is None
+    assert "the wrong host" in session.run('{"hook_event_name": "BeforeTool"}').stderr
 
 
 def test_a_relay_that_is_killed_frozen_or_impossible_leaves_the_guards_in_force(broker):
@@ -157,6 +158,7 @@ def test_events_wait_for_a_broker_that_is_away_and_only_guarded_calls_are_blocke
         assert is_block(session.send("PreToolUse", **patch))
 
         broker.start()
+        broker.events("codex", "pre_tool_call", count=2)
         hooks = [line.get("hook", "gap") for line in session.end()]
         assert hooks[0] == "pre_llm_call" and "gap" not in hooks
         assert hooks.count("pre_tool_call") == 2
@@ -217,7 +219,7 @@ def test_a_prompt_closes_the_turn_that_the_user_has_interrupted(broker):
 def test_a_result_that_cannot_be_masked_stops_the_agent_until_the_user_speaks(
     is_relay_killed,
 ):
-    with Broker({"mask": {"builtin": "redact"}}, {"*": ["audit", "mask"]}) as broker:
+    with Broker({"mask": redactor()}, {"*": ["audit", "mask"]}) as broker:
         session = Session(broker)
         error = "Exit code 1\nghp_" + "a1B2c3D4e5f6" * 3
         call = {"tool_name": "Bash", "tool_input": {"command": "a"}, "tool_use_id": "c"}

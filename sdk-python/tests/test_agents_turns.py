@@ -9,7 +9,7 @@ import pytest
 from rig import HOOKWIRE, until
 from rig.agent_model import CACHED_TOKENS, FRESH_TOKENS, OUTPUT_TOKENS
 from rig.agents import AGENTS, PROMPT, ClaudeCode, Codex, Gemini, each_agent
-from rig.broker import LONG_DEADLINE, Broker, scripted
+from rig.broker import LONG_DEADLINE, Broker, redactor, scripted
 from rig.hermes import Hermes
 from rig.model import FINAL_ANSWER, terminal
 
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.isolated
 
 SECRET = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 TOKENS = FRESH_TOKENS + CACHED_TOKENS + OUTPUT_TOKENS
+VETO = {"role": "veto", "deadline": LONG_DEADLINE}
 
 
 def broker_of(plugins, **config):
@@ -25,6 +26,11 @@ def broker_of(plugins, **config):
 
 def guard(**config):
     return scripted({"pre_tool_call": ["veto", "transform"]}, **config)
+
+
+def presets(*names):
+    hooks = {"pre_tool_call": VETO}
+    return {"builtin": "policy", "config": {"presets": names}, "hooks": hooks}
 
 
 def story(agent):
@@ -43,7 +49,7 @@ def test_each_verdict_is_applied_and_the_turn_is_traced_with_tokens(host, langfu
     plugins = {
         "guard": guard(block="forbidden", ask="doubtful", swap={"draft": "final"}),
         "context": scripted({"pre_llm_call": "transform"}, context="It is Friday."),
-        "mask": {"builtin": "redact"},
+        "mask": redactor(),
         "tracer": {"builtin": "tracer", "config": langfuse.keys("agents")},
     }
     with broker_of(plugins, history={}) as broker, host(broker) as agent:
@@ -87,8 +93,12 @@ def test_each_verdict_is_applied_and_the_turn_is_traced_with_tokens(host, langfu
         assert [(it["input"], it["output"]) for it in usages] == [
             (FRESH_TOKENS, OUTPUT_TOKENS)
         ] * 6
-        (total,) = json.loads(broker.run("usage", "--json"))
-        assert (total["requests"], total["cache_read_tokens"]) == (6, 6 * CACHED_TOKENS)
+
+        def totals():
+            rows = json.loads(broker.run("usage", "--json"))
+            return [(row["requests"], row["cache_read_tokens"]) for row in rows]
+
+        until(lambda: totals() == [(6, 6 * CACHED_TOKENS)], "`usage` has the tokens")
 
 
 @each_agent
@@ -168,8 +178,15 @@ def test_a_guard_of_the_answer_keeps_the_agent_working_once(host):
 def test_the_presets_and_a_limit_on_tokens_hold(host):
     limit = {"count": "tokens", "per": "session", "max": 5 * TOKENS}
     plugins = {
-        "rules": {"builtin": "policy", "config": {"presets": ["secrets", "self"]}},
-        "budget": {"builtin": "limits", "config": {"limits": [limit]}},
+        "rules": presets("secrets", "self"),
+        "budget": {
+            "builtin": "limits",
+            "config": {"limits": [limit]},
+            "hooks": {
+                "llm_request": VETO,
+                "post_api_request": {**VETO, "role": "track"},
+            },
+        },
     }
     with broker_of(plugins) as broker, host(broker) as agent:
         before = agent.settings.read_text()
@@ -208,7 +225,7 @@ def test_a_rewrite_does_not_skip_the_hosts_own_permission_rules(host):
 
 def test_claude_code_is_stopped_before_a_secret_that_it_cannot_mask_reaches_the_model():
     with (
-        broker_of({"mask": {"builtin": "redact"}}) as broker,
+        broker_of({"mask": redactor()}) as broker,
         ClaudeCode(broker) as agent,
     ):
         token = agent.home / "token"
@@ -225,7 +242,7 @@ def test_claude_code_is_stopped_before_a_secret_that_it_cannot_mask_reaches_the_
 
 def test_a_notification_of_claude_code_joins_its_turn_unless_it_has_a_secret():
     with (
-        broker_of({"mask": {"builtin": "redact"}}) as broker,
+        broker_of({"mask": redactor()}) as broker,
         ClaudeCode(broker) as agent,
     ):
         agent.edit_settings(lambda it: it["permissions"]["allow"].append("Monitor"))
@@ -263,7 +280,7 @@ def test_a_notification_of_claude_code_joins_its_turn_unless_it_has_a_secret():
 
 
 def test_gemini_cannot_reach_a_file_by_a_name_that_guards_would_misread():
-    plugins = {"rules": {"builtin": "policy", "config": {"presets": ["self"]}}}
+    plugins = {"rules": presets("self")}
     with broker_of(plugins) as broker, Gemini(broker) as agent:
         settings = agent.cwd / agent.settings_path
         settings.parent.mkdir()
@@ -315,7 +332,7 @@ def test_one_configuration_and_one_unchanged_guard_stop_all_four_hosts(model, tm
     script = tmp_path / "no-curl.py"
     script.write_text(NO_CURL)
     script.chmod(0o755)
-    hooks = {"pre_tool_call": {"role": "veto", "deadline": LONG_DEADLINE}}
+    hooks = {"pre_tool_call": VETO}
     plugins = {"no-curl": {"exec": str(script), "dialect": "claude", "hooks": hooks}}
     commands = ["touch curl", "touch other"]
     names = ["default", *(host.name for host in AGENTS)]

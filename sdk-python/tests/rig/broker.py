@@ -28,6 +28,13 @@ def scripted(hooks, **config):
     return {"command": SIDECAR, "hooks": subscriptions, "config": config}
 
 
+def redactor():
+    """Defines the builtin `redact`, with a long deadline."""
+    masks = {"role": "transform", "on_failure": "block", "deadline": LONG_DEADLINE}
+    hooks = dict.fromkeys(["transform_terminal_output", "transform_tool_result"], masks)
+    return {"builtin": "redact", "hooks": hooks}
+
+
 def hosted(target, role, decided=(), **keys):
     """Defines a Hermes plugin. The hooks in `decided` get a long deadline."""
     plugin = {"hermes_plugin": str(target), "python": sys.executable, "role": role}

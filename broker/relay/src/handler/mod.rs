@@ -18,7 +18,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use futures::future::LocalBoxFuture;
 use hashlink::LruCache;
-use hookwire_hosts::agents::{Agent, HOOK_TIMEOUT, HostEvent, Kind, PROBE_TOOL};
+use hookwire_hosts::agents::{AGENTS, Agent, HOOK_TIMEOUT, HostEvent, Kind, PROBE_TOOL};
 use hookwire_proto::v1::Event;
 use hookwire_sdk::Gateway;
 use serde_json::{Value, json};
@@ -87,6 +87,15 @@ impl Relay {
             Err(error) => return (Reply::Unreadable(format!("{error:#}")), None),
         };
         let Some(kind) = agent.kind_of(&event) else {
+            // A hook that names the wrong host must not let each of its tools run in silence.
+            if AGENTS
+                .iter()
+                .any(|other| other.kind_of(&event) == Some(Kind::ToolCall))
+            {
+                let (product, name) = (agent.names().product, event.name());
+                let why = format!("{product} has no `{name}`, so the hook names the wrong host");
+                return (Reply::Unreadable(why), None);
+            }
             return (Reply::Answer(Value::Null), None);
         };
 
