@@ -11,8 +11,8 @@ hooks:
   on_plugin_bypass: observe
   pre_llm_call:
     role: observe
-    fields: [session_id, task_id, turn_id, parent_session_id, model, platform, is_first_turn, traceparent, user_message,
-             sender_id]
+    fields: [session_id, task_id, turn_id, parent_session_id, model, platform, is_first_turn, session_source, traceparent,
+             user_message, sender_id]
   post_llm_call:
     role: observe
     fields: [session_id, task_id, turn_id, model, platform, failed, interrupted, user_message, assistant_response, error]

@@ -53,7 +53,9 @@ impl Handler<'_> {
         let limit = Instant::now() + lag;
         loop {
             let outcome = self.count_tokens(session).await;
-            if is_done(session, &outcome) || Instant::now() >= limit {
+            // A host that names no transcript will not write one.
+            let may_come = session.transcript.iter().any(|it| it.path.is_absolute());
+            if !may_come || is_done(session, &outcome) || Instant::now() >= limit {
                 return outcome;
             }
             sleep(POLL_INTERVAL).await;
