@@ -346,11 +346,11 @@ def test_one_configuration_and_one_unchanged_guard_stop_all_four_hosts(model, tm
         for host in AGENTS:
             with host(broker) as agent:
                 heard = agent.turn(*map(agent.shell, commands))
-                assert "Use the mirror instead." in heard
+                assert "Use the mirror instead" in heard
                 assert agent.files() == ["other"]
                 if host is ClaudeCode:
                     report = agent.doctor(
                         "--hermes", hermes.command, HERMES_HOME=str(hermes.root)
                     )
-                    proved = [it["host"] for it in report["profiles"] if it["proved"]]
-                    assert proved == ["hermes", "claude-code"]
+                    proved = [it["name"] for it in report["profiles"] if it["proved"]]
+                    assert proved == ["default", "claude-code"]

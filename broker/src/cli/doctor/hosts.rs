@@ -20,28 +20,33 @@ pub(super) struct Profile {
     pub(super) proved: bool,
     /// The plugins that may veto the profile's tool calls.
     guards: Vec<String>,
+    /// This is absent for Hermes, which has itself obeyed the probe's block.
+    #[serde(flatten)]
+    pub(super) partial_proof: Option<PartialProof>,
+    #[serde(skip)]
+    product: &'static str,
+    #[serde(skip)]
+    version: String,
+}
+
+/// How far the proof of a coding agent goes.
+#[derive(Serialize)]
+pub(super) struct PartialProof {
     /// The host's subcommand.
     host: &'static str,
     host_version: Option<String>,
-    /// How far the proof goes, unless the host itself has obeyed the probe's block.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    shown: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) not_shown: Option<String>,
-    #[serde(skip)]
-    product: &'static str,
+    shown: String,
+    pub(super) not_shown: String,
 }
 
 impl Profile {
     pub(super) fn describe_proof(&self) -> String {
-        let (product, guards) = (self.product, wording::list(&self.guards));
-        let version = self.host_version.as_deref().unwrap_or_default();
-        match &self.shown {
-            Some(shown) => format!("{product} {version}: {shown}; its tool guards: {guards}"),
-            None => {
-                format!("a new {product} {version} asks this broker; its tool guards: {guards}")
-            }
-        }
+        let (product, version) = (self.product, &self.version);
+        let shown = match &self.partial_proof {
+            Some(proof) => format!("{product} {version}: {}", proof.shown),
+            None => format!("a new {product} {version} asks this broker"),
+        };
+        format!("{shown}; its tool guards: {}", wording::list(&self.guards))
     }
 }
 
@@ -108,12 +113,16 @@ async fn examine_one(
     add_unreported_problems(&profiles, &proof, findings);
 
     for name in profiles {
-        report.profiles.push(Profile {
+        let partial_proof = proof.extent.as_ref().map(|extent| PartialProof {
             host: host.names().subcommand,
             host_version: proof.version.clone(),
+            shown: extent.shown.clone(),
+            not_shown: extent.not_shown.clone(),
+        });
+        report.profiles.push(Profile {
             proved: proof.proved.contains(&name),
-            shown: proof.extent.as_ref().map(|it| it.shown.clone()),
-            not_shown: proof.extent.as_ref().map(|it| it.not_shown.clone()),
+            partial_proof,
+            version: proof.version.clone().unwrap_or_default(),
             guards: tool_guards(config, &name),
             product: host.names().product,
             name,

@@ -118,8 +118,8 @@ fn print(report: &Report) -> io::Result<()> {
     let mut rows = Vec::new();
     for profile in report.profiles.iter().filter(|profile| profile.proved) {
         rows.push(row![profile.name, profile.describe_proof()]);
-        if let Some(not_shown) = &profile.not_shown {
-            rows.push(row!["", format!("not shown: {not_shown}")]);
+        if let Some(proof) = &profile.partial_proof {
+            rows.push(row!["", format!("not shown: {}", proof.not_shown)]);
         }
     }
     for backend in report.backends.iter().filter(|backend| backend.ok) {
