@@ -21,6 +21,47 @@ common_metadata:
   [session_id, task_id, turn_id, api_request_id, tool_call_id, parent_session_id, tool_name, model, platform,
    telemetry_schema_version, middleware_schema_version, host_event, host_tool_name]
 
+# The type of each field, on whichever hook it appears. `scripts/generate` makes the SDKs' payload types of these.
+#
+# `texts` is a list of strings, and a name with a capital letter is one of the `records`. A field is `any` if its type
+# varies: `result` and `user_message` are strings unless they hold images, and `error` is a string or an object.
+types:
+  text:
+    [session_id, task_id, turn_id, api_request_id, tool_call_id, parent_session_id, tool_name, model, platform,
+     telemetry_schema_version, middleware_schema_version, host_event, host_tool_name, cwd, first_cwd, sender_id,
+     agent_home, status, error_type, error_message, env_type, command, output, traceparent, session_source,
+     response_text, assistant_response, final_response, text, provider, api_mode, base_url, finish_reason,
+     response_model, reason, turn_exit_reason, old_session_id, new_session_id, parent_turn_id, parent_subagent_id,
+     child_session_id, child_subagent_id, child_role, child_goal, child_status, child_summary, pattern_key, surface,
+     description, session_key, choice, decided_by, profile_name, board, assignee, summary, language, file_path, prompt,
+     kind, delta, final_text, aux_task, request_id, outcome, invalidation_reason, alias_used, args_raw, action,
+     skill_name, provenance, event_type, room_id, thread_id, member_id, workspace_path, exit_kind, retry_status, plugin,
+     name, comment, detail]
+  integer:
+    [duration_ms, returncode, attempt, api_call_count, message_count, tool_count, approx_input_tokens,
+     request_char_count, max_tokens, retry_count, assistant_content_chars, assistant_tool_call_count, status_code,
+     max_retries, run_id, approx_tokens, context_length, num_messages, iteration, use_count, execution_generation, seq,
+     worker_pid, exit_code, dropped, uncounted_gaps]
+  number: [started_at, ended_at, api_duration, recovery_wait_s, seconds]
+  boolean:
+    [is_first_turn, failed, interrupted, coding, retryable, completed, finished, already_streamed, streaming, reused,
+     reuse_after_patch, heartbeat_stale, dry_run]
+  object:
+    [args, original_args, request, original_request, response, assistant_message, event, options, classification,
+     payload]
+  list: [middleware_trace, conversation_history, request_messages]
+  texts: [changed_paths, pattern_keys, changed_fields]
+  any: [result, user_message, error, error_code, error_body, message_id, source, value, system_prompt]
+  Usage: [usage]
+
+records:
+  Usage:
+    about: The tokens of one request to a model.
+    types:
+      integer:
+        [input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, prompt_tokens,
+         total_tokens, request_count]
+
 hooks:
   pre_tool_call:
     veto: [block, ask]

@@ -500,7 +500,9 @@ type Hello struct {
 	// one `role` for whichever hooks it has.
 	Registration *Registration `protobuf:"bytes,6,opt,name=registration,proto3" json:"registration,omitempty"`
 	// With the feature "invocations": what the plugin offers. Hosts get only the kinds that the configuration grants.
-	Provisions    *Provisions `protobuf:"bytes,7,opt,name=provisions,proto3" json:"provisions,omitempty"`
+	Provisions *Provisions `protobuf:"bytes,7,opt,name=provisions,proto3" json:"provisions,omitempty"`
+	// What the plugin's code handles, so that `hookwire status` can name a subscription that does not fit the code.
+	Handlers      *Handlers `protobuf:"bytes,8,opt,name=handlers,proto3" json:"handlers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -584,6 +586,67 @@ func (x *Hello) GetProvisions() *Provisions {
 	return nil
 }
 
+func (x *Hello) GetHandlers() *Handlers {
+	if x != nil {
+		return x.Handlers
+	}
+	return nil
+}
+
+// The hooks for which a plugin has handlers, where "*" stands for every hook. These neither add to nor narrow what the
+// configuration grants.
+type Handlers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Decides       []string               `protobuf:"bytes,1,rep,name=decides,proto3" json:"decides,omitempty"`
+	Observes      []string               `protobuf:"bytes,2,rep,name=observes,proto3" json:"observes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Handlers) Reset() {
+	*x = Handlers{}
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Handlers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Handlers) ProtoMessage() {}
+
+func (x *Handlers) ProtoReflect() protoreflect.Message {
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Handlers.ProtoReflect.Descriptor instead.
+func (*Handlers) Descriptor() ([]byte, []int) {
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Handlers) GetDecides() []string {
+	if x != nil {
+		return x.Decides
+	}
+	return nil
+}
+
+func (x *Handlers) GetObserves() []string {
+	if x != nil {
+		return x.Observes
+	}
+	return nil
+}
+
 // What a plugin's code has registered. A registration narrows what the configuration grants, and never adds to it.
 type Registration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -596,7 +659,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +671,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[5]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +684,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Registration) GetHooks() []string {
@@ -648,7 +711,7 @@ type Welcome struct {
 	Profiles map[string]*ProfileSettings `protobuf:"bytes,2,rep,name=profiles,proto3" json:"profiles,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The largest frame that the broker accepts. A larger one ends the stream, so check before you send.
 	MaxFrameBytes uint32 `protobuf:"varint,3,opt,name=max_frame_bytes,json=maxFrameBytes,proto3" json:"max_frame_bytes,omitempty"`
-	// What the broker can do: "gap-replies", "health", "retry", "batches", "invocations", "holding".
+	// What the broker can do: "gap-replies", "health", "retry", "batches", "invocations", "holding", "leaving".
 	Features      []string `protobuf:"bytes,4,rep,name=features,proto3" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -656,7 +719,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +731,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[6]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +744,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Welcome) GetPlugin() string {
@@ -725,7 +788,7 @@ type ProfileSettings struct {
 
 func (x *ProfileSettings) Reset() {
 	*x = ProfileSettings{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +800,7 @@ func (x *ProfileSettings) String() string {
 func (*ProfileSettings) ProtoMessage() {}
 
 func (x *ProfileSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[7]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +813,7 @@ func (x *ProfileSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProfileSettings.ProtoReflect.Descriptor instead.
 func (*ProfileSettings) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ProfileSettings) GetConfig() []byte {
@@ -788,7 +851,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +863,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[8]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +876,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Delivery) GetId() uint64 {
@@ -876,7 +939,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +951,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[9]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +964,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Call) GetMayBlock() bool {
@@ -1004,7 +1067,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1079,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[10]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1092,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reply) GetDeliveryId() uint64 {
@@ -1136,7 +1199,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1211,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[11]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1224,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Gap) GetDeliveryId() uint64 {
@@ -1216,7 +1279,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1291,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[12]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1304,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Cancel) GetDeliveryId() uint64 {
@@ -1261,7 +1324,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1336,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[13]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1349,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 // A plugin's own report of its health, for `hookwire status`. A report stands until the next one, or until the process
@@ -1301,14 +1364,17 @@ type Health struct {
 	Warning string `protobuf:"bytes,3,opt,name=warning,proto3" json:"warning,omitempty"`
 	// The plugin has work of its own left, such as a backlog on disk, and must not be stopped for being idle. To
 	// be started again after a restart of the broker, it also keeps a file called "busy" in the profile's `data_dir`.
-	Busy          bool `protobuf:"varint,4,opt,name=busy,proto3" json:"busy,omitempty"`
+	Busy bool `protobuf:"varint,4,opt,name=busy,proto3" json:"busy,omitempty"`
+	// The process is about to stop, and asks to be drained. The broker gives the stream's new work to other replicas, and
+	// answers with Drain. Set it, on each stream and for all profiles, only if Welcome names the feature "leaving".
+	Leaving       bool `protobuf:"varint,5,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1386,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_hookwire_v1_plugin_proto_msgTypes[14]
+	mi := &file_hookwire_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1399,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_hookwire_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Health) GetProfile() string {
@@ -1364,6 +1430,13 @@ func (x *Health) GetBusy() bool {
 	return false
 }
 
+func (x *Health) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
 var File_hookwire_v1_plugin_proto protoreflect.FileDescriptor
 
 const file_hookwire_v1_plugin_proto_rawDesc = "" +
@@ -1386,7 +1459,7 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x03gap\x18\x03 \x01(\v2\x10.hookwire.v1.GapH\x00R\x03gap\x12-\n" +
 	"\x06cancel\x18\x04 \x01(\v2\x13.hookwire.v1.CancelH\x00R\x06cancel\x12*\n" +
 	"\x05drain\x18\x05 \x01(\v2\x12.hookwire.v1.DrainH\x00R\x05drainB\a\n" +
-	"\x05frame\"\xaa\x02\n" +
+	"\x05frame\"\xdd\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\binstance\x18\x01 \x01(\tR\binstance\x12\"\n" +
 	"\rmax_in_flight\x18\x02 \x01(\rR\vmaxInFlight\x12&\n" +
@@ -1396,7 +1469,11 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\fregistration\x18\x06 \x01(\v2\x19.hookwire.v1.RegistrationR\fregistration\x127\n" +
 	"\n" +
 	"provisions\x18\a \x01(\v2\x17.hookwire.v1.ProvisionsR\n" +
-	"provisions\">\n" +
+	"provisions\x121\n" +
+	"\bhandlers\x18\b \x01(\v2\x15.hookwire.v1.HandlersR\bhandlers\"@\n" +
+	"\bHandlers\x12\x18\n" +
+	"\adecides\x18\x01 \x03(\tR\adecides\x12\x1a\n" +
+	"\bobserves\x18\x02 \x03(\tR\bobserves\">\n" +
 	"\fRegistration\x12\x14\n" +
 	"\x05hooks\x18\x01 \x03(\tR\x05hooks\x12\x18\n" +
 	"\aignored\x18\x02 \x03(\tR\aignored\"\x80\x02\n" +
@@ -1464,12 +1541,13 @@ const file_hookwire_v1_plugin_proto_rawDesc = "" +
 	"\x06Cancel\x12\x1f\n" +
 	"\vdelivery_id\x18\x01 \x01(\x04R\n" +
 	"deliveryId\"\a\n" +
-	"\x05Drain\"j\n" +
+	"\x05Drain\"\x84\x01\n" +
 	"\x06Health\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
 	"\awarning\x18\x03 \x01(\tR\awarning\x12\x12\n" +
-	"\x04busy\x18\x04 \x01(\bR\x04busy*Y\n" +
+	"\x04busy\x18\x04 \x01(\bR\x04busy\x12\x18\n" +
+	"\aleaving\x18\x05 \x01(\bR\aleaving*Y\n" +
 	"\x04Lane\x12\x14\n" +
 	"\x10LANE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eLANE_DECISIONS\x10\x01\x12\x11\n" +
@@ -1503,7 +1581,7 @@ func file_hookwire_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_hookwire_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_hookwire_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_hookwire_v1_plugin_proto_goTypes = []any{
 	(Lane)(0),                // 0: hookwire.v1.Lane
 	(Outcome)(0),             // 1: hookwire.v1.Outcome
@@ -1512,59 +1590,61 @@ var file_hookwire_v1_plugin_proto_goTypes = []any{
 	(*PluginFrame)(nil),      // 4: hookwire.v1.PluginFrame
 	(*BrokerFrame)(nil),      // 5: hookwire.v1.BrokerFrame
 	(*Hello)(nil),            // 6: hookwire.v1.Hello
-	(*Registration)(nil),     // 7: hookwire.v1.Registration
-	(*Welcome)(nil),          // 8: hookwire.v1.Welcome
-	(*ProfileSettings)(nil),  // 9: hookwire.v1.ProfileSettings
-	(*Delivery)(nil),         // 10: hookwire.v1.Delivery
-	(*Call)(nil),             // 11: hookwire.v1.Call
-	(*Reply)(nil),            // 12: hookwire.v1.Reply
-	(*Gap)(nil),              // 13: hookwire.v1.Gap
-	(*Cancel)(nil),           // 14: hookwire.v1.Cancel
-	(*Drain)(nil),            // 15: hookwire.v1.Drain
-	(*Health)(nil),           // 16: hookwire.v1.Health
-	nil,                      // 17: hookwire.v1.Welcome.ProfilesEntry
-	nil,                      // 18: hookwire.v1.Reply.FactsEntry
-	(*Callback)(nil),         // 19: hookwire.v1.Callback
-	(*Completion)(nil),       // 20: hookwire.v1.Completion
-	(*Provisions)(nil),       // 21: hookwire.v1.Provisions
-	(*Event)(nil),            // 22: hookwire.v1.Event
-	(*Invocation)(nil),       // 23: hookwire.v1.Invocation
-	(*ShadowRule)(nil),       // 24: hookwire.v1.ShadowRule
+	(*Handlers)(nil),         // 7: hookwire.v1.Handlers
+	(*Registration)(nil),     // 8: hookwire.v1.Registration
+	(*Welcome)(nil),          // 9: hookwire.v1.Welcome
+	(*ProfileSettings)(nil),  // 10: hookwire.v1.ProfileSettings
+	(*Delivery)(nil),         // 11: hookwire.v1.Delivery
+	(*Call)(nil),             // 12: hookwire.v1.Call
+	(*Reply)(nil),            // 13: hookwire.v1.Reply
+	(*Gap)(nil),              // 14: hookwire.v1.Gap
+	(*Cancel)(nil),           // 15: hookwire.v1.Cancel
+	(*Drain)(nil),            // 16: hookwire.v1.Drain
+	(*Health)(nil),           // 17: hookwire.v1.Health
+	nil,                      // 18: hookwire.v1.Welcome.ProfilesEntry
+	nil,                      // 19: hookwire.v1.Reply.FactsEntry
+	(*Callback)(nil),         // 20: hookwire.v1.Callback
+	(*Completion)(nil),       // 21: hookwire.v1.Completion
+	(*Provisions)(nil),       // 22: hookwire.v1.Provisions
+	(*Event)(nil),            // 23: hookwire.v1.Event
+	(*Invocation)(nil),       // 24: hookwire.v1.Invocation
+	(*ShadowRule)(nil),       // 25: hookwire.v1.ShadowRule
 }
 var file_hookwire_v1_plugin_proto_depIdxs = []int32{
-	19, // 0: hookwire.v1.CallBackRequest.callback:type_name -> hookwire.v1.Callback
-	20, // 1: hookwire.v1.CallBackResponse.completion:type_name -> hookwire.v1.Completion
+	20, // 0: hookwire.v1.CallBackRequest.callback:type_name -> hookwire.v1.Callback
+	21, // 1: hookwire.v1.CallBackResponse.completion:type_name -> hookwire.v1.Completion
 	6,  // 2: hookwire.v1.PluginFrame.hello:type_name -> hookwire.v1.Hello
-	12, // 3: hookwire.v1.PluginFrame.reply:type_name -> hookwire.v1.Reply
-	16, // 4: hookwire.v1.PluginFrame.health:type_name -> hookwire.v1.Health
-	8,  // 5: hookwire.v1.BrokerFrame.welcome:type_name -> hookwire.v1.Welcome
-	10, // 6: hookwire.v1.BrokerFrame.delivery:type_name -> hookwire.v1.Delivery
-	13, // 7: hookwire.v1.BrokerFrame.gap:type_name -> hookwire.v1.Gap
-	14, // 8: hookwire.v1.BrokerFrame.cancel:type_name -> hookwire.v1.Cancel
-	15, // 9: hookwire.v1.BrokerFrame.drain:type_name -> hookwire.v1.Drain
+	13, // 3: hookwire.v1.PluginFrame.reply:type_name -> hookwire.v1.Reply
+	17, // 4: hookwire.v1.PluginFrame.health:type_name -> hookwire.v1.Health
+	9,  // 5: hookwire.v1.BrokerFrame.welcome:type_name -> hookwire.v1.Welcome
+	11, // 6: hookwire.v1.BrokerFrame.delivery:type_name -> hookwire.v1.Delivery
+	14, // 7: hookwire.v1.BrokerFrame.gap:type_name -> hookwire.v1.Gap
+	15, // 8: hookwire.v1.BrokerFrame.cancel:type_name -> hookwire.v1.Cancel
+	16, // 9: hookwire.v1.BrokerFrame.drain:type_name -> hookwire.v1.Drain
 	0,  // 10: hookwire.v1.Hello.lane:type_name -> hookwire.v1.Lane
-	7,  // 11: hookwire.v1.Hello.registration:type_name -> hookwire.v1.Registration
-	21, // 12: hookwire.v1.Hello.provisions:type_name -> hookwire.v1.Provisions
-	17, // 13: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
-	22, // 14: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
-	11, // 15: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
-	22, // 16: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
-	23, // 17: hookwire.v1.Call.invocation:type_name -> hookwire.v1.Invocation
-	1,  // 18: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
-	24, // 19: hookwire.v1.Reply.shadow_rules:type_name -> hookwire.v1.ShadowRule
-	18, // 20: hookwire.v1.Reply.facts:type_name -> hookwire.v1.Reply.FactsEntry
-	9,  // 21: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
-	4,  // 22: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
-	5,  // 23: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
-	2,  // 24: hookwire.v1.CallbackService.CallBack:input_type -> hookwire.v1.CallBackRequest
-	5,  // 25: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
-	4,  // 26: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
-	3,  // 27: hookwire.v1.CallbackService.CallBack:output_type -> hookwire.v1.CallBackResponse
-	25, // [25:28] is the sub-list for method output_type
-	22, // [22:25] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	8,  // 11: hookwire.v1.Hello.registration:type_name -> hookwire.v1.Registration
+	22, // 12: hookwire.v1.Hello.provisions:type_name -> hookwire.v1.Provisions
+	7,  // 13: hookwire.v1.Hello.handlers:type_name -> hookwire.v1.Handlers
+	18, // 14: hookwire.v1.Welcome.profiles:type_name -> hookwire.v1.Welcome.ProfilesEntry
+	23, // 15: hookwire.v1.Delivery.event:type_name -> hookwire.v1.Event
+	12, // 16: hookwire.v1.Delivery.call:type_name -> hookwire.v1.Call
+	23, // 17: hookwire.v1.Delivery.following:type_name -> hookwire.v1.Event
+	24, // 18: hookwire.v1.Call.invocation:type_name -> hookwire.v1.Invocation
+	1,  // 19: hookwire.v1.Reply.outcome:type_name -> hookwire.v1.Outcome
+	25, // 20: hookwire.v1.Reply.shadow_rules:type_name -> hookwire.v1.ShadowRule
+	19, // 21: hookwire.v1.Reply.facts:type_name -> hookwire.v1.Reply.FactsEntry
+	10, // 22: hookwire.v1.Welcome.ProfilesEntry.value:type_name -> hookwire.v1.ProfileSettings
+	4,  // 23: hookwire.v1.PluginService.Attach:input_type -> hookwire.v1.PluginFrame
+	5,  // 24: hookwire.v1.SidecarService.Serve:input_type -> hookwire.v1.BrokerFrame
+	2,  // 25: hookwire.v1.CallbackService.CallBack:input_type -> hookwire.v1.CallBackRequest
+	5,  // 26: hookwire.v1.PluginService.Attach:output_type -> hookwire.v1.BrokerFrame
+	4,  // 27: hookwire.v1.SidecarService.Serve:output_type -> hookwire.v1.PluginFrame
+	3,  // 28: hookwire.v1.CallbackService.CallBack:output_type -> hookwire.v1.CallBackResponse
+	26, // [26:29] is the sub-list for method output_type
+	23, // [23:26] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_hookwire_v1_plugin_proto_init() }
@@ -1585,15 +1665,15 @@ func file_hookwire_v1_plugin_proto_init() {
 		(*BrokerFrame_Cancel)(nil),
 		(*BrokerFrame_Drain)(nil),
 	}
-	file_hookwire_v1_plugin_proto_msgTypes[10].OneofWrappers = []any{}
 	file_hookwire_v1_plugin_proto_msgTypes[11].OneofWrappers = []any{}
+	file_hookwire_v1_plugin_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookwire_v1_plugin_proto_rawDesc), len(file_hookwire_v1_plugin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -13,9 +13,8 @@ use crate::v1::{Call, HookTraits};
 /// plugins were released against it.
 pub const PAYLOAD_SCHEMA: &str = "hermes.observer.v1";
 
-/// A set of hooks, by name.
+/// A set of hooks, by name. The file's `types` and `records` are only for `scripts/generate`.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Catalogue {
     /// Fields that hold no content, on whichever hook they appear.
     pub common_metadata: Vec<String>,

@@ -1,0 +1,15 @@
+"""Writes each SDK's payload types. `scripts/generate` runs this."""
+
+import importlib
+import sys
+
+from codegen import catalogue
+
+# Each is a module whose `files` returns the formatted text of each file, by its path.
+LANGUAGES = ["rust", "python", "typescript", "go"]
+
+hooks = catalogue.read()
+for language in sys.argv[1:] or LANGUAGES:
+    files = importlib.import_module(f"codegen.{language}").files(hooks)
+    for path, text in files.items():
+        (catalogue.ROOT / path).write_text(text)
