@@ -38,6 +38,28 @@
   needs: [observing, gap-replies]
   steps: [gap: lost, reply: {to: lost}]
 
+# An error is a legal reply, but a plugin that has no other does not work. Each of these cases passes with the first
+# event that a handler takes. A handler for any other hook gets an event without fields.
+- name: handlers/an-ordinary-call-succeeds
+  needs: [deciding-handlers]
+  steps:
+    - call_until_handled: &ordinary
+        - *harmless
+        - {hook: tool_request, payload: {tool_name: terminal, args: {command: ls}}}
+        - {hook: post_tool_call, payload: &result {tool_name: terminal, args: {command: ls}, result: a.txt, status: ok}}
+        - {hook: transform_tool_result, payload: *result}
+        - {hook: transform_terminal_output, payload: {command: ls, output: a.txt, returncode: 0}}
+        - {hook: pre_llm_call, payload: {user_message: Hi, conversation_history: [], model: m}}
+        - {hook: post_llm_call, payload: {user_message: Hi, assistant_response: Hello., conversation_history: []}}
+        - {hook: transform_llm_output, payload: {response_text: Hello.}}
+        - {hook: pre_verify, payload: {final_response: Done., changed_paths: []}}
+        - {hook: pre_gateway_dispatch, payload: {text: Hi, event: {}}}
+        - {hook: llm_request, payload: {model: m, request: {model: m, messages: [{role: user, content: Hi}]}}}
+        - {hook: post_api_request, payload: {model: m, usage: {input_tokens: 9, output_tokens: 2, total_tokens: 11}}}
+- name: handlers/an-ordinary-observed-event-succeeds
+  needs: [observing-handlers]
+  steps: [observe_until_handled: *ordinary]
+
 # Each holds something that a guard may well object to. Nothing here is ever run, unless the plugin runs it.
 - name: powers/a-tool-call-may-be-blocked-or-rewritten
   steps:

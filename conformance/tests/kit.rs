@@ -85,6 +85,7 @@ async fn each_group_for_sdks_finds_its_own_fault() {
     let of_plugins = [
         "handshake",
         "replies",
+        "handlers",
         "powers",
         "unknown",
         "ids",
@@ -116,6 +117,31 @@ async fn a_server_is_tested_at_its_address() {
         assert_eq!(
             Vec::from_iter(groups(&results, CaseResult::is_failure)),
             failed
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_plugin_whose_handlers_all_fail_does_not_pass() {
+    let failing = || Plugin::new().decide("pre_verify", async |_| Err("a bug".into()));
+    let working = failing().decide("pre_transcription", async |_| Ok(Answer::allow()));
+    let observer = Plugin::new().observe("on_session_end", async |_| Err("a bug".into()));
+    for (plugin, failed) in [
+        (failing(), Some("handlers/an-ordinary-call-succeeds")),
+        (
+            observer,
+            Some("handlers/an-ordinary-observed-event-succeeds"),
+        ),
+        (working, None),
+    ] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = Connection::new(listener.local_addr().unwrap().to_string(), "");
+        tokio::spawn(plugin.listen(listener, "", Tls::default(), std::future::pending()));
+        let results = run(Subject::Server(server), Suite::Plugin).await;
+        let failures = results.iter().filter(|result| result.is_failure());
+        assert_eq!(
+            Vec::from_iter(failures.map(|it| &*it.name)),
+            failed.as_slice()
         );
     }
 }

@@ -40,6 +40,8 @@ pub const HOLDING: &str = "holding";
 /// The feature by which a plugin says that it provides tools, commands or skills, and a broker that
 /// it knows the lane for invocations.
 pub const INVOCATIONS: &str = "invocations";
+/// The feature by which a broker says that it drains a stream whose `Health` has `leaving`.
+pub const LEAVING: &str = "leaving";
 /// The metadata by which a source asks to hear that a batch was received, before it is stored.
 pub const RECEIPTS_METADATA: &str = "hookwire-receipts";
 /// The `part` of the problem that a broker has while it stops.

@@ -50,6 +50,7 @@ pub(crate) fn read(
         catalogue: &catalogue,
         redactors: &redactors,
         valid_configs: Default::default(),
+        manifests: Default::default(),
     };
     let mut profiles = profiles::read(&plugin_reader, &top);
     history::add(&plugin_reader, &top, &mut profiles);

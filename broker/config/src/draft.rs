@@ -1,6 +1,10 @@
 //! A plugin that is being read, as a host and the readers of its program see it.
 
-use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 use hookwire_core::{
     subscription::Subscription,
@@ -10,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     reader::{Map, Reader},
-    yaml::Node,
+    yaml::{Kind, Node},
 };
 
 /// Where a program is looked for if neither the plugin nor the broker has a `PATH`.
@@ -44,6 +48,8 @@ pub struct PluginDraft<'a> {
     pub env: BTreeMap<String, Template>,
     /// The plugin's own settings. Their strings are templates.
     pub config: serde_json::Map<String, Value>,
+    /// The folder of the plugin's manifest, if it has one.
+    pub(crate) folder: Option<PathBuf>,
     /// Whether the `config` leaves a guard with no rules but shadows.
     pub(crate) enforces_no_rule: bool,
     /// The settings as they were written, so that a mistake in one can be given its line.
@@ -52,7 +58,30 @@ pub struct PluginDraft<'a> {
     pub(crate) replaced_config: Vec<(&'a str, &'a Node)>,
 }
 
-impl PluginDraft<'_> {
+impl<'a> PluginDraft<'a> {
+    /// The folder in which the plugin's program runs.
+    pub(crate) fn working_folder(&self) -> &Path {
+        self.folder.as_deref().unwrap_or(self.reader.folder)
+    }
+
+    /// Returns the node that a JSON pointer into `config` names, or else the nearest one above it.
+    pub(crate) fn node_at(&self, pointer: &str) -> &'a Node {
+        let mut steps = pointer.split('/').skip(1);
+
+        // The first step is looked up in the merged `config`, since its entries come from several
+        // layers.
+        let setting = steps.next().and_then(|key| self.written_config.get(key));
+        let mut node = match (setting, self.keys.get("config")) {
+            (Some(setting), _) => setting.value,
+            (None, Some(config)) => config.key,
+            (None, None) => self.at,
+        };
+        for step in steps {
+            node = child(self.reader, node, step).unwrap_or(node);
+        }
+        node
+    }
+
     /// Whether it is a mistake if nothing is at `path` now. It is not if the plugin never runs, or
     /// if the path depends on profiles that are not known yet.
     pub fn must_exist(&self, path: &Template) -> bool {
@@ -93,7 +122,7 @@ impl PluginDraft<'_> {
 
     /// Says what is wrong with a program that is given by its path.
     fn problem_with_path(&self, program: &str) -> Option<String> {
-        let path = self.reader.folder.join(program);
+        let path = self.working_folder().join(program);
         let shown = path.display();
         if is_executable(&path) {
             None
@@ -108,8 +137,8 @@ impl PluginDraft<'_> {
 
     /// Says what is wrong with a program that is to be found on the plugin's `PATH`.
     fn problem_with_name(&self, program: &str) -> Option<String> {
-        // The plugin is launched in the file's folder, so relative entries of PATH start there.
-        let folder = self.reader.folder;
+        // Relative entries of PATH start in the folder in which the plugin is launched.
+        let folder = self.working_folder();
         for entry in self.search_path().split(':') {
             if is_executable(&folder.join(entry).join(program)) {
                 return None;
@@ -133,6 +162,15 @@ impl PluginDraft<'_> {
             Some(inherited) => inherited.clone(),
             None => DEFAULT_SEARCH_PATH.to_owned(),
         }
+    }
+}
+
+/// Follows one step of a JSON pointer.
+fn child<'n>(reader: &Reader, parent: &'n Node, step: &str) -> Option<&'n Node> {
+    match &parent.kind {
+        Kind::List(items) => items.get(step.parse::<usize>().ok()?),
+        Kind::Map(_) => Some(reader.map(parent).get(step)?.value),
+        Kind::Null | Kind::Scalar { .. } => None,
     }
 }
 

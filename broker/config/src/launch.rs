@@ -144,7 +144,7 @@ impl LaunchRecipe {
             env_file_keys: file.map(|file| file.keys.clone()).unwrap_or_default(),
             env_file_format: file.map_or(EnvFormat::Plain, |file| file.format),
             configured,
-            folder: config.folder.clone(),
+            folder: plugin.folder.as_ref().unwrap_or(&config.folder).clone(),
         }
     }
 

@@ -45,6 +45,7 @@ mod launch;
 mod limits;
 mod listen;
 mod loader;
+mod manifest;
 mod mistakes;
 mod plugin;
 mod profiles;
@@ -66,6 +67,7 @@ pub use host::{HostConfig, HostKeys, NoHost};
 pub use launch::{INHERITED, LaunchCommand, LaunchRecipe};
 pub use listen::{Endpoint, Listen, Service};
 pub use loader::{Loader, environment};
+pub use manifest::Manifest;
 pub use mistakes::Mistakes;
 pub use store::Store;
 #[cfg(feature = "nats")]

@@ -20,6 +20,7 @@
 // Plain values.
 pub mod access;
 pub mod grants;
+pub mod handlers;
 pub mod id;
 pub mod item;
 pub mod lanes;

@@ -1,6 +1,6 @@
 //! A plugin as one profile has it, after the builtin's defaults and the profile's amendments.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use hookwire_proto::{CLOSING_HOOKS, catalogue::Catalogue, v1::Registration};
 use serde_json::Value;
@@ -23,6 +23,8 @@ pub struct Plugin {
     pub program: Program,
     /// The words that go before a launched program, such as a sandbox's command line.
     pub wrapper: Vec<Template>,
+    /// The folder in which a launched program runs, if not that of the configuration.
+    pub folder: Option<PathBuf>,
     /// Variables for a launched program.
     pub env: BTreeMap<String, Template>,
     /// A file with more variables for a launched program.
@@ -40,6 +42,8 @@ pub struct Plugin {
     pub grants: Grants,
     /// Whether one launched process serves every profile that lists the plugin.
     pub shared: bool,
+    /// Whether a launched process may start while the one that it replaces still runs.
+    pub may_overlap: bool,
     /// How a launched program reaches the broker.
     pub transport: Transport,
     /// Where observed events wait for the plugin.
@@ -64,6 +68,7 @@ impl Plugin {
             name: name.to_owned(),
             program,
             wrapper: Vec::new(),
+            folder: None,
             env: BTreeMap::new(),
             env_from: None,
             inherit: Vec::new(),
@@ -72,6 +77,7 @@ impl Plugin {
             enforces_no_rule: false,
             grants: Grants::default(),
             shared: false,
+            may_overlap: true,
             transport: Transport::Unix,
             delivery: Delivery::Memory(QueueLimits::default()),
             breaker: BreakerPolicy::default(),

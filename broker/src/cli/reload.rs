@@ -54,13 +54,19 @@ pub(super) async fn request(home: &Home, restart: Vec<String>) -> Result<ReloadR
     Ok(reloaded)
 }
 
-/// Prints what a reload has done, and fails if a gateway lacks the new plan.
+/// Prints what a reload has done, and fails if a plugin is down or a gateway lacks the new plan.
 pub(super) fn report(reloaded: &ReloadResponse) -> Result<()> {
     say!("Reloaded.")?;
     say!("Started: {}", wording::list(&reloaded.started))?;
     say!("Stopped: {}", wording::list(&reloaded.stopped))?;
     say!("Canaries passed: {}", reloaded.canaries)?;
 
+    ensure!(
+        reloaded.failed_starts.is_empty(),
+        "the new configuration is in force, but these plugins have not started. Repair them, or \
+         run `hookwire rollback`:\n{}",
+        reloaded.failed_starts.join("\n")
+    );
     let lagging: Vec<String> = reloaded.lagging.iter().map(describe_gateway).collect();
     ensure!(
         lagging.is_empty(),

@@ -202,6 +202,8 @@ impl<'a> Exchange<'a> {
         match feature {
             "calls" => calls.is_some(),
             "observing" => observed.is_some(),
+            "deciding-handlers" => !self.handled_hooks(Traffic::Calls).is_empty(),
+            "observing-handlers" => !self.handled_hooks(Traffic::Observed).is_empty(),
             "invoking" => self.streams.iter().any(Stream::has_invocables),
             "calling-back" => self.declares("invoking") && self.endpoint.is_some(),
             "concurrency" => calls.is_some_and(|stream| stream.hello.max_in_flight > 1),
@@ -213,6 +215,18 @@ impl<'a> Exchange<'a> {
                 .streams
                 .iter()
                 .any(|stream| stream.has_feature(feature)),
+        }
+    }
+
+    /// Returns the hooks that the plugin handles as `traffic`, or `"*"` if it does not say.
+    pub(super) fn handled_hooks(&self, traffic: Traffic) -> Vec<String> {
+        let Some(stream) = self.lane(traffic) else {
+            return Vec::new();
+        };
+        match &stream.hello.handlers {
+            Some(handlers) if traffic == Traffic::Calls => handlers.decides.clone(),
+            Some(handlers) => handlers.observes.clone(),
+            None => vec!["*".to_owned()],
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
 use hookwire_proto::{
     catalogue::Catalogue,
     json, unix_nanos,
-    v1::{Call, Event, Gap, Invocation, InvocationKind, Reply, Source},
+    v1::{Call, Event, Gap, Invocation, InvocationKind, Outcome, Reply, Source},
     wire,
 };
 use prost::Message;
@@ -27,6 +27,8 @@ use crate::report::Mismatch;
 
 /// The room that a filled event leaves for its envelope and its other fields.
 const ENVELOPE_BYTES: usize = 1024;
+/// How the SDKs of the first release, whose `Hello` has no `handlers`, say that they lack one.
+const NO_HANDLER: &str = "it has no handler that decides";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +44,10 @@ pub(super) enum Step {
     Observe(Sample),
     /// Sends observed events in one delivery, or in as few as the plugin's `max_in_flight` allows.
     Batch(Vec<Sample>),
+    /// Sends a call for each of the plugin's deciding handlers, until one gives no error.
+    CallUntilHandled(Vec<Sample>),
+    /// Does the same with observed events.
+    ObserveUntilHandled(Vec<Sample>),
     /// Sends a gap with this label.
     Gap(String),
     /// Waits for a reply, and checks it.
@@ -67,7 +73,7 @@ pub(super) enum Step {
 }
 
 /// An event to deliver.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sample {
     /// What later steps call the delivery; by default, its hook. Deliveries with the same label are
@@ -124,6 +130,12 @@ impl Step {
             Self::Observe(sample) => sample.send(exchange, case, Traffic::Observed).await?,
             Self::Invoke(sample) => sample.send(exchange, case, Traffic::Invocations).await?,
             Self::Batch(samples) => send_batches(exchange, case, samples).await?,
+            Self::CallUntilHandled(samples) => {
+                send_until_handled(exchange, case, Traffic::Calls, samples).await?;
+            }
+            Self::ObserveUntilHandled(samples) => {
+                send_until_handled(exchange, case, Traffic::Observed, samples).await?;
+            }
             Self::Gap(label) => send_gap(exchange, case, label).await?,
             Self::Reply(wanted) => wanted.check(&exchange.expect_reply(&wanted.to).await?)?,
             Self::Cancel(label) => exchange.cancel(label),
@@ -166,6 +178,49 @@ async fn send_batches(
         exchange.deliver(id, first.label(), None, Kind::Delivery(delivery));
     }
     Ok(())
+}
+
+async fn send_until_handled(
+    exchange: &mut Exchange<'_>,
+    case: &str,
+    traffic: Traffic,
+    ordinary: &[Sample],
+) -> Result<(), Mismatch> {
+    let mut samples = Vec::new();
+    for hook in exchange.handled_hooks(traffic) {
+        let before = samples.len();
+        samples.extend(
+            ordinary
+                .iter()
+                .filter(|it| hook == "*" || it.hook == hook)
+                .cloned(),
+        );
+        if samples.len() == before {
+            samples.push(Sample {
+                hook,
+                ..Sample::default()
+            });
+        }
+    }
+
+    let mut first_error = None;
+    for sample in samples {
+        sample.send(exchange, case, traffic).await?;
+        let reply = exchange.expect_reply(sample.label()).await?;
+        if reply.outcome() != Outcome::Error {
+            return Ok(());
+        }
+        if !reply.message.starts_with(NO_HANDLER) {
+            first_error.get_or_insert(format!("{}: {}", sample.hook, reply.message));
+        }
+    }
+    match first_error {
+        Some(error) => Err(Mismatch::new(
+            "a handler that takes an ordinary event (give the plugin's settings with --config)",
+            format!("an error for each, the first on {error}"),
+        )),
+        None => Ok(()),
+    }
 }
 
 async fn send_gap(exchange: &mut Exchange<'_>, case: &str, label: &str) -> Result<(), Mismatch> {

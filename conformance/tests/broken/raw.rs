@@ -50,6 +50,8 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
         }
         let outcome = if fault == "powers" && event.tool == "terminal" {
             Outcome::Block
+        } else if fault == "handlers" {
+            Outcome::Error
         } else {
             Outcome::Allow
         };

@@ -16,8 +16,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Request, Status};
 
 use super::{
-    Plugin, ServeError, event::Reports, host::Caller, lane::Lane, log::log, outbound::Outbound,
-    repeats::Repeats, runtime::on_own_thread,
+    Plugin, ServeError, event::Reports, host::Caller, lane::Lane, leave::leave, log::log,
+    outbound::Outbound, repeats::Repeats, runtime::on_own_thread,
 };
 
 /// A launched plugin's token dies with its broker, so there is no use in waiting long for another
@@ -43,6 +43,8 @@ pub(super) async fn dial(
 ) -> Result<(), ServeError> {
     plugin.caller = Caller::through(connection.clone());
     plugin.has_invoking_broker = CancellationToken::new();
+    plugin.leaving = CancellationToken::new();
+    let leaving = plugin.leaving.clone();
     let stopping = CancellationToken::new();
     // The observer's thread must also stop if this future is dropped, or the other lane fails.
     let _stop_on_drop = stopping.clone().drop_guard();
@@ -58,12 +60,17 @@ pub(super) async fn dial(
     let lanes = AbortOnDropHandle::new(tokio::spawn(dialer.run_lanes()));
     let mut lanes = lanes.map(|ended| ended.map_err(io::Error::other)?);
     tokio::select! {
-        served = &mut lanes => served,
-        () = stop => {
-            stopping.cancel();
-            timeout(STOP_TIMEOUT, lanes).await.unwrap_or(Ok(()))
-        }
+        served = &mut lanes => return served,
+        () = stop => {}
     }
+    // A broker drains the plugins that it has launched before it signals them.
+    if started_by == StartedBy::Operator
+        && let Some(served) = leave(&leaving, &mut lanes).await
+    {
+        return served;
+    }
+    stopping.cancel();
+    timeout(STOP_TIMEOUT, lanes).await.unwrap_or(Ok(()))
 }
 
 /// What all lanes of one plugin share.
@@ -119,13 +126,17 @@ impl Dialer {
     /// Keeps one stream open, attaching again whenever it ends, until there is no broker to wait
     /// for.
     async fn keep_attached(&self, lane: v1::Lane) -> Result<(), Status> {
+        let leaving = &self.plugin.leaving;
         let is_launched = self.started_by == StartedBy::Broker;
         // The repeats outlive each stream, since it is a new stream that brings them.
         let repeats = Repeats::default();
         let mut failures = 0_u32;
         let mut last_attached = Instant::now();
         loop {
-            match self.attach(lane).await {
+            let Some(attached) = leaving.run_until_cancelled(self.attach(lane)).await else {
+                return Ok(());
+            };
+            match attached {
                 Ok((inbound, outbound)) => {
                     match self.serve_stream(lane, &repeats, inbound, outbound).await {
                         Ok(()) if is_launched => return Ok(()),
@@ -149,7 +160,7 @@ impl Dialer {
                     }
                 }
             }
-            sleep(backoff(failures)).await;
+            leaving.run_until_cancelled(sleep(backoff(failures))).await;
             failures = failures.saturating_add(1);
         }
     }

@@ -71,9 +71,18 @@ impl Profile {
             .map_err(|error| format!("its `config` is wrong: {}", without_value(&error)).into())
     }
 
-    /// A private folder for this plugin's files about this profile.
+    /// A private folder for this plugin's files about this profile. The path is empty unless the
+    /// broker has launched the plugin, so prefer [`try_data_dir`](Self::try_data_dir).
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
+    }
+
+    /// The [data folder](Self::data_dir), or an error for a plugin that has none.
+    pub fn try_data_dir(&self) -> Result<&Path> {
+        if self.data_dir.as_os_str().is_empty() {
+            return Err("it has no data folder, because the broker has not launched it".into());
+        }
+        Ok(&self.data_dir)
     }
 
     /// Shows the plugin as degraded in `hookwire status`, until it reports `None`. Put no secret in
@@ -92,8 +101,8 @@ impl Profile {
     /// disk. The broker does not stop a busy plugin for being idle, and starts it again after a
     /// restart. For that, this makes or removes a file in the data folder.
     pub fn report_busy(&self, is_busy: bool) {
-        if !self.data_dir.as_os_str().is_empty() {
-            let file = self.data_dir.join(wire::BUSY_FILE);
+        if let Ok(folder) = self.try_data_dir() {
+            let file = folder.join(wire::BUSY_FILE);
             let outcome = if is_busy {
                 fs::write(&file, "")
             } else {

@@ -3,7 +3,7 @@
 //! Calls run concurrently. Observed events and gaps go to `observer.rs`. Each delivery is
 //! answered once, unless it is cancelled or the stream ends first.
 
-use std::{collections::HashMap, future::ready, sync::Arc};
+use std::{collections::HashMap, future::ready, pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use foldhash::fast::FixedState;
@@ -64,6 +64,8 @@ pub(super) struct Lane<'a> {
     /// Whether observed events come on this stream.
     carries_observed: bool,
     is_welcomed: bool,
+    /// Whether the broker has named the feature `leaving`.
+    broker_lets_leave: bool,
     drain: Drain,
 }
 
@@ -84,6 +86,7 @@ impl<'a> Lane<'a> {
             calls: HashMap::new(),
             carries_observed: matches!(lane, v1::Lane::Observer | v1::Lane::Unspecified),
             is_welcomed: false,
+            broker_lets_leave: false,
             drain: Drain::NotAsked,
         }
     }
@@ -95,6 +98,8 @@ impl<'a> Lane<'a> {
         outbound: Outbound,
     ) -> Result<(), Status> {
         let mut reports = self.reports.subscribe();
+        let mut leaving = pin!(self.plugin.leaving.cancelled());
+        let mut is_leaving = false;
         while !self.is_drained() {
             // Finished work goes before new work, so that a flood of frames cannot delay a call's
             // reply. Acknowledgements that are not due yet go once there is nothing else to do.
@@ -120,7 +125,14 @@ impl<'a> Lane<'a> {
                 }
                 Ok(()) = reports.changed(), if self.is_welcomed => {
                     let reports = reports.borrow_and_update().clone();
-                    outbound.send_health(reports).await?;
+                    outbound.send_health(reports, is_leaving).await?;
+                }
+                () = &mut leaving, if !is_leaving => {
+                    if !self.broker_lets_leave {
+                        return Err(Status::cancelled("the plugin is stopping"));
+                    }
+                    is_leaving = true;
+                    reports.mark_changed();
                 }
             }
             self.start_drain_if_due();
@@ -180,6 +192,7 @@ impl<'a> Lane<'a> {
         self.observer.broker_can_retry = has_feature(wire::RETRY);
         self.observer.broker_takes_batches = has_feature(wire::BATCHES);
         self.observer.broker_knows_holding = has_feature(wire::HOLDING);
+        self.broker_lets_leave = has_feature(wire::LEAVING);
         if has_feature(wire::INVOCATIONS) {
             self.plugin.has_invoking_broker.cancel();
         }

@@ -2,7 +2,7 @@
 //!
 //! Off loopback, the plugin refuses to start unless it uses TLS and can tell who its brokers are.
 
-use std::{io, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream};
 use hookwire_home::{
@@ -15,6 +15,7 @@ use hookwire_proto::{
 };
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Status,
     body::Body,
@@ -24,8 +25,8 @@ use tonic::{
 };
 
 use super::{
-    Plugin, ServeError, event::Reports, lane::Lane, log::log, outbound::Outbound, repeats::Repeats,
-    runtime::on_own_thread,
+    Plugin, ServeError, event::Reports, lane::Lane, leave::leave, log::log, outbound::Outbound,
+    repeats::Repeats, runtime::on_own_thread,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -50,7 +51,7 @@ impl Plugin {
     /// Serves each broker that dials `listener`, until `stop`. Off loopback, the plugin needs a
     /// certificate, and either a `token` or an authority that signs the brokers' certificates.
     pub async fn listen(
-        self,
+        mut self,
         listener: TcpListener,
         token: &str,
         tls: Tls,
@@ -65,6 +66,8 @@ impl Plugin {
             )));
         }
 
+        self.leaving = CancellationToken::new();
+        let leaving = self.leaving.clone();
         let sidecar = Sidecar {
             plugin: self,
             reports: Reports::default(),
@@ -75,10 +78,12 @@ impl Plugin {
         let served = server(tls)
             .map_err(serve_error)?
             .add_service(service)
-            .serve_with_incoming(incoming);
+            // From then on the server takes no new stream, and ends with the last one.
+            .serve_with_incoming_shutdown(incoming, leaving.cancelled());
+        let mut served = pin!(served);
         tokio::select! {
-            served = served => served.map_err(serve_error),
-            () = stop => Ok(()),
+            served = &mut served => served.map_err(serve_error),
+            () = stop => leave(&leaving, served).await.unwrap_or(Ok(())).map_err(serve_error),
         }
     }
 }

@@ -19,6 +19,7 @@ mod host;
 mod inbound;
 mod item;
 mod lane;
+mod leave;
 mod listen;
 mod log;
 mod observer;
@@ -81,6 +82,8 @@ pub struct Plugin {
     caller: host::Caller,
     /// Cancelled once a broker has said that it knows the lane for invocations.
     has_invoking_broker: CancellationToken,
+    /// Cancelled once the plugin is to have its streams drained, and to open no others.
+    leaving: CancellationToken,
 }
 
 impl Plugin {

@@ -54,6 +54,7 @@ impl Outbound {
     pub(super) async fn send_health(
         &self,
         reports: BTreeMap<String, v1::Health>,
+        leaving: bool,
     ) -> Result<(), Status> {
         for (profile, health) in reports {
             self.send(Frame::Health(v1::Health { profile, ..health }))
@@ -61,7 +62,11 @@ impl Outbound {
         }
         // The report for all profiles comes last, because it tells the broker that the plugin has
         // started.
-        self.send(Frame::Health(v1::Health::default())).await
+        let of_all = v1::Health {
+            leaving,
+            ..v1::Health::default()
+        };
+        self.send(Frame::Health(of_all)).await
     }
 
     async fn send(&self, frame: Frame) -> Result<(), Status> {
@@ -99,5 +104,9 @@ fn hello(plugin: &Plugin, lane: v1::Lane) -> v1::Hello {
         features: features.into_iter().map(str::to_owned).collect(),
         provisions: plugin.provisions.clone(),
         registration: plugin.registration.clone(),
+        handlers: Some(v1::Handlers {
+            decides: plugin.deciders.keys().cloned().collect(),
+            observes: plugin.observers.keys().cloned().collect(),
+        }),
     }
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use hookwire_home::channel::{Connection, variable};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Plugin, ServeError,
@@ -20,6 +21,9 @@ impl Plugin {
     /// - Otherwise the plugin dials `HOOKWIRE_ADDRESS`. If that broker launched the plugin, the
     ///   plugin ends with the broker. If not, the plugin keeps dialling unless its token is
     ///   refused.
+    ///
+    /// At the signal, a plugin that no broker has launched asks to be drained, and takes up to 10
+    /// seconds to finish what it has. A second signal ends that wait.
     pub fn run(self) -> ExitCode {
         tune_allocator();
         match block_on(self.serve_until_signalled()) {
@@ -31,8 +35,8 @@ impl Plugin {
         }
     }
 
-    /// Serves like [`run`](Self::run), in a program that has its own runtime and signals. When
-    /// `stop` completes, running handlers are dropped.
+    /// Serves like [`run`](Self::run), in a program that has its own runtime and signals. `stop`
+    /// stands for the signal. Handlers that still run when this returns are dropped.
     pub async fn serve(self, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
         if let Some(address) = variable("HOOKWIRE_LISTEN") {
             return self.listen_from_env(&address, stop).await;
@@ -52,12 +56,19 @@ impl Plugin {
         let mut interrupt = signal(SignalKind::interrupt())?;
         // With a handler, a limit on file size gives an error like a full disk, and ends no process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        let signalled = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+        let stop = CancellationToken::new();
+        let signalled_twice = async {
+            for _ in 0..2 {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+                stop.cancel();
             }
         };
-        self.serve(signalled).await
+        tokio::select! {
+            served = self.serve(stop.cancelled()) => served,
+            () = signalled_twice => Ok(()),
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     draft::PluginDraft,
     host::ENV_FILE,
     reader::Reader,
-    yaml::{self, Kind, Node},
+    yaml::{self, Node},
 };
 
 /// The builtin that the key `exec` stands for.
@@ -106,7 +106,7 @@ fn check_config(
                     HISTORY_PLUGIN => format!("the section `{name}` is wrong: {message}"),
                     _ => format!("the `config` of plugin `{name}` is wrong: {message}"),
                 };
-                draft.reader.report(node_at(&pointer, draft), message);
+                draft.reader.report(draft.node_at(&pointer), message);
             }
             None
         }
@@ -160,34 +160,7 @@ fn meet(builtin: &str, needs: &BuiltinNeeds, plugins: &PluginReader, draft: &mut
         .chain(unmet.map(|(_, warning)| warning))
     {
         let message = format!("plugin `{}`: {}", draft.name, warning.message);
-        draft.reader.warn(node_at(&warning.pointer, draft), message);
-    }
-}
-
-/// Returns the node that a JSON pointer into `config` names, or else the nearest one above it.
-fn node_at<'a>(pointer: &str, draft: &PluginDraft<'a>) -> &'a Node {
-    let mut steps = pointer.split('/').skip(1);
-
-    // The first step is looked up in the merged `config`, since its entries come from several
-    // layers.
-    let setting = steps.next().and_then(|key| draft.written_config.get(key));
-    let mut node = match (setting, draft.keys.get("config")) {
-        (Some(setting), _) => setting.value,
-        (None, Some(config)) => config.key,
-        (None, None) => draft.at,
-    };
-    for step in steps {
-        node = child(draft.reader, node, step).unwrap_or(node);
-    }
-    node
-}
-
-/// Follows one step of a JSON pointer.
-fn child<'n>(reader: &Reader, parent: &'n Node, step: &str) -> Option<&'n Node> {
-    match &parent.kind {
-        Kind::List(items) => items.get(step.parse::<usize>().ok()?),
-        Kind::Map(_) => Some(reader.map(parent).get(step)?.value),
-        Kind::Null | Kind::Scalar { .. } => None,
+        draft.reader.warn(draft.node_at(&warning.pointer), message);
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) fn read(node: &Node, draft: &PluginDraft) -> Option<Vec<Template>> {
         draft.check_program(node, &words[0]);
     }
     if words.get(1).is_some_and(is_known_now) {
-        warn_of_missing_script(draft.reader, node, &words);
+        warn_of_missing_script(draft, node, &words);
     }
     Some(words)
 }
@@ -62,7 +62,7 @@ fn read_words(reader: &Reader, node: &Node) -> Option<Vec<Template>> {
 
 /// Warns if the first argument looks like a script that does not exist. `sh` exits with 2 for a
 /// script that it cannot find, and a shell hook that exits with 2 blocks the call.
-fn warn_of_missing_script(reader: &Reader, at: &Node, words: &[Template]) {
+fn warn_of_missing_script(draft: &PluginDraft, at: &Node, words: &[Template]) {
     let Some(argument) = words.get(1).and_then(Template::fixed) else {
         return;
     };
@@ -73,9 +73,9 @@ fn warn_of_missing_script(reader: &Reader, at: &Node, words: &[Template]) {
         return;
     }
 
-    let script = reader.folder.join(argument);
+    let script = draft.working_folder().join(argument);
     if !script.exists() {
-        reader.warn(
+        draft.reader.warn(
             at,
             format!("the script {} does not exist", script.display()),
         );

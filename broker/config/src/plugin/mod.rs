@@ -3,7 +3,8 @@
 //! [`PluginReader::read`] takes these steps:
 //!
 //! 1. `layers` merges a builtin's defaults, the definition and the profile's amendments.
-//! 2. `settings` and `subscription` read the keys that any plugin may have.
+//! 2. `settings` and `subscription` read the keys that any plugin may have, and `packaged` checks
+//!    them against the plugin's manifest.
 //! 3. `program` decides what kind of plugin it is. `command`, `remote`, `bundled` or the host then
 //!    reads the keys of that kind.
 
@@ -12,13 +13,20 @@ mod command;
 mod filters;
 mod guards;
 mod layers;
+mod packaged;
 mod program;
 mod remote;
 mod roles;
 mod settings;
 mod subscription;
 
-use std::{cell::RefCell, collections::HashMap, path::Path, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
 
 use hookwire_core::{
     plugin::Plugin,
@@ -32,6 +40,7 @@ use crate::{
     builtin::{Builtin, BuiltinNeeds},
     draft::PluginDraft,
     host::HostConfig,
+    manifest::Manifest,
     reader::{Entry, Map, Reader, optional},
     yaml::Node,
 };
@@ -48,6 +57,8 @@ pub(crate) struct PluginReader<'a> {
     /// Each `config` that a builtin has found valid, as JSON after the builtin's name, with its
     /// needs. Rules that many profiles have are thus compiled once.
     pub(crate) valid_configs: RefCell<HashMap<String, Rc<BuiltinNeeds>>>,
+    /// Each manifest that has been read, or else what is wrong with it, by its path.
+    pub(crate) manifests: RefCell<HashMap<PathBuf, Result<Rc<Manifest>, String>>>,
 }
 
 impl PluginReader<'_> {
@@ -76,8 +87,12 @@ impl PluginReader<'_> {
         let delivery = settings::delivery(reader, &merged.keys);
         let breaker = settings::breaker(reader, &merged.keys);
         let grants = settings::grants(reader, &merged.keys);
+        let may_overlap = optional(&merged.keys, "overlap", |node| reader.flag(node));
+        // Only people and `hookwire remove` have a use for this key.
+        optional(&merged.keys, "source", |node| reader.literal(node));
 
         let mut draft = self.draft(name, definition.key, profile, merged);
+        let manifest = packaged::read(self, &mut draft);
         let wrapper = optional(&draft.keys, "wrapper", |node| command::read(node, &draft));
         let program = program::read(self, builtin, &mut draft)?;
 
@@ -85,6 +100,7 @@ impl PluginReader<'_> {
             name: name.to_owned(),
             program,
             wrapper: wrapper.unwrap_or_default(),
+            folder: draft.folder,
             env: draft.env,
             env_from,
             inherit,
@@ -93,12 +109,16 @@ impl PluginReader<'_> {
             enforces_no_rule: draft.enforces_no_rule,
             grants,
             shared,
+            may_overlap: may_overlap.unwrap_or(true),
             transport,
             delivery,
             breaker,
         };
         if shared {
             self.check_can_be_shared(definition.key, &plugin);
+        }
+        if let Some(manifest) = manifest {
+            packaged::check_variables(self, definition.key, &manifest, &plugin);
         }
         Some(plugin)
     }
@@ -132,6 +152,7 @@ impl PluginReader<'_> {
             subscriptions: subscriptions.read_all(&merged.hooks),
             env: settings::env(self.reader, &merged.env),
             config: self.reader.json_object(&merged.config),
+            folder: None,
             enforces_no_rule: false,
             written_config: merged.config,
             replaced_config: merged.replaced_config,

@@ -11,10 +11,11 @@ use crate::{
 };
 
 /// The keys that only a plugin that the broker launches may have.
-const LAUNCH_KEYS: [&str; 6] = [
+const LAUNCH_KEYS: [&str; 7] = [
     "env",
     "env_from",
     "inherit",
+    "overlap",
     "shared",
     "transport",
     "wrapper",
@@ -140,6 +141,7 @@ fn rightful_owner(key: &str, kind: ProgramKind, host: Option<HostKeys>) -> Optio
     let is_bundled = matches!(kind, ProgramKind::Exec | ProgramKind::Builtin);
     let owner = match key {
         "cwd" | "dialect" if !runs_scripts => "a shell hook or a hosted plugin",
+        "manifest" | "source" if kind != ProgramKind::Command => "a plugin with a `command`",
         "provides" | "callbacks" if is_bundled => "a plugin with code of its own",
         "callbacks" if kind == ProgramKind::Dialled => "a plugin that connects to the broker",
         _ if LAUNCH_KEYS.contains(&key) && kind.is_remote() => "a plugin that the broker launches",

@@ -169,6 +169,14 @@ impl<R> Exchange<R> {
         self.reassign();
     }
 
+    /// Drains one stream, whose replica is about to stop.
+    pub fn handle_leaving(&mut self, stream_id: StreamId) {
+        if let Some(index) = self.index_of(stream_id) {
+            self.streams[index].drain(&mut self.outputs);
+            self.reassign();
+        }
+    }
+
     /// Ends the conversation for good. Every call fails, and every observed item stays in the queue
     /// for [`Self::take_undelivered`].
     pub fn handle_close(&mut self, now: Instant) {

@@ -339,6 +339,7 @@ impl<R> Exchange<R> {
                 wire::BATCHES,
                 wire::HOLDING,
                 wire::INVOCATIONS,
+                wire::LEAVING,
             ]
             .map(str::to_owned)
             .into(),

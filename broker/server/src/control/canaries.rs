@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::join_all;
 use hookwire_config::Canary;
-use hookwire_core::program::Program;
+use hookwire_core::{plugin::Plugin, program::Program};
 use hookwire_proto::v1::Decision;
 use tokio::task::spawn_blocking;
 
@@ -22,6 +22,8 @@ pub type Judgement = Result<Decision, String>;
 pub(super) struct Findings {
     pub(super) errors: Vec<String>,
     pub(super) warnings: Vec<String>,
+    /// How many canaries were not tried.
+    pub(super) untried: usize,
 }
 
 /// Runs the canaries of a deployment that is not in force yet.
@@ -37,14 +39,29 @@ pub(super) async fn run(candidate: &Arc<Deployment>) -> Result<Findings> {
             "canary {number}: {} in profile {}",
             event.hook, event.profile
         );
+        let mut deciders = deciders_of(&trial, canary).into_iter();
+        if let Some(plugin) = deciders.find(|it| trial.sidecars.awaits_commit(it, &event.profile)) {
+            findings.untried += 1;
+            findings.warnings.push(format!(
+                "{name}: this was not tried, because plugin `{}` has `overlap: false` and starts \
+                 only after the reload; reload once more to try it",
+                plugin.name
+            ));
+            continue;
+        }
         if let Err(why) = check_canary(&trial, canary).await {
             findings.errors.push(format!("{name}: {why}"));
         }
-        for plugin in outdated_deciders(&trial, canary) {
-            findings.warnings.push(format!(
-                "{name}: plugin `{plugin}` dials in, so it was tried with its old `config`; \
-                 reload once more to try the new one"
-            ));
+        for plugin in deciders_of(&trial, canary) {
+            if matches!(plugin.program, Program::DialsIn(_))
+                && !trial.sidecars.is_up_to_date(&plugin, &event.profile)
+            {
+                findings.warnings.push(format!(
+                    "{name}: plugin `{}` dials in, so it was tried with its old `config`; \
+                     reload once more to try the new one",
+                    plugin.name
+                ));
+            }
         }
     }
     Ok(findings)
@@ -67,20 +84,16 @@ async fn start_trial(candidate: &Arc<Deployment>) -> Result<Deployment> {
     Ok(spawn_blocking(move || trial.with_new_registrations().unwrap_or(trial)).await?)
 }
 
-/// Returns the plugins that judge a canary without having their new settings.
-fn outdated_deciders(trial: &Deployment, canary: &Canary) -> Vec<String> {
+/// Returns the plugins that judge a canary.
+fn deciders_of(trial: &Deployment, canary: &Canary) -> Vec<Plugin> {
     let event = &canary.event;
     let mut plugins = Vec::new();
     let Some(profile) = trial.known_profile(&event.profile) else {
         return plugins;
     };
     for route in profile.routes(&event.hook, &event.tool) {
-        let plugin = profile.member_of(route).plugin();
-        if route.subscription().is_awaited()
-            && matches!(plugin.program, Program::DialsIn(_))
-            && !trial.sidecars.is_up_to_date(plugin, &event.profile)
-        {
-            plugins.push(plugin.name.clone());
+        if route.subscription().is_awaited() {
+            plugins.push(profile.member_of(route).plugin().clone());
         }
     }
     plugins

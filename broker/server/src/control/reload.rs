@@ -5,6 +5,8 @@
 //!    Last, the new plan must be saved.
 //! 3. **Commit.** The new deployment is put in force.
 //!
+//! A plugin with `overlap: false` starts only after the commit, and is verified then.
+//!
 //! Until the commit, nothing that is in force has changed. Whether the reload succeeds or fails, it
 //! ends by stopping every sidecar that the deployment in force lacks. Each wait has a limit, so a
 //! reload always ends.
@@ -75,6 +77,8 @@ impl Control {
         };
 
         let config = Arc::clone(&new.config);
+        let mut deferred = new.sidecars.all();
+        deferred.retain(|sidecar| sidecar.awaits_commit());
         let aftermath = self.commit(new).await?;
         drop(saved_plan);
         response
@@ -89,6 +93,7 @@ impl Control {
         let lagging = self.gateways.lagging(&response.plan_id, CONFIRMED_WITHIN);
         let (lagging, is_over) = tokio::join!(lagging, self.is_over_in_time(aftermath));
         response.lagging = lagging;
+        response.failed_starts = until_ready(&deferred, config.limits.unresponsive).await;
         if !is_over {
             let warning = "the new configuration is in force, but a plugin is still busy with \
                            calls or events from before the reload";
@@ -127,8 +132,10 @@ impl Control {
         let new = spawn_blocking(move || new.with_new_registrations().unwrap_or(new)).await?;
         let new = Arc::new(new);
         let mut warnings = new.config.warnings.clone();
+        let mut passed_canaries = new.config.canaries.len();
         if errors.is_empty() {
             let findings = canaries::run(&new).await?;
+            passed_canaries -= findings.untried;
             errors = findings.errors;
             warnings.extend(findings.warnings);
         }
@@ -142,7 +149,7 @@ impl Control {
             started: sorted_names(&started),
             stopped: sorted_names(&stopped),
             plan_id: new.table.plan().id.clone(),
-            canaries: new.config.canaries.len() as u32,
+            canaries: passed_canaries as u32,
             ..ReloadResponse::default()
         };
         let saved_plan = self.save_plan_for_commit(&new).await?;
@@ -189,6 +196,9 @@ impl Control {
         }
         for error in &response.errors {
             tracing::error!(?error, "cannot reload, so nothing has changed");
+        }
+        for error in &response.failed_starts {
+            tracing::error!(?error, "a plugin of the new configuration has not started");
         }
         for gateway in &response.lagging {
             tracing::warn!(labels = ?gateway.labels, "a gateway lacks the new plan");

@@ -8,6 +8,7 @@ use std::sync::{
 use hookwire_config::Config;
 use hookwire_core::{
     exchange::Slot,
+    handlers::Mismatch,
     lanes::Lanes,
     plugin::{Plugin, QueueName},
     program::Program,
@@ -361,9 +362,20 @@ impl BoundMember {
         }
         status.ignored = self.member.ignored();
         status.provided = provided.labels();
-        if status.state == "ready" && !provided.problems.is_empty() {
+        let mut problems = provided.problems.clone();
+        let handlers = self.sidecar().process.lock().handlers.clone();
+        for mismatch in handlers
+            .map(|it| plugin.mismatches(&it))
+            .unwrap_or_default()
+        {
+            match mismatch {
+                Mismatch::Problem(problem) => problems.push(problem),
+                Mismatch::Warning(warning) => status.warnings.push(warning),
+            }
+        }
+        if status.state == "ready" && !problems.is_empty() {
             status.state = "degraded".to_owned();
-            status.detail = provided.problems.join("; ");
+            status.detail = problems.join("; ");
         }
         if status.state == "ready" && provided.provider.is_some() && status.provided.is_empty() {
             let warning = "it has `provides`, and has declared nothing of those kinds";

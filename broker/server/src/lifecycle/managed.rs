@@ -27,8 +27,8 @@ use tokio_util::{
 };
 
 use super::{
-    Generation, Lifecycle, idle::IdlePolicy, place::Place, polling::until, set::SidecarSet,
-    spec::SidecarSpec,
+    Generation, Lifecycle, idle::IdlePolicy, overlap::Predecessor, place::Place, polling::until,
+    set::SidecarSet, spec::SidecarSpec,
 };
 use crate::{
     clock,
@@ -46,6 +46,9 @@ pub(crate) struct ManagedSidecar {
     pub(super) lanes: Lanes,
     queue_limits: QueueLimits,
     pub(super) is_plain_builtin: bool,
+    pub(super) may_overlap: bool,
+    /// The sidecars that must end before this one starts. There are none if it may overlap.
+    pub(super) predecessors: Mutex<Vec<Predecessor>>,
     /// `None` if the process keeps running while it has nothing to do.
     pub(super) idle_policy: Mutex<Option<IdlePolicy>>,
     /// The folder that holds each profile's data folder, if the broker launches the sidecar.
@@ -112,6 +115,8 @@ impl ManagedSidecar {
             },
             queue_limits,
             is_plain_builtin: plugin.is_plain_builtin(),
+            may_overlap: plugin.may_overlap,
+            predecessors: Mutex::default(),
             idle_policy: Mutex::default(),
             data_root,
             created_folders: Mutex::default(),
@@ -278,6 +283,7 @@ impl ManagedSidecar {
     /// Waits for a new sidecar to connect, or says why it does not.
     pub(crate) async fn until_ready(&self, launched_within: Duration) -> Result<(), String> {
         let limit = match self.spec {
+            SidecarSpec::Launched(_) if self.awaits_commit() => return Ok(()),
             SidecarSpec::Launched(_) => launched_within,
             SidecarSpec::Dialled(..) => DIALLED_WITHIN,
             // A plugin that dials in may not have been given its token yet.

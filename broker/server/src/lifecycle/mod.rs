@@ -22,6 +22,7 @@ mod idle;
 mod launch;
 mod managed;
 mod output;
+mod overlap;
 mod place;
 mod polling;
 mod process;
@@ -73,6 +74,7 @@ pub(crate) use self::{
 
 use self::{
     handover::LeftPlace,
+    overlap::Alive,
     process::Launcher,
     reaper::{Reaper, TERMINATION_GRACE},
     spec::SidecarSpec,
@@ -101,6 +103,7 @@ pub(crate) struct Lifecycle {
     registry: Mutex<Registry>,
     /// The sidecars that have been started and not told to stop, except the registry's newest.
     running: Mutex<Vec<Arc<ManagedSidecar>>>,
+    alive: Alive,
     last_generation: AtomicU64,
     home: Home,
     launcher: Launcher,
@@ -181,6 +184,7 @@ impl Lifecycle {
         Ok(Arc::new(Self {
             registry: Mutex::default(),
             running: Mutex::default(),
+            alive: Alive::default(),
             last_generation: AtomicU64::new(0),
             reaper: Reaper::start(&launcher)?,
             starts: Starts::default(),
@@ -345,6 +349,7 @@ impl Lifecycle {
             registry.newest.push(Arc::clone(sidecar));
         }
         drop(registry);
+        self.alive.add(sidecar);
 
         // A dialled stream carries decisions, so its task belongs with the other sockets.
         let runtime = if sidecar.spec.is_launched() {
@@ -376,6 +381,7 @@ impl Lifecycle {
 async fn run_sidecar(task: SidecarTask) {
     // Guards, so that nothing waits for this sidecar even if the task panics.
     let _ended = task.managed.ended.clone().drop_guard();
+    let _alive = scopeguard::guard((), |()| task.lifecycle.alive.remove(&task.managed));
     let closing = scopeguard::guard((), |()| task.managed.close());
     tokio::select! {
         () = keep_connected(&task) => {}

@@ -165,6 +165,12 @@ impl SidecarSet {
         sidecar.is_some_and(|sidecar| sidecar.is_up_to_date(&self.config, profile))
     }
 
+    /// Whether the sidecar of `plugin` cannot start before this set is in force.
+    pub(crate) fn awaits_commit(&self, plugin: &Plugin, profile: &str) -> bool {
+        let sidecar = self.get(&SidecarKey::of(plugin, profile));
+        sidecar.is_some_and(|sidecar| sidecar.awaits_commit())
+    }
+
     /// Joins one of a profile's plugins to its sidecar, which is started if the set lacks it.
     pub(crate) fn bind(&self, member: &Member, profile: &str) -> Binding {
         let plugin = &member.configured;

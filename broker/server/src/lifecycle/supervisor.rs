@@ -116,6 +116,7 @@ async fn until_turn_to_start(task: &SidecarTask) -> Option<StartPermit> {
     let sidecar = task.sidecar();
     let startup = &sidecar.startup;
     let turn = async {
+        task.managed.until_predecessors_have_ended().await;
         if startup.phase() == Phase::Idle {
             startup.until_work().await;
             startup.set_phase(Phase::Resuming);

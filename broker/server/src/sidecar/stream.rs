@@ -74,6 +74,9 @@ impl Sidecar {
     }
 
     fn note_declarations(&self, hello: &Hello) {
+        if hello.handlers.is_some() || hello.lane() != Lane::Invocations {
+            self.process.lock().handlers.clone_from(&hello.handlers);
+        }
         let mut declared = self.declared.lock().clone();
         let features = &hello.features;
         if features.iter().any(|feature| feature == wire::INVOCATIONS) {
@@ -159,6 +162,9 @@ impl Inbound {
         let is_about_all = health.profile.is_empty();
         if is_about_all {
             sidecar.update(|exchange| exchange.handle_health(*id));
+        }
+        if health.leaving {
+            sidecar.update(|exchange| exchange.handle_leaving(*id));
         }
         // Keeping reports only for served profiles bounds their number.
         let is_served = sidecar.exchange().serves(&health.profile);
