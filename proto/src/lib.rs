@@ -41,7 +41,7 @@
 //!    - The tables in `docs/concepts.md`, `docs/bridge.md` and `docs/hosted-plugins.md`.
 //!
 //!    `sdk-python/tests/test_catalogue.py` fails until the first two have the hook.
-//! 6. If Rust plugins will often read its fields, add a type to `hookwire_sdk::hooks`.
+//! 6. Give each new field a type in `catalogue.yaml`, and run `scripts/generate`.
 //!
 //! To try the hook without a host, subscribe a plugin to it and use `hookwire emit`, as "Trying a
 //! change" in `CONTRIBUTING.md` shows.

@@ -4,13 +4,12 @@
 //! cancelled, Python gets a second job with the same id that says so.
 
 use std::{
-    collections::BTreeMap,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    thread,
 };
 
 use hookwire_sdk::{
@@ -29,7 +28,11 @@ use tokio::{
     sync::{mpsc, oneshot},
 };
 
-use crate::runtime::run_cancellable;
+use crate::{
+    answer::{self, Acknowledgement},
+    envelope::{describe_call, describe_callback, describe_event},
+    runtime::run_cancellable,
+};
 
 /// Room for all that the SDK can have under way, and for a cancellation of each.
 const QUEUED_JOBS: usize = 6144;
@@ -48,6 +51,9 @@ pub(crate) enum Work {
     Observed(Box<Event>),
     Gap(Gap),
     Invocation(Box<Event>),
+    Profile(Arc<Profile>),
+    ProfileRemoved(Arc<Profile>),
+    Drain,
     /// For a gateway: a plugin's callback.
     Callback(Box<ServeCallbacksResponse>),
     /// For a gateway: the plan has changed.
@@ -72,6 +78,7 @@ impl Job {
     fn settings(&self) -> PyResult<&Arc<Profile>> {
         match &self.work {
             Work::Gap(gap) => Ok(gap.settings()),
+            Work::Profile(profile) | Work::ProfileRemoved(profile) => Ok(profile),
             _ => Ok(self.event()?.settings()),
         }
     }
@@ -100,6 +107,9 @@ impl Job {
             Work::Observed(_) => "observed",
             Work::Gap(_) => "gap",
             Work::Invocation(_) => "invocation",
+            Work::Profile(_) => "profile",
+            Work::ProfileRemoved(_) => "profile_removed",
+            Work::Drain => "drain",
             Work::Callback(_) => "callback",
             Work::Plan => "plan",
             Work::Cancel => "cancel",
@@ -154,28 +164,49 @@ impl Job {
         )
     }
 
-    /// Returns the keyword arguments for Python's `Event` or `Gap`, or for the bridge's `Callback`.
+    /// Returns the keyword arguments for Python's `Event`, `Gap` or `Profile`, or for the bridge's
+    /// `Callback`.
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        if let Work::Callback(message) = &self.work {
+            return describe_callback(py, message);
+        }
+        if let Ok(event) = self.event() {
+            return describe_event(py, event);
+        }
         let keywords = PyDict::new(py);
-        match &self.work {
-            Work::Callback(message) => describe_callback(message, &keywords)?,
-            Work::Gap(gap) => {
-                keywords.set_item("profile", gap.settings().name())?;
-                keywords.set_item("reason", &gap.reason)?;
-                keywords.set_item("count", gap.count)?;
-            }
-            _ => describe_event(self.event()?, &keywords)?,
+        keywords.set_item("profile", self.settings()?.name())?;
+        if let Work::Gap(gap) = &self.work {
+            keywords.set_item("reason", &gap.reason)?;
+            keywords.set_item("count", gap.count)?;
         }
         Ok(keywords)
     }
 
-    /// Returns the profile's `config` as JSON text, and the profile's data folder.
-    fn profile_settings(&self) -> PyResult<(String, PathBuf)> {
+    /// Returns the keyword arguments for Python's `Call`, if a host waits for the answer.
+    fn describe_call<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let call = self.event()?.call();
+        call.map(|call| describe_call(py, call)).transpose()
+    }
+
+    /// Keeps the job's observed event unacknowledged after the job is finished.
+    fn hold(&self, until_later_event: bool) -> PyResult<Acknowledgement> {
+        let mut hold = self.event()?.hold();
+        if until_later_event {
+            hold = hold.until_later_event();
+        }
+        Ok(Acknowledgement::new(hold))
+    }
+
+    /// Returns the profile's `config` as JSON text, and the profile's data folder if it has one.
+    fn profile_settings(&self) -> PyResult<(String, Option<PathBuf>)> {
         let settings = self.settings()?;
         let config: &RawValue = settings
             .config()
             .map_err(|error| PyValueError::new_err(error.to_string()))?;
-        Ok((config.get().to_owned(), settings.data_dir().to_owned()))
+        Ok((
+            config.get().to_owned(),
+            settings.try_data_dir().ok().map(Path::to_owned),
+        ))
     }
 
     fn report_problem(&self, problem: Option<&str>) -> PyResult<()> {
@@ -183,13 +214,25 @@ impl Job {
         Ok(())
     }
 
+    fn report_warning(&self, warning: Option<&str>) -> PyResult<()> {
+        self.settings()?.report_warning(warning);
+        Ok(())
+    }
+
+    fn report_busy(&self, is_busy: bool) -> PyResult<()> {
+        self.settings()?.report_busy(is_busy);
+        Ok(())
+    }
+
     /// Answers the job. Any verdict other than "allow", "ask" and "block" fails it with `message`.
+    #[pyo3(signature = (verdict, message, value, context, grounds=None))]
     fn finish(
         &self,
         verdict: &str,
         message: &Bound<'_, PyString>,
         value: Option<Vec<u8>>,
         context: Vec<String>,
+        grounds: Option<&[u8]>,
     ) {
         let message = message.to_string_lossy();
         let mut answer = match verdict {
@@ -204,76 +247,17 @@ impl Job {
         if let Some(value) = value {
             answer = answer.with_json(value);
         }
-        self.send_result(Ok(answer.with_contexts(context)));
+        answer = answer.with_contexts(context);
+        self.send_result(match grounds {
+            Some(grounds) => answer::with_grounds(answer, grounds).map_err(Into::into),
+            None => Ok(answer),
+        });
     }
 
     /// Asks for the job's event to be sent again, at the earliest after `seconds`.
     fn retry(&self, message: &Bound<'_, PyString>, seconds: Option<f64>) {
-        let mut retry = Retry::new(message.to_string_lossy());
-        if let Some(seconds) = seconds {
-            let delay = Duration::try_from_secs_f64(seconds.max(0.0));
-            retry = retry.after(delay.unwrap_or(Duration::MAX));
-        }
-        self.send_result(Err(retry.into()));
+        self.send_result(Err(answer::retry(message, seconds).into()));
     }
-}
-
-fn describe_event(event: &Event, keywords: &Bound<'_, PyDict>) -> PyResult<()> {
-    let source = event.source.clone().unwrap_or_default();
-    for (name, text) in [
-        ("id", &event.id),
-        ("hook", &event.hook),
-        ("profile", &event.profile),
-        ("session_id", &event.session_id),
-        ("turn_id", &event.turn_id),
-        ("call_id", &event.call_id),
-        ("parent_session_id", &event.parent_session_id),
-        ("tool", &event.tool),
-        ("close_reason", &event.close_reason),
-        ("cwd", &source.cwd),
-    ] {
-        keywords.set_item(name, text)?;
-    }
-    keywords.set_item("labels", source.labels)?;
-    keywords.set_item("time", event.time_unix_nano as f64 / 1e9)?;
-    keywords.set_item("synthetic", event.synthetic)?;
-    keywords.set_item("late", event.late)?;
-    keywords.set_item("callback_depth", event.callback_depth)?;
-    keywords.set_item("omitted_fields", &event.omitted_fields)?;
-
-    let verdict = event
-        .decision
-        .as_ref()
-        .and_then(|decision| decision.verdict().name());
-    keywords.set_item("verdict", verdict)?;
-
-    // The fields go over as JSON text, which Python parses.
-    let mut raw: BTreeMap<&str, &[u8]> = BTreeMap::new();
-    for (name, text) in &event.payload {
-        raw.insert(name, text);
-    }
-    keywords.set_item("raw", raw)
-}
-
-fn describe_callback(
-    message: &ServeCallbacksResponse,
-    keywords: &Bound<'_, PyDict>,
-) -> PyResult<()> {
-    let callback = message.callback.clone().unwrap_or_default();
-    let event = callback.event.unwrap_or_default();
-    for (name, text) in [
-        ("kind", &callback.kind),
-        ("plugin", &message.plugin),
-        ("host_id", &message.host_id),
-        ("profile", &event.profile),
-        ("session_id", &event.session_id),
-        ("turn_id", &event.turn_id),
-        ("call_id", &event.call_id),
-    ] {
-        keywords.set_item(name, text)?;
-    }
-    keywords.set_item("depth", event.callback_depth)?;
-    keywords.set_item("arguments", &*callback.arguments)
 }
 
 /// The handlers' end of the queue of jobs.
@@ -321,6 +305,15 @@ impl JobSender {
     pub(crate) async fn tell(self, work: Work) -> Result<()> {
         let _answer = self.ask(work).await?;
         Ok(())
+    }
+
+    /// Does what [`Self::tell`] does, for a handler that is not async. Python logs any failure.
+    pub(crate) fn tell_blocking(&self, work: Work) {
+        // A runtime cannot be entered a second time on the thread that is driving it.
+        let runtime = runtime::Handle::current();
+        thread::scope(|scope| {
+            scope.spawn(|| drop(runtime.block_on(self.clone().tell(work))));
+        });
     }
 }
 

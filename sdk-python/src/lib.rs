@@ -7,12 +7,15 @@
 //! No Rust thread ever takes the GIL, so none can hang or crash when the interpreter exits. Python
 //! threads call in, and wait with the GIL released.
 
+mod answer;
 mod callers;
 mod connection;
 mod decision;
 mod encode;
+mod envelope;
 mod fork;
 mod gateway;
+mod harness;
 mod invocations;
 mod job;
 mod plugin;
@@ -22,8 +25,14 @@ mod runtime;
 mod _native {
     #[pymodule_export]
     use crate::{
-        decision::Decision, encode::encode, gateway::Client, invocations::Listener, job::Job,
-        plugin::Server,
+        answer::Acknowledgement,
+        decision::Decision,
+        encode::encode,
+        gateway::Client,
+        harness::{describe_sample, judge},
+        invocations::Listener,
+        job::Job,
+        plugin::{Server, Stop},
     };
 
     #[pymodule_init]

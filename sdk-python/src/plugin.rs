@@ -1,6 +1,8 @@
 //! The server behind `hookwire.Plugin`. The SDK runs on a background thread, and each of its
 //! handlers becomes a job that Python pulls and finishes.
 
+use std::sync::Arc;
+
 use hookwire_sdk::{
     Plugin, ServeError,
     proto::v1::{Provisions, Registration},
@@ -9,10 +11,12 @@ use pyo3::{
     exceptions::{PyConnectionError, PyValueError},
     prelude::*,
 };
+use serde::Deserialize;
 use tokio::{
     sync::mpsc,
     task::{JoinError, JoinHandle},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     job::{Job, JobSender, Work},
@@ -23,6 +27,96 @@ use crate::{
 enum Next {
     Job(Job),
     Ended(Result<Result<(), ServeError>, JoinError>),
+}
+
+/// A Python plugin, as far as the SDK needs to know it.
+#[derive(Deserialize)]
+struct Description {
+    /// The hooks that have handlers.
+    decided: Vec<String>,
+    observed: Vec<String>,
+    /// The other kinds of jobs that have handlers.
+    notices: Vec<Notice>,
+    max_concurrent_calls: u32,
+    observe_profiles_concurrently: bool,
+    /// The hooks that hosted code has registered, and what else it has registered to no effect.
+    registration: Option<(Vec<String>, Vec<String>)>,
+    provisions: Option<Provisions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Notice {
+    Gap,
+    Profile,
+    ProfileRemoved,
+    Drain,
+}
+
+impl Description {
+    fn into_plugin(self, jobs: &JobSender) -> Plugin {
+        let mut plugin = Plugin::new().max_concurrent_calls(self.max_concurrent_calls);
+        if self.observe_profiles_concurrently {
+            plugin = plugin.observe_profiles_concurrently();
+        }
+        if let Some((hooks, ignored)) = self.registration {
+            plugin = plugin.registration(Registration { hooks, ignored });
+        }
+        if let Some(provisions) = self.provisions {
+            let jobs = jobs.clone();
+            plugin = plugin.provide(provisions, move |event| {
+                jobs.clone().ask(Work::Invocation(Box::new(event)))
+            });
+        }
+        for hook in self.decided {
+            let jobs = jobs.clone();
+            plugin = plugin.decide(&hook, move |event| {
+                jobs.clone().ask(Work::Call(Box::new(event)))
+            });
+        }
+        for hook in self.observed {
+            let jobs = jobs.clone();
+            plugin = plugin.observe(&hook, move |event| {
+                jobs.clone().tell(Work::Observed(Box::new(event)))
+            });
+        }
+        for notice in self.notices {
+            let jobs = jobs.clone();
+            plugin = match notice {
+                Notice::Gap => plugin.on_gap(move |gap| jobs.clone().tell(Work::Gap(gap))),
+                Notice::Drain => plugin.on_drain(move || jobs.clone().tell(Work::Drain)),
+                Notice::Profile => plugin.on_profile(move |profile| {
+                    jobs.tell_blocking(Work::Profile(Arc::clone(profile)));
+                }),
+                Notice::ProfileRemoved => plugin.on_profile_removed(move |profile| {
+                    jobs.tell_blocking(Work::ProfileRemoved(Arc::clone(profile)));
+                }),
+            };
+        }
+        plugin
+    }
+}
+
+/// Tells a server to stop. Signals are Python's business, and its handlers run while the server
+/// itself is borrowed.
+#[pyclass(frozen, module = "hookwire._native")]
+pub(crate) struct Stop(CancellationToken);
+
+#[pymethods]
+impl Stop {
+    #[new]
+    fn new() -> Self {
+        Self(CancellationToken::new())
+    }
+
+    fn request(&self) {
+        self.0.cancel();
+    }
+
+    #[getter]
+    fn is_requested(&self) -> bool {
+        self.0.is_cancelled()
+    }
 }
 
 /// A running plugin: an iterator of jobs, which ends when the broker has drained the plugin.
@@ -36,53 +130,21 @@ pub(crate) struct Server {
 
 #[pymethods]
 impl Server {
-    /// Starts serving. `decided` and `observed` are the hooks that have handlers. `registration`
-    /// has the hooks that hosted code registered, and what else it registered that has no effect.
-    /// `provisions` is the protocol's message of that name, as JSON text.
+    /// Starts serving what the JSON text `description` describes, until `stop` is requested.
     #[new]
-    fn new(
-        decided: Vec<String>,
-        observed: Vec<String>,
-        hears_gaps: bool,
-        max_concurrent_calls: u32,
-        registration: Option<(Vec<String>, Vec<String>)>,
-        provisions: Option<&[u8]>,
-    ) -> PyResult<Self> {
+    fn new(description: &[u8], stop: &Stop) -> PyResult<Self> {
+        let description: Description = serde_json::from_slice(description).map_err(|error| {
+            PyValueError::new_err(format!(
+                "a hook, tool, command or skill is malformed: {error}"
+            ))
+        })?;
         let (sender, jobs) = JobSender::channel();
-        let mut plugin = Plugin::new().max_concurrent_calls(max_concurrent_calls);
-        if let Some((hooks, ignored)) = registration {
-            plugin = plugin.registration(Registration { hooks, ignored });
-        }
-        if let Some(provisions) = provisions {
-            let provisions: Provisions = serde_json::from_slice(provisions).map_err(|error| {
-                PyValueError::new_err(format!("a tool, command or skill is malformed: {error}"))
-            })?;
-            let sender = sender.clone();
-            plugin = plugin.provide(provisions, move |event| {
-                sender.clone().ask(Work::Invocation(Box::new(event)))
-            });
-        }
-        for hook in decided {
-            let sender = sender.clone();
-            plugin = plugin.decide(&hook, move |event| {
-                sender.clone().ask(Work::Call(Box::new(event)))
-            });
-        }
-        for hook in observed {
-            let sender = sender.clone();
-            plugin = plugin.observe(&hook, move |event| {
-                sender.clone().tell(Work::Observed(Box::new(event)))
-            });
-        }
-        if hears_gaps {
-            plugin = plugin.on_gap(move |gap| sender.clone().tell(Work::Gap(gap)));
-        }
+        let plugin = description.into_plugin(&sender);
 
-        // Signals are Python's business, so the SDK is never told to stop.
         let background = Background::start()?;
         let task = background
             .handle
-            .spawn(plugin.serve(std::future::pending()));
+            .spawn(plugin.serve(stop.0.clone().cancelled_owned()));
         Ok(Self {
             jobs,
             task: Some(task),

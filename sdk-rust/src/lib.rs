@@ -9,7 +9,7 @@
 //! # Where to start
 //!
 //! - To write a plugin, read [`Plugin`], then [`Event`] (what a handler gets) and [`Answer`] (what
-//!   it returns). [`hooks`] has types for the fields of the common hooks, and a [`Harness`] tests a
+//!   it returns). [`hooks`] has a type for the fields of each hook, and a [`Harness`] tests a
 //!   plugin without a broker. A plugin may also offer a [tool](Plugin::tool), and call back into
 //!   its [`Host`].
 //! - To connect a host, read the [`gateway`] module. A host hands its hooks to the broker through a

@@ -1,6 +1,7 @@
 """The answers that a deciding handler can return, and an observer's `Retry`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
@@ -20,6 +21,14 @@ class Answer:
     """The new value of the hook's whole transformable field, or None to keep it."""
     context: str | None = None
     """Text to add to the model's context, on `pre_llm_call`."""
+    rule: str = field(default="", kw_only=True)
+    """The name of the rule that gave a block or an ask, for logs and metrics."""
+    shadow_rules: Mapping[str, Literal["allow", "ask", "block"] | None] = field(
+        default_factory=dict, kw_only=True, hash=False
+    )
+    """What each rule that is only being tried would say, or None if it has failed."""
+    facts: Mapping[str, object] = field(default_factory=dict, kw_only=True, hash=False)
+    """What the plugin knew, for `hookwire emit --explain`."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +43,14 @@ def allow() -> Answer:
     return Answer()
 
 
-def block(message: str) -> Answer:
+def block(message: str, *, rule: str = "") -> Answer:
     """Stops the action. The model reads the message."""
-    return Answer(verdict="block", message=message)
+    return Answer(verdict="block", message=message, rule=rule)
 
 
-def ask(message: str) -> Answer:
+def ask(message: str, *, rule: str = "") -> Answer:
     """Lets the action go ahead only if a human agrees. The human reads the message."""
-    return Answer(verdict="ask", message=message)
+    return Answer(verdict="ask", message=message, rule=rule)
 
 
 def replace(value: object) -> Answer:

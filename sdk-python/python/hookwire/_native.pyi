@@ -118,7 +118,16 @@ class Job:
     def kind(
         self,
     ) -> Literal[
-        "call", "observed", "gap", "invocation", "callback", "plan", "cancel"
+        "call",
+        "observed",
+        "gap",
+        "invocation",
+        "profile",
+        "profile_removed",
+        "drain",
+        "callback",
+        "plan",
+        "cancel",
     ]: ...
     @property
     def is_cancelled(self) -> bool:
@@ -129,7 +138,13 @@ class Job:
         """False once the job has been finished or cancelled."""
 
     def describe(self) -> dict[str, Any]:
-        """Returns the keyword arguments for an `Event`, a `Gap` or a `Callback`."""
+        """Returns the keyword arguments for the class that suits the job's kind."""
+
+    def describe_call(self) -> dict[str, Any] | None:
+        """Returns the keyword arguments for a `Call`, if a host waits."""
+
+    def hold(self, until_later_event: bool) -> Acknowledgement:
+        """Keeps the job's observed event unacknowledged after the job is finished."""
 
     def invocation(self) -> tuple[str, str]:
         """Returns the kind and the name of what an invocation is to run."""
@@ -137,12 +152,19 @@ class Job:
     def call_back(self, kind: str, arguments: bytes) -> tuple[bytes | None, str]:
         """Makes a callback. Returns its result as JSON text, or else a message."""
 
-    def profile_settings(self) -> tuple[str, Path]:
+    def profile_settings(self) -> tuple[str, Path | None]:
         """Returns the profile's `config` as JSON text, and its data folder."""
 
     def report_problem(self, problem: str | None) -> None: ...
+    def report_warning(self, warning: str | None) -> None: ...
+    def report_busy(self, is_busy: bool) -> None: ...
     def finish(
-        self, verdict: str, message: str, value: bytes | None, context: list[str]
+        self,
+        verdict: str,
+        message: str,
+        value: bytes | None,
+        context: list[str],
+        grounds: bytes | None = None,
     ) -> None:
         """Answers the job, or fails it if `verdict` is "error".
 
@@ -166,14 +188,36 @@ class Server:
     Iterating raises ConnectionError if the plugin cannot go on serving the broker.
     """
 
-    def __new__(
-        cls,
-        decided: list[str],
-        observed: list[str],
-        hears_gaps: bool,
-        max_concurrent_calls: int,
-        registration: tuple[list[str], list[str]] | None,
-        provisions: bytes | None,
-    ) -> Server: ...
+    def __new__(cls, description: bytes, stop: Stop) -> Server: ...
     def __iter__(self) -> Server: ...
     def __next__(self) -> Job: ...
+
+@final
+class Stop:
+    """Tells a server to stop."""
+
+    def request(self) -> None: ...
+    @property
+    def is_requested(self) -> bool: ...
+
+@final
+class Acknowledgement:
+    """A hold on an observed event. Only its first answer counts."""
+
+    def acknowledge(self) -> None: ...
+    def retry(self, message: str, seconds: float | None) -> None: ...
+    def fail(self) -> None: ...
+
+def describe_sample(
+    hook: str | None, profile: str, payload: bytes, is_call: bool
+) -> dict[str, Any]:
+    """Returns the keyword arguments of an `Event`, and under "call" of its `Call`."""
+
+def judge(
+    hook: str,
+    payload: dict[str, bytes],
+    verdict: str,
+    value: bytes | None,
+    context: list[str],
+) -> str | None:
+    """Says why the broker would refuse an answer, if it would."""

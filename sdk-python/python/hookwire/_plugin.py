@@ -7,15 +7,20 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
 from hookwire._answer import Answer
-from hookwire._event import Event, Gap
+from hookwire._event import Event, Gap, Profile
+from hookwire._handlers import MAX_CONCURRENT_CALLS, Handler, Handlers
+from hookwire._native import Stop
 from hookwire._provisions import Provisions, json_text
 
-# With type variables, a decorated function keeps its own exact type.
+# With type variables, a decorated function keeps its own exact type. A handler may
+# take `Event`, or the type of its own hook.
 Decider = TypeVar(
-    "Decider", bound=Callable[[Event], Answer | Awaitable[Answer | None] | None]
+    "Decider", bound=Callable[[Any], Answer | Awaitable[Answer | None] | None]
 )
-Observer = TypeVar("Observer", bound=Callable[[Event], object])
+Observer = TypeVar("Observer", bound=Callable[[Any], object])
 GapHandler = TypeVar("GapHandler", bound=Callable[[Gap], object])
+ProfileHandler = TypeVar("ProfileHandler", bound=Callable[[Profile], object])
+DrainHandler = TypeVar("DrainHandler", bound=Callable[[], object])
 AnyHandler = TypeVar("AnyHandler", bound=Callable[..., object])
 
 
@@ -30,11 +35,19 @@ class Plugin:
     that the configuration's `provides` grants.
     """
 
-    def __init__(self) -> None:
-        self._deciders: dict[str, Callable[[Any], object]] = {}
-        self._observers: dict[str, Callable[[Any], object]] = {}
-        self._gap_handler: Callable[[Gap], object] | None = None
-        self._provisions: Provisions | None = None
+    def __init__(
+        self,
+        *,
+        max_concurrent_calls: int = MAX_CONCURRENT_CALLS,
+        observe_profiles_concurrently: bool = False,
+    ) -> None:
+        """With `observe_profiles_concurrently`, order holds within each profile."""
+        if max_concurrent_calls < 1:
+            raise ValueError("max_concurrent_calls must be at least 1")
+        self._handlers = Handlers(
+            max_concurrent_calls=max_concurrent_calls,
+            observe_profiles_concurrently=observe_profiles_concurrently,
+        )
 
     def decide(self, hook: str) -> Callable[[Decider], Decider]:
         """Returns a decorator for the handler that answers calls on `hook`.
@@ -42,7 +55,7 @@ class Plugin:
         The hook "*" stands for all hooks that have no handler of their own. A call
         that finds no handler fails.
         """
-        return _handler_decorator(self._deciders, hook)
+        return _handler_decorator(self._handlers.deciders, hook)
 
     def observe(self, hook: str) -> Callable[[Observer], Observer]:
         """Returns a decorator for the handler that observes the events of `hook`.
@@ -51,14 +64,32 @@ class Plugin:
         is acknowledged when the handler returns. To get the event again later, raise
         `Retry`.
         """
-        return _handler_decorator(self._observers, hook)
+        return _handler_decorator(self._handlers.observers, hook)
 
     def on_gap(self, handler: GapHandler) -> GapHandler:
         """Decorates the handler that is told when observed events are missing.
 
         Without such a handler, gaps are logged. The handler may raise `Retry`.
         """
-        self._gap_handler = handler
+        self._handlers.notices["gap"] = handler
+        return handler
+
+    def on_profile(self, handler: ProfileHandler) -> ProfileHandler:
+        """Decorates the handler that gets each profile before its first event.
+
+        Events wait for the handler, which may get the same profile more than once.
+        """
+        self._handlers.notices["profile"] = handler
+        return handler
+
+    def on_profile_removed(self, handler: ProfileHandler) -> ProfileHandler:
+        """Decorates the handler that gets each profile that the broker takes away."""
+        self._handlers.notices["profile_removed"] = handler
+        return handler
+
+    def on_drain(self, handler: DrainHandler) -> DrainHandler:
+        """Decorates the handler that runs after the last observed event."""
+        self._handlers.notices["drain"] = handler
         return handler
 
     def tool(
@@ -114,28 +145,41 @@ class Plugin:
         handler: Callable[[Event], object] | None,
         **fields: str,
     ) -> None:
-        if self._provisions is None:
-            self._provisions = Provisions()
-        if (kind, name) in self._provisions:
+        if self._handlers.provisions is None:
+            self._handlers.provisions = Provisions()
+        if (kind, name) in self._handlers.provisions:
             raise ValueError(f"there is a {kind} called {name} already; rename one")
-        self._provisions.add(kind, name, handler, **fields)
+        self._handlers.provisions.add(kind, name, handler, **fields)
 
     def run(self) -> None:
-        """Serves the broker until it drains the plugin or a signal ends the process."""
+        """Serves the broker until it drains the plugin or a signal ends the process.
+
+        At SIGTERM, a plugin that no broker has launched asks to be drained, and takes
+        up to 10 seconds to finish what it has. A second SIGTERM ends that wait.
+        """
         # The dispatcher imports asyncio, which a gateway should not have to wait for.
         from hookwire._dispatch import Dispatcher
+
+        stop = Stop()
+
+        def handle_sigterm(*_: object) -> None:
+            if stop.is_requested:
+                sys.exit(0)
+            stop.request()
 
         # Only the main thread may set a signal handler. Without this one, SIGTERM would
         # end the process before the plugin's `atexit` functions ran.
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            signal.signal(signal.SIGTERM, handle_sigterm)
         line_buffer_stdout()
         try:
-            Dispatcher(
-                self._deciders, self._observers, self._gap_handler, self._provisions
-            ).serve()
+            Dispatcher(self._handlers).serve(stop=stop)
         except ConnectionError as error:
             sys.exit(str(error))
+        if stop.is_requested:
+            sys.exit(0)
+        # Whatever the program does from here on, one SIGTERM is enough to end it.
+        stop.request()
 
 
 def line_buffer_stdout() -> None:
@@ -150,7 +194,7 @@ def line_buffer_stdout() -> None:
 
 
 def _handler_decorator(
-    handlers: dict[str, Callable[[Any], object]], hook: str
+    handlers: dict[str, Handler], hook: str
 ) -> Callable[[AnyHandler], AnyHandler]:
     """Returns a decorator that stores its function in `handlers` under `hook`."""
     # A bare `@plugin.decide` passes the function here, and would register nothing.

@@ -10,6 +10,9 @@ import queue
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
 
 MAX_QUEUED_TASKS = 4096
 
@@ -60,6 +63,6 @@ class EventLoopThread:
         )
         thread.start()
 
-    def submit(self, coroutine: Coroutine[object, None, None]) -> Future[None]:
+    def submit(self, coroutine: Coroutine[object, None, T]) -> Future[T]:
         """Starts a coroutine from any thread. Cancelling the future cancels it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)

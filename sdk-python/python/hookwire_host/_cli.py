@@ -23,6 +23,7 @@ from typing import NoReturn
 
 from hookwire import Event
 from hookwire._dispatch import Dispatcher
+from hookwire._handlers import Handlers
 from hookwire._plugin import line_buffer_stdout
 from hookwire_hermes._compat.callbacks import call_id_prefix
 from hookwire_host import _subcommands
@@ -185,13 +186,13 @@ def _serve(plugin: PluginContext, options: argparse.Namespace) -> None:
     # By default, SIGTERM would end the process before `atexit` functions ran.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        dispatcher = Dispatcher(
+        handlers = Handlers(
             deciders={"*": lambda it: None if is_ignored(it) else runner.decide(it)},
             observers={"*": lambda it: None if is_ignored(it) else runner.observe(it)},
-            gap_handler=runner.on_gap,
+            notices={"gap": runner.on_gap},
             provisions=plugin.provisions,
         )
-        dispatcher.serve(plugin.registration())
+        Dispatcher(handlers).serve(plugin.registration())
     except ConnectionError as error:
         sys.exit(str(error))
     finally:

@@ -1,12 +1,5 @@
-//! The fields of the common hooks, for [`Event::parse`](crate::Event::parse).
-//!
-//! A field that the host did not send, or that the subscription did not select, has its type's
-//! default. For other hooks and fields, parse into a type of your own or use
-//! [`Event::field`](crate::Event::field).
-#![allow(
-    missing_docs,
-    reason = "each field is the host's argument of the same name"
-)]
+//! The hand-written types of the first release, which the generated ones have replaced.
+#![allow(deprecated, reason = "the derived code names these types")]
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,6 +10,7 @@ use crate::Object;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `PreToolCall` or `ToolRequest`"]
 pub struct ToolCall {
     pub tool_name: String,
     pub args: Object,
@@ -26,6 +20,7 @@ pub struct ToolCall {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `PostToolCall` or `TransformToolResult`"]
 pub struct ToolResult {
     pub tool_name: String,
     pub args: Object,
@@ -41,6 +36,7 @@ pub struct ToolResult {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `TransformTerminalOutput`"]
 pub struct TerminalOutput {
     pub command: String,
     pub output: String,
@@ -51,6 +47,7 @@ pub struct TerminalOutput {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `PreLlmCall` or `PostLlmCall`"]
 pub struct Turn {
     /// A string, or a list of parts.
     pub user_message: Value,
@@ -69,6 +66,7 @@ pub struct Turn {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `TransformLlmOutput`"]
 pub struct LlmOutput {
     pub response_text: String,
     pub model: String,
@@ -79,6 +77,7 @@ pub struct LlmOutput {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
+#[deprecated = "use `OnSessionEnd`"]
 pub struct TurnEnd {
     pub completed: bool,
     pub interrupted: bool,
