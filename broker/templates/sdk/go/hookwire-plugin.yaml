@@ -1,0 +1,8 @@
+version: 1
+name: my-plugin
+description: Blocks forced pushes.
+install: hookwire sdk go && go build -o my-plugin .
+command: [./my-plugin]
+hooks:
+  pre_tool_call: {role: veto, tools: [terminal]}
+settings: {type: object, additionalProperties: false, properties: {}}
