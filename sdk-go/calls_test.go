@@ -116,6 +116,21 @@ func TestACallsContextEndsWithCancelTheDeadlineOrTheStream(t *testing.T) {
 	})
 }
 
+func TestAnAnswerIsSentAfterTheDeadlineUnlessTheBrokerHasCancelled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		peer := piped(t, processOf(guard(func(context.Context, *Event) (Answer, error) {
+			time.Sleep(time.Minute)
+			return Allow(), nil
+		})))
+		for id := range uint64(2) {
+			peer.deliver(&pb.Delivery{Id: id + 1, Call: &pb.Call{TimeLeftMs: 750}})
+		}
+		peer.cancel(1)
+		peer.expect(2, allow)
+		peer.expectSilence()
+	})
+}
+
 func TestAHandlerThatIgnoresCancelKeepsItsPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})

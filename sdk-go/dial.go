@@ -102,6 +102,9 @@ func (d *dialer) keepAttached(lane pb.Lane) error {
 			return err
 		case wasWelcomed && code != codes.ResourceExhausted:
 			pause, lastAttached, isOutageLogged = firstPause, time.Now(), false
+			if err != nil {
+				slog.Info("lost a stream to the broker", "error", status.Convert(err).Message())
+			}
 		case code == codes.ResourceExhausted:
 			// The broker is there, and has no room for this stream, so the pauses keep growing.
 			lastAttached = time.Now()

@@ -82,13 +82,14 @@ func (s *stream) reportHealth() {
 		}
 		sent = current
 
-		isLeaving := s.life.leaving.Err() != nil
-		leaving = s.life.leaving.Done()
-		if isLeaving {
-			leaving = nil
+		canLeave := s.canLeave.Load()
+		isLeaving := canLeave && s.life.leaving.Err() != nil
+		leaving = nil
+		if canLeave && !isLeaving {
+			leaving = s.life.leaving.Done()
 		}
 		// The report for all profiles comes last, because it tells the broker that the plugin has
 		// started.
-		s.outbox.health(&pb.Health{Leaving: isLeaving && s.canLeave.Load()})
+		s.outbox.health(&pb.Health{Leaving: isLeaving})
 	}
 }

@@ -3,6 +3,7 @@ package hookwire
 import (
 	"context"
 	"log"
+	"log/slog"
 	"os"
 	"os/exec"
 	"syscall"
@@ -90,6 +91,17 @@ func TestLeavingWaitsTenSecondsAndOnlyForABrokerThatKnowsIt(t *testing.T) {
 	}
 }
 
+type exitOnWarning struct {
+	slog.Handler
+}
+
+func (h exitOnWarning) Handle(ctx context.Context, record slog.Record) error {
+	if record.Level >= slog.LevelWarn {
+		os.Exit(1)
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
 // TestMain makes the test binary a plugin for the tests of signals.
 func TestMain(m *testing.M) {
 	if os.Getenv("RUN_AS_PLUGIN") == "" {
@@ -99,6 +111,8 @@ func TestMain(m *testing.M) {
 		log.Print("nobody reads this")
 		return Allow(), nil
 	})
+	// A plugin that waits out the limit on leaving warns of that, and so exits with 1 here.
+	slog.SetDefault(slog.New(exitOnWarning{slog.NewTextHandler(os.Stderr, nil)}))
 	if err := plugin.Run(); err != nil {
 		log.Fatal(err)
 	}
@@ -121,7 +135,12 @@ func TestSignalsEndAPluginWithZeroAndAClosedLogDoesNot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			broker := newBroker(t)
 			plugin := exec.CommandContext(t.Context(), must(os.Executable()))
-			plugin.Env = []string{"RUN_AS_PLUGIN=1", "HOOKWIRE_ADDRESS=" + broker.address, "HOOKWIRE_DATA_DIR=" + c.dataDir}
+			plugin.Env = []string{
+				"RUN_AS_PLUGIN=1",
+				"HOOKWIRE_ADDRESS=" + broker.address,
+				"HOOKWIRE_DATA_DIR=" + c.dataDir,
+				"GORACE=atexit_sleep_ms=0",
+			}
 			stderr := must(plugin.StderrPipe())
 			equal(t, plugin.Start(), nil)
 			equal(t, stderr.Close(), nil)

@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	pb "hookwire.invalid/hookwire/internal/hookwirev1"
 	"hookwire.invalid/hookwire/internal/observer"
@@ -53,8 +54,13 @@ func newProcess(plugin *Plugin, callBack caller) *process {
 	}
 }
 
-// call returns the reply to a call, or nil if ctx ends first.
-func (p *process) call(ctx context.Context, event *pb.Event, call *pb.Call, settings *Profile, maxBytes int) *pb.Reply {
+// call returns the reply to a call, or nil if the call needs none any more. The context wanted ends
+// when the broker stops waiting. An answer is still sent after the deadline, since only the broker
+// can tell that it is late.
+func (p *process) call(wanted context.Context, event *pb.Event, call *pb.Call, settings *Profile, maxBytes int) *pb.Reply {
+	ctx, cancel := withDeadline(wanted, call)
+	defer cancel()
+
 	permits := p.callPermits
 	if call.GetInvocation() != nil {
 		permits = p.invocationPermits
@@ -81,7 +87,7 @@ func (p *process) call(ctx context.Context, event *pb.Event, call *pb.Call, sett
 	})
 
 	select {
-	case <-ctx.Done():
+	case <-wanted.Done():
 		return nil
 	case settlement := <-settled:
 		switch {
@@ -95,6 +101,13 @@ func (p *process) call(ctx context.Context, event *pb.Event, call *pb.Call, sett
 			return &pb.Reply{Outcome: pb.Outcome_OUTCOME_ERROR, Message: settlement.Message}
 		}
 	}
+}
+
+func withDeadline(parent context.Context, call *pb.Call) (context.Context, context.CancelFunc) {
+	if call.TimeLeftMs == 0 {
+		return context.WithCancel(parent)
+	}
+	return context.WithTimeout(parent, time.Duration(call.TimeLeftMs)*time.Millisecond)
 }
 
 func (p *process) eventHandler(observed *pb.Event, settings *Profile) observer.Handler {

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	pb "hookwire.invalid/hookwire/internal/hookwirev1"
 	"hookwire.invalid/hookwire/internal/observer"
@@ -194,7 +193,7 @@ func (s *stream) handleDelivery(delivery *pb.Delivery) error {
 }
 
 func (s *stream) startCall(delivery *pb.Delivery) {
-	ctx, cancel := callContext(s.ctx, delivery.Call)
+	ctx, cancel := context.WithCancel(s.ctx)
 	settings := s.profiles.get(delivery.Event.GetProfile())
 	maxBytes := s.maxReplyBytes
 
@@ -207,13 +206,6 @@ func (s *stream) startCall(delivery *pb.Delivery) {
 			s.outbox.answer(ctx, reply)
 		}
 	})
-}
-
-func callContext(parent context.Context, call *pb.Call) (context.Context, context.CancelFunc) {
-	if call.TimeLeftMs == 0 {
-		return context.WithCancel(parent)
-	}
-	return context.WithTimeout(parent, time.Duration(call.TimeLeftMs)*time.Millisecond)
 }
 
 func (s *stream) observe(deliveryID uint64, event *pb.Event, resumes bool) error {
