@@ -1,19 +1,16 @@
 package hookwire
 
-// This file holds the fake broker of the other tests. Those that concern time run in a synctest
-// bubble, where channels stand in for the socket. All others use gRPC on real sockets, and wait
-// only for what must happen.
+// This file holds the fake broker of the other tests. A test that uses it has gRPC on real sockets,
+// and waits only for what must happen. The tests that concern time use pipe_test.go.
 
 import (
 	"context"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -237,72 +234,6 @@ func attached(t *testing.T, plugin *Plugin) (*fakeBroker, *peer, served) {
 	broker := newBroker(t)
 	running := serveWith(t, plugin, variables{"HOOKWIRE_ADDRESS": broker.address})
 	return broker, <-broker.peers, running
-}
-
-// pipe is a stream in memory.
-type pipe struct {
-	ctx      context.Context
-	toPlugin chan *pb.BrokerFrame
-	toBroker chan *pb.PluginFrame
-}
-
-func (p pipe) Send(frame *pb.PluginFrame) error {
-	select {
-	case p.toBroker <- frame:
-		return nil
-	case <-p.ctx.Done():
-		return io.EOF
-	}
-}
-
-func (p pipe) Recv() (*pb.BrokerFrame, error) {
-	select {
-	case frame := <-p.toPlugin:
-		return frame, nil
-	case <-p.ctx.Done():
-		return nil, io.EOF
-	}
-}
-
-// bubblePeer is a peer within a synctest bubble.
-type bubblePeer struct {
-	*peer
-	served
-	pipe pipe
-}
-
-// piped serves one stream of a process within a synctest bubble.
-func piped(t *testing.T, process *process, features ...string) bubblePeer {
-	ctx, hangUp := context.WithCancel(context.Background())
-	connection := pipe{ctx, make(chan *pb.BrokerFrame), make(chan *pb.PluginFrame, 64)}
-	running := serveInBackground(t, func(life lifetime) error {
-		s := newStream(life, pb.Lane_LANE_UNSPECIFIED, newProfileTable(process))
-		defer s.end(errStreamEnded)
-		return s.run(connection)
-	})
-	t.Cleanup(hangUp)
-	p := &peer{
-		t:    t,
-		send: func(frame *pb.BrokerFrame) error { connection.toPlugin <- frame; return nil },
-		recv: func() (*pb.PluginFrame, error) { return <-connection.toBroker, nil },
-		end:  func(error) { hangUp() },
-	}
-	p.hello = p.next().GetHello()
-	p.welcome(features...)
-	return bubblePeer{p, running, connection}
-}
-
-func processOf(plugin *Plugin) *process {
-	return newProcess(plugin, cannotCallBack)
-}
-
-// expectSilence checks that the plugin sends nothing, unless time passes.
-func (p bubblePeer) expectSilence() {
-	p.t.Helper()
-	synctest.Wait()
-	if len(p.pipe.toBroker) > 0 {
-		p.t.Fatalf("got the frame %v, want none", <-p.pipe.toBroker)
-	}
 }
 
 // guard returns a plugin with one handler for every call.

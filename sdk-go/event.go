@@ -135,6 +135,10 @@ type Gap struct {
 	settings *Profile
 }
 
+func newGap(gap *pb.Gap, settings *Profile) *Gap {
+	return &Gap{ID: gap.Id, Profile: gap.Profile, Reason: gap.Reason, Count: gap.Count, settings: settings}
+}
+
 // Settings returns what the plugin knows of the profile whose events are missing.
 func (g *Gap) Settings() *Profile {
 	return g.settings

@@ -57,7 +57,9 @@ func newProcess(plugin *Plugin, callBack caller) *process {
 // call returns the reply to a call, or nil if the call needs none any more. The context wanted ends
 // when the broker stops waiting. An answer is still sent after the deadline, since only the broker
 // can tell that it is late.
-func (p *process) call(wanted context.Context, event *pb.Event, call *pb.Call, settings *Profile, maxBytes int) *pb.Reply {
+func (p *process) call(
+	wanted context.Context, event *pb.Event, call *pb.Call, settings *Profile, maxBytes int,
+) *pb.Reply {
 	ctx, cancel := withDeadline(wanted, call)
 	defer cancel()
 
@@ -126,9 +128,7 @@ func (p *process) gapHandler(gap *pb.Gap, settings *Profile) observer.Handler {
 		handler = logGap
 	}
 	return func(ctx context.Context, _ *observer.Pending) observer.Settlement {
-		return <-start(func() error {
-			return handler(ctx, &Gap{ID: gap.Id, Profile: gap.Profile, Reason: gap.Reason, Count: gap.Count, settings: settings})
-		})
+		return <-start(func() error { return handler(ctx, newGap(gap, settings)) })
 	}
 }
 

@@ -40,7 +40,7 @@ func (p *Profile) Config(target any) error {
 // the broker has launched has one. Any other gets an error.
 func (p *Profile) DataDir() (string, error) {
 	if p.dataDir == "" {
-		return "", errors.New("it has no data folder, since the broker did not launch it; name a folder in its `config`")
+		return "", errors.New("it has no data folder, as the broker did not launch it; name one in its `config`")
 	}
 	return p.dataDir, nil
 }
@@ -114,11 +114,11 @@ func (t *profileTable) update(welcomed map[string]*pb.ProfileSettings) {
 		}
 	}
 	for name, settings := range welcomed {
-		known, ok := t.byName[name]
-		if ok && bytes.Equal(known.config, settings.GetConfig()) && known.dataDir == settings.GetDataDir() {
+		config, dataDir := settings.GetConfig(), settings.GetDataDir()
+		if known, ok := t.byName[name]; ok && bytes.Equal(known.config, config) && known.dataDir == dataDir {
 			continue
 		}
-		profile := &Profile{name: name, config: settings.GetConfig(), dataDir: settings.GetDataDir(), process: t.process}
+		profile := &Profile{name: name, config: config, dataDir: dataDir, process: t.process}
 		t.byName[name] = profile
 		t.process.profileAdded(profile)
 	}

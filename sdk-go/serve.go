@@ -106,7 +106,8 @@ func newLifetime(ctx context.Context) (lifetime, context.CancelFunc) {
 func (p *Plugin) serve(life lifetime, getenv func(string) string) error {
 	listenAddress, brokerAddress := getenv("HOOKWIRE_LISTEN"), getenv("HOOKWIRE_ADDRESS")
 	if listenAddress == "" && brokerAddress == "" {
-		return errors.New("HOOKWIRE_ADDRESS is not set; list the plugin in hookwire.yaml, and `hookwire serve` starts it")
+		return errors.New("HOOKWIRE_ADDRESS is not set; list the plugin in hookwire.yaml, " +
+			"and `hookwire serve` starts it")
 	}
 	credentials, err := endpoint.ReadCredentials(getenv)
 	if err != nil {

@@ -38,7 +38,7 @@ func route(_ context.Context, event *hookwire.LlmRequest) (hookwire.Answer, erro
 		return hookwire.Allow(), nil
 	}
 	if !event.Request.Has("model") {
-		event.Settings().ReportWarning("a request had no `model` and was not routed; use a provider whose API has that field")
+		event.Settings().ReportWarning("a request without a `model` cannot be routed; use another provider's API")
 		return hookwire.Allow(), nil
 	}
 	event.Settings().ReportWarning("")

@@ -57,7 +57,8 @@ func NewBroker(address string, c Credentials) (*Broker, error) {
 	}
 	parsed, err := url.Parse(withScheme)
 	if err != nil || parsed.Hostname() == "" || defaultPorts[parsed.Scheme] == "" {
-		return nil, fmt.Errorf("HOOKWIRE_ADDRESS=%s is no address; write unix:PATH, HOST:PORT or https://HOST:PORT", address)
+		const forms = "unix:PATH, HOST:PORT or https://HOST:PORT"
+		return nil, fmt.Errorf("HOOKWIRE_ADDRESS=%s is not an address; write %s", address, forms)
 	}
 
 	broker.authority = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPorts[parsed.Scheme]))

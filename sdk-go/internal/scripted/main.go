@@ -46,9 +46,7 @@ func main() {
 		return nil
 	})
 	plugin.Tool("scripted", "Follows a script.", `{"type": "object"}`, runTool)
-	plugin.Command("scripted", "Repeats its text.", func(_ context.Context, command *hookwire.CommandInvocation) (string, error) {
-		return command.Text, nil
-	})
+	plugin.Command("scripted", "Repeats its text.", repeat)
 	if err := plugin.Run(); err != nil {
 		log.Fatal(err)
 	}
@@ -93,6 +91,10 @@ func runTool(ctx context.Context, tool *hookwire.ToolInvocation) (string, error)
 		return "", err
 	}
 	return script.text(ctx, &tool.Event)
+}
+
+func repeat(_ context.Context, command *hookwire.CommandInvocation) (string, error) {
+	return command.Text, nil
 }
 
 // begin reads the event's script, and follows the instructions that come before an answer.
