@@ -53,13 +53,13 @@ const RUNTIME_ERRORS = [RangeError, ReferenceError, SyntaxError, TypeError, URIE
  * as `JSON.parse` and `readFile` do, so these are given by their kind and place alone.
  */
 export function describe(error: unknown): string {
-  if (!(error instanceof Error)) return "its handler threw something that is not an Error";
+  if (!(error instanceof Error)) return "something was thrown that is not an Error";
   const code = "code" in error ? error.code : undefined;
   if (code === undefined && !RUNTIME_ERRORS.some((kind) => error instanceof kind)) {
     return messageOf(error);
   }
   const kind = typeof code === "string" ? `${error.name} ${code}` : error.name;
-  return `its handler threw ${kind} ${placeOf(error)}`.trimEnd();
+  return `${kind} was thrown ${placeOf(error)}`.trimEnd();
 }
 
 /** The innermost frame of the error's stack that is in the program's own files. */

@@ -34,8 +34,6 @@ export class Handlers {
   /** By {@link invocationKey}. Each returns its result as the value of an answer. */
   readonly invokers = new Map<string, EventHandler>();
   readonly lifecycle: LifecycleHandlers = {};
-  /** The profiles whose reported problem is that their `onProfile` threw. */
-  readonly #refusedProfiles = new Set<string>();
 
   /** Runs the handler of a call, and rejects if the call has failed. */
   async call(event: Envelope, invocation?: Invocation): Promise<Reply> {
@@ -66,19 +64,18 @@ export class Handlers {
     await this.lifecycle.onDrain?.();
   }
 
-  /** What the handler throws is the profile's problem, until the handler is next run. */
+  /** What the handler throws is the profile's problem, until the handler next succeeds. */
   addProfile(profile: Profile): void {
-    if (this.#refusedProfiles.delete(profile.name)) profile.reportProblem(undefined);
-    notify(this.lifecycle.onProfile, profile, (failure) => {
-      this.#refusedProfiles.add(profile.name);
-      profile.reportProblem(failure);
-    });
+    const refuse = (error: unknown) => profile.reportRefusal(describe(error));
+    const hasReturned = runUnawaited(() => this.lifecycle.onProfile?.(profile), refuse);
+    if (hasReturned) profile.reportRefusal(undefined);
   }
 
   removeProfile(profile: Profile): void {
-    notify(this.lifecycle.onProfileRemoved, profile, (failure) => {
-      log(`failed to remove profile ${profile.name}: ${failure}`);
-    });
+    runUnawaited(
+      () => this.lifecycle.onProfileRemoved?.(profile),
+      (error) => log(`failed to remove profile ${profile.name}: ${describe(error)}`),
+    );
   }
 
   #decider(hook: string): EventHandler {
@@ -94,17 +91,17 @@ export class Handlers {
   }
 }
 
-/** Runs a profile's handler without waiting for it, since other profiles' calls would wait too. */
-function notify(
-  handler: ((profile: Profile) => unknown) | undefined,
-  profile: Profile,
-  onFailure: (failure: string) => void,
-): void {
-  const fail = (error: unknown) => onFailure(describe(error));
+/**
+ * Runs a profile's handler without waiting for its promise, since other profiles' calls would wait
+ * too. Returns false if the handler has thrown at once.
+ */
+function runUnawaited(handler: () => unknown, onError: (error: unknown) => void): boolean {
   try {
-    Promise.resolve(handler?.(profile)).catch(fail);
+    Promise.resolve(handler()).catch(onError);
+    return true;
   } catch (error) {
-    fail(error);
+    onError(error);
+    return false;
   }
 }
 

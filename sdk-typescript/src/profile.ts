@@ -17,7 +17,12 @@ export interface Report {
   readonly problem: string;
   readonly warning: string;
   readonly busy: boolean;
+  /** What `onProfile` last threw. This counts as the problem while the plugin reports no other. */
+  readonly refusal: string;
 }
+
+/** @internal */
+export const HEALTHY: Report = { problem: "", warning: "", busy: false, refusal: "" };
 
 /** @internal */
 export type Reporter = (profile: string, change: Partial<Report>) => void;
@@ -75,6 +80,11 @@ export class Profile {
       }
     }
     this.#reporter(this.name, { busy: Boolean(isBusy) });
+  }
+
+  /** @internal */
+  reportRefusal(refusal: string | undefined): void {
+    this.#reporter(this.name, { refusal: reportText(refusal) });
   }
 
   /** @internal */

@@ -15,7 +15,7 @@ import { Holds, type Settlement, settlementOf } from "./hold.js";
 import { isObject, type Json, type JsonObject, parseJson, writeJson } from "./json.js";
 import { callWith, checkSize, judge, type Powers } from "./judge.js";
 import type { Plugin } from "./plugin.js";
-import { Profile, type Report } from "./profile.js";
+import { HEALTHY, Profile } from "./profile.js";
 
 export interface HarnessOptions {
   /** The profile of every event. The default is `"default"`. */
@@ -69,7 +69,7 @@ export class Harness {
   readonly #plugin: Plugin;
   readonly #settings: Profile;
   readonly #host: HarnessOptions["host"];
-  #report: Report = { problem: "", warning: "", busy: false };
+  #report = HEALTHY;
 
   constructor(plugin: Plugin, options: HarnessOptions = {}) {
     const { profile = "default", config = {}, dataDir = "", host } = options;
@@ -82,7 +82,7 @@ export class Harness {
 
   /** The problem that the plugin is reporting, if any. */
   get problem(): string | undefined {
-    return this.#report.problem || undefined;
+    return this.#report.problem || this.#report.refusal || undefined;
   }
 
   /** The warning that the plugin is reporting, if any. */

@@ -1,11 +1,12 @@
 // One running plugin as a broker sees it: its streams, its health, and its stop.
 
+import { isDeepStrictEqual } from "node:util";
+
 import type { Hello, Lane } from "../generated/hookwire/v1/plugin_pb.js";
 import type { OpenLane } from "../lane/lane.js";
-import type { Report, Reporter } from "../profile.js";
+import { HEALTHY, type Report, type Reporter } from "../profile.js";
 import { type Socket, Stream } from "./stream.js";
 
-const HEALTHY: Report = { problem: "", warning: "", busy: false };
 export const STOPPING = "the plugin is stopping";
 
 export class Replica {
@@ -48,11 +49,7 @@ export class Replica {
     const before = this.#reports.get(profile) ?? HEALTHY;
     const after = { ...before, ...change };
     // Plugins may report after every event, so only a change is sent to the broker.
-    const isSame =
-      after.problem === before.problem &&
-      after.warning === before.warning &&
-      after.busy === before.busy;
-    if (isSame) return;
+    if (isDeepStrictEqual(after, before)) return;
     this.#reports.set(profile, after);
     for (const stream of this.#streams) stream.reportHealth();
   };

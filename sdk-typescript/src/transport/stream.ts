@@ -4,6 +4,7 @@
 import { create, toBinary } from "@bufbuild/protobuf";
 import type { ClientDuplexStream, ServerDuplexStream } from "@grpc/grpc-js";
 
+import { log } from "../errors.js";
 import {
   HealthSchema,
   type Hello,
@@ -17,9 +18,12 @@ import { Feature } from "../wire.js";
 /** How many frames may wait for the connection before the stream stops reading. */
 const MAX_QUEUED_FRAMES = 256;
 
+const UNREADABLE = "a frame could not be decoded; check that the peer is a hookwire broker";
+
 /** A gRPC stream of encoded frames. */
 export interface Socket {
-  readonly frames: ClientDuplexStream<Uint8Array, Uint8Array> | ServerDuplexStream<Uint8Array, Uint8Array>;
+  readonly frames:
+    ClientDuplexStream<Uint8Array, Uint8Array> | ServerDuplexStream<Uint8Array, Uint8Array>;
   /** Ends the stream at once, and tells the peer or the log why. */
   abort(cause: string): void;
   /** Learns the features of each `Welcome`. */
@@ -35,8 +39,9 @@ export class Stream {
   readonly #reports: ReadonlyMap<string, Report>;
   #features: readonly string[] = [];
   /** The profiles of the last `Welcome`, each with the report that the broker has. */
-  #reported: Map<string, Report | undefined> | undefined;
-  #isHealthDue = false;
+  #reported = new Map<string, Report | undefined>();
+  /** Whether a `Welcome` or a wish to leave still needs the report for all profiles. */
+  #isSummaryDue = false;
   #isLaneBusy = false;
   #isLeaving = false;
   #isClosed = false;
@@ -48,22 +53,36 @@ export class Stream {
     this.#send({ case: "hello", value: hello });
     socket.frames.on("data", (frame: Uint8Array) => this.#receive(frame));
     socket.frames.on("drain", () => {
-      this.#sendHealthIfDue();
+      this.reportHealth();
       this.#regulate();
     });
   }
 
-  /** Sends the reports that have changed, as soon as the connection has room. */
+  /** Sends the reports that the broker lacks. On a congested stream they wait, and are joined. */
   reportHealth(): void {
-    this.#isHealthDue = true;
-    this.#sendHealthIfDue();
+    if (!this.#isWritable || this.#isCongested) return;
+    // Several brokers may dial one plugin, and each hears only of its own profiles.
+    for (const [profile, reported] of this.#reported) {
+      const report = this.#reports.get(profile);
+      if (!report || report === reported) continue;
+      this.#reported.set(profile, report);
+      const { problem, refusal, warning, busy } = report;
+      const health = { profile, problem: problem || refusal, warning, busy };
+      this.#send({ case: "health", value: create(HealthSchema, health) });
+    }
+    // The report for all profiles comes last, because it says that the plugin has started.
+    if (!this.#isSummaryDue) return;
+    this.#isSummaryDue = false;
+    this.#send({ case: "health", value: create(HealthSchema, { leaving: this.#isLeaving }) });
   }
 
   /** Asks the broker to drain the stream. Returns false if this broker would not understand. */
   leave(): boolean {
-    this.#isLeaving = this.#features.includes(Feature.leaving);
-    if (this.#isLeaving) this.reportHealth();
-    return this.#isLeaving;
+    if (!this.#features.includes(Feature.leaving)) return false;
+    this.#isLeaving = true;
+    this.#isSummaryDue = true;
+    this.reportHealth();
+    return true;
   }
 
   abort(cause: string): void {
@@ -116,6 +135,7 @@ export class Stream {
       case "welcomed":
         this.#features = output.features;
         this.#reported = new Map(output.profiles.map((profile) => [profile, undefined]));
+        this.#isSummaryDue = true;
         this.reportHealth();
         this.#socket.onWelcome?.(output.features);
         break;
@@ -125,23 +145,10 @@ export class Stream {
         this.#regulate();
         break;
       case "unreadable":
-        this.abort("a frame could not be decoded; check that the peer is a hookwire broker");
+        log(UNREADABLE);
+        this.abort(UNREADABLE);
         break;
     }
-  }
-
-  #sendHealthIfDue(): void {
-    if (!this.#isHealthDue || !this.#reported || !this.#isWritable || this.#isCongested) return;
-    this.#isHealthDue = false;
-    // Several brokers may dial one plugin, and each hears only of its own profiles.
-    for (const [profile, reported] of this.#reported) {
-      const report = this.#reports.get(profile);
-      if (report === reported) continue;
-      this.#reported.set(profile, report);
-      this.#send({ case: "health", value: create(HealthSchema, { profile, ...report }) });
-    }
-    // The report for all profiles comes last, because it says that the plugin has started.
-    this.#send({ case: "health", value: create(HealthSchema, { leaving: this.#isLeaving }) });
   }
 
   #send(frame: PluginFrame["frame"]): void {
