@@ -3,9 +3,10 @@
 use std::env;
 
 fn main() {
-    // The command embeds these two folders whole, and Cargo would not notice a new file in either.
-    println!("cargo:rerun-if-changed=templates");
-    println!("cargo:rerun-if-changed=src/cli/ui/assets");
+    // The command embeds these folders whole, and Cargo would not notice a new file in any.
+    for folder in ["templates", "sdks", "src/cli/ui/assets"] {
+        println!("cargo:rerun-if-changed={folder}");
+    }
 
     // A coding agent starts the command for each event, and waits for it. At a fixed address, the
     // loader need not relocate some 80,000 pointers, which would take most of a hook's time. The

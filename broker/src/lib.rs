@@ -19,6 +19,7 @@ pub mod cli;
 mod config;
 mod hosts;
 mod page;
+mod schema;
 mod wording;
 
 pub use config::Config;

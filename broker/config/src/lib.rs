@@ -29,7 +29,11 @@
 //! 3. `plugin/` reads one entry of `plugins:` for one profile.
 //! 4. All of these take their values through a [`reader::Reader`], which collects the mistakes.
 //!
-//! To add a key, put it in the list of keys of its section's module, and read it there.
+//! To add a key, put it in the list of keys of its section's module, and read it there. Then
+//! describe it in the command's `schema/outline.yaml`.
+//!
+//! Beside the loader, [`edit`] changes a YAML file without losing its comments, and [`Manifest`]
+//! reads a plugin's `hookwire-plugin.yaml`.
 
 mod builtin;
 mod canary;
@@ -38,6 +42,7 @@ mod config;
 mod document;
 pub mod dotenv;
 mod draft;
+pub mod edit;
 mod history;
 mod hooks;
 mod host;

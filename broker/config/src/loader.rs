@@ -91,6 +91,18 @@ impl Loader {
         config.warnings = reader.warnings.messages(path, source);
         Ok(config)
     }
+
+    /// Returns the names that `source` may have where it has `unknown`, as a key or as a choice.
+    /// With this a test compares the file's schema with what is really read.
+    pub fn names_in_place_of(&self, unknown: &str, source: &str) -> Vec<String> {
+        let environment = Environment::new();
+        let mut reader = Reader::new(&environment, Path::new("/"));
+        reader.probe = Some(unknown);
+        if let Ok(root) = yaml::parse(source) {
+            document::read(&reader, &root, &self.builtins, &self.host);
+        }
+        reader.names_for_probe.take()
+    }
 }
 
 /// Why the file's text could not be read.

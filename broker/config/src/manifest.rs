@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hookwire_home::limited_file::read_limited;
 use hookwire_proto::names;
 use indexmap::IndexMap;
@@ -91,6 +91,14 @@ impl Manifest {
             manifest.name.escape_debug(),
             names::RULE
         );
+        // A key such as `<<` would have a meaning of its own in `hookwire.yaml`.
+        if let Some(hook) = manifest
+            .hooks
+            .keys()
+            .find(|it| *it != "*" && !names::is_valid(it))
+        {
+            bail!("`{}` is no hook; write each hook out", hook.escape_debug());
+        }
         ensure!(
             !manifest.command.is_empty(),
             "`command` is empty; name a program, as in `[node, plugin.js]`"

@@ -13,6 +13,17 @@ const MAX_REPORTED: usize = 50;
 #[derive(Debug, thiserror::Error)]
 pub struct Mistakes(pub Vec<String>);
 
+impl Mistakes {
+    /// Returns the messages without their places, for a file that the user has not written.
+    pub fn causes(&self) -> String {
+        let causes = self
+            .0
+            .iter()
+            .map(|it| it.split_once(": ").map_or(it.as_str(), |it| it.1));
+        Vec::from_iter(causes).join("\n")
+    }
+}
+
 impl fmt::Display for Mistakes {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self.0.as_slice() {

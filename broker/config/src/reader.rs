@@ -4,7 +4,7 @@
 //! empty collection, and the caller goes on with a default. That way one run finds every mistake.
 //! A caller that gets `None` must not report it again.
 
-use std::{path::Path, time::Duration};
+use std::{cell::RefCell, path::Path, time::Duration};
 
 use bytesize::ByteSize;
 use hookwire_core::template::{Environment, Template};
@@ -49,6 +49,9 @@ pub struct Reader<'a> {
     pub folder: &'a Path,
     pub(crate) mistakes: Findings,
     pub(crate) warnings: Findings,
+    /// An unknown name, and the names that would be valid in its place.
+    pub(crate) probe: Option<&'a str>,
+    pub(crate) names_for_probe: RefCell<Vec<String>>,
 }
 
 /// Reporting.
@@ -59,6 +62,8 @@ impl<'a> Reader<'a> {
             folder,
             mistakes: Findings::default(),
             warnings: Findings::default(),
+            probe: None,
+            names_for_probe: RefCell::default(),
         }
     }
 
@@ -87,6 +92,10 @@ impl<'a> Reader<'a> {
         valid: impl Iterator<Item = &'v str> + Clone,
     ) -> bool {
         let is_known = valid.clone().any(|candidate| candidate == name);
+        if self.probe == Some(name) {
+            self.names_for_probe
+                .replace(valid.clone().map(str::to_owned).collect());
+        }
         if !is_known {
             self.report(at, names::unknown(kind, name, valid));
         }
@@ -264,7 +273,8 @@ impl Reader<'_> {
             }
         }
         let valid = choices.iter().map(|(name, _)| *name);
-        self.mistake(node, names::unknown(kind, &text, valid))
+        self.check_known(node, kind, &text, valid);
+        None
     }
 
     /// Reads a boolean, which may also be spelt `yes`, `no`, `on` or `off`.

@@ -7,18 +7,17 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use hookwire_config::{Config, yaml};
+use hookwire_config::{
+    Config,
+    edit::{self, quote_name, text::to_json},
+    yaml,
+};
 use hookwire_proto::names::is_valid;
 use hookwire_proto::text::printable;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::{
-    files::without_bom,
-    merge::{self, quote_name},
-    names::Names,
-    yaml_text::to_json,
-};
+use crate::{files::without_bom, names::Names};
 
 /// The longest name that leaves room for a suffix such as `-2`.
 const MAX_STEM_BYTES: usize = 57;
@@ -166,11 +165,11 @@ impl Imported {
         let mut text = without_bom(source).to_owned();
         let byte_order_mark = &source[..source.len() - text.len()];
         for (name, definition) in &self.plugins {
-            text = merge::set(&text, &["plugins", name], &definition.lines)?;
+            text = edit::set(&text, &["plugins", name], &definition.lines)?;
         }
         for (profile, names) in self.additions() {
             for name in names {
-                text = merge::append(&text, &["profiles", profile, "plugins"], name)?;
+                text = edit::append(&text, &["profiles", profile, "plugins"], name)?;
             }
         }
         for (hook, seconds) in self.budgets() {
@@ -178,7 +177,7 @@ impl Imported {
             let present = config.routing.catalogue.hooks.get(hook);
             let present = Duration::from_millis(present.map_or(0, |hook| hook.budget_ms.into()));
             let budget = format!("{}s", seconds + present.as_secs());
-            text = merge::set(&text, &["budgets", hook], &[budget])?;
+            text = edit::set(&text, &["budgets", hook], &[budget])?;
         }
         Ok(format!("{byte_order_mark}{text}"))
     }

@@ -12,7 +12,6 @@
 //! - `names`: what a host and its parts are called.
 //! - `findings`: problems and warnings, each with its fix.
 //! - `imported`: a host's own hooks, written as part of a `hookwire.yaml`.
-//! - `merge` and `yaml_text`: add those to an existing `hookwire.yaml`, keeping its comments.
 //! - `snapshot`: files as they were before a change that may have to be taken back.
 //! - `hosted`: learns what a plugin registers, when it was written for a host's own plugin API.
 //! - `files` and `process`: safe edits of a host's files, and short-lived child processes.
@@ -26,11 +25,9 @@ pub mod hermes;
 mod host;
 mod hosted;
 mod imported;
-mod merge;
 mod names;
 mod process;
 mod snapshot;
-mod yaml_text;
 
 pub use files::replace_file;
 pub use findings::{Finding, Findings};

@@ -67,7 +67,7 @@ fn check_json(text: &str) -> serde_json::Result<String> {
     Ok(text.to_owned())
 }
 
-fn parse_time_limit(text: &str) -> Result<Duration> {
+pub(super) fn parse_time_limit(text: &str) -> Result<Duration> {
     let limit = humantime::parse_duration(text)?;
     ensure!(limit.as_secs() <= 3600, "the limit is 1h");
     Ok(limit)

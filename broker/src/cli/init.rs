@@ -3,7 +3,7 @@
 //! An existing `hookwire.yaml` is never overwritten.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
@@ -17,6 +17,8 @@ use super::{host_context, output::say};
 use crate::{hosts, wording};
 
 const FIRST_CONFIG: &str = include_str!("first_config.yaml");
+/// The file beside `hookwire.yaml` to which its first line refers an editor.
+const SCHEMA_FILE: &str = "hookwire.schema.json";
 /// The plugins that `first_config.yaml` defines.
 const FIRST_PLUGINS: [&str; 2] = ["audit", "rules"];
 
@@ -44,6 +46,9 @@ pub(super) fn run(home: &Home) -> Result<()> {
         "Edit it, run `hookwire check`, start `hookwire serve`, \
          then run `hookwire {subcommand} enable --all`."
     )?;
+    say!(
+        "For a coding agent, run `hookwire claude-code enable`, or the same for codex or gemini."
+    )?;
     Ok(())
 }
 
@@ -66,8 +71,15 @@ pub(super) fn write(home: &Home, imported: &Imported, top_level_keys: &str) -> R
             "{} exists already, and is left as it is; edit it, or move it away first",
             path.display()
         ),
-        created => created.with_context(|| format!("cannot write {}", path.display())),
+        created => created.with_context(|| format!("cannot write {}", path.display()))?,
     }
+    let path = home.path().join(SCHEMA_FILE);
+    fs::write(&path, schema()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Returns the JSON Schema of `hookwire.yaml`.
+pub(super) fn schema() -> String {
+    format!("{:#}\n", crate::schema::generate())
 }
 
 /// Inserts the additions into `first_config.yaml`. That file begins with `version`, goes on with
@@ -80,7 +92,8 @@ fn compose(imported: &Imported, top_level_keys: &str) -> String {
     let text = FIRST_CONFIG
         .replacen("\nprofiles:\n", &format!("{plugins}\nprofiles:\n"), 1)
         .replacen('\n', &format!("\n{top_level_keys}"), 1);
-    text + &imported.profiles_yaml()
+    let profiles = imported.profiles_yaml();
+    format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{text}{profiles}")
 }
 
 fn create_private_file(path: &Path, text: &str) -> io::Result<()> {

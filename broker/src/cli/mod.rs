@@ -4,8 +4,9 @@
 //! one message that names the cause and the remedy, and the process then exits with 1.
 //!
 //! The subcommands share a few modules: `client` reaches the broker, `host_context` prepares a call
-//! to a host, `output` and `table` print, `past` reads the history, `recording` reads event
-//! files, and `trial_broker` tries a configuration.
+//! to a host, `output` and `table` print, `past` reads the history, `project` knows a plugin's
+//! files, `prompt` asks the user, `recording` reads event files, and `trial_broker` tries a
+//! configuration.
 
 mod agent;
 mod bypass;
@@ -13,6 +14,7 @@ mod check;
 mod client;
 mod conformance;
 mod demo;
+mod dev;
 mod doctor;
 mod emit;
 mod enable;
@@ -27,12 +29,15 @@ mod new;
 mod output;
 mod past;
 mod policy;
+mod project;
+mod prompt;
 mod recording;
 mod reload;
 mod replay;
 mod rollback;
 mod serve;
 mod setup;
+mod sharing;
 mod status;
 mod table;
 mod tail;
@@ -79,6 +84,9 @@ enum Command {
     /// Write a first hookwire.yaml
     #[command(after_help = "Example:\n  hookwire init")]
     Init,
+    /// Print the JSON Schema of hookwire.yaml, for an editor
+    #[command(after_help = "Example:\n  hookwire schema > ~/.hookwire/hookwire.schema.json")]
+    Schema,
     /// Report every mistake in the configuration
     Check(check::Args),
     /// Check that the guards give each case in a file its verdict, with no broker running
@@ -133,8 +141,16 @@ enum Command {
     /// Be the gateway of one process of a coding agent; `hookwire hook` starts this itself
     #[command(hide = true)]
     Relay(hook::RelayArgs),
-    /// Write a plugin's project, with a test
+    /// Write a plugin's project, with a manifest and tests
     New(new::Args),
+    /// Write this hookwire's SDK into the project in the current folder
+    Sdk(new::sdk::Args),
+    /// Run one plugin against a throwaway broker, and show each event and answer
+    Dev(dev::Args),
+    /// Install a plugin from a folder or a git URL, and list it in hookwire.yaml
+    Add(sharing::add::Args),
+    /// Take out a plugin that `add` has put in
+    Remove(sharing::remove::Args),
     /// Test a plugin, an SDK or a gateway client against the protocol
     Conformance(conformance::Args),
     /// Print a shell's completions
@@ -195,6 +211,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Demo(args) => block_on(demo::run(args))?,
         Command::Setup(args) => block_on(setup::run(&Home::from_env()?, args))?,
         Command::Init => init::run(&Home::from_env()?)?,
+        Command::Schema => io::stdout().write_all(init::schema().as_bytes())?,
         Command::Check(args) => block_on(check::run(&Home::from_env()?, args))?,
         Command::Test(args) => return test::run(&Home::from_env()?, args),
         Command::Policy(command) => policy::run(command)?,
@@ -220,6 +237,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Hook(args) => return Ok(hook::run(&args)),
         Command::Relay(args) => hook::run_relay(args)?,
         Command::New(args) => new::run(args)?,
+        Command::Sdk(args) => new::sdk::run(args)?,
+        Command::Dev(args) => block_on(dev::run(args))?,
+        Command::Add(args) => block_on(sharing::add::run(&Home::from_env()?, args))?,
+        Command::Remove(args) => block_on(sharing::remove::run(&Home::from_env()?, args))?,
         Command::Conformance(args) => block_on(conformance::run(args))?,
         Command::Completions { shell } => print_completions(shell)?,
         Command::Plugin { probe: true, .. } => block_on(doctor::backends::run_probe())?,

@@ -3,7 +3,8 @@
 //! Each page gets a home of its own. The page's fenced code blocks are taken in order, and a
 //! block's label says what happens to it:
 //!
-//! - A `yaml` block that starts with `version: 1` becomes the configuration, and must pass `check`.
+//! - A `yaml` block that starts with `version: 1` becomes the configuration, and must pass `check`
+//!   and the schema.
 //! - A `yaml policy` block becomes the `config` of the only plugin, a `policy`.
 //! - A `yaml cases` block is written to `cases.yaml`, and must pass `hookwire test`.
 //! - In a `console` block, each line that starts with `$` is run. The command must succeed, and
@@ -72,6 +73,9 @@ fn run_page(page: &Path) -> usize {
             "yaml" if block.text.starts_with("version: 1") => {
                 fs::write(broker.home.config_file(), block.text).unwrap();
                 broker.succeeds(&["check"]);
+                let schema = broker.succeeds(&["schema"]).parse().unwrap();
+                let content = hookwire_config::edit::content(block.text).unwrap();
+                jsonschema::validate(&schema, &content).unwrap();
             }
             "yaml policy" => {
                 let config = block.text.replace('\n', "\n      ");

@@ -66,6 +66,13 @@ impl Plugin {
             )));
         }
 
+        if tls.ca.is_some() && tls.identity.is_none() {
+            log!(
+                "HOOKWIRE_TLS_CA has no effect in clear text; set HOOKWIRE_TLS_CERT and \
+                 HOOKWIRE_TLS_KEY"
+            );
+        }
+
         self.leaving = CancellationToken::new();
         let leaving = self.leaving.clone();
         let sidecar = Sidecar {

@@ -200,6 +200,10 @@ impl<'a> Observer<'a> {
         self.backlog.finish(self.line_of(&ticket.key));
         match standing {
             Standing::Settled(settlement) => self.answer(ticket, settlement),
+            // An earlier event of the session was retried while this one's handler ran.
+            Standing::Held(_) if !self.order.admit(&ticket.key, false) => {
+                self.answer(ticket, deferral())
+            }
             Standing::Held(release) => {
                 let delivery_id = ticket.delivery_id;
                 let holding = release.awaits_later_event && self.broker_knows_holding;

@@ -40,3 +40,8 @@ mod values;
 pub use configuration::HermesConfig;
 pub use installation::Hermes;
 pub use runtime::exec_python;
+
+/// Returns the folder of the Python packages that were installed with the running command.
+pub fn installed_packages() -> Option<std::path::PathBuf> {
+    Some(library::Library::installed()?.folder)
+}

@@ -5,13 +5,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hookwire_config::yaml;
+use hookwire_config::{edit::text::to_json, yaml};
 use serde_json::Value;
 
-use crate::{
-    files::{read_text, without_bom},
-    yaml_text::to_json,
-};
+use crate::files::{read_text, without_bom};
 
 /// The words that Hermes takes for "yes" in a setting or a variable.
 pub(super) const TRUE_WORDS: [&str; 4] = ["1", "true", "yes", "on"];

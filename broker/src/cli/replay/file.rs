@@ -15,13 +15,17 @@ use crate::cli::recording::Lines;
 
 const MAX_REPORTED_LINES: usize = 20;
 
-pub(super) fn open(path: &Path) -> Result<File> {
+pub(in crate::cli) fn open(path: &Path) -> Result<File> {
     open_seekable(path).with_context(|| cannot_read(path))
 }
 
 /// Returns the file from its beginning, if all its lines are good. With a `plan`, so must their
 /// hooks be.
-pub(super) fn check(mut file: File, path: &Path, plan: Option<&Plan>) -> Result<Take<File>> {
+pub(in crate::cli) fn check(
+    mut file: File,
+    path: &Path,
+    plan: Option<&Plan>,
+) -> Result<Take<File>> {
     let reader = progress_bar("checking", file.metadata()?.len()).wrap_read(&file);
     let bad_lines = find_bad_lines(reader, plan).with_context(|| cannot_read(path))?;
     ensure!(

@@ -10,7 +10,7 @@
 mod backfill;
 mod diff;
 mod events;
-mod file;
+pub(super) mod file;
 mod send;
 
 use std::path::PathBuf;

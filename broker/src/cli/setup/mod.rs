@@ -5,7 +5,6 @@
 //! and the host is proved to ask it before the host's own hooks are taken out.
 
 mod broker;
-mod prompt;
 mod service;
 mod undo;
 
@@ -19,9 +18,9 @@ use super::{
     enable::{self, Selection},
     host_context, import, init,
     output::say,
+    prompt::Mode,
 };
 use crate::{config, hosts};
-use prompt::Mode;
 use service::Service;
 
 const AFTER_HELP: &str = "\

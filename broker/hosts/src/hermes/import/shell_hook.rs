@@ -1,7 +1,7 @@
 //! Writes one of Hermes's shell hooks as an `exec` sidecar. The hook's command is not run.
 
 use anyhow::{Context, Result, bail, ensure};
-use hookwire_config::is_glob;
+use hookwire_config::{edit::quote_name, is_glob};
 use hookwire_proto::variables::fill_in;
 
 use super::definition::{Importer, surroundings};
@@ -11,7 +11,6 @@ use crate::{
         survey::Survey,
     },
     imported::{Definition, quote, quote_all},
-    merge::quote_name,
 };
 
 impl Importer<'_> {

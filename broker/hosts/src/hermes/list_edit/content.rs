@@ -1,10 +1,9 @@
 //! What a YAML file says, whatever its layout, as Hermes's parser reads it.
 
-use hookwire_config::yaml::Node;
+use hookwire_config::{edit::text::to_json, yaml::Node};
 use serde_json::{Value, json};
 
 use super::ListPath;
-use crate::yaml_text::to_json;
 
 /// What a file says, split into one list and all the rest.
 ///

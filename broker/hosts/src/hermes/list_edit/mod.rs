@@ -9,10 +9,15 @@ mod content;
 mod edits;
 
 use anyhow::{Context, Result};
-use hookwire_config::yaml::{self, Kind, Node};
+use hookwire_config::{
+    edit::{
+        removals,
+        text::{Edit, entry, member, to_json},
+    },
+    yaml::{self, Kind, Node},
+};
 use serde_json::Value;
 
-use crate::yaml_text::{Edit, entry, member, to_json};
 use content::Content;
 
 /// A top-level key, and the key of a list within it, such as `["plugins", "enabled"]`.
@@ -64,7 +69,7 @@ fn remove_first(source: &str, list: ListPath, item: &Value) -> Result<Option<Str
     wanted.items.remove(index);
 
     let candidates = match document.item(list, index) {
-        Some(node) => edits::removals(document.text, node),
+        Some(node) => removals(document.text, node),
         // The list comes from a merge key, so its text belongs to another map too.
         None => Vec::new(),
     };
@@ -125,7 +130,7 @@ fn without_empty_key(
     }
     let wanted = Content::split(wanted, list).rest;
 
-    let candidates = edits::removals(document.text, key);
+    let candidates = removals(document.text, key);
     document.apply_first(candidates, list, |content| content.rest == wanted)
 }
 

@@ -1,21 +1,30 @@
-//! Adds imported plugins to the text of an existing `hookwire.yaml`, and touches nothing else.
+//! Changes one value in the text of a YAML file, and touches nothing else.
 //!
 //! The parser does not say where a value ends, so each step proposes the edits that could do the
 //! job. One is taken only if the result parses to exactly the wanted content. A layout that is not
 //! foreseen thus leads to an error, and never to a damaged file.
 
+mod removal;
+pub mod text;
+
 use anyhow::{Context, Result};
-use hookwire_config::yaml::{self, Kind, Node};
 use serde_json::Value;
 
-use crate::yaml_text::{Edit, Start, block_below, entry, member, to_json};
+pub use self::removal::{removals, remove_item, remove_key};
+use self::text::{Edit, Start, block_below, entry, member, to_json};
+use crate::yaml::{self, Kind, Node};
 
 /// How many places are tried as the end of a value.
 const MAX_ENDS: usize = 1000;
 
+/// Returns what `text` says, with its aliases and merge keys resolved.
+pub fn content(text: &str) -> Result<Value> {
+    Ok(to_json(&yaml::parse(text)?))
+}
+
 /// Returns `text` with the key at `path` set to `written`, which is a value on one line, or else
 /// the lines of a block.
-pub(crate) fn set(text: &str, path: &[&str], written: &[String]) -> Result<String> {
+pub fn set(text: &str, path: &[&str], written: &[String]) -> Result<String> {
     let root = yaml::parse(text)?;
     let value = to_json(&yaml::parse(&written.join("\n"))?);
 
@@ -40,7 +49,7 @@ pub(crate) fn set(text: &str, path: &[&str], written: &[String]) -> Result<Strin
 }
 
 /// Returns `text` with `name` at the end of the list at `path`, which may be absent or one name.
-pub(crate) fn append(text: &str, path: &[&str], name: &str) -> Result<String> {
+pub fn append(text: &str, path: &[&str], name: &str) -> Result<String> {
     let root = yaml::parse(text)?;
     let document = to_json(&root);
     let mut items = match path.iter().fold(&document, |value, key| &value[key]) {
@@ -68,7 +77,7 @@ pub(crate) fn append(text: &str, path: &[&str], name: &str) -> Result<String> {
 }
 
 /// Returns a name as YAML, with quotes only if it would otherwise mean something else.
-pub(crate) fn quote_name(name: &str) -> String {
+pub fn quote_name(name: &str) -> String {
     let in_list = yaml::parse(&format!("[{name}]")).map(|root| to_json(&root));
     // Other tools that read the file may take these for booleans, as YAML 1.1 does.
     let is_old_boolean = ["y", "n", "yes", "no", "on", "off"].contains(&&*name.to_lowercase());
@@ -198,13 +207,8 @@ fn replacements(text: &str, key: &Node, flow: &str) -> Vec<Edit> {
 }
 
 fn first_that_gives(text: &str, edits: Vec<Edit>, path: &[&str], value: Value) -> Result<String> {
-    let advice = || {
-        let path = path.join(".");
-        format!(
-            "its `{path}` cannot be edited safely; write it out as a plain block, with no alias"
-        )
-    };
-    let mut wanted = to_json(&yaml::parse(text)?);
+    let advice = || unsafe_to_edit(path);
+    let mut wanted = content(text)?;
     let mut place = &mut wanted;
     for key in path {
         anyhow::ensure!(place.is_object() || place.is_null(), advice());
@@ -215,6 +219,11 @@ fn first_that_gives(text: &str, edits: Vec<Edit>, path: &[&str], value: Value) -
     let mut edited = edits.into_iter().filter_map(|edit| edit.apply(text));
     let is_right = |text: &String| yaml::parse(text).is_ok_and(|root| to_json(&root) == wanted);
     edited.find(is_right).with_context(advice)
+}
+
+fn unsafe_to_edit(path: &[&str]) -> String {
+    let path = path.join(".");
+    format!("its `{path}` cannot be edited safely; write it out as a plain block, with no alias")
 }
 
 #[cfg(test)]

@@ -4,6 +4,9 @@
 //! written without that ending. Templates need the ending because Cargo would take a folder with a
 //! `Cargo.toml` for another package.
 
+pub(super) mod sdk;
+mod template;
+
 use std::{
     fs,
     io::{self, Write},
@@ -11,10 +14,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use hookwire_config::Manifest;
 use hookwire_proto::{PLUGIN_CONTRACT, names};
-use include_dir::{Dir, include_dir};
+use include_dir::{Dir, File, include_dir};
 use serde_json::Value;
 
+use self::template::Template;
 use super::output::say;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
@@ -28,6 +33,9 @@ pub(super) struct Args {
     /// The plugin's language
     #[arg(long, value_enum)]
     lang: Language,
+    /// Use the language's gRPC library directly, with no SDK and no manifest
+    #[arg(long)]
+    raw: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -35,64 +43,65 @@ enum Language {
     Rust,
     Python,
     Go,
+    Typescript,
+    /// The same as typescript
     Node,
 }
 
-struct Template {
-    /// The template's folder within `templates/`.
-    folder: &'static str,
-    /// The shell commands that build and test the plugin.
-    steps: &'static [&'static str],
-    /// The command line that runs the plugin. A word that starts with `./` is within the project.
-    command: &'static [&'static str],
-}
-
-impl Language {
-    fn template(self) -> Template {
-        match self {
-            Self::Rust => Template {
-                folder: "rust",
-                steps: &["cargo build", "cargo test"],
-                command: &["./target/debug/my-plugin"],
-            },
-            Self::Python => Template {
-                folder: "python",
-                steps: &[
-                    "python3 -m venv .venv",
-                    ".venv/bin/pip install -r requirements.txt",
-                    ".venv/bin/python -m unittest",
-                ],
-                command: &["./.venv/bin/python", "./plugin.py"],
-            },
-            Self::Go => Template {
-                folder: "go",
-                steps: &["go build", "go test ./..."],
-                command: &["./my-plugin"],
-            },
-            Self::Node => Template {
-                folder: "node",
-                steps: &["npm install", "npm test"],
-                command: &["node", "./plugin.mjs"],
-            },
-        }
-    }
-}
-
 pub(super) fn run(args: Args) -> Result<()> {
-    let project = Project::new(&args.name, args.lang.template())?;
-    project.write()?;
+    let template = if args.raw {
+        args.lang.raw_template()
+    } else {
+        args.lang.template()
+    };
+    let project = Project::new(&args.name, template)?;
+    project.write_template()?;
+    let steps = if args.raw {
+        for (path, text) in PLUGIN_CONTRACT {
+            write_file(&project.folder.join("proto").join(path), text.as_bytes())?;
+        }
+        project.raw_steps()
+    } else {
+        project.steps()?
+    };
+    let readme = format!(
+        "# {}\n\nA hookwire plugin. To build and test it:\n\n```sh\n{}\n```\n",
+        project.name,
+        steps.join("\n")
+    );
+    write_file(&project.folder.join("README.md"), readme.as_bytes())?;
 
     say!(
         "Wrote {}. To build and test it:\n",
         project.folder.display()
     )?;
     say!("  cd {}", shlex::try_quote(&args.name.to_string_lossy())?)?;
-    for step in project.steps() {
+    for step in steps {
         say!("  {step}")?;
     }
-    say!("\nThen add this to hookwire.yaml, and run `hookwire reload`:\n")?;
-    write!(io::stdout(), "{}", project.configuration())?;
+    if args.raw {
+        say!("\nThen add this to hookwire.yaml, and run `hookwire reload`:\n")?;
+        write!(io::stdout(), "{}", project.configuration())?;
+    } else {
+        say!("\nTo see it at work as you edit it, and then to have it guard your agents:\n")?;
+        say!("  hookwire dev -- {}", project.template.command.join(" "))?;
+        say!("  hookwire add .")?;
+    }
     Ok(())
+}
+
+/// Returns the files in an embedded folder and in its subfolders.
+fn files_of(folder: &'static Dir) -> Vec<&'static File<'static>> {
+    let nested = folder.dirs().flat_map(files_of);
+    folder.files().chain(nested).collect()
+}
+
+fn write_file(path: &Path, content: &[u8]) -> Result<()> {
+    let cannot_write = || format!("cannot write {}", path.display());
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).with_context(cannot_write)?;
+    }
+    fs::write(path, content).with_context(cannot_write)
 }
 
 /// A project with a valid name, whose folder is empty or does not exist.
@@ -130,40 +139,17 @@ impl Project {
         })
     }
 
-    fn write(&self) -> Result<()> {
-        if let Some(folder) = TEMPLATES.get_dir(self.template.folder) {
-            self.write_template_folder(folder)?;
-        }
-        for (path, text) in PLUGIN_CONTRACT {
-            self.write_file(&format!("proto/{path}"), text)?;
-        }
-        let readme = format!(
-            "# {}\n\nA hookwire plugin. To build and test it:\n\n```sh\n{}\n```\n",
-            self.name,
-            self.steps().join("\n")
-        );
-        self.write_file("README.md", &readme)
-    }
-
-    fn write_template_folder(&self, folder: &Dir) -> Result<()> {
-        for file in folder.files() {
-            let path = file.path().strip_prefix(self.template.folder)?;
-            let text = self.with_name(&String::from_utf8_lossy(file.contents()));
-            self.write_file(path.to_string_lossy().trim_end_matches(".in"), &text)?;
-        }
-        for subfolder in folder.dirs() {
-            self.write_template_folder(subfolder)?;
+    fn write_template(&self) -> Result<()> {
+        for file in files_of(&TEMPLATES) {
+            if let Ok(path) = file.path().strip_prefix(self.template.folder) {
+                let path = self
+                    .folder
+                    .join(path.to_string_lossy().trim_end_matches(".in"));
+                let text = self.with_name(&String::from_utf8_lossy(file.contents()));
+                write_file(&path, text.as_bytes())?;
+            }
         }
         Ok(())
-    }
-
-    fn write_file(&self, relative_path: &str, text: &str) -> Result<()> {
-        let path = self.folder.join(relative_path);
-        let cannot_write = || format!("cannot write {}", path.display());
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).with_context(cannot_write)?;
-        }
-        fs::write(&path, text).with_context(cannot_write)
     }
 
     fn with_name(&self, text: &str) -> String {
@@ -171,7 +157,19 @@ impl Project {
     }
 
     /// Returns the shell commands that build the plugin, test it and check its conformance.
-    fn steps(&self) -> Vec<String> {
+    fn steps(&self) -> Result<Vec<String>> {
+        let manifest = Manifest::read(&self.folder.join(Manifest::FILE))?;
+        let mut steps = Vec::from_iter(manifest.install);
+        steps.extend(self.template.steps.iter().map(ToString::to_string));
+        steps.push(format!(
+            "hookwire conformance -- {}",
+            manifest.command.join(" ")
+        ));
+        Ok(steps)
+    }
+
+    /// Does the same for a project that has no manifest.
+    fn raw_steps(&self) -> Vec<String> {
         let mut steps: Vec<_> = self
             .template
             .steps

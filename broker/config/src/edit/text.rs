@@ -2,24 +2,29 @@
 
 use std::ops::Range;
 
-use hookwire_config::yaml::{self, Kind, Node};
 use serde_json::{Map, Value};
 
+use crate::yaml::{self, Kind, Node};
+
 /// A range of a text, and what replaces it.
-pub(crate) struct Edit {
-    pub(crate) range: Range<usize>,
-    pub(crate) replacement: String,
+pub struct Edit {
+    /// The bytes that go.
+    pub range: Range<usize>,
+    /// The text that takes their place.
+    pub replacement: String,
 }
 
 impl Edit {
-    pub(crate) fn insert(offset: usize, replacement: String) -> Self {
+    /// Returns the edit that only adds `replacement`.
+    pub fn insert(offset: usize, replacement: String) -> Self {
         Self {
             range: offset..offset,
             replacement,
         }
     }
 
-    pub(crate) fn delete(range: Range<usize>) -> Self {
+    /// Returns the edit that only removes `range`.
+    pub fn delete(range: Range<usize>) -> Self {
         Self {
             range,
             replacement: String::new(),
@@ -27,7 +32,7 @@ impl Edit {
     }
 
     /// Returns `text` after the edit. New lines get the line breaks that `text` uses.
-    pub(crate) fn apply(mut self, text: &str) -> Option<String> {
+    pub fn apply(mut self, text: &str) -> Option<String> {
         if text.contains("\r\n") {
             self.replacement = self.replacement.replace('\n', "\r\n");
         }
@@ -38,26 +43,29 @@ impl Edit {
 }
 
 /// Where a node starts.
-pub(crate) struct Start<'a> {
-    pub(crate) offset: usize,
+pub struct Start<'a> {
+    /// The index of the node's first byte.
+    pub offset: usize,
     /// The part of the node's line that comes before the node, such as `"  - "`.
-    pub(crate) prefix: &'a str,
+    pub prefix: &'a str,
 }
 
 impl<'a> Start<'a> {
-    pub(crate) fn of(text: &'a str, node: &Node) -> Option<Self> {
+    /// Finds a node of the tree that was parsed from `text`.
+    pub fn of(text: &'a str, node: &Node) -> Option<Self> {
         let offset = yaml::locate(text, node.number)?.index();
         let prefix = text.get(..offset)?.rsplit('\n').next()?;
         Some(Self { offset, prefix })
     }
 
-    pub(crate) fn line_offset(&self) -> usize {
+    /// The index of the first byte of the node's line.
+    pub fn line_offset(&self) -> usize {
         self.offset - self.prefix.len()
     }
 }
 
 /// If `value` is blank, puts `lines` under its key, which is where a person would go on writing.
-pub(crate) fn block_below(text: &str, value: &Node, lines: &[String]) -> Option<Edit> {
+pub fn block_below(text: &str, value: &Node, lines: &[String]) -> Option<Edit> {
     if !matches!(value.kind, Kind::Null) {
         return None;
     }
@@ -79,7 +87,7 @@ pub(crate) fn block_below(text: &str, value: &Node, lines: &[String]) -> Option<
 
 /// Returns the value of `node` as Python's parser reads it: merge keys are resolved, and the last
 /// of two equal keys counts.
-pub(crate) fn to_json(node: &Node) -> Value {
+pub fn to_json(node: &Node) -> Value {
     match &node.kind {
         Kind::Null => Value::Null,
         Kind::Scalar { value, .. } => value.clone(),
@@ -119,7 +127,7 @@ fn map_to_json(entries: &[(Node, Node)]) -> Map<String, Value> {
 
 /// Returns the key `name` of `map` and its value. As in Python's parser, the last of two equal keys
 /// counts. Keys that come from a merge key are not found.
-pub(crate) fn entry<'a>(map: &'a Node, name: &str) -> Option<(&'a Node, &'a Node)> {
+pub fn entry<'a>(map: &'a Node, name: &str) -> Option<(&'a Node, &'a Node)> {
     let Kind::Map(entries) = &map.kind else {
         return None;
     };
@@ -128,7 +136,7 @@ pub(crate) fn entry<'a>(map: &'a Node, name: &str) -> Option<(&'a Node, &'a Node
 }
 
 /// Returns only the value of an [`entry`].
-pub(crate) fn member<'a>(map: &'a Node, name: &str) -> Option<&'a Node> {
+pub fn member<'a>(map: &'a Node, name: &str) -> Option<&'a Node> {
     let (_key, value) = entry(map, name)?;
     Some(value)
 }

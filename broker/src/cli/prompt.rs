@@ -1,4 +1,4 @@
-//! Asks the user before `setup` changes anything.
+//! Asks the user before a command changes anything.
 //!
 //! Only an explicit yes counts as consent. Input that ends without an answer is an error.
 

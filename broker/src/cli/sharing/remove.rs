@@ -1,0 +1,89 @@
+//! `hookwire remove`: takes out what `hookwire add` has put in.
+//!
+//! The broker reloads before the plugin's files are deleted, so no guard is ever left without its
+//! program. The plugin's data stays.
+
+use anyhow::{Context, Result, bail, ensure};
+use hookwire_config::edit;
+use hookwire_home::Home;
+use hookwire_proto::names;
+use serde_json::Value;
+
+use super::{Edited, INSTALLED, delete_folder, lock};
+use crate::cli::output::{say, say_aside};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  hookwire remove no-force")]
+pub(in crate::cli) struct Args {
+    /// The plugin's name in hookwire.yaml
+    name: String,
+}
+
+pub(in crate::cli) async fn run(home: &Home, Args { name }: Args) -> Result<()> {
+    // Without a configuration there may be no home, and none is to be made.
+    Edited::read(home)?;
+    let _lock = lock(home)?;
+    // The file need not be valid yet, since this plugin may be what is wrong with it.
+    let mut file = Edited::read(home)?;
+    let content = edit::content(&file.text)?;
+    check_was_added(&content["plugins"], &name)?;
+
+    let removing = async {
+        for (profile, keys) in content["profiles"].as_object().into_iter().flatten() {
+            unlist(&mut file, profile, &keys["plugins"], &name)?;
+        }
+        file.edit(|text| edit::remove_key(text, &["plugins", &name]))?;
+        let config = file.parse()?;
+        anyhow::Ok((config, file.put_in_force().await?))
+    };
+    let (config, applied) = removing.await.context("nothing was changed")?;
+    delete_folder(&home.path().join(INSTALLED).join(&name))?;
+
+    say!("Removed {name} from {}.", home.config_file().display())?;
+    let data = home.data_dir().join(&name);
+    if data.exists() {
+        say!("Its data stays in {}.", data.display())?;
+    }
+    for (profile, plugins) in &config.routing.profiles {
+        if plugins.is_empty() {
+            say_aside!("warning: profile `{profile}` has no plugin, so nothing guards it");
+        }
+    }
+    applied.report()
+}
+
+fn check_was_added(plugins: &Value, name: &str) -> Result<()> {
+    let Some(definition) = plugins.get(name).filter(|_| names::is_valid(name)) else {
+        let known = plugins.as_object().into_iter().flatten();
+        bail!(names::unknown(
+            "plugin",
+            name,
+            known.map(|(name, _)| name.as_str())
+        ));
+    };
+    ensure!(
+        definition.get("source").is_some(),
+        "`hookwire add` has not added `{name}`; take it out of hookwire.yaml yourself"
+    );
+    Ok(())
+}
+
+/// Takes the plugin out of one profile's `listed` plugins, along with any amendment.
+fn unlist(file: &mut Edited, profile: &str, listed: &Value, name: &str) -> Result<()> {
+    let items = match listed {
+        Value::Array(items) => items.as_slice(),
+        one => std::slice::from_ref(one),
+    };
+    let Some(index) = items
+        .iter()
+        .position(|item| item == name || item.get(name).is_some())
+    else {
+        return Ok(());
+    };
+    let path = ["profiles", profile, "plugins"];
+    if items.len() == 1 {
+        file.edit(|text| edit::remove_key(text, &path))
+    } else {
+        file.edit(|text| edit::remove_item(text, &path, index))
+    }
+}
