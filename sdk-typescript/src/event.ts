@@ -55,7 +55,7 @@ export interface Envelope {
   readonly signal: AbortSignal;
   /** The settings of the event's profile. */
   readonly settings: Profile;
-  /** The host that sent the event, for callbacks. The host may be used after the handler returns. */
+  /** The host that sent the event, for callbacks. The result may outlive the handler. */
   readonly host: Host;
 
   /**

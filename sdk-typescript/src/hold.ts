@@ -36,7 +36,7 @@ function rank(settlement: Settlement): number {
   return settlement instanceof Retry ? 2 : 1;
 }
 
-/** The holds on one event, which is settled when its handler has returned and the last has ended. */
+/** The holds on one event, which is settled when they and its handler have all ended. */
 export class Holds {
   awaitsLaterEvent = false;
   #open = 0;

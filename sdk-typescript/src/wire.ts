@@ -23,7 +23,7 @@ export const Feature = {
   retry: "retry",
 } as const;
 
-/** The largest reply for a broker that stated this frame limit, where 0 means that it stated none. */
+/** The largest reply for a broker that stated this frame limit, where 0 stands for none. */
 export function replyLimit(statedFrameBytes: number): number {
   const frameBytes = statedFrameBytes || GRPC_DEFAULT_FRAME_BYTES;
   return Math.min(Math.max(frameBytes, 2 * FRAME_HEADROOM), MAX_FRAME_BYTES) - FRAME_HEADROOM;

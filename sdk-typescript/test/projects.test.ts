@@ -25,7 +25,8 @@ function copy(folder: string, to: string): void {
   const cwd = join(ROOT, folder);
   const listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"];
   for (const file of execFileSync("git", listing, { cwd, encoding: "utf8" }).split("\0")) {
-    if (file && existsSync(join(cwd, file))) cpSync(join(cwd, file), join(to, file));
+    if (!file || !existsSync(join(cwd, file))) continue;
+    cpSync(join(cwd, file), join(to, file), { recursive: true, verbatimSymlinks: true });
   }
 }
 

@@ -1,9 +1,9 @@
-// The observed events and gaps of one stream: runs their handlers in order, and makes their replies.
+// The observed events and gaps of one stream: runs their handlers in order, and replies.
 //
 // When a handler asks for a retry, later events of its session may already be on their way. Those
 // are *deferred*: they are answered with a retry too, and no handler sees them, until the broker
 // marks a delivery as resuming the session. A broker that lacks the feature "retry" would take a
-// retry for an acknowledgement, so there the item stays unanswered, and its handler runs again here.
+// retry for an acknowledgement, so there the item stays unanswered, and is handled again here.
 
 import { create } from "@bufbuild/protobuf";
 

@@ -32,7 +32,7 @@ export const GRPC_OPTIONS: ChannelOptions = {
   "grpc.enable_channelz": 0,
 };
 
-/** A peer whose machine has gone is noticed after 30 s. grpc-js has no option for TCP's own probes. */
+/** A peer whose machine has gone is noticed after 30 s. grpc-js cannot use TCP's own probes. */
 export const KEEPALIVE: ChannelOptions = {
   "grpc.keepalive_time_ms": 10_000,
   "grpc.keepalive_timeout_ms": 20_000,

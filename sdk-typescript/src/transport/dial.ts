@@ -14,7 +14,7 @@ import { asBuffer, Connection } from "./connection.js";
 import type { Environment } from "./environment.js";
 import type { Replica } from "./replica.js";
 
-/** A launched plugin's token dies with its broker, so there is no use in waiting long for another. */
+/** A launched plugin's token dies with its broker, so waiting long for another is of no use. */
 const GIVE_UP_AFTER_MS = 10_000;
 const FIRST_PAUSE_MS = 15;
 /** The longest pause is short, so that a long outage does not delay the recovery. */
@@ -67,7 +67,7 @@ export function dial(
   });
 }
 
-/** Keeps one stream open, attaching again whenever it ends, until there is no broker to wait for. */
+/** Keeps one stream open, attaching again whenever it ends, while there is a broker to wait for. */
 async function keepAttached(
   replica: Replica,
   lane: Lane,

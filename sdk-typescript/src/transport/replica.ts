@@ -33,7 +33,7 @@ export class Replica {
     return this.#stopped.signal;
   }
 
-  /** Serves a socket. The caller must pass the stream to {@link remove} when the socket has ended. */
+  /** Serves a socket. The caller must pass the stream to {@link remove} at the socket's end. */
   add(lane: Lane, socket: Socket): Stream {
     const stream = new Stream(socket, this.#helloOf(lane), this.#openLane, this.#reports);
     this.#streams.add(stream);

@@ -1,4 +1,4 @@
-// The plugin's `config`. A configuration that was written by hand has not met the manifest's schema.
+// The plugin's `config`. The schema is not enough, since a plugin can be run without its manifest.
 
 import { isAbsolute } from "node:path";
 
