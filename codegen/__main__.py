@@ -12,4 +12,7 @@ hooks = catalogue.read()
 for language in sys.argv[1:] or LANGUAGES:
     files = importlib.import_module(f"codegen.{language}").files(hooks)
     for path, text in files.items():
-        (catalogue.ROOT / path).write_text(text)
+        # Writing the same text again would have Cargo build everything again.
+        file = catalogue.ROOT / path
+        if not file.exists() or file.read_text() != text:
+            file.write_text(text)

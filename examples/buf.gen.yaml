@@ -1,4 +1,4 @@
-# Generates hookwirev1/, the Go stubs. Run `buf generate` in this folder.
+# Generates hookwirev1/, the Go stubs. `scripts/generate` runs this.
 version: v2
 clean: true
 inputs:

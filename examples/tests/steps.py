@@ -32,6 +32,7 @@ def shell(script, folder, **variables):
             ["bash", "-ec", script],
             cwd=folder,
             env=env,
+            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,

@@ -21,7 +21,7 @@ from steps import (
     shell,
 )
 
-from rig import PATIENCE, TOOLS, free_port, until
+from rig import PATIENCE, free_port, until
 from rig.broker import Broker
 
 go = pytest.mark.go
@@ -254,25 +254,3 @@ def test_the_server_does_not_start_half_protected(variables, message):
     )
     assert ran.returncode == 1
     assert message in ran.stderr
-
-
-@go
-@pytest.mark.buf
-def test_the_go_stubs_are_current(tmp_path):
-    def stubs(folder):
-        return {
-            file.name: file.read_text() for file in (folder / "hookwirev1").iterdir()
-        }
-
-    shell(
-        shlex.join(
-            [
-                str(TOOLS / "node_modules/.bin/buf"),
-                "generate",
-                "--output",
-                str(tmp_path),
-            ]
-        ),
-        EXAMPLES,
-    )
-    assert stubs(EXAMPLES) == stubs(tmp_path), "run `buf generate` in examples/"

@@ -30,9 +30,9 @@ fn the_bundled_plugins_conform() {
             "plugin",
             name,
         ]);
-        // None of these plugins provides anything.
+        // None of these plugins provides anything, and each either decides or observes.
         assert!(
-            printed.contains(" 0 failed, 1 skipped") && printed.contains("declare invoking"),
+            printed.contains(" 0 failed, 2 skipped") && printed.contains("declare invoking"),
             "{printed}"
         );
         assert!(
@@ -131,4 +131,32 @@ fn the_reference_of_hooks_is_the_catalogue() {
         fs::write(path, [written, marker, &reference].concat()).unwrap();
         panic!("docs/protocol.md was out of date; commit it");
     }
+}
+
+#[test]
+fn init_refers_an_editor_to_the_schema_which_its_file_fits() {
+    let broker = Broker::configured("");
+    fs::remove_file(broker.home.config_file()).unwrap();
+    broker.succeeds(&["init"]);
+    let text = fs::read_to_string(broker.home.config_file()).unwrap();
+    let (_, name) = text.lines().next().unwrap().split_once("$schema=").unwrap();
+    let schema = fs::read_to_string(broker.path(name)).unwrap();
+    assert_eq!(schema, broker.succeeds(&["schema"]));
+    let content = hookwire_config::edit::content(&text).unwrap();
+    jsonschema::validate(&schema.parse().unwrap(), &content).unwrap();
+}
+
+#[test]
+fn a_typed_payload_has_defaults_for_nulls_at_any_depth() {
+    use hookwire_sdk::{Event, hooks::PostApiRequest, proto::v1};
+    let mut event = v1::Event::new("post_api_request", "work");
+    let usage = r#"{"input_tokens": 7, "output_tokens": null, "later": 1}"#;
+    event.payload.insert("usage".into(), usage.into());
+    event.payload.insert("provider".into(), "null".into());
+    let request: PostApiRequest = Event::detached(&event, None).parse().unwrap();
+    let usage = request.usage;
+    assert_eq!(
+        (usage.input_tokens, usage.output_tokens, &*request.provider),
+        (7, 0, "")
+    );
 }

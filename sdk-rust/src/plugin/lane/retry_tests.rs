@@ -61,6 +61,10 @@ impl Subject {
                 match event.hook.as_str() {
                     "hold" => subject.holds.lock().push(event.hold()),
                     "open" => subject.holds.lock().push(event.hold().until_later_event()),
+                    "slow" => {
+                        tokio::time::sleep(Duration::from_secs(3600)).await;
+                        subject.holds.lock().push(event.hold());
+                    }
                     "hang" => pending().await,
                     "fail" => {
                         let _hold = event.hold().explicit();
@@ -356,6 +360,18 @@ async fn a_holds_retry_gives_back_the_later_held_events_whose_holds_still_count(
     drop([a, c]);
     assert_eq!(broker.outcomes().await, [Allow, Allow]);
     assert_eq!(subject.seen(), "a b c b");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holds_retry_gives_back_a_later_event_whose_handler_holds_it_only_afterwards() {
+    let subject = Subject::default();
+    let mut broker = subject.connect();
+    assert_eq!(broker.play("hold", &["a"]).await, []);
+    assert_eq!(broker.play("slow", &["b"]).await, []);
+    subject.hold().retry(Retry::default());
+    assert_eq!(broker.outcomes().await, [Again]);
+    tokio::time::sleep(Duration::from_secs(3600)).await;
+    assert_eq!(broker.outcomes().await, [Again]);
 }
 
 #[tokio::test(start_paused = true)]
