@@ -59,11 +59,6 @@ impl Table {
         }
     }
 
-    /// The configuration that the table was compiled from.
-    pub fn config(&self) -> &RoutingConfig {
-        &self.config
-    }
-
     /// Returns the routes of each profile, the listed ones first.
     pub fn profiles(&self) -> impl Iterator<Item = &Arc<ProfileRoutes>> {
         self.profiles.values()
