@@ -11,8 +11,6 @@ use crate::fair::Slot;
 
 /// A profile that a sidecar serves.
 pub struct ServedProfile<'a> {
-    /// The profile's number at the sidecar.
-    pub slot: Slot,
     /// The profile's name.
     pub name: &'a str,
     /// What the sidecar is told about the profile.
@@ -102,9 +100,8 @@ impl Profiles {
     }
 
     pub(super) fn served(&self) -> impl Iterator<Item = ServedProfile<'_>> {
-        self.by_slot.iter().filter_map(|(&slot, profile)| {
+        self.by_slot.values().filter_map(|profile| {
             Some(ServedProfile {
-                slot,
                 name: &profile.name,
                 settings: profile.settings.as_ref()?,
             })
