@@ -43,13 +43,13 @@ pub mod exchange;
 pub mod families;
 pub mod newcomers;
 pub mod pipeline;
-mod sequence;
 pub mod sources;
 
 // Parts of the exchange.
 mod affinity;
 mod fair;
 mod queue;
+mod sequence;
 
 #[cfg(test)]
 mod testing;

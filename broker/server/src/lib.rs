@@ -17,8 +17,10 @@
 //! | `delivery` | takes observed events to the observers' queues |
 //! | `store` | keeps the queues of durable observers. **A new store is added here.** |
 //! | `decision` | puts the pipeline's questions to sidecars |
+//! | `invocation` | runs a plugin's tool or command for a host |
 //! | `deployment` | a routing table, bound to running sidecars |
 //! | `lifecycle` | starts, hands over and stops sidecars. Nothing else does. |
+//! | `callbacks` | passes a plugin's callback to the host that sent the event |
 //! | `sidecar` | drives one exchange: calls, streams and receipts |
 //! | `descriptors` | divides the file descriptors among sidecars and connections |
 //! | `ledger` | notes what the next broker must make good |

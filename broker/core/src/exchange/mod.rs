@@ -26,6 +26,7 @@
 //! | `silence.rs` | whether a stream has stopped answering calls |
 //! | `profiles.rs` | the profiles that the sidecar serves, and their settings |
 //! | `poison.rs` | finding the event that crashes an observer |
+//! | `output.rs` | what an exchange gives back to its driver |
 
 mod batches;
 mod calls;

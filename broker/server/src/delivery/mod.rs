@@ -7,12 +7,15 @@
 //! | File | Job |
 //! |---|---|
 //! | `batch.rs` | a source's entries, as that thread gets them |
+//! | `job.rs` | what that thread is handed, and what it gives back |
+//! | `unary_room.rs` | the room for the events of unary callers |
 //! | `worker.rs` | the thread's loop, and what it does with each job |
 //! | `intake.rs` | follows the sources and their turns |
 //! | `source_notes.rs` | keeps those in the ledger |
 //! | `fan_out.rs` | puts an event or a gap in each observer's queue |
 //! | `debts.rs` | the gaps that the ledger says observers are owed |
 //! | `stored_queues.rs` | which queues may have records in the store |
+//! | `partitioning.rs` | each event's family, for a store that has partitions |
 
 mod batch;
 mod debts;
