@@ -5,7 +5,8 @@
 //!    Last, the new plan must be saved.
 //! 3. **Commit.** The new deployment is put in force.
 //!
-//! A plugin with `overlap: false` starts only after the commit, and is verified then.
+//! A sidecar with `overlap: false` that replaces another starts only after the commit, and is
+//! verified then.
 //!
 //! Until the commit, nothing that is in force has changed. Whether the reload succeeds or fails, it
 //! ends by stopping every sidecar that the deployment in force lacks. Each wait has a limit, so a

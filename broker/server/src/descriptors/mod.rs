@@ -23,7 +23,7 @@ const OWN: usize = 64;
 const FOR_ADMIN: usize = 16;
 /// What sidecars leave for the connections of gateways.
 pub(crate) const FOR_GATEWAYS: usize = 48;
-/// How many connections one process of a plugin needs, which is one for each lane.
+/// How many connections one process of a plugin needs for its hooks, which is one for each lane.
 const LANES: usize = 2;
 
 pub(crate) struct Descriptors {
