@@ -24,12 +24,12 @@ pub(super) struct Decided {
 }
 
 impl Handler<'_> {
-    /// Whether any plugin decides or observes `hook`.
-    pub(super) fn is_wanted(&self, hook: &str, tool: &str) -> bool {
+    /// Whether any plugin decides or observes `hook`, whose events name no tool.
+    pub(super) fn is_wanted(&self, hook: &str) -> bool {
         let wanted = self
             .relay
             .gateway
-            .wants(&self.relay.target.profile, hook, tool);
+            .wants(&self.relay.target.profile, hook, "");
         wanted.decided || wanted.observed
     }
 

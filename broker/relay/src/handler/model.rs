@@ -74,7 +74,7 @@ impl Handler<'_> {
         mut fields: Value,
         request: &Value,
     ) -> Option<String> {
-        if !self.is_wanted("llm_request", "") {
+        if !self.is_wanted("llm_request") {
             return None;
         }
         fields["request"] = request.clone();

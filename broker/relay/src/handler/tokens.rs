@@ -22,7 +22,7 @@ impl Handler<'_> {
     /// Starts or stops following the session's transcript, as the plugins now want.
     pub(super) async fn follow_transcript(&self, session: &mut Session) {
         let path = self.agent.transcript(&self.event);
-        if !self.is_wanted("post_api_request", "") {
+        if !self.is_wanted("post_api_request") {
             session.transcript = None;
         } else if session.is_new() && session.turns_begun == 0 {
             session.transcript = Some(Transcript::whole(path));
