@@ -421,11 +421,11 @@ const NATS_STORE: &str = "version: 1\nstore: {nats: {url: 'nats://127.0.0.1', co
 
 #[cfg(feature = "nats")]
 #[test]
-fn a_share_of_a_nats_store_has_every_nth_partition() {
+fn a_share_of_a_nats_store_is_an_index_and_a_count() {
     let Store::Nats(settings) = parse(NATS_STORE).unwrap().store else {
         panic!("the store is on NATS");
     };
-    assert_eq!(settings.consumed().collect::<Vec<_>>(), [1, 9]);
+    assert_eq!(settings.share, Some((1, 8)));
 }
 
 #[cfg(not(feature = "nats"))]

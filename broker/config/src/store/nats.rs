@@ -116,14 +116,6 @@ impl NatsSettings {
             access: NatsAccess::read(&SecretReader::without_profile(reader), &keys),
         }
     }
-
-    /// Returns the partitions that this broker delivers.
-    pub fn consumed(&self) -> impl Iterator<Item = u32> {
-        (0..self.partitions).filter(|partition| match self.share {
-            Some((index, count)) => partition % count == index,
-            None => false,
-        })
-    }
 }
 
 /// Reads one item of `url`. As with NATS's own tools, it may list several servers with commas.
