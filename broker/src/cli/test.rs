@@ -57,7 +57,7 @@ pub(super) fn run(home: &Home, args: Args) -> Result<ExitCode> {
     for warning in &config.warnings {
         say_aside!("warning: {warning}");
     }
-    let event_source = trial_broker::event_source(Some(&config), "test")?;
+    let event_source = trial_broker::event_source("test")?;
     for case in &mut config.canaries {
         case.event.source = Some(event_source.clone());
     }

@@ -30,9 +30,9 @@ pub(super) fn run<T>(config: Config, serve: impl FnOnce(Options) -> Result<T>) -
 }
 
 /// Returns the source of an event that has none: a host that runs in the current directory.
-pub(super) fn event_source(config: Option<&Config>, command: &str) -> Result<Source> {
+pub(super) fn event_source(command: &str) -> Result<Source> {
     let cwd = env::current_dir().context("cannot find the current directory")?;
-    let host = hosts::find(config).names().subcommand;
+    let host = hosts::find(None).names().subcommand;
     let labels = [(COMMAND_LABEL, command), ("host", host)];
     Ok(Source {
         id: command.to_owned(),

@@ -46,7 +46,7 @@ pub(super) fn with_config(home: &Home, origin: Origin, path: &Path) -> Result<()
         say_aside!("warning: {warning}");
     }
     config = config.with_deciders_of(|_| true);
-    let source = trial_broker::event_source(Some(&config), "replay")?;
+    let source = trial_broker::event_source("replay")?;
     trial_broker::run(config, |options| {
         hookwire_server::with_judge(options, async |mut judge| {
             let plan = judge.plan();

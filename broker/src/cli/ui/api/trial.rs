@@ -78,7 +78,7 @@ pub(super) struct Explained {
 /// Has the guards in force judge a command, which nobody runs.
 pub(super) async fn try_call(State(home): State<Home>, Json(call): Json<Call>) -> Reply<Explained> {
     let args = json!({"command": call.command}).to_string();
-    let mut source = trial_broker::event_source(None, "ui")?;
+    let mut source = trial_broker::event_source("ui")?;
     match call.cwd.trim() {
         "" => {}
         cwd if cwd.starts_with('/') => cwd.clone_into(&mut source.cwd),
