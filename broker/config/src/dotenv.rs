@@ -8,9 +8,8 @@
 use std::{collections::BTreeMap, io, path::Path, sync::LazyLock};
 
 use hookwire_core::template::Environment;
+use hookwire_home::env_file;
 use regex::{Captures, Regex};
-
-use crate::env_file;
 
 /// References can double a value with each line, and no system starts a process with more.
 const MAX_TOTAL_BYTES: usize = 4 << 20;

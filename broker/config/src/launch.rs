@@ -15,10 +15,10 @@ use hookwire_core::{
     program::{EnvFormat, Program},
     template::{Environment, Template},
 };
-use hookwire_home::env_file::SecretsFile;
+use hookwire_home::env_file::{self, SecretsFile};
 use wildmatch::WildMatch;
 
-use crate::{config::Config, dotenv, env_file, host::ENV_FILE};
+use crate::{config::Config, dotenv, host::ENV_FILE};
 
 /// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
 pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];

@@ -66,8 +66,6 @@ pub use config::Config;
 pub use draft::PluginDraft;
 pub use history::is_history;
 pub use hookwire_core::template::Environment;
-pub use hookwire_home::env_file;
-pub use hookwire_proto::names::is_glob;
 pub use host::{HostConfig, HostKeys, NoHost};
 pub use launch::{INHERITED, LaunchCommand, LaunchRecipe};
 pub use listen::{Endpoint, Listen, Service};

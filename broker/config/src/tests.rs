@@ -447,10 +447,12 @@ fn a_secret_file_is_read_whole_or_refused() {
         path.display()
     ));
     std::fs::write(&path, "x".repeat(1 << 20)).unwrap();
-    assert!(parse(&source).is_ok() && env_file::read_all(&path).is_ok());
+    assert!(parse(&source).is_ok() && hookwire_home::env_file::read_all(&path).is_ok());
 
     std::fs::write(&path, "x".repeat((1 << 20) + 1)).unwrap();
-    let of_env_file = env_file::read_all(&path).unwrap_err().to_string();
+    let of_env_file = hookwire_home::env_file::read_all(&path)
+        .unwrap_err()
+        .to_string();
     for message in [mistakes(&source).concat(), of_env_file] {
         assert!(message.contains("over the limit of 1 MiB"), "{message}");
     }

@@ -7,8 +7,9 @@
 use std::{collections::HashMap, path::Path};
 
 use anyhow::Result;
-use hookwire_config::{Config, env_file};
+use hookwire_config::Config;
 use hookwire_core::program::Program;
+use hookwire_home::env_file;
 use hookwire_proto::{catalogue::Catalogue, text::printable};
 
 use super::{

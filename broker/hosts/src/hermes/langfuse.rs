@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use hookwire_config::{Config, LaunchCommand, env_file};
+use hookwire_config::{Config, LaunchCommand};
 use hookwire_core::{plugin::Plugin, program::Program};
+use hookwire_home::env_file;
 
 use super::{installation::Hermes, settings::ENV_FILE};
 use crate::{findings::Findings, imported::Definition};

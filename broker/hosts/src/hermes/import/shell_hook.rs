@@ -1,8 +1,8 @@
 //! Writes one of Hermes's shell hooks as an `exec` sidecar. The hook's command is not run.
 
 use anyhow::{Context, Result, bail, ensure};
-use hookwire_config::{edit::quote_name, is_glob};
-use hookwire_proto::variables::fill_in;
+use hookwire_config::edit::quote_name;
+use hookwire_proto::{names::is_glob, variables::fill_in};
 
 use super::definition::{Importer, surroundings};
 use crate::{

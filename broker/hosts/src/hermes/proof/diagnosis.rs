@@ -7,8 +7,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hookwire_config::env_file;
-use hookwire_home::Home;
+use hookwire_home::{Home, env_file};
 
 use crate::{
     findings::{Finding, Findings},
