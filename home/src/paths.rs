@@ -124,6 +124,11 @@ impl Home {
     }
 }
 
+/// Puts `path` before the message of `error`.
+pub(crate) fn in_path(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
 /// Fails if the paths of the sockets in `home` are too long to bind or to dial.
 pub fn check_socket_paths(home: &Home) -> io::Result<()> {
     let longest = home.socket("gateway");

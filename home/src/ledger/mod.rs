@@ -42,7 +42,7 @@ pub use self::{
         Unsent,
     },
 };
-use crate::paths::Home;
+use crate::paths::{Home, in_path};
 
 const BROKER_FILE: &str = "broker";
 const GATEWAY_PREFIX: &str = "gateway-";
@@ -283,10 +283,6 @@ fn witness_of(home: &Home) -> PathBuf {
 fn is_missing(error: &io::Error) -> bool {
     use io::ErrorKind::{NotADirectory, NotFound};
     matches!(error.kind(), NotFound | NotADirectory)
-}
-
-fn in_path(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ use hookwire_proto::v1::{Plan, SavedPlan};
 use prost::Message;
 use tempfile::NamedTempFile;
 
-use crate::paths::Home;
+use crate::paths::{Home, in_path};
 
 const FORMAT: u32 = 1;
 /// A file of the first release has no checksum, and begins with the field `format`.
@@ -65,7 +65,7 @@ pub fn load(home: &Home) -> io::Result<Option<Plan>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound && !has_had_plan(home) => {
             return Ok(None);
         }
-        Err(error) => return Err(in_path(&path, &error)),
+        Err(error) => return Err(in_path(&path, error)),
     };
     match decode(&bytes) {
         Some(plan) => Ok(Some(plan)),
@@ -134,7 +134,7 @@ pub fn stage(home: &Home, plan: &Plan) -> io::Result<Staged> {
         Ok(file) => staged.file = Some(file),
         // The file is of the first release, and lacks only the checksum.
         Err(_) if decode(&on_disk).as_ref() == Some(plan) => {}
-        Err(error) => return Err(in_path(&staged.path, &error)),
+        Err(error) => return Err(in_path(&staged.path, error)),
     }
     Ok(staged)
 }
@@ -144,7 +144,7 @@ impl Staged {
     pub fn commit(mut self) -> io::Result<()> {
         if let Some(file) = self.file.take() {
             self.replace_with(file)
-                .map_err(|error| in_path(&self.path, &error))?;
+                .map_err(|error| in_path(&self.path, error))?;
             // The plan is saved whether or not this works, and the next change tries again.
             let _ = self.remove_old_files();
         }
@@ -260,10 +260,6 @@ fn decode(bytes: &[u8]) -> Option<Plan> {
     }
     let saved = SavedPlan::decode(bytes).ok()?;
     saved.plan.filter(|_| saved.format == FORMAT)
-}
-
-fn in_path(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 #[cfg(test)]
