@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use hookwire_proto::text::printable;
 use hookwire_proto::{
     unix_nanos,
-    v1::{Decision, HookStatus, PluginStatus, ProfileStatus, StatusResponse, Step},
+    v1::{Decision, HookStatus, PluginStatus, Problem, ProfileStatus, StatusResponse, Step},
     wire,
 };
 
@@ -103,6 +103,12 @@ pub(crate) fn why_not_ready(status: &StatusResponse) -> String {
         reasons.push(format!("and {others} more"));
     }
     reasons.join(", ")
+}
+
+/// Describes a problem of the broker. A caller who may not see every profile gets no detail.
+pub(crate) fn problem(problem: &Problem) -> String {
+    let text = format!("its `{}` has a problem: {}", problem.part, problem.detail);
+    text.trim_end_matches(": ").to_owned()
 }
 
 /// Adds up one figure over all the hooks of a plugin.

@@ -17,12 +17,7 @@ pub(in crate::cli) fn examine_failure(error: &anyhow::Error, findings: &mut Find
 
 pub(in crate::cli) fn examine(status: &StatusResponse, findings: &mut Findings) {
     for problem in &status.problems {
-        let what = format!("its `{}` has a problem: {}", problem.part, problem.detail);
-        findings.problem(
-            "broker",
-            what.trim_end_matches(": "),
-            "read the broker's log",
-        );
+        findings.problem("broker", wording::problem(problem), "read the broker's log");
     }
     for profile in &status.profiles {
         if !profile.listed {

@@ -77,11 +77,8 @@ pub(super) async fn run(home: &Home, args: Args) -> Result<()> {
         return Ok(());
     };
     if let Some(problem) = status.problems.first() {
-        let text = format!("its `{}` has a problem: {}", problem.part, problem.detail);
-        bail!(
-            "the broker was not ready within {limit:?}, because {}",
-            text.trim_end_matches(": ")
-        );
+        let cause = wording::problem(problem);
+        bail!("the broker was not ready within {limit:?}, because {cause}");
     }
     ensure!(
         status.ready,
