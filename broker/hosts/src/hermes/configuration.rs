@@ -19,7 +19,7 @@ use hookwire_core::{
 };
 use serde_json::json;
 
-use super::{Hermes, library::Library, manifest::Manifest};
+use super::{Hermes, installation::HOME_VARIABLE, library::Library, manifest::Manifest};
 
 /// Hermes's middleware that wraps a whole call. A sidecar cannot run it, so a plugin that registers
 /// one must list it under `ignore`.
@@ -122,7 +122,7 @@ impl HostConfig for HermesConfig {
         runner.extend(self.host_package());
         runner.extend(runner_options(draft));
 
-        set_default(draft, "HERMES_HOME", Template::profile_home());
+        set_default(draft, HOME_VARIABLE, Template::profile_home());
         // The plugin is launched in the folder of hookwire.yaml. Without this variable, Python
         // would let a file in that folder stand in for a module.
         set_default(draft, "PYTHONSAFEPATH", Template::plain("1"));
@@ -133,7 +133,7 @@ impl HostConfig for HermesConfig {
     /// The value goes through `config`, because a shared plugin has one environment for all
     /// profiles.
     fn prepare_shell_hook(&self, draft: &mut PluginDraft) {
-        if !draft.env.contains_key("HERMES_HOME") {
+        if !draft.env.contains_key(HOME_VARIABLE) {
             let profile_home = Template::profile_home().into();
             draft.config.insert("hermes_home".to_owned(), profile_home);
         }
