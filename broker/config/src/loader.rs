@@ -97,11 +97,11 @@ impl Loader {
     pub fn names_in_place_of(&self, unknown: &str, source: &str) -> Vec<String> {
         let environment = Environment::new();
         let mut reader = Reader::new(&environment, Path::new("/"));
-        reader.probe = Some(unknown);
+        reader.unknown_name = Some(unknown);
         if let Ok(root) = yaml::parse(source) {
             document::read(&reader, &root, &self.builtins, &self.host);
         }
-        reader.names_for_probe.take()
+        reader.names_in_its_place.take()
     }
 }
 

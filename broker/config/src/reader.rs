@@ -50,8 +50,8 @@ pub struct Reader<'a> {
     pub(crate) mistakes: Findings,
     pub(crate) warnings: Findings,
     /// An unknown name, and the names that would be valid in its place.
-    pub(crate) probe: Option<&'a str>,
-    pub(crate) names_for_probe: RefCell<Vec<String>>,
+    pub(crate) unknown_name: Option<&'a str>,
+    pub(crate) names_in_its_place: RefCell<Vec<String>>,
 }
 
 /// Reporting.
@@ -62,8 +62,8 @@ impl<'a> Reader<'a> {
             folder,
             mistakes: Findings::default(),
             warnings: Findings::default(),
-            probe: None,
-            names_for_probe: RefCell::default(),
+            unknown_name: None,
+            names_in_its_place: RefCell::default(),
         }
     }
 
@@ -92,8 +92,8 @@ impl<'a> Reader<'a> {
         valid: impl Iterator<Item = &'v str> + Clone,
     ) -> bool {
         let is_known = valid.clone().any(|candidate| candidate == name);
-        if self.probe == Some(name) {
-            self.names_for_probe
+        if self.unknown_name == Some(name) {
+            self.names_in_its_place
                 .replace(valid.clone().map(str::to_owned).collect());
         }
         if !is_known {

@@ -26,7 +26,7 @@ const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
 ];
 
-pub(super) async fn guard(
+pub(super) async fn authorize(
     State(secret): State<TokenDigest>,
     request: Request,
     next: Next,

@@ -71,7 +71,7 @@ pub(super) async fn serve(home: &Home, listener: TcpListener) -> Result<()> {
         .nest("/api", api::routes(home.clone()))
         .layer(middleware::from_fn_with_state(
             TokenDigest::of(&secret),
-            access::guard,
+            access::authorize,
         ));
 
     say!("Open http://{}/?secret={secret}", listener.local_addr()?)?;
