@@ -81,9 +81,9 @@ impl Config {
     /// The same, with a digest in place of each value, which may hold a proxy's password.
     pub fn inherited_digests(&self, plugin: &Plugin) -> Environment {
         let mut variables = self.inherited_by(plugin);
-        variables
-            .values_mut()
-            .for_each(|value| *value = id::derived(&[&value]));
+        for value in variables.values_mut() {
+            *value = id::derived(&[value.as_str()]);
+        }
         variables
     }
 

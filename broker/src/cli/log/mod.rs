@@ -285,7 +285,9 @@ impl Listing {
             cursor = page.next.unwrap_or(page.arrivals);
             if page.next.is_none() {
                 if is_over {
-                    caveats::of_backlog(&coverage).for_each(|it| say_aside!("note: {it}"));
+                    for caveat in caveats::of_backlog(&coverage) {
+                        say_aside!("note: {caveat}");
+                    }
                     return Ok(());
                 }
                 sleep(FOLLOW_EVERY).await;
