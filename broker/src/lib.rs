@@ -1,8 +1,9 @@
 //! The `hookwire` command, which runs an AI agent's lifecycle-hook plugins as gRPC sidecars.
 //!
-//! This crate is the top layer. It holds the command's arguments, its output and the web page. Only
-//! `hookwire serve` starts a broker. The other commands reach a running broker through its gRPC
-//! services, as any client could. The layers below are crates of their own:
+//! This crate is the top layer. It holds the command's arguments, its output, the web interface and
+//! the status page. `hookwire serve` runs the broker, and `test` and `replay --diff --config` run a
+//! temporary one in their own process. The other commands reach a broker through its gRPC services,
+//! as any client could. The layers below are crates of their own:
 //!
 //! | Crate | Holds |
 //! |---|---|
@@ -14,6 +15,8 @@
 //!
 //! Start reading at [`cli`], which has one module for each subcommand. `hosts.rs` lists the hosts,
 //! and `config.rs` gives the bundled plugins and the hosts' keys to the configuration's loader.
+//! `schema/` generates the file's JSON Schema, `page.rs` is the status page, and `wording.rs` has
+//! the phrases that the commands and the pages share.
 
 pub mod cli;
 mod config;

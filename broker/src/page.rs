@@ -1,4 +1,4 @@
-//! The web page, which shows each profile's plugins and the latest decisions.
+//! The status page, which shows each profile's plugins and the latest decisions.
 //!
 //! Names come from hosts and plugins, and cannot be trusted. The template escapes all of them. The
 //! page shows no payload and no message, because those may hold secrets.

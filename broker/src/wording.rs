@@ -1,4 +1,4 @@
-//! Puts figures and outcomes into a few words, so that the terminal and the web page agree.
+//! Puts figures and outcomes into a few words, so that the terminal and the pages agree.
 
 use std::time::SystemTime;
 

@@ -78,7 +78,8 @@ impl Config {
         plugin.inherit.iter().filter_map(with_value).collect()
     }
 
-    /// The same, with a digest in place of each value, which may hold a proxy's password.
+    /// Returns the inherited variables with a digest in place of each value, which may hold a
+    /// proxy's password.
     pub fn inherited_digests(&self, plugin: &Plugin) -> Environment {
         let mut variables = self.inherited_by(plugin);
         for value in variables.values_mut() {

@@ -1,8 +1,8 @@
-//! Reads a `.env` file as Hermes does, which is with python-dotenv: the format `dotenv`.
+//! Reads a `.env` file as python-dotenv does for a host: the format `dotenv`.
 //!
 //! This differs from the format `plain` in two ways. `${NAME}` and `${NAME:-default}` are filled
 //! in, whatever the quotes, and characters beyond ASCII are dropped from credentials. A test in
-//! `sdk-python` compares the result with Hermes's own. The `dotenvy` crate is not used because it
+//! `sdk-python` compares the result with the host's own. The `dotenvy` crate is not used because it
 //! also fills in `$NAME`, reads the broker's environment, and stops at the first bad line.
 
 use std::{collections::BTreeMap, io, path::Path, sync::LazyLock};

@@ -66,7 +66,8 @@ pub trait Host {
     /// hooks and plugins were put back. This must work with no broker and no configuration.
     fn disable(&self, profile: &str) -> Result<usize>;
 
-    /// Starts the real host for each of `profiles`, to see whether it obeys the broker.
+    /// Sends a probe for each of `profiles`, to see whether the host obeys the broker. A host that
+    /// cannot be made to obey one gives the [`Extent`] of its proof.
     ///
     /// Each profile is either proved, or is covered by a problem in `findings` (promise P10).
     /// `config` is `None` if `hookwire.yaml` is missing or has mistakes.

@@ -1,6 +1,6 @@
 //! Enables and disables hookwire in a host's profiles, and reports what became of each profile.
 //!
-//! Both `hookwire HOST enable` and `hookwire setup` come here. Enabling succeeds only if a probe
+//! Both `hookwire hermes enable` and `hookwire setup` come here. Enabling succeeds only if a probe
 //! has shown that each chosen profile obeys the broker (promise P10).
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -1,4 +1,5 @@
-//! `hookwire HOST enable`, `disable` and `import`, for any host.
+//! `hookwire HOST enable`, `disable` and `import`, for a host with profiles of its own, which is
+//! Hermes. `agent.rs` has the commands of the coding agents.
 
 use anyhow::{Result, bail};
 use hookwire_config::Config;

@@ -67,7 +67,7 @@ impl Collector {
         outcome
     }
 
-    /// The same, but leaves an earlier broker's own notes for the next broker.
+    /// Collects only the gateways' notes, and leaves an earlier broker's own for the next broker.
     pub(crate) fn collect_unsent(
         &mut self,
         mut take: impl FnMut(Vec<Note>) -> bool,

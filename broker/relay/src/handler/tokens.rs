@@ -42,8 +42,8 @@ impl Handler<'_> {
         Ok(())
     }
 
-    /// The same, until `is_done` says so of the session and of the last reading, or the transcript
-    /// has had its time to catch up.
+    /// Reports responses until `is_done` says so of the session and of the last reading, or the
+    /// transcript has had its time to catch up.
     async fn count_tokens_until(
         &self,
         session: &mut Session,

@@ -33,7 +33,7 @@ impl OwnHook {
         Ok(own_hooks)
     }
 
-    /// Lists the same, and also the shell hooks that Hermes would first ask the user about.
+    /// Lists what [`Self::list`] does, and the shell hooks that Hermes would first ask about.
     pub(in crate::hermes) fn list_with_unapproved(
         hermes: &Hermes,
         profile: &str,

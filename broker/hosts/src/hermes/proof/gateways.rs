@@ -1,4 +1,4 @@
-//! Checks that the gateways that are already running have loaded the bridge.
+//! Checks that the messaging gateways that are already running have loaded the bridge.
 //!
 //! A probe shows what a new process would do. A running gateway keeps the plugins and the variables
 //! that it started with, so it may be unguarded although every probe succeeds.
