@@ -109,8 +109,9 @@ impl ToolCall<'_> {
     /// Adds the files of a patch, which names each in a line such as `*** Update File: PATH`.
     fn add_patch(&mut self, patch: &str) {
         let mut updated = None;
-        for line in patch.split(['\n', '\r']) {
-            let header = line.strip_prefix("***");
+        // Codex takes an indented header too, and no host ends a line at a lone carriage return.
+        for line in patch.lines() {
+            let header = line.trim_start().strip_prefix("***");
             let Some((keywords, path)) = header.and_then(|header| header.split_once(':')) else {
                 continue;
             };

@@ -279,6 +279,16 @@ async fn the_file_tools_are_judged_like_commands() {
         ),
         (
             "patch",
+            patch(" *** Update File: ~/.hermes/config.yaml"),
+            "self-edit-host",
+        ),
+        (
+            "patch",
+            patch("*** Update File:\r~/.hermes/config.yaml"),
+            "self-edit-host",
+        ),
+        (
+            "patch",
             patch("+*** Update File: ~/.hermes/config.yaml"),
             "",
         ),
