@@ -146,8 +146,9 @@ impl Shell<'_> {
     /// Follows `git -c alias.NAME=… NAME`. Returns false if the command uses no such alias.
     fn run_git_alias(&mut self, sorted: &Arguments, input: &Input) -> Result<bool> {
         let prefix = format!("alias.{}=", sorted.subcommand);
-        let setting = sorted.value(&["-c"]);
-        let Some(alias) = setting.and_then(|setting| setting.text.strip_prefix(&prefix)) else {
+        let settings = sorted.values(&["-c"]);
+        let aliases = settings.filter_map(|setting| setting.text.strip_prefix(&prefix));
+        let Some(alias) = aliases.last() else {
             return Ok(false);
         };
         let script = match alias.strip_prefix('!') {
