@@ -7,6 +7,7 @@ use std::{
 
 use reqwest::{Response, header};
 
+pub(crate) const USER_AGENT: &str = concat!("hookwire/", env!("CARGO_PKG_VERSION"));
 /// The longest pause that a server may ask for.
 pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 

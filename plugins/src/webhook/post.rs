@@ -10,7 +10,7 @@ use hookwire_sdk::{Result, Retry};
 use reqwest::{Client, StatusCode, header, redirect};
 
 use super::{config::Webhook, message::Message, signature::Secret};
-use crate::http_client::{innermost_cause, install_cryptography, requested_pause};
+use crate::http_client::{USER_AGENT, innermost_cause, install_cryptography, requested_pause};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -21,7 +21,7 @@ pub(super) fn client(webhook: &Webhook) -> Result<Client> {
         .timeout(TIMEOUT)
         // A redirect would take the message to a place that the operator has not chosen.
         .redirect(redirect::Policy::none())
-        .user_agent(concat!("hookwire/", env!("CARGO_PKG_VERSION")));
+        .user_agent(USER_AGENT);
     // A plain address must work on a machine that has no authorities.
     if webhook.url.scheme() == "http" {
         builder = builder.tls_certs_only([]);

@@ -15,7 +15,7 @@ use tonic::{
 use tonic_types::StatusExt;
 
 use super::{Failure, Outcome, Target};
-use crate::http_client::{MAX_RETRY_AFTER, innermost_cause};
+use crate::http_client::{MAX_RETRY_AFTER, USER_AGENT, innermost_cause};
 
 pub(super) type Client = TraceServiceClient<Channel>;
 
@@ -23,7 +23,7 @@ pub(super) type Client = TraceServiceClient<Channel>;
 pub(super) fn client(target: &Target) -> Result<Client> {
     let mut endpoint = Endpoint::from_shared(target.url.to_string())?
         .connect_timeout(target.timeout)
-        .user_agent(concat!("hookwire/", env!("CARGO_PKG_VERSION")))?;
+        .user_agent(USER_AGENT)?;
     if target.url.scheme() == "https" {
         endpoint = endpoint
             .tls_config(tls(target))

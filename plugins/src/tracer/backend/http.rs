@@ -11,7 +11,7 @@ use reqwest::{
 };
 
 use super::{Failure, Outcome, Request, Target};
-use crate::http_client::{innermost_cause, requested_pause};
+use crate::http_client::{USER_AGENT, innermost_cause, requested_pause};
 
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 /// Langfuse's route for scores, relative to its route for spans.
@@ -25,7 +25,7 @@ pub(super) fn client(target: &Target) -> Result<Client> {
         // A redirect would take the keys elsewhere.
         .redirect(redirect::Policy::none())
         .default_headers(target.headers.clone())
-        .user_agent(concat!("hookwire/", env!("CARGO_PKG_VERSION")));
+        .user_agent(USER_AGENT);
     let authorities = Certificate::from_pem_bundle(&target.tls.authorities)?;
     builder = if target.tls.trusts_system {
         builder.tls_certs_merge(authorities)
