@@ -44,7 +44,6 @@ use config::Config;
 use health::Part;
 pub use probe::{Probe, probe_backends};
 use profile::Tracer;
-use turns::Turns;
 
 pub(crate) const DEFAULTS: &str = include_str!("defaults.yaml");
 
@@ -105,7 +104,9 @@ impl Tracers {
         // An event that is given back must have changed no turn, so this comes first.
         for exporter in &exporters {
             if let Err(retry) = exporter.until_room().await {
-                tracer.lock().turns.as_mut().map(Turns::note_wait);
+                if let Some(turns) = &mut tracer.lock().turns {
+                    turns.note_wait();
+                }
                 return Err(retry);
             }
         }

@@ -30,6 +30,12 @@ impl Outgoing {
     pub(super) fn acknowledge(self) {
         self.holds.into_iter().for_each(Hold::acknowledge);
     }
+
+    pub(super) fn fail(&self) {
+        for hold in &self.holds {
+            hold.fail();
+        }
+    }
 }
 
 /// Takes as many of the first records as go in one request: up to `limit` spans, or one score.

@@ -6,7 +6,7 @@ mod sending;
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use hookwire_sdk::{Hold, Result};
+use hookwire_sdk::Result;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -165,10 +165,9 @@ impl Worker {
         self.state
             .send_modify(|state| spans = state.take_first(count));
         if fate == Fate::Dropped {
-            spans
-                .iter()
-                .flat_map(|span| &span.holds)
-                .for_each(Hold::fail);
+            for span in &spans {
+                span.fail();
+            }
             return Ok(fate);
         }
         if self.store.has_folder() {
@@ -207,10 +206,9 @@ impl Worker {
     fn retire(&self) {
         self.state.send_modify(|state| {
             let spans = state.take_first(state.memory().len());
-            spans
-                .iter()
-                .flat_map(|span| &span.holds)
-                .for_each(Hold::fail);
+            for span in &spans {
+                span.fail();
+            }
         });
         self.health.forget_backend(self.dialect);
     }
