@@ -7,7 +7,10 @@ use hookwire_sdk::{Answer, Event, Object, Result, proto::wire};
 use serde::Deserialize;
 
 use super::{
-    directive::{BLOCKING_EXIT_CODE, QUOTED_STDERR_BYTES, failure},
+    directive::{
+        BLOCKING_EXIT_CODE, MESSAGE_FIRST, NOT_ONE_OBJECT, QUOTED_STDERR_BYTES, REASON_FIRST,
+        failure,
+    },
     process::Finished,
 };
 
@@ -59,7 +62,7 @@ impl Dialect {
         }
         // What looks like an object may be a block that our parser refuses and Python's takes.
         if is_unreadable && (fail_closed || (stdout.starts_with('{') && stdout.contains("block"))) {
-            return Err("the script printed something other than one JSON object".into());
+            return Err(NOT_ONE_OBJECT.into());
         }
         Ok(Answer::allow())
     }
@@ -110,9 +113,6 @@ pub(super) fn has_crashed(script: &Finished) -> bool {
         None => true,
     }
 }
-
-const MESSAGE_FIRST: [&str; 2] = ["message", "reason"];
-const REASON_FIRST: [&str; 2] = ["reason", "message"];
 
 /// The JSON object that a script printed, which is empty if it printed anything else.
 struct Reply(Object);

@@ -12,6 +12,10 @@ use super::process::Finished;
 pub(super) const BLOCKING_EXIT_CODE: i32 = 2;
 /// An error quotes at most this much of a script's stderr.
 pub(super) const QUOTED_STDERR_BYTES: usize = 400;
+pub(super) const NOT_ONE_OBJECT: &str = "the script printed something other than one JSON object";
+/// The keys that may hold a message, in the order for `action` and in that for `decision`.
+pub(super) const MESSAGE_FIRST: [&str; 2] = ["message", "reason"];
+pub(super) const REASON_FIRST: [&str; 2] = ["reason", "message"];
 /// Keys that other hosts take for a verdict. Reading one as "nothing to say" would let the call
 /// through.
 const FOREIGN_KEYS: [&str; 5] = [
@@ -55,7 +59,7 @@ fn parse(event: &Event, stdout: &[u8]) -> Result<Answer> {
         return Ok(Answer::allow());
     }
     let Ok(object) = serde_json::from_str(stdout) else {
-        return Err("the script printed something other than one JSON object".into());
+        return Err(NOT_ONE_OBJECT.into());
     };
     let answer = Directive(object).answer(event)?;
     // Of two equal keys only the last has been read, and the first may have said to block.
@@ -77,15 +81,15 @@ impl Directive {
 
         // A block in either dialect stands, whatever else the object holds.
         if means_block(&action, event) {
-            return Ok(Answer::block(self.message(["message", "reason"])));
+            return Ok(Answer::block(self.message(MESSAGE_FIRST)));
         }
         if means_block(&decision, event) {
-            return Ok(Answer::block(self.message(["reason", "message"])));
+            return Ok(Answer::block(self.message(REASON_FIRST)));
         }
 
         let answer = match (action.as_str(), decision.as_str()) {
             // Hermes's `approve` sends the call to a human.
-            ("approve", _) | (_, "approve") => Answer::ask(self.message(["message", "reason"])),
+            ("approve", _) | (_, "approve") => Answer::ask(self.message(MESSAGE_FIRST)),
             ("modify", _) | (_, "modify") => self.modify(event)?,
             ("" | "allow", "" | "allow") => Answer::allow(),
             _ => {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::input::{HookEvent, Run};
 use crate::{
     exec::{
-        directive::{BLOCKING_EXIT_CODE, failure},
+        directive::{BLOCKING_EXIT_CODE, NOT_ONE_OBJECT, failure},
         process::Finished,
     },
     origin::text_field,
@@ -94,7 +94,7 @@ impl Reading<'_> {
                 .iter()
                 .any(|it| plain.contains(it));
             if has_verdict || plain.starts_with('{') || (self.fail_closed && !plain.is_empty()) {
-                return Err("the script printed something other than one JSON object".into());
+                return Err(NOT_ONE_OBJECT.into());
             }
             let is_known =
                 |word: &Value, known: &[&str]| word.is_null() || known.iter().any(|it| word == it);
