@@ -7,9 +7,9 @@ use hookwire_sdk::proto::wire;
 
 use super::{
     call::Call,
+    cheap_copy::cheap_copy,
     inspect::{Inspection, inspect},
     language::Language,
-    trial::cheap_copy,
 };
 use crate::stack::with_stack;
 

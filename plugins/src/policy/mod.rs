@@ -6,7 +6,7 @@
 //! | Files | Job |
 //! |---|---|
 //! | `config.rs`, `presets.rs`, `rule.rs` | from the `config` to a list of rules |
-//! | `expression.rs`, `inspect.rs`, `lint.rs`, `trial.rs` | check an expression before any call |
+//! | `expression.rs`, `inspect.rs`, `lint.rs`, `cheap_copy.rs` | check an expression before any call |
 //! | `condition.rs`, `prefilter.rs` | evaluate a `when` |
 //! | `language.rs`, `variables.rs`, `call.rs` | CEL's functions and variables |
 //! | `filter.rs`, `rehearsal.rs` | the same language for `webhook`, and for trying rules |
@@ -14,6 +14,7 @@
 //! The facts about a tool call come from [`crate::facts`].
 
 mod call;
+mod cheap_copy;
 mod condition;
 mod config;
 mod expression;
@@ -26,7 +27,6 @@ mod presets;
 mod rehearsal;
 mod rule;
 mod syntax;
-mod trial;
 mod variables;
 
 use std::{env, sync::Arc, time::Duration};

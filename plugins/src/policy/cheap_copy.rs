@@ -1,9 +1,8 @@
 //! Makes the copy of an expression that is evaluated once, to check its types before any call.
 //!
-//! The `cel` crate can be interrupted only between the rounds of a loop, so
-//! the copy must be cheap whatever the rule says. In the
-//! copy, a loop runs at most once, and a function whose result can be far larger than its arguments
-//! is replaced by an empty value of the same type.
+//! The `cel` crate can be interrupted only between the rounds of a loop, so the copy must be cheap
+//! whatever the rule says. In the copy, a loop runs at most once, and a function whose result can
+//! be far larger than its arguments is replaced by an empty value of the same type.
 
 use cel::{
     IdedExpr,
@@ -31,7 +30,7 @@ fn simplify(expression: &mut IdedExpr) {
         Expr::Comprehension(comprehension) => {
             comprehension.iter_range.expr = first_literal_only(&comprehension.iter_range.expr);
             // `cel.bind` keeps its value here, and nested ones could double that at each level.
-            // An unknown name fails the trial in a way that proves no mistake.
+            // An unknown name fails the evaluation in a way that proves no mistake.
             if !comprehension.accu_var.starts_with(['@', '_']) {
                 expression.expr = Expr::Ident("@unknown".to_owned());
                 return;
