@@ -106,19 +106,18 @@ pub(super) enum StreamEvent {
 }
 
 /// Serves the plugin's two services until `tasks` is dropped, and returns their address.
-/// Without a `socket`
-/// the service listens on a loopback port.
+/// Without a `socket` they listen on a loopback port.
 pub(super) fn listen(
     socket: Option<&Path>,
     token: &str,
     events: mpsc::Sender<StreamEvent>,
     tasks: &mut JoinSet<()>,
 ) -> io::Result<String> {
+    let authorization = format!("Bearer {token}");
     let service = PluginServiceServer::new(Service {
-        authorization: format!("Bearer {token}"),
+        authorization: authorization.clone(),
         events: events.clone(),
     });
-    let authorization = format!("Bearer {token}");
     let server = Server::builder()
         .add_service(service.max_decoding_message_size(wire::MAX_FRAME_BYTES))
         .add_service(CallbackServiceServer::new(Callbacks { authorization }));
