@@ -11,6 +11,8 @@ from typing import Any
 from hookwire._values import simplify
 from hookwire_hermes._compat import requests
 
+# The kinds of middleware that the bridge sends to the broker as if they were hooks.
+REQUEST_MIDDLEWARE = ("tool_request", "llm_request")
 TRANSCRIPTION_OPTIONS = ("model", "language", "prompt")
 
 

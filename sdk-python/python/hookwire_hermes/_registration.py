@@ -15,11 +15,9 @@ from hookwire import Gateway
 from hookwire_hermes import _labels
 from hookwire_hermes._bridge import Bridge
 from hookwire_hermes._compat import dispatcher, profiles, requests
+from hookwire_hermes._payloads import REQUEST_MIDDLEWARE
 
 log = logging.getLogger("hookwire")
-
-# The kinds of middleware that the bridge sends to the broker as if they were hooks.
-REQUEST_MIDDLEWARE = ("tool_request", "llm_request")
 
 # Profiles can load their plugins on different threads. This lock keeps them from making
 # two bridges, from writing the marker file at once, and from adding a wrapper twice.

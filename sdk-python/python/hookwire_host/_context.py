@@ -23,6 +23,7 @@ from hookwire import HostError
 from hookwire._dispatch import Registration
 from hookwire._host import call_back
 from hookwire._provisions import Provisions
+from hookwire_hermes._payloads import REQUEST_MIDDLEWARE
 from hookwire_host import _settings
 from hookwire_host._callback import Callback
 from hookwire_host._errors import LoadError, NotInSidecar, UnavailableObject
@@ -30,9 +31,6 @@ from hookwire_host._llm import CallBack, Llm
 from hookwire_host._manifest import Manifest
 from hookwire_host._provider import Provider
 from hookwire_host._surroundings import Surroundings
-
-# The bridge sends these kinds of middleware to the broker as if they were hooks.
-REQUEST_MIDDLEWARE = ("tool_request", "llm_request")
 
 
 class PluginContext(Provider):
