@@ -19,6 +19,8 @@
 //! - `event.rs`, [`encoded`] and [`json`] build and trim events without parsing their payloads.
 //! - `canonical/` reads and writes an encoded event without decoding it.
 //! - `host_tools/` says what the tools of the other hosts are called in Hermes.
+//! - [`context`] joins and splits the pieces of context, and [`text`] makes text safe to show.
+//! - `variables.rs` fills in the references to variables in a host's settings.
 //! - [`names`] and [`wire`] hold the rule for names, and the sizes that both ends agree on.
 //!
 //! # Adding a hook

@@ -1,9 +1,9 @@
 //! Masks secrets in the JSON of events.
 //!
-//! Start with [`Redactor::field`]. `json_walk.rs` takes JSON apart, and four searches read each
-//! string: `formats.rs`, `private_keys.rs`, `assignments/` and `logins.rs`. They do not find every
-//! secret, but two things are guaranteed: the time is linear in the length of the text, and every
-//! value without a secret keeps its exact text.
+//! Start with [`Redactor::field`]. `json_walk.rs` takes JSON apart, and six searches read each
+//! string: `exact_values.rs`, `formats.rs`, `private_keys.rs`, `assignments/`, `idioms.rs` and
+//! `logins.rs`. They do not find every secret, but two things are guaranteed: the time is linear in
+//! the length of the text, and every value without a secret keeps its exact text.
 
 mod assignments;
 mod edits;

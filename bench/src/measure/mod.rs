@@ -2,9 +2,10 @@
 //!
 //! Every figure comes from fresh processes in a fresh folder, and the sides of a comparison take
 //! turns within each round. `catalogue` lists what is measured and the targets, and `method` holds
-//! the timing code that all sides share. `hookwire`, `agent_hook`, `fleet`, `nats`, `relay` and
-//! `tonic_relay` set the sides up, and `report` prints the figures. `costs` divides the cost of an
-//! operation among the processes, and `history` times the questions to a large history.
+//! the timing code that all sides share. `hookwire`, `agent_hook`, `fleet`, `profiles`, `nats`,
+//! `relay` and `tonic_relay` set the sides up, `roles` has the programs around the broker, and
+//! `report` prints the figures. `costs` divides the cost of an operation among the processes, and
+//! `history` times the questions to a large history.
 
 mod agent_hook;
 mod catalogue;

@@ -25,7 +25,7 @@ use super::config::Config;
 
 /// The broker sends no more than this before it has answers, so the channel is rarely full.
 const MAX_BATCH: usize = 1024;
-/// How long a small batch waits for company. Each commit costs a sync, and a segment of the index.
+/// How long a small batch waits for others. Each commit costs a sync, and a segment of the index.
 const LINGER: Duration = Duration::from_millis(10);
 /// How often an idle worker looks at its file.
 const CHECK_EVERY: Duration = Duration::from_secs(1);

@@ -8,6 +8,7 @@
 //! | `config.rs`, `presets.rs`, `rule.rs` | from the `config` to a list of rules |
 //! | `expression.rs`, `inspect.rs`, `lint.rs`, `cheap_copy.rs` | check an expression before any call |
 //! | `condition.rs`, `prefilter.rs` | evaluate a `when` |
+//! | `syntax.rs` | reads the nodes of an expression, for both of those |
 //! | `language.rs`, `variables.rs`, `call.rs` | CEL's functions and variables |
 //! | `filter.rs`, `rehearsal.rs` | the same language for `webhook`, and for trying rules |
 //!

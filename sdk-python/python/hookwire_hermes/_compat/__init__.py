@@ -7,6 +7,7 @@ by looking for the feature itself, and never by reading a version number.
 - `approvals`: whether Hermes would really ask a human.
 - `recovery`: how often Hermes retries a failed model request.
 - `tool_calls`: how Hermes prepares and runs a tool call.
+- `folders`: in which folder a tool call would run.
 - `dispatcher`: how Hermes calls hook callbacks, and our patches to that.
 - `registries`: how tools, commands and skills are registered.
 - `by_profile`: keeps those apart by profile where Hermes does not.
