@@ -4,10 +4,9 @@
 //! # Where to start
 //!
 //! Read the `.proto` files in `hookwire/v1/` first. `event.proto` has the event and the decision,
-//! `plugin.proto` is for plugins, `gateway.proto` is for hosts, and `admin.proto` is for commands, as
-//! are `history.proto` and `trial.proto`. [`v1`] is generated from them.
-//! The contract only grows: no field is ever removed, renumbered or
-//! given a new meaning.
+//! `plugin.proto` is for plugins, `gateway.proto` is for hosts, and `admin.proto` is for commands,
+//! as are `history.proto` and `trial.proto`. [`v1`] is generated from them. The contract only
+//! grows: no field is ever removed, renumbered or given a new meaning.
 //!
 //! The other modules add the shared rules, mostly as methods of the generated types:
 //!
@@ -34,7 +33,8 @@
 //!    of hooks in `docs/protocol.md`, and fails the one time that it does so.
 //! 4. Make the host's gateway send the hook, and apply its verdicts. The bridge sends every hook
 //!    that Hermes lists, and `sdk-python/tests/test_hermes_newer_hooks.py` requires the catalogue
-//!    to have just those, the middleware and the broker's own. For any other hook, change that test.
+//!    to have just those, the middleware and the broker's own. For any other hook, change that
+//!    test.
 //! 5. If plugins may veto or transform the hook, it must also be named in these places:
 //!    - `_BUILDERS` in `sdk-python/python/hookwire_hermes/_directives.py`. Without this, the
 //!      broker would block while Hermes carried on.

@@ -56,7 +56,8 @@ pub(crate) fn find(text: &[u8], found: &mut Vec<Range<usize>>) {
     }
 }
 
-/// The parts of `text` that hold a long, oddly spelt word and what precedes it. They do not overlap.
+/// The parts of `text` that hold a long, oddly spelt word and what precedes it. They do not
+/// overlap.
 fn stretches(text: &[u8]) -> Vec<Range<usize>> {
     let mut stretches: Vec<Range<usize>> = Vec::new();
     let mut start = 0;

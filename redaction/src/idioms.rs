@@ -1,6 +1,7 @@
 //! Finds the secrets that particular languages, files and commands announce without a sign.
 //!
-//! The same words occur in prose and in code, so a value counts only if it mixes letters and digits.
+//! The same words occur in prose and in code, so a value counts only if it mixes letters and
+//! digits.
 
 use std::{ops::Range, sync::OnceLock};
 

@@ -1,7 +1,8 @@
 //! Tells generated text from text that a person wrote, by its spelling alone.
 
-/// Whether there are `wanted` places where `text` is spelt as no word or identifier would be. Random letters and
-/// digits have such a place at about every second character, and names have hardly any.
+/// Whether there are `wanted` places where `text` is spelt as no word or identifier would be.
+/// Random letters and digits have such a place at about every second character, and names have
+/// hardly any.
 pub(crate) fn has_oddities(text: &[u8], wanted: usize) -> bool {
     const MAX_WITHOUT_VOWEL: usize = 4;
     const MAX_WORD: usize = 18;

@@ -1,7 +1,7 @@
 //! The thread that writes the database, and prunes it.
 //!
-//! While the database cannot be written, each event is given back to the broker, whose durable queue
-//! keeps it, and every profile shows the plugin as degraded.
+//! While the database cannot be written, each event is given back to the broker, whose durable
+//! queue keeps it, and every profile shows the plugin as degraded.
 
 use std::{
     collections::HashMap,

@@ -39,8 +39,8 @@ impl Config {
         own.cloned().chain(of_presets).collect()
     }
 
-    /// Returns the names of the operator's own rules that `except` removes. A rule that has the name
-    /// of a preset's rule is meant to replace that, and stays.
+    /// Returns the names of the operator's own rules that `except` removes. A rule that has the
+    /// name of a preset's rule is meant to replace that, and stays.
     fn dropped_own_rules(&self) -> Vec<&String> {
         let names = self.except.iter();
         names.filter(|name| !RULE_NAMES.contains(name)).collect()

@@ -90,7 +90,8 @@ impl Rehearsal {
         call.iter().flat_map(Call::facts).collect()
     }
 
-    /// Returns each rule that `policy` has in force, as its name and its YAML. The name may be empty.
+    /// Returns each rule that `policy` has in force, as its name and its YAML. The name may be
+    /// empty.
     pub fn rules_of(policy: &v1::Policy) -> Vec<(String, String)> {
         // The rules are not compiled, since one in which a secret is masked may no longer be valid.
         let config: Config = serde_json::from_str(&policy.config).unwrap_or_default();

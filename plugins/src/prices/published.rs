@@ -103,8 +103,8 @@ fn entries(provider: Option<&'static str>, model: &str) -> Vec<Entry> {
 }
 
 impl Entry {
-    /// The library gives one amount for all of the input. So the prompt is priced as if nothing were
-    /// cached, and again with its cache reads, and the differences give each part's share.
+    /// The library gives one amount for all of the input. So the prompt is priced as if nothing
+    /// were cached, and again with its cache reads, and the differences give each part's share.
     fn cost(&self, request: Request) -> Option<Cost> {
         let usage = request.usage;
         let (reads, writes) = (usage.cache_read_tokens, usage.cache_write_tokens);

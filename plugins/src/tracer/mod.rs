@@ -119,7 +119,8 @@ impl Tracers {
                 .set_warning(Part::KanbanTasks, linked.err());
         }
         let exporters = tracer.lock().exporters.clone();
-        // Each exporter takes its holds before any waits, so that a cancelled handler loses nothing.
+        // Each exporter takes its holds before any waits, so that a cancelled handler loses
+        // nothing.
         let encoded: Vec<_> = exporters.iter().map(|it| it.encode(&ended)).collect();
         for (exporter, spans) in exporters.iter().zip(encoded) {
             exporter.send(spans).await;

@@ -34,7 +34,8 @@ const TAGS: [&str; 5] = [
     "reasoning_scratchpad",
 ];
 
-/// Returns the reasoning in `message`, if it has any. Text that stands in several places counts once.
+/// Returns the reasoning in `message`, if it has any. Text that stands in several places counts
+/// once.
 pub(super) fn of(message: &Value) -> Option<String> {
     let mut texts = Vec::new();
     // Hermes keeps what is particular to a provider under `provider_data`.

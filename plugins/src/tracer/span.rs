@@ -1,8 +1,8 @@
 //! A span as the tracer knows it, before a dialect has named its attributes.
 //!
 //! Ids are derived from the events, and never random. A span that is made again after a restart has
-//! the same id. Langfuse counts such a repeat twice all the same, so a span also has marks, by which
-//! the exporter knows it.
+//! the same id. Langfuse counts such a repeat twice all the same, so a span also has marks, by
+//! which the exporter knows it.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use super::{
 use crate::{prices::Cost, usage::Usage};
 
 pub(super) type SpanId = [u8; 8];
-/// Says that one event has begun, or has ended, a span of one kind. A recording that is replayed has
-/// other events, so its spans have the same ids but other marks.
+/// Says that one event has begun, or has ended, a span of one kind. A recording that is replayed
+/// has other events, so its spans have the same ids but other marks.
 pub(super) type Mark = [u8; 16];
 
 /// Makes an id that depends only on `parts`.

@@ -34,7 +34,8 @@ impl Flood {
         self.current_window(now).1 < self.allowance.max
     }
 
-    /// A message counts once it is taken or refused for good, so retries do not turn into a summary.
+    /// A message counts once it is taken or refused for good, so retries do not turn into a
+    /// summary.
     pub(super) fn note_message(&mut self, now: Instant) {
         let (start, messages) = self.current_window(now);
         self.window = Some((start, messages + 1));
@@ -44,7 +45,8 @@ impl Flood {
         self.last_summary = Some(now);
     }
 
-    /// Returns when a summary that begins `now` is to be sent. A long flood gets one in each window.
+    /// Returns when a summary that begins `now` is to be sent. A long flood gets one in each
+    /// window.
     pub(super) fn summary_due(&self, now: Instant) -> Instant {
         let within = self.allowance.within;
         let soonest = now + FIRST_SUMMARY_AFTER.min(within);

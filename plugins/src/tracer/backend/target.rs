@@ -19,7 +19,8 @@ const LANGFUSE_CLOUD: &str = "https://cloud.langfuse.com";
 const LANGFUSE_PATH: &str = "/api/public/otel/v1/traces";
 const OTLP_PATH: &str = "/v1/traces";
 
-/// The set of attribute names that a backend understands. A profile has one backend of each at most.
+/// The set of attribute names that a backend understands. A profile has one backend of each at
+/// most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::tracer) enum Dialect {
     Langfuse,
