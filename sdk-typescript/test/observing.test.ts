@@ -213,6 +213,30 @@ test("a hold's retry gives back its session's later held events, whose holds sta
   assert.deepEqual(seen, ["held 1", "held 2", "held 3", "d", "held 1", "e"]);
 });
 
+test("a hold's retry gives back a later event whose handler returns only afterwards", async (t) => {
+  const holds = new Inbox<Hold>();
+  const steps = new Inbox<() => void>();
+  const plugin = new Plugin().observe("*", async (event) => {
+    if (event.id === "slow") await new Promise<void>(steps.put);
+    if (event.id !== "other") holds.put(event.hold());
+  });
+  const { peer } = await connect(t, plugin);
+  peer.observe(1, "a");
+  peer.observe(2, "slow");
+  peer.observe(3, "other", { sessionId: "other" });
+  const letReturn = await steps.take();
+  (await holds.take()).retry();
+  await peer.expect(1, Outcome.RETRY);
+  letReturn();
+  await peer.expect(2, Outcome.RETRY);
+  await peer.expect(3, Outcome.ALLOW);
+
+  // The hold stays in force, and answers the event's next delivery.
+  (await holds.take()).acknowledge();
+  peer.observe(4, "slow", {}, true);
+  await peer.expect(4, Outcome.ALLOW);
+});
+
 test("a handler that throws fails its event, though it has lost a hold", async (t) => {
   const plugin = new Plugin().observe("*", (event) => {
     event.hold();

@@ -144,6 +144,8 @@ export class Observer {
 
   #conclude(ticket: Ticket, standing: Settlement | Holds): void {
     if (!(standing instanceof Holds)) return this.#answer(ticket, standing);
+    // The hold of an earlier event may have asked for a retry while this one's handler ran.
+    if (this.#stoppedSessions.get(ticket.item.session)) return this.#answer(ticket, DEFERRAL);
 
     const stopWaiting = standing.onRelease((settlement) => {
       this.#held.delete(ticket);
