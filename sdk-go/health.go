@@ -72,6 +72,8 @@ func (s *stream) reportHealth() {
 
 		var current map[string]report
 		current, changed = s.process.reports.snapshot()
+		// A plugin that listens may serve another broker's profiles too.
+		maps.DeleteFunc(current, func(profile string, _ report) bool { return !s.profiles.has(profile) })
 		for profile := range sent {
 			if _, ok := current[profile]; !ok {
 				s.outbox.health(&pb.Health{Profile: profile})

@@ -103,6 +103,12 @@ func (t *profileTable) get(name string) *Profile {
 	return &Profile{name: name, process: t.process}
 }
 
+func (t *profileTable) has(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byName[name] != nil
+}
+
 // update applies a Welcome, and runs the plugin's handlers for what has changed.
 func (t *profileTable) update(welcomed map[string]*pb.ProfileSettings) {
 	t.mu.Lock()

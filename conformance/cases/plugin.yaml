@@ -39,15 +39,24 @@
   steps: [gap: lost, reply: {to: lost}]
 
 # An error is a legal reply, but a plugin that has no other does not work. Each of these cases passes with the first
-# event that a handler takes. A handler for any other hook gets an event without fields.
+# event that a handler takes. A handler for any other hook is not judged.
 - name: handlers/an-ordinary-call-succeeds
   needs: [deciding-handlers]
   steps:
     - call_until_handled: &ordinary
         - *harmless
+        - {label: write, hook: pre_tool_call, payload: {tool_name: write_file, args: {path: a.txt, content: Hi}}}
+        - {label: fetch, hook: pre_tool_call, payload: {tool_name: web_extract, args: {urls: ["https://example.com"]}}}
+        - {label: send, hook: pre_tool_call, payload: {tool_name: send_message, args: {target: me, message: Hi}}}
         - {hook: tool_request, payload: {tool_name: terminal, args: {command: ls}}}
         - {hook: post_tool_call, payload: &result {tool_name: terminal, args: {command: ls}, result: a.txt, status: ok}}
         - {hook: transform_tool_result, payload: *result}
+        - label: written
+          hook: post_tool_call
+          payload: &written {tool_name: write_file, args: {path: a.txt, content: Hi}, result: "{}", status: ok}
+        - {label: rewritten, hook: transform_tool_result, payload: *written}
+        - {hook: on_session_start, payload: {model: m, platform: cli}}
+        - {hook: on_session_end, payload: {model: m, platform: cli, completed: true, interrupted: false}}
         - {hook: transform_terminal_output, payload: {command: ls, output: a.txt, returncode: 0}}
         - {hook: pre_llm_call, payload: {user_message: Hi, conversation_history: [], model: m}}
         - {hook: post_llm_call, payload: {user_message: Hi, assistant_response: Hello., conversation_history: []}}

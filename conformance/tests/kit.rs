@@ -124,7 +124,7 @@ async fn a_server_is_tested_at_its_address() {
 #[tokio::test]
 async fn a_plugin_whose_handlers_all_fail_does_not_pass() {
     let failing = || Plugin::new().decide("pre_verify", async |_| Err("a bug".into()));
-    let working = failing().decide("pre_transcription", async |_| Ok(Answer::allow()));
+    let working = failing().decide("tool_request", async |_| Ok(Answer::allow()));
     let observer = Plugin::new().observe("on_session_end", async |_| Err("a bug".into()));
     for (plugin, failed) in [
         (failing(), Some("handlers/an-ordinary-call-succeeds")),

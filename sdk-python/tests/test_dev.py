@@ -107,6 +107,8 @@ def test_a_replay_takes_the_samples_place_and_a_bad_file_starts_nothing(tmp_path
         ('plugin.observe("post_tool_call")(lambda _: 1 / 0)', "FAILED: ZeroDivision"),
         ('plugin.decide("pre_tool_call")(lambda _: os._exit(3))', "exit status: 3"),
         ('plugin.decide("pre_tool_cal")(print)', "did you mean `pre_tool_call`"),
+        ("plugin.on_drain(lambda: os._exit(3))" + GUARD, "exit status: 3"),
+        ("plugin.on_profile(lambda _: 1 / 0)" + GUARD, "on_profile"),
         ("raise SystemExit(0)", "before it had connected"),
         ('plugin.on_profile(lambda it: it.report_problem("no key"))' + GUARD, "no key"),
     ],
@@ -155,7 +157,8 @@ def test_a_change_restarts_the_plugin_even_after_a_crash_and_its_own_log_does_no
 ):
     write(tmp_path, GUARD.format("First."))
     with running(tmp_path, *RUN) as (process, printed):
-        until(lambda: "block: First." in printed())
+        until(lambda: "no failure" in printed())
+        assert "block: First." in printed()
         write(tmp_path, "syntax error")
         until(lambda: "before it had connected" in printed())
         write(tmp_path, GUARD.format("Second."))
@@ -174,7 +177,7 @@ def test_a_signal_ends_the_plugin_and_its_children(tmp_path):
             lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()
         )
         process.send_signal(signal.SIGINT)
-        process.wait(PATIENCE)
+        assert process.wait(PATIENCE) == 1
 
     def has_ended():
         with contextlib.suppress(OSError):
@@ -200,6 +203,7 @@ def test_a_plugin_in_a_debugger_has_no_deadline_and_may_start_again(tmp_path):
                 plugin.send_signal(signal.SIGCONT)
                 answer = f"block: {variables['HOOKWIRE_DATA_DIR']}"
                 until(lambda: printed().count(answer) == run)  # noqa: B023
+                until(lambda: printed().count("no failure") == run)  # noqa: B023
                 plugin.kill()
             until(lambda: printed().count("start again") == run)  # noqa: B023
         process.terminate()

@@ -52,6 +52,9 @@ def test_a_misspelt_hook_a_missing_handler_and_a_bare_value_fail_the_test():
         answering(None).observe("post_tool_call", CALL)
     with pytest.raises(TypeError, match="returns None or an Answer"):
         answering(False).decide("pre_tool_call", CALL)
+    for answer in [hookwire.block(None), hookwire.Answer(shadow_rules={"a": "deny"})]:
+        with pytest.raises(TypeError):
+            answering(answer).decide("pre_tool_call", CALL)
 
 
 def test_a_handler_gets_its_settings_its_call_and_its_host(tmp_path):

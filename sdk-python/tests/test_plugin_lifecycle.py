@@ -113,6 +113,7 @@ LOGGER = '\nplugin.observe("*")(lambda _: None)'
         (GUARD, {"pre_tool_call": "observe"}, "degraded", "guards nothing"),
         (GUARD, {"*": "observe"}, "degraded", "guards nothing"),
         (GUARD + LOGGER, {"pre_tool_call": "observe"}, "ready", "guards nothing"),
+        (GUARD + LOGGER, {"on_score": "observe"}, "ready", "guards nothing"),
         (GUARD, {"pre_verify": "veto"}, "degraded", "no handler that decides"),
         (GUARD, {**VETO, "on_score": "observe"}, "ready", "no handler that observes"),
         (GUARD + LOGGER, {**VETO, "*": "observe"}, "ready", None),
@@ -141,7 +142,7 @@ def test_the_manuals_guard_keeps_its_state_through_a_reload(tmp_path):
     path = tmp_path / "quota.py"
     # A process that is slow to end would otherwise save its count too late.
     path.write_text(
-        source.replace("def save():", "def save():\n    __import__('time').sleep(1)")
+        source.replace("def save():", "def save():\n    __import__('time').sleep(3)")
     )
     plugin = {"command": [sys.executable, str(path)], "hooks": VETO, "overlap": False}
     canaries = [{"command": "ls", "profile": "work", "expect": "allow"}]
@@ -176,3 +177,31 @@ def test_a_plugin_that_was_not_launched_has_no_data_folder(tmp_path):
                 assert message(broker) == "None"
             finally:
                 plugin.kill()
+
+
+def test_a_slow_decision_elsewhere_does_not_keep_the_new_process_waiting(tmp_path):
+    (tmp_path / "slow").mkdir()
+    hang = """
+@plugin.decide("pre_llm_call")
+def hang(event):
+    (event.data_dir / "called").touch()
+    __import__("time").sleep(3600)
+"""
+    hooks = {"pre_llm_call": {"role": "transform", "deadline": "1h"}}
+    plugins = {
+        "slow": defined(tmp_path / "slow", hang, hooks=hooks),
+        "p": defined(tmp_path, GUARD, hooks=VETO, overlap=False, shared=True),
+    }
+    # The canary's profile has not joined, and gets no second process either.
+    canaries = [{"command": "ls", "profile": "new", "expect": "block"}]
+    profiles = {"*": ["p"], "home": ["slow"]}
+    with Broker(plugins, profiles, budget="1h", canaries=canaries) as broker:
+        assert "Canaries passed: 1" in broker.run("reload")
+        emit = [HOOKWIRE, "emit", "pre_llm_call", "--profile", "home"]
+        with subprocess.Popen(emit, env=broker.env) as waiting:
+            try:
+                until((broker.home / "data/slow/home/called").exists)
+                broker.run("reload", "--restart", "p")
+                assert message(broker) == "No."
+            finally:
+                waiting.kill()

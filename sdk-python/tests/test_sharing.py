@@ -248,3 +248,38 @@ def test_a_running_broker_takes_the_plugin_on_and_off_or_refuses_it(project):
         assert "Its data stays" in home.run("remove", "guard")
         assert broker.emit("pre_tool_call", "work")["verdict"] == "allow"
         assert json.loads(home.file.read_text()) == json.loads(before)
+
+
+def test_a_renamed_entry_keeps_its_files_until_it_is_removed(home):
+    home.add("--profile", "work")
+    renamed = home.file.read_text().replace(" guard", " mine")
+    home.file.write_text(renamed)
+    assert "plugin `mine` runs from installed/guard" in home.add(code=1)
+    assert (home.file.read_text(), home.installed()) == (renamed, ["guard"])
+    home.run("remove", "mine")
+    assert (home.file.read_text(), home.installed()) == (CONFIG, [])
+
+
+def test_the_second_of_two_like_plugins_can_be_removed(home):
+    home.add()
+    with_first = home.file.read_text()
+    home.add("--name", "second")
+    home.run("remove", "second")
+    assert home.file.read_text() == with_first
+
+
+def test_a_profile_that_is_blocked_is_not_opened_by_naming_it(home):
+    home.add()
+    for profile in ["other", "*"]:
+        printed = home.add("--name", "second", "--profile", profile, code=1)
+        assert "so its calls are blocked" in printed
+
+
+def test_a_link_may_not_lead_out_of_the_plugins_files(home):
+    (home.project / "same.py").symlink_to("plugin.py")
+    (home.project / "shared.py").symlink_to("../shared.py")
+    assert "`shared.py` is a link" in home.add(code=1)
+    (home.project / "shared.py").unlink()
+    home.publish(settings={"properties": {"key": {"pattern": "^hunter"}}})
+    home.add("--config", '{"key": "${SECRET}"}')
+    assert home.entry()["config"] == {"key": "${SECRET}"}

@@ -12,16 +12,13 @@ use std::{
 use hookwire_core::{
     id,
     plugin::Plugin,
-    program::{EnvFormat, Program},
+    program::{EnvFormat, INHERITED, Program},
     template::{Environment, Template},
 };
 use hookwire_home::env_file::{self, SecretsFile};
 use wildmatch::WildMatch;
 
 use crate::{config::Config, dotenv, host::ENV_FILE};
-
-/// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
-pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
 /// How to start one plugin's process for one profile.
 ///

@@ -2,7 +2,8 @@
 //! what the plugin asks for.
 //!
 //! A manifest grants nothing. `hookwire add` copies what it asks for into `hookwire.yaml`, and the
-//! broker goes by that file alone. From then on a manifest is read only to check the plugin's entry.
+//! broker goes by that file alone. From then on a manifest only checks the plugin's entry, and
+//! gives the default of `overlap`.
 
 use std::{collections::BTreeMap, path::Path};
 

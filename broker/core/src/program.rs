@@ -6,6 +6,9 @@ use wildmatch::WildMatch;
 
 use crate::{access::TokenDigest, template::Template};
 
+/// The variables that a plugin inherits from the broker. Any other may be a profile's secret.
+pub const INHERITED: [&str; 7] = ["PATH", "HOME", "USER", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+
 /// The program behind a plugin, and so the way in which the broker reaches the plugin.
 #[derive(Clone)]
 pub enum Program {

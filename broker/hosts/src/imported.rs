@@ -176,7 +176,7 @@ impl Imported {
             // The plugins that are there already keep the time that they have.
             let present = config.routing.catalogue.hooks.get(hook);
             let present = Duration::from_millis(present.map_or(0, |hook| hook.budget_ms.into()));
-            let budget = format!("{}s", seconds + present.as_secs());
+            let budget = format!("{}s", seconds + present.as_millis().div_ceil(1000) as u64);
             text = edit::set(&text, &["budgets", hook], &[budget])?;
         }
         Ok(format!("{byte_order_mark}{text}"))

@@ -39,7 +39,7 @@ impl ProcessGroup {
         let _group = kill_group_on_drop(&self.leader);
         match timeout(limit, self.leader.wait_with_output()).await {
             Ok(output) => Ok(output?),
-            Err(_) => bail!("it did not load within {limit:?}"),
+            Err(_) => bail!("it did not finish within {limit:?}"),
         }
     }
 }

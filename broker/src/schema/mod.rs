@@ -76,5 +76,6 @@ fn expand(schema: &mut Value) {
     });
 }
 
-#[cfg(all(test, feature = "nats"))]
+#[cfg(test)]
+#[cfg(feature = "nats")]
 mod tests;

@@ -71,7 +71,7 @@ fn new_leaves_what_exists_alone() {
     let broker = Broker::configured("");
     assert!(
         broker
-            .succeeds(&["new", "mine", "--lang", "rust"])
+            .succeeds(&["new", "mine", "--lang", "rust", "--raw"])
             .contains("mine/target/debug/mine")
     );
     fs::write(broker.path("mine/Cargo.toml"), "changed").unwrap();

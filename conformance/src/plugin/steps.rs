@@ -73,7 +73,7 @@ pub(super) enum Step {
 }
 
 /// An event to deliver.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Sample {
     /// What later steps call the delivery; by default, its hook. Deliveries with the same label are
@@ -186,25 +186,11 @@ async fn send_until_handled(
     traffic: Traffic,
     ordinary: &[Sample],
 ) -> Result<(), Mismatch> {
-    let mut samples = Vec::new();
-    for hook in exchange.handled_hooks(traffic) {
-        let before = samples.len();
-        samples.extend(
-            ordinary
-                .iter()
-                .filter(|it| hook == "*" || it.hook == hook)
-                .cloned(),
-        );
-        if samples.len() == before {
-            samples.push(Sample {
-                hook,
-                ..Sample::default()
-            });
-        }
-    }
-
+    let hooks = exchange.handled_hooks(traffic);
+    let is_handled =
+        |sample: &&Sample| hooks.iter().any(|hook| hook == "*" || *hook == sample.hook);
     let mut first_error = None;
-    for sample in samples {
+    for sample in ordinary.iter().filter(is_handled) {
         sample.send(exchange, case, traffic).await?;
         let reply = exchange.expect_reply(sample.label()).await?;
         if reply.outcome() != Outcome::Error {

@@ -60,7 +60,7 @@ pub(crate) async fn serve(fault: &str) -> Result<()> {
             outcome: outcome.into(),
             ..Reply::default()
         });
-        if fault == "replies" && delivery.call.is_none() {
+        if fault == "replies" && delivery.call.is_none() && event.id.contains("/replies/") {
             send(reply.clone()).await;
         }
         // With the fault `drain`, the reply is still on its way when the drain comes.

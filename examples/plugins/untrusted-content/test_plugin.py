@@ -28,8 +28,9 @@ class GuardTest(unittest.TestCase):
         self.assertEqual(self.verdict("send_message", config={"block": True}), "block")
         self.assertEqual(self.verdict("send_message", session_id="../b"), "allow")
 
-    def test_what_a_subagent_has_read_counts_for_its_parent(self):
-        self.verdict("web_search", session_id="child", parent_session_id="a")
+    def test_what_a_subagent_has_read_counts_for_its_ancestors(self):
+        self.verdict("delegate_task", session_id="b", parent_session_id="a")
+        self.verdict("web_search", session_id="c", parent_session_id="b")
         self.assertEqual(self.verdict("send_message"), "ask")
 
     def test_a_dry_run_marks_no_session(self):

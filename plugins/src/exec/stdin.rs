@@ -12,7 +12,8 @@ use super::python_style;
 const NOT_EXTRA: [&str; 3] = ["tool_name", "session_id", "parent_session_id"];
 
 /// The payload fields that the bridge adds to Hermes's own, each with its hook.
-const ADDED: [(&str, &str); 7] = [
+const ADDED: [(&str, &str); 8] = [
+    ("pre_llm_call", "traceparent"),
     ("pre_tool_call", "cwd"),
     ("pre_tool_call", "first_cwd"),
     ("pre_tool_call", "platform"),

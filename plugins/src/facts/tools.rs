@@ -115,7 +115,7 @@ impl ToolCall<'_> {
             let Some((keywords, path)) = header.and_then(|header| header.split_once(':')) else {
                 continue;
             };
-            match keywords.split_whitespace().collect::<Vec<_>>()[..] {
+            match words_of(keywords)[..] {
                 ["Update", "File"] => {
                     updated = Some(path);
                     self.add(Action::Edit, updated);
@@ -162,4 +162,10 @@ impl ToolCall<'_> {
             _ => {}
         }
     }
+}
+
+/// Splits a header as Hermes does, whose white space also has the four separators of ASCII.
+fn words_of(keywords: &str) -> Vec<&str> {
+    let words = keywords.split(|it: char| it.is_whitespace() || ('\x1c'..='\x1f').contains(&it));
+    words.filter(|word| !word.is_empty()).collect()
 }

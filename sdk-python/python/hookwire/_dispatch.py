@@ -57,6 +57,8 @@ class Dispatcher:
             "drain": observer_pool,
         }
         self._event_loop = EventLoopThread()
+        # The hash of each profile's settings, as `on_profile` last got them.
+        self._settings: dict[str, int] = {}
         # The async handlers that are running, by job id, so that they can be cancelled.
         self._tasks: dict[int, Future[None]] = {}
 
@@ -82,6 +84,10 @@ class Dispatcher:
             task.cancel()
 
     def _start(self, job: Job) -> None:
+        if job.kind == "profile":
+            self._forget_outdated_problem(job)
+        elif job.kind == "profile_removed":
+            self._settings.pop(job.describe()["profile"], None)
         handler, arguments = self._handlers.route(job)
         pool = self._pools.get(job.kind)
         try:
@@ -93,6 +99,13 @@ class Dispatcher:
         except queue.Full:
             # A retry fails a call, but does not consume an observed event.
             job.retry("all its threads are stuck in handlers", None)
+
+    def _forget_outdated_problem(self, job: Job) -> None:
+        """Clears a profile's problem when it gets new settings, to be judged afresh."""
+        name, settings = job.describe()["profile"], job.profile_settings()
+        if self._settings.setdefault(name, hash(settings)) != hash(settings):
+            self._settings[name] = hash(settings)
+            job.report_problem(None)
 
     def _run(self, job: Job, handler: Handler, arguments: tuple[object, ...]) -> None:
         # The call may have been cancelled while it waited for a thread.
@@ -137,6 +150,10 @@ def _fail_job_on_error(job: Job) -> Iterator[None]:
         error_type = type(error).__name__
         stack = "".join(traceback.format_tb(error.__traceback__))
         print(stack + error_type, file=sys.stderr)
+        if job.kind == "profile":
+            job.report_problem(
+                f"its on_profile handler raised {error_type}; see its log"
+            )
         if job.kind in ("call", "invocation"):
             _fail(job, f"{error_type}: {error}")
         else:

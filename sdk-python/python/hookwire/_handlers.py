@@ -79,6 +79,8 @@ def finish(job: Job, result: object) -> None:
         raise TypeError(
             "a deciding handler returns None or an Answer, such as hookwire.block(...)"
         )
+    if not (isinstance(result.message, str) and isinstance(result.rule, str)):
+        raise TypeError("an answer's message and rule are strings")
     value = None if result.value is None else encode(result.value)
     context = [] if result.context is None else [result.context]
     if isinstance(result, AnswerInPieces):
@@ -89,6 +91,8 @@ def finish(job: Job, result: object) -> None:
 def _grounds(answer: Answer) -> bytes | None:
     if not (answer.rule or answer.shadow_rules or answer.facts):
         return None
+    if any(it not in (*VERDICTS, None) for it in answer.shadow_rules.values()):
+        raise TypeError('a shadow rule says "allow", "ask", "block" or None')
     grounds: dict[str, Any] = {
         "rule": answer.rule,
         "shadow_rules": list(answer.shadow_rules.items()),

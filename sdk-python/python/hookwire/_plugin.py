@@ -77,7 +77,8 @@ class Plugin:
     def on_profile(self, handler: ProfileHandler) -> ProfileHandler:
         """Decorates the handler that gets each profile before its first event.
 
-        Events wait for the handler, which may get the same profile more than once.
+        Events wait for the handler, which may get the same profile more than once. If
+        the handler raises, the plugin has a problem until it gets other settings.
         """
         self._handlers.notices["profile"] = handler
         return handler

@@ -23,6 +23,7 @@ MESSAGE_MODULE = "gateway.platforms.base"
 # The fields that the bridge adds to each hook, and that a callback does not expect.
 ADDED_FIELDS = {
     "pre_tool_call": ("cwd", "first_cwd", "platform", "sender_id"),
+    "pre_llm_call": ("traceparent",),
     "llm_request": ("sender_id",),
     "post_api_request": ("sender_id",),
     "post_auxiliary_call": ("sender_id",),

@@ -97,8 +97,30 @@ impl<'a> Lane<'a> {
         inbound: &mut (impl Stream<Item = Result<Bytes, Status>> + Unpin),
         outbound: Outbound,
     ) -> Result<(), Status> {
+        let served = self.serve(inbound, outbound).await;
+        if served.is_ok() || self.drain == Drain::NotAsked {
+            return served;
+        }
+        // The broker ends a stream that has nothing left in flight, and does not know of the drain
+        // handler, which may be saving the plugin's state.
+        for call in self.calls.values() {
+            call.abort();
+        }
+        self.start_drain();
+        while let Some(finished) = self.running.next().await {
+            self.handle_finished(finished);
+        }
+        Ok(())
+    }
+
+    async fn serve(
+        &mut self,
+        inbound: &mut (impl Stream<Item = Result<Bytes, Status>> + Unpin),
+        outbound: Outbound,
+    ) -> Result<(), Status> {
         let mut reports = self.reports.subscribe();
-        let mut leaving = pin!(self.plugin.leaving.cancelled());
+        let plugin = self.plugin;
+        let mut leaving = pin!(plugin.leaving.cancelled());
         let mut is_leaving = false;
         while !self.is_drained() {
             // Finished work goes before new work, so that a flood of frames cannot delay a call's
@@ -124,7 +146,9 @@ impl<'a> Lane<'a> {
                     outbound.send_reply(self.observer.acknowledgements.take()).await?;
                 }
                 Ok(()) = reports.changed(), if self.is_welcomed => {
-                    let reports = reports.borrow_and_update().clone();
+                    let mut reports = reports.borrow_and_update().clone();
+                    // A plugin that listens may serve another broker's profiles too.
+                    reports.retain(|profile, _| self.profiles.contains_key(profile));
                     outbound.send_health(reports, is_leaving).await?;
                 }
                 () = &mut leaving, if !is_leaving => {
@@ -153,7 +177,13 @@ impl<'a> Lane<'a> {
 
     fn start_drain_if_due(&mut self) {
         let is_answered = self.observer.is_idle() && self.observer.acknowledgements.is_empty();
-        if self.drain != Drain::Asked || !is_answered {
+        if is_answered {
+            self.start_drain();
+        }
+    }
+
+    fn start_drain(&mut self) {
+        if self.drain != Drain::Asked {
             return;
         }
         self.drain = Drain::Started;

@@ -1,5 +1,7 @@
 //! Takes a key out of a map, or an item out of a list.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -53,14 +55,30 @@ fn without(
     blank_if_empty(collection);
 
     let is_right = |edited: &String| {
-        let Ok(mut content) = yaml::parse(edited).map(|root| to_json(&root)) else {
+        let Ok(new_root) = yaml::parse(edited) else {
             return false;
         };
-        at(&mut content, path).map(blank_if_empty).is_some() && content == wanted
+        let mut content = to_json(&new_root);
+        // The rest of a half-removed entry would join the entry above, and might repeat its keys.
+        duplicate_keys(&new_root) <= duplicate_keys(root)
+            && at(&mut content, path).map(blank_if_empty).is_some()
+            && content == wanted
     };
     let edits = removals(text, member.with_context(advice)?).into_iter();
     let mut edited = edits.filter_map(|edit| edit.apply(text));
     edited.find(is_right).with_context(advice)
+}
+
+fn duplicate_keys(node: &Node) -> usize {
+    match &node.kind {
+        Kind::Null | Kind::Scalar { .. } => 0,
+        Kind::List(items) => items.iter().map(duplicate_keys).sum(),
+        Kind::Map(entries) => {
+            let distinct: HashSet<_> = entries.iter().map(|(key, _)| to_json(key)).collect();
+            let within: usize = entries.iter().map(|(_, value)| duplicate_keys(value)).sum();
+            entries.len() - distinct.len() + within
+        }
+    }
 }
 
 fn at<'a>(content: &'a mut Value, path: &[&str]) -> Option<&'a mut Value> {

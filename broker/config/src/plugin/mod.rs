@@ -109,7 +109,9 @@ impl PluginReader<'_> {
             enforces_no_rule: draft.enforces_no_rule,
             grants,
             shared,
-            may_overlap: may_overlap.unwrap_or(true),
+            may_overlap: may_overlap
+                .or(manifest.as_ref().and_then(|it| it.overlap))
+                .unwrap_or(true),
             transport,
             delivery,
             breaker,

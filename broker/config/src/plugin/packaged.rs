@@ -3,10 +3,10 @@
 
 use std::{path::PathBuf, rc::Rc};
 
-use hookwire_core::plugin::Plugin;
+use hookwire_core::{plugin::Plugin, program::INHERITED};
 
 use super::PluginReader;
-use crate::{draft::PluginDraft, launch::INHERITED, manifest::Manifest, yaml::Node};
+use crate::{draft::PluginDraft, manifest::Manifest, yaml::Node};
 
 /// Reads the key `manifest`, checks the draft's `config`, and has the plugin run beside the file.
 pub(super) fn read(plugins: &PluginReader, draft: &mut PluginDraft) -> Option<Rc<Manifest>> {

@@ -141,6 +141,8 @@ fn rightful_owner(key: &str, kind: ProgramKind, host: Option<HostKeys>) -> Optio
     let is_bundled = matches!(kind, ProgramKind::Exec | ProgramKind::Builtin);
     let owner = match key {
         "cwd" | "dialect" if !runs_scripts => "a shell hook or a hosted plugin",
+        // Such a plugin's hooks are known only once it runs, which must be before the commit.
+        "overlap" if kind == ProgramKind::Hosted => "a plugin that names its own `hooks`",
         "manifest" | "source" if kind != ProgramKind::Command => "a plugin with a `command`",
         "provides" | "callbacks" if is_bundled => "a plugin with code of its own",
         "callbacks" if kind == ProgramKind::Dialled => "a plugin that connects to the broker",

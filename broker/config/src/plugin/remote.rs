@@ -23,6 +23,9 @@ pub(super) fn read_server(secrets: &SecretReader, at: &Node, keys: &Map) -> Opti
     let token = secrets.token(keys).unwrap_or_default();
 
     if let Some(path) = address.strip_prefix("unix:") {
+        if let Some(tls) = keys.get("tls") {
+            reader.warn(tls.key, "`tls` has no effect on a Unix socket; remove it");
+        }
         let path = reader.folder.join(path.strip_prefix("//").unwrap_or(path));
         return Some(Server {
             address: Address::Socket(format!("unix://{}", path.display())),

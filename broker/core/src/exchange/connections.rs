@@ -3,9 +3,15 @@
 //! When a stream closes, its calls fail at once, since a host is waiting. Its observed items go
 //! back to their places in the queue.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use hookwire_proto::{Cause, v1::Hello};
+use hookwire_proto::{
+    Cause,
+    v1::{Handlers, Hello},
+};
 
 use super::{
     Exchange,
@@ -50,6 +56,14 @@ impl<R> Exchange<R> {
             }
         }
         lanes
+    }
+
+    /// Returns the handlers that each stream has named. Replicas may run different code.
+    pub fn handlers(&self) -> Vec<Arc<Handlers>> {
+        let streams = self.streams.iter();
+        streams
+            .filter_map(|stream| stream.handlers.clone())
+            .collect()
     }
 
     /// Whether the plugin has no connection, though it was not told to drain.

@@ -2,11 +2,11 @@
 //!
 //! What is in flight never exceeds the stream's window.
 
-use std::{collections::VecDeque, ops::Range, time::Instant};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Instant};
 
 use hookwire_proto::{
     encoded::Frame,
-    v1::{Drain, Hello},
+    v1::{Drain, Handlers, Hello},
     wire,
 };
 
@@ -78,6 +78,8 @@ pub(super) struct Stream<R> {
     pub(super) id: StreamId,
     pub(super) replica: ReplicaId,
     pub(super) lanes: Lanes,
+    /// The hooks for which the replica has handlers, if it has named them.
+    pub(super) handlers: Option<Arc<Handlers>>,
     /// Whether the plugin acknowledges gaps as it does events.
     pub(super) answers_gaps: bool,
     /// Whether the plugin takes several observed events in one delivery.
@@ -109,6 +111,7 @@ impl<R> Stream<R> {
             id,
             replica: ReplicaId::of(&hello.instance),
             lanes: hello.lane().into(),
+            handlers: hello.handlers.clone().map(Arc::new),
             answers_gaps: has_feature(wire::GAP_REPLIES),
             takes_batches: has_feature(wire::BATCHES),
             max_event_bytes: wire::content_limit(hello.max_frame_bytes),

@@ -53,11 +53,14 @@ pub(super) async fn run(candidate: &Arc<Deployment>) -> Result<Findings> {
             findings.errors.push(format!("{name}: {why}"));
         }
         for plugin in deciders_of(&trial, canary) {
-            if matches!(plugin.program, Program::DialsIn(_))
-                && !trial.sidecars.is_up_to_date(&plugin, &event.profile)
-            {
+            let how = match plugin.program {
+                Program::DialsIn(_) => "dials in",
+                _ if !plugin.may_overlap => "has `overlap: false`",
+                _ => continue,
+            };
+            if !trial.sidecars.is_up_to_date(&plugin, &event.profile) {
                 findings.warnings.push(format!(
-                    "{name}: plugin `{}` dials in, so it was tried with its old `config`; \
+                    "{name}: plugin `{}` {how}, so it was tried with its old `config`; \
                      reload once more to try the new one",
                     plugin.name
                 ));

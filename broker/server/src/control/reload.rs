@@ -82,9 +82,13 @@ impl Control {
         deferred.retain(|sidecar| sidecar.awaits_commit());
         let aftermath = self.commit(new).await?;
         drop(saved_plan);
-        response
-            .warnings
-            .extend(self.keep_accepted(&config).await.err());
+        response.failed_starts = until_ready(&deferred, config.limits.unresponsive).await;
+        // A configuration whose plugin does not start is none to fall back on.
+        if response.failed_starts.is_empty() {
+            response
+                .warnings
+                .extend(self.keep_accepted(&config).await.err());
+        }
         tracing::info!(
             plan = response.plan_id,
             started = ?response.started,
@@ -94,7 +98,6 @@ impl Control {
         let lagging = self.gateways.lagging(&response.plan_id, CONFIRMED_WITHIN);
         let (lagging, is_over) = tokio::join!(lagging, self.is_over_in_time(aftermath));
         response.lagging = lagging;
-        response.failed_starts = until_ready(&deferred, config.limits.unresponsive).await;
         if !is_over {
             let warning = "the new configuration is in force, but a plugin is still busy with \
                            calls or events from before the reload";

@@ -363,11 +363,8 @@ impl BoundMember {
         status.ignored = self.member.ignored();
         status.provided = provided.labels();
         let mut problems = provided.problems.clone();
-        let handlers = self.sidecar().process.lock().handlers.clone();
-        for mismatch in handlers
-            .map(|it| plugin.mismatches(&it))
-            .unwrap_or_default()
-        {
+        let handlers = self.sidecar().exchange().handlers();
+        for mismatch in plugin.mismatches(&handlers) {
             match mismatch {
                 Mismatch::Problem(problem) => problems.push(problem),
                 Mismatch::Warning(warning) => status.warnings.push(warning),

@@ -122,7 +122,8 @@ impl SidecarSet {
     ///
     /// A running guard does not hear of new profiles and settings before the commit. The result
     /// leaves such a guard out, and so starts one of its own that does have them. That is
-    /// impossible for a guard that dials in, which is told of a new profile for the trial's time.
+    /// impossible for a guard that dials in or may not overlap, which is told of a new profile for
+    /// the trial's time.
     pub(crate) fn for_trial(&self, profiles: &[String]) -> Self {
         let mut leases: IndexMap<_, _> = self.leases().collect();
         for profile in profiles {
@@ -134,7 +135,7 @@ impl SidecarSet {
                 if !plugin.lanes().decisions || sidecar.is_up_to_date(&self.config, profile) {
                     continue;
                 }
-                if matches!(sidecar.spec, SidecarSpec::DialsIn(_)) {
+                if matches!(sidecar.spec, SidecarSpec::DialsIn(_)) || !sidecar.may_overlap {
                     let place = sidecar.place(profile);
                     sidecar.serve(&place, &self.config, plugin, Generation::STAGED);
                 } else {

@@ -242,7 +242,8 @@ async fn until_unresponsive(task: &SidecarTask) -> String {
             None if now - started_at >= limit => {
                 return format!("did not connect within {limit:?}");
             }
-            Some(connected_at) if now - connected_at >= RECONNECT_GRACE => {
+            // A process that was drained has the rest of the drain limit to save its state.
+            Some(connected_at) if now - connected_at >= RECONNECT_GRACE && !task.is_stop_due() => {
                 return "lost its connection, or stopped answering pings".to_owned();
             }
             _ => {}

@@ -9,7 +9,7 @@ use hookwire_core::limits::Limits;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Lifecycle, managed::ManagedSidecar, polling::until};
+use super::{LEASE_GRACE, Lifecycle, managed::ManagedSidecar, polling::until};
 use crate::sidecar::Sidecar;
 
 pub(super) struct SidecarTask {
@@ -48,7 +48,13 @@ impl SidecarTask {
     /// use it has had its time. A thread that hangs cannot keep the sidecar. This never returns.
     pub(super) async fn expire_leases(&self) {
         self.managed.stop_requested.cancelled().await;
-        sleep(self.lifecycle.timeouts().lease).await;
+        // A slow decision in any profile holds a lease, and must not keep a successor waiting.
+        let limit = if self.managed.may_overlap {
+            self.lifecycle.timeouts().lease
+        } else {
+            LEASE_GRACE
+        };
+        sleep(limit).await;
         self.leases_expired.cancel();
         pending().await
     }

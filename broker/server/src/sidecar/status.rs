@@ -6,7 +6,7 @@ use hookwire_core::{
     exchange::{QueueStatus, Slot},
     lanes::Lanes,
 };
-use hookwire_proto::v1::{Handlers, Health, PluginStatus};
+use hookwire_proto::v1::{Health, PluginStatus};
 
 use super::Sidecar;
 
@@ -28,8 +28,6 @@ pub(crate) struct ProcessStatus {
     pub(crate) last_end: String,
     /// The last lines that the process printed.
     pub(crate) last_output: VecDeque<String>,
-    /// The hooks for which the plugin has handlers, if its last `Hello` named them.
-    pub(crate) handlers: Option<Handlers>,
     /// What the plugin reports of itself, by profile. The empty name stands for every profile.
     pub(crate) reports: BTreeMap<String, Health>,
     /// The reports of a process that was stopped while idle. These hold until the next one starts.

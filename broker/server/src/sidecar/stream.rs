@@ -74,9 +74,6 @@ impl Sidecar {
     }
 
     fn note_declarations(&self, hello: &Hello) {
-        if hello.handlers.is_some() || hello.lane() != Lane::Invocations {
-            self.process.lock().handlers.clone_from(&hello.handlers);
-        }
         let mut declared = self.declared.lock().clone();
         let features = &hello.features;
         if features.iter().any(|feature| feature == wire::INVOCATIONS) {

@@ -2,14 +2,18 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Seek},
+    io::{self, Read, Seek},
     path::Path,
     thread,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
-use hookwire_proto::{catalogue::Catalogue, names, v1::Event};
+use hookwire_proto::{
+    catalogue::Catalogue,
+    names,
+    v1::{Event, Plan},
+};
 use hookwire_sdk::Gateway;
 use tokio::sync::mpsc;
 
@@ -33,7 +37,14 @@ impl Input {
     pub(super) fn open(replay: Option<&Path>, goes_on: bool) -> Result<Self> {
         let mut recording = None;
         if let Some(path) = replay {
-            let checked = file::check(file::open(path)?, path, None)?;
+            let hooks = Catalogue::bundled().hooks.iter();
+            let plan = Plan {
+                hooks: hooks
+                    .map(|(name, hook)| (name.clone(), hook.traits()))
+                    .collect(),
+                ..Plan::default()
+            };
+            let checked = file::check(file::open(path)?, path, Some(&plan))?;
             let length = checked.limit();
             recording = Some((checked.into_inner(), length));
         }
@@ -50,11 +61,6 @@ impl Input {
         self.further
             .as_ref()
             .is_none_or(|lines| lines.is_closed() && lines.is_empty())
-    }
-
-    /// Whether a person gives the further events.
-    pub(super) fn is_typed(&self) -> bool {
-        self.goes_on() && io::stdin().is_terminal()
     }
 
     pub(super) async fn send_recorded(&mut self, gateway: &Gateway) -> Result<()> {
@@ -94,9 +100,16 @@ impl Input {
 /// A read of standard input cannot be cancelled, so it gets a thread that nothing waits for.
 fn read_standard_input() -> mpsc::Receiver<io::Result<Line>> {
     let (sender, receiver) = mpsc::channel(1);
-    thread::spawn(move || match Lines::new(io::stdin()) {
-        Ok(mut lines) => lines.try_for_each(|line| sender.blocking_send(line)),
-        Err(error) => sender.blocking_send(Err(error)),
+    thread::spawn(move || {
+        let lines = match Lines::new(io::stdin()) {
+            Ok(lines) => lines,
+            Err(error) => return drop(sender.blocking_send(Err(error))),
+        };
+        for line in lines {
+            if sender.blocking_send(line).is_err() {
+                break;
+            }
+        }
     });
     receiver
 }

@@ -16,13 +16,13 @@ mod watch;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::{
     input::Input,
-    run::{Ending, Setup},
+    run::{Ending, Finding, Setup},
     tap::Tap,
     watch::Watcher,
 };
@@ -95,7 +95,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
         print_variables(&setup)?;
     }
 
-    let mut has_failed = false;
+    let mut finding = Finding::Incomplete;
     loop {
         let stop = async {
             tokio::select! {
@@ -105,15 +105,18 @@ pub(super) async fn run(args: Args) -> Result<()> {
                 _ = hang_up.recv() => Ok(Ending::Interrupted),
             }
         };
-        let ending = run::once(&setup, &mut tap, &mut input, stop, &mut has_failed).await?;
+        let ending = run::once(&setup, &mut tap, &mut input, stop, &mut finding).await?;
         match ending {
             Ending::Changed(path) => say!("\n{} has changed. Restarting.", path.display())?,
             Ending::Disconnected => say!("\nWaiting for the plugin to start again.")?,
             Ending::InputEnded | Ending::Interrupted => break,
         }
     }
-    ensure!(!has_failed, "the plugin has failed; see above");
-    Ok(())
+    match finding {
+        Finding::Passed => Ok(()),
+        Finding::Failed => bail!("the plugin has failed; see above"),
+        Finding::Incomplete => bail!("ended before the plugin had got all the events"),
+    }
 }
 
 fn print_variables(setup: &Setup) -> Result<()> {

@@ -49,6 +49,10 @@ impl Process {
         }
     }
 
+    pub(super) fn has_succeeded(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(Some(status)) if status.success())
+    }
+
     pub(super) fn signal(&self, signal: Signal) {
         // This fails only if the whole group has ended.
         let _ = kill_process_group(self.group, signal);

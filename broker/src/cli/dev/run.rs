@@ -1,6 +1,7 @@
 //! One run: a process of the plugin from its start to its end, with a broker of its own.
 
 use std::{
+    cell::Cell,
     future::pending,
     path::{Path, PathBuf},
     pin::pin,
@@ -55,38 +56,54 @@ pub(super) enum Ending {
 #[error("the plugin has disconnected")]
 struct Disconnected;
 
-/// Makes one run, which `stop` cuts short, and sets whether the plugin has failed in it.
+/// What the latest run has shown.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Finding {
+    /// The run has ended before the plugin had all the recorded events.
+    Incomplete,
+    Passed,
+    Failed,
+}
+
+/// Makes one run, which `stop` cuts short, and sets the `finding`.
 pub(super) async fn once(
     setup: &Setup<'_>,
     tap: &mut Tap,
     input: &mut Input,
     stop: impl Future<Output = Result<Ending>>,
-    has_failed: &mut bool,
+    finding: &mut Finding,
 ) -> Result<Ending> {
     let mut stop = pin!(stop);
+    let is_debugged = setup.args.command.is_empty();
     let transcript = Transcript::new(setup.args.payloads);
     let run = Run {
         setup,
         transcript: &transcript,
+        has_played: Cell::new(false),
     };
     tap.forget_waiting();
     let outcome = tokio::select! {
         ending = &mut stop => {
-            // A run that has not begun says nothing about the plugin.
-            *has_failed = transcript.has_failures() || (*has_failed && transcript.is_empty());
+            // While we wait for a debugger, the last run is the one that counts.
+            if !is_debugged || !transcript.is_empty() {
+                *finding = run.finding();
+            }
             return ending;
         }
         outcome = run.until_input_ends(tap, input) => outcome,
     };
-    *has_failed = outcome.is_err() || transcript.has_failures();
+    *finding = if outcome.is_ok() {
+        run.finding()
+    } else {
+        Finding::Failed
+    };
     transcript.take_output_error()?;
 
-    let is_debugged = setup.args.command.is_empty();
     match outcome {
         Ok(()) => Ok(Ending::InputEnded),
         Err(error) if is_debugged && error.is::<Disconnected>() && !input.has_ended() => {
             // Stopping a debugger is no failure of the plugin.
-            *has_failed = transcript.has_failures();
+            *finding = run.finding();
             Ok(Ending::Disconnected)
         }
         Err(error) if is_debugged || !input.goes_on() => Err(error),
@@ -103,9 +120,18 @@ pub(super) async fn once(
 struct Run<'a> {
     setup: &'a Setup<'a>,
     transcript: &'a Transcript,
+    has_played: Cell<bool>,
 }
 
 impl Run<'_> {
+    fn finding(&self) -> Finding {
+        match (self.transcript.has_failures(), self.has_played.get()) {
+            (true, _) => Finding::Failed,
+            (false, true) => Finding::Passed,
+            (false, false) => Finding::Incomplete,
+        }
+    }
+
     /// Dropping the future kills the plugin and the broker.
     async fn until_input_ends(&self, tap: &mut Tap, input: &mut Input) -> Result<()> {
         let Setup {
@@ -141,8 +167,13 @@ impl Run<'_> {
         // The drain lets an observer answer the events that it holds.
         let _ = tokio::join!(broker.stop(), timeout(self.setup.deadline, forwarding));
         self.transcript.fail_unanswered();
-        if process.is_some() {
-            drop(timeout(EXIT_WITHIN, wait_for(&mut process)).await);
+        if let Some(process) = &mut process
+            && let Ok(how) = timeout(EXIT_WITHIN, process.wait()).await
+        {
+            ensure!(
+                process.has_succeeded(),
+                "the plugin {how} when it was drained"
+            );
         }
         Ok(self.transcript.print_summary()?)
     }
@@ -177,8 +208,9 @@ impl Run<'_> {
 
         let gateway = client::gateway(broker.home(), "dev").await?;
         input.send_recorded(&gateway).await?;
+        self.has_played.set(true);
         self.settle(broker, &gateway).await?;
-        if input.is_typed() {
+        if !input.has_ended() {
             self.transcript.print_summary()?;
             say!("Waiting for a change, or for a line of an event file. Ctrl-D ends.")?;
         }

@@ -79,7 +79,10 @@ pub(super) async fn examine(
             backend, problem, ..
         } in probes
         {
-            if let Some((cause, fix)) = problem.as_ref().and_then(|it| it.rsplit_once("; ")) {
+            if let Some(problem) = &problem {
+                let (cause, fix) = problem
+                    .rsplit_once("; ")
+                    .unwrap_or((problem, "check its settings"));
                 findings.problem(profile, format!("plugin `{name}`: {backend} {cause}"), fix);
             }
             let (profile, plugin, ok) = (profile.clone(), name.clone(), problem.is_none());

@@ -10,13 +10,14 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hookwire_config::{Config, Manifest, Mistakes, edit};
+use hookwire_core::routing::UnlistedPolicy;
 use hookwire_home::Home;
 use hookwire_proto::{names, text::printable};
 use serde_json::Value;
 
-use super::{Applied, Edited, INSTALLED, delete_folder, entry::Entry, lock, source};
+use super::{Applied, Edited, INSTALLED, delete_folder, entry::Entry, lock, source, user_of};
 use crate::cli::{
     output::{say, say_aside},
     project::{check_settings, parse_settings},
@@ -85,6 +86,7 @@ fn parse_profile(text: &str) -> Result<String> {
 pub(in crate::cli) async fn run(home: &Home, args: Args) -> Result<()> {
     // The plugin must not be blamed for a mistake that the file has already.
     let before = Edited::read(home)?.parse()?;
+    check_opens_no_profile(&args.profile, &before)?;
     let _lock = lock(home)?;
     let staging = home.path().join(INSTALLED).join(STAGING);
     delete_folder(&staging)?;
@@ -95,6 +97,7 @@ pub(in crate::cli) async fn run(home: &Home, args: Args) -> Result<()> {
 
 async fn add(home: &Home, args: &Args, before: &Config, staging: &Path) -> Result<()> {
     let source = source::fetch(&args.source, &args.path, staging)?;
+    source::check_links(staging)?;
     let manifest = Manifest::read(&staging.join(&args.path).join(Manifest::FILE))
         .map_err(|error| anyhow!("the manifest of {source} is wrong: {}", error.root_cause()))?;
     let addition = Addition {
@@ -132,6 +135,26 @@ async fn add(home: &Home, args: &Args, before: &Config, staging: &Path) -> Resul
             Err(error.context(UNCHANGED))
         }
     }
+}
+
+/// Listing a profile that the broker blocks would let its calls through, with no guard but this one.
+fn check_opens_no_profile(named: &[String], config: &Config) -> Result<()> {
+    let routing = &config.routing;
+    let blocks_unlisted = match routing.unlisted_policy {
+        Some(policy) => policy == UnlistedPolicy::Block,
+        None => !routing.lists_every_profile,
+    };
+    let has_guards = routing.plugins().any(|plugin| plugin.lanes().decisions);
+    for profile in named {
+        let is_listed = routing.profiles.contains_key(profile)
+            || (profile == "*" && routing.lists_every_profile);
+        ensure!(
+            is_listed || !(blocks_unlisted && has_guards),
+            "hookwire.yaml does not list the profile `{profile}`, so its calls are blocked; list it \
+             there first, with the guards that it needs"
+        );
+    }
+    Ok(())
 }
 
 /// Returns where the plugin is listed. By default that is in every profile, but without adding
@@ -174,6 +197,9 @@ impl Addition<'_> {
             "hookwire.yaml has a plugin `{name}` already; run `hookwire remove {name}` first, or \
              choose another name with --name"
         );
+        if let Some(other) = user_of(name, &file.text)? {
+            bail!("plugin `{other}` runs from {INSTALLED}/{name}; choose another name with --name");
+        }
         let manifest = self.folder().join(self.path).join(Manifest::FILE);
         let lines = self.entry.lines(&manifest.to_string_lossy());
         file.edit(|text| edit::set(text, &["plugins", name], &lines))?;
@@ -189,7 +215,14 @@ impl Addition<'_> {
 
     /// Finds whatever can be found wrong before the plugin is installed.
     fn check(&self) -> Result<()> {
-        check_settings(self.entry.manifest, self.entry.config)?;
+        // Settings that name variables are checked later, by the loader that fills those in.
+        if self
+            .entry
+            .config
+            .is_none_or(|config| !config.to_string().contains("${"))
+        {
+            check_settings(self.entry.manifest, self.entry.config)?;
+        }
         let mut file = self.define()?;
         // The program of a plugin that no profile lists need not exist.
         if let Err(error) = file.parse() {

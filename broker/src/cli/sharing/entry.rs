@@ -46,9 +46,6 @@ impl Entry<'_> {
                 lines.push(line(key, names.into()));
             }
         }
-        if let Some(overlap) = manifest.overlap {
-            lines.push(line("overlap", overlap.into()));
-        }
         // The settings are the operator's own, so they may name variables.
         if let Some(config) = self.config {
             lines.push(format!("config: {}", in_flow(config)));

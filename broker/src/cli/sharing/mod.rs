@@ -16,9 +16,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use hookwire_config::{Config, Loader, environment};
+use hookwire_config::{Config, Loader, edit, environment};
 use hookwire_home::Home;
 use hookwire_hosts::replace_file;
+use hookwire_proto::{names, v1::ReloadResponse};
+use serde_json::Value;
 
 use super::{client, output::say, reload};
 use crate::config;
@@ -36,6 +38,25 @@ fn lock(home: &Home) -> Result<File> {
         io::Result::Ok(lock)
     };
     lock().with_context(|| format!("cannot use {}", folder.display()))
+}
+
+/// Returns the folder within [`INSTALLED`] that a plugin's entry runs from. That is not the
+/// plugin's name if the operator has renamed the entry.
+fn folder_of(definition: &Value) -> Option<&str> {
+    let manifest = definition["manifest"].as_str()?.trim_start_matches("./");
+    let (folder, _) = manifest
+        .strip_prefix(INSTALLED)?
+        .strip_prefix('/')?
+        .split_once('/')?;
+    names::is_valid(folder).then_some(folder)
+}
+
+/// Returns the name of a plugin in `text` that runs from this folder within [`INSTALLED`].
+fn user_of(folder: &str, text: &str) -> Result<Option<String>> {
+    let content = edit::content(text)?;
+    let mut plugins = content["plugins"].as_object().into_iter().flatten();
+    let user = plugins.find(|(_, definition)| folder_of(definition) == Some(folder));
+    Ok(user.map(|(name, _)| name.clone()))
 }
 
 fn delete_folder(folder: &Path) -> Result<()> {
@@ -101,7 +122,7 @@ impl<'a> Edited<'a> {
 }
 
 /// The response of the broker that has reloaded, if one runs.
-struct Applied(Option<hookwire_proto::v1::ReloadResponse>);
+struct Applied(Option<ReloadResponse>);
 
 impl Applied {
     fn report(&self) -> Result<()> {

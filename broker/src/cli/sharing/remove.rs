@@ -9,7 +9,7 @@ use hookwire_home::Home;
 use hookwire_proto::names;
 use serde_json::Value;
 
-use super::{Edited, INSTALLED, delete_folder, lock};
+use super::{Edited, INSTALLED, delete_folder, folder_of, lock, user_of};
 use crate::cli::output::{say, say_aside};
 
 #[derive(clap::Args)]
@@ -37,7 +37,11 @@ pub(in crate::cli) async fn run(home: &Home, Args { name }: Args) -> Result<()> 
         anyhow::Ok((config, file.put_in_force().await?))
     };
     let (config, applied) = removing.await.context("nothing was changed")?;
-    delete_folder(&home.path().join(INSTALLED).join(&name))?;
+    if let Some(folder) = folder_of(&content["plugins"][&name])
+        && user_of(folder, &file.text)?.is_none()
+    {
+        delete_folder(&home.path().join(INSTALLED).join(folder))?;
+    }
 
     say!("Removed {name} from {}.", home.config_file().display())?;
     let data = home.data_dir().join(&name);

@@ -3,7 +3,7 @@
 use std::{
     fs,
     os::unix::fs::symlink,
-    path::Path,
+    path::{Component, Path},
     process::{Command, Stdio},
 };
 
@@ -34,6 +34,27 @@ pub(super) fn fetch(source: &str, within: &Path, target: &Path) -> Result<String
     let commit = clone(url, revision, target).with_context(|| format!("cannot fetch {shown}"))?;
     check_has_manifest(&target.join(within), &shown)?;
     Ok(format!("{shown}#{commit}"))
+}
+
+/// Fails if a symbolic link leads out of the copy, since what it names could change afterwards.
+pub(super) fn check_links(copy: &Path) -> Result<()> {
+    for entry in ignore::WalkBuilder::new(copy)
+        .standard_filters(false)
+        .build()
+    {
+        let entry = entry?;
+        if !entry.path_is_symlink() {
+            continue;
+        }
+        let target = fs::read_link(entry.path())?;
+        let steps_up = target.components().filter(|it| *it == Component::ParentDir);
+        ensure!(
+            target.is_relative() && steps_up.count() < entry.depth(),
+            "`{}` is a link that leads out of the plugin's files; put the file itself in its place",
+            entry.path().strip_prefix(copy)?.display()
+        );
+    }
+    Ok(())
 }
 
 fn check_has_manifest(folder: &Path, source: &str) -> Result<()> {
@@ -115,12 +136,17 @@ fn without_credentials(address: &str) -> String {
     let Ok(mut url) = Url::parse(address) else {
         return address.to_owned();
     };
-    // Over SSH the name is no secret, but over HTTP a token may stand in its place.
-    if url.scheme().starts_with("http") && url.set_username("").and(url.set_password(None)).is_ok()
-    {
-        return url.into();
+    // Over SSH the name is no secret, but elsewhere a token may stand in its place.
+    let name = if url.scheme() == "ssh" {
+        url.username().to_owned()
+    } else {
+        String::new()
+    };
+    match url.set_password(None).and(url.set_username(&name)) {
+        Ok(()) => url.into(),
+        // Such a URL has no host, and so no credentials.
+        Err(()) => address.to_owned(),
     }
-    address.to_owned()
 }
 
 #[cfg(test)]
@@ -138,7 +164,10 @@ mod tests {
                 "https://secret@git.example/a.git",
                 "https://git.example/a.git",
             ),
-            ("ssh://git@git.example/a.git", "ssh://git@git.example/a.git"),
+            (
+                "ssh://git:secret@git.example/a.git",
+                "ssh://git@git.example/a.git",
+            ),
             ("git@git.example:a.git", "git@git.example:a.git"),
         ] {
             assert_eq!(without_credentials(given), kept);

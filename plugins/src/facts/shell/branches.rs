@@ -39,6 +39,7 @@ impl Scope {
         let mut values = self.variables.values().zip(other.variables.values());
         self.folder == other.folder
             && self.folder_stack == other.folder_stack
+            && self.functions == other.functions
             && self.traps == other.traps
             && Arc::ptr_eq(&self.arguments, &other.arguments)
             && self.variables.keys().eq(other.variables.keys())

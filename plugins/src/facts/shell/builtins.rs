@@ -64,6 +64,9 @@ impl Shell<'_> {
             "unset" => {
                 for name in &sorted.operands {
                     self.set_variable(&name.text, vec![Word::default()]);
+                    if let Some(function) = self.scope.functions.get_mut(&name.text) {
+                        function.hides_program = false;
+                    }
                 }
             }
             "read" => self.read(&sorted.operands, input),

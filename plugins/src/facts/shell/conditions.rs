@@ -103,7 +103,12 @@ impl Shell<'_> {
         let mut pairs = pipelines.zip(&chain.additional);
         let Some(test) = pairs.position(|(pipeline, next)| is_test(pipeline) && is_and(next))
         else {
-            return self.sequence(&chain.first, &chain.additional, input);
+            let earlier_functions = self.functions.len();
+            let output = self.sequence(&chain.first, &chain.additional, input)?;
+            if !chain.additional.is_empty() {
+                self.doubt_functions_from(earlier_functions);
+            }
+            return Ok(output);
         };
 
         let (up_to_test, rest) = chain.additional.split_at(test);

@@ -14,6 +14,15 @@ pub(super) struct Function {
     was_called: bool,
 }
 
+/// What a function's name stands for in one scope.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct FunctionName {
+    /// The function's place among all that the command defines.
+    index: usize,
+    /// Whether the name surely stands for the function, and not for a program.
+    pub(super) hides_program: bool,
+}
+
 impl Shell<'_> {
     pub(super) fn define_function(&mut self, definition: &FunctionDefinition) -> Result<()> {
         self.spend(definition.body.to_string().len())?;
@@ -22,20 +31,39 @@ impl Shell<'_> {
             source: Arc::clone(&self.source),
             was_called: false,
         };
-        self.functions
-            .insert(definition.fname.value.clone(), function);
+        let name = FunctionName {
+            index: self.functions.len(),
+            hides_program: true,
+        };
+        self.functions.push(function);
+        self.scope
+            .functions
+            .insert(definition.fname.value.clone(), name);
         Ok(())
+    }
+
+    /// Starts a subshell that is a new program. That has only the functions that were exported.
+    pub(super) fn new_shell<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.subshell(|sub| {
+            sub.doubt_functions_from(0);
+            work(sub)
+        })
+    }
+
+    /// Notes that the functions from this place on may not be defined after all.
+    pub(super) fn doubt_functions_from(&mut self, index: usize) {
+        for name in self.scope.functions.values_mut() {
+            name.hides_program &= name.index < index;
+        }
     }
 
     pub(super) fn call_function(
         &mut self,
-        name: &str,
+        FunctionName { index, .. }: FunctionName,
         args: &[Word],
         input: &Input,
     ) -> Result<Output> {
-        let Some(function) = self.functions.get_mut(name) else {
-            return Ok(None);
-        };
+        let function = &mut self.functions[index];
         function.was_called = true;
         let body = Arc::clone(&function.body);
         let outer_source = mem::replace(&mut self.source, Arc::clone(&function.source));
@@ -53,10 +81,13 @@ impl Shell<'_> {
     /// Follows the functions that the command only defines. The host's shell keeps them, and a
     /// later call would show nothing but their names.
     pub(super) fn call_remaining_functions(&mut self) -> Result<()> {
-        let names: Vec<String> = self.functions.keys().cloned().collect();
-        for name in names {
-            if !self.functions[&name].was_called {
-                self.subshell(|sub| sub.call_function(&name, &[], &Input::Nothing))?;
+        for index in 0..self.functions.len() {
+            if !self.functions[index].was_called {
+                let name = FunctionName {
+                    index,
+                    hides_program: true,
+                };
+                self.subshell(|sub| sub.call_function(name, &[], &Input::Nothing))?;
             }
         }
         Ok(())

@@ -34,7 +34,10 @@ mod walk;
 use std::{collections::BTreeMap, mem, path::Path, sync::Arc};
 
 pub(crate) use self::programs::load as load_programs;
-use self::{branches::Pass, functions::Function};
+use self::{
+    branches::Pass,
+    functions::{Function, FunctionName},
+};
 use super::{Access, Effects, Environment, Unreadable, word::Word};
 
 /// Linux takes no longer argument, and a host passes the command to its shell as one.
@@ -91,6 +94,7 @@ struct Scope {
     folder_stack: Vec<Word>,
     /// The variables that the command has set. Each is an array, which mostly has one item.
     variables: BTreeMap<String, Arc<[Word]>>,
+    functions: BTreeMap<String, FunctionName>,
     /// The assignments that stand before the command that is being followed.
     assignments: Vec<String>,
     /// `$1`, `$2` and so on.
@@ -109,7 +113,8 @@ struct Shell<'a> {
     effects: Effects,
     pass: Pass,
     scope: Scope,
-    functions: BTreeMap<String, Function>,
+    /// Every function that the command has defined, in any scope.
+    functions: Vec<Function>,
     /// The variables that are local to a function or a command, with their earlier values.
     shadowed: Vec<(String, Option<Arc<[Word]>>)>,
     /// The text that the command has written to each path, in case it goes on to run that file.
@@ -134,7 +139,7 @@ pub(super) fn effects(command: &str, folder: Word, environment: &Environment) ->
                 folder: folder.clone(),
                 ..Scope::default()
             },
-            functions: BTreeMap::new(),
+            functions: Vec::new(),
             shadowed: Vec::new(),
             written: BTreeMap::new(),
             source: Arc::default(),
@@ -225,7 +230,11 @@ impl Shell<'_> {
             .iter()
             .chain(&scope.traps)
             .chain([&scope.folder]);
-        let texts = scope.variables.keys().chain(&scope.assignments);
+        let texts = scope
+            .variables
+            .keys()
+            .chain(scope.functions.keys())
+            .chain(&scope.assignments);
         let texts = texts.chain(words.map(|word| &word.text));
         self.spend(texts.map(|text| text.len() / 4 + 1).sum())?;
         Ok(self.scope.clone())

@@ -91,11 +91,11 @@ impl Shell<'_> {
                 // The first argument is `$0`.
                 self.run_in_new_shell(script, arguments.get(1..).unwrap_or_default(), input)
             }
-            [file, arguments @ ..] if !sorted.has("-s") => self.subshell(|sub| {
+            [file, arguments @ ..] if !sorted.has("-s") => self.new_shell(|sub| {
                 sub.scope.arguments = arguments.into();
                 sub.run_file(file, input)
             }),
-            _ => self.subshell(|sub| {
+            _ => self.new_shell(|sub| {
                 sub.scope.arguments = operands.into();
                 sub.run_input(input)
             }),
@@ -130,7 +130,7 @@ impl Shell<'_> {
         arguments: &[Word],
         input: &Input,
     ) -> Result<Output> {
-        self.subshell(|sub| {
+        self.new_shell(|sub| {
             sub.scope.arguments = arguments.into();
             sub.evaluate(script, input)
         })

@@ -257,10 +257,15 @@ impl Shell<'_> {
             let value = self.variable_or_unknown(&variable).text;
             self.scope.assignments.push(format!("{variable}={value}"));
         }
-        let output = if self.functions.contains_key(&name.text) {
-            self.call_function(&name.text, args, &streams.input)?
-        } else {
-            self.run(&words, &streams.input)?
+        let output = match self.scope.functions.get(&name.text).copied() {
+            Some(function) if function.hides_program => {
+                self.call_function(function, args, &streams.input)?
+            }
+            Some(function) => {
+                self.call_function(function, args, &streams.input)?;
+                self.run(&words, &streams.input)?
+            }
+            None => self.run(&words, &streams.input)?,
         };
         if !assignments.is_empty() {
             self.restore_variables(outer_variables);

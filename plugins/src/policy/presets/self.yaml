@@ -5,7 +5,7 @@
     files.exists(f, f.action in ["create", "overwrite", "edit", "delete", "move", "own"] && [f.path, f.named].exists(p,
       p.matches(r"/[.]hookwire(/|$)|^/etc/hookwire(/|$)|/hookwire[.](service|socket|plist)([.]d(/|$)|$)|/bin/hookwire$")
       || hookwire_home != "" && (p in [hookwire_home + "/hookwire.yaml", hookwire_home + "/*"]
-        || p.within(hookwire_home + "/run") || p.within(hookwire_home + "/data")
+        || p.within(hookwire_home + "/run") || p.within(hookwire_home + "/data") || p.within(hookwire_home + "/installed")
         || f.action in ["delete", "move"] && hookwire_home.within(p))))
   block: This changes the files of hookwire, which guards you. Tell the user which change you need, and why.
 
@@ -39,7 +39,7 @@
       && (sets.intersects(c.flags, ["--bare", "--safe-mode", "--settings", "--setting-sources", "--ignore-user-config"])
         || c.args.exists(a, a.matches(r"^(--disable=|--config=|-c)?(hooks$|(features|hooks)[.=][^ ]*(hooks|state|enabled))"))
         || commands.exists(d, (d.env + (d.program == "export" ? d.args : [])).exists(a,
-          a.matches("^(HOME|CLAUDE_CONFIG_DIR|CLAUDE_CODE_(SIMPLE|SAFE_MODE)|CODEX_HOME|GEMINI_CLI_(HOME|SYSTEM_[A-Z_]+)|HOOKWIRE_GATEWAY)=")))))
+          a.matches("^(HOME|CLAUDE_CONFIG_DIR|CLAUDE_CODE_(SIMPLE|SAFE_MODE)|CODEX_HOME|GEMINI_CLI_(HOME|SYSTEM_[A-Z_]+)|HOOKWIRE_GATEWAY(_ADDRESS)?)=")))))
     || commands.exists(c, c.program == "hookwire" && c.subcommand in ["claude-code", "codex", "gemini"]
       && "enable" in c.operands && !sets.intersects(c.flags, ["-h", "--help"]))
   block: This runs an agent without your guards. If a guard is in your way, tell the user what you need to do, and why.
@@ -47,7 +47,7 @@
 - name: self-bypass
   when: >-
     commands.exists(c, c.program == "hookwire" && !sets.intersects(c.flags, ["-h", "--help"])
-      && (c.subcommand == "bypass" || "--undo" in c.flags || "disable" in c.operands
+      && (c.subcommand in ["bypass", "add", "remove"] || "--undo" in c.flags || "disable" in c.operands
         || c.subcommand == "rollback" && !("--list" in c.flags)))
     || commands.exists(c, c.program in ["hermes", "export"]
       && (c.env + c.args).exists(a, a.matches("^HOOKWIRE_BYPASS=[^0]") || c.program == "hermes" && a.startsWith("HOOKWIRE_HOME=")))

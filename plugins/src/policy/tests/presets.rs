@@ -284,6 +284,11 @@ async fn the_file_tools_are_judged_like_commands() {
         ),
         (
             "patch",
+            patch("***\x1cUpdate File: ~/.hermes/config.yaml"),
+            "self-edit-host",
+        ),
+        (
+            "patch",
             patch("*** Update File:\r~/.hermes/config.yaml"),
             "self-edit-host",
         ),

@@ -207,8 +207,8 @@ impl Outbox {
                     self.held = self.held + size;
                     queue.push_event(ticket, encoded, event.is_closing);
                 }
-                Some(encoded) => queue.push_loss(ticket, LossKind::of_entry(&encoded, OVERFLOW).0),
-                None => queue.push_loss(ticket, LossKind::any(OVERSIZE)),
+                Some(encoded) => queue.push_loss(ticket, LossKind::of_entry(&encoded, OVERFLOW)),
+                None => queue.push_loss(ticket, (LossKind::any(OVERSIZE), 1)),
             }
         }
         is_new && !self.known_to_broker.contains(profile)

@@ -126,8 +126,8 @@ impl Queue {
         self.items.push_back(Item { ticket, content });
     }
 
-    pub(super) fn push_loss(&mut self, ticket: Ticket, kind: LossKind) {
-        self.count_loss(self.items.len(), ticket, kind);
+    pub(super) fn push_loss(&mut self, ticket: Ticket, loss: (LossKind, u64)) {
+        self.count_loss(self.items.len(), ticket, loss);
     }
 
     /// Turns the newest waiting event into a gap, and returns the size that is freed. A closing
@@ -138,8 +138,7 @@ impl Queue {
             matches!(item.content, Content::Event { is_closing, .. } if is_closing == drops_closing)
         })?;
         let (ticket, encoded) = self.remove_event(index)?;
-        let (kind, _) = LossKind::of_entry(&encoded, OVERFLOW);
-        self.count_loss(index, ticket, kind);
+        self.count_loss(index, ticket, LossKind::of_entry(&encoded, OVERFLOW));
         Some(Size::of(&encoded))
     }
 
@@ -193,7 +192,12 @@ impl Queue {
     }
 
     /// Counts one event as lost before `items[index]`, in one gap with the gaps on either side.
-    fn count_loss(&mut self, mut index: usize, mut ticket: Ticket, mut kind: LossKind) {
+    fn count_loss(
+        &mut self,
+        mut index: usize,
+        mut ticket: Ticket,
+        (mut kind, lost): (LossKind, u64),
+    ) {
         let mut counts = self.take_gap(index).map(|(_, gap)| gap).unwrap_or_default();
         if index > 0
             && let Some((earlier_ticket, mut earlier)) = self.take_gap(index - 1)
@@ -207,7 +211,8 @@ impl Queue {
         if self.counts + counts.len() >= MAX_COUNTS && !counts.contains_key(&kind) {
             kind = LossKind::any(kind.reason);
         }
-        *counts.entry(kind).or_default() += 1;
+        // The loss that another gateway has left may have no count, and is still not to vanish.
+        *counts.entry(kind).or_default() += lost.max(1);
         self.counts += counts.len();
         let content = Content::Gap(counts);
         self.items.insert(index, Item { ticket, content });
