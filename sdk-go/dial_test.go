@@ -70,6 +70,27 @@ func TestALaunchedPluginEndsWithItsDrain(t *testing.T) {
 	equal(t, running.wait(), nil)
 }
 
+func TestADrainHandlerOutlastsItsStream(t *testing.T) {
+	broker := newBroker(t)
+	plugin := guard(blockAll)
+	saved := make(chan error, 1)
+	plugin.OnDrain(func(ctx context.Context) error {
+		// The stream's end would cancel the context well within this time.
+		select {
+		case <-ctx.Done():
+		case <-time.After(200 * time.Millisecond):
+		}
+		saved <- ctx.Err()
+		return nil
+	})
+	running := serveWith(t, plugin, variables{"HOOKWIRE_ADDRESS": broker.address, "HOOKWIRE_DATA_DIR": "data"})
+	peer := <-broker.peers
+	peer.drain()
+	peer.end(nil)
+	equal(t, running.wait(), nil)
+	equal(t, <-saved, nil)
+}
+
 func TestThePausesGrowAndOnlyALaunchedPluginGivesUp(t *testing.T) {
 	for _, isLaunched := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {

@@ -45,6 +45,8 @@ type stream struct {
 
 	outbox   *outbox
 	observed *observer.Queue
+	// drained is closed once a drain has finished.
+	drained chan struct{}
 	// welcomes tells reportHealth of each Welcome.
 	welcomes             chan struct{}
 	isWelcomed, canLeave atomic.Bool
@@ -71,6 +73,7 @@ func newStream(life lifetime, lane pb.Lane, profiles *profileTable) *stream {
 		life:          life,
 		outbox:        outbox,
 		observed:      observer.NewQueue(ctx, profiles.process.observed, outbox),
+		drained:       make(chan struct{}),
 		welcomes:      make(chan struct{}, 1),
 		maxReplyBytes: wire.ReplyLimit(0),
 	}
@@ -96,9 +99,14 @@ func (s *stream) run(broker transport) error {
 	if errors.Is(err, io.EOF) {
 		// When a client's Send gives EOF, it is Recv that gives the reason.
 		<-s.ctx.Done()
-		return context.Cause(s.ctx)
+		err = context.Cause(s.ctx)
 	}
-	return err
+	select {
+	case <-s.drained:
+		return nil
+	default:
+		return err
+	}
 }
 
 func (s *stream) hello() *pb.Hello {
@@ -126,6 +134,14 @@ func (s *stream) read(broker transport) error {
 	for {
 		frame, err := broker.Recv()
 		if errors.Is(err, io.EOF) {
+			// The broker ends a stream that has nothing left in flight, and does not know of the
+			// drain handler, which may be saving the plugin's state.
+			if s.isDraining {
+				select {
+				case <-s.drained:
+				case <-s.ctx.Done():
+				}
+			}
 			return errStreamEnded
 		}
 		if err != nil {
@@ -247,4 +263,5 @@ func (s *stream) drain() {
 	}
 	s.unanswered.Wait()
 	s.outbox.end()
+	close(s.drained)
 }
