@@ -7,7 +7,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import { test, type TestContext } from "node:test";
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 
 import { credentials, ServerCredentials, type ServerDuplexStream, status } from "@grpc/grpc-js";
 import { allow, Plugin } from "hookwire";
@@ -114,6 +114,20 @@ test("a plugin that was not launched dials again after a failure and after a dra
   const last = await broker.accept();
   last.call(1);
   await last.expect(1, Outcome.ALLOW);
+});
+
+test("a launched plugin ends only after its drain handler, which outlasts the stream", async (t) => {
+  let saves = 0;
+  const plugin = guard().onDrain(async () => {
+    // The stream's end arrives well within this time.
+    await setTimeout(200);
+    saves += 1;
+  });
+  const { peer, served } = await connect(t, plugin, {}, LAUNCHED);
+  peer.drain();
+  peer.frames.end();
+  await served;
+  assert.equal(saves, 1);
 });
 
 test("a launched plugin gives up after its broker has been gone for 10 s", async (t) => {

@@ -133,7 +133,8 @@ function attach(
   // After a drain, the broker ends its side once it has read the last replies. Only the status
   // therefore ends the attempt, since an earlier exit could lose them.
   return new Promise((resolve) => {
-    const end = ({ code = status.UNKNOWN, details }: Partial<StatusObject>) => {
+    const end = async ({ code = status.UNKNOWN, details }: Partial<StatusObject>) => {
+      if (code === status.OK) await stream.finishDrain();
       replica.remove(stream);
       connection.close();
       const cause = ownCause ?? (details || "the broker ended the stream");

@@ -92,7 +92,8 @@ function accept(replica: Replica, frames: Frames, token: string): void {
 
   const lane = LANES.get(frames.metadata.get("hookwire-lane")[0]) ?? Lane.UNSPECIFIED;
   const stream = replica.add(lane, { frames, abort: (cause) => end(status.UNAVAILABLE, cause) });
-  frames.on("end", () => {
+  frames.on("end", async () => {
+    await stream.finishDrain();
     if (!stream.isDrained) stream.abort("the broker ended the stream");
   });
   frames.on("close", () => replica.remove(stream));

@@ -18,6 +18,9 @@ import { Feature } from "../wire.js";
 /** How many frames may wait for the connection before the stream stops reading. */
 const MAX_QUEUED_FRAMES = 256;
 
+/** The first byte of a `Drain`: the tag of field 5 of `BrokerFrame`. Only the lane decodes frames. */
+const DRAIN_TAG = (5 << 3) | 2;
+
 const UNREADABLE = "a frame could not be decoded; check that the peer is a hookwire broker";
 
 /** A gRPC stream of encoded frames. */
@@ -45,6 +48,9 @@ export class Stream {
   #isLaneBusy = false;
   #isLeaving = false;
   #isClosed = false;
+  /** Resolves once a drain that has begun is over, or has been cut short. */
+  #drain = Promise.resolve();
+  #endDrain: (() => void) | undefined;
 
   constructor(socket: Socket, hello: Hello, openLane: OpenLane, reports: Map<string, Report>) {
     this.#socket = socket;
@@ -85,6 +91,14 @@ export class Stream {
     return true;
   }
 
+  /**
+   * Waits for a drain that has begun. The broker ends a stream that has nothing left in flight, and
+   * does not know of the drain handler, which may be saving the plugin's state.
+   */
+  finishDrain(): Promise<void> {
+    return this.#drain;
+  }
+
   abort(cause: string): void {
     if (this.#isClosed) return;
     this.close();
@@ -96,6 +110,7 @@ export class Stream {
     if (this.#isClosed) return;
     this.#isClosed = true;
     this.#lane.close();
+    this.#endDrain?.();
     this.#regulate();
   }
 
@@ -109,6 +124,9 @@ export class Stream {
 
   #receive(frame: Uint8Array): void {
     if (!this.#isWritable) return;
+    if (frame[0] === DRAIN_TAG && !this.#endDrain) {
+      this.#drain = new Promise((resolve) => (this.#endDrain = resolve));
+    }
     const taken = this.#lane.receive(frame);
     if (taken) {
       this.#isLaneBusy = true;
@@ -141,6 +159,7 @@ export class Stream {
         break;
       case "drained":
         this.isDrained = true;
+        this.#endDrain?.();
         this.#socket.frames.end();
         this.#regulate();
         break;
