@@ -139,7 +139,7 @@ fn configuration(setup: &Setup, manifest: Option<&Manifest>, hello: &Hello) -> V
         "plugins": {name: plugin},
         "profiles": {"*": {"plugins": [name]}, PROFILE: {}},
         "budgets": budgets,
-        "limits": {"unresponsive": time(super::SUSPENDED), "drain": time(setup.args.deadline)},
+        "limits": {"unresponsive": time(super::SUSPENDED), "drain": time(setup.deadline)},
         "closing": {"idle_turn": time(super::SUSPENDED), "idle_session": time(super::SUSPENDED)},
     })
 }

@@ -31,8 +31,6 @@ use crate::cli::{
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a plugin that has opened one lane may take to open the others.
 const READY_WITHIN: Duration = Duration::from_secs(20);
-/// How long a plugin may take to exit once its streams have ended.
-const EXIT_WITHIN: Duration = Duration::from_secs(2);
 
 /// What all runs have in common.
 pub(super) struct Setup<'a> {
@@ -156,7 +154,7 @@ impl Run<'_> {
             () = &mut forwarding => {
                 self.transcript.fail_unanswered();
                 ensure!(process.is_some(), Disconnected);
-                match timeout(EXIT_WITHIN, wait_for(&mut process)).await {
+                match timeout(args.deadline, wait_for(&mut process)).await {
                     Ok(how) => bail!("the plugin {how}"),
                     Err(_) => bail!(Disconnected),
                 }
@@ -168,7 +166,7 @@ impl Run<'_> {
         let _ = tokio::join!(broker.stop(), timeout(self.setup.deadline, forwarding));
         self.transcript.fail_unanswered();
         if let Some(process) = &mut process
-            && let Ok(how) = timeout(EXIT_WITHIN, process.wait()).await
+            && let Ok(how) = timeout(args.deadline, process.wait()).await
         {
             ensure!(
                 process.has_succeeded(),
@@ -244,7 +242,7 @@ impl Run<'_> {
             if status.queued < least_queued {
                 (least_queued, since) = (status.queued, Instant::now());
             }
-            if status.queued == 0 || since.elapsed() >= self.setup.args.deadline {
+            if status.queued == 0 || since.elapsed() >= self.setup.deadline {
                 self.transcript.note_status(&status);
                 return Ok(());
             }
