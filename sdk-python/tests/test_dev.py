@@ -151,6 +151,19 @@ def test_a_manifest_gives_the_hooks_and_checks_the_settings(tmp_path):
     assert (code, "block: ${HOME}" in printed) == (0, True), printed
     assert printed.endswith("1 delivery, no failure.\n")
 
+    write(
+        tmp_path,
+        GUARD + 'plugin.decide("pre_verify")(print)\nplugin.tool("t", "")(print)',
+    )
+    lines = '{"hook": "pre_verify", "payload": {}}\n' + call("ls")
+    _, printed = dev(
+        tmp_path, "--replay", "-", "--config", '{"say": 1}', *RUN, typed=lines
+    )
+    assert "has a handler for `pre_tool_call`, but" in printed
+    assert "has tools, but" in printed
+    assert "1 event was not for this plugin" in printed
+    assert "decide   pre_verify" in printed
+
 
 def test_a_change_restarts_the_plugin_even_after_a_crash_and_its_own_log_does_not(
     tmp_path,

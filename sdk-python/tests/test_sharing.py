@@ -283,3 +283,9 @@ def test_a_link_may_not_lead_out_of_the_plugins_files(home):
     home.publish(settings={"properties": {"key": {"pattern": "^hunter"}}})
     home.add("--config", '{"key": "${SECRET}"}')
     assert home.entry()["config"] == {"key": "${SECRET}"}
+
+
+def test_a_profile_that_was_listed_for_the_plugin_goes_with_it(home):
+    assert "does not name yet" in home.add("--profile", "new", "--profile", "home")
+    home.run("remove", "guard")
+    assert home.file.read_text() == CONFIG

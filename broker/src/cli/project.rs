@@ -31,7 +31,7 @@ pub(super) fn check_settings(manifest: &Manifest, config: Option<&Value>) -> Res
     let messages = Vec::from_iter(mistakes.into_iter().map(|mistake| mistake.message));
     ensure!(
         messages.is_empty(),
-        "the settings do not fit the manifest: {}; give them as JSON with --config",
+        "the settings do not fit the manifest: {}; set them right with --config",
         messages.join(", and ")
     );
     Ok(())

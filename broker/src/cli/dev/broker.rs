@@ -20,8 +20,8 @@ use tempfile::TempDir;
 use tokio::{process::Command, time::sleep};
 
 use super::{
+    Setup,
     process::Process,
-    run::Setup,
     tap::{PROFILE, TOKEN},
 };
 use crate::{cli::client, config};
@@ -142,6 +142,30 @@ fn configuration(setup: &Setup, manifest: Option<&Manifest>, hello: &Hello) -> V
         "limits": {"unresponsive": time(super::SUSPENDED), "drain": time(setup.deadline)},
         "closing": {"idle_turn": time(super::SUSPENDED), "idle_session": time(super::SUSPENDED)},
     })
+}
+
+/// Returns what the plugin's code has and its manifest does not ask for, each with the key that
+/// would ask for it.
+pub(super) fn unasked(manifest: &Manifest, hello: &Hello) -> Vec<(String, &'static str)> {
+    let Handlers { decides, observes } = hello.handlers.clone().unwrap_or_default();
+    let is_asked = |hook: &str| hook == "*" || manifest.hooks.contains_key(hook);
+    let observes = observes
+        .iter()
+        .filter(|_| !manifest.hooks.contains_key("*"));
+    let mut unasked = Vec::new();
+    for hook in decides
+        .iter()
+        .chain(observes)
+        .filter(|hook| !is_asked(hook))
+    {
+        unasked.push((format!("a handler for `{hook}`"), "hooks"));
+    }
+    for kind in provided_kinds(hello) {
+        if !manifest.provides.iter().any(|asked| asked == kind) {
+            unasked.push((kind.to_owned(), "provides"));
+        }
+    }
+    unasked
 }
 
 fn provided_kinds(hello: &Hello) -> Vec<&'static str> {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek},
+    io::{self, IsTerminal, Read, Seek},
     path::Path,
     thread,
     time::Duration,
@@ -17,10 +17,14 @@ use hookwire_proto::{
 use hookwire_sdk::Gateway;
 use tokio::sync::mpsc;
 
-use crate::cli::{
-    output::say_aside,
-    recording::{Line, Lines},
-    replay::file,
+use super::tap::PROFILE;
+use crate::{
+    cli::{
+        output::{say, say_aside},
+        recording::{Line, Lines},
+        replay::file,
+    },
+    wording,
 };
 
 const SAMPLE: &[u8] = include_bytes!("sample.jsonl");
@@ -57,6 +61,11 @@ impl Input {
         self.further.is_some()
     }
 
+    /// Whether a person gives the further events.
+    pub(super) fn is_typed(&self) -> bool {
+        self.goes_on() && io::stdin().is_terminal()
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.further
             .as_ref()
@@ -71,8 +80,15 @@ impl Input {
             }
             None => Lines::new(SAMPLE)?,
         };
+        let mut unwanted = 0;
         for line in lines {
-            send(gateway, line?).await?;
+            unwanted += u64::from(send(gateway, line?).await? == Sent::Unwanted);
+        }
+        // Most of the sample is for other plugins, which is no news.
+        if self.recording.is_some()
+            && let Some(count) = wording::counted(unwanted, "event was", "events were")
+        {
+            say!("{count} not for this plugin's hooks and tools.")?;
         }
         Ok(())
     }
@@ -80,7 +96,9 @@ impl Input {
     /// Sends the lines of standard input as they come, until it ends.
     pub(super) async fn send_further(&mut self, gateway: &Gateway) -> Result<()> {
         while let Some(line) = self.next_further().await {
-            send(gateway, line?).await?;
+            if send(gateway, line?).await? == Sent::Unwanted {
+                say!("That event is not for this plugin's hooks and tools.")?;
+            }
         }
         Ok(())
     }
@@ -114,14 +132,26 @@ fn read_standard_input() -> mpsc::Receiver<io::Result<Line>> {
     receiver
 }
 
-async fn send(gateway: &Gateway, line: Line) -> Result<()> {
+/// What has become of one line.
+#[derive(PartialEq)]
+enum Sent {
+    ToPlugin,
+    Unwanted,
+    Unreadable,
+}
+
+async fn send(gateway: &Gateway, line: Line) -> Result<Sent> {
     let mut event = match line.event.and_then(check_hook) {
         Ok(event) => event,
         Err(reason) => {
             say_aside!("Line {} {reason}, and was not sent.", line.number);
-            return Ok(());
+            return Ok(Sent::Unreadable);
         }
     };
+    if event.profile.is_empty() {
+        PROFILE.clone_into(&mut event.profile);
+    }
+    let wanted = gateway.wants(&event.profile, &event.hook, &event.tool);
     let payload = std::mem::take(&mut event.payload);
     gateway.fire(event, &payload).await;
     // Without this, a later call would overtake the events that are only observed.
@@ -129,7 +159,11 @@ async fn send(gateway: &Gateway, line: Line) -> Result<()> {
         gateway.flush(TAKEN_WITHIN).await,
         "the broker has stopped answering"
     );
-    Ok(())
+    Ok(if wanted.decided || wanted.observed {
+        Sent::ToPlugin
+    } else {
+        Sent::Unwanted
+    })
 }
 
 fn check_hook(event: Event) -> Result<Event, String> {

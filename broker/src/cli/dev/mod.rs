@@ -14,7 +14,11 @@ mod tap;
 mod transcript;
 mod watch;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -22,7 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::{
     input::Input,
-    run::{Ending, Finding, Setup},
+    run::{Ending, Finding},
     tap::Tap,
     watch::Watcher,
 };
@@ -68,6 +72,15 @@ pub(super) struct Args {
     /// How long the program may take to start, including any build
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time_limit)]
     start_within: Duration,
+}
+
+/// What all runs have in common.
+struct Setup<'a> {
+    args: Args,
+    folder: &'a Path,
+    /// The variables with which the plugin finds the tap.
+    variables: Vec<(&'static str, String)>,
+    deadline: Duration,
 }
 
 pub(super) async fn run(args: Args) -> Result<()> {

@@ -15,8 +15,8 @@ use hookwire_sdk::Gateway;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    Args,
-    broker::Broker,
+    Setup,
+    broker::{Broker, unasked},
     input::Input,
     process::Process,
     tap::{Attached, Tap},
@@ -31,15 +31,6 @@ use crate::cli::{
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a plugin that has opened one lane may take to open the others.
 const READY_WITHIN: Duration = Duration::from_secs(20);
-
-/// What all runs have in common.
-pub(super) struct Setup<'a> {
-    pub(super) args: Args,
-    pub(super) folder: &'a Path,
-    /// The variables with which the plugin finds the tap.
-    pub(super) variables: Vec<(&'static str, String)>,
-    pub(super) deadline: Duration,
-}
 
 /// Why a run has ended.
 pub(super) enum Ending {
@@ -80,15 +71,22 @@ pub(super) async fn once(
         has_played: Cell::new(false),
     };
     tap.forget_waiting();
+    // While we wait for a debugger, the last run is the one that counts.
+    let mut first = None;
+    if is_debugged {
+        tokio::select! {
+            ending = &mut stop => return ending,
+            // Input from a file or a pipe has its turn once a plugin is there.
+            () = input.skip_the_rest(), if input.is_typed() => return Ok(Ending::InputEnded),
+            attached = tap.next_stream() => first = Some(attached?),
+        }
+    }
     let outcome = tokio::select! {
         ending = &mut stop => {
-            // While we wait for a debugger, the last run is the one that counts.
-            if !is_debugged || !transcript.is_empty() {
-                *finding = run.finding();
-            }
+            *finding = run.finding();
             return ending;
         }
-        outcome = run.until_input_ends(tap, input) => outcome,
+        outcome = run.until_input_ends(tap, input, first) => outcome,
     };
     *finding = if outcome.is_ok() {
         run.finding()
@@ -131,12 +129,20 @@ impl Run<'_> {
     }
 
     /// Dropping the future kills the plugin and the broker.
-    async fn until_input_ends(&self, tap: &mut Tap, input: &mut Input) -> Result<()> {
+    async fn until_input_ends(
+        &self,
+        tap: &mut Tap,
+        input: &mut Input,
+        first: Option<Attached>,
+    ) -> Result<()> {
         let Setup {
             args, variables, ..
         } = self.setup;
         let mut process = Process::start_plugin(&args.command, variables)?;
-        let first = self.first_stream(tap, &mut process).await?;
+        let first = match first {
+            Some(first) => first,
+            None => self.first_stream(tap, &mut process).await?,
+        };
 
         let manifest = Path::new(Manifest::FILE);
         let manifest = manifest
@@ -145,6 +151,12 @@ impl Run<'_> {
             .transpose()?;
         if let Some(manifest) = &manifest {
             check_settings(manifest, args.config.as_ref())?;
+            for (what, key) in unasked(manifest, &first.hello) {
+                say!(
+                    "warning: the plugin has {what}, but {} lacks that under `{key}`",
+                    Manifest::FILE
+                )?;
+            }
         }
         let mut broker = Broker::start(self.setup, manifest.as_ref(), &first.hello).await?;
 
@@ -177,9 +189,6 @@ impl Run<'_> {
     }
 
     async fn first_stream(&self, tap: &mut Tap, process: &mut Option<Process>) -> Result<Attached> {
-        if process.is_none() {
-            return tap.next_stream().await;
-        }
         let limit = self.setup.args.start_within;
         tokio::select! {
             attached = tap.next_stream() => attached,

@@ -10,6 +10,7 @@ use std::{
 };
 
 use hookwire_proto::{
+    Cause,
     catalogue::Catalogue,
     json,
     text::{abridged, printable},
@@ -59,10 +60,6 @@ impl Transcript {
             shows_payloads,
             ..State::default()
         }))
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.borrow().deliveries == 0
     }
 
     pub(super) fn has_failures(&self) -> bool {
@@ -161,7 +158,7 @@ impl Transcript {
         let failures = failures.as_deref().unwrap_or("no failure");
         match wording::counted(deliveries, "delivery", "deliveries") {
             Some(deliveries) => print_line(&format!("{deliveries}, {failures}.")),
-            None => print_line("No event was for this plugin. Give it some with --replay."),
+            None => print_line("No event was for this plugin's hooks and tools."),
         }
     }
 }
@@ -224,7 +221,10 @@ impl State {
             .cloned()
             .unwrap_or_default();
         let judged = reply.judge(&hook, call, sent.value.as_deref());
-        let verdict = judged.map_err(|failure| failure.detail)?;
+        let verdict = judged.map_err(|failure| match failure.cause {
+            Cause::IllegalReply => format!("{}; see its `role` on this hook", failure.detail),
+            _ => failure.detail,
+        })?;
 
         let limit = if self.shows_payloads {
             usize::MAX

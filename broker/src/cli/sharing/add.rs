@@ -17,7 +17,9 @@ use hookwire_home::Home;
 use hookwire_proto::{names, text::printable};
 use serde_json::Value;
 
-use super::{Applied, Edited, INSTALLED, delete_folder, entry::Entry, lock, source, user_of};
+use super::{
+    Applied, Edited, INSTALLED, NEW_PROFILES, delete_folder, entry::Entry, lock, source, user_of,
+};
 use crate::cli::{
     output::{say, say_aside},
     project::{check_settings, parse_settings},
@@ -238,7 +240,10 @@ impl Addition<'_> {
         let Entry {
             manifest, source, ..
         } = self.entry;
-        say!("{}: {}", self.name, printable(&manifest.description))?;
+        match manifest.description.as_str() {
+            "" => say!("{}", self.name)?,
+            description => say!("{}: {}", self.name, printable(description))?,
+        }
         say!("From {}", printable(source))?;
 
         say!("\nThe plugin asks to:")?;
@@ -276,6 +281,13 @@ impl Addition<'_> {
         }
         // The file is read again, because it may have been edited during a long build.
         let mut file = self.define()?;
+        let listed = edit::content(&file.text)?["profiles"].take();
+        let new_profiles = self
+            .profiles
+            .iter()
+            .filter(|name| listed.get(name).is_none());
+        let note = self.home.path().join(self.folder()).join(NEW_PROFILES);
+        fs::write(note, Vec::from_iter(new_profiles.cloned()).join("\n"))?;
         self.list(&mut file)?;
         file.parse()?;
         let applied = file.put_in_force().await?;

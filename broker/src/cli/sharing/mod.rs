@@ -27,6 +27,8 @@ use crate::config;
 
 /// The folder in the home that has a folder for each plugin that was added.
 const INSTALLED: &str = "installed";
+/// The file in such a folder that names, one to a line, the profiles that `add` has listed.
+const NEW_PROFILES: &str = ".new-profiles.v1";
 
 /// Keeps any other `add` or `remove` waiting, until the result is dropped.
 fn lock(home: &Home) -> Result<File> {

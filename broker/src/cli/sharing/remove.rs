@@ -3,13 +3,15 @@
 //! The broker reloads before the plugin's files are deleted, so no guard is ever left without its
 //! program. The plugin's data stays.
 
+use std::fs;
+
 use anyhow::{Context, Result, bail, ensure};
 use hookwire_config::edit;
 use hookwire_home::Home;
 use hookwire_proto::names;
 use serde_json::Value;
 
-use super::{Edited, INSTALLED, delete_folder, folder_of, lock, user_of};
+use super::{Edited, INSTALLED, NEW_PROFILES, delete_folder, folder_of, lock, user_of};
 use crate::cli::output::{say, say_aside};
 
 #[derive(clap::Args)]
@@ -28,19 +30,31 @@ pub(in crate::cli) async fn run(home: &Home, Args { name }: Args) -> Result<()> 
     let content = edit::content(&file.text)?;
     check_was_added(&content["plugins"], &name)?;
 
+    let folder = folder_of(&content["plugins"][&name]);
+    let path_of = |folder| home.path().join(INSTALLED).join(folder);
+    // Without the note, an empty entry stays under `profiles`, which the operator can see.
+    let note = folder.and_then(|it| fs::read_to_string(path_of(it).join(NEW_PROFILES)).ok());
+    let new_profiles = Vec::from_iter(note.iter().flat_map(|note| note.lines()));
+
     let removing = async {
         for (profile, keys) in content["profiles"].as_object().into_iter().flatten() {
-            unlist(&mut file, profile, &keys["plugins"], &name)?;
+            unlist(
+                &mut file,
+                profile,
+                &keys["plugins"],
+                &name,
+                new_profiles.contains(&profile.as_str()),
+            )?;
         }
         file.edit(|text| edit::remove_key(text, &["plugins", &name]))?;
         let config = file.parse()?;
         anyhow::Ok((config, file.put_in_force().await?))
     };
     let (config, applied) = removing.await.context("nothing was changed")?;
-    if let Some(folder) = folder_of(&content["plugins"][&name])
+    if let Some(folder) = folder
         && user_of(folder, &file.text)?.is_none()
     {
-        delete_folder(&home.path().join(INSTALLED).join(folder))?;
+        delete_folder(&path_of(folder))?;
     }
 
     say!("Removed {name} from {}.", home.config_file().display())?;
@@ -72,8 +86,15 @@ fn check_was_added(plugins: &Value, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Takes the plugin out of one profile's `listed` plugins, along with any amendment.
-fn unlist(file: &mut Edited, profile: &str, listed: &Value, name: &str) -> Result<()> {
+/// Takes the plugin out of one profile's `listed` plugins, along with any amendment. A profile
+/// that `is_new`, and has no other plugin, goes too.
+fn unlist(
+    file: &mut Edited,
+    profile: &str,
+    listed: &Value,
+    name: &str,
+    is_new: bool,
+) -> Result<()> {
     let items = match listed {
         Value::Array(items) => items.as_slice(),
         one => std::slice::from_ref(one),
@@ -85,7 +106,9 @@ fn unlist(file: &mut Edited, profile: &str, listed: &Value, name: &str) -> Resul
         return Ok(());
     };
     let path = ["profiles", profile, "plugins"];
-    if items.len() == 1 {
+    if items.len() == 1 && is_new {
+        file.edit(|text| edit::remove_key(text, &["profiles", profile]))
+    } else if items.len() == 1 {
         file.edit(|text| edit::remove_key(text, &path))
     } else {
         file.edit(|text| edit::remove_item(text, &path, index))

@@ -26,7 +26,9 @@ pub(super) fn fetch(source: &str, within: &Path, target: &Path) -> Result<String
         return Ok(folder.display().to_string());
     }
     if !is_bare_repository && !source.contains(':') {
-        bail!("`{source}` is no folder; give the plugin's folder, or the URL of its repository");
+        bail!(
+            "`{source}` is no folder; give the plugin's folder, or a git URL such as file:///PATH#TAG"
+        );
     }
 
     let (url, revision) = source.split_once('#').unwrap_or((source, "HEAD"));

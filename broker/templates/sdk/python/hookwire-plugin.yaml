@@ -6,3 +6,4 @@ install: hookwire sdk python
 command: [python3, plugin.py]
 hooks:
   pre_tool_call: {role: veto, tools: [terminal]}
+settings: {type: object, additionalProperties: false, properties: {}}

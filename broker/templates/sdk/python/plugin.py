@@ -13,7 +13,7 @@ def no_force(event: PreToolCall) -> hookwire.Answer:
     # An exception fails the call, which blocks it. Allowing what cannot be read would
     # let through everything that this guard has not foreseen.
     words = event.args["command"].split()
-    if "push" in words and "--force" in words:
+    if "push" in words and ("--force" in words or "-f" in words):
         return hookwire.block("No forced pushes.")
     return hookwire.allow()
 

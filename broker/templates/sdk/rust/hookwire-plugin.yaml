@@ -5,3 +5,4 @@ install: hookwire sdk rust && cargo build --release
 command: [./target/release/my-plugin]
 hooks:
   pre_tool_call: {role: veto, tools: [terminal]}
+settings: {type: object, additionalProperties: false, properties: {}}

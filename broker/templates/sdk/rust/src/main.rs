@@ -21,7 +21,7 @@ async fn no_force(event: Event) -> Result<Answer> {
     // everything that this guard has not foreseen.
     let command: String = call.args.get("command")?.ok_or("the call has no command")?;
     let words: Vec<&str> = command.split_whitespace().collect();
-    if words.contains(&"push") && words.contains(&"--force") {
+    if words.contains(&"push") && (words.contains(&"--force") || words.contains(&"-f")) {
         return Ok(Answer::block("No forced pushes."));
     }
     Ok(Answer::allow())
