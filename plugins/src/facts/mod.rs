@@ -7,6 +7,7 @@
 
 mod files;
 mod hosts;
+pub(crate) mod patch;
 mod paths;
 mod shell;
 mod tools;

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Access, Action, Effects, Environment, Unreadable, hosts, shell, word::Word};
+use super::{
+    Access, Action, Effects, Environment, Unreadable, hosts, patch::Header, shell, word::Word,
+};
 
 /// The arguments in which any tool may name a web address, or a list of them.
 const ADDRESS_ARGUMENTS: [&str; 4] = ["url", "urls", "image_url", "video_url"];
@@ -106,32 +108,25 @@ impl ToolCall<'_> {
         }
     }
 
-    /// Adds the files of a patch, which names each in a line such as `*** Update File: PATH`.
     fn add_patch(&mut self, patch: &str) {
         let mut updated = None;
-        // Codex takes an indented header too, and no host ends a line at a lone carriage return.
-        for line in patch.lines() {
-            let header = line.trim_start().strip_prefix("***");
-            let Some((keywords, path)) = header.and_then(|header| header.split_once(':')) else {
-                continue;
-            };
-            match words_of(keywords)[..] {
-                ["Update", "File"] => {
+        // No host ends a line at a lone carriage return.
+        for header in patch.lines().filter_map(Header::parse) {
+            match header {
+                Header::Update(path) => {
                     updated = Some(path);
                     self.add(Action::Edit, updated);
                 }
-                ["Add", "File"] => self.add(Action::Overwrite, Some(path)),
-                ["Delete", "File"] => self.add(Action::Delete, Some(path)),
-                ["Move", "File"] => {
-                    let (from, to) = path.split_once("->").unzip();
-                    self.add(Action::Move, from);
-                    self.add(Action::Overwrite, to);
+                Header::Add(path) => self.add(Action::Overwrite, Some(path)),
+                Header::Delete(path) => self.add(Action::Delete, Some(path)),
+                Header::Move { from, to } => {
+                    self.add(Action::Move, Some(from));
+                    self.add(Action::Overwrite, Some(to));
                 }
-                ["Move", "to"] => {
+                Header::MoveTo(path) => {
                     self.add(Action::Move, updated);
                     self.add(Action::Overwrite, Some(path));
                 }
-                _ => {}
             }
         }
     }
@@ -162,10 +157,4 @@ impl ToolCall<'_> {
             _ => {}
         }
     }
-}
-
-/// Splits a header as Hermes does, whose white space also has the four separators of ASCII.
-fn words_of(keywords: &str) -> Vec<&str> {
-    let words = keywords.split(|it: char| it.is_whitespace() || ('\x1c'..='\x1f').contains(&it));
-    words.filter(|word| !word.is_empty()).collect()
 }

@@ -8,6 +8,8 @@ use hookwire_sdk::{
 };
 use serde_json::{Value, json};
 
+use crate::facts::patch::Header;
+
 /// A script runs once for each call, so a tool call that stands for more than this fails.
 const MAX_CALLS: usize = 200;
 /// The arguments that Claude Code always gives as absolute paths.
@@ -75,15 +77,13 @@ pub(super) fn of(
 fn of_patch(patch: &str) -> Vec<ClaudeCall> {
     let mut calls = Vec::new();
     for line in patch.lines() {
-        let header = line.trim_start().strip_prefix("***");
-        if let Some((keywords, paths)) = header.and_then(|header| header.split_once(':')) {
-            match keywords.split_whitespace().collect::<Vec<_>>()[..] {
-                ["Add", "File"] => calls.push(of_file("Write", paths)),
-                ["Update" | "Delete", "File"] | ["Move", "to"] => {
-                    calls.push(of_file("Edit", paths))
+        if let Some(header) = Header::parse(line) {
+            match header {
+                Header::Add(path) => calls.push(of_file("Write", path)),
+                Header::Update(path) | Header::Delete(path) | Header::MoveTo(path) => {
+                    calls.push(of_file("Edit", path));
                 }
-                ["Move", "File"] => calls.extend(paths.split("->").map(|it| of_file("Edit", it))),
-                _ => {}
+                Header::Move { from, to } => calls.extend([from, to].map(|it| of_file("Edit", it))),
             }
         } else if let Some(call) = calls.last_mut() {
             let members: &[&str] = match line.chars().next() {

@@ -119,6 +119,11 @@ async fn a_script_sees_each_file_of_a_patch_and_each_page_of_a_fetch() {
             json!({"file_path": "/usr/b", "old_string": "c\nd\n", "new_string": "c\nsecret\n"}),
         ),
         (
+            "Add\x1cFile: secret\n+a",
+            "Write",
+            json!({"file_path": "/usr/secret", "content": "a\n"}),
+        ),
+        (
             "Update File: b\n*** Move to: secret",
             "Edit",
             json!({"file_path": "/usr/secret", "old_string": "", "new_string": ""}),
