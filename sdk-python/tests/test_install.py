@@ -58,8 +58,11 @@ def repository(tmp_path_factory):
 def works(command, folder):
     assert run(command, "--version", cwd=folder).startswith("hookwire 0.")
     assert "To start your own" in run(command, "demo", cwd=folder)
+    run(command, "new", "raw", "--lang", "go", "--raw", cwd=folder)
     run(command, "new", "mine", "--lang", "go", cwd=folder)
-    assert list((folder / "mine").rglob("plugin.pb.go"))
+    run(command, "sdk", "go", cwd=folder / "mine")
+    for project in ("raw", "mine"):
+        assert list((folder / project).rglob("plugin.pb.go"))
 
 
 def pip_installs(requirement, folder):
@@ -96,13 +99,9 @@ def test_pip_installs_everything_from_git(repository, tmp_path):
     pip_installs(f"git+file://{repository}#subdirectory=sdk-python", tmp_path)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [["--path", ROOT / "broker"], ["--git", "file://{}", "hookwire"]],
-    ids=["path", "git"],
-)
-def test_cargo_installs_the_command(source, repository, tmp_path):
-    source = [str(word).format(repository) for word in source]
+def test_cargo_installs_the_command_from_git(repository, tmp_path):
+    # Cargo builds its clone of the repository as `--path` builds a checkout.
+    source = ["--git", f"file://{repository}", "hookwire"]
     run(
         "cargo",
         "install",

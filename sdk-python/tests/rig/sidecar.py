@@ -32,6 +32,8 @@ FIELDS = (
 
 
 def record(event):
+    if event.data_dir is None:
+        return
     call = {
         "hook": event.hook,
         "session_id": event.session_id,
