@@ -17,16 +17,9 @@ use include_dir::{Dir, include_dir};
 use super::{Language, files_of, write_file};
 use crate::cli::{output::say, project};
 
-/// Links to the source of the SDKs that are not crates. Through these, a source distribution of
-/// the command has those files too.
+/// Links to the source of the SDKs. Through these, the command's package has those files too. A
+/// `Cargo.toml` is linked with the ending `.in`, for the same reason as in a template.
 static LINKED: Dir = include_dir!("$CARGO_MANIFEST_DIR/sdks");
-static CRATES: [(&str, Dir); 3] = [
-    ("sdk-rust", include_dir!("$CARGO_MANIFEST_DIR/../sdk-rust")),
-    ("proto", include_dir!("$CARGO_MANIFEST_DIR/../proto")),
-    ("home", include_dir!("$CARGO_MANIFEST_DIR/../home")),
-];
-/// The crates inherit their versions and dependencies from this file.
-const WORKSPACE: &[u8] = include_bytes!("../../../../Cargo.toml");
 /// The file by which a folder is known to be ours to replace.
 const MARKER: &str = ".hookwire-sdk";
 
@@ -50,7 +43,7 @@ type Files = Vec<(PathBuf, Cow<'static, [u8]>)>;
 
 pub(in crate::cli) fn run(args: Args) -> Result<()> {
     let (folder, files) = match args.language {
-        Language::Rust => ("hookwire-sdk", crates()),
+        Language::Rust => ("hookwire-sdk", linked("rust")),
         Language::Go => ("hookwire-sdk", linked("go")),
         Language::Typescript | Language::Node => ("hookwire-sdk", linked("typescript")),
         Language::Python => ("hookwire", python_package()?),
@@ -72,16 +65,6 @@ pub(in crate::cli) fn run(args: Args) -> Result<()> {
     Ok(say!("Wrote the SDK to ./{}.", folder.display())?)
 }
 
-fn crates() -> Files {
-    let mut files = vec![(PathBuf::from("Cargo.toml"), WORKSPACE.into())];
-    for (name, folder) in &CRATES {
-        for file in files_of(folder) {
-            files.push((Path::new(name).join(file.path()), file.contents().into()));
-        }
-    }
-    files
-}
-
 fn linked(language: &str) -> Files {
     let mut files = Files::new();
     for file in files_of(&LINKED) {
@@ -89,7 +72,8 @@ fn linked(language: &str) -> Files {
             && !path.to_string_lossy().ends_with("_test.go")
             && !path.starts_with("internal/scripted")
         {
-            files.push((path.to_owned(), file.contents().into()));
+            let path = path.to_string_lossy().trim_end_matches(".in").into();
+            files.push((path, file.contents().into()));
         }
     }
     files
