@@ -34,6 +34,13 @@ def tuple_fields(item: Item) -> list[str]:
     return fields
 
 
+def is_of_private_bases(breakage: griffe.Breakage) -> bool:
+    """A private base may be renamed. Griffe still checks each member that it gave."""
+    return breakage.kind is griffe.BreakageKind.CLASS_REMOVED_BASE and all(
+        str(base).rpartition(".")[2].startswith("_") for base in breakage.old_value
+    )
+
+
 @pytest.mark.parametrize("package", ["hookwire", "hookwire_hermes"])
 def test_no_name_or_signature_is_broken(release: Path, package: str) -> None:
     released = load(package, release / "python")
@@ -41,6 +48,7 @@ def test_no_name_or_signature_is_broken(release: Path, package: str) -> None:
     breakages = [
         breakage.explain()
         for breakage in griffe.find_breaking_changes(released, current)
+        if not is_of_private_bases(breakage)
     ]
     assert not breakages, "\n".join(breakages)
 
