@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from steps import (
 
 from rig import PATIENCE, free_port, until
 from rig.broker import Broker
+from rig.home import TemporaryHome
 
 go = pytest.mark.go
 node = pytest.mark.node
@@ -174,9 +174,7 @@ def test_the_readme_runs_the_chain():
     for name in CHAIN:
         build(name)
     script = RUNNING.replace("7450", str(free_port()))
-    with tempfile.TemporaryDirectory(
-        dir="/tmp"
-    ) as home:  # A socket's path must be short.
+    with TemporaryHome() as home:
         for entry in ["hookwire.yaml", "minimal", "server"]:
             Path(home, entry).symlink_to(EXAMPLES / entry)
         printed = shell(script + "wait", home)

@@ -20,7 +20,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -30,6 +29,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from rig import ROOT, TOOLS, until
+from rig.home import TemporaryHome
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 PHOENIX_URL = "http://127.0.0.1:6006"
@@ -181,9 +181,8 @@ def check_phoenix_version(text):
 
 
 def test_the_tutorial_works_as_written():
-    # The home is directly in /tmp, because the path of a Unix socket must be short.
     with (
-        tempfile.TemporaryDirectory(dir="/tmp") as home,
+        TemporaryHome() as home,
         running_collector() as collector,
         open_terminal(Path(home)) as terminal,
     ):

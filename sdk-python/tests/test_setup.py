@@ -7,7 +7,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +15,7 @@ import pytest
 from rig import HOOKWIRE, ROOT, until
 from rig.backends import Langfuse
 from rig.hermes import Hermes
+from rig.home import TemporaryHome
 from rig.model import terminal
 
 # The first configuration's rule matches this, and it is harmless if it runs.
@@ -59,7 +59,7 @@ def new_hermes(model):
 
     Afterwards the fixture stops any broker that `setup` started.
     """
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with TemporaryHome() as folder:
         user = SimpleNamespace(home=Path(folder))
 
         def make(version="0.19.0-alone", profiles=(), **config):

@@ -4,7 +4,6 @@ import json
 import re
 import socket
 import subprocess
-import tempfile
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +13,7 @@ from types import SimpleNamespace
 from published import typist
 from rig import PATIENCE
 from rig.hermes import Hermes
+from rig.home import TemporaryHome
 
 # What differs between any two runs, each with its replacement.
 VARYING = {
@@ -59,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def fresh_home():
     # The path is as long as a broker's, in case a plugin counts characters.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with TemporaryHome() as folder:
         yield Path(folder)
 
 

@@ -8,7 +8,6 @@ import select
 import socket
 import ssl
 import subprocess
-import tempfile
 import threading
 import urllib.error
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from rig import TOOLS, free_port, open_url, until
 from rig.hermes import stopping
+from rig.home import TemporaryHome
 
 
 class Langfuse(ThreadingHTTPServer):
@@ -286,7 +286,7 @@ def phoenix():
         # A project does not exist until its first span has arrived.
         return json.loads(body)["data"] if body else []
 
-    with tempfile.TemporaryDirectory() as home:
+    with TemporaryHome() as home:
         env = {f"PHOENIX_{name}": value for name, value in settings.items()}
         env |= {"PHOENIX_WORKING_DIR": home, "HOME": home, "PATH": os.environ["PATH"]}
         command = [TOOLS / "phoenix/bin/python", "-c", _LAUNCHER]

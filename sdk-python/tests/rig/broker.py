@@ -5,10 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from rig import HOOKWIRE, PATIENCE, until
+from rig.home import TemporaryHome
 
 SIDECAR = [sys.executable, str(Path(__file__).with_name("sidecar.py"))]
 # A deadline that a busy machine can keep.
@@ -53,8 +53,7 @@ class Broker:
     """
 
     def __init__(self, plugins, profiles, budget="30s", all_start=True, **config):
-        # A socket's path must be short, which pytest's own folders are not.
-        self._folder = tempfile.TemporaryDirectory(dir="/tmp")
+        self._folder = TemporaryHome()
         self._all_start = all_start
         self.home = Path(self._folder.name)
         self.env = {
