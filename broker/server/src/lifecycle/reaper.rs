@@ -88,7 +88,6 @@ impl Reaper {
             group.signal(Signal::SIGKILL);
             self.forget(group);
         }
-        self.watched.lock().pipe = None;
 
         let exit = async {
             let process = &mut self.running.lock().await.process;
@@ -97,6 +96,8 @@ impl Reaper {
         };
         // The system cleans up after a reaper that takes longer.
         drop(timeout_at(deadline, exit).await);
+        // Closing the pipe ends the reaper too. A supervisor that still ran would replace it.
+        self.watched.lock().pipe = None;
     }
 
     /// Waits until the reaper has failed, and says how.
