@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use hookwire_config::Manifest;
 use hookwire_proto::{PLUGIN_CONTRACT, names};
-use include_dir::{Dir, File, include_dir};
+use include_dir::{Dir, include_dir};
 use serde_json::Value;
 
 use self::template::Template;
@@ -90,10 +90,18 @@ pub(super) fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Returns the files in an embedded folder and in its subfolders.
-fn files_of(folder: &'static Dir) -> Vec<&'static File<'static>> {
-    let nested = folder.dirs().flat_map(files_of);
-    folder.files().chain(nested).collect()
+/// Returns the content of each file in and below an embedded folder, with the path at which to
+/// write it. That path is relative to `folder`, and has no ending `.in`.
+fn files_in(embedded: &'static Dir, folder: &str) -> Vec<(PathBuf, &'static [u8])> {
+    let mut files = Vec::new();
+    for file in embedded.files() {
+        if let Ok(path) = file.path().strip_prefix(folder) {
+            let path = path.to_string_lossy().trim_end_matches(".in").into();
+            files.push((path, file.contents()));
+        }
+    }
+    files.extend(embedded.dirs().flat_map(|inner| files_in(inner, folder)));
+    files
 }
 
 fn write_file(path: &Path, content: &[u8]) -> Result<()> {
@@ -140,14 +148,9 @@ impl Project {
     }
 
     fn write_template(&self) -> Result<()> {
-        for file in files_of(&TEMPLATES) {
-            if let Ok(path) = file.path().strip_prefix(self.template.folder) {
-                let path = self
-                    .folder
-                    .join(path.to_string_lossy().trim_end_matches(".in"));
-                let text = self.with_name(&String::from_utf8_lossy(file.contents()));
-                write_file(&path, text.as_bytes())?;
-            }
+        for (path, content) in files_in(&TEMPLATES, self.template.folder) {
+            let text = self.with_name(&String::from_utf8_lossy(content));
+            write_file(&self.folder.join(path), text.as_bytes())?;
         }
         Ok(())
     }

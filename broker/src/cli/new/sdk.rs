@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use hookwire_hosts::hermes;
 use include_dir::{Dir, include_dir};
 
-use super::{Language, files_of, write_file};
+use super::{Language, files_in, write_file};
 use crate::cli::{output::say, project};
 
 /// Links to the source of the SDKs. Through these, the command's package has those files too. A
@@ -67,13 +67,11 @@ pub(in crate::cli) fn run(args: Args) -> Result<()> {
 
 fn linked(language: &str) -> Files {
     let mut files = Files::new();
-    for file in files_of(&LINKED) {
-        if let Ok(path) = file.path().strip_prefix(language)
-            && !path.to_string_lossy().ends_with("_test.go")
-            && !path.starts_with("internal/scripted")
-        {
-            let path = path.to_string_lossy().trim_end_matches(".in").into();
-            files.push((path, file.contents().into()));
+    for (path, content) in files_in(&LINKED, language) {
+        let is_for_our_tests =
+            path.to_string_lossy().ends_with("_test.go") || path.starts_with("internal/scripted");
+        if !is_for_our_tests {
+            files.push((path, content.into()));
         }
     }
     files
