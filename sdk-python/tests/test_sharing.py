@@ -238,7 +238,7 @@ def test_a_running_broker_takes_the_plugin_on_and_off_or_refuses_it(project):
 
         hooks = {"pre_tool_call": {"role": "veto", "deadline": "50s"}}
         home.publish(command=[*MANIFEST["command"], " ${HOME} $$"], hooks=hooks)
-        home.add()
+        assert "warning: guard" not in home.add()
         assert not (home.folder / "installed/guard/.env").exists()
         # The plugin runs from its copy, in that folder, and its words stay text.
         (project / "plugin.py").unlink()
@@ -248,6 +248,15 @@ def test_a_running_broker_takes_the_plugin_on_and_off_or_refuses_it(project):
         assert "Its data stays" in home.run("remove", "guard")
         assert broker.emit("pre_tool_call", "work")["verdict"] == "allow"
         assert json.loads(home.file.read_text()) == json.loads(before)
+
+
+def test_a_manifest_that_does_not_fit_the_running_code_gets_a_warning(project):
+    (project / "plugin.py").write_text(PLUGIN.replace('"*"', '"pre_verify"'))
+    with Broker({}, {"work": ["audit"], "home": ["audit"]}) as broker:
+        home = Home(broker.home, project)
+        home.publish()
+        warning = "warning: guard: it has no handler that decides `pre_tool_call`"
+        assert home.add().count(warning) == 1
 
 
 def test_a_renamed_entry_keeps_its_files_until_it_is_removed(home):
@@ -289,3 +298,15 @@ def test_a_profile_that_was_listed_for_the_plugin_goes_with_it(home):
     assert "does not name yet" in home.add("--profile", "new", "--profile", "home")
     home.run("remove", "guard")
     assert home.file.read_text() == CONFIG
+
+
+def test_a_list_of_new_profiles_that_cannot_be_read_is_named(home):
+    home.add("--profile", "new")
+    added = home.file.read_text()
+    note = home.folder / "installed/guard/.new-profiles.v1"
+    note.write_bytes(b"\xff")
+    assert f"cannot read {note}" in home.run("remove", "guard", code=1)
+    assert home.file.read_text() == added
+
+    note.unlink()
+    assert "profile `new` has no plugin" in home.run("remove", "guard")

@@ -4,6 +4,7 @@
 //! it was.
 
 use std::{
+    collections::BTreeSet,
     env, fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -18,16 +19,17 @@ use hookwire_proto::{names, text::printable};
 use serde_json::Value;
 
 use super::{
-    Applied, Edited, INSTALLED, NEW_PROFILES, delete_folder, entry::Entry, lock, source, user_of,
+    Applied, Edited, INSTALLED, NEW_PROFILES, UNCHANGED, delete_folder, entry::Entry, lock, source,
+    user_of,
 };
 use crate::cli::{
+    client,
     output::{say, say_aside},
     project::{check_settings, parse_settings},
     prompt::Mode,
     temporary_folder,
 };
 
-const UNCHANGED: &str = "nothing was changed";
 /// Where a plugin waits until the operator has agreed. No plugin can have this name.
 const STAGING: &str = ".new";
 
@@ -130,13 +132,36 @@ async fn add(home: &Home, args: &Args, before: &Config, staging: &Path) -> Resul
                 addition.name,
                 home.config_file().display()
             )?;
-            applied.report()
+            applied.report()?;
+            if applied.has_reached_a_broker() {
+                warn_of_problems(home, addition.name).await?;
+            }
+            Ok(())
         }
         Err(error) => {
             delete_folder(&folder)?;
             Err(error.context(UNCHANGED))
         }
     }
+}
+
+/// Passes on what the broker has found wrong with the running plugin, such as a manifest that does
+/// not fit the code.
+async fn warn_of_problems(home: &Home, name: &str) -> Result<()> {
+    let status = client::status(home).await;
+    let status = status.context("the plugin is added, but its state is unknown")?;
+    // Most problems are the same in every profile, and are shown once.
+    let mut problems = BTreeSet::new();
+    for plugin in status.profiles.into_iter().flat_map(|it| it.plugins) {
+        if plugin.name == name {
+            problems.extend(plugin.warnings);
+            problems.extend((plugin.state == "degraded").then_some(plugin.detail));
+        }
+    }
+    for problem in problems {
+        say_aside!("warning: {name}: {}", printable(&problem));
+    }
+    Ok(())
 }
 
 /// Listing a profile that the broker blocks would let its calls through, with no guard but this one.

@@ -29,6 +29,7 @@ use crate::config;
 const INSTALLED: &str = "installed";
 /// The file in such a folder that names, one to a line, the profiles that `add` has listed.
 const NEW_PROFILES: &str = ".new-profiles.v1";
+const UNCHANGED: &str = "nothing was changed";
 
 /// Keeps any other `add` or `remove` waiting, until the result is dropped.
 fn lock(home: &Home) -> Result<File> {
@@ -127,6 +128,10 @@ impl<'a> Edited<'a> {
 struct Applied(Option<ReloadResponse>);
 
 impl Applied {
+    fn has_reached_a_broker(&self) -> bool {
+        self.0.is_some()
+    }
+
     fn report(&self) -> Result<()> {
         match &self.0 {
             Some(response) => reload::report(response),

@@ -3,7 +3,7 @@
 //! The broker reloads before the plugin's files are deleted, so no guard is ever left without its
 //! program. The plugin's data stays.
 
-use std::fs;
+use std::{fs, io, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use hookwire_config::edit;
@@ -11,7 +11,7 @@ use hookwire_home::Home;
 use hookwire_proto::names;
 use serde_json::Value;
 
-use super::{Edited, INSTALLED, NEW_PROFILES, delete_folder, folder_of, lock, user_of};
+use super::{Edited, INSTALLED, NEW_PROFILES, UNCHANGED, delete_folder, folder_of, lock, user_of};
 use crate::cli::output::{say, say_aside};
 
 #[derive(clap::Args)]
@@ -32,9 +32,10 @@ pub(in crate::cli) async fn run(home: &Home, Args { name }: Args) -> Result<()> 
 
     let folder = folder_of(&content["plugins"][&name]);
     let path_of = |folder| home.path().join(INSTALLED).join(folder);
-    // Without the note, an empty entry stays under `profiles`, which the operator can see.
-    let note = folder.and_then(|it| fs::read_to_string(path_of(it).join(NEW_PROFILES)).ok());
-    let new_profiles = Vec::from_iter(note.iter().flat_map(|note| note.lines()));
+    let new_profiles = match folder {
+        Some(folder) => read_new_profiles(&path_of(folder)).context(UNCHANGED)?,
+        None => Vec::new(),
+    };
 
     let removing = async {
         for (profile, keys) in content["profiles"].as_object().into_iter().flatten() {
@@ -43,14 +44,14 @@ pub(in crate::cli) async fn run(home: &Home, Args { name }: Args) -> Result<()> 
                 profile,
                 &keys["plugins"],
                 &name,
-                new_profiles.contains(&profile.as_str()),
+                new_profiles.contains(profile),
             )?;
         }
         file.edit(|text| edit::remove_key(text, &["plugins", &name]))?;
         let config = file.parse()?;
         anyhow::Ok((config, file.put_in_force().await?))
     };
-    let (config, applied) = removing.await.context("nothing was changed")?;
+    let (config, applied) = removing.await.context(UNCHANGED)?;
     if let Some(folder) = folder
         && user_of(folder, &file.text)?.is_none()
     {
@@ -84,6 +85,20 @@ fn check_was_added(plugins: &Value, name: &str) -> Result<()> {
         "`hookwire add` has not added `{name}`; take it out of hookwire.yaml yourself"
     );
     Ok(())
+}
+
+/// Returns the profiles that `add` has listed for the plugin in `folder`.
+fn read_new_profiles(folder: &Path) -> Result<Vec<String>> {
+    let path = folder.join(NEW_PROFILES);
+    match fs::read_to_string(&path) {
+        Ok(note) => Ok(note.lines().map(str::to_owned).collect()),
+        // A plugin whose files have been deleted must still be removable.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) => bail!(
+            "cannot read {}: {error}; repair it, or delete it to keep every profile listed",
+            path.display()
+        ),
+    }
 }
 
 /// Takes the plugin out of one profile's `listed` plugins, along with any amendment. A profile
