@@ -5,11 +5,14 @@ import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
-from rig import HOOKWIRE, ROOT, until
+from rig import HOOKWIRE, PATIENCE, ROOT, until
 from rig.broker import Broker
+from rig.hermes import stopping
 
 VETO = {"pre_tool_call": {"role": "veto", "deadline": "20s"}}
 
@@ -164,19 +167,74 @@ def test_the_manuals_guard_keeps_its_state_through_a_reload(tmp_path):
         assert "is in force, but" in restarted.stderr and "broken" in restarted.stderr
 
 
-def test_a_plugin_that_was_not_launched_has_no_data_folder(tmp_path):
-    source = 'plugin.decide("*")(lambda event: hookwire.block(repr(event.data_dir)))'
+@contextmanager
+def dialling_in(folder, source, profiles=("work",)):
+    """Runs a plugin that the broker has not launched. Yields the broker and it."""
     token = "a-token-of-some-length"
     plugins = {"p": {"token": token, "hooks": VETO}}
-    with Broker(plugins, {"work": ["p"]}, all_start=False) as broker:
+    listed = {profile: ["p"] for profile in profiles}
+    with Broker(plugins, listed, all_start=False) as broker:
         address = f"unix://{broker.home}/run/plugin.sock"
         env = {"HOOKWIRE_ADDRESS": address, "HOOKWIRE_TOKEN": token}
-        with subprocess.Popen(defined(tmp_path, source)["command"], env=env) as plugin:
-            try:
-                broker.run("status", "--wait", "60s")
-                assert message(broker) == "None"
-            finally:
-                plugin.kill()
+        command = defined(folder, source)["command"]
+        with stopping(subprocess.Popen(command, env=env, cwd=folder)) as process:
+            broker.run("status", "--wait", "60s")
+            yield broker, process
+
+
+def test_a_plugin_that_was_not_launched_has_no_data_folder(tmp_path):
+    source = 'plugin.decide("*")(lambda event: hookwire.block(repr(event.data_dir)))'
+    with dialling_in(tmp_path, source) as (broker, _):
+        assert message(broker) == "None"
+
+
+WAITING = """
+import pathlib, signal, time
+# A background job starts with SIGINT ignored, and Python then sets no handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+@plugin.decide("pre_tool_call")
+def guard(event):
+    pathlib.Path("called").touch()
+    while not pathlib.Path("go").exists():
+        time.sleep(0.01)
+    return hookwire.block("Finished.")
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGTERM, 0), (signal.SIGINT, -signal.SIGINT)]
+)
+def test_a_replica_that_is_signalled_answers_the_call_it_holds(tmp_path, number, code):
+    with (
+        dialling_in(tmp_path, WAITING) as (broker, process),
+        ThreadPoolExecutor() as threads,
+    ):
+        call = threads.submit(message, broker)
+        until((tmp_path / "called").exists)
+        process.send_signal(number)
+        until(lambda: broker.plugin("work", "p")["state"] != "ready")
+        (tmp_path / "go").touch()
+        assert call.result() == "Finished."
+        assert process.wait(PATIENCE) == code
+
+
+def test_a_plugin_hears_of_a_profile_that_was_removed_during_an_outage(tmp_path):
+    source = """
+removed = []
+plugin.on_profile_removed(lambda profile: removed.append(profile.profile))
+plugin.decide("pre_tool_call")(lambda _: hookwire.block(repr(removed)))
+"""
+    with dialling_in(tmp_path, source, ["work", "home"]) as (broker, _):
+        assert message(broker) == "[]"
+        broker.end(signal.SIGKILL)
+        file = broker.home / "hookwire.yaml"
+        config = json.loads(file.read_text())
+        del config["profiles"]["home"]
+        file.write_text(json.dumps(config))
+        broker.start()
+        broker.run("status", "--wait", "60s")
+        assert message(broker) == "['home']"
 
 
 def test_a_slow_decision_elsewhere_does_not_keep_the_new_process_waiting(tmp_path):

@@ -155,31 +155,38 @@ class Plugin:
     def run(self) -> None:
         """Serves the broker until it drains the plugin or a signal ends the process.
 
-        At SIGTERM, a plugin that no broker has launched asks to be drained, and takes
-        up to 10 seconds to finish what it has. A second SIGTERM ends that wait.
+        At SIGTERM or SIGINT, a plugin that no broker has launched asks to be drained,
+        and takes up to 10 seconds to finish what it has. A second signal ends that
+        wait. SIGTERM then raises SystemExit, and SIGINT raises KeyboardInterrupt.
         """
         # The dispatcher imports asyncio, which a gateway should not have to wait for.
         from hookwire._dispatch import Dispatcher
 
         stop = Stop()
+        ending: BaseException = SystemExit(0)
 
-        def handle_sigterm(*_: object) -> None:
+        def handle_signal(number: int, _: object) -> None:
+            nonlocal ending
+            ending = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(0)
             if stop.is_requested:
-                sys.exit(0)
+                raise ending
             stop.request()
 
         # Only the main thread may set a signal handler. Without this one, SIGTERM would
         # end the process before the plugin's `atexit` functions ran.
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handle_sigterm)
+            signal.signal(signal.SIGTERM, handle_signal)
+            # A program that ignores or handles SIGINT itself keeps doing so.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                signal.signal(signal.SIGINT, handle_signal)
         line_buffer_stdout()
         try:
             Dispatcher(self._handlers).serve(stop=stop)
         except ConnectionError as error:
             sys.exit(str(error))
         if stop.is_requested:
-            sys.exit(0)
-        # Whatever the program does from here on, one SIGTERM is enough to end it.
+            raise ending
+        # Whatever the program does from here on, one signal is enough to end it.
         stop.request()
 
 
