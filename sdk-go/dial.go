@@ -85,14 +85,12 @@ func (p *Plugin) dial(life lifetime, broker *endpoint.Broker) error {
 
 // keepAttached opens a new stream whenever one ends, until there is no broker to wait for.
 func (d *dialer) keepAttached(lane pb.Lane) error {
-	// The profiles outlive each stream, so that one which is removed during an outage is noticed.
-	profiles := newProfileTable(d.process)
 	pause := firstPause
 	lastAttached := time.Now()
 	isOutageLogged := false
 
 	for !d.isStopping() {
-		wasWelcomed, err := d.attach(lane, profiles)
+		wasWelcomed, err := d.attach(lane)
 		code := status.Code(err)
 		switch {
 		case d.isStopping(), err == nil && d.life.isLaunched:
@@ -131,14 +129,14 @@ func (d *dialer) isStopping() bool {
 }
 
 // attach serves one stream on a new connection. The error is nil if the stream was drained.
-func (d *dialer) attach(lane pb.Lane, profiles *profileTable) (wasWelcomed bool, err error) {
+func (d *dialer) attach(lane pb.Lane) (wasWelcomed bool, err error) {
 	connection, err := d.broker.Connect()
 	if err != nil {
 		return false, err
 	}
 	defer connection.Close()
 
-	s := newStream(d.life, lane, profiles)
+	s := newStream(d.life, lane, d.process)
 	defer s.end(errStreamEnded)
 	s.onInvocations = d.openInvocations
 

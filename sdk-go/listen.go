@@ -110,8 +110,7 @@ func (c *sidecar) Serve(broker pb.SidecarService_ServeServer) error {
 		return status.Error(codes.Unavailable, errStopped.Error())
 	}
 
-	// Each broker has its own profiles, and nothing says which stream is whose.
-	s := newStream(c.life, lanes[header("hookwire-lane")], newProfileTable(c.process))
+	s := newStream(c.life, lanes[header("hookwire-lane")], c.process)
 	defer s.end(errStreamEnded)
 	if err := s.run(broker); err != nil {
 		return status.Error(codes.Unavailable, status.Convert(err).Message())

@@ -48,7 +48,7 @@ func piped(t *testing.T, process *process, features ...string) bubblePeer {
 	ctx, hangUp := context.WithCancel(context.Background())
 	connection := pipe{ctx, make(chan *pb.BrokerFrame), make(chan *pb.PluginFrame, 64)}
 	running := serveInBackground(t, func(life lifetime) error {
-		s := newStream(life, pb.Lane_LANE_UNSPECIFIED, newProfileTable(process))
+		s := newStream(life, pb.Lane_LANE_UNSPECIFIED, process)
 		defer s.end(errStreamEnded)
 		return s.run(connection)
 	})

@@ -135,9 +135,9 @@ func (p *Plugin) OnGap(handler func(context.Context, *Gap) error) {
 	p.onGap = handler
 }
 
-// OnProfile sets a handler that gets each profile before the profile's first event, and again when
-// its settings change, so that bad settings can be reported at once. Each lane calls the handler,
-// and waits for it. No two handlers of profiles run at the same time.
+// OnProfile sets a handler that gets each profile before the profile's first event, and again after
+// a reconnect or a change of its settings, so that bad settings can be reported at once. Each lane
+// calls the handler, and waits for it. No two handlers of profiles run at the same time.
 func (p *Plugin) OnProfile(handler func(*Profile)) {
 	refuseSecond(p.onProfile != nil, "handler for profiles")
 	p.onProfile = handler

@@ -81,7 +81,9 @@ func (p *Profile) markBusy(isBusy bool) error {
 	return nil
 }
 
-// profileTable holds the profiles of the latest Welcome on one lane.
+// profileTable holds the profiles of the latest Welcome on one stream. A table must not outlive its
+// stream: a new broker names an unlisted profile only at that profile's next event, so a profile
+// that is still in use would seem to be removed.
 type profileTable struct {
 	process *process
 

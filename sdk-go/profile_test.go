@@ -32,7 +32,7 @@ func TestAnUnknownProfileGetsNoOtherProfilesSettings(t *testing.T) {
 	equal(t, peer.expect(2, block).Message, "secret")
 }
 
-func TestTheHandlersOfProfilesSeeEachChangeAlsoAfterAnOutage(t *testing.T) {
+func TestTheHandlersOfProfilesSeeEachChangeAndNoRemovalByAnOutage(t *testing.T) {
 	changes := make(chan string, 16)
 	plugin := New()
 	plugin.OnProfile(func(profile *Profile) { changes <- "+" + profile.Name() })
@@ -40,10 +40,14 @@ func TestTheHandlersOfProfilesSeeEachChangeAlsoAfterAnOutage(t *testing.T) {
 	broker, peer, _ := attached(t, plugin)
 	peer.welcomeWith(welcomeOf(map[string]string{"a": "{}"}))
 	peer.welcomeWith(welcomeOf(map[string]string{"a": "{}", "b": "{}"}))
-	peer.end(nil)
-	(<-broker.peers).welcomeWith(welcomeOf(map[string]string{"b": `{"new": 1}`}))
+	peer.welcomeWith(welcomeOf(map[string]string{"b": `{"new": 1}`}))
 	equal(t, len(changes), 4)
 	equal(t, <-changes+<-changes+<-changes+<-changes, "+a+b-a+b")
+
+	peer.end(nil)
+	(<-broker.peers).welcomeWith(welcomeOf(map[string]string{"c": "{}"}))
+	equal(t, len(changes), 1)
+	equal(t, <-changes, "+c")
 }
 
 func TestReportsFollowEachWelcomeAndEachChange(t *testing.T) {

@@ -61,18 +61,18 @@ type stream struct {
 }
 
 // newStream prepares a stream. The caller must call its end function.
-func newStream(life lifetime, lane pb.Lane, profiles *profileTable) *stream {
+func newStream(life lifetime, lane pb.Lane, process *process) *stream {
 	ctx, end := context.WithCancelCause(life.running)
 	outbox := newOutbox(ctx)
 	s := &stream{
-		process:       profiles.process,
+		process:       process,
 		lane:          lane,
-		profiles:      profiles,
+		profiles:      newProfileTable(process),
 		ctx:           ctx,
 		end:           end,
 		life:          life,
 		outbox:        outbox,
-		observed:      observer.NewQueue(ctx, profiles.process.observed, outbox),
+		observed:      observer.NewQueue(ctx, process.observed, outbox),
 		drained:       make(chan struct{}),
 		welcomes:      make(chan struct{}, 1),
 		maxReplyBytes: wire.ReplyLimit(0),

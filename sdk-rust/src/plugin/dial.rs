@@ -16,15 +16,8 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Request, Status};
 
 use super::{
-    Plugin, ServeError,
-    event::Reports,
-    host::Caller,
-    lane::{Lane, Profiles},
-    leave::leave,
-    log::log,
-    outbound::Outbound,
-    repeats::Repeats,
-    runtime::on_own_thread,
+    Plugin, ServeError, event::Reports, host::Caller, lane::Lane, leave::leave, log::log,
+    outbound::Outbound, repeats::Repeats, runtime::on_own_thread,
 };
 
 /// A launched plugin's token dies with its broker, so there is no use in waiting long for another
@@ -137,8 +130,6 @@ impl Dialer {
         let is_launched = self.started_by == StartedBy::Broker;
         // The repeats outlive each stream, since it is a new stream that brings them.
         let repeats = Repeats::default();
-        // The profiles do too, so that one which is removed during an outage is noticed.
-        let mut profiles = Profiles::default();
         let mut failures = 0_u32;
         let mut last_attached = Instant::now();
         loop {
@@ -147,9 +138,7 @@ impl Dialer {
             };
             match attached {
                 Ok((inbound, outbound)) => {
-                    let lane =
-                        Lane::new(&self.plugin, &self.reports, &repeats, &mut profiles, lane);
-                    match serve_stream(lane, inbound, outbound).await {
+                    match self.serve_stream(lane, &repeats, inbound, outbound).await {
                         Ok(()) if is_launched => return Ok(()),
                         Err(status) if is_refusal(&status) => return Err(status),
                         // The broker has no room for this stream, so the pauses keep growing.
@@ -183,20 +172,23 @@ impl Dialer {
         let inbound = framing::open_stream(channel, method, Request::new(frames)).await?;
         Ok((inbound, outbound))
     }
-}
 
-/// Serves one stream. `Ok` means that the stream was drained.
-async fn serve_stream(
-    lane: Lane<'_>,
-    mut inbound: Messages,
-    outbound: Outbound,
-) -> Result<(), Status> {
-    lane.run(&mut inbound, outbound).await?;
+    /// Serves one stream. `Ok` means that the stream was drained.
+    async fn serve_stream(
+        &self,
+        lane: v1::Lane,
+        repeats: &Repeats,
+        mut inbound: Messages,
+        outbound: Outbound,
+    ) -> Result<(), Status> {
+        let lane = Lane::new(&self.plugin, &self.reports, repeats, lane);
+        lane.run(&mut inbound, outbound).await?;
 
-    // After a drain, the broker ends its side once it has read our last replies. Exiting before
-    // that could lose them.
-    while let Some(Ok(_)) = inbound.next().await {}
-    Ok(())
+        // After a drain, the broker ends its side once it has read our last replies. Exiting before
+        // that could lose them.
+        while let Some(Ok(_)) = inbound.next().await {}
+        Ok(())
+    }
 }
 
 /// Whether the broker rejected the plugin's token or its `Hello`, which no retry can change.

@@ -50,15 +50,12 @@ enum Finished {
     Drained(Result<()>),
 }
 
-/// The profiles of the latest welcome, by name.
-pub(super) type Profiles = HashMap<String, Arc<Profile>, FixedState>;
-
 /// The state of one stream. Its queues are bounded by the `max_in_flight` in the stream's `Hello`.
 pub(super) struct Lane<'a> {
     plugin: &'a Plugin,
     reports: &'a Reports,
     observer: Observer<'a>,
-    profiles: &'a mut Profiles,
+    profiles: HashMap<String, Arc<Profile>, FixedState>,
     max_reply_bytes: usize,
     /// The handlers that run: any number of calls, and at the end the drain handler.
     running: FuturesUnordered<BoxFuture<'a, Finished>>,
@@ -77,14 +74,13 @@ impl<'a> Lane<'a> {
         plugin: &'a Plugin,
         reports: &'a Reports,
         repeats: &'a Repeats,
-        profiles: &'a mut Profiles,
         lane: v1::Lane,
     ) -> Self {
         Self {
             plugin,
             reports,
             observer: Observer::new(plugin, repeats),
-            profiles,
+            profiles: HashMap::default(),
             max_reply_bytes: wire::content_limit(0),
             running: FuturesUnordered::new(),
             calls: HashMap::new(),

@@ -25,14 +25,8 @@ use tonic::{
 };
 
 use super::{
-    Plugin, ServeError,
-    event::Reports,
-    lane::{Lane, Profiles},
-    leave::leave,
-    log::log,
-    outbound::Outbound,
-    repeats::Repeats,
-    runtime::on_own_thread,
+    Plugin, ServeError, event::Reports, lane::Lane, leave::leave, log::log, outbound::Outbound,
+    repeats::Repeats, runtime::on_own_thread,
 };
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
@@ -178,9 +172,7 @@ impl Sidecar {
         outbound: Outbound,
     ) -> Result<(), ServeError> {
         let served = async move {
-            // Each broker has its own profiles, and nothing says which stream is whose.
-            let profiles = &mut Profiles::default();
-            let lane = Lane::new(&self.plugin, &self.reports, &self.repeats, profiles, lane);
+            let lane = Lane::new(&self.plugin, &self.reports, &self.repeats, lane);
             Ok(lane.run(&mut inbound, outbound).await?)
         };
         match lane {

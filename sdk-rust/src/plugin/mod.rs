@@ -143,6 +143,9 @@ impl Plugin {
 
     /// Sets a handler that gets each profile that the broker has taken away from this process, so
     /// that what the plugin keeps for the profile can be freed. Each lane calls the handler.
+    ///
+    /// A reconnect removes no profile, because a new broker names an unlisted profile only at that
+    /// profile's next event.
     pub fn on_profile_removed(
         mut self,
         handler: impl Fn(&Arc<Profile>) + Send + Sync + 'static,

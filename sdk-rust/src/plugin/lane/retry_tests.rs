@@ -87,14 +87,8 @@ impl Subject {
         let (outbound, replies) = mpsc::channel(64);
         let repeats = self.repeats.clone();
         tokio::spawn(async move {
-            let (reports, mut profiles) = Default::default();
-            let lane = Lane::new(
-                &plugin,
-                &reports,
-                &repeats,
-                &mut profiles,
-                v1::Lane::Observer,
-            );
+            let reports = Reports::default();
+            let lane = Lane::new(&plugin, &reports, &repeats, v1::Lane::Observer);
             lane.run(&mut inbound, Outbound(outbound)).await
         });
         let broker = Broker {

@@ -38,15 +38,9 @@ async fn play(
     let frames = frames.map(|frame| Ok(BrokerFrame { frame: Some(frame) }.encode_to_vec().into()));
     let mut inbound = futures::stream::iter(frames).chain(futures::stream::pending());
     let (outbound, replies) = mpsc::channel(64);
-    let (reports, mut profiles) = Default::default();
-    let served = Lane::new(
-        plugin,
-        &reports,
-        repeats,
-        &mut profiles,
-        v1::Lane::Unspecified,
-    )
-    .run(&mut inbound, Outbound(outbound));
+    let reports = Reports::default();
+    let served = Lane::new(plugin, &reports, repeats, v1::Lane::Unspecified)
+        .run(&mut inbound, Outbound(outbound));
     tokio::time::timeout(Duration::from_secs(60), served)
         .await
         .expect("the lane drains")
@@ -185,14 +179,8 @@ async fn the_plugin_hears_of_each_profile_that_a_welcome_leaves_out() {
     let log = Arc::clone(&removed);
     let plugin =
         Plugin::new().on_profile_removed(move |profile| log.lock().push(profile.name().to_owned()));
-    let (reports, repeats, mut profiles) = Default::default();
-    let mut lane = Lane::new(
-        &plugin,
-        &reports,
-        &repeats,
-        &mut profiles,
-        v1::Lane::Unspecified,
-    );
+    let (reports, repeats) = Default::default();
+    let mut lane = Lane::new(&plugin, &reports, &repeats, v1::Lane::Unspecified);
     for names in [["stays", "goes"], ["stays", "comes"]] {
         let profiles = names.map(|name| (name.to_owned(), v1::ProfileSettings::default()));
         lane.handle_welcome(v1::Welcome {
