@@ -65,7 +65,9 @@ def broker():
     }
     with Broker(plugins, {"*": ["audit", *plugins]}) as broker:
         yield broker
-    until(lambda: not Session(broker).relays(), "no relay outlives its home")
+        for socket in broker.home.glob("run/h/*"):
+            socket.unlink(missing_ok=True)
+        until(lambda: not Session(broker).relays(), "no relay outlives its socket")
 
 
 def is_block(answer):

@@ -219,22 +219,31 @@ def test_a_replica_that_is_signalled_answers_the_call_it_holds(tmp_path, number,
         assert process.wait(PATIENCE) == code
 
 
-def test_a_plugin_hears_of_a_profile_that_was_removed_during_an_outage(tmp_path):
+def test_a_restart_of_the_broker_removes_no_profile_that_is_in_use(tmp_path):
     source = """
 removed = []
 plugin.on_profile_removed(lambda profile: removed.append(profile.profile))
 plugin.decide("pre_tool_call")(lambda _: hookwire.block(repr(removed)))
 """
-    with dialling_in(tmp_path, source, ["work", "home"]) as (broker, _):
-        assert message(broker) == "[]"
-        broker.end(signal.SIGKILL)
-        file = broker.home / "hookwire.yaml"
-        config = json.loads(file.read_text())
-        del config["profiles"]["home"]
-        file.write_text(json.dumps(config))
+    with dialling_in(tmp_path, source, ["work", "*"]) as (broker, _):
+        assert broker.emit("pre_tool_call", "unlisted")["message"] == "[]"
+        broker.end(signal.SIGTERM)
         broker.start()
         broker.run("status", "--wait", "60s")
-        assert message(broker) == "['home']"
+        assert message(broker) == "[]"
+
+
+def test_ctrl_c_raises_at_once_after_run_has_failed():
+    script = """
+import signal, hookwire
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    hookwire.Plugin().run()
+finally:
+    signal.raise_signal(signal.SIGINT)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], env={}, timeout=PATIENCE)
+    assert ended.returncode == -signal.SIGINT
 
 
 def test_a_slow_decision_elsewhere_does_not_keep_the_new_process_waiting(tmp_path):

@@ -184,9 +184,12 @@ class Plugin:
             Dispatcher(self._handlers).serve(stop=stop)
         except ConnectionError as error:
             sys.exit(str(error))
+        finally:
+            if signal.getsignal(signal.SIGINT) is handle_signal:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
         if stop.is_requested:
             raise ending
-        # Whatever the program does from here on, one signal is enough to end it.
+        # Whatever the program does from here on, one SIGTERM is enough to end it.
         stop.request()
 
 
