@@ -130,6 +130,7 @@ def test_a_role_that_does_not_fit_the_code_is_named(
         until(lambda: broker.plugin("work", "p")["state"] != "starting")
         status = broker.plugin("work", "p")
         assert status["state"] == state
+        assert "on one stream" not in " ".join(status["warnings"])
         if words is None:
             assert (status["detail"], status["warnings"]) == ("", [])
             return

@@ -43,7 +43,13 @@ impl<R> Exchange<R> {
     /// whether the profile in question has such items itself.
     pub fn mixes_lanes(&self, observes: bool) -> bool {
         self.streams.iter().any(|stream| {
-            stream.lanes == Lanes::BOTH && (observes || stream.window.total().observed > 0)
+            // An SDK opens one stream for code that has handlers of only one kind.
+            let has_both_kinds = stream.handlers.as_ref().is_none_or(|handlers| {
+                !handlers.decides.is_empty() && !handlers.observes.is_empty()
+            });
+            stream.lanes == Lanes::BOTH
+                && has_both_kinds
+                && (observes || stream.window.total().observed > 0)
         })
     }
 
