@@ -180,6 +180,23 @@ def test_a_rewrite_that_the_host_cannot_carry_out_is_a_block(tmp_path):
         gemini.end()
 
 
+@pytest.mark.parametrize("hook", ["tool_request", "pre_tool_call"])
+def test_a_rewrite_to_a_path_that_gemini_would_change_is_a_block(hook):
+    swap = {"encoded": "%2Egemini", "marked": "@.gemini", "plain": "other"}
+    plugins = {"swap": scripted({hook: "transform"}, swap=swap)}
+    with Broker(plugins, {"*": ["audit", "swap"]}) as broker:
+        session = Session(broker, "gemini")
+
+        def write(folder):
+            given = {"file_path": f"{folder}/settings.json", "content": ""}
+            return session.send("BeforeTool", tool_name="write_file", tool_input=given)
+
+        rewritten = write("plain")["hookSpecificOutput"]["tool_input"]
+        assert rewritten["file_path"] == "other/settings.json"
+        assert is_block(write("encoded")) and is_block(write("marked"))
+        session.end()
+
+
 def test_a_transcript_without_counts_is_reported_and_breaks_nothing_else(broker):
     transcript = broker.home / "transcript.jsonl"
     session = Session(broker, transcript_path=str(transcript))

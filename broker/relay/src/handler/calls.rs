@@ -14,10 +14,7 @@ use crate::session::{Position, Session};
 impl Handler<'_> {
     pub(super) async fn tool_call(&mut self) -> Value {
         let mut call = self.event.call(self.agent.tools());
-        call.flaw = call
-            .flaw
-            .take()
-            .or_else(|| self.agent.ambiguity(&self.event, &call));
+        self.check_ambiguity(&mut call);
         let call_id = self.call_id();
         let mut session = self.session.lock().await;
         self.join_turn(&mut session).await;
@@ -98,8 +95,16 @@ impl Handler<'_> {
             Ok(args) => call.args = args,
             Err(error) => call.flaw = Some(format!("its rewrite cannot be read: {error}")),
         }
+        self.check_ambiguity(call);
         self.withhold("tool_input");
         true
+    }
+
+    /// Marks `call` as flawed if the host would not run what its arguments say (promise P4).
+    fn check_ambiguity(&self, call: &mut Call) {
+        if call.flaw.is_none() {
+            call.flaw = self.agent.ambiguity(&self.event, call);
+        }
     }
 
     /// Returns the answer that lets the call go on as decided. If the host has none, the decision
