@@ -9,14 +9,14 @@ use std::{net::Ipv4Addr, sync::Arc};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future, stream};
 use hookwire_config::Config;
 use hookwire_core::{exchange::MAX_REPLICAS, program::Transport};
 use hookwire_proto::v1::{
     CallBackRequest, CallBackResponse, callback_service_server, plugin_service_server,
 };
 use prost::Message;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::oneshot};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{
     Code, Request, Status,
@@ -189,26 +189,33 @@ async fn open_stream(
     let outbound = outbound.trimmed(&lifecycle.pool);
 
     // Reading has a task of its own, so that replies are read even while nothing can be written.
-    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
-        let share = sidecar.share(&lifecycle.pool);
-        if let Err(status) = share.follow(&placement, inbound.read(frames).boxed()).await {
-            log_broken_stream(&sidecar, &status);
+    let (refuse, refusal) = oneshot::channel();
+    let share = sidecar.share(&lifecycle.pool);
+    let reading = async move {
+        // Dropping `inbound` ends the frames for the plugin, so the refusal is sent before that.
+        if let Err(status) = inbound.read(frames).await {
+            if matches!(status.code(), Code::OutOfRange | Code::Internal) {
+                log_bad_frame(&sidecar, &status);
+                drop(refuse.send(status));
+            } else {
+                tracing::debug!(%status, "a plugin's stream broke");
+            }
         }
+    };
+    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+        share.follow(&placement, reading.boxed()).await;
     }));
-    Ok(outbound.map(move |frame| {
+    let refusal = stream::iter([refusal]).filter_map(move |mut refusal| {
         // The response owns the task, which therefore ends with it.
         let _owned = &reading;
-        Ok(frame)
-    }))
+        future::ready(refusal.try_recv().ok().map(Err))
+    });
+    Ok(outbound.map(Ok).chain(refusal))
 }
 
-fn log_broken_stream(sidecar: &Sidecar, status: &Status) {
-    match status.code() {
-        // The frame was too large, or could not be decoded. The plugin's author needs to know.
-        Code::OutOfRange | Code::Internal => {
-            let pid = sidecar.process.lock().pid;
-            tracing::warn!(pid, "a plugin's frame: {}", status.message());
-        }
-        _ => tracing::debug!(%status, "a plugin's stream broke"),
-    }
+/// Tells the operator of a frame that was too large, or could not be decoded.
+fn log_bad_frame(sidecar: &Sidecar, status: &Status) {
+    let plugin = sidecar.exchange().plugin().to_owned();
+    let pid = sidecar.process.lock().pid;
+    tracing::warn!(plugin, pid, "a plugin's frame: {}", status.message());
 }

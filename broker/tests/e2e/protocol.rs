@@ -107,6 +107,27 @@ async fn only_the_live_token_is_accepted_and_hello_comes_first() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_frame_beyond_the_limit_ends_the_stream_with_its_cause() {
+    let broker = puppet(&guarded("", ""));
+    let (outbound, mut inbound) = attach(&broker, &token(&broker)).await.unwrap();
+    let hello = plugin_frame::Frame::Hello(v1::Hello::default());
+    let large = plugin_frame::Frame::Health(v1::Health {
+        problem: "a".repeat(hookwire_proto::wire::MAX_FRAME_BYTES),
+        ..v1::Health::default()
+    });
+    outbound.send(hello).await.unwrap();
+    outbound.send(large).await.unwrap();
+    let status = loop {
+        match inbound.message().await {
+            Ok(frame) => assert!(frame.is_some(), "the stream has ended without an error"),
+            Err(status) => break status,
+        }
+    };
+    assert_eq!(status.code(), Code::OutOfRange);
+    broker.logs(&["a plugin's frame", "guard", status.message()]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn five_thousand_expiries_with_late_replies_harm_no_healthy_call() {
     let config = guarded(
         "deadline: 50s, tools: [terminal]",

@@ -128,6 +128,11 @@ impl<R> Exchange<R> {
         slot
     }
 
+    /// Returns the plugin's name.
+    pub fn plugin(&self) -> &str {
+        &self.plugin
+    }
+
     /// Returns a profile's slot without serving the profile. The plugin hears nothing of a profile
     /// that is not served, and that profile's calls and observed items wait (promise P5).
     pub fn reserve_slot(&mut self, name: &str) -> Slot {

@@ -109,7 +109,7 @@ pub(crate) struct Inbound(Half);
 
 impl Inbound {
     /// Reads frames until the plugin ends the stream, or the stream breaks.
-    pub(crate) async fn read(self, mut frames: PluginFrames) -> Result<(), Status> {
+    pub(crate) async fn read(&self, mut frames: PluginFrames) -> Result<(), Status> {
         // The replies that have come together are handed over together.
         let mut replies = Vec::new();
         poll_fn(|context| {
