@@ -1,5 +1,7 @@
 //! Profiles and lanes that share one window.
 
+use hookwire_proto::v1::Handlers;
+
 use super::*;
 
 #[test]
@@ -55,6 +57,21 @@ fn held_events_leave_room_for_calls_only_on_the_stream_of_a_plugin_that_decides(
         rig.call(0, "call", 0);
         assert_eq!(format!("{events} {}", rig.sent()).trim_end(), wanted);
         assert!(rig.exchange.mixes_lanes(true));
+    }
+}
+
+#[test]
+fn a_stream_mixes_lanes_only_if_its_code_has_both_kinds_of_handler() {
+    for (decides, observes, mixes) in [(1, 1, true), (1, 0, false), (0, 1, false)] {
+        let handlers = Some(Handlers {
+            decides: vec!["*".to_owned(); decides],
+            observes: vec!["*".to_owned(); observes],
+        });
+        let rig = Rig::new(&Hello {
+            handlers,
+            ..window(4)
+        });
+        assert_eq!(rig.exchange.mixes_lanes(true), mixes);
     }
 }
 
