@@ -256,7 +256,8 @@ def test_a_manifest_that_does_not_fit_the_running_code_gets_a_warning(project):
         home = Home(broker.home, project)
         home.publish()
         warning = "warning: guard: it has no handler that decides `pre_tool_call`"
-        assert home.add().count(warning) == 1
+        printed = home.add()
+        assert printed.count(warning) == 1 and "`hookwire remove guard`" in printed
 
 
 def test_a_renamed_entry_keeps_its_files_until_it_is_removed(home):

@@ -158,8 +158,13 @@ async fn warn_of_problems(home: &Home, name: &str) -> Result<()> {
             problems.extend((plugin.state == "degraded").then_some(plugin.detail));
         }
     }
-    for problem in problems {
-        say_aside!("warning: {name}: {}", printable(&problem));
+    for problem in &problems {
+        say_aside!("warning: {name}: {}", printable(problem));
+    }
+    if !problems.is_empty() {
+        say_aside!(
+            "note: the plugin is installed all the same; `hookwire remove {name}` takes it out."
+        );
     }
     Ok(())
 }
