@@ -234,17 +234,18 @@ plugin.decide("pre_tool_call")(lambda _: hookwire.block(repr(removed)))
         assert message(broker) == "[]"
 
 
-def test_ctrl_c_raises_at_once_after_run_has_failed():
-    script = """
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", -signal.SIGINT), ("SIGTERM", 0)])
+def test_one_signal_is_enough_after_run_has_failed(name, code):
+    script = f"""
 import signal, hookwire
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     hookwire.Plugin().run()
 finally:
-    signal.raise_signal(signal.SIGINT)
+    signal.raise_signal(signal.{name})
 """
     ended = subprocess.run([sys.executable, "-c", script], env={}, timeout=PATIENCE)
-    assert ended.returncode == -signal.SIGINT
+    assert ended.returncode == code
 
 
 def test_a_slow_decision_elsewhere_does_not_keep_the_new_process_waiting(tmp_path):

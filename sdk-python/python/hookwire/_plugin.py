@@ -187,10 +187,11 @@ class Plugin:
         finally:
             if signal.getsignal(signal.SIGINT) is handle_signal:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-        if stop.is_requested:
+            was_signalled = stop.is_requested
+            # Whatever the program does from here on, one SIGTERM is enough to end it.
+            stop.request()
+        if was_signalled:
             raise ending
-        # Whatever the program does from here on, one SIGTERM is enough to end it.
-        stop.request()
 
 
 def line_buffer_stdout() -> None:
