@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::run::{FOR_EVER, Fired, NOTED_WITHIN, Received, Run};
+use super::run::{Delivered, FOR_EVER, Fired, NOTED_WITHIN, Received, Run};
 use crate::{
-    history::{Fault, Files},
-    roles::{AUDIT, CALM},
+    history::{Fault, Files, Time},
+    roles::{AUDIT, CALM, UNRESPONSIVE},
 };
 
 /// How soon the calm profile's observer gets an event, whatever happens to others or to the disk.
@@ -50,13 +50,7 @@ fn check_order(run: &Run, queue: &str, received: &Received, breaches: &mut Vec<S
         // Events without a session have an order only within their host.
         let session = (run.events[index].host, &event.name.session);
         let latest = latest_of_session.entry(session).or_insert(index);
-        // A gateway may send an event again for which a crash has left a gap.
-        let fired_at = run.events[index].at;
-        let is_late_copy = received
-            .gaps
-            .iter()
-            .any(|gap| gap.at > fired_at && gap.count.is_none());
-        if index < *latest && !is_late_copy {
+        if index < *latest && !may_be_late_copy(run, received, &run.events[index], event.at) {
             breaches.push(format!(
                 "P7: {queue} has got {} out of order",
                 event.name.id
@@ -64,6 +58,17 @@ fn check_order(run: &Run, queue: &str, received: &Received, breaches: &mut Vec<S
         }
         *latest = index.max(*latest);
     }
+}
+
+/// Whether a gap may stand in the place of an event that its gateway has then sent again.
+fn may_be_late_copy(run: &Run, received: &Received, event: &Fired, delivered_at: Time) -> bool {
+    // A broker can store a gap for an event, and crash before it has acknowledged that event.
+    let has_crashed = run
+        .spans(|fault| fault == Fault::BrokerAway { is_crash: true })
+        .filter(|away| away.start < delivered_at && away.end > event.at)
+        .any(|away| event.acknowledged_at.is_none_or(|at| at > away.start));
+    let mut later_gaps = received.gaps.iter().filter(|gap| gap.at > event.at);
+    later_gaps.any(|gap| gap.count.is_none() || (has_crashed && gap.at <= delivered_at))
 }
 
 /// A gap without a count covers any earlier event. The counts must cover the rest.
@@ -125,11 +130,32 @@ fn check_counts(
     let at_most = fired.len() as u64 + CLOSES_PER_SESSION * sessions;
     let counted: u64 = received.gaps.iter().filter_map(|gap| gap.count).sum();
     let delivered = received.events.len() as u64;
-    if counted > 0 && counted + delivered > at_most + sessions {
+    if counted > 0 && counted + delivered > at_most + sessions + read_after_cut_off(run, received) {
         breaches.push(format!(
             "P7: {queue} has got {delivered} events and gaps for {counted}, of {at_most}"
         ));
     }
+}
+
+/// Counts the events that may have waited in the socket of a frozen observer which the broker has
+/// cut off. Such an observer still reads them once it is thawed.
+fn read_after_cut_off(run: &Run, received: &Received) -> u64 {
+    let is_observer =
+        |fault| matches!(fault, Fault::Frozen(it) if received.processes.contains(&it));
+    // The broker cuts off an observer that misses a ping, which has two thirds of the limit.
+    let freezes: Vec<_> = run
+        .spans(is_observer)
+        .filter(|freeze| freeze.end - freeze.start >= UNRESPONSIVE * 2 / 3)
+        .collect();
+    let spans_a_freeze = |event: &&Delivered| {
+        // An event that the broker has made has no time of firing.
+        let index = run.index.get(event.name.id.as_str());
+        let fired_at = index.map_or(Duration::ZERO, |&index| run.events[index].at);
+        freezes
+            .iter()
+            .any(|freeze| fired_at < freeze.end && event.at > freeze.start)
+    };
+    received.events.iter().filter(spans_a_freeze).count() as u64
 }
 
 /// With a sound disk, no crash is an excuse for losing what a durable queue has acknowledged.

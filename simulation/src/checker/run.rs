@@ -1,7 +1,7 @@
 //! A history, arranged for the questions that the checks ask.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
     time::Duration,
 };
@@ -49,6 +49,8 @@ pub(super) struct Received<'a> {
     pub(super) times: HashMap<&'a str, Time>,
     /// Without repeats.
     pub(super) gaps: Vec<Gap<'a>>,
+    /// The processes that have taken the events.
+    pub(super) processes: HashSet<usize>,
 }
 
 pub(super) struct Delivered<'a> {
@@ -125,6 +127,7 @@ impl<'a> Run<'a> {
                 close_reason,
             } => {
                 let received = self.received.entry((plugin, &event.profile)).or_default();
+                received.processes.insert(entry.process);
                 if *received.times.entry(&event.id).or_insert(at) == at {
                     let close_reason = close_reason.as_deref();
                     received.events.push(Delivered {

@@ -38,6 +38,8 @@ pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// The profiles whose tool may call back.
 pub(crate) const CALLING_BACK: [&str; 2] = [NOISY, CALM];
 pub(crate) const BUDGET: Duration = Duration::from_secs(2);
+/// The broker's `limits.unresponsive`.
+pub(crate) const UNRESPONSIVE: Duration = Duration::from_secs(6);
 
 /// Runs the program that `arguments` name.
 pub(crate) fn run(arguments: &[String]) -> Result<()> {

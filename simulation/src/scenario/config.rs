@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     history::Exposure,
-    roles::{AUDIT, BUDGET, CALM, GUARD, MOVING, NOISY, REWRITE, STEADY, TIME_LIMIT},
+    roles::{AUDIT, BUDGET, CALM, GUARD, MOVING, NOISY, REWRITE, STEADY, TIME_LIMIT, UNRESPONSIVE},
 };
 
 pub(super) const DRAIN_MILLIS: u64 = 1000;
@@ -150,7 +150,10 @@ impl Config {
                 MOVING: {"plugins": self.moving_plugins()},
             },
             "budgets": {"pre_tool_call": format!("{BUDGET:?}")},
-            "limits": {"drain": format!("{DRAIN_MILLIS}ms"), "unresponsive": "6s"},
+            "limits": {
+                "drain": format!("{DRAIN_MILLIS}ms"),
+                "unresponsive": format!("{}s", UNRESPONSIVE.as_secs()),
+            },
         })
     }
 
